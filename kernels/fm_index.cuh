@@ -1,0 +1,83 @@
+// Rank queries on the 32-byte blocks of src/index/rank.rs.
+#pragma once
+#include "common.cuh"
+
+constexpr u32 MAX_SUPERBLOCKS = 32;
+
+struct __align__(32) RankBlock {
+  u32 counts[4];
+  ulonglong2 planes;  // the high and the low bits of 64 symbols, the first in the top bit
+};
+
+// One BWT, or the two of a classic index, which have one superblock each.
+struct FmIndex {
+  const RankBlock *blocks[2];
+  u64 primary[2];
+  const u64 *bases;
+  u64 superblocks;
+  u64 rows;
+};
+
+// An index whose superblock table is in shared memory.
+struct Ranks {
+  const FmIndex &index;
+  const u64 *bases;
+
+  struct Place {
+    const RankBlock *block;
+    const u64 *bases;
+    u32 offset;
+  };
+
+  // Every thread of the block must call this.
+  INLINE static Ranks load(const FmIndex &index) {
+    __shared__ u64 bases[MAX_SUPERBLOCKS * 4];
+    for (u32 entry = threadIdx.x; entry < index.superblocks * 4; entry += blockDim.x)
+      bases[entry] = index.bases[entry];
+    __syncthreads();
+    return {index, bases};
+  }
+
+  INLINE u64 primary(u32 which) const { return which ? index.primary[1] : index.primary[0]; }
+
+  INLINE Place place(u32 which, u64 row) const {
+    u64 position = row - (row > primary(which));
+    return {(which ? index.blocks[1] : index.blocks[0]) + position / 64,
+            bases + (which + u32(position >> 32)) * 4, u32(position) % 64};
+  }
+
+  INLINE static u32 matches_before(ulonglong2 planes, u32 symbol, u32 offset) {
+    u64 matches = (symbol & 2 ? planes.x : ~planes.x) & (symbol & 1 ? planes.y : ~planes.y);
+    return __popcll(matches & ~(~0ull >> offset));
+  }
+
+  // Where the boundary before `row` goes when `symbol` is prepended.
+  INLINE u64 step(u32 which, u64 row, u32 symbol) const {
+    Place at = place(which, row);
+    u32 count = __ldg(&at.block->counts[symbol]);
+    return at.bases[symbol] + (count + matches_before(__ldg(&at.block->planes), symbol, at.offset));
+  }
+
+  INLINE void step_all(u32 which, u64 row, u64 (&next)[4]) const {
+    Place at = place(which, row);
+    uint4 counts = __ldg(reinterpret_cast<const uint4 *>(at.block->counts));
+    ulonglong2 planes = __ldg(&at.block->planes);
+    u64 before = ~(~0ull >> at.offset);
+    u32 high = __popcll(planes.x & before), low = __popcll(planes.y & before);
+    u32 both = __popcll(planes.x & planes.y & before);
+    next[0] = at.bases[0] + (counts.x + at.offset + both - high - low);
+    next[1] = at.bases[1] + (counts.y + low - both);
+    next[2] = at.bases[2] + (counts.z + high - both);
+    next[3] = at.bases[3] + (counts.w + both);
+  }
+
+  // The row of the suffix that starts one symbol earlier, and that symbol. `row` is not the primary.
+  INLINE u64 previous_row(u32 which, u64 row, u32 &symbol) const {
+    Place at = place(which, row);
+    uint4 counts = __ldg(reinterpret_cast<const uint4 *>(at.block->counts));
+    ulonglong2 planes = __ldg(&at.block->planes);
+    symbol = (planes.x >> (63 - at.offset) & 1) << 1 | (planes.y >> (63 - at.offset) & 1);
+    u32 count = symbol & 2 ? (symbol & 1 ? counts.w : counts.z) : (symbol & 1 ? counts.y : counts.x);
+    return at.bases[symbol] + (count + matches_before(planes, symbol, at.offset));
+  }
+};

@@ -1,0 +1,488 @@
+// bwa aln's search, one warp to a read, with bwa's order. The host side is src/align/gpu.rs, and
+// docs/search.md says why the result is exact.
+//
+// bwa keeps a stack for each score and always pops from the lowest. A popped entry pushes its match
+// child last, so the child is popped next: an entry starts a *chain* of matches, whose other children
+// all go to higher scores. The chains of one score are therefore independent until one finds a hit.
+// A warp *walks* a window of them at once, *settles* their outcomes in bwa's order, and then *pushes*
+// the children of the settled ones to the places that bwa would have given them.
+#include "fm_index.cuh"
+#include "search_pages.cuh"
+#include "search_types.cuh"
+
+// One end of the exact matching that yields the bounds.
+struct Stretch {
+  u64 low, high;
+  u32 restarts;
+
+  INLINE void extend(const Ranks &ranks, u32 which, u32 symbol) {
+    if (symbol < 4) {
+      low = ranks.step(which, low, symbol);
+      high = ranks.step(which, high, symbol);
+    }
+    if (symbol > 3 || low == high) *this = {0, ranks.index.rows, min(restarts + 1, 254u)};
+  }
+};
+
+// A thread for each read and root.
+KERNEL measure_widths(const __grid_constant__ FmIndex index, Rules rules, const Task *tasks, u64 count,
+                      const u8 *bases, Width *widths) {
+  Ranks ranks = Ranks::load(index);
+  if (thread_index() >= count * rules.roots) return;
+  u32 root = thread_index() >= count;
+  Task task = tasks[thread_index() - root * count];
+  int seed_start = task.length > rules.seed_length ? task.length - rules.seed_length : task.length;
+  Stretch whole = {0, index.rows, 0}, seed = whole;
+  for (int position = 0; position < task.length; position++) {
+    u32 base = bases[task.bases + task.length - 1 - position], complement = base < 4 ? 3 - base : 4;
+    u32 guide = (root + 1 == rules.roots ? complement : base) << Guide::SYMBOL_SHIFT;
+    whole.extend(ranks, root, root ? complement : base);
+    if (position >= seed_start) {
+      Stretch before = seed;
+      seed.extend(ranks, root, root ? complement : base);
+      if (position > seed_start) {
+        guide |= (before.restarts + 1) << 16;
+        if (seed.restarts == before.restarts && seed.high - seed.low == before.high - before.low)
+          guide |= Guide::SEED_FLAT;
+      }
+    }
+    widths[task.widths + root * task.length + position] =
+        Width{u64(guide) << 32}.with(whole.high - whole.low, whole.restarts);
+  }
+}
+
+// A window takes no new chains once it has noted this many branchings, and is walked again with fewer
+// lanes if it passes the maximum. One chain always fits, for the host sends no read over 2,048 bases.
+constexpr u32 ENOUGH_BRANCHINGS = 768, MAX_BRANCHINGS = 3072;
+constexpr u32 MAX_PUSH_PAGES = MAX_BRANCHINGS * 9 / PAGE_ENTRIES + 6;
+
+// A warp's working memory.
+struct Scratch {
+  uint4 branchings[MAX_BRANCHINGS];
+  uint2 notes[MAX_BRANCHINGS];  // the children's places in their chain; the chain and which children
+  uint4 found[PAGE_ENTRIES];
+};
+
+constexpr u32 NOTE_INSERTION = 1 << 8, NOTE_MATCH = 1 << 9, NOTE_DELETIONS = 12, NOTE_MISMATCHES = 16;
+
+// A chain's tally counts its pushes to each of three target scores in 16 bits each. Above them are the
+// pushes of its last step and these flags. A leaf never looked for a difference.
+constexpr u64 TALLY_PUSHES = (1ull << 48) - 1, TALLY_HIT = 1ull << 56, TALLY_LEAF = 1ull << 57;
+
+INLINE u32 pushes_to(u64 tally, u32 target) { return tally >> 16 * target & 0xffff; }
+INLINE u32 all_pushes(u64 tally) { return pushes_to(tally, 0) + pushes_to(tally, 1) + pushes_to(tally, 2); }
+
+struct Job {
+  FmIndex index;
+  Pool pool;
+  const Task *tasks;
+  u64 task_count;
+  Width *widths;
+  Scratch *scratch;
+  uint4 *warp_hits;
+  u64 warp_hit_capacity;
+  uint4 *hits;
+  u64 hit_capacity;
+  Outcome *outcomes;
+  u64 *counters;  // tasks started; hits stored
+  u64 scores;
+  Rules rules;
+  // Which target an open, an extension and a match go to. Equal penalties share one; mismatches use 0.
+  u32 open_target, extension_target, match_target;
+  // With a penalty of zero a chain's children share its score, so a window is one step of one chain.
+  u32 single_steps;
+};
+
+struct Shared {
+  u64 tallies[PAGE_ENTRIES];
+  u32 push_pages[MAX_PUSH_PAGES];
+  u32 push_starts[3];  // where each target's new entries start, counted along `push_pages`
+  Pages pages;
+};
+
+// A stack's top page and the entries in it. An empty stack looks like a full page that is not there.
+constexpr u32 FILL_BITS = 9, EMPTY_STACK = ~0u << FILL_BITS | PAGE_ENTRIES;
+
+// The search of one read. Every lane holds the same values here.
+struct Search {
+  const Job &job;
+  const Rules &rules;
+  Ranks ranks;
+  Shared &shared;
+  u32 *stacks;
+  Guide *guides;
+  Task task;
+  int budget, score, best_score, last_score, best_occurrences;
+  u32 hits, branchings;
+  long long live;
+
+  INLINE Scratch &scratch() const { return job.scratch[blockIdx.x]; }
+  INLINE uint4 *own_hits() const { return job.warp_hits + blockIdx.x * job.warp_hit_capacity; }
+  INLINE u32 bwt_of(Edits edits) const { return rules.roots - 1 - edits.root(); }
+  INLINE Guide guide(const Node &node) const { return guides[node.edits.root() * task.length + node.remaining - 1]; }
+
+  INLINE void make_guides(u32 root, int end) {
+    const Width *widths = job.widths + task.widths + root * task.length;
+    for (int position = lane(); position < end; position += WARP) {
+      Width own = widths[position];
+      u32 bits = u32(own.bits >> 48) << 16 | own.bound();
+      if (position > 0) {
+        Width previous = widths[position - 1];
+        bits |= (previous.bound() + 1) << 8 | (previous.bits << 16 == own.bits << 16 ? Guide::FLAT : 0);
+      }
+      guides[root * task.length + position] = {bits};
+    }
+    __syncwarp();
+  }
+
+  INLINE bool within_bounds(const Node &node, int spare) const {
+    return spare >= (node.remaining ? guide(node).bound() : 0);
+  }
+
+  INLINE bool only_matches(Edits edits, int spare) const {
+    return spare == 0 && (!edits.in_gap() || rules.extensions_are_differences || edits.extensions() == rules.max_extensions);
+  }
+
+  // Which differences may follow `node`, as a note in which all four symbols occur.
+  INLINE u32 allowed_differences(const Node &node, Guide here, int spare) const {
+    Edits edits = node.edits;
+    int seed_spare = rules.seed_differences - (budget - spare);
+    if (spare < here.need() || (here.seed_need() && seed_spare < here.seed_need())) return 0;
+    bool barred = (here.bits & Guide::FLAT && spare == here.need()) ||
+                  (here.bits & Guide::SEED_FLAT && seed_spare == here.seed_need());
+    u32 note = barred ? 0 : (15 & ~(1 << here.symbol())) << NOTE_MISMATCHES;
+    int gaps = edits.opens() + edits.extensions(), position = node.remaining - 1;
+    int margin = rules.log_gaps ? (31 - __clz(gaps | 1)) / 2 + 1 : gaps;
+    if (min(position, task.length - position) - margin < rules.end_skip) return note;
+    if (!edits.in_gap()) return edits.opens() < rules.max_opens ? note | NOTE_INSERTION | 15 << NOTE_DELETIONS : note;
+    if (edits.extensions() >= rules.max_extensions) return note;
+    if (edits.bits & Edits::IN_INSERTION) return note | NOTE_INSERTION;
+    return gaps < budget || node.high - node.low < u64(rules.deletion_occurrences) ? note | 15 << NOTE_DELETIONS : note;
+  }
+
+  // Walks the chains of the entries below `top`, the topmost first, on `lanes` lanes. Returns how many it
+  // took, or 0 if they branched too often.
+  INLINE u32 walk(const uint4 *top, u32 available, u32 lanes) {
+    u32 started = 0, chain = 0;
+    bool active = false, exact = false;
+    Node node = {};
+    int spare = 0;
+    u64 tally = 0;
+    branchings = 0;
+    while (true) {
+      u32 idle = vote(!active);
+      if (started < available && branchings < ENOUGH_BRANCHINGS) {
+        u32 takers = idle & ALL_LANES >> (WARP - lanes), next = started + lanes_before(takers);
+        started = min(started + __popc(takers), available);
+        if (takers >> lane() & 1 && next < available) {
+          chain = next;
+          node = Node::unpack(top[-1 - int(chain)]);
+          spare = budget - node.edits.differences(rules);
+          exact = only_matches(node.edits, spare);
+          bool viable = within_bounds(node, spare);
+          active = viable && node.remaining > 0;
+          tally = exact || !active ? TALLY_LEAF : 0;
+          if (viable && !active) scratch().found[chain] = node.packed();
+          if (!active) shared.tallies[chain] = viable ? TALLY_LEAF | TALLY_HIT : TALLY_LEAF;
+        }
+      } else if (idle == ALL_LANES) {
+        return started;
+      }
+
+      // Lanes that only match and lanes that branch make the same look-up, so that it is issued once.
+      u32 note = 0, symbol = 4;
+      u64 lows[4] = {}, highs[4] = {};
+      if (active) {
+        ranks.step_all(bwt_of(node.edits), node.low, lows);
+        ranks.step_all(bwt_of(node.edits), node.high, highs);
+        Guide here = guide(node);
+        symbol = here.symbol();
+        if (!exact) note = allowed_differences(node, here, spare);
+      }
+      u64 low = symbol & 2 ? (symbol & 1 ? lows[3] : lows[2]) : (symbol & 1 ? lows[1] : lows[0]);
+      u64 high = symbol & 2 ? (symbol & 1 ? highs[3] : highs[2]) : (symbol & 1 ? highs[1] : highs[0]);
+      bool matches = symbol < 4 && low < high;
+      if (note) {
+        u32 present = (lows[0] < highs[0]) | (lows[1] < highs[1]) << 1 | (lows[2] < highs[2]) << 2 | (lows[3] < highs[3]) << 3;
+        note &= NOTE_INSERTION | present << NOTE_DELETIONS | present << NOTE_MISMATCHES;
+      }
+      if (job.single_steps && matches && !exact) note |= NOTE_MATCH;
+
+      if (u32 branching = vote(note)) {
+        u32 slot = branchings + lanes_before(branching);
+        branchings += __popc(branching);
+        if (branchings > MAX_BRANCHINGS) return 0;
+        if (note) {
+          u32 gap_target = node.edits.in_gap() ? job.extension_target : job.open_target;
+          u32 gap_place = pushes_to(tally, gap_target);
+          tally += u64(__popc(note & (NOTE_INSERTION | 15 << NOTE_DELETIONS))) << 16 * gap_target;
+          scratch().branchings[slot] = node.packed();
+          scratch().notes[slot] = make_uint2(gap_place | pushes_to(tally, 0) << 16, note | chain);
+          tally += __popc(note >> NOTE_MISMATCHES);
+          if (note & NOTE_MATCH) tally += 1ull << 16 * job.match_target;
+        }
+      }
+
+      if (active) {
+        node = {low, high, node.remaining - 1, node.edits.matched()};
+        if (!matches || note & NOTE_MATCH) {
+          tally |= u64(__popc(note)) << 48;
+          active = false;
+        } else if (node.remaining == 0) {
+          scratch().found[chain] = node.packed();
+          tally |= TALLY_HIT;
+          active = false;
+        } else if (!exact) {
+          active = within_bounds(node, spare);
+          exact = spare == 0;
+        }
+        if (!active) shared.tallies[chain] = tally;
+      }
+    }
+  }
+
+  // A hit's occurrences no longer count towards the widths before its last difference.
+  INLINE void cast_shadow(u32 root, u64 occurrences, int end) {
+    Width *widths = job.widths + task.widths + root * task.length;
+    u32 emptied = 0;
+    for (int start = 0; start < end; start += WARP) {
+      int position = start + lane();
+      Width own = position < end ? widths[position] : Width{0};
+      bool empties = position < end && own.occurrences() == occurrences;
+      u32 votes = vote(empties);
+      if (empties) widths[position] = own.with((job.index.rows - 2 - emptied - lanes_before(votes)) & Width::OCCURRENCES, 1);
+      else if (own.occurrences() > occurrences) widths[position] = {own.bits - occurrences};
+      emptied += __popc(votes);
+    }
+    __syncwarp();
+    make_guides(root, min(end + 1, int(task.length)));
+  }
+
+  // Takes the hit of the chain that began at `entry`. Sets `changed` if later chains see other bounds.
+  INLINE Status accept(const Node &entry, const Node &hit, bool leaf, bool &changed) {
+    int differences = entry.edits.differences(rules);
+    if (leaf && !within_bounds(entry, budget - differences)) return PENDING;
+    if (hits == 0) {
+      best_score = score;
+      if (!rules.exhaustive) {
+        last_score = min(last_score, score + rules.mismatch_penalty);
+        changed |= differences + 1 < budget;
+        budget = min(budget, differences + 1);
+      }
+    }
+    u64 occurrences = hit.high - hit.low;
+    if (score == best_score) best_occurrences = int(u32(best_occurrences) + u32(occurrences));
+    else if (best_occurrences > rules.max_best) return FINISHED;
+    if (entry.edits.opens()) {
+      bool seen = false;
+      for (u32 index = lane(); index < hits; index += WARP) {
+        Node other = Node::unpack(own_hits()[index]);
+        seen |= other.low == hit.low && other.high == hit.high;
+      }
+      if (vote(seen)) return PENDING;
+    }
+    if (hits == job.warp_hit_capacity) return TOO_MANY_HITS;
+    if (lane() == 0) own_hits()[hits] = hit.packed();
+    hits++;
+    __syncwarp();
+    if (leaf && entry.edits.bits & Edits::AFTER_DIFFERENCE && entry.remaining) {
+      // bwa 0.7 passes the count through a signed 32-bit integer.
+      cast_shadow(entry.edits.root(), rules.roots == 1 ? u64(int(occurrences)) : occurrences, entry.remaining);
+      changed = true;
+    }
+    return PENDING;
+  }
+
+  // Applies the limit on entries and the hits of the `chains` walked, in order. Lowers `chains` to those
+  // that stand, turns their tallies into the places of their pushes, and sums these in `pushes`.
+  INLINE Status settle(const uint4 *top, u32 &chains, u64 &pushes) {
+    bool changed = false;
+    for (u32 first = 0; first < chains; first += WARP) {
+      u32 chain = first + lane();
+      u64 tally = chain < chains ? shared.tallies[chain] : TALLY_LEAF;
+      u64 through = tally & TALLY_PUSHES, before = 0;
+      if (branchings) {
+        for (u32 distance = 1; distance < WARP; distance *= 2) {
+          u64 other = __shfl_up_sync(ALL_LANES, through, distance);
+          if (lane() >= distance) through += other;
+        }
+        through += pushes;
+        before = through - (tally & TALLY_PUSHES);
+        pushes = __shfl_sync(ALL_LANES, through, WARP - 1);
+        if (chain < chains) shared.tallies[chain] = before;
+      }
+      // The queue is longest just before a chain's last pop.
+      long long peak = live - chain + all_pushes(through) - (tally >> 48 & 15);
+      u32 over = vote(chain < chains && peak > rules.max_entries), branched = vote(!(tally & TALLY_LEAF));
+      u32 events = over | vote(tally & TALLY_HIT) | (changed ? branched : 0);
+      while (events) {
+        u32 next = __ffs(events) - 1;
+        bool leaf = !(branched >> next & 1);
+        if (changed && !leaf) {
+          chains = first + next;
+          pushes = __shfl_sync(ALL_LANES, before, next);
+          return PENDING;
+        }
+        if (over >> next & 1) return CUT_SHORT;
+        Status status = accept(Node::unpack(top[-1 - int(first + next)]), Node::unpack(scratch().found[first + next]), leaf, changed);
+        if (status != PENDING) return status;
+        events = (events | (changed ? branched : 0)) & ~1u << next;
+      }
+    }
+    return PENDING;
+  }
+
+  INLINE int target_score(u32 target) const {
+    return score + (target == 0 ? rules.mismatch_penalty : target == 1 ? rules.open_penalty : rules.extension_penalty);
+  }
+
+  // Lane 0 pops the settled chains and makes room for their pushes. Entries that score past the last
+  // score would end the search when popped, so they are counted but get no room.
+  INLINE bool move_stacks(u32 chains, u64 pushes) {
+    const Pool &pool = job.pool;
+    stacks[score] -= chains;
+    if (stacks[score] % (1 << FILL_BITS) == 0) {
+      u32 page = stacks[score] >> FILL_BITS;
+      stacks[score] = pool.page_links[page] << FILL_BITS | PAGE_ENTRIES;
+      shared.pages.release(pool, page);
+    }
+    u32 listed = 0;
+    for (u32 target = 0; target < 3; target++) {
+      if (pushes_to(pushes, target) == 0 || target_score(target) > last_score) continue;
+      u32 &stack = stacks[target_score(target)], page = stack >> FILL_BITS, fill = stack % (1 << FILL_BITS);
+      shared.push_starts[target] = listed * PAGE_ENTRIES + fill;
+      shared.push_pages[listed++] = page;
+      for (fill += pushes_to(pushes, target); fill > PAGE_ENTRIES; fill -= PAGE_ENTRIES) {
+        u32 above = shared.pages.take(pool);
+        if (above == NO_PAGE) return false;
+        pool.page_links[above] = page;
+        shared.push_pages[listed++] = page = above;
+      }
+      stack = page << FILL_BITS | fill;
+    }
+    return true;
+  }
+
+  INLINE void store(u32 place, const Node &node) const {
+    job.pool.entries[u64(shared.push_pages[place / PAGE_ENTRIES]) * PAGE_ENTRIES + place % PAGE_ENTRIES] = node.packed();
+  }
+
+  // Writes the children of the first `chains` chains, in bwa's order: insertion, deletions, mismatches
+  // cycling up from the read's symbol, match.
+  INLINE void push(u32 chains) const {
+    for (u32 slot = lane(); slot < branchings; slot += WARP) {
+      uint2 places = scratch().notes[slot];
+      Node node = Node::unpack(scratch().branchings[slot]);
+      u32 note = places.y, chain = note & 255;
+      u32 gap_target = node.edits.in_gap() ? job.extension_target : job.open_target;
+      if (target_score(gap_target) > last_score) note &= ~(NOTE_INSERTION | 15 << NOTE_DELETIONS);
+      if (target_score(0) > last_score) note &= ~(15 << NOTE_MISMATCHES);
+      if (chain >= chains || note == chain) continue;
+
+      u64 lows[4], highs[4], before = shared.tallies[chain];
+      ranks.step_all(bwt_of(node.edits), node.low, lows);
+      ranks.step_all(bwt_of(node.edits), node.high, highs);
+      u32 gap = node.edits.in_gap() ? Edits::EXTENSION : Edits::OPEN, symbol = guide(node).symbol();
+      u32 gap_place = shared.push_starts[gap_target] + pushes_to(before, gap_target) + (places.x & 0xffff);
+      u32 mismatch_place = shared.push_starts[0] + pushes_to(before, 0) + (places.x >> 16);
+      u32 mismatches = note >> NOTE_MISMATCHES, first = (symbol + 1) % 4;
+      u32 in_order = (mismatches | mismatches << 4) >> first;
+      if (note & NOTE_INSERTION)
+        store(gap_place++, {node.low, node.high, node.remaining - 1, node.edits.plus(gap + Edits::INSERTED + Edits::IN_INSERTION)});
+#pragma unroll
+      for (u32 other = 0; other < 4; other++) {
+        if (note >> (NOTE_DELETIONS + other) & 1)
+          store(gap_place++, {lows[other], highs[other], node.remaining, node.edits.plus(gap + Edits::IN_DELETION)});
+        if (mismatches >> other & 1)
+          store(mismatch_place + __popc(in_order & ((1 << (other - first) % 4) - 1)),
+                {lows[other], highs[other], node.remaining - 1, node.edits.plus(Edits::MISMATCH)});
+        if (note & NOTE_MATCH && other == symbol) {
+          u32 top = stacks[score];
+          job.pool.entries[u64(top >> FILL_BITS) * PAGE_ENTRIES + top % (1 << FILL_BITS) - 1] =
+              Node{lows[other], highs[other], node.remaining - 1, node.edits.matched()}.packed();
+        }
+      }
+    }
+  }
+
+  INLINE void begin() {
+    budget = task.budget;
+    score = best_score = best_occurrences = hits = 0;
+    last_score = job.scores - 1;
+    live = rules.roots;
+    for (u32 stack = lane(); stack < job.scores; stack += WARP) stacks[stack] = EMPTY_STACK;
+    for (int root = 0; root < rules.roots; root++) make_guides(root, task.length);
+    if (lane() == 0) {
+      shared.pages.reset(job.pool);
+      u32 page = shared.pages.take(job.pool);
+      job.pool.page_links[page] = NO_PAGE;
+      stacks[0] = page << FILL_BITS | rules.roots;
+      for (int root = 0; root < rules.roots; root++)
+        job.pool.entries[u64(page) * PAGE_ENTRIES + root] = Node{0, job.index.rows, task.length, {root * Edits::ROOT}}.packed();
+    }
+    __syncwarp();
+  }
+
+  INLINE Status run() {
+    begin();
+    int ambiguous = 0;
+    for (int start = 0; start < task.length; start += WARP)
+      ambiguous += __popc(vote(start + lane() < task.length && guides[start + lane()].symbol() > 3));
+    if (ambiguous > budget) return FINISHED;
+
+    for (u32 lanes = WARP; score <= last_score;) {
+      u32 stack = stacks[score], fill = stack % (1 << FILL_BITS);
+      if (stack == EMPTY_STACK) {
+        u32 filled = vote(score + int(lane()) <= last_score && stacks[score + lane()] != EMPTY_STACK);
+        score += filled ? __ffs(filled) - 1 : WARP;
+        lanes = WARP;
+        continue;
+      }
+      const uint4 *top = job.pool.entries + u64(stack >> FILL_BITS) * PAGE_ENTRIES + fill;
+      u32 chains = walk(top, job.single_steps ? 1 : fill, lanes);
+      __syncwarp();
+      if (chains == 0) {
+        lanes /= 2;
+        continue;
+      }
+      u64 pushes = 0;
+      if (Status status = settle(top, chains, pushes)) return status;
+      live += (long long)all_pushes(pushes) - chains;
+      __syncwarp();
+      if (vote(lane() == 0 && !move_stacks(chains, pushes))) return OUT_OF_PAGES;
+      __syncwarp();
+      if (pushes) push(chains);
+      __syncwarp();
+    }
+    return FINISHED;
+  }
+};
+
+// A block is one warp, and takes reads until none are left. Dynamic shared memory holds a word for each
+// score and for each guide of the longest read.
+KERNEL __launch_bounds__(WARP, 24) search_reads(const __grid_constant__ Job job) {
+  extern __shared__ u32 dynamic[];
+  __shared__ Shared shared;
+  Search search = {job, job.rules, Ranks::load(job.index), shared, dynamic, reinterpret_cast<Guide *>(dynamic + job.scores)};
+  if (vote(lane() == 0 && !shared.pages.open(job.pool))) return;
+  while (true) {
+    u64 task = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&job.counters[0], 1ull) : 0, 0);
+    if (task >= job.task_count) break;
+    search.task = job.tasks[task];
+    Status status = search.run();
+    u32 hits = status <= CUT_SHORT ? search.hits : 0;
+    u64 first = __shfl_sync(ALL_LANES, lane() == 0 && hits ? atomicAdd(&job.counters[1], u64(hits)) : 0, 0);
+    if (first + hits > job.hit_capacity) status = TOO_MANY_HITS;
+    else
+      for (u32 index = lane(); index < hits; index += WARP) job.hits[first + index] = search.own_hits()[index];
+    if (lane() == 0) job.outcomes[task] = {status, u32(first), hits};
+    // Every lane's writes must land before another warp is lent the same pages.
+    if (shared.pages.last_slab != shared.pages.first_slab) __threadfence();
+    __syncwarp();
+    // Too many warps share the pool, so this one leaves. The host runs its read again.
+    if (status == OUT_OF_PAGES) break;
+  }
+  __threadfence();
+  __syncwarp();
+  if (lane() == 0) shared.pages.close(job.pool);
+}

@@ -1,0 +1,83 @@
+// What the search kernels share with each other and with src/align/gpu.rs.
+#pragma once
+#include "common.cuh"
+
+// See `Rules` in src/align/rules.rs.
+struct Rules {
+  int mismatch_penalty, open_penalty, extension_penalty;
+  int end_skip, deletion_occurrences, max_entries, max_opens, max_extensions;
+  int seed_differences, seed_length, max_best;
+  int extensions_are_differences, log_gaps, exhaustive, roots, padding;
+};
+
+struct Task {
+  u32 bases;   // where the read starts
+  u32 widths;  // where its widths start, for the first root
+  u16 length, budget;
+};
+
+// What the bounds pass knows about the part of the read that is left after one position.
+struct Width {
+  u64 bits;
+
+  static constexpr u64 OCCURRENCES = (1ull << 40) - 1;
+
+  INLINE u64 occurrences() const { return bits & OCCURRENCES; }
+  INLINE u32 bound() const { return bits >> 40 & 255; }
+  INLINE Width with(u64 occurrences, u64 bound) const { return {bits >> 48 << 48 | bound << 40 | occurrences}; }
+};
+
+// All that the search needs at one position; see `Guide` in src/align/bounds.rs. The top half is the
+// top of the position's width.
+struct Guide {
+  u32 bits;
+
+  static constexpr u32 SYMBOL_SHIFT = 24, FLAT = 1 << 27, SEED_FLAT = 1 << 28;
+
+  INLINE int bound() const { return bits & 255; }
+  INLINE int need() const { return bits >> 8 & 255; }
+  INLINE int seed_need() const { return bits >> 16 & 255; }
+  INLINE u32 symbol() const { return bits >> SYMBOL_SHIFT & 7; }
+};
+
+// A node's differences and state.
+struct Edits {
+  u32 bits;
+
+  static constexpr u32 MISMATCH = 1, OPEN = 1 << 8, EXTENSION = 1 << 14, INSERTED = 1 << 20;
+  static constexpr u32 IN_INSERTION = 1 << 27, IN_DELETION = 1 << 28, IN_GAP = IN_INSERTION | IN_DELETION;
+  static constexpr u32 ROOT = 1 << 29, AFTER_DIFFERENCE = 1 << 30;
+
+  INLINE int mismatches() const { return bits & 255; }
+  INLINE int opens() const { return bits >> 8 & 63; }
+  INLINE int extensions() const { return bits >> 14 & 63; }
+  INLINE u32 root() const { return bits >> 29 & 1; }
+  INLINE bool in_gap() const { return bits & IN_GAP; }
+  INLINE Edits matched() const { return {bits & ~(IN_GAP | AFTER_DIFFERENCE)}; }
+  INLINE Edits plus(u32 difference) const { return {matched().bits + difference + AFTER_DIFFERENCE}; }
+
+  INLINE int differences(const Rules &rules) const {
+    return mismatches() + opens() + (rules.extensions_are_differences ? extensions() : 0);
+  }
+};
+
+// A node of the search tree: a half-open interval of rows and the length of read still to match.
+struct Node {
+  u64 low, high;
+  int remaining;
+  Edits edits;
+
+  INLINE uint4 packed() const {
+    return make_uint4(low, high, u32(low >> 32) | u32(high >> 32) << 8 | remaining << 16, edits.bits);
+  }
+
+  INLINE static Node unpack(uint4 entry) {
+    return {u64(entry.z & 255) << 32 | entry.x, u64(entry.z >> 8 & 255) << 32 | entry.y, int(entry.z >> 16), {entry.w}};
+  }
+};
+
+enum Status : u32 { PENDING = 0, FINISHED = 1, CUT_SHORT = 2, OUT_OF_PAGES = 3, TOO_MANY_HITS = 4 };
+
+struct Outcome {
+  u32 status, first_hit, hits;
+};

@@ -1,0 +1,67 @@
+//! `align`: bwa aln's inexact search, and the .sai file that holds its hits.
+
+mod bounds;
+mod cpu;
+pub mod engine;
+mod gpu;
+pub mod hits;
+pub mod options;
+mod rules;
+pub mod sai;
+mod search;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::index::files::IndexFiles;
+use crate::machine::Machine;
+use crate::seq::input::Input;
+use crate::seq::reads::Reader;
+use crate::support::output::Output;
+use options::Options;
+use rules::Rules;
+
+/// What a search needs to know of the options.
+pub struct Settings {
+    rules: Rules,
+    /// By the length of the read.
+    budgets: Vec<u8>,
+}
+
+impl Settings {
+    pub fn new(options: &Options, files: &IndexFiles) -> Settings {
+        Settings { rules: Rules::new(options, files.bwt_count()), budgets: options.budgets() }
+    }
+}
+
+pub fn align(
+    machine: &Arc<Machine>,
+    prefix: &Path,
+    reads: &Path,
+    options: &Options,
+    output: Option<&Path>,
+) -> Result<()> {
+    let monitor = &machine.monitor;
+    let files = IndexFiles::open(prefix)?;
+    let batches = Reader::new(Input::open(reads)?, options.read_options(), false, monitor)?.batches(engine::GPU_BATCH);
+    let mut output = Output::create(output, monitor)?;
+    let (searcher, _) = engine::load(machine, &files, true, false)?;
+    let (settings, format) = (Settings::new(options, &files), files.format);
+    let records = searcher.overlap(batches, move |searcher, batch| {
+        Ok((batch.len(), sai::encode(format, &searcher.search(&settings, &batch)?)))
+    });
+    output.write(&sai::header(format, options))?;
+    monitor.begin("reads", None);
+    for batch in records {
+        let (reads, bytes) = batch?;
+        monitor.time("write", || output.write(&bytes))?;
+        monitor.advance(reads as u64);
+    }
+    monitor.end();
+    searcher.summarise();
+    output.finish()
+}

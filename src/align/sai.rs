@@ -1,0 +1,156 @@
+//! The .sai file: the options, then each read's hits. Its layout follows the format of the index.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytemuck::{bytes_of, pod_read_unaligned};
+
+use super::hits::{Hit, Hits};
+use super::options::Options;
+use crate::index::files::IndexFiles;
+use crate::index::format::Format;
+use crate::seq::input::open_file;
+
+const MAGIC: &[u8; 4] = b"SAI\x01";
+pub const REALIGN: &str = "run `align` again on these reads with this index";
+
+pub fn header(format: Format, options: &Options) -> Vec<u8> {
+    [if format == Format::Classic { &[][..] } else { MAGIC }, bytes_of(options)].concat()
+}
+
+pub fn encode(format: Format, hits: &Hits) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(hits.reads() * 40);
+    for read in 0..hits.reads() {
+        bytes.extend_from_slice(&(hits.of(read).len() as u32).to_le_bytes());
+        for hit in hits.of(read) {
+            let counts = u32::from_le_bytes([hit.mismatches, hit.opens, hit.extensions, 0]);
+            if format == Format::Classic {
+                let strand = u32::from(!hit.in_second_bwt) << 24;
+                bytes.extend_from_slice(bytes_of(&[
+                    counts | strand,
+                    hit.low as u32,
+                    (hit.high - 1) as u32,
+                    hit.score as u32,
+                ]));
+            } else {
+                let fields = u64::from(counts)
+                    | (hit.score as u64) << 24
+                    | u64::from(hit.insertions) << 44
+                    | u64::from(hit.deletions) << 54;
+                bytes.extend_from_slice(bytes_of(&[fields, hit.low, hit.high - 1]));
+            }
+        }
+    }
+    bytes
+}
+
+pub struct SaiReader {
+    pub name: String,
+    pub options: Options,
+    reader: BufReader<File>,
+    format: Format,
+    rows: u64,
+    records: u64,
+}
+
+impl SaiReader {
+    pub fn open(path: &Path, index: &IndexFiles) -> Result<SaiReader> {
+        let (file, name) = open_file(path)?;
+        let reader = BufReader::with_capacity(1 << 20, file);
+        let mut sai = SaiReader {
+            name,
+            options: Options::default(),
+            reader,
+            format: index.format,
+            rows: index.rows(),
+            records: 0,
+        };
+        sai.read_header().map_err(|problem| anyhow!("{}: {problem:#}; {REALIGN}", sai.name))?;
+        Ok(sai)
+    }
+
+    fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        match self.reader.read_exact(&mut bytes) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => bail!("the file is truncated"),
+            outcome => Ok(outcome.map(|()| bytes)?),
+        }
+    }
+
+    fn read_header(&mut self) -> Result<()> {
+        let start = self.take::<4>()?;
+        let made_with = if start == *MAGIC { Format::Bwa } else { Format::Classic };
+        let first = if made_with == Format::Bwa { self.take()? } else { start };
+        self.options = pod_read_unaligned(&[&first[..], &self.take::<60>()?].concat());
+        self.options.validate().context("this is not a .sai file, or log text got into it")?;
+        ensure!(
+            made_with == self.format,
+            "the file was made with a {made_with} index, and this index is {}",
+            self.format
+        );
+        Ok(())
+    }
+
+    fn hit(&mut self) -> Result<Hit> {
+        let (hit, counts, last) = if self.format == Format::Classic {
+            let [counts, low, last, score]: [u32; 4] = pod_read_unaligned(&self.take::<16>()?);
+            (
+                Hit { low: low.into(), score: score as i32, in_second_bwt: counts >> 24 & 1 == 0, ..Hit::default() },
+                counts,
+                last.into(),
+            )
+        } else {
+            let [fields, low, last]: [u64; 3] = pod_read_unaligned(&self.take::<24>()?);
+            let (insertions, deletions) = ((fields >> 44 & 0x3ff) as u16, (fields >> 54) as u16);
+            (
+                Hit { low, score: (fields >> 24 & 0xf_ffff) as i32, insertions, deletions, ..Hit::default() },
+                fields as u32,
+                last,
+            )
+        };
+        let [mismatches, opens, extensions, _] = counts.to_le_bytes();
+        let hit = Hit { high: last.wrapping_add(1), mismatches, opens, extensions, ..hit };
+        let Options { mismatch_penalty, open_penalty, extension_penalty, .. } = self.options;
+        let score = i32::from(mismatches) * mismatch_penalty
+            + i32::from(opens) * open_penalty
+            + i32::from(extensions) * extension_penalty;
+        let gaps_agree = self.format == Format::Classic || u32::from(hit.insertions + hit.deletions) == hit.gaps();
+        ensure!(
+            hit.score == score && gaps_agree && (opens > 0 || extensions == 0),
+            "the record is damaged, or log text got into the file"
+        );
+        ensure!(hit.low <= last && last < self.rows, "a hit lies outside this index, so the file is from another one");
+        Ok(hit)
+    }
+
+    /// The hits of the next `reads` reads.
+    pub fn next(&mut self, reads: usize) -> Result<Hits> {
+        let mut hits = Hits::new(reads);
+        for read in 0..reads {
+            ensure!(
+                !self.reader.fill_buf()?.is_empty(),
+                "{}: the file ends after {} records, before the reads do; {REALIGN}",
+                self.name,
+                self.records
+            );
+            self.records += 1;
+            let mut record =
+                || (0..u32::from_le_bytes(self.take()?)).try_for_each(|_| self.hit().map(|hit| hits.push(read, hit)));
+            record().map_err(|problem| anyhow!("{}, record {}: {problem}; {REALIGN}", self.name, self.records))?;
+        }
+        Ok(hits)
+    }
+
+    /// Checks that the file ends where the reads did.
+    pub fn finish(&mut self) -> Result<()> {
+        ensure!(
+            self.reader.fill_buf()?.is_empty(),
+            "{}: the file goes on after {} records, where the reads end; {REALIGN}",
+            self.name,
+            self.records
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,299 @@
+//! bwa's best-first search of one read, cut into steps of one index look-up each.
+
+use super::bounds::{Bounds, Guide};
+use super::hits::Hit;
+use super::rules::Rules;
+use crate::index::rank::Ranks;
+use crate::seq::AMBIGUOUS;
+
+/// bwa keeps a queued score in 11 bits, and tests it for the end of the search in that form.
+pub const SCORE_WRAP: usize = 1 << 11;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Last {
+    #[default]
+    Match,
+    Mismatch,
+    Insertion,
+    Deletion,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Node {
+    low: u64,
+    high: u64,
+    remaining: u16,
+    insertions: u8,
+    mismatches: u8,
+    opens: u8,
+    extensions: u8,
+    root: u8,
+    last: Last,
+}
+
+impl Node {
+    fn in_gap(&self) -> bool {
+        matches!(self.last, Last::Insertion | Last::Deletion)
+    }
+
+    fn differences(&self, rules: &Rules) -> i32 {
+        i32::from(self.mismatches)
+            + i32::from(self.opens)
+            + i32::from(self.extensions) * rules.extensions_are_differences
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    Measuring,
+    Branching,
+    /// No difference is left to spend. Holds the length of the shadow that a hit would cast.
+    Matching(u16),
+    #[default]
+    Done,
+}
+
+/// The search of one read at a time. Each step starts the memory accesses of the next, so a caller that
+/// takes turns among several searches does not wait for memory.
+#[derive(Default)]
+pub struct Search<'a> {
+    pub hits: Vec<Hit>,
+    pub cut_short: bool,
+    read: &'a [u8],
+    phase: Phase,
+    node: Node,
+    bounds: [Bounds; 2],
+    /// A stack for each score.
+    stacks: Vec<Vec<Node>>,
+    score: usize,
+    /// Entries that score more would end the search when popped, so they are counted but not stored.
+    last_score: usize,
+    live: i64,
+    budget: i32,
+    best_occurrences: i32,
+}
+
+impl<'a> Search<'a> {
+    pub fn start(&mut self, rules: &Rules, bwts: &[Ranks], read: &'a [u8], budget: u8) {
+        for stack in &mut self.stacks {
+            stack.clear();
+            // One heavy read should not hold its memory for the rest of the batch.
+            stack.shrink_to(1 << 16);
+        }
+        self.stacks.resize_with(self.stacks.len().max(rules.scores(budget)), Vec::new);
+        self.bounds.iter_mut().for_each(|bounds| bounds.clear(bwts[0].rows));
+        self.hits.clear();
+        (self.read, self.budget, self.cut_short) = (read, budget.into(), false);
+        (self.score, self.last_score, self.live, self.best_occurrences) = (0, rules.scores(budget) - 1, 0, 0);
+        let hopeless = read.iter().filter(|&&code| code == AMBIGUOUS).count() > budget.into();
+        self.phase = if hopeless { Phase::Done } else { Phase::Measuring };
+    }
+
+    /// Returns false once the search is over.
+    #[inline(always)]
+    pub fn step(&mut self, rules: &Rules, bwts: &[Ranks]) -> bool {
+        let bwt = &bwts[bwts.len() - 1 - usize::from(self.node.root)];
+        let next = match self.phase {
+            Phase::Done => return false,
+            Phase::Measuring => {
+                for (root, (bounds, bwt)) in self.bounds.iter_mut().zip(bwts).enumerate() {
+                    bounds.extend(rules, root, bwt, self.read);
+                }
+                if self.bounds[0].guides.len() < self.read.len() {
+                    return true;
+                }
+                for root in 0..bwts.len() as u8 {
+                    self.push(0, Node { high: bwt.rows, remaining: self.read.len() as u16, root, ..Node::default() });
+                }
+                None
+            }
+            Phase::Branching => self.branch(rules, bwt),
+            Phase::Matching(shadow) => {
+                let (symbol, node) = (self.guide(&self.node).symbol, &mut self.node);
+                (node.low, node.high) = (bwt.step(node.low, symbol), bwt.step(node.high, symbol));
+                node.remaining -= 1;
+                if symbol != AMBIGUOUS && node.low < node.high {
+                    if node.remaining > 0 {
+                        bwt.prefetch(node.low);
+                        bwt.prefetch(node.high);
+                        return true;
+                    } else if !self.accept(rules, shadow, bwt.rows) {
+                        self.phase = Phase::Done;
+                        return false;
+                    }
+                }
+                None
+            }
+        };
+        self.phase = self.advance(rules, next, bwt.rows);
+        let bwt = &bwts[bwts.len() - 1 - usize::from(self.node.root)];
+        bwt.prefetch(self.node.low);
+        bwt.prefetch(self.node.high);
+        self.phase != Phase::Done
+    }
+
+    #[inline(always)]
+    fn guide(&self, node: &Node) -> Guide {
+        self.bounds[usize::from(node.root & 1)].guides[usize::from(node.remaining) - 1]
+    }
+
+    #[inline(always)]
+    fn push(&mut self, penalty: i32, node: Node) {
+        self.live += 1;
+        let score = self.score + penalty as usize;
+        if score <= self.last_score {
+            self.stacks[score].push(node);
+        }
+    }
+
+    #[inline(always)]
+    fn pop(&mut self, rules: &Rules) -> Option<Node> {
+        loop {
+            if let Some(node) = self.stacks[self.score].pop() {
+                return Some(node);
+            }
+            self.score += 1;
+            let too_poor = |best: &Hit| {
+                rules.exhaustive == 0 && self.score % SCORE_WRAP > (best.score + rules.mismatch_penalty) as usize
+            };
+            if self.score > self.last_score
+                || (!self.stacks[self.score].is_empty() && self.hits.first().is_some_and(too_poor))
+            {
+                return None;
+            }
+        }
+    }
+
+    /// Pops, `next` first, until a node needs a look-up.
+    #[inline(always)]
+    fn advance(&mut self, rules: &Rules, mut next: Option<Node>, rows: u64) -> Phase {
+        while let Some(node) = next.take().or_else(|| self.pop(rules)) {
+            if self.live > rules.max_entries.into() {
+                self.cut_short = true;
+                break;
+            }
+            self.live -= 1;
+            self.node = node;
+            let spare = self.budget - node.differences(rules);
+            if node.remaining == 0 {
+                if spare >= 0 && !self.accept(rules, 0, rows) {
+                    break;
+                }
+            } else if spare >= self.guide(&node).bound.into() {
+                let may_extend = node.in_gap()
+                    && rules.extensions_are_differences == 0
+                    && i32::from(node.extensions) != rules.max_extensions;
+                let shadow = if node.last == Last::Match { 0 } else { node.remaining };
+                return if spare == 0 && !may_extend { Phase::Matching(shadow) } else { Phase::Branching };
+            }
+        }
+        Phase::Done
+    }
+
+    /// Pushes the current node's differences in bwa's order, and returns its match, which pops next.
+    #[inline(always)]
+    fn branch(&mut self, rules: &Rules, bwt: &Ranks) -> Option<Node> {
+        let (node, guide) = (self.node, self.guide(&self.node));
+        let (lows, highs) = (bwt.step_all(node.low), bwt.step_all(node.high));
+        let child = |symbol: u8| {
+            let (low, high) = (lows[usize::from(symbol & 3)], highs[usize::from(symbol & 3)]);
+            (low < high).then_some(Node { low, high, remaining: node.remaining - 1, last: Last::Match, ..node })
+        };
+        let (spare, seed_spare) =
+            (self.budget - node.differences(rules), rules.seed_differences - node.differences(rules));
+        if spare >= guide.need.into() && (guide.seed_need == 0 || seed_spare >= guide.seed_need.into()) {
+            let (insertion, deletion) = self.allowed_gaps(rules);
+            let (extends, opens) = (u8::from(node.in_gap()), u8::from(!node.in_gap()));
+            let penalty = if node.in_gap() { rules.extension_penalty } else { rules.open_penalty };
+            let gapped = Node { opens: node.opens + opens, extensions: node.extensions + extends, ..node };
+            if insertion {
+                self.push(
+                    penalty,
+                    Node {
+                        remaining: node.remaining - 1,
+                        insertions: node.insertions.wrapping_add(1),
+                        last: Last::Insertion,
+                        ..gapped
+                    },
+                );
+            }
+            if deletion {
+                (0..4).filter_map(child).for_each(|Node { low, high, .. }| {
+                    self.push(penalty, Node { low, high, last: Last::Deletion, ..gapped })
+                });
+            }
+            if !((guide.flat && spare == i32::from(guide.need))
+                || (guide.seed_flat && seed_spare == i32::from(guide.seed_need)))
+            {
+                for other in
+                    (1..if guide.symbol == AMBIGUOUS { 5 } else { 4 }).filter_map(|turn| child(guide.symbol + turn))
+                {
+                    self.push(
+                        rules.mismatch_penalty,
+                        Node { mismatches: node.mismatches + 1, last: Last::Mismatch, ..other },
+                    );
+                }
+            }
+        }
+        let matched = child(guide.symbol).filter(|_| guide.symbol != AMBIGUOUS);
+        self.live += i64::from(matched.is_some());
+        matched
+    }
+
+    /// Whether an insertion and a deletion may follow the current node.
+    #[inline(always)]
+    fn allowed_gaps(&self, rules: &Rules) -> (bool, bool) {
+        let node = &self.node;
+        let (gaps, position) = (i32::from(node.opens) + i32::from(node.extensions), i32::from(node.remaining) - 1);
+        let margin = if rules.log_gaps != 0 { (gaps | 1).ilog2() as i32 / 2 + 1 } else { gaps };
+        let (may_open, may_extend) =
+            (i32::from(node.opens) < rules.max_opens, i32::from(node.extensions) < rules.max_extensions);
+        match node.last {
+            _ if position.min(self.read.len() as i32 - position) - margin < rules.end_skip => (false, false),
+            Last::Match | Last::Mismatch => (may_open, may_open),
+            Last::Insertion => (may_extend, false),
+            Last::Deletion => {
+                (false, may_extend && (gaps < self.budget || node.high - node.low < rules.deletion_occurrences as u64))
+            }
+        }
+    }
+
+    /// Takes the current node as a hit. Returns false if that ends the search.
+    fn accept(&mut self, rules: &Rules, shadow: u16, rows: u64) -> bool {
+        let (node, score) = (self.node, self.score as i32);
+        if self.hits.is_empty() && rules.exhaustive == 0 {
+            self.budget = self.budget.min(node.differences(rules) + 1);
+            if self.last_score < SCORE_WRAP {
+                self.last_score = self.last_score.min(self.score + rules.mismatch_penalty as usize);
+            }
+        }
+        let occurrences = node.high - node.low;
+        if self.hits.first().is_none_or(|best| best.score == score) {
+            self.best_occurrences = self.best_occurrences.wrapping_add(occurrences as i32);
+        } else if self.best_occurrences > rules.max_best {
+            return false;
+        }
+        // A gap in a tandem repeat reaches one string in several ways.
+        if node.opens > 0 && self.hits.iter().any(|hit| (hit.low, hit.high) == (node.low, node.high)) {
+            return true;
+        }
+        // bwa 0.7 passes the count through a signed 32-bit integer.
+        let shadowed = if rules.roots == 1 { occurrences as i32 as u64 } else { occurrences };
+        self.bounds[usize::from(node.root)].cast_shadow(shadowed, shadow.into(), rows);
+        let Node { low, high, mismatches, opens, extensions, .. } = node;
+        let (insertions, gaps) = (u16::from(node.insertions), u16::from(opens) + u16::from(extensions));
+        let in_second_bwt = rules.roots == 2 && node.root == 0;
+        self.hits.push(Hit {
+            low,
+            high,
+            score,
+            mismatches,
+            opens,
+            extensions,
+            in_second_bwt,
+            insertions,
+            deletions: gaps - insertions,
+        });
+        true
+    }
+}

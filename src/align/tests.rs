@@ -1,0 +1,175 @@
+//! The searches against a naive scan of the text, and the GPU's against the CPU's.
+
+use std::collections::BTreeSet;
+
+use super::hits::{Hit, Hits};
+use super::options::mode;
+use super::*;
+use crate::cli::run_on;
+use crate::index::device::GpuIndex;
+use crate::samse::placement::Genome;
+use crate::seq::reads::{Batch, ReadOptions};
+use crate::testing::*;
+
+struct Case {
+    machine: Arc<Machine>,
+    files: IndexFiles,
+    batch: Batch,
+    _folder: tempfile::TempDir,
+}
+
+impl Case {
+    fn new(machine: &Arc<Machine>, format: &str, text: &[u8], reads: &[Vec<u8>]) -> Case {
+        let folder = tempfile::tempdir().unwrap();
+        let prefix = folder.path().join("text");
+        std::fs::write(&prefix, format!(">text\n{}\n", letters(text))).unwrap();
+        run_on(machine, &format!("build --format {format} {}", prefix.display())).unwrap();
+        let fasta: String = reads.iter().map(|read| format!(">read\n{}\n", letters(read))).collect();
+        let reader =
+            Reader::new(input_in_chunks(fasta.as_bytes(), 1000), ReadOptions::default(), false, &machine.monitor);
+        let batch = reader.unwrap().batches(engine::GPU_BATCH).next().unwrap().unwrap();
+        Case { machine: Arc::clone(machine), files: IndexFiles::open(&prefix).unwrap(), batch, _folder: folder }
+    }
+
+    fn search(&self, machine: &Arc<Machine>, options: &Options) -> Hits {
+        let searcher = engine::load(machine, &self.files, true, false).unwrap().0;
+        searcher.search(&Settings::new(options, &self.files), &self.batch).unwrap()
+    }
+
+    fn genome(&self) -> Genome {
+        Genome::new(&self.files, engine::load(&self.machine, &self.files, false, true).unwrap().1.unwrap()).unwrap()
+    }
+}
+
+fn sample_reads(random: &mut Random, text: &[u8], count: usize, longest: usize, gaps: bool) -> Vec<Vec<u8>> {
+    let read = |_| {
+        let length = (1 + random.below(longest)).min(text.len());
+        let (start, rate) = (random.below(text.len() - length + 1), random.below(3000 / longest));
+        let read = mutate(random, &text[start..start + length], rate, gaps);
+        if random.below(2) == 0 { reverse_complement(&read) } else { read }
+    };
+    (0..count).map(read).collect()
+}
+
+/// The position, the strand and the mismatches of every ungapped occurrence.
+fn scan(text: &[u8], read: &[u8], budget: u8) -> BTreeSet<(u64, bool, u8)> {
+    let mut found = BTreeSet::new();
+    for (reverse, codes) in [(false, read.to_vec()), (true, reverse_complement(read))] {
+        for (position, window) in (0..).zip(text.windows(codes.len())) {
+            let mismatches = window.iter().zip(&codes).filter(|(base, code)| base != code).count() as u8;
+            found.extend((mismatches <= budget).then_some((position, reverse, mismatches)));
+        }
+    }
+    found
+}
+
+fn the_exhaustive_search_finds_what_a_scan_does(on_gpu: bool) {
+    let (machine, mut random, mut occurrences) = (machine(on_gpu), Random(11), 0);
+    let mut texts = [hard_texts(&mut random, 1), hard_texts(&mut random, 400)].concat();
+    texts.push(repeat_rich(&mut random, 3000));
+    for (text, format) in texts.iter().flat_map(|text| [(text, "classic"), (text, "bwa")]) {
+        let (reads, budget) = (sample_reads(&mut random, text, 20, 40, false), random.below(4) as u8);
+        let (case, defaults) = (Case::new(&machine, format, text, &reads), Options::default());
+        let mode = defaults.mode | mode::EXHAUSTIVE;
+        let options = Options {
+            mode,
+            max_differences: budget.into(),
+            missed_fraction: -1.0,
+            max_opens: 0,
+            seed_length: 1000,
+            max_best: i32::MAX,
+            ..defaults
+        };
+        let (hits, genome) = (case.search(&machine, &options), case.genome());
+        for (index, read) in reads.iter().enumerate() {
+            let starts = genome.locate(&hits.of(index).iter().flat_map(Hit::rows).collect::<Vec<_>>()).unwrap();
+            let sites = genome.alternatives(hits.of(index), read, &starts, u64::MAX);
+            let found: BTreeSet<_> = sites.iter().map(|site| (site.position, site.reverse, site.mismatches)).collect();
+            assert_eq!(found, scan(text, read, budget), "{format}, budget {budget}, read {}", letters(read));
+            occurrences += found.len();
+        }
+    }
+    assert!(occurrences > 10_000);
+}
+
+fn edit_distance(left: &[u8], right: &[u8]) -> usize {
+    let mut row: Vec<usize> = (0..=right.len()).collect();
+    for &code in left {
+        let mut diagonal = row[0];
+        row[0] += 1;
+        for (column, &other) in right.iter().enumerate() {
+            let best = (diagonal + usize::from(code != other)).min(row[column] + 1).min(row[column + 1] + 1);
+            diagonal = std::mem::replace(&mut row[column + 1], best);
+        }
+    }
+    row[right.len()]
+}
+
+fn gapped_hits_are_as_close_as_they_claim(on_gpu: bool) {
+    let (machine, mut random) = (machine(on_gpu), Random(12));
+    let text = repeat_rich(&mut random, 5000);
+    let reads: Vec<_> =
+        sample_reads(&mut random, &text, 2500, 90, true).into_iter().filter(|read| read.len() > 25).collect();
+    for format in ["bwa", "classic"] {
+        let case = Case::new(&machine, format, &text, &reads);
+        let (hits, genome, mut gapped) = (case.search(&machine, &Options::default()), case.genome(), 0);
+        for (read, hit) in
+            reads.iter().enumerate().flat_map(|(index, read)| hits.of(index).iter().map(move |hit| (read, hit)))
+        {
+            let site = genome.site(hit, read, genome.locate(&[hit.rows().start]).unwrap()[0]);
+            let Some(bases) = text.get(site.position as usize..) else { continue };
+            let codes = if site.reverse { reverse_complement(read) } else { read.clone() };
+            let distance = edit_distance(&codes, &bases[..read.len().saturating_add_signed(site.shift as isize)]);
+            assert!(distance <= usize::from(hit.mismatches) + hit.gaps() as usize, "{format}: {}", letters(read));
+            gapped += hit.opens as usize;
+        }
+        assert!(gapped > 20);
+    }
+}
+
+on_both_devices!(the_exhaustive_search_finds_what_a_scan_does, gapped_hits_are_as_close_as_they_claim);
+
+fn assert_same(left: &Hits, right: &Hits) {
+    (0..left.reads()).for_each(|read| assert_eq!(left.of(read), right.of(read), "read {read}"));
+    assert_eq!(left.cut_short, right.cut_short);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_gpu_stops_at_the_same_entry_as_the_cpu() {
+    let (gpu, cpu, mut random, mut cut_short) = (machine(true), machine(false), Random(13), 0);
+    let text = repeat_rich(&mut random, 30_000);
+    let reads =
+        [sample_reads(&mut random, &text, 150, 80, true), sample_reads(&mut random, &text, 4, 600, true)].concat();
+    for format in ["bwa", "classic"] {
+        let case = Case::new(&cpu, format, &text, &reads);
+        for max_entries in [0, 1, 2, 7, 50, 300, 301, 2000, 20_000] {
+            let options =
+                Options { max_entries, seed_length: 1024, missed_fraction: 0.01, max_opens: 2, ..Options::default() };
+            let expected = case.search(&cpu, &options);
+            assert_same(&case.search(&gpu, &options), &expected);
+            cut_short += expected.cut_short;
+        }
+    }
+    assert!(cut_short > 500 && gpu.monitor.count("finished_on_cpu") == 0);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn heavy_reads_finish_in_later_passes_or_on_the_cpu() {
+    let (cpu, mut random) = (machine(false), Random(14));
+    let text = random.codes(200_000);
+    let mut reads: Vec<_> = (0..40).map(|_| random.codes(11)).collect();
+    reads.push(text[..3000].to_vec());
+    let (case, defaults) = (Case::new(&cpu, "bwa", &text, &reads), Options::default());
+    let mode = defaults.mode | mode::EXHAUSTIVE;
+    let options =
+        Options { mode, max_differences: 5, missed_fraction: -1.0, max_opens: 0, max_best: i32::MAX, ..defaults };
+    let index = Arc::new(GpuIndex::load(&first_gpu(), &case.files.bwts().unwrap(), &[], 0).unwrap());
+    let (mut hits, monitor, expected) = (Hits::new(reads.len()), silent(), case.search(&cpu, &options));
+    let mut searcher = gpu::GpuSearcher::new(&index, gpu::LEAST_BYTES).unwrap();
+    assert_eq!(searcher.search(&Settings::new(&options, &case.files), &case.batch, &mut hits, &monitor).unwrap(), [40]);
+    assert!(monitor.count("finished_in_later_passes") > 0);
+    hits.set(40, expected.of(40).iter().copied(), false);
+    assert_same(&hits, &expected);
+}

@@ -1,0 +1,259 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use super::search_flags::SearchFlags;
+use crate::index::format::Format;
+use crate::machine::Device;
+use crate::sampe::PairOptions;
+use crate::samse::header::ReadGroup;
+use crate::support::memory::Size;
+
+/// Builds BWT indexes of DNA and aligns short reads on the GPU, with bwa's output byte for byte.
+#[derive(Parser)]
+#[command(name = "bwtsw-gpu", version, propagate_version = true, args_override_self = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Resources and logging")]
+pub struct Shared {
+    /// auto, cpu, gpu, or GPU numbers such as 0 or 0,1; only auto falls back to the CPU
+    #[arg(long, global = true, env = "BWTSW_DEVICE", default_value = "auto")]
+    pub device: Device,
+    /// The GPU to use, as BarraCUDA spells it
+    #[arg(short = 'C', global = true, value_name = "N")]
+    pub card: Option<usize>,
+    /// CPU threads [default: all of the job's cores]
+    #[arg(short = 't', long, global = true, value_name = "INT", value_parser = clap::value_parser!(u32).range(..=4096))]
+    pub threads: Option<u32>,
+    /// Most memory to use on each GPU, such as 4GiB [default: what is free]
+    #[arg(long, global = true, env = "BWTSW_GPU_MEMORY", value_name = "SIZE")]
+    pub gpu_memory: Option<Size>,
+    /// Most memory to use on the host [default: what is free to the job]
+    #[arg(long, global = true, env = "BWTSW_HOST_MEMORY", value_name = "SIZE")]
+    pub host_memory: Option<Size>,
+    /// Write stage times, peak memory and counts as JSON
+    #[arg(long, global = true, value_name = "FILE.json")]
+    pub report: Option<PathBuf>,
+    /// Log only warnings and errors
+    #[arg(long, global = true)]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Index a FASTA file
+    Build(Build),
+    /// Index a FASTA file in the bwa format, with the flags of `bwa index`
+    Index(Index),
+    /// Search reads as `bwa aln` does, and write a .sai file
+    #[command(visible_alias = "aln")]
+    Align(Align),
+    /// Turn the hits of single reads into SAM or BAM
+    Samse(Samse),
+    /// Turn the hits of read pairs into SAM or BAM
+    Sampe(Sampe),
+    /// Align, then samse or sampe, in one pass
+    Map(Map),
+    /// Check that an index is whole and is the index of its packed text
+    Verify {
+        /// The index
+        prefix: PathBuf,
+    },
+    /// List the GPUs
+    Devices,
+}
+
+fn sampling_interval(text: &str) -> Result<u64, String> {
+    let interval = text.parse().ok().filter(|interval: &u64| interval.is_power_of_two() && *interval <= 1 << 30);
+    interval.ok_or("expected a power of two from 1 to 2^30".into())
+}
+
+#[derive(Args)]
+pub struct IndexFlags {
+    /// Where the index goes [default: the reference's path]
+    #[arg(short, long)]
+    pub prefix: Option<PathBuf>,
+    /// Keep every Nth position in the .sa file; less is larger and faster to look up
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = sampling_interval)]
+    pub sa_interval: u64,
+    /// Replace an index of another format
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Build {
+    /// FASTA, plain or compressed with gzip or zstd; - for standard input
+    pub reference: PathBuf,
+    /// The formats to write
+    #[arg(long, value_delimiter = ',', default_value = "classic")]
+    pub format: Vec<Format>,
+    #[command(flatten)]
+    pub flags: IndexFlags,
+}
+
+#[derive(Args)]
+pub struct Index {
+    /// FASTA, plain or compressed with gzip or zstd; - for standard input
+    pub reference: PathBuf,
+    #[command(flatten)]
+    pub flags: IndexFlags,
+    /// Name the files REFERENCE.64.*
+    #[arg(short = '6')]
+    pub sixty_four: bool,
+    /// Ignored: every algorithm of bwa's gives the same files
+    #[arg(short = 'a', value_name = "ALGORITHM", value_parser = ["is", "bwtsw", "rb2"])]
+    algorithm: Option<String>,
+    /// Ignored: the block size follows from the memory
+    #[arg(short = 'b', value_name = "SIZE")]
+    block_size: Option<Size>,
+}
+
+#[derive(Args)]
+pub struct Align {
+    /// The index
+    pub prefix: PathBuf,
+    /// FASTQ, FASTA or, with -b, BAM; - for standard input
+    pub reads: PathBuf,
+    /// Write to FILE instead of standard output
+    #[arg(short = 'f', long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub search: SearchFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct RecordFlags {
+    /// Write to FILE instead of standard output, as BAM if it ends in .bam
+    #[arg(short = 'f', long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// A header line such as '@RG\tID:lane1\tSM:sample'
+    #[arg(short, long, value_name = "LINE", value_parser = ReadGroup::parse)]
+    pub read_group: Option<ReadGroup>,
+    /// Mend the records of bwa's that validators reject, such as reads that bridge two contigs
+    #[arg(long)]
+    pub strict_sam: bool,
+    /// Leave out unmapped reads, unless their mate is mapped
+    #[arg(long)]
+    pub no_unmapped: bool,
+}
+
+#[derive(Args)]
+pub struct Samse {
+    /// The index
+    pub prefix: PathBuf,
+    /// The hits from `align`; - for standard input
+    pub sai: PathBuf,
+    /// The reads that were searched
+    pub reads: PathBuf,
+    /// List a read's other hits in XA if there are at most this many
+    #[arg(short = 'n', long, value_name = "INT", default_value_t = 3)]
+    pub max_alternatives: i32,
+    #[command(flatten)]
+    pub records: RecordFlags,
+}
+
+/// `sampe` gives these bwa's letters, most of which mean something else to `map`.
+#[derive(Args)]
+#[command(next_help_heading = "Pairing")]
+pub struct PairFlags {
+    /// List a read's other hits in XA if there are at most this many
+    #[arg(long, value_name = "INT", default_value_t = 3)]
+    pub max_alternatives: i32,
+    /// The same for the reads of a discordant pair
+    #[arg(long, value_name = "INT", default_value_t = 10)]
+    max_discordant_alternatives: i32,
+    /// Longest insert, where the pairs give no estimate
+    #[arg(long, value_name = "INT", default_value_t = 500)]
+    max_insert: u64,
+    /// Do not pair a read with more occurrences than this
+    #[arg(long, value_name = "INT", default_value_t = 100_000)]
+    max_occurrences: u32,
+    /// Least share of pairs taken to be chimeric
+    #[arg(long, value_name = "FLOAT", default_value_t = 1e-5)]
+    chimera_rate: f64,
+    /// Do not look for an unplaced read near its mate
+    #[arg(long)]
+    no_rescue: bool,
+    /// Do not estimate the insert size; implies --no-rescue
+    #[arg(long)]
+    no_insert_estimate: bool,
+}
+
+impl PairFlags {
+    pub fn options(&self) -> PairOptions {
+        PairOptions {
+            max_insert: self.max_insert,
+            max_occurrences: self.max_occurrences.into(),
+            paired_alternatives: self.max_alternatives,
+            discordant_alternatives: self.max_discordant_alternatives,
+            chimera_rate: self.chimera_rate,
+            rescue: !self.no_rescue,
+            estimate_insert: !self.no_insert_estimate,
+        }
+    }
+}
+
+fn with_bwa_letter(argument: clap::Arg) -> clap::Arg {
+    let letter = match argument.get_id().as_str() {
+        "max_alternatives" => 'n',
+        "max_discordant_alternatives" => 'N',
+        "max_insert" => 'a',
+        "max_occurrences" => 'o',
+        "chimera_rate" => 'c',
+        "no_rescue" => 's',
+        "no_insert_estimate" => 'A',
+        _ => return argument,
+    };
+    argument.short(letter)
+}
+
+#[derive(Args)]
+#[command(mut_args = with_bwa_letter)]
+pub struct Sampe {
+    /// The index
+    pub prefix: PathBuf,
+    /// The hits of the first mates
+    pub sai1: PathBuf,
+    /// The hits of the second mates
+    pub sai2: PathBuf,
+    /// The first mates
+    pub reads1: PathBuf,
+    /// The second mates
+    pub reads2: PathBuf,
+    /// Ignored: the index is always loaded once
+    #[arg(short = 'P')]
+    preload: bool,
+    #[command(flatten)]
+    pub pairing: PairFlags,
+    #[command(flatten)]
+    pub records: RecordFlags,
+}
+
+#[derive(Args)]
+pub struct Map {
+    /// The index
+    pub prefix: PathBuf,
+    /// FASTQ, FASTA or, with -b, BAM; - for standard input
+    pub reads: PathBuf,
+    /// The second mates
+    pub reads2: Option<PathBuf>,
+    /// READS holds the two mates of each pair in turn
+    #[arg(long, conflicts_with = "reads2")]
+    pub interleaved: bool,
+    #[command(flatten)]
+    pub search: SearchFlags,
+    #[command(flatten)]
+    pub pairing: PairFlags,
+    #[command(flatten)]
+    pub records: RecordFlags,
+}

@@ -1,0 +1,146 @@
+//! From parsed arguments to the library's jobs.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use clap::ArgMatches;
+
+use super::arguments::{Command, IndexFlags, RecordFlags};
+use crate::index::build::{Request, build};
+use crate::index::format::Format;
+use crate::machine::Machine;
+use crate::samse::record::Style;
+use crate::support::memory::MIB;
+use crate::support::output::Output;
+use crate::support::pending_file::with_suffix;
+use crate::{align, gpu, index, map, sampe, samse};
+
+fn request(reference: &Path, default_prefix: PathBuf, formats: &[Format], flags: &IndexFlags) -> Result<Request> {
+    let has_name = reference != Path::new("-")
+        && !reference.starts_with("/dev/fd")
+        && !reference.starts_with("/proc")
+        && reference != Path::new("/dev/stdin");
+    ensure!(has_name || flags.prefix.is_some(), "a reference on a pipe has no name to give its index; pass -p PREFIX");
+    let mut formats = formats.to_vec();
+    formats.sort_by_key(|format| *format as usize);
+    formats.dedup();
+    Ok(Request {
+        reference: reference.into(),
+        prefix: flags.prefix.clone().unwrap_or(default_prefix),
+        formats,
+        interval: flags.sa_interval,
+        force: flags.force,
+    })
+}
+
+fn style(flags: &RecordFlags) -> Style {
+    let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
+    Style {
+        path: flags.output.clone(),
+        read_group: flags.read_group.clone(),
+        strict: flags.strict_sam,
+        no_unmapped: flags.no_unmapped,
+        command_line: words.join(" "),
+    }
+}
+
+/// Refuses to read standard input twice, or to write over an input.
+fn check_paths(inputs: &[&Path], output: Option<&Path>) -> Result<()> {
+    ensure!(
+        inputs.iter().filter(|input| **input == Path::new("-")).count() < 2,
+        "only one input can be standard input"
+    );
+    if let Some(output) = output.and_then(|output| output.canonicalize().ok()).filter(|output| output.is_file()) {
+        let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == output));
+        ensure!(!is_input, "{} is both an input and the output; choose another name for the output", output.display());
+    }
+    Ok(())
+}
+
+fn list_devices(machine: &Machine) -> Result<()> {
+    let mut text = String::new();
+    match gpu::devices() {
+        Err(reason) => writeln!(text, "no GPU: {reason:#}")?,
+        Ok(devices) => {
+            for device in devices {
+                let gpu::Description { number, name, capability: (major, minor), multiprocessors, memory, .. } =
+                    &device;
+                let remark = if device.is_supported() { "" } else { "; too old to use" };
+                writeln!(
+                    text,
+                    "{number}\t{name}, {} MiB, {multiprocessors} multiprocessors, compute capability {major}.{minor}{remark}",
+                    memory / MIB
+                )?;
+            }
+        }
+    }
+    writeln!(text, "cpu\t{} threads", rayon::current_num_threads())?;
+    Output::create(None, &machine.monitor)?.write(text.as_bytes())
+}
+
+/// `matches` are the subcommand's, and `threads` is `-t` as given.
+pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machine: &Arc<Machine>) -> Result<()> {
+    match command {
+        Command::Build(given) => {
+            build(machine, &request(&given.reference, given.reference.clone(), &given.format, &given.flags)?)
+        }
+        Command::Index(given) => {
+            let prefix = if given.sixty_four { with_suffix(&given.reference, "64") } else { given.reference.clone() };
+            build(machine, &request(&given.reference, prefix, &[Format::Bwa], &given.flags)?)
+        }
+        Command::Align(given) => {
+            check_paths(&[&given.reads], given.output.as_deref())?;
+            align::align(
+                machine,
+                &given.prefix,
+                &given.reads,
+                &given.search.options(matches, threads)?,
+                given.output.as_deref(),
+            )
+        }
+        Command::Samse(given) => {
+            check_paths(&[&given.sai, &given.reads], given.records.output.as_deref())?;
+            samse::samse(
+                machine,
+                &given.prefix,
+                &given.sai,
+                &given.reads,
+                given.max_alternatives,
+                style(&given.records),
+            )
+        }
+        Command::Sampe(given) => {
+            let (sais, reads) = ([&*given.sai1, &given.sai2], [&*given.reads1, &given.reads2]);
+            check_paths(&[sais, reads].concat(), given.records.output.as_deref())?;
+            sampe::sampe(machine, &given.prefix, sais, reads, given.pairing.options(), style(&given.records))
+        }
+        Command::Map(given) => {
+            let (options, style, second) =
+                (given.search.options(matches, threads)?, style(&given.records), given.reads2.as_deref());
+            check_paths(&[&[&*given.reads], second.as_slice()].concat(), style.path.as_deref())?;
+            match given.interleaved || second.is_some() {
+                true => map::map_pairs(
+                    machine,
+                    &given.prefix,
+                    &given.reads,
+                    second,
+                    &options,
+                    given.pairing.options(),
+                    style,
+                ),
+                false => map::map_single(
+                    machine,
+                    &given.prefix,
+                    &given.reads,
+                    &options,
+                    given.pairing.max_alternatives,
+                    style,
+                ),
+            }
+        }
+        Command::Verify { prefix } => index::verify::verify(machine, prefix),
+        Command::Devices => list_devices(machine),
+    }
+}

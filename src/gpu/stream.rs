@@ -1,0 +1,195 @@
+//! A queue of kernel launches and transfers.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytemuck::Pod;
+use cudarc::driver::{result, sys};
+use rayon::prelude::*;
+
+use super::memory::Pinned;
+use super::{Buffer, Gpu, Handle, Module, check};
+
+/// `THREADS` in kernels/common.cuh.
+const THREADS: u64 = 256;
+const STAGING_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub blocks: u64,
+    pub threads: u64,
+    pub shared_bytes: u64,
+}
+
+impl Grid {
+    pub fn of_blocks(blocks: u64) -> Grid {
+        Grid { blocks, threads: THREADS, shared_bytes: 0 }
+    }
+
+    pub fn of_threads(threads: u64) -> Grid {
+        Grid::of_blocks(threads.div_ceil(THREADS))
+    }
+
+    /// Fills the device once, for a kernel that strides over `items`.
+    pub fn striding(gpu: &Gpu, items: u64) -> Grid {
+        Grid::of_threads(items.min(gpu.description.multiprocessors * 2048))
+    }
+}
+
+/// Launches a kernel with arguments that are plain data, laid out as the kernel declares them.
+macro_rules! launch {
+    ($stream:expr, $module:ident :: $name:ident, $grid:expr, $($argument:expr),+ $(,)?) => {
+        $stream.launch($crate::gpu::Module::$module, stringify!($name), $grid, &[$(bytemuck::bytes_of(&$argument)),+])
+    };
+}
+pub(crate) use launch;
+
+pub struct Stream {
+    pub gpu: Arc<Gpu>,
+    handle: Handle<sys::CUstream>,
+    staging: Option<Pinned>,
+}
+
+impl Stream {
+    pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+        gpu.bind()?;
+        let handle = check(result::stream::create(result::stream::StreamKind::NonBlocking), "create a stream")?;
+        Ok(Stream { gpu: Arc::clone(gpu), handle: Handle(handle), staging: None })
+    }
+
+    pub fn launch(&self, module: Module, name: &str, grid: Grid, arguments: &[&[u8]]) -> Result<()> {
+        if grid.blocks == 0 {
+            return Ok(());
+        }
+        self.gpu.bind()?;
+        let function = self.gpu.function(module, name)?;
+        assert!(arguments.iter().all(|argument| argument.len() % 8 == 0), "{name} takes 64-bit arguments");
+        let mut packed = arguments.concat();
+        let mut size = packed.len();
+        // CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE and CU_LAUNCH_PARAM_END.
+        let marker = std::ptr::without_provenance_mut::<c_void>;
+        let mut extra = [marker(1), packed.as_mut_ptr().cast(), marker(2), (&raw mut size).cast(), null_mut()];
+        let (blocks, threads, shared) = (u32::try_from(grid.blocks)?, grid.threads as u32, grid.shared_bytes as u32);
+        // SAFETY: the driver copies `size` bytes before it returns, and kernels get no host addresses.
+        let status = unsafe {
+            sys::cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared,
+                self.handle.0,
+                null_mut(),
+                extra.as_mut_ptr(),
+            )
+        };
+        check(status.result(), &format!("launch {name}"))
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.gpu.bind()?;
+        // SAFETY: the stream lives until `self` is dropped.
+        check(unsafe { result::stream::synchronize(self.handle.0) }, "run a kernel")
+    }
+
+    /// Sets every byte of a range of elements.
+    pub fn fill<T>(&self, buffer: &Buffer<T>, range: Range<usize>, byte: u8) -> Result<()> {
+        self.gpu.bind()?;
+        let (start, end) = (buffer.at(range.start).0, buffer.at(range.end).0);
+        // SAFETY: `at` checked the bounds.
+        check(unsafe { result::memset_d8_async(start, byte, (end - start) as usize, self.handle.0) }, "clear memory")
+    }
+
+    /// Splits a transfer into pieces that fit the pinned buffer.
+    fn in_pieces<T: Pod>(
+        &mut self,
+        count: usize,
+        mut transfer: impl FnMut(&Stream, usize, &mut [T]) -> Result<()>,
+    ) -> Result<()> {
+        self.gpu.bind()?;
+        let bytes = (count * size_of::<T>()).next_power_of_two().clamp(4096, STAGING_BYTES);
+        let mut staging = match self.staging.take() {
+            Some(staging) if staging.length >= bytes => staging,
+            _ => Pinned::new(&self.gpu, bytes)?,
+        };
+        let piece = staging.length / size_of::<T>();
+        for start in (0..count).step_by(piece) {
+            let bytes = &mut staging.bytes()[..piece.min(count - start) * size_of::<T>()];
+            transfer(self, start, bytemuck::cast_slice_mut(bytes))?;
+        }
+        self.staging = Some(staging);
+        Ok(())
+    }
+
+    /// Uploads a range piece by piece, as `produce(offset in the range, piece)` makes them.
+    pub fn upload_with<T: Pod>(
+        &mut self,
+        buffer: &Buffer<T>,
+        range: Range<usize>,
+        mut produce: impl FnMut(usize, &mut [T]) -> Result<()>,
+    ) -> Result<()> {
+        assert!(range.end <= buffer.len(), "past the end of a device buffer");
+        self.in_pieces(range.len(), |stream, offset, piece| {
+            produce(offset, piece)?;
+            stream.gpu.bind()?;
+            // SAFETY: the range was checked, and the copy is waited for before the piece is reused.
+            let copy = unsafe { result::memcpy_htod_async(buffer.at(range.start + offset).0, piece, stream.handle.0) };
+            check(copy, "copy to the device")?;
+            stream.wait()
+        })
+    }
+
+    /// Copies `values` to the start of `buffer`.
+    pub fn upload<T: Pod>(&mut self, buffer: &Buffer<T>, values: &[T]) -> Result<()> {
+        self.upload_with(buffer, 0..values.len(), |offset, piece| {
+            piece.copy_from_slice(&values[offset..][..piece.len()]);
+            Ok(())
+        })
+    }
+
+    /// Like `upload`, on all cores. Not for callers that hold something a rayon job may wait for.
+    pub fn upload_large<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, values: &[T]) -> Result<()> {
+        let part = (1 << 19) / size_of::<T>();
+        self.upload_with(buffer, 0..values.len(), |offset, piece| {
+            let parts = piece.par_chunks_mut(part).enumerate();
+            parts.for_each(|(index, to)| to.copy_from_slice(&values[offset + index * part..][..to.len()]));
+            Ok(())
+        })
+    }
+
+    /// A new buffer that holds `values`.
+    pub fn buffer_of<T: Pod + Send + Sync>(&mut self, values: &[T]) -> Result<Buffer<T>> {
+        let buffer = self.gpu.allocate(values.len())?;
+        self.upload_large(&buffer, values)?;
+        Ok(buffer)
+    }
+
+    /// Waits for the work queued so far, and copies a range back.
+    pub fn download<T: Pod>(&mut self, buffer: &Buffer<T>, range: Range<usize>) -> Result<Vec<T>> {
+        assert!(range.end <= buffer.len(), "past the end of a device buffer");
+        let mut values = Vec::with_capacity(range.len());
+        self.in_pieces(range.len(), |stream, offset, piece| {
+            // SAFETY: the range was checked, and the copy is waited for before the piece is read.
+            let copy = unsafe { result::memcpy_dtoh_async(piece, buffer.at(range.start + offset).0, stream.handle.0) };
+            check(copy, "copy from the device")?;
+            stream.wait()?;
+            values.extend_from_slice(piece);
+            Ok(())
+        })?;
+        Ok(values)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let _ = self.wait();
+        // SAFETY: the stream is idle and is not used again.
+        let _ = unsafe { result::stream::destroy(self.handle.0) };
+    }
+}

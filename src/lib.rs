@@ -1,0 +1,21 @@
+//! BWT indexing of DNA and bwa aln on the GPU, with bwa's output byte for byte.
+
+#[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
+compile_error!("bwtsw-gpu runs on 64-bit little-endian Linux");
+
+mod align;
+mod cli;
+mod gpu;
+mod index;
+mod machine;
+mod map;
+mod sampe;
+mod samse;
+mod seq;
+mod sufsort;
+mod support;
+#[cfg(test)]
+mod testing;
+
+#[doc(hidden)]
+pub use cli::main as run_command_line;

@@ -1,0 +1,59 @@
+//! bwa's estimate of the insert size from one batch of pairs.
+
+use std::f64::consts::SQRT_2;
+
+use super::numbers::{erfc, truncate};
+
+const MIN_PAIRS: usize = 20;
+pub const MAX_SIZE: u64 = 100_000;
+
+#[derive(Clone, Copy)]
+pub struct Distribution {
+    pub mean: f64,
+    pub deviation: f64,
+    /// Past this, a pair is more likely a chimera than a long insert.
+    pub longest: u64,
+    pub chimera_rate: f64,
+    pub pairs: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum InsertSize {
+    Known(Distribution),
+    /// Pairs are judged by `-a` alone.
+    Unknown,
+    /// The inserts are shorter than the longest read. bwa then pairs nothing.
+    TooShort,
+}
+
+/// `sizes` are those of the confidently placed pairs.
+pub fn estimate(mut sizes: Vec<u64>, longest_read: usize, least_chimera_rate: f64, genome_length: u64) -> InsertSize {
+    if sizes.len() < MIN_PAIRS {
+        return InsertSize::Unknown;
+    }
+    sizes.sort_unstable();
+    let [lower, upper] = [0.25, 0.75].map(|share| sizes[(sizes.len() as f64 * share + 0.5) as usize] as f64);
+    let least = truncate(lower - 2.0 * (upper - lower) + 0.499).max(longest_read as i32) as u64;
+    let most = truncate(upper + 2.0 * (upper - lower) + 0.499) as u64;
+    if least > most {
+        return if most == 0 { InsertSize::Unknown } else { InsertSize::TooShort };
+    }
+    let usual = &sizes[sizes.partition_point(|&size| size < least)..sizes.partition_point(|&size| size <= most)];
+    let mean = usual.iter().sum::<u64>() as f64 / usual.len() as f64;
+    // bwa's sum of squares starts at -1.
+    let squares = usual.iter().fold(-1.0, |sum, &size| sum + (size as f64 - mean) * (size as f64 - mean));
+    let deviation = (squares / usual.len() as f64).sqrt();
+    if deviation.is_nan() {
+        return InsertSize::Unknown;
+    }
+    let mut sigmas = 1.0;
+    while sigmas < 10.0
+        && 0.5 * erfc(sigmas / SQRT_2) >= least_chimera_rate / genome_length as f64 * (sigmas * deviation + mean)
+    {
+        sigmas += 0.01;
+    }
+    let longest = (sigmas * deviation + mean + 0.499) as u64;
+    let chimeras = sizes.iter().filter(|&&size| size > longest).count();
+    let chimera_rate = (0.01 * (chimeras as f64 + 0.01) / sizes.len() as f64).max(least_chimera_rate);
+    InsertSize::Known(Distribution { mean, deviation, longest, chimera_rate, pairs: usual.len() })
+}

@@ -1,0 +1,159 @@
+//! Cuts a FASTA reference into chunks that can be parsed on their own, and parses one.
+
+use anyhow::{Result, anyhow, bail, ensure};
+use memchr::{memchr, memchr_iter, memrchr};
+use multiversion::multiversion;
+
+use super::reference::Hole;
+use super::{AMBIGUOUS, any_fails, encode, is_sequence_letter, misplaced};
+use crate::support::pipeline::{Stream, generate};
+
+/// The longest header line, and the most text that may stand above the first one.
+pub const MAX_HEADER_BYTES: usize = 1 << 20;
+
+/// A piece of the file that does not end inside a header line.
+pub struct Chunk {
+    pub bytes: Vec<u8>,
+    pub starts_line: bool,
+}
+
+pub fn cut(mut chunks: Stream<Vec<u8>>) -> Stream<Chunk> {
+    let (mut carried, mut starts_line) = (Vec::new(), true);
+    generate(move || {
+        let Some(mut bytes) = chunks.next().transpose()? else {
+            return Ok((!carried.is_empty()).then(|| Chunk { bytes: std::mem::take(&mut carried), starts_line }));
+        };
+        if !carried.is_empty() {
+            bytes = [std::mem::take(&mut carried), bytes].concat();
+        }
+        let last_line = memrchr(b'\n', &bytes).map(|end| end + 1).or(starts_line.then_some(0));
+        match last_line.filter(|&start| bytes.get(start) == Some(&b'>') && bytes.len() - start <= MAX_HEADER_BYTES) {
+            Some(start) => carried = bytes.split_off(start),
+            // A carriage return is judged by what follows it.
+            None => carried.extend(bytes.pop_if(|last| *last == b'\r')),
+        }
+        let chunk = Chunk { starts_line, bytes };
+        starts_line = chunk.bytes.last().map_or(starts_line, |&last| last == b'\n');
+        Ok(Some(chunk))
+    })
+}
+
+/// Where the first header starts in the first chunk, past any text above it.
+pub fn first_header(bytes: &[u8]) -> Result<usize> {
+    ensure!(
+        !bytes.trim_ascii_start().starts_with(b"@"),
+        "this is a FASTQ file, and a reference must be FASTA; check the order of the arguments"
+    );
+    let indented =
+        |&start: &usize| bytes[..start].iter().rev().take_while(|&&byte| byte != b'\n').all(u8::is_ascii_whitespace);
+    let start = memchr_iter(b'>', &bytes[..bytes.len().min(MAX_HEADER_BYTES)]).find(indented);
+    start.ok_or(anyhow!("no line starts with '>', so this is not a FASTA file; give each sequence a header line"))
+}
+
+pub struct Header {
+    /// The line without its '>'.
+    pub title: Vec<u8>,
+    /// The bases and the line breaks before it in the chunk.
+    pub bases: u64,
+    pub lines: u64,
+}
+
+#[derive(Default)]
+pub struct Parsed {
+    /// The bases, with any code for the ambiguous ones.
+    pub words: Vec<u64>,
+    pub bases: u64,
+    pub lines: u64,
+    pub headers: Vec<Header>,
+    pub holes: Vec<Hole>,
+    /// What is wrong after `lines` line breaks, where parsing stopped.
+    pub problem: Option<anyhow::Error>,
+}
+
+/// Appends a sequence line's letters, leaving out blanks.
+#[cold]
+fn append_untidy(letters: &mut Vec<u8>, line: &[u8]) -> Result<()> {
+    for &byte in line.iter().filter(|byte| !matches!(byte, b' ' | b'\t')) {
+        ensure!(is_sequence_letter(byte), misplaced(byte));
+        letters.push(byte);
+    }
+    Ok(())
+}
+
+/// Collects the letters of the sequence lines, and the headers. With `trusting`, copies lines unseen.
+#[inline(always)]
+fn split_lines(chunk: &Chunk, trusting: bool, letters: &mut Vec<u8>, parsed: &mut Parsed) -> Result<()> {
+    let mut start = 0;
+    for end in memchr_iter(b'\n', &chunk.bytes).chain([chunk.bytes.len()]) {
+        let line = &chunk.bytes[start..end];
+        let text = line.strip_suffix(b"\r").unwrap_or(line);
+        match text {
+            [b'>', title @ ..] if start > 0 || chunk.starts_line => {
+                if memchr(b'\r', title).is_some() {
+                    bail!(misplaced(b'\r'));
+                }
+                ensure!(
+                    line.len() <= MAX_HEADER_BYTES,
+                    "the header is over the limit of 1 MiB; check the file's line breaks"
+                );
+                parsed.headers.push(Header { title: title.to_vec(), bases: letters.len() as u64, lines: parsed.lines });
+            }
+            _ if trusting => letters.extend_from_slice(text),
+            _ => append_untidy(letters, text)?,
+        }
+        parsed.lines += u64::from(end < chunk.bytes.len());
+        start = end + 1;
+    }
+    Ok(())
+}
+
+/// Notes the ambiguous letters of one word. A hole ends where the letter changes or a contig starts.
+fn note_holes(parsed: &mut Parsed, first: u64, letters: &[u8]) {
+    let mut offset = first;
+    let next_header = |parsed: &Parsed, from| {
+        parsed.headers.get(parsed.headers.partition_point(|header| header.bases < from)).map(|header| header.bases)
+    };
+    let mut boundary = next_header(parsed, first);
+    for &letter in letters {
+        let starts_contig = boundary == Some(offset);
+        if starts_contig {
+            boundary = next_header(parsed, offset + 1);
+        }
+        match parsed.holes.last_mut() {
+            Some(hole) if !starts_contig && hole.letter == letter && hole.end() == offset => hole.length += 1,
+            _ if encode(letter) == AMBIGUOUS => parsed.holes.push(Hole { offset, length: 1, letter }),
+            _ => {}
+        }
+        offset += 1;
+    }
+}
+
+/// Packs eight codes, one a byte and each below 4, with the first in the top bits.
+#[inline(always)]
+fn pack_eight(codes: [u8; 8]) -> u64 {
+    let codes = u64::from_be_bytes(codes) & 0x0303_0303_0303_0303;
+    let codes = (codes | codes >> 6) & 0x000f_000f_000f_000f;
+    let codes = (codes | codes >> 12) & 0x0000_00ff_0000_00ff;
+    (codes | codes >> 24) & 0xffff
+}
+
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+pub fn parse(chunk: &Chunk) -> Parsed {
+    let (mut parsed, mut letters) = (Parsed::default(), Vec::with_capacity(chunk.bytes.len() + 32));
+    if split_lines(chunk, true, &mut letters, &mut parsed).is_err() || any_fails(&letters, is_sequence_letter) {
+        (parsed, letters) = (Parsed::default(), Vec::new());
+        parsed.problem = split_lines(chunk, false, &mut letters, &mut parsed).err();
+    }
+    parsed.bases = letters.len() as u64;
+    letters.resize(letters.len().next_multiple_of(32), b'A');
+    parsed.words.reserve(letters.len() / 32);
+    for (first, letters) in (0..).step_by(32).zip(letters.as_chunks::<32>().0) {
+        let mut codes = [0; 32];
+        codes.iter_mut().zip(letters).for_each(|(code, &letter)| *code = encode(letter));
+        parsed.words.push(codes.as_chunks().0.iter().fold(0, |word, &eight| word << 16 | pack_eight(eight)));
+        if any_fails(&codes, |code| code < AMBIGUOUS) {
+            note_holes(&mut parsed, first, letters);
+        }
+    }
+    parsed
+}

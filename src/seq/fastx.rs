@@ -1,0 +1,121 @@
+//! Parses FASTQ and FASTA reads, wrapped or not, and refuses damage.
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use super::input::ChunkReader;
+use super::reads::RawRead;
+use super::{any_fails, is_sequence_letter, misplaced, split_title};
+use crate::support::quote;
+
+const MAX_TITLE_BYTES: usize = 1 << 20;
+const RECOPY: &str = "the file is truncated or damaged; copy it again";
+
+pub struct FastxParser {
+    reader: ChunkReader,
+    /// '@' or '>', once the first record has been seen.
+    marker: Option<u8>,
+    max_bases: usize,
+    /// Whether there was text above the first record.
+    pub skipped_text: bool,
+}
+
+impl FastxParser {
+    pub fn new(reader: ChunkReader, max_bases: usize) -> Self {
+        FastxParser { reader, marker: None, max_bases, skipped_text: false }
+    }
+
+    pub fn line_number(&self) -> u64 {
+        self.reader.line_number
+    }
+
+    /// Reads the next record's title. Only FASTA may have text above it: in FASTQ that is a lost read.
+    #[inline(always)]
+    fn title(&mut self, read: &mut RawRead) -> Result<bool> {
+        let mut skipped = 0;
+        while let Some(line) = self.reader.line(MAX_TITLE_BYTES)? {
+            match (line, self.marker) {
+                ([first @ (b'@' | b'>'), title @ ..], marker) if marker.is_none_or(|marker| marker == *first) => {
+                    ensure!(skipped == 0 || *first == b'>', "there is text above the first '@'; the start of {RECOPY}");
+                    ensure!(memchr::memchr(b'\r', title).is_none(), misplaced(b'\r'));
+                    ensure!(
+                        title.len() < MAX_TITLE_BYTES,
+                        "the title is over the limit of 1 MiB; check the file's line breaks"
+                    );
+                    let (name, comment) = split_title(title);
+                    read.name.extend_from_slice(name);
+                    read.comment.extend_from_slice(comment.unwrap_or_default());
+                    self.marker = Some(*first);
+                    self.skipped_text |= skipped > 0;
+                    return Ok(true);
+                }
+                _ if line.trim_ascii().is_empty() => {}
+                (_, None) if skipped + line.len() <= MAX_TITLE_BYTES => skipped += line.len(),
+                (_, None) => {
+                    skipped = 1;
+                    break;
+                }
+                _ => bail!("expected a title starting with '@', found {}; {RECOPY}", quote(line)),
+            }
+        }
+        ensure!(skipped == 0, "no line starts with '@' or '>', so this is neither FASTQ nor FASTA");
+        Ok(false)
+    }
+
+    #[inline(always)]
+    fn sequence(&mut self, read: &mut RawRead, is_fastq: bool) -> Result<()> {
+        let end = if is_fastq { b'+' } else { b'>' };
+        while self.reader.peek()?.is_some_and(|next| next != end) {
+            let line = self.reader.line(2 * self.max_bases)?.unwrap_or_default();
+            if any_fails(line, is_sequence_letter) {
+                ensure!(!is_fastq || !line.starts_with(b"@"), "the record has no '+' line and no qualities; {RECOPY}");
+                for &byte in line.iter().filter(|byte| !matches!(byte, b' ' | b'\t')) {
+                    ensure!(is_sequence_letter(byte), misplaced(byte));
+                    read.letters.push(byte);
+                }
+            } else {
+                read.letters.extend_from_slice(line);
+            }
+            ensure!(
+                read.letters.len().max(line.len() / 2) <= self.max_bases,
+                "the read is over the limit of {} bases; filter such reads out",
+                self.max_bases
+            );
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn qualities(&mut self, read: &mut RawRead) -> Result<()> {
+        let plus = self
+            .reader
+            .line(MAX_TITLE_BYTES)?
+            .ok_or_else(|| anyhow!("the record ends before its qualities; {RECOPY}"))?;
+        ensure!(plus.len() <= MAX_TITLE_BYTES, "the '+' line is over the limit of 1 MiB; check the file's line breaks");
+        while read.qualities.len() < read.letters.len() {
+            let Some(line) = self.reader.line(2 * self.max_bases)? else { break };
+            let blanks = line.iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+            read.qualities.extend_from_slice(&line[..line.len() - blanks]);
+        }
+        let (bases, qualities) = (read.letters.len(), read.qualities.len());
+        ensure!(bases == qualities, "the qualities do not match the {bases} bases in length; {RECOPY}");
+        ensure!(
+            !any_fails(&read.qualities, |byte| byte.wrapping_sub(b'!') <= b'~' - b'!'),
+            "a quality is not a character from '!' to '~'; {RECOPY}"
+        );
+        Ok(())
+    }
+
+    /// Fills the cleared `read` with the next record, if there is one.
+    #[inline(always)]
+    pub fn next(&mut self, read: &mut RawRead) -> Result<bool> {
+        if !self.title(read)? {
+            return Ok(false);
+        }
+        let is_fastq = self.marker == Some(b'@');
+        self.sequence(read, is_fastq)?;
+        if is_fastq {
+            self.qualities(read)?;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,217 @@
+//! DNA at two bits a base.
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use crate::support::region::Region;
+
+/// Zero words after the last base, so that the sorter can read past the end of any suffix.
+pub const PADDING_WORDS: usize = (1 << 13) + 4;
+
+/// The 32 symbols from `position` on, where words hold their first symbol in the top bits.
+#[inline(always)]
+pub fn window(words: &[u64], position: u64) -> u64 {
+    let (index, shift) = ((position / 32) as usize, position % 32 * 2);
+    words[index] << shift | words.get(index + 1).map_or(0, |next| next >> 1 >> (63 - shift))
+}
+
+/// A mask of the first `count` symbols of a word, for 1 to 32.
+fn first_symbols(count: u64) -> u64 {
+    !0 << (64 - 2 * count)
+}
+
+/// Copies `count` symbols from `source[from..]` to `target[at..]`, which is zero from there on.
+pub fn copy_symbols(target: &mut [u64], at: u64, source: &[u64], from: u64, count: u64) {
+    let head = count.min(at.wrapping_neg() % 32);
+    if head > 0 {
+        target[(at / 32) as usize] |= (window(source, from) & first_symbols(head)) >> (at % 32 * 2);
+    }
+    let (from, count) = (from + head, count - head);
+    if count == 0 {
+        return;
+    }
+    let last = (count - 1) / 32;
+    let (target, shift) = (&mut target[at.div_ceil(32) as usize..][..=last as usize], from % 32 * 2);
+    let whole = &source[(from / 32) as usize..][..=last as usize];
+    for ((word, first), second) in target.iter_mut().zip(whole).zip(&whole[1..]) {
+        *word = first << shift | second >> 1 >> (63 - shift);
+    }
+    target[last as usize] = window(source, from + last * 32) & first_symbols(count - last * 32);
+}
+
+fn reverse_symbols(word: u64) -> u64 {
+    let word = word.swap_bytes();
+    let word = (word & 0x0f0f_0f0f_0f0f_0f0f) << 4 | word >> 4 & 0x0f0f_0f0f_0f0f_0f0f;
+    (word & 0x3333_3333_3333_3333) << 2 | word >> 2 & 0x3333_3333_3333_3333
+}
+
+/// Word `index` of the reverse of the first `length` symbols, each XORed with `flip`'s.
+fn reversed_word(words: &[u64], length: u64, index: usize, flip: u64) -> u64 {
+    match length - index as u64 * 32 {
+        left @ ..32 => (reverse_symbols(words[0]) ^ flip) << (64 - 2 * left),
+        left => reverse_symbols(window(words, left - 32)) ^ flip,
+    }
+}
+
+/// The high bits and the low bits of a word's 32 symbols, each in order.
+#[inline(always)]
+pub fn split_planes(word: u64) -> (u64, u64) {
+    let gather = |bits: u64| {
+        let bits = bits & 0x5555_5555_5555_5555;
+        let bits = (bits | bits >> 1) & 0x3333_3333_3333_3333;
+        let bits = (bits | bits >> 2) & 0x0f0f_0f0f_0f0f_0f0f;
+        let bits = (bits | bits >> 4) & 0x00ff_00ff_00ff_00ff;
+        let bits = (bits | bits >> 8) & 0x0000_ffff_0000_ffff;
+        (bits | bits >> 16) & 0xffff_ffff
+    };
+    (gather(word >> 1), gather(word))
+}
+
+/// How often each symbol occurs among `length` whose set bits are all in the planes `high` and `low`.
+#[inline(always)]
+pub fn count_symbols(high: u64, low: u64, length: u64) -> [u64; 4] {
+    let [high, low, both] = [high, low, high & low].map(|bits| u64::from(bits.count_ones()));
+    [length + both - high - low, low - both, high - both, both]
+}
+
+/// A text over A, C, G and T, which are 0 to 3.
+pub struct PackedDna {
+    words: Region<u64>,
+    length: u64,
+}
+
+impl PackedDna {
+    pub fn bytes_for(length: u64) -> u64 {
+        length.div_ceil(4) + PADDING_WORDS as u64 * 8
+    }
+
+    /// `length` times A.
+    pub fn zeroed(length: u64) -> Result<Self> {
+        Ok(PackedDna { words: Region::zeroed(length.div_ceil(32) as usize + PADDING_WORDS)?, length })
+    }
+
+    pub fn from_codes(codes: &[u8]) -> Result<Self> {
+        let mut text = PackedDna::zeroed(codes.len() as u64)?;
+        text.words.par_iter_mut().zip(codes.par_chunks(32)).for_each(|(word, codes)| {
+            *word = codes.iter().fold(0, |word, &code| word << 2 | u64::from(code)) << (64 - 2 * codes.len());
+        });
+        Ok(text)
+    }
+
+    /// From four symbols a byte, the first in the top bits, as .pac files hold them.
+    pub fn from_bytes(bytes: &[u8], length: u64) -> Result<Self> {
+        let mut text = PackedDna::zeroed(length)?;
+        let bytes = &bytes[..length.div_ceil(4) as usize];
+        text.words.par_iter_mut().zip(bytes.par_chunks(8)).for_each(|(word, bytes)| {
+            *word = bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)) << (64 - 8 * bytes.len());
+        });
+        if !length.is_multiple_of(32) {
+            text.words[(length / 32) as usize] &= first_symbols(length % 32);
+        }
+        Ok(text)
+    }
+
+    pub fn len(&self) -> u64 {
+        self.length
+    }
+
+    /// The text and its padding.
+    pub fn words(&self) -> &[u64] {
+        &self.words[..self.length.div_ceil(32) as usize + PADDING_WORDS]
+    }
+
+    pub fn symbol(&self, position: u64) -> u8 {
+        (self.words[(position / 32) as usize] >> (62 - position % 32 * 2) & 3) as u8
+    }
+
+    fn make_room(&mut self, length: u64) -> Result<()> {
+        self.words.grow(length.div_ceil(32) as usize + PADDING_WORDS)
+    }
+
+    pub fn append(&mut self, words: &[u64], count: u64) -> Result<()> {
+        self.make_room(self.length + count)?;
+        copy_symbols(&mut self.words, self.length, words, 0, count);
+        self.length += count;
+        Ok(())
+    }
+
+    /// Replaces the symbols in `range` by what `next` gives.
+    pub fn overwrite(&mut self, range: std::ops::Range<u64>, mut next: impl FnMut() -> u64) {
+        let (words, mut position) = (&mut *self.words, range.start);
+        while position < range.end {
+            let (skipped, count) = (position % 32, (32 - position % 32).min(range.end - position));
+            let symbols = (0..count).fold(0, |symbols, _| symbols << 2 | next()) << (64 - 2 * count);
+            let word = &mut words[(position / 32) as usize];
+            *word = *word & !(first_symbols(count) >> (2 * skipped)) | symbols >> (2 * skipped);
+            position += count;
+        }
+    }
+
+    /// Keeps the first `length` symbols.
+    pub fn truncate(&mut self, length: u64) {
+        let whole = length.next_multiple_of(32).min(self.length);
+        self.overwrite(length..whole, || 0);
+        let dropped = length.div_ceil(32) as usize..self.length.div_ceil(32) as usize;
+        self.words[dropped].par_chunks_mut(1 << 16).for_each(|words| words.fill(0));
+        self.length = length;
+    }
+
+    /// The text backwards, not complemented.
+    pub fn reversed(&self) -> Result<PackedDna> {
+        let (mut reversed, words) = (PackedDna::zeroed(self.length)?, self.words());
+        let target = reversed.words[..self.length.div_ceil(32) as usize].par_iter_mut().with_min_len(1 << 18);
+        target.enumerate().for_each(|(index, word)| *word = reversed_word(words, self.length, index, 0));
+        Ok(reversed)
+    }
+
+    pub fn append_reverse_complement(&mut self) -> Result<()> {
+        let length = self.length;
+        self.make_room(2 * length)?;
+        // The symbols that share the forward text's last word come from its end; the rest start a word.
+        let shared = (length.wrapping_neg() % 32).min(length);
+        let (forward, reverse) = self.words.split_at_mut(length.div_ceil(32) as usize);
+        let target = reverse[..(length - shared).div_ceil(32) as usize].par_iter_mut().with_min_len(1 << 18);
+        target.enumerate().for_each(|(index, word)| *word = reversed_word(forward, length - shared, index, !0));
+        if shared > 0 {
+            let first = reversed_word(forward, length, 0, !0);
+            copy_symbols(forward, length, &[first], 0, shared);
+        }
+        self.length = 2 * length;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Random;
+
+    fn assert_holds(text: &PackedDna, codes: &[u8]) {
+        assert_eq!((text.len(), text.words()), (codes.len() as u64, PackedDna::from_codes(codes).unwrap().words()));
+    }
+
+    #[test]
+    fn edits_agree_with_unpacked_text_at_every_alignment() {
+        let mut random = Random(1);
+        for length in 1..140 {
+            let mut codes = random.codes(length);
+            let mut text = PackedDna::from_codes(&codes).unwrap();
+            let backwards: Vec<u8> = codes.iter().rev().copied().collect();
+            assert_holds(&text.reversed().unwrap(), &backwards);
+
+            text.append_reverse_complement().unwrap();
+            codes.extend(backwards.iter().map(|code| 3 - code));
+            assert_holds(&text, &codes);
+
+            text.append(PackedDna::from_codes(&backwards).unwrap().words(), length as u64 / 2).unwrap();
+            codes.extend(&backwards[..length / 2]);
+            let start = random.below(length);
+            text.overwrite(start as u64..length as u64, || 2);
+            codes[start..length].fill(2);
+            assert_holds(&text, &codes);
+
+            text.truncate(start as u64);
+            assert_holds(&text, &codes[..start]);
+        }
+    }
+}

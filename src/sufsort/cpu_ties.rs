@@ -1,0 +1,205 @@
+//! Sorting on the CPU of suffixes that share their first symbols, as kernels/suffixes.cu does it.
+
+use std::cmp::Ordering;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
+
+use super::cover::Cover;
+use crate::seq::packed::window;
+use crate::support::{prefetch, scramble};
+
+/// Slices longer than this are worth sharing between threads.
+const SHARED: usize = 1 << 16;
+/// The symbols past the first difference from the pivot that go into a key.
+const TAIL: u64 = 22;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Item {
+    pub key: u64,
+    /// The position, above a mark and the two bits of the preceding symbol.
+    entry: u64,
+}
+
+/// Marks a sample that is tied with the one before it.
+const TIED: u64 = 4;
+
+impl Item {
+    #[inline(always)]
+    pub fn new(words: &[u64], position: u64) -> Item {
+        let preceding =
+            position.checked_sub(1).map_or(0, |before| words[(before / 32) as usize] >> (62 - before % 32 * 2) & 3);
+        Item { key: window(words, position), entry: position << 3 | preceding }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.entry >> 3
+    }
+
+    pub fn preceding_symbol(&self) -> u64 {
+        self.entry & 3
+    }
+}
+
+fn for_each(items: &mut [Item], action: impl Fn(&mut Item) + Sync + Send) {
+    if items.len() > SHARED { items.par_iter_mut().for_each(action) } else { items.iter_mut().for_each(action) }
+}
+
+fn sort_by_key(items: &mut [Item]) {
+    // A bucket of ordinary size is one thread's job; other threads have other buckets.
+    if items.len() > 32 * SHARED {
+        items.par_sort_unstable_by_key(|item| item.key);
+    } else {
+        items.sort_unstable_by_key(|item| item.key);
+    }
+}
+
+/// A text with the ranks of its sample.
+pub struct Suffixes<'a> {
+    pub words: &'a [u64],
+    pub length: u64,
+    pub cover: Cover,
+    pub ranks: Vec<AtomicU32>,
+}
+
+impl Suffixes<'_> {
+    /// The offset of the first difference from `from` on, within a period, and whether `left` is less.
+    #[inline]
+    fn first_difference(&self, left: u64, right: u64, from: u64) -> Option<(u64, bool)> {
+        let mut offset = from;
+        while offset < self.cover.period {
+            let (ours, theirs) = (window(self.words, left + offset), window(self.words, right + offset));
+            if ours != theirs {
+                offset += u64::from((ours ^ theirs).leading_zeros() / 2);
+                return (offset < self.cover.period).then_some((offset, ours < theirs));
+            }
+            offset += 32;
+        }
+        None
+    }
+
+    /// Orders two suffixes whose first period of symbols is equal.
+    fn compare_by_cover(&self, left: u64, right: u64) -> Ordering {
+        let offset = self.cover.meeting_offset(left, right);
+        if left.max(right) + offset >= self.length {
+            return right.cmp(&left);
+        }
+        let rank = |position| self.ranks[self.cover.sample_index(position + offset)].load(Relaxed);
+        rank(left).cmp(&rank(right))
+    }
+
+    pub fn less(&self, left: u64, right: u64) -> bool {
+        self.first_difference(left, right, 0)
+            .map_or_else(|| self.compare_by_cover(left, right).is_lt(), |(_, less)| less)
+    }
+
+    /// Sorts items by their keys and then by the text, and hands `deep` each group that is still tied
+    /// after a period. `depth_of` tells how many symbols the items with one key share.
+    fn sort(&self, items: &mut [Item], depth_of: &(dyn Fn(u64) -> u64 + Sync), deep: &(impl Fn(&mut [Item]) + Sync)) {
+        sort_by_key(items);
+        let same = |left: &Item, right: &Item| left.key == right.key;
+        let refine = |group: &mut [Item]| {
+            if group.len() > 1 {
+                self.refine(group, depth_of(group[0].key), deep);
+            }
+        };
+        if items.len() > 32 * SHARED {
+            return items.par_chunk_by_mut(same).for_each(refine);
+        }
+        // Most groups are small, so the cache misses of the next ones are started early.
+        let (mut start, mut fetched) = (0, 1);
+        while start < items.len() {
+            let size = items[start..].iter().take_while(|item| item.key == items[start].key).count();
+            fetched = fetched.max(start + size + 1);
+            while fetched < items.len().min(start + size + 48) {
+                if same(&items[fetched - 1], &items[fetched]) {
+                    items[fetched - 1..=fetched].iter().for_each(|item| self.fetch(item, 32));
+                }
+                fetched += 1;
+            }
+            refine(&mut items[start..start + size]);
+            start += size;
+        }
+    }
+
+    fn fetch(&self, item: &Item, depth: u64) {
+        prefetch(self.words.as_ptr().wrapping_add(((item.position() + depth) / 32) as usize));
+    }
+
+    fn refine(&self, group: &mut [Item], depth: u64, deep: &(impl Fn(&mut [Item]) + Sync)) {
+        let period = self.cover.period;
+        if depth >= period {
+            return deep(group);
+        }
+        let pivot = group[(scramble(group[0].entry ^ depth) % group.len() as u64) as usize].position();
+        let set_key = |item: &mut Item| {
+            let position = item.position();
+            item.key = match (position != pivot).then(|| self.first_difference(position, pivot, depth)).flatten() {
+                None => period << (2 * TAIL),
+                Some((offset, less)) => {
+                    let side = if less { offset } else { 2 * period - offset };
+                    side << (2 * TAIL) | window(self.words, position + offset) >> (64 - 2 * TAIL)
+                }
+            };
+        };
+        let set_keys = |items: &mut [Item]| {
+            for index in 0..items.len() {
+                items.get(index + 12).inspect(|later| self.fetch(later, depth));
+                set_key(&mut items[index]);
+            }
+        };
+        if group.len() > SHARED {
+            group.par_chunks_mut(SHARED / 4).for_each(set_keys)
+        } else {
+            set_keys(group)
+        }
+        let depth_of = |key: u64| (key >> (2 * TAIL)).min(2 * period - (key >> (2 * TAIL))) + TAIL;
+        self.sort(group, &depth_of, deep);
+    }
+
+    /// Sorts suffixes keyed by their first 32 symbols, and returns how many the cover had to place.
+    pub fn sort_block(&self, items: &mut [Item]) -> u64 {
+        let settled = std::sync::atomic::AtomicU64::new(0);
+        let compare = |left: &Item, right: &Item| self.compare_by_cover(left.position(), right.position());
+        self.sort(items, &|_| 32, &|group: &mut [Item]| {
+            settled.fetch_add(group.len() as u64 - 1, Relaxed);
+            if group.len() > SHARED { group.par_sort_unstable_by(compare) } else { group.sort_unstable_by(compare) }
+        });
+        settled.into_inner()
+    }
+
+    /// Sorts the whole sample by a period of symbols and then by prefix doubling, and fills the ranks.
+    pub fn rank_sample(&self, items: &mut [Item]) {
+        self.sort(items, &|_| 32, &|group: &mut [Item]| for_each(&mut group[1..], |item| item.entry |= TIED));
+        let (first_address, samples) = (items.as_ptr().addr(), items.len());
+        let rank_group = |group: &mut [Item]| {
+            let row = ((group.as_ptr().addr() - first_address) / size_of::<Item>()) as u32;
+            for_each(group, |item| self.ranks[self.cover.sample_index(item.position())].store(row, Relaxed));
+        };
+        let keep_if_tied = |group| {
+            let group: &mut [Item] = group;
+            rank_group(group);
+            (group.len() > 1).then_some(group)
+        };
+        let mut groups: Vec<_> =
+            items.par_chunk_by_mut(|_, next| next.entry & TIED != 0).filter_map(keep_if_tied).collect();
+        let mut stride = self.cover.residues as usize;
+        while !groups.is_empty() {
+            groups.par_iter_mut().for_each(|group| {
+                for_each(group, |item| {
+                    let sample = self.cover.sample_index(item.position());
+                    // Those that run off the end come first, the shortest first.
+                    let next = self.ranks.get(sample + stride).map(|rank| samples + rank.load(Relaxed) as usize);
+                    item.key = next.unwrap_or(samples - 1 - sample) as u64;
+                });
+                sort_by_key(group);
+            });
+            let parts =
+                groups.into_par_iter().flat_map_iter(|group| group.chunk_by_mut(|left, right| left.key == right.key));
+            groups = parts.filter_map(keep_if_tied).collect();
+            stride *= 2;
+        }
+    }
+}

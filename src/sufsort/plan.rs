@@ -1,0 +1,145 @@
+//! How a text is cut into blocks: pure functions of its length, its bucket counts and the budget.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::cover::sample_count;
+use crate::gpu::radix_sort::MAX_PAIRS;
+use crate::seq::packed::PADDING_WORDS;
+
+/// Suffixes are counted by their first six symbols.
+pub const BUCKET_BITS: u64 = 12;
+pub const BUCKETS: usize = 1 << BUCKET_BITS;
+/// Kernels keep a position in 40 bits.
+pub const MAX_LENGTH: u64 = 1 << 37;
+
+const MAX_PERIOD: u64 = 1 << 18;
+const _: () = assert!(MAX_PERIOD / 32 + 2 < PADDING_WORDS as u64);
+
+pub fn periods() -> impl Iterator<Item = u64> {
+    (6..=MAX_PERIOD.ilog2()).map(|bits| 1 << bits)
+}
+
+/// A sorter's memory, in bytes.
+pub struct Costs {
+    pub fixed: u64,
+    pub per_block_suffix: u64,
+    pub per_sample: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    /// The period of the difference cover.
+    pub period: u64,
+    /// The most suffixes in a block. The whole sample is sorted as one block.
+    pub capacity: u64,
+}
+
+impl Plan {
+    /// The plan for a text of `length` symbols, or the least budget that has one.
+    pub fn new(length: u64, budget: u64, costs: &Costs) -> Result<Plan, u64> {
+        // Each block costs a scan of the text, so there are a few dozen at most if memory allows. There
+        // are several even if one would fit, so that writing overlaps sorting.
+        let wanted = (length / 8).clamp(1 << 22, 1 << 27).max(length / 48).min(length).clamp(64, MAX_PAIRS);
+        let mut least = u64::MAX;
+        let mut fallback = None;
+        // A short period settles long repeats sooner, and a long one has a smaller sample.
+        for period in periods() {
+            let samples = sample_count(period, length);
+            let fixed = costs.fixed + samples * costs.per_sample + period * 9;
+            let smallest = samples.max(wanted.min(1 << 12)).max(length >> 12);
+            if smallest > MAX_PAIRS {
+                continue;
+            }
+            least = least.min(fixed + smallest * costs.per_block_suffix);
+            let room = budget.saturating_sub(fixed) / costs.per_block_suffix;
+            if room >= smallest && samples <= wanted {
+                return Ok(Plan { period, capacity: wanted.min(room) });
+            } else if room >= smallest {
+                fallback = Some(Plan { period, capacity: smallest });
+            }
+        }
+        fallback.ok_or(least)
+    }
+}
+
+pub const NO_SPLITTER: u64 = u64::MAX;
+
+/// Which suffixes a block holds.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Selection {
+    pub first_bucket: u64,
+    pub end_bucket: u64,
+    /// Only suffixes from the one at this position on, in sorted order.
+    pub lower: u64,
+    /// Only suffixes before the one at this position.
+    pub upper: u64,
+    /// Only positions whose hash is at most this.
+    pub keep: u64,
+    /// If not zero, only the positions of the difference cover.
+    pub sample_only: u64,
+}
+
+impl Selection {
+    pub fn buckets(first_bucket: u64, end_bucket: u64) -> Selection {
+        Selection { first_bucket, end_bucket, lower: NO_SPLITTER, upper: NO_SPLITTER, keep: u64::MAX, sample_only: 0 }
+    }
+
+    pub fn sample() -> Selection {
+        Selection { sample_only: 1, ..Selection::buckets(0, BUCKETS as u64) }
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        self.lower & self.upper & self.keep != u64::MAX
+    }
+}
+
+/// Neighbouring buckets that fit in one block, or one bucket that does not.
+#[derive(Debug, PartialEq)]
+pub struct Run {
+    pub buckets: std::ops::Range<u64>,
+    pub suffixes: u64,
+    /// The suffixes in earlier runs.
+    pub before: u64,
+}
+
+pub fn runs(counts: &[u64], capacity: u64) -> Vec<Run> {
+    let (mut runs, mut before) = (Vec::<Run>::new(), 0);
+    for (bucket, &suffixes) in (0..).zip(counts).filter(|(_, suffixes)| **suffixes > 0) {
+        match runs.last_mut() {
+            Some(run) if run.suffixes + suffixes <= capacity => {
+                run.buckets.end = bucket + 1;
+                run.suffixes += suffixes;
+            }
+            _ => runs.push(Run { buckets: bucket..bucket + 1, suffixes, before }),
+        }
+        before += suffixes;
+    }
+    runs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_fits_its_budget_and_a_refusal_names_the_least() {
+        let costs = Costs { fixed: 1000, per_block_suffix: 55, per_sample: 4 };
+        for length in [1, 100, 50_000, 126_000_000, 6_200_000_000, 32_000_000_000, MAX_LENGTH] {
+            let least = Plan::new(length, 0, &costs).unwrap_err();
+            assert_eq!(Plan::new(length, least - 1, &costs).unwrap_err(), least);
+            for budget in [least, least * 2, least * 10, u64::MAX] {
+                let plan = Plan::new(length, budget, &costs).unwrap();
+                let samples = sample_count(plan.period, length);
+                assert!(samples <= plan.capacity && plan.capacity <= MAX_PAIRS);
+                assert!(1000 + samples * 4 + plan.capacity * 55 <= budget);
+            }
+        }
+    }
+
+    #[test]
+    fn an_oversized_bucket_stands_alone() {
+        let run = |buckets, suffixes, before| Run { buckets, suffixes, before };
+        assert_eq!(runs(&[0, 3, 0, 4, 20, 1, 0], 7), [run(1..4, 7, 0), run(4..5, 20, 7), run(5..6, 1, 27)]);
+    }
+}

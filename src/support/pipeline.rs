@@ -1,0 +1,126 @@
+//! Iterators that do their work ahead of their consumer, in order and in bounded memory.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread::JoinHandle;
+
+use anyhow::Result;
+
+/// A sequence of fallible pieces of work. Its consumer stops at the first error.
+pub type Stream<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
+
+/// The stream of what `next` returns, up to its first `None` or error.
+pub fn generate<T>(mut next: impl FnMut() -> Result<Option<T>> + Send + 'static) -> Stream<T> {
+    let mut failed = false;
+    let items = std::iter::from_fn(move || {
+        let item = if failed { None } else { next().transpose() };
+        failed = matches!(item, Some(Err(_)));
+        item
+    });
+    Box::new(items.fuse())
+}
+
+struct Ahead<T> {
+    items: Receiver<T>,
+    producer: Option<JoinHandle<()>>,
+}
+
+impl<T> Iterator for Ahead<T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        let item = self.items.recv().ok();
+        // A producer that panicked must not look like the end of the input.
+        if item.is_none()
+            && let Some(Err(panic)) = self.producer.take().map(JoinHandle::join)
+        {
+            std::panic::resume_unwind(panic);
+        }
+        item
+    }
+}
+
+/// Runs `items` on its own thread, with at most `depth` results waiting.
+pub fn ahead<T: Send + 'static>(
+    items: impl Iterator<Item = T> + Send + 'static,
+    depth: usize,
+) -> impl Iterator<Item = T> + Send {
+    let (sender, receiver) = sync_channel(depth);
+    let producer = std::thread::spawn(move || {
+        for item in items {
+            if sender.send(item).is_err() {
+                break;
+            }
+        }
+    });
+    Ahead { items: receiver, producer: Some(producer) }
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+fn map_with<T: Send + 'static, U: Send + 'static>(
+    items: Stream<T>,
+    depth: usize,
+    spawn: fn(Job),
+    work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
+) -> Stream<U> {
+    let work = Arc::new(work);
+    let started = items.map(move |item| {
+        let (sender, receiver) = sync_channel(1);
+        let work = Arc::clone(&work);
+        spawn(Box::new(move || drop(sender.send(item.and_then(&*work)))));
+        receiver
+    });
+    Box::new(ahead(started, depth).map(|result| result.recv().expect("a worker panicked")))
+}
+
+/// Applies `work` to the items on all cores, and yields the results in order.
+pub fn map_on_cores<T: Send + 'static, U: Send + 'static>(
+    items: Stream<T>,
+    work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
+) -> Stream<U> {
+    map_with(items, rayon::current_num_threads().min(32), rayon::spawn, work)
+}
+
+/// The same for work that mostly waits: each of up to `depth + 2` items gets a thread.
+pub fn map_on_threads<T: Send + 'static, U: Send + 'static>(
+    items: Stream<T>,
+    depth: usize,
+    work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
+) -> Stream<U> {
+    map_with(items, depth, |job| drop(std::thread::spawn(job)), work)
+}
+
+/// Equipment that threads take turns with.
+pub struct Pool<T> {
+    idle: std::sync::Mutex<Vec<T>>,
+    returned: std::sync::Condvar,
+}
+
+impl<T> Pool<T> {
+    pub fn new(items: Vec<T>) -> Self {
+        Pool { idle: items.into(), returned: Default::default() }
+    }
+
+    /// Waits for an item and lends it to `work`.
+    pub fn with<U>(&self, work: impl FnOnce(&mut T) -> U) -> U {
+        let idle = self.returned.wait_while(super::lock(&self.idle), |idle| idle.is_empty());
+        let mut item = idle.expect("nothing panics under this lock").remove(0);
+        let result = work(&mut item);
+        super::lock(&self.idle).push(item);
+        self.returned.notify_one();
+        result
+    }
+}
+
+/// Turns each item into several, in order and on a thread of its own.
+pub fn flat_map<T: 'static, U: Send + 'static>(
+    items: Stream<T>,
+    mut work: impl FnMut(T) -> Result<Vec<U>> + Send + 'static,
+) -> Stream<U> {
+    let groups = ahead(items.map(move |item| item.and_then(&mut work)), 0);
+    Box::new(groups.flat_map(|group| match group {
+        Ok(parts) => parts.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error)],
+    }))
+}

@@ -1,0 +1,56 @@
+//! Large zeroed arrays in huge pages, which fault and miss the TLB far less than a `Vec`'s.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use anyhow::{Context, Result};
+use bytemuck::Pod;
+use memmap2::{Advice, MmapMut, RemapOptions};
+
+use super::memory::Size;
+
+pub struct Region<T> {
+    map: MmapMut,
+    element: PhantomData<T>,
+}
+
+fn shortage(bytes: usize) -> String {
+    format!("cannot allocate {} of host memory; free some, or give the job more", Size(bytes as u64))
+}
+
+impl<T: Pod> Region<T> {
+    /// Pages cost memory only once they are touched.
+    pub fn zeroed(length: usize) -> Result<Self> {
+        let bytes = length * size_of::<T>();
+        let map = MmapMut::map_anon(bytes).with_context(|| shortage(bytes))?;
+        // Only a hint, which kernels without huge pages refuse.
+        let _ = map.advise(Advice::HugePage);
+        Ok(Region { map, element: PhantomData })
+    }
+
+    /// Makes room for at least `length` elements without copying. New elements are zero.
+    pub fn grow(&mut self, length: usize) -> Result<()> {
+        if length <= self.len() {
+            return Ok(());
+        }
+        let bytes = length.max(self.len() + self.len() / 2).next_multiple_of(2 << 20) * size_of::<T>();
+        // SAFETY: the map is anonymous, so no file bounds it, and `&mut self` rules out borrows.
+        unsafe { self.map.remap(bytes, RemapOptions::new().may_move(true)) }.with_context(|| shortage(bytes))
+    }
+}
+
+impl<T: Pod> Deref for Region<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        bytemuck::cast_slice(&self.map)
+    }
+}
+
+impl<T: Pod> DerefMut for Region<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.map)
+    }
+}

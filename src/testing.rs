@@ -1,0 +1,122 @@
+//! What the unit tests share.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::gpu::{self, Gpu};
+use crate::machine::{Device, Machine, Resources};
+use crate::support::monitor::{Monitor, Verbosity};
+
+/// Runs test bodies, which take `on_gpu`, on each device. The GPU's are ignored unless asked for.
+macro_rules! on_both_devices {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[test]
+            fn cpu() {
+                super::$name(false);
+            }
+
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn gpu() {
+                super::$name(true);
+            }
+        }
+    )+};
+}
+pub(crate) use on_both_devices;
+
+pub fn silent() -> Monitor {
+    Monitor::new(Verbosity::Silent)
+}
+
+/// Stays open, because opening takes far longer than a test.
+pub fn first_gpu() -> Arc<Gpu> {
+    static GPU: OnceLock<Arc<Gpu>> = OnceLock::new();
+    Arc::clone(GPU.get_or_init(|| Gpu::open(&gpu::devices().unwrap()[0], None).unwrap()))
+}
+
+pub fn machine(on_gpu: bool) -> Arc<Machine> {
+    let device = if on_gpu { Device::Numbered(vec![first_gpu().description.number]) } else { Device::Cpu };
+    Machine::new(Resources { device, ..Resources::default() }, silent())
+}
+
+/// SplitMix64, so that a seed means the same everywhere.
+pub struct Random(pub u64);
+
+impl Random {
+    pub fn below(&mut self, limit: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        (crate::support::scramble(self.0) % limit as u64) as usize
+    }
+
+    pub fn codes(&mut self, length: usize) -> Vec<u8> {
+        (0..length).map(|_| self.below(4) as u8).collect()
+    }
+}
+
+/// Random text, single bases, short periods, a text written twice, a Fibonacci word and a satellite.
+pub fn hard_texts(random: &mut Random, length: usize) -> Vec<Vec<u8>> {
+    let periodic = |unit: &[u8]| unit.iter().copied().cycle().take(length).collect::<Vec<u8>>();
+    let (mut fibonacci, mut previous) = (vec![0, 1], vec![0]);
+    while fibonacci.len() < length {
+        (fibonacci, previous) = ([&fibonacci[..], &previous].concat(), fibonacci);
+    }
+    let mut satellite = periodic(&random.codes(17));
+    satellite.iter_mut().for_each(|code| *code ^= u8::from(random.below(200) == 0));
+    let units =
+        [vec![0], vec![3], vec![0, 1], vec![2, 0, 0], random.codes(171), random.codes(length.div_ceil(2)), fibonacci];
+    units.iter().map(|unit| periodic(unit)).chain([random.codes(length), satellite]).collect()
+}
+
+/// An input that yields `bytes` in chunks of `size`.
+pub fn input_in_chunks(bytes: &[u8], size: usize) -> crate::seq::input::Input {
+    let chunks: Vec<_> = bytes.chunks(size).map(|chunk| Ok(chunk.to_vec())).collect();
+    crate::seq::input::Input {
+        name: "test".into(),
+        chunks: Box::new(chunks.into_iter()),
+        is_bam: bytes.starts_with(b"BAM\x01"),
+        digest: Arc::default(),
+    }
+}
+
+pub fn letters(codes: &[u8]) -> String {
+    codes.iter().map(|&code| char::from(b"ACGTN"[usize::from(code)])).collect()
+}
+
+pub fn reverse_complement(codes: &[u8]) -> Vec<u8> {
+    crate::samse::placement::oriented(codes, true).into_owned()
+}
+
+/// A copy with about `rate` changes in a thousand bases, some of them Ns and, with `gaps`, indels.
+pub fn mutate(random: &mut Random, codes: &[u8], rate: usize, gaps: bool) -> Vec<u8> {
+    let (mut copy, mut rest) = (Vec::new(), codes.iter());
+    while let Some(&code) = rest.next() {
+        let length = 1 + random.below(2) * random.below(5);
+        match (random.below(1000) < rate).then(|| random.below(12)) {
+            Some(0) => copy.push(4),
+            Some(1) if gaps && !copy.is_empty() => drop(rest.nth(length - 1)),
+            Some(2) if gaps => copy.extend(random.codes(length)),
+            Some(_) => copy.push((code + 1 + random.below(3) as u8) % 4),
+            None => copy.push(code),
+        }
+    }
+    copy
+}
+
+/// Text made of unique stretches, tandem repeats and diverged copies of its own earlier parts.
+pub fn repeat_rich(random: &mut Random, length: usize) -> Vec<u8> {
+    let mut codes = random.codes(40);
+    while codes.len() < length {
+        let (size, start, unit, rate) =
+            (10 + random.below(300), random.below(codes.len()), 1 + random.below(6), random.below(60));
+        let source = match random.below(6) {
+            0 => random.codes(unit).into_iter().cycle().take(size / 3).collect(),
+            1 => codes[start..codes.len().min(start + size)].to_vec(),
+            2 => reverse_complement(&codes[start..codes.len().min(start + size)]),
+            _ => random.codes(size),
+        };
+        codes.extend(mutate(random, &source, rate, true).iter().map(|code| code % 4));
+    }
+    codes.truncate(length);
+    codes
+}
