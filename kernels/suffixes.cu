@@ -139,6 +139,26 @@ KERNEL pivot_keys(Text text, Cover cover, Ties ties, u64 ranked, u64 round, u64 
   if (threadIdx.x == 0 && deep_count) atomicAdd(&tallies[1], deep_count);
 }
 
+// The order within a group shows in the output only if its members follow different symbols, or if it
+// holds the primary row or a sampled one. `first_row` is the block's.
+KERNEL mark_telling_groups(Ties ties, u64 first_row, u64 interval, u8 *telling) {
+  u64 index = thread_index();
+  if (index >= ties.count) return;
+  u64 item = ties.items[index], group = ties.groups[index];
+  bool mixed = index > 0 && ties.groups[index - 1] == group &&
+               preceding_symbol_of(ties.items[index - 1]) != preceding_symbol_of(item);
+  if (mixed || position_of(item) == 0 || ((first_row + ties.rows[index]) & (interval - 1)) == 0) telling[group] = 1;
+}
+
+// Keys, already in order, that keep the telling groups tied and settle the others as they stand.
+KERNEL telling_keys(Ties ties, const u8 *telling, u64 *keys, u64 *items) {
+  u64 index = thread_index();
+  if (index >= ties.count) return;
+  u32 group = ties.groups[index];
+  keys[index] = telling[group] ? ties.group_starts[group] : index;
+  items[index] = ties.items[index];
+}
+
 // Prefix doubling: keys a tied sample by the rank of the sample `stride` places later. Those that
 // run off the end come first, the shortest first.
 KERNEL doubling_keys(Cover cover, Ties ties, u64 stride, u64 rank_bits, u64 *keys, u64 *items) {

@@ -14,11 +14,12 @@ use crate::index::rank::Ranks;
 use crate::machine::Machine;
 use crate::seq::reads::{Batch, BatchSize};
 use crate::support::lock;
-use crate::support::memory::MIB;
+use crate::support::memory::{GIB, MIB};
 use crate::support::pipeline::{Pool, Stream, map_on_threads};
 
 /// A GPU's batch keeps all its warps busy for long enough that the slowest read does not matter.
 pub const GPU_BATCH: BatchSize = BatchSize { reads: 1 << 18, bytes: 64 << 20 };
+const SEARCHERS_PER_GPU: u64 = 4;
 /// Host memory for the batches in flight.
 const BATCH_BYTES: u64 = 512 * MIB;
 
@@ -46,13 +47,13 @@ pub fn load(
         let indexes: Vec<_> = monitor.time("load_index", || gpus.iter().map(load).collect::<Result<_>>())?;
         let locator = locating.then(|| locate::Engine::on_gpus(&indexes)).transpose()?;
         let mut searchers = Vec::new();
-        for (turn, index) in indexes.iter().cycle().take(if searching { 2 * indexes.len() } else { 0 }).enumerate() {
-            // A second searcher fills the GPU while the first waits for its last reads.
+        for index in indexes.iter().filter(|_| searching) {
+            // Further searchers fill the GPU while one waits for its slowest reads.
             let available = index.gpu.available()?;
-            let count = if available >= 4 * LEAST_BYTES { 2 } else { 1 };
-            if turn < count * indexes.len() {
-                searchers.push(GpuSearcher::new(index, available / count as u64)?);
-            }
+            let count = (1 + available / GIB).min(SEARCHERS_PER_GPU);
+            (0..count).try_for_each(|_| {
+                GpuSearcher::new(index, available / count).map(|searcher| searchers.push(searcher))
+            })?;
         }
         Ok((searchers, locator))
     })?;
@@ -108,7 +109,7 @@ impl Searcher {
         batches: Stream<T>,
         work: impl Fn(&Searcher, T) -> Result<U> + Send + Sync + 'static,
     ) -> Stream<U> {
-        let (searcher, depth) = (Arc::clone(self), self.gpu.as_ref().map_or(0, |gpu| gpu.1));
+        let (searcher, depth) = (Arc::clone(self), self.gpu.as_ref().map_or(0, |gpu| gpu.1 - 1));
         map_on_threads(batches, depth, move |batch| work(&searcher, batch))
     }
 

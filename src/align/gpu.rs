@@ -31,7 +31,7 @@ const SLAB_ENTRIES: u64 = SLAB_PAGES * 256;
 const SCRATCH_ENTRIES: u64 = 3072 * 3 / 2 + 256;
 /// The least memory that a searcher works in, and the most that helps.
 pub const LEAST_BYTES: u64 = 128 * MIB;
-const MOST_BYTES: u64 = 24 * GIB;
+const MOST_BYTES: u64 = 16 * GIB;
 
 type Entry = [u32; 4];
 
@@ -130,7 +130,7 @@ pub struct GpuSearcher {
 impl GpuSearcher {
     pub fn new(index: &Arc<GpuIndex>, share: u64) -> Result<Self> {
         let (stream, share) = (Stream::new(&index.gpu)?, share.clamp(LEAST_BYTES, MOST_BYTES));
-        Ok(GpuSearcher { index: Arc::clone(index), stream, buffers: None, share, slabs_per_warp: 8, hit_capacity: 0 })
+        Ok(GpuSearcher { index: Arc::clone(index), stream, buffers: None, share, slabs_per_warp: 6, hit_capacity: 0 })
     }
 
     /// Searches `batch`, and returns the reads that are left for the CPU.
@@ -171,7 +171,7 @@ impl GpuSearcher {
             let (before, mut left, mut rest) = ((reads.len(), self.hit_capacity), Vec::new(), &reads[..]);
             warps = warps.min(reads.len() as u64).min(self.share / 8 / (SCRATCH_ENTRIES * 16));
             while !rest.is_empty() {
-                match self.launch(settings, batch, rest, warps, hits, &mut left) {
+                match self.launch(settings, batch, rest, warps, (hits, &mut left), monitor) {
                     Ok(taken) => rest = &rest[taken..],
                     // Another job took the memory.
                     Err(error) if error.is::<OutOfMemory>() => {
@@ -205,8 +205,8 @@ impl GpuSearcher {
         batch: &Batch,
         reads: &[usize],
         warps: u64,
-        hits: &mut Hits,
-        left: &mut Vec<usize>,
+        (hits, left): (&mut Hits, &mut Vec<usize>),
+        monitor: &Monitor,
     ) -> Result<usize> {
         let (rules, first_base, eighth) = (settings.rules, batch.span(reads[0]).start, (self.share / 8) as usize);
         let (mut tasks, mut widths, mut longest, mut most_differences) = (Vec::with_capacity(reads.len()), 0, 0, 0);
@@ -304,6 +304,7 @@ impl GpuSearcher {
             Grid { blocks: warps, threads: 32, shared_bytes: 4 * (scores + longest as u64 * rules.roots as u64) };
         launch!(stream, Search::search_reads, grid, job)?;
 
+        monitor.time("search_on_gpu.kernels", || stream.wait())?;
         let outcomes = stream.download(&buffers.outcomes, 0..tasks.len())?;
         let finished = |outcome: &Outcome| matches!(outcome.status, FINISHED | CUT_SHORT);
         let stored =

@@ -20,7 +20,7 @@ use anyhow::Result;
 use crate::index::files::IndexFiles;
 use crate::machine::Machine;
 use crate::seq::input::Input;
-use crate::seq::reads::Reader;
+use crate::seq::reads::{ReadOptions, Reader};
 use crate::support::output::Output;
 use options::Options;
 use rules::Rules;
@@ -47,7 +47,8 @@ pub fn align(
 ) -> Result<()> {
     let monitor = &machine.monitor;
     let files = IndexFiles::open(prefix)?;
-    let batches = Reader::new(Input::open(reads)?, options.read_options(), false, monitor)?.batches(engine::GPU_BATCH);
+    let reading = ReadOptions { codes_only: true, ..options.read_options() };
+    let batches = Reader::new(Input::open(reads)?, reading, false, monitor)?.batches(engine::GPU_BATCH);
     let mut output = Output::create(output, monitor)?;
     let (searcher, _) = engine::load(machine, &files, true, false)?;
     let (settings, format) = (Settings::new(options, &files), files.format);

@@ -8,7 +8,7 @@ use super::*;
 use crate::cli::run_on;
 use crate::index::device::GpuIndex;
 use crate::samse::placement::Genome;
-use crate::seq::reads::{Batch, ReadOptions};
+use crate::seq::reads::Batch;
 use crate::testing::*;
 
 struct Case {

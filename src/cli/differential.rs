@@ -38,7 +38,7 @@ fn pairs(random: &mut Random, text: &[u8], longest: usize, offset: u8) -> [Strin
         let (size, swapped, filtered) =
             ((mean + random.below(spread)).min(text.len()), random.below(2), ["N", "Y"][random.below(20) / 19]);
         let mut start = random.below(text.len() - size + 1);
-        for mate in 0..2 {
+        for (mate, file) in files.iter_mut().enumerate() {
             start = if random.below(15) == 0 { random.below(text.len() - size + 1) } else { start };
             let fragment = if mate == swapped {
                 text[start..][..size].to_vec()
@@ -56,7 +56,7 @@ fn pairs(random: &mut Random, text: &[u8], longest: usize, offset: u8) -> [Strin
                 .map(|index| char::from(offset + random.below(20) as u8 + if index < good { 10 } else { 0 }))
                 .collect();
             let (title, bases) = (format!("p{pair}/{} 1:{filtered}:0", mate + 1), letters(&codes));
-            files[mate] +=
+            *file +=
                 &if fasta { format!(">{title}\n{bases}\n") } else { format!("@{title}\n{bases}\n+\n{qualities}\n") };
         }
     }

@@ -106,25 +106,25 @@ impl Stream {
         check(unsafe { result::memset_d8_async(start, byte, (end - start) as usize, self.handle.0) }, "clear memory")
     }
 
-    /// Splits a transfer into pieces that fit the pinned buffer.
-    fn in_pieces<T: Pod>(
+    /// Lends `transfer` two pinned buffers, so that one can be copied while the other is filled or read.
+    fn with_staging<T: Pod>(
         &mut self,
         count: usize,
-        mut transfer: impl FnMut(&Stream, usize, &mut [T]) -> Result<()>,
+        transfer: impl FnOnce(&Stream, [&mut [T]; 2]) -> Result<()>,
     ) -> Result<()> {
         self.gpu.bind()?;
-        let bytes = (count * size_of::<T>()).next_power_of_two().clamp(4096, STAGING_BYTES);
+        let bytes = 2 * (count * size_of::<T>() / 4).next_power_of_two().clamp(1 << 16, STAGING_BYTES);
         let mut staging = match self.staging.take() {
             Some(staging) if staging.length >= bytes => staging,
             _ => Pinned::new(&self.gpu, bytes)?,
         };
-        let piece = staging.length / size_of::<T>();
-        for start in (0..count).step_by(piece) {
-            let bytes = &mut staging.bytes()[..piece.min(count - start) * size_of::<T>()];
-            transfer(self, start, bytemuck::cast_slice_mut(bytes))?;
-        }
+        let whole = bytes / 2 / size_of::<T>() * size_of::<T>();
+        let (first, second) = staging.bytes().split_at_mut(bytes / 2);
+        let outcome = transfer(self, [first, second].map(|half| bytemuck::cast_slice_mut(&mut half[..whole])));
+        // No copy may outlive the loan, even after an error.
+        let finished = self.wait();
         self.staging = Some(staging);
-        Ok(())
+        outcome.and(finished)
     }
 
     /// Uploads a range piece by piece, as `produce(offset in the range, piece)` makes them.
@@ -135,13 +135,18 @@ impl Stream {
         mut produce: impl FnMut(usize, &mut [T]) -> Result<()>,
     ) -> Result<()> {
         assert!(range.end <= buffer.len(), "past the end of a device buffer");
-        self.in_pieces(range.len(), |stream, offset, piece| {
-            produce(offset, piece)?;
-            stream.gpu.bind()?;
-            // SAFETY: the range was checked, and the copy is waited for before the piece is reused.
-            let copy = unsafe { result::memcpy_htod_async(buffer.at(range.start + offset).0, piece, stream.handle.0) };
-            check(copy, "copy to the device")?;
-            stream.wait()
+        self.with_staging(range.len(), |stream, mut halves: [&mut [T]; 2]| {
+            for offset in (0..range.len()).step_by(halves[0].len()) {
+                let length = halves[0].len().min(range.len() - offset);
+                produce(offset, &mut halves[0][..length])?;
+                stream.wait()?;
+                let target = buffer.at(range.start + offset).0;
+                // SAFETY: the range was checked, and the next wait comes before this half is written again.
+                let copy = unsafe { result::memcpy_htod_async(target, &halves[0][..length], stream.handle.0) };
+                check(copy, "copy to the device")?;
+                halves.swap(0, 1);
+            }
+            Ok(())
         })
     }
 
@@ -174,12 +179,20 @@ impl Stream {
     pub fn download<T: Pod>(&mut self, buffer: &Buffer<T>, range: Range<usize>) -> Result<Vec<T>> {
         assert!(range.end <= buffer.len(), "past the end of a device buffer");
         let mut values = Vec::with_capacity(range.len());
-        self.in_pieces(range.len(), |stream, offset, piece| {
-            // SAFETY: the range was checked, and the copy is waited for before the piece is read.
-            let copy = unsafe { result::memcpy_dtoh_async(piece, buffer.at(range.start + offset).0, stream.handle.0) };
-            check(copy, "copy from the device")?;
-            stream.wait()?;
-            values.extend_from_slice(piece);
+        self.with_staging(range.len(), |stream, mut halves: [&mut [T]; 2]| {
+            let mut arrived = 0;
+            for start in range.clone().step_by(halves[0].len()) {
+                let length = halves[0].len().min(range.end - start);
+                // SAFETY: the range was checked, and the copy is waited for before this half is read.
+                let copy =
+                    unsafe { result::memcpy_dtoh_async(&mut halves[0][..length], buffer.at(start).0, stream.handle.0) };
+                check(copy, "copy from the device")?;
+                values.extend_from_slice(&halves[1][..arrived]);
+                stream.wait()?;
+                halves.swap(0, 1);
+                arrived = length;
+            }
+            values.extend_from_slice(&halves[1][..arrived]);
             Ok(())
         })?;
         Ok(values)

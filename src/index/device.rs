@@ -34,7 +34,9 @@ pub struct GpuIndex {
     pub gpu: Arc<Gpu>,
     pub ranks: RanksView,
     pub samples: [SamplesView; 2],
-    _buffers: (Vec<Buffer<RankBlock>>, Buffer<[u64; 4]>, Vec<Buffer<u8>>),
+    _blocks: Vec<Buffer<RankBlock>>,
+    _bases: Buffer<[u64; 4]>,
+    _samples: Vec<Buffer<u8>>,
 }
 
 impl GpuIndex {
@@ -67,7 +69,7 @@ impl GpuIndex {
             };
             values.push(buffer);
         }
-        Ok(GpuIndex { gpu: Arc::clone(gpu), ranks, samples: views, _buffers: (blocks, bases, values) })
+        Ok(GpuIndex { gpu: Arc::clone(gpu), ranks, samples: views, _blocks: blocks, _bases: bases, _samples: values })
     }
 }
 

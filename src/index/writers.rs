@@ -47,9 +47,7 @@ impl SymbolQueue {
     }
 
     pub fn push_without_primary(&mut self, block: &Block) {
-        let before = block.primary.map_or(block.rows, |row| row - block.first_row);
-        self.push(&block.symbols, 0, before);
-        self.push(&block.symbols, before + 1, block.rows.saturating_sub(before + 1));
+        block.around_primary().into_iter().for_each(|(from, count)| self.push(&block.symbols, from, count));
     }
 
     /// Hands over the most symbols that are a multiple of `multiple`, which is 1 or a multiple of 32.

@@ -109,12 +109,11 @@ fn split_lines(chunk: &Chunk, trusting: bool, letters: &mut Vec<u8>, parsed: &mu
 
 /// Notes the ambiguous letters of one word. A hole ends where the letter changes or a contig starts.
 fn note_holes(parsed: &mut Parsed, first: u64, letters: &[u8]) {
-    let mut offset = first;
     let next_header = |parsed: &Parsed, from| {
         parsed.headers.get(parsed.headers.partition_point(|header| header.bases < from)).map(|header| header.bases)
     };
     let mut boundary = next_header(parsed, first);
-    for &letter in letters {
+    for (offset, &letter) in (first..).zip(letters) {
         let starts_contig = boundary == Some(offset);
         if starts_contig {
             boundary = next_header(parsed, offset + 1);
@@ -124,7 +123,6 @@ fn note_holes(parsed: &mut Parsed, first: u64, letters: &[u8]) {
             _ if encode(letter) == AMBIGUOUS => parsed.holes.push(Hole { offset, length: 1, letter }),
             _ => {}
         }
-        offset += 1;
     }
 }
 

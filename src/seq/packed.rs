@@ -90,10 +90,16 @@ impl PackedDna {
         Ok(PackedDna { words: Region::zeroed(length.div_ceil(32) as usize + PADDING_WORDS)?, length })
     }
 
+    #[cfg(test)]
     pub fn from_codes(codes: &[u8]) -> Result<Self> {
+        PackedDna::from_symbols(codes, |code| code)
+    }
+
+    /// `encode` gives each symbol's code, which must be below 4.
+    pub fn from_symbols(codes: &[u8], encode: impl Fn(u8) -> u8 + Sync) -> Result<Self> {
         let mut text = PackedDna::zeroed(codes.len() as u64)?;
         text.words.par_iter_mut().zip(codes.par_chunks(32)).for_each(|(word, codes)| {
-            *word = codes.iter().fold(0, |word, &code| word << 2 | u64::from(code)) << (64 - 2 * codes.len());
+            *word = codes.iter().fold(0, |word, &code| word << 2 | u64::from(encode(code))) << (64 - 2 * codes.len());
         });
         Ok(text)
     }
@@ -128,9 +134,10 @@ impl PackedDna {
         self.words.grow(length.div_ceil(32) as usize + PADDING_WORDS)
     }
 
-    pub fn append(&mut self, words: &[u64], count: u64) -> Result<()> {
+    /// Appends `count` symbols of `words`, from symbol `from` on.
+    pub fn append(&mut self, words: &[u64], from: u64, count: u64) -> Result<()> {
         self.make_room(self.length + count)?;
-        copy_symbols(&mut self.words, self.length, words, 0, count);
+        copy_symbols(&mut self.words, self.length, words, from, count);
         self.length += count;
         Ok(())
     }
@@ -145,15 +152,6 @@ impl PackedDna {
             *word = *word & !(first_symbols(count) >> (2 * skipped)) | symbols >> (2 * skipped);
             position += count;
         }
-    }
-
-    /// Keeps the first `length` symbols.
-    pub fn truncate(&mut self, length: u64) {
-        let whole = length.next_multiple_of(32).min(self.length);
-        self.overwrite(length..whole, || 0);
-        let dropped = length.div_ceil(32) as usize..self.length.div_ceil(32) as usize;
-        self.words[dropped].par_chunks_mut(1 << 16).for_each(|words| words.fill(0));
-        self.length = length;
     }
 
     /// The text backwards, not complemented.
@@ -203,15 +201,12 @@ mod tests {
             codes.extend(backwards.iter().map(|code| 3 - code));
             assert_holds(&text, &codes);
 
-            text.append(PackedDna::from_codes(&backwards).unwrap().words(), length as u64 / 2).unwrap();
+            text.append(PackedDna::from_codes(&backwards).unwrap().words(), 0, length as u64 / 2).unwrap();
             codes.extend(&backwards[..length / 2]);
             let start = random.below(length);
             text.overwrite(start as u64..length as u64, || 2);
             codes[start..length].fill(2);
             assert_holds(&text, &codes);
-
-            text.truncate(start as u64);
-            assert_holds(&text, &codes[..start]);
         }
     }
 }

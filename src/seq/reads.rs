@@ -32,6 +32,8 @@ pub struct ReadOptions {
     pub drop_filtered: bool,
     pub bam: bool,
     pub mates: Mates,
+    /// Keeps no names, barcodes or qualities, which the search does not need.
+    pub codes_only: bool,
 }
 
 /// A record as its file has it. FASTA has no qualities.
@@ -178,9 +180,12 @@ impl Batch {
     }
 
     #[inline(always)]
-    fn push(&mut self, name: &[u8], raw: &RawRead, barcode_bases: usize, trim_quality: i32) {
+    fn push(&mut self, name: &[u8], raw: &RawRead, barcode_bases: usize, options: &ReadOptions) {
         let (barcode, letters) = raw.letters.split_at(barcode_bases);
         let qualities = raw.qualities.get(barcode_bases..).unwrap_or_default();
+        let length = trimmed_length(qualities, options.trim_quality).unwrap_or(letters.len());
+        let [name, barcode, qualities] =
+            [name, barcode, qualities].map(|text| if options.codes_only { &[] } else { text });
         self.entries.push(Entry {
             text: self.text.len(),
             codes: self.codes.len(),
@@ -188,7 +193,7 @@ impl Batch {
             barcode_length: barcode.len() as u16,
             quality_length: qualities.len() as u16,
             full_length: letters.len() as u16,
-            length: trimmed_length(qualities, trim_quality).unwrap_or(letters.len()) as u16,
+            length: length as u16,
         });
         self.text.extend_from_slice(name);
         self.text.extend(barcode.iter().enumerate().map(|(index, letter)| match raw.qualities.get(index) {
@@ -202,8 +207,11 @@ impl Batch {
 
 /// Where to cut so that the 3' end falls short of `threshold` by the most, if anywhere.
 fn trimmed_length(qualities: &[u8], threshold: i32) -> Option<usize> {
+    if threshold <= 0 {
+        return None;
+    }
     let (mut shortfall, mut best) = (0, (0, None));
-    for (index, &quality) in qualities.iter().enumerate().skip(MIN_TRIMMED_BASES).rev().take_while(|_| threshold > 0) {
+    for (index, &quality) in qualities.iter().enumerate().skip(MIN_TRIMMED_BASES).rev() {
         shortfall += i64::from(threshold) - i64::from(quality - b'!');
         if shortfall < 0 {
             break;
@@ -261,7 +269,7 @@ fn admit(raw: &mut RawRead, options: &ReadOptions, paired: bool, batch: &mut Bat
         [stem @ .., b'/', b'1' | b'2'] if !stem.is_empty() && !options.bam => stem,
         name => name,
     };
-    batch.push(name, raw, barcode_bases, options.trim_quality);
+    batch.push(name, raw, barcode_bases, options);
     Ok(())
 }
 

@@ -134,7 +134,7 @@ impl Builder<'_> {
         );
         self.reference.length = end;
         if end <= self.limits.stored_bases {
-            self.reference.text.append(&parsed.words, parsed.bases)?;
+            self.reference.text.append(&parsed.words, 0, parsed.bases)?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::cover::{Cover, sample_count};
 use super::cpu_ties::{Item, Suffixes};
 use super::plan::{BUCKET_BITS, BUCKETS, Costs, NO_SPLITTER, Plan, Selection};
-use super::{Block, Sorter};
+use super::{Block, Placing, Sorter};
 use crate::seq::packed::PackedDna;
 use crate::support::monitor::Monitor;
 use crate::support::region::Region;
@@ -138,7 +138,7 @@ impl Sorter for CpuSorter<'_> {
         Ok(self.counts.clone())
     }
 
-    fn sort(&mut self, selection: Selection) -> Result<u64> {
+    fn sort(&mut self, selection: Selection, placing: Placing) -> Result<u64> {
         let (capacity, monitor) = (self.items.len() as u64, self.monitor);
         let sizes = match selection.is_filtered() {
             true => vec![capacity],
@@ -146,15 +146,18 @@ impl Sorter for CpuSorter<'_> {
         };
         let count = monitor.time("sort_blocks.collect", || self.collect(&selection, &sizes));
         if count <= capacity {
-            let mut rest = &mut self.items[..count as usize];
-            let mut buckets: Vec<_> =
-                sizes.iter().filter_map(|&size| rest.split_off_mut(..size.min(count) as usize)).collect();
+            let (mut rest, mut buckets) = (&mut self.items[..count as usize], Vec::new());
+            for &size in &sizes {
+                let first_row = placing.first_row + count - rest.len() as u64;
+                buckets.extend(
+                    rest.split_off_mut(..size.min(count) as usize)
+                        .map(|bucket| (bucket, Placing { first_row, ..placing })),
+                );
+            }
             // The largest go first, so that no thread is left alone with one at the end.
-            buckets.sort_by_key(|bucket| std::cmp::Reverse(bucket.len()));
-            monitor.add(
-                "cover_ties",
-                buckets.into_iter().par_bridge().map(|bucket| self.suffixes.sort_block(bucket)).sum(),
-            );
+            buckets.sort_by_key(|bucket| std::cmp::Reverse(bucket.0.len()));
+            let sort = |(bucket, placing)| self.suffixes.sort_block(bucket, placing);
+            monitor.add("cover_ties", buckets.into_iter().par_bridge().map(sort).sum());
         }
         Ok(count)
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
+use super::Placing;
 use super::cover::Cover;
 use crate::seq::packed::window;
 use crate::support::{prefetch, scramble};
@@ -56,6 +57,31 @@ fn sort_by_key(items: &mut [Item]) {
     }
 }
 
+/// What a sort of a slice of items is for.
+struct Goal<F> {
+    placing: Placing,
+    first_address: usize,
+    /// Takes each group that is still tied after a period.
+    deep: F,
+}
+
+impl<F: Fn(&mut [Item]) + Sync> Goal<F> {
+    fn new(items: &[Item], placing: Placing, deep: F) -> Self {
+        Goal { placing, first_address: items.as_ptr().addr(), deep }
+    }
+
+    fn row_of(&self, group: &[Item]) -> u64 {
+        self.placing.first_row + ((group.as_ptr().addr() - self.first_address) / size_of::<Item>()) as u64
+    }
+
+    /// Whether the order within `group` can show in the output.
+    fn is_telling(&self, group: &[Item]) -> bool {
+        let sampled = self.row_of(group).wrapping_neg() & (self.placing.interval - 1) < group.len() as u64;
+        sampled
+            || group.iter().any(|item| item.position() == 0 || item.preceding_symbol() != group[0].preceding_symbol())
+    }
+}
+
 /// A text with the ranks of its sample.
 pub struct Suffixes<'a> {
     pub words: &'a [u64],
@@ -95,14 +121,19 @@ impl Suffixes<'_> {
             .map_or_else(|| self.compare_by_cover(left, right).is_lt(), |(_, less)| less)
     }
 
-    /// Sorts items by their keys and then by the text, and hands `deep` each group that is still tied
-    /// after a period. `depth_of` tells how many symbols the items with one key share.
-    fn sort(&self, items: &mut [Item], depth_of: &(dyn Fn(u64) -> u64 + Sync), deep: &(impl Fn(&mut [Item]) + Sync)) {
+    /// Sorts items by their keys and then by the text, as far as `goal` needs.
+    /// `depth_of` tells how many symbols the items with one key share.
+    fn sort(
+        &self,
+        items: &mut [Item],
+        depth_of: &(dyn Fn(u64) -> u64 + Sync),
+        goal: &Goal<impl Fn(&mut [Item]) + Sync>,
+    ) {
         sort_by_key(items);
         let same = |left: &Item, right: &Item| left.key == right.key;
         let refine = |group: &mut [Item]| {
-            if group.len() > 1 {
-                self.refine(group, depth_of(group[0].key), deep);
+            if group.len() > 1 && goal.is_telling(group) {
+                self.refine(group, depth_of(group[0].key), goal);
             }
         };
         if items.len() > 32 * SHARED {
@@ -128,10 +159,10 @@ impl Suffixes<'_> {
         prefetch(self.words.as_ptr().wrapping_add(((item.position() + depth) / 32) as usize));
     }
 
-    fn refine(&self, group: &mut [Item], depth: u64, deep: &(impl Fn(&mut [Item]) + Sync)) {
+    fn refine(&self, group: &mut [Item], depth: u64, goal: &Goal<impl Fn(&mut [Item]) + Sync>) {
         let period = self.cover.period;
         if depth >= period {
-            return deep(group);
+            return (goal.deep)(group);
         }
         let pivot = group[(scramble(group[0].entry ^ depth) % group.len() as u64) as usize].position();
         let set_key = |item: &mut Item| {
@@ -156,26 +187,28 @@ impl Suffixes<'_> {
             set_keys(group)
         }
         let depth_of = |key: u64| (key >> (2 * TAIL)).min(2 * period - (key >> (2 * TAIL))) + TAIL;
-        self.sort(group, &depth_of, deep);
+        self.sort(group, &depth_of, goal);
     }
 
     /// Sorts suffixes keyed by their first 32 symbols, and returns how many the cover had to place.
-    pub fn sort_block(&self, items: &mut [Item]) -> u64 {
+    pub(super) fn sort_block(&self, items: &mut [Item], placing: Placing) -> u64 {
         let settled = std::sync::atomic::AtomicU64::new(0);
         let compare = |left: &Item, right: &Item| self.compare_by_cover(left.position(), right.position());
-        self.sort(items, &|_| 32, &|group: &mut [Item]| {
+        let goal = Goal::new(items, placing, |group: &mut [Item]| {
             settled.fetch_add(group.len() as u64 - 1, Relaxed);
             if group.len() > SHARED { group.par_sort_unstable_by(compare) } else { group.sort_unstable_by(compare) }
         });
+        self.sort(items, &|_| 32, &goal);
         settled.into_inner()
     }
 
     /// Sorts the whole sample by a period of symbols and then by prefix doubling, and fills the ranks.
     pub fn rank_sample(&self, items: &mut [Item]) {
-        self.sort(items, &|_| 32, &|group: &mut [Item]| for_each(&mut group[1..], |item| item.entry |= TIED));
-        let (first_address, samples) = (items.as_ptr().addr(), items.len());
+        let mark = |group: &mut [Item]| for_each(&mut group[1..], |item| item.entry |= TIED);
+        let (goal, samples) = (Goal::new(items, Placing::EVERY_ROW, mark), items.len());
+        self.sort(items, &|_| 32, &goal);
         let rank_group = |group: &mut [Item]| {
-            let row = ((group.as_ptr().addr() - first_address) / size_of::<Item>()) as u32;
+            let row = goal.row_of(group) as u32;
             for_each(group, |item| self.ranks[self.cover.sample_index(item.position())].store(row, Relaxed));
         };
         let keep_if_tied = |group| {

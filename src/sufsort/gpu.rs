@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use super::cover::{Cover, sample_count};
 use super::gpu_ties::{BYTES_PER_ITEM, Workspace};
 use super::plan::{BUCKETS, Costs, Plan, Selection};
-use super::{Block, Sorter};
+use super::{Block, Placing, Sorter};
 use crate::gpu::{Buffer, Gpu, Grid, Pointer, Stream, launch};
 use crate::seq::packed::PackedDna;
 use crate::support::bit_length;
@@ -88,10 +88,17 @@ impl<'a> GpuSorter<'a> {
         Ok(work.take_counters()?[0])
     }
 
-    /// Breaks ties around pivots until none is left or, without ranks, all have lasted a period.
-    fn break_ties(&mut self, ranked: bool) -> Result<()> {
-        let work = &mut self.work;
+    /// Breaks ties around pivots until none is left or, in the sample, which has no `placing`, all have
+    /// lasted a period.
+    fn break_ties(&mut self, placing: Option<Placing>) -> Result<()> {
+        let (work, ranked) = (&mut self.work, placing.is_some());
         for round in 0u64.. {
+            // For a few ties, another wait for the device costs more than sorting them.
+            if let Some(placing) =
+                placing.filter(|placing| placing.interval > 2 && work.ties.count > self.plan.capacity / 256)
+            {
+                work.drop_untelling_groups(placing)?;
+            }
             if work.ties.count == 0 {
                 break;
             }
@@ -126,7 +133,7 @@ impl<'a> GpuSorter<'a> {
         self.work.begin(samples);
         let mut last_sorted = self.work.ties;
         self.work.round(64)?;
-        self.break_ties(false)?;
+        self.break_ties(None)?;
 
         let (work, cover, rank_bits) = (&mut self.work, self.cover, bit_length(2 * samples));
         let mut stride = cover.residues;
@@ -164,13 +171,13 @@ impl Sorter for GpuSorter<'_> {
         stream.download(&counts, 0..BUCKETS)
     }
 
-    fn sort(&mut self, selection: Selection) -> Result<u64> {
+    fn sort(&mut self, selection: Selection, placing: Placing) -> Result<u64> {
         let monitor = self.monitor;
         let count = monitor.time("sort_blocks.collect", || self.collect(selection))?;
         if count <= self.plan.capacity {
             self.work.begin(count);
             monitor.time("sort_blocks.first_keys", || self.work.round(64))?;
-            monitor.time("sort_blocks.ties", || self.break_ties(true))?;
+            monitor.time("sort_blocks.ties", || self.break_ties(Some(placing)))?;
         }
         Ok(count)
     }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
+use super::Placing;
 use crate::gpu::radix_sort::Pairs;
 use crate::gpu::{Buffer, Grid, Pointer, Stream, launch};
 
@@ -74,8 +75,30 @@ impl Workspace {
     /// Sorts the unsettled items by their keys of `bits` bits, and settles those with unique keys.
     /// Returns the counters.
     pub fn round(&mut self, bits: u64) -> Result<Vec<u64>> {
+        self.pairs.sort(&self.stream, self.ties.count, bits)?;
+        self.regroup()
+    }
+
+    /// Settles, as they stand, the groups whose order cannot show in the output.
+    pub fn drop_untelling_groups(&mut self, placing: Placing) -> Result<()> {
+        // The second keys are free between sorts.
+        let (stream, telling, grid) = (&self.stream, &self.pairs.keys[1], Grid::of_threads(self.ties.count));
+        stream.fill(telling, 0..self.groups.div_ceil(8) as usize, 0)?;
+        launch!(
+            stream,
+            Suffixes::mark_telling_groups,
+            grid,
+            self.ties,
+            placing.first_row,
+            placing.interval,
+            telling.pointer()
+        )?;
+        launch!(stream, Suffixes::telling_keys, grid, self.ties, telling.pointer(), self.targets())?;
+        self.regroup().map(drop)
+    }
+
+    fn regroup(&mut self) -> Result<Vec<u64>> {
         let Ties { count, rows, .. } = self.ties;
-        self.pairs.sort(&self.stream, count, bits)?;
         self.rows.swap(0, 1);
         let (tiles, totals, [keys, items]) = (count.div_ceil(TILE), self.totals.pointer(), self.targets());
         let tied = [

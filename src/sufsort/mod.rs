@@ -35,6 +35,12 @@ pub struct Block {
 }
 
 impl Block {
+    /// The symbols before the primary row and those after it, each as a start and a count.
+    pub fn around_primary(&self) -> [(u64, u64); 2] {
+        let before = self.primary.map_or(self.rows, |row| row - self.first_row);
+        [(0, before), (before + 1, self.rows.saturating_sub(before + 1))]
+    }
+
     /// The positions of the rows that `interval` divides, where this block was sampled by `sampled`.
     pub fn thinned_samples(&self, sampled: u64, interval: u64) -> impl Iterator<Item = u64> {
         let skipped = (self.first_row.next_multiple_of(interval) - self.first_row) / sampled;
@@ -47,12 +53,26 @@ pub const NO_SAMPLES: u64 = 1 << 62;
 
 type Sink<'a> = dyn FnMut(Block) -> Result<()> + 'a;
 
+/// Where sorted suffixes will stand, and so which of them are sampled.
+///
+/// Tied suffixes that all follow the same symbol, and of which none is sampled or is the whole text,
+/// give the same blocks in any order. Sorters leave those unsorted, which spares most long repeats.
+#[derive(Clone, Copy)]
+struct Placing {
+    first_row: u64,
+    interval: u64,
+}
+
+impl Placing {
+    const EVERY_ROW: Placing = Placing { first_row: 0, interval: 1 };
+}
+
 /// One device's part in the scheme.
 trait Sorter: Send {
     /// Ranks the suffixes of the difference cover, and counts all suffixes by bucket.
     fn prepare(&mut self) -> Result<Vec<u64>>;
     /// Counts the selected suffixes and, if they fit, sorts them.
-    fn sort(&mut self, selection: Selection) -> Result<u64>;
+    fn sort(&mut self, selection: Selection, placing: Placing) -> Result<u64>;
     /// A range of the suffixes sorted last, as the rows from `first_row` on.
     fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block>;
 }
@@ -174,7 +194,9 @@ impl Driver<'_> {
         let piece = self.interval.min(16) << 20;
         let mut row = 1 + run.before;
         while let Some(selection) = waiting.pop() {
-            let count = self.monitor.time("sort_blocks", || sorter.sort(selection))?;
+            let count = self
+                .monitor
+                .time("sort_blocks", || sorter.sort(selection, Placing { first_row: row, interval: self.interval }))?;
             if count > self.plan.capacity {
                 waiting.extend(self.split(sorter, selection, count)?);
                 continue;
@@ -199,7 +221,7 @@ impl Driver<'_> {
         let mut share = (parts * 256).min(capacity / 2) as f64 / count as f64;
         let drawn = loop {
             let thinned = Selection { keep: (share * u64::MAX as f64) as u64, ..selection };
-            match self.monitor.time("split_buckets", || sorter.sort(thinned))? {
+            match self.monitor.time("split_buckets", || sorter.sort(thinned, Placing::EVERY_ROW))? {
                 ..2 => share *= 1.5,
                 drawn if drawn > capacity => share /= 2.0,
                 drawn => break sorter.emit(0..drawn, 0, 1)?.samples,

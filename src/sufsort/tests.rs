@@ -48,7 +48,7 @@ fn any_plan_gives_the_naive_order(on_gpu: bool) {
     for length in [0, 1, 2, 31, 32, 33, 64, 65, 300, 1500, 6000] {
         for codes in hard_texts(&mut random, length) {
             let plan = Plan { period: 64 << random.below(5), capacity: 64 << random.below(8) };
-            let (interval, sorters) = ([1, 1, 4, 32][random.below(4)], [1, 1, 2, 3][random.below(4)]);
+            let (interval, sorters) = ([1, 4, 32, NO_SAMPLES][random.below(4)], [1, 1, 2, 3][random.below(4)]);
             let threads = rayon::ThreadPoolBuilder::new().num_threads(1 + random.below(4)).build().unwrap();
             threads.install(|| check(on_gpu, &codes, plan, interval, sorters));
         }

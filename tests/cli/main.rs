@@ -2,4 +2,7 @@
 
 mod common;
 mod identity;
+mod pipelines;
 mod project;
+mod records;
+mod verify;

@@ -1,0 +1,115 @@
+//! Runs and times whole processes, checks their output, and prints table rows.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+/// Runs a bash command line, and returns the seconds it took.
+pub fn shell(line: &str) -> Result<f64> {
+    let start = Instant::now();
+    let outcome = Command::new("bash").args(["-e", "-o", "pipefail", "-c", line]).output()?;
+    let log = String::from_utf8_lossy(&outcome.stderr);
+    ensure!(outcome.status.success(), "`{line}` failed: {}{log}", String::from_utf8_lossy(&outcome.stdout));
+    Ok(start.elapsed().as_secs_f64())
+}
+
+/// Checks files against the digests of the real tools' output.
+pub fn check_digests<S: AsRef<str> + Sync>(names: &[S]) -> Result<()> {
+    names.par_iter().map(S::as_ref).try_for_each(|name| {
+        let mut hasher = Sha256::new();
+        std::io::copy(&mut File::open(name).context(name.to_string())?, &mut hasher)?;
+        let line = format!("{:x}  {name}", hasher.finalize());
+        ensure!(
+            include_str!("expected.sha256").lines().any(|expected| expected == line),
+            "{name} has the wrong digest"
+        );
+        Ok(())
+    })
+}
+
+pub fn table(title: &str, columns: &[&str]) {
+    println!("\n{title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+pub fn row(cells: &[&str]) {
+    println!("| {} |", cells.join(" | "));
+}
+
+pub fn gibibytes(bytes: f64) -> String {
+    format!("{:.1} GiB", bytes / f64::from(1 << 30))
+}
+
+/// One run of bwtsw-gpu.
+pub struct Run {
+    pub seconds: f64,
+    pub report: Value,
+}
+
+impl Run {
+    pub fn count(&self, name: &str) -> f64 {
+        self.report["counts"][name].as_f64().unwrap_or(0.0)
+    }
+
+    pub fn figure(&self, name: &str) -> f64 {
+        self.report[name].as_f64().unwrap_or(0.0)
+    }
+
+    pub fn time(&self) -> String {
+        format!("{:.2} s", self.seconds)
+    }
+
+    /// The stages that took at least a twentieth of the run.
+    pub fn stages(&self) -> String {
+        let stages = self.report["stages"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter_map(|(name, seconds)| Some((name, seconds.as_f64()?)));
+        let long =
+            stages.filter(|stage| stage.1 >= self.seconds / 20.0).map(|(name, seconds)| format!("{name} {seconds:.2}"));
+        long.collect::<Vec<_>>().join(", ")
+    }
+}
+
+pub struct Bench {
+    pub program: PathBuf,
+    peers: bool,
+}
+
+impl Bench {
+    /// Makes `folder` the working directory.
+    pub fn enter(folder: &Path, program: &Path, peers: bool) -> Result<Bench> {
+        let program = program.canonicalize().with_context(|| format!("no program at {}", program.display()))?;
+        std::fs::create_dir_all(folder)?;
+        std::env::set_current_dir(folder)?;
+        Ok(Bench { program, peers })
+    }
+
+    /// The start of a command line that runs the program, on the GPU unless it is told otherwise.
+    pub fn command(&self) -> String {
+        format!(
+            "BWTSW_DEVICE=${{BWTSW_DEVICE:-gpu}} '{}' --quiet",
+            self.program.display().to_string().replace('\'', r"'\''")
+        )
+    }
+
+    pub fn run(&self, arguments: &str) -> Result<Run> {
+        let seconds = shell(&format!("{} --report report.json {arguments}", self.command()))?;
+        Ok(Run { seconds, report: serde_json::from_reader(File::open("report.json")?)? })
+    }
+
+    pub fn has(&self, peer: &str) -> bool {
+        self.peers && shell(&format!("command -v {peer}")).is_ok()
+    }
+
+    /// Times a peer's command line, if the peer is there.
+    pub fn peer(&self, line: &str) -> Result<Option<f64>> {
+        self.has(line.split(' ').next().unwrap_or_default()).then(|| shell(line)).transpose()
+    }
+}

@@ -1,0 +1,73 @@
+//! Makes the input files in the working directory, once.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+use flate2::{Compression, GzBuilder};
+use rayon::prelude::*;
+
+use crate::bench::{Bench, check_digests, shell};
+use crate::workload::{self, Rng};
+
+pub const HUMAN_BASES: usize = 3_100_000_000;
+
+/// The genome of `bases` bases, and the generators of its modern and its ancient reads.
+pub fn genome(bases: usize) -> (Vec<Vec<u8>>, Rng, Rng) {
+    let mut rng = Rng(1);
+    let genome = workload::genome(&mut rng, bases);
+    (genome, rng.fork(), rng.fork())
+}
+
+/// The 3.1 Gbp genome and all its reads.
+pub fn human_size() -> Result<()> {
+    if !Path::new("a.fq").exists() {
+        let ((genome, modern, ancient), here) = (genome(HUMAN_BASES), Path::new("."));
+        let jobs: [&(dyn Fn() -> std::io::Result<()> + Sync); 5] = [
+            &|| workload::write_modern(modern.clone(), &genome, 5_000_000, here),
+            &|| workload::write_ancient(ancient.clone(), &genome, 2_000_000, here),
+            &|| workload::write_long_ancient(Rng(2), &genome, 100_000, here),
+            &|| workload::write_guides(Rng(3), &genome, 10_000, here),
+            &|| workload::write_reference(&genome, here),
+        ];
+        jobs.par_iter().with_max_len(1).try_for_each(|job| job())?;
+        shell(
+            "head -n 1200000 modern_1.fq >m1.fq; head -n 1200000 modern_2.fq >m2.fq; head -n 80000 ancient.fq >a.fq; mkdir -p bwa classic",
+        )?;
+        check_digests(&["m1.fq", "m2.fq", "a.fq"])?;
+        shell("sync")?;
+    }
+    Ok(())
+}
+
+/// The same, with its index in each of `formats`.
+pub fn human_size_indexed(bench: &Bench, formats: &[&str]) -> Result<()> {
+    human_size()?;
+    for format in formats.iter().filter(|format| !Path::new(&format!("{format}/ref.fa.bwt")).exists()) {
+        bench.run(&format!("build --format {format} -p {format}/ref.fa ref.fa"))?;
+    }
+    Ok(())
+}
+
+/// Compresses on all cores: to BGZF, or to ordinary gzip members, which can only be inflated in turn.
+pub fn compress(from: &str, to: &str, bgzf: bool) -> Result<()> {
+    let member = |bytes: &[u8]| -> Result<Vec<u8>> {
+        let builder = if bgzf { GzBuilder::new().extra(*b"BC\x02\0\0\0") } else { GzBuilder::new() };
+        let mut encoder = builder.write(Vec::new(), Compression::new(3));
+        encoder.write_all(bytes)?;
+        let mut member = encoder.finish()?;
+        if bgzf {
+            let size = u16::try_from(member.len() - 1)?;
+            member[16..18].copy_from_slice(&size.to_le_bytes());
+        }
+        Ok(member)
+    };
+    // SAFETY: nothing changes the benchmark's files while it runs.
+    let bytes = unsafe { memmap2::Mmap::map(&fs::File::open(from)?) }?;
+    let members: Vec<_> =
+        bytes.par_chunks(if bgzf { 0xff00 } else { 16 << 20 }).chain([&[][..]]).map(member).collect::<Result<_>>()?;
+    let mut file = fs::File::create(to)?;
+    members.iter().try_for_each(|member| file.write_all(member))?;
+    Ok(file.sync_all()?)
+}

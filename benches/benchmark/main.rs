@@ -1,0 +1,75 @@
+//! Makes the benchmark's input, checks every output, runs the peers on the PATH, and prints the tables
+//! of docs/performance.md.
+//!
+//!     cargo bench --bench benchmark -- FOLDER SUITE... [--real DATA]
+
+mod align;
+mod bench;
+mod index;
+mod inputs;
+mod workload;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use bench::Bench;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Suite {
+    /// A real chromosome and real reads; needs --real
+    Chromosome,
+    /// The 3.1 Gbp genome: formats, compressed input, budgets and verify
+    Index,
+    /// The same on the CPU
+    CpuIndex,
+    /// The sort alone, through the library
+    Sort,
+    /// Texts made of repeats, and a million contigs
+    Hard,
+    /// A 16 Gbp genome
+    Large,
+    /// align and map on the 3.1 Gbp genome
+    Search,
+    /// samse and sampe on the 3.1 Gbp genome
+    Records,
+}
+
+#[derive(Parser)]
+struct Arguments {
+    /// Where input and output go; up to 50 GB
+    folder: PathBuf,
+    suites: Vec<Suite>,
+    /// The folder of real data that docs/performance.md describes
+    #[arg(long)]
+    real: Option<PathBuf>,
+    /// The bwtsw-gpu to measure
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_bwtsw-gpu"))]
+    program: PathBuf,
+    /// Run no other tools, even if they are on the PATH
+    #[arg(long)]
+    no_peers: bool,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let real = arguments.real.map(|folder| folder.canonicalize()).transpose()?;
+    let bench = Bench::enter(&arguments.folder, &arguments.program, !arguments.no_peers)?;
+    for suite in arguments.suites {
+        match suite {
+            Suite::Chromosome => align::chromosome(&bench, real.as_deref()),
+            Suite::Index => index::human_size(&bench),
+            Suite::CpuIndex => index::on_cpu(&bench),
+            Suite::Sort => index::sort_alone(&bench),
+            Suite::Hard => index::hard_texts(&bench),
+            Suite::Large => index::large(&bench),
+            Suite::Search => align::search(&bench),
+            Suite::Records => align::records(&bench),
+        }?;
+    }
+    Ok(())
+}
