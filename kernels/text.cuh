@@ -1,36 +1,49 @@
-// Packed DNA, and comparison of its suffixes through the difference cover.
+// Packed text, and comparison of its suffixes through the difference cover.
 #pragma once
 #include "common.cuh"
-
-// 32 symbols a word, the first in the top bits, followed by at least one period of zeros.
-struct Text {
-  const u64 *words;
-  u64 length;
-
-  INLINE u64 window(u64 position) const {
-    const u64 *word = words + position / 32;
-    u32 shift = position % 32 * 2;
-    return word[0] << shift | word[1] >> 1 >> (63 - shift);
-  }
-
-  INLINE u32 symbol(u64 position) const {
-    return words[position / 32] >> (62 - position % 32 * 2) & 3;
-  }
-};
 
 // The first difference between two suffixes.
 struct Difference {
   u32 offset;  // `limit` where there is none before it
   bool less;
+  bool ended;  // the two are equal up to their end markers, at `offset`
 };
 
-INLINE Difference first_difference(Text text, u64 left, u64 right, u32 from, u32 limit) {
-  for (u32 offset = from; offset < limit; offset += 32) {
-    u64 ours = text.window(left + offset), theirs = text.window(right + offset);
-    if (ours != theirs) return {min(offset + __clzll(ours ^ theirs) / 2, limit), ours < theirs};
+// The first symbol of a word is in its top bits, and at least one period of zeros follows the text.
+// DNA has 2 bits a symbol. A string set has 4, and 0 ends a string; see src/sufsort/text.rs.
+template <u32 BITS>
+struct Text {
+  const u64 *words;
+  u64 length;
+
+  static constexpr u32 PER_WORD = 64 / BITS;
+  static constexpr bool ENDS = BITS == 4;
+
+  INLINE u64 window(u64 position) const {
+    const u64 *word = words + position / PER_WORD;
+    u32 shift = position % PER_WORD * BITS;
+    return word[0] << shift | word[1] >> 1 >> (63 - shift);
   }
-  return {limit, false};
-}
+
+  INLINE u32 symbol(u64 position) const {
+    return words[position / PER_WORD] << position % PER_WORD * BITS >> (64 - BITS);
+  }
+
+  // The top bit of each end marker in a window.
+  INLINE static u64 ends(u64 window) { return ENDS ? ~(window + 0x7777777777777777ull) & 0x8888888888888888ull : 0; }
+
+  // A window with zeros after its first end marker.
+  INLINE static u64 cut(u64 window) { return ends(window) ? window & ~(~0ull >> __clzll(ends(window))) : window; }
+
+  INLINE Difference first_difference(u64 left, u64 right, u32 from, u32 limit) const {
+    for (u32 offset = from; offset < limit; offset += PER_WORD) {
+      u64 ours = cut(window(left + offset)), theirs = cut(window(right + offset));
+      if (ours != theirs) return {min(offset + __clzll(ours ^ theirs) / BITS, limit), ours < theirs, false};
+      if (ends(ours)) return {min(offset + __clzll(ends(ours)) / BITS, limit), left < right, true};
+    }
+    return {limit, false, false};
+  }
+};
 
 // See src/sufsort/cover.rs.
 struct Cover {
@@ -49,9 +62,9 @@ struct Cover {
   }
 
   // Orders two different suffixes whose first period of symbols is equal.
-  INLINE bool less(Text text, u64 left, u64 right) const {
+  INLINE bool less(u64 length, u64 left, u64 right) const {
     u64 offset = (anchors[(right - left) & (period() - 1)] - left) & (period() - 1);
-    if (max(left, right) + offset >= text.length) return left > right;
+    if (max(left, right) + offset >= length) return left > right;
     return ranks[sample_index(left + offset)] < ranks[sample_index(right + offset)];
   }
 };
@@ -59,10 +72,10 @@ struct Cover {
 // A suffix while it is sorted: its position, the symbol before it, and how many symbols it is known
 // to share with its group.
 constexpr u32 POSITION_BITS = 40;
-constexpr u32 DEPTH_SHIFT = POSITION_BITS + 2;
+constexpr u32 DEPTH_SHIFT = POSITION_BITS + 3;
 
 INLINE u64 position_of(u64 item) { return item & ((1ull << POSITION_BITS) - 1); }
-INLINE u32 preceding_symbol_of(u64 item) { return item >> POSITION_BITS & 3; }
+INLINE u32 preceding_symbol_of(u64 item) { return item >> POSITION_BITS & 7; }
 INLINE u32 depth_of(u64 item) { return item >> DEPTH_SHIFT; }
 INLINE u64 with_depth(u64 item, u64 depth) {
   return (item & ((1ull << DEPTH_SHIFT) - 1)) | depth << DEPTH_SHIFT;

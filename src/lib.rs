@@ -1,4 +1,11 @@
 //! BWT indexing of DNA and bwa aln on the GPU, with bwa's output byte for byte.
+//!
+//! The library sorts suffixes, on a GPU where there is one, and matches patterns against an index:
+//!
+//! - [`Sorter`] gives the suffix array and the BWT of a text or of a set of strings.
+//! - [`Index`] counts and locates a pattern.
+//!
+//! Indexing and alignment are the `bwtsw-gpu` program's.
 
 #![warn(missing_docs)]
 
@@ -7,6 +14,9 @@ compile_error!("bwtsw-gpu runs on 64-bit little-endian Linux");
 
 mod align;
 mod cli;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod gpu;
 mod index;
 mod library;
@@ -15,12 +25,13 @@ mod map;
 mod sampe;
 mod samse;
 mod seq;
+mod set;
 mod sufsort;
 mod support;
 #[cfg(test)]
 mod testing;
 
-pub use library::{Bwt, Dna, Error, Sorter};
+pub use library::{Bwt, Dna, Error, Index, Occurrence, SetSuffix, Sorter};
 pub use machine::{Device, Resources};
 
 #[doc(hidden)]

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use crate::fuzzing::input_in_chunks;
 use crate::gpu::{self, Gpu};
 use crate::machine::{Device, Machine, Resources};
 use crate::support::monitor::{Monitor, Verbosity};
@@ -68,17 +69,6 @@ pub fn hard_texts(random: &mut Random, length: usize) -> Vec<Vec<u8>> {
     units.iter().map(|unit| periodic(unit)).chain([random.codes(length), satellite]).collect()
 }
 
-/// An input that yields `bytes` in chunks of `size`.
-pub fn input_in_chunks(bytes: &[u8], size: usize) -> crate::seq::input::Input {
-    let chunks: Vec<_> = bytes.chunks(size).map(|chunk| Ok(chunk.to_vec())).collect();
-    crate::seq::input::Input {
-        name: "test".into(),
-        chunks: Box::new(chunks.into_iter()),
-        is_bam: bytes.starts_with(b"BAM\x01"),
-        digest: Arc::default(),
-    }
-}
-
 pub fn letters(codes: &[u8]) -> String {
     codes.iter().map(|&code| char::from(b"ACGTN"[usize::from(code)])).collect()
 }
@@ -119,4 +109,10 @@ pub fn repeat_rich(random: &mut Random, length: usize) -> Vec<u8> {
     }
     codes.truncate(length);
     codes
+}
+
+/// Takes all but `left` bytes of the GPU's memory, as another job would, until the result is dropped.
+pub fn crowd_gpu(left: u64) -> gpu::Buffer<u8> {
+    let gpu = first_gpu();
+    gpu.allocate(gpu.available().unwrap().saturating_sub(left) as usize).unwrap()
 }

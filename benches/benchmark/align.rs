@@ -74,7 +74,7 @@ pub fn chromosome(bench: &Bench, real: Option<&Path>) -> Result<()> {
     index::print("`index`", &bench.run("index chr20/ref.fa")?);
     index::print("`build` (classic)", &bench.run("build -p chr20/classic chr20/ref.fa")?);
     index::print("`index --device cpu -t 2`", &bench.run("index --device cpu -t 2 -p chr20/cpu chr20/ref.fa")?);
-    index::print_peer("`minibwa index -t16`", bench.peer("minibwa index -t16 chr20/ref.fa chr20/minibwa")?);
+
     index::print_peer("`bwa index`", bench.peer("bwa index -p chr20/bwa chr20/ref.fa")?);
     shell(
         "for other in chr20/cpu.[ps]* chr20/cpu.bwt chr20/bwa.*; do [ ! -e $other ] || cmp $other chr20/ref.fa.${other##*.}; done",
@@ -133,22 +133,27 @@ pub fn search(bench: &Bench) -> Result<()> {
     searches.compare("100,000 ancient, 100 to 250 bp", ANCIENT, "long.fq", 2000)?;
     searches.compare("10,000 guides, CRISPOR's flags", CRISPOR, "guides.fa", 500)?;
 
-    inputs::compress("modern.fq", "modern.fq.gz", false)?;
-    stages.push(("10 M modern from gzip".into(), bench.run("align bwa/ref.fa modern.fq.gz -f ours.sai")?));
-    stages.push(("`map` from that gzip to BAM".into(), bench.run("map bwa/ref.fa modern.fq.gz -f ours.bam")?));
     table("Where the time goes", index::COLUMNS);
     stages.iter().for_each(|(name, run)| index::print(name, run));
-    println!(
-        "\nThe index was ready for `align` after {:.2} s and for `map` after {:.2} s.",
-        stages[2].1.figure("index_ready_seconds"),
-        stages[3].1.figure("index_ready_seconds")
-    );
     let one = format!("{} align {ANCIENT} bwa/ref.fa ancient.fq -f $run.sai", bench.command());
     let seconds = shell(&format!(
         "for run in 1 2 3 4; do {one} & done; for run in 1 2 3 4; do wait -n; done; for run in 2 3 4; do cmp 1.sai $run.sai; done"
     ))?;
     println!("Four runs of the 2 M ancient reads at once on one card took {seconds:.1} s.");
-    shell("rm modern.fq modern.fq.gz lines foreign.fq genomic.fq ours.* other.sai ?.sai").map(drop)
+    shell("rm modern.fq lines foreign.fq genomic.fq ours.* other.sai ?.sai").map(drop)
+}
+
+pub fn map(bench: &Bench) -> Result<()> {
+    inputs::human_size_indexed(bench, &["bwa"])?;
+    shell("cat modern_[12].fq >modern.fq")?;
+    inputs::compress("modern.fq", "modern.fq.gz", false)?;
+    shell("rm modern.fq; sync")?;
+    table("10 M modern reads from gzip", index::COLUMNS);
+    for (name, arguments) in [("`align`", "align -f ours.sai"), ("`map` to BAM", "map -f ours.bam")] {
+        let run = bench.run(&format!("{arguments} bwa/ref.fa modern.fq.gz"))?;
+        index::print(&format!("{name} (index ready after {:.2} s)", run.figure("index_ready_seconds")), &run);
+    }
+    shell("rm modern.fq.gz ours.*").map(drop)
 }
 
 pub fn records(bench: &Bench) -> Result<()> {

@@ -53,9 +53,14 @@ pub fn human_size(bench: &Bench) -> Result<()> {
         variant(bench, name, "ref.fa.gz")?;
     }
     fs::remove_file("ref.fa.gz")?;
-    for budget in ["--gpu-memory 4GiB", "--host-memory 4GiB"] {
-        variant(bench, &format!("`{budget}`"), &format!("{budget} ref.fa"))?;
-    }
+    let watch = "--query-gpu=memory.used --format=csv,noheader,nounits --loop-ms=50 --filename=used";
+    let mut watcher = std::process::Command::new("nvidia-smi").args(watch.split(' ')).spawn()?;
+    variant(bench, "`--gpu-memory 4GiB`", "--gpu-memory 4GiB ref.fa")?;
+    shell(&format!("kill -INT {}", watcher.id()))?;
+    watcher.wait()?;
+    let peak = fs::read_to_string("used")?.lines().filter_map(|line| line.parse::<u64>().ok()).max().unwrap_or(0);
+    row(&["the same, as `nvidia-smi` saw it", "", "", &format!("{peak} MiB"), ""]);
+    variant(bench, "`--host-memory 3GiB`", "--host-memory 3GiB ref.fa")?;
     for format in ["bwa", "classic"] {
         print(&format!("`verify`, {format}"), &bench.run(&format!("verify {format}/ref.fa"))?);
     }
@@ -66,7 +71,7 @@ pub fn on_cpu(bench: &Bench) -> Result<()> {
     inputs::human_size_indexed(bench, &["bwa"])?;
     table("Indexing the synthetic 3.1 Gbp genome on the CPU", COLUMNS);
     variant(bench, "`--device cpu`", "--device cpu ref.fa")?;
-    variant(bench, "`--device cpu --host-memory 4GiB`", "--device cpu --host-memory 4GiB ref.fa")?;
+
     print("`verify --device cpu`", &bench.run("verify --device cpu bwa/ref.fa")?);
     print_peer("`minibwa index -t16`", bench.peer("minibwa index -t16 ref.fa peer && sync && rm peer.*")?);
     Ok(())
@@ -114,7 +119,7 @@ fn check_against_index(bwt: &bwtsw_gpu::Bwt) -> Result<()> {
 
 pub fn hard_texts(bench: &Bench) -> Result<()> {
     const BASES: usize = 100_000_000;
-    table("Hard texts of 100 Mbp, each checked by `verify`", &["text", "time", "against ordinary text", "on the CPU"]);
+    table("Hard texts of 100 Mbp, each checked by `verify`", &["text", "time", "against ordinary text"]);
     let ordinary = inputs::genome(BASES).0.concat();
     let periodic = |unit: &[u8]| unit.iter().copied().cycle().take(BASES).collect::<Vec<u8>>();
     let (mut fibonacci, mut previous) = (b"AC".to_vec(), b"A".to_vec());
@@ -136,14 +141,9 @@ pub fn hard_texts(bench: &Bench) -> Result<()> {
             file.write_all(&[format!(">c{number}\n").as_bytes(), contig, b"\n"].concat())?;
         }
         file.into_inner()?.sync_all()?;
-        let (run, on_cpu) = (bench.run("index -p hard hard.fa")?, bench.run("index --device cpu -p hard-cpu hard.fa")?);
-        bench.run("verify hard; cmp hard.bwt hard-cpu.bwt; cmp hard.sa hard-cpu.sa; rm hard.* hard-cpu.*")?;
-        row(&[
-            name,
-            &run.time(),
-            &format!("{:.1}x", run.seconds / *baseline.get_or_insert(run.seconds)),
-            &on_cpu.time(),
-        ]);
+        let run = bench.run("index -p hard hard.fa")?;
+        bench.run("verify hard; rm hard.*")?;
+        row(&[name, &run.time(), &format!("{:.1}x", run.seconds / *baseline.get_or_insert(run.seconds))]);
     }
     Ok(())
 }
@@ -158,4 +158,30 @@ pub fn large(bench: &Bench) -> Result<()> {
     print(&format!("`--format bwa` ({:.2} s for each 3.1 Gbp)", run.seconds * HUMAN_BASES as f64 / BASES as f64), &run);
     print("`verify`", &bench.run("verify large/ref.fa")?);
     Ok(fs::remove_dir_all("large")?)
+}
+
+pub fn other_formats(bench: &Bench) -> Result<()> {
+    inputs::human_size_indexed(bench, &["bwa"])?;
+    table("Other formats of the synthetic 3.1 Gbp genome, and re-indexing", COLUMNS);
+    for format in ["bwa-mem2", "minibwa"] {
+        print(&format!("`--format {format}`"), &bench.run(&format!("build --format {format} -p other ref.fa"))?);
+        bench.run("verify other; du -cb other.* | tail -n 1 | cut -f 1 >size; rm other.*; sync")?;
+        let bytes: u64 = fs::read_to_string("size")?.trim().parse()?;
+        let seconds = shell(&format!(
+            "dd if=/dev/zero of=zeros bs=16M count={bytes} iflag=count_bytes oflag=direct conv=fdatasync"
+        ))?;
+        print_peer(&format!("writing its {:.1} GB with `dd oflag=direct`", bytes as f64 / 1e9), Some(seconds));
+        shell("rm zeros; sync")?;
+    }
+    let run = bench.run("index -p bwa/ref.fa ref.fa")?;
+    ensure!(run.count("up_to_date") == 1.0, "the unchanged reference was indexed again");
+    print("an unchanged reference", &run);
+    (0..100u64).into_par_iter().try_for_each(|seed| {
+        let folder = Path::new("small").join(seed.to_string());
+        fs::create_dir_all(&folder)
+            .and_then(|()| workload::write_reference(&workload::genome(&mut Rng(seed), 5_000_000), &folder))
+    })?;
+    shell("sync")?;
+    print("100 synthetic genomes of 5 Mbp in one call", &bench.run("build --format bwa small/*/ref.fa")?);
+    bench.run("verify small/99/ref.fa; rm -r small").map(drop)
 }

@@ -7,6 +7,7 @@ mod align;
 mod bench;
 mod index;
 mod inputs;
+mod set;
 mod workload;
 
 use std::path::PathBuf;
@@ -30,10 +31,18 @@ enum Suite {
     Hard,
     /// A 16 Gbp genome
     Large,
-    /// align and map on the 3.1 Gbp genome
+    /// align on the 3.1 Gbp genome
     Search,
+    /// map against align, from gzip
+    Map,
     /// samse and sampe on the 3.1 Gbp genome
     Records,
+    /// bwa-mem2 and minibwa indexes, an unchanged reference, and many small ones
+    Formats,
+    /// build-set on 10 million reads
+    Set,
+    /// build-set on 100 million reads, in small budgets
+    LargeSet,
 }
 
 #[derive(Parser)]
@@ -68,7 +77,11 @@ fn main() -> Result<()> {
             Suite::Hard => index::hard_texts(&bench),
             Suite::Large => index::large(&bench),
             Suite::Search => align::search(&bench),
+            Suite::Map => align::map(&bench),
             Suite::Records => align::records(&bench),
+            Suite::Formats => index::other_formats(&bench),
+            Suite::Set => set::ten_million(&bench),
+            Suite::LargeSet => set::hundred_million(&bench),
         }?;
     }
     Ok(())

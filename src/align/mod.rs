@@ -9,6 +9,7 @@ pub mod options;
 mod rules;
 pub mod sai;
 mod search;
+pub mod shards;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +21,8 @@ use anyhow::Result;
 use crate::index::files::IndexFiles;
 use crate::machine::Machine;
 use crate::seq::input::Input;
-use crate::seq::reads::{ReadOptions, Reader};
+use crate::seq::reads::{ReadOptions, Reader, Shard};
+use crate::support::lock;
 use crate::support::output::Output;
 use options::Options;
 use rules::Rules;
@@ -38,23 +40,29 @@ impl Settings {
     }
 }
 
+/// With a `shard`, writes a part for `shards::join` instead of a .sai file.
 pub fn align(
     machine: &Arc<Machine>,
     prefix: &Path,
     reads: &Path,
     options: &Options,
+    shard: Option<Shard>,
     output: Option<&Path>,
 ) -> Result<()> {
     let monitor = &machine.monitor;
     let files = IndexFiles::open(prefix)?;
     let reading = ReadOptions { codes_only: true, ..options.read_options() };
-    let batches = Reader::new(Input::open(reads)?, reading, false, monitor)?.batches(engine::GPU_BATCH);
+    let input = Input::open(reads)?;
+    let summary = Arc::clone(&input.summary);
+    let batches =
+        shard.into_iter().fold(Reader::new(input, reading, false, monitor)?, Reader::only).batches(engine::GPU_BATCH);
     let mut output = Output::create(output, monitor)?;
     let (searcher, _) = engine::load(machine, &files, true, false)?;
     let (settings, format) = (Settings::new(options, &files), files.format);
     let records = searcher.overlap(batches, move |searcher, batch| {
         Ok((batch.len(), sai::encode(format, &searcher.search(&settings, &batch)?)))
     });
+    output.write(&shard.map(|shard| shards::part_start(shard, &files)).unwrap_or_default())?;
     output.write(&sai::header(format, options))?;
     monitor.begin("reads", None);
     for batch in records {
@@ -63,6 +71,7 @@ pub fn align(
         monitor.advance(reads as u64);
     }
     monitor.end();
+    output.write(&shard.map(|_| shards::part_end(lock(&summary).digest)).unwrap_or_default())?;
     searcher.summarise();
     output.finish()
 }

@@ -67,6 +67,8 @@ impl SaiReader {
             rows: index.rows(),
             records: 0,
         };
+        let is_part = sai.reader.fill_buf().context(sai.name.clone())?.starts_with(&super::shards::MAGIC);
+        ensure!(!is_part, "{}: this is one shard's part; join the parts with `bwtsw-gpu join-sai` first", sai.name);
         sai.read_header().map_err(|problem| anyhow!("{}: {problem:#}; {REALIGN}", sai.name))?;
         Ok(sai)
     }

@@ -9,6 +9,9 @@ use crate::index::format::Format;
 use crate::machine::Device;
 use crate::sampe::PairOptions;
 use crate::samse::header::ReadGroup;
+use crate::seq::reads::Shard;
+use crate::set::SetFormat;
+use crate::sufsort::Arrangement;
 use crate::support::memory::Size;
 
 /// Builds BWT indexes of DNA and aligns short reads on the GPU, with bwa's output byte for byte.
@@ -49,19 +52,30 @@ pub struct Shared {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Index a FASTA file
+    /// Index FASTA files
     Build(Build),
     /// Index a FASTA file in the bwa format, with the flags of `bwa index`
     Index(Index),
     /// Search reads as `bwa aln` does, and write a .sai file
     #[command(visible_alias = "aln")]
     Align(Align),
+    /// Join the parts that `align --shard` wrote into one .sai file
+    JoinSai {
+        /// Every part, in any order
+        #[arg(required = true)]
+        parts: Vec<PathBuf>,
+        /// Write to FILE instead of standard output
+        #[arg(short = 'f', long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
     /// Turn the hits of single reads into SAM or BAM
     Samse(Samse),
     /// Turn the hits of read pairs into SAM or BAM
     Sampe(Sampe),
     /// Align, then samse or sampe, in one pass
     Map(Map),
+    /// Build the BWT of a set of reads or genomes, as ropebwt3 does
+    BuildSet(BuildSet),
     /// Check that an index is whole and is the index of its packed text
     Verify {
         /// The index
@@ -69,6 +83,18 @@ pub enum Command {
     },
     /// List the GPUs
     Devices,
+    /// Print the script that completes this program's arguments in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    ManPages { folder: PathBuf },
+}
+
+fn shard(text: &str) -> Result<Shard, String> {
+    let numbers = text.split_once('/').and_then(|(number, count)| number.parse::<u32>().ok().zip(count.parse().ok()));
+    let (number, count) = numbers
+        .filter(|&(number, count)| (1..=count).contains(&number))
+        .ok_or("expected I/N with I from 1 to N, such as 2/8")?;
+    Ok(Shard { index: number - 1, count })
 }
 
 fn sampling_interval(text: &str) -> Result<u64, String> {
@@ -84,7 +110,13 @@ pub struct IndexFlags {
     /// Keep every Nth position in the .sa file; less is larger and faster to look up
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = sampling_interval)]
     pub sa_interval: u64,
-    /// Replace an index of another format
+    /// Also write PREFIX.fai, as `samtools faidx` does
+    #[arg(long)]
+    pub fai: bool,
+    /// Also write a .dict file, as `samtools dict` does
+    #[arg(long)]
+    pub dict: bool,
+    /// Build even if the index is up to date, and replace an index of another format
     #[arg(long)]
     pub force: bool,
 }
@@ -92,7 +124,8 @@ pub struct IndexFlags {
 #[derive(Args)]
 pub struct Build {
     /// FASTA, plain or compressed with gzip or zstd; - for standard input
-    pub reference: PathBuf,
+    #[arg(required = true)]
+    pub references: Vec<PathBuf>,
     /// The formats to write
     #[arg(long, value_delimiter = ',', default_value = "classic")]
     pub format: Vec<Format>,
@@ -126,6 +159,9 @@ pub struct Align {
     /// Write to FILE instead of standard output
     #[arg(short = 'f', long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Search only every Nth read from the Ith on, and write a part for `join-sai`
+    #[arg(long, value_name = "I/N", value_parser = shard)]
+    pub shard: Option<Shard>,
     #[command(flatten)]
     pub search: SearchFlags,
 }
@@ -256,4 +292,26 @@ pub struct Map {
     pub pairing: PairFlags,
     #[command(flatten)]
     pub records: RecordFlags,
+}
+
+#[derive(Args)]
+pub struct BuildSet {
+    /// FASTA or FASTQ files; - for standard input
+    #[arg(required = true)]
+    pub reads: Vec<PathBuf>,
+    /// Where the BWT goes; - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// The format to write
+    #[arg(long, default_value = "plain")]
+    pub format: SetFormat,
+    /// Leave out the reverse complements
+    #[arg(long)]
+    pub forward_only: bool,
+    /// Write a line for each $ of the BWT, with the number of its string
+    #[arg(long, value_name = "FILE")]
+    pub end_markers: Option<PathBuf>,
+    /// Where the set is kept and scanned [default: by the memory budgets]
+    #[arg(long)]
+    pub bucketer: Option<Arrangement>,
 }

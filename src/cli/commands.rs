@@ -4,10 +4,10 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use clap::ArgMatches;
+use anyhow::{Context, Result, ensure};
+use clap::{ArgMatches, CommandFactory};
 
-use super::arguments::{Command, IndexFlags, RecordFlags};
+use super::arguments::{Arguments, Command, IndexFlags, RecordFlags};
 use crate::index::build::{Request, build};
 use crate::index::format::Format;
 use crate::machine::Machine;
@@ -15,7 +15,7 @@ use crate::samse::record::Style;
 use crate::support::memory::MIB;
 use crate::support::output::Output;
 use crate::support::pending_file::with_suffix;
-use crate::{align, gpu, index, map, sampe, samse};
+use crate::{align, gpu, index, map, sampe, samse, set};
 
 fn request(reference: &Path, default_prefix: PathBuf, formats: &[Format], flags: &IndexFlags) -> Result<Request> {
     let has_name = reference != Path::new("-")
@@ -31,6 +31,8 @@ fn request(reference: &Path, default_prefix: PathBuf, formats: &[Format], flags:
         prefix: flags.prefix.clone().unwrap_or(default_prefix),
         formats,
         interval: flags.sa_interval,
+        fai: flags.fai,
+        dict: flags.dict,
         force: flags.force,
     })
 }
@@ -84,7 +86,15 @@ fn list_devices(machine: &Machine) -> Result<()> {
 pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machine: &Arc<Machine>) -> Result<()> {
     match command {
         Command::Build(given) => {
-            build(machine, &request(&given.reference, given.reference.clone(), &given.format, &given.flags)?)
+            ensure!(
+                given.references.len() == 1 || given.flags.prefix.is_none(),
+                "-p names one index, and there are several references; leave it out to index each beside its file"
+            );
+            let requests = given
+                .references
+                .iter()
+                .map(|reference| request(reference, reference.clone(), &given.format, &given.flags));
+            requests.collect::<Result<Vec<_>>>()?.iter().try_for_each(|request| build(machine, request))
         }
         Command::Index(given) => {
             let prefix = if given.sixty_four { with_suffix(&given.reference, "64") } else { given.reference.clone() };
@@ -97,8 +107,13 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
                 &given.prefix,
                 &given.reads,
                 &given.search.options(matches, threads)?,
+                given.shard,
                 given.output.as_deref(),
             )
+        }
+        Command::JoinSai { parts, output } => {
+            check_paths(&parts.iter().map(PathBuf::as_path).collect::<Vec<_>>(), output.as_deref())?;
+            align::shards::join(parts, output.as_deref(), &machine.monitor)
         }
         Command::Samse(given) => {
             check_paths(&[&given.sai, &given.reads], given.records.output.as_deref())?;
@@ -140,7 +155,32 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
                 ),
             }
         }
+        Command::BuildSet(given) => {
+            let inputs: Vec<&Path> = given.reads.iter().map(PathBuf::as_path).collect();
+            given
+                .end_markers
+                .iter()
+                .chain([&given.output])
+                .try_for_each(|output| check_paths(&inputs, Some(output)))?;
+            let request = set::Request {
+                inputs: given.reads.clone(),
+                output: given.output.clone(),
+                format: given.format,
+                both_strands: !given.forward_only,
+                end_markers: given.end_markers.clone(),
+                arrangement: given.bucketer,
+            };
+            set::build_set(machine, &request)
+        }
         Command::Verify { prefix } => index::verify::verify(machine, prefix),
         Command::Devices => list_devices(machine),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Arguments::command(), "bwtsw-gpu", &mut script);
+            Output::create(None, &machine.monitor)?.write(&script)
+        }
+        Command::ManPages { folder } => std::fs::create_dir_all(folder)
+            .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))
+            .with_context(|| format!("cannot write into {}", folder.display())),
     }
 }

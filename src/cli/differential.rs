@@ -186,7 +186,7 @@ impl Trial {
 
 fn random_flags_give_bwas_bytes(on_gpu: bool) {
     if Command::new("bwa").output().is_err() {
-        assert!(std::env::var_os("BWTSW_TEST_NEEDS_BWA").is_none(), "there is no bwa on the PATH");
+        assert!(std::env::var_os("BWTSW_TEST_NEEDS_TOOLS").is_none(), "there is no bwa on the PATH");
         return eprintln!("not compared: there is no bwa on the PATH");
     }
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());

@@ -93,7 +93,9 @@ fn run(words: Vec<OsString>) -> Result<()> {
         .build_global()?;
 
     let device = match (&command, shared.card) {
-        (Command::Devices, _) => Device::Cpu,
+        (Command::Devices | Command::JoinSai { .. } | Command::Completions { .. } | Command::ManPages { .. }, _) => {
+            Device::Cpu
+        }
         (_, Some(card)) => Device::Numbered(vec![card]),
         (_, None) => shared.device,
     };
@@ -111,15 +113,13 @@ fn run(words: Vec<OsString>) -> Result<()> {
     outcome?;
     match monitor.count("empty_reads") {
         0 => {}
-        count => monitor.warn(format_args!(
-            "{count} reads are empty, or no longer than the barcode, and have no record, as in bwa"
-        )),
+        count => monitor.warn(format_args!("{count} reads are empty, or no longer than the barcode, and are left out")),
     }
     report.map_or(Ok(()), |report| write_report(report, name, &machine))
 }
 
 /// Runs a command line on a machine that is already open, which tests of thousands of commands need.
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub fn run_on(machine: &std::sync::Arc<Machine>, line: &str) -> Result<()> {
     let matches =
         Arguments::command().try_get_matches_from(["bwtsw-gpu"].into_iter().chain(line.split_whitespace()))?;

@@ -33,6 +33,7 @@ pub enum Module {
     Regroup,
     Search,
     Suffixes,
+    Ties,
 }
 
 impl Module {
@@ -52,6 +53,7 @@ impl Module {
             Module::Regroup => image!("regroup"),
             Module::Search => image!("search"),
             Module::Suffixes => image!("suffixes"),
+            Module::Ties => image!("ties"),
         }
     }
 }

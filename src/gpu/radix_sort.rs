@@ -38,14 +38,19 @@ impl Pairs {
 
     /// Stably sorts the first `count` pairs, whose keys have at most `bits` bits.
     pub fn sort(&mut self, stream: &Stream, count: u64, bits: u64) -> Result<()> {
-        let passes = bits.div_ceil(8);
+        self.sort_by_bytes(stream, count, 0..bits.div_ceil(8))
+    }
+
+    /// The same by a range of the keys' bytes, counted from the lowest.
+    pub fn sort_by_bytes(&mut self, stream: &Stream, count: u64, bytes: std::ops::Range<u64>) -> Result<()> {
+        let passes = bytes.end;
         let (bins, state) = (self.bins.pointer(), self.state.pointer());
         stream.fill(&self.bins, 0..self.bins.len(), 0)?;
         let grid = Grid::striding(&stream.gpu, count.div_ceil(16));
         launch!(stream, RadixSort::count_digits, grid, self.keys[0].pointer(), count, passes, bins)?;
         launch!(stream, RadixSort::sum_digits, Grid::of_blocks(passes), bins)?;
         let grid = Grid { blocks: count.div_ceil(SWEEP_TILE as u64), threads: SWEEP_THREADS, shared_bytes: 0 };
-        for pass in 0..passes {
+        for pass in bytes {
             stream.fill(&self.state, 0..state_words(count as usize), 0)?;
             let [from, to] = [0, 1].map(|side| [self.keys[side].pointer(), self.values[side].pointer()]);
             launch!(stream, RadixSort::sweep_digit, grid, state, bins, from, to, count, pass)?;

@@ -23,9 +23,9 @@ fn map(file: &File) -> std::io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
-/// The digest of the file at `path`, if it can be read.
+/// The digest of the file at `path`, if it is a regular file and can be read.
 pub fn digest_of(path: &Path) -> Option<Digest> {
-    let bytes = map(&File::open(path).ok()?).ok()?;
+    let bytes = map(&File::open(Some(path).filter(|path| path.is_file())?).ok()?).ok()?;
     Some(Digest { size: bytes.len() as u64, checksum: checksum(&bytes) })
 }
 
@@ -180,6 +180,12 @@ impl IndexFiles {
     /// How many BWTs the index has: a classic index has a second one, of the reversed text.
     pub fn bwt_count(&self) -> usize {
         if self.format == Format::Classic { 2 } else { 1 }
+    }
+
+    /// Tells this index from those of other references.
+    pub fn identity(&self) -> [u64; 5] {
+        let Header { primary, cumulative: [a, c, g, t] } = self.header;
+        [primary, a, c, g, t]
     }
 
     /// The rows of each BWT.

@@ -12,6 +12,10 @@ pub enum Format {
     Classic,
     /// For bwa 0.6 and later, `bwa mem` included
     Bwa,
+    /// For bwa-mem2 2.2
+    BwaMem2,
+    /// For minibwa
+    Minibwa,
 }
 
 impl fmt::Display for Format {
@@ -26,6 +30,8 @@ impl Format {
         match self {
             Format::Classic => &["bwt", "rbwt", "sa", "rsa", "pac", "rpac", "ann", "amb"],
             Format::Bwa => &["bwt", "sa", "pac", "ann", "amb"],
+            Format::BwaMem2 => &["bwt.2bit.64", "0123", "pac", "ann", "amb"],
+            Format::Minibwa => &["mbw", "l2b"],
         }
     }
 
@@ -33,6 +39,8 @@ impl Format {
         match self {
             Format::Classic => "bwtsw-gpu, bwa 0.5 and BarraCUDA 0.6; bwa 0.6 and later need --format bwa",
             Format::Bwa => "bwtsw-gpu, bwa 0.6 and later, and BarraCUDA 0.7",
+            Format::BwaMem2 => "bwa-mem2 2.2",
+            Format::Minibwa => "minibwa",
         }
     }
 

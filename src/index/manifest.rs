@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::companions::Companion;
 use super::format::Format;
 use crate::seq::input::Digest;
 use crate::support::pending_file::with_suffix;
@@ -28,6 +29,8 @@ pub struct Entry {
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub entries: Vec<Entry>,
+    /// Each with the digest of its source and its own.
+    pub companions: Vec<(Companion, Digest, Digest)>,
 }
 
 impl Manifest {

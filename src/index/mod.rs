@@ -3,11 +3,14 @@
 pub mod annotations;
 pub mod build;
 mod bwt_writer;
+mod companions;
 pub mod device;
 pub mod files;
 pub mod format;
 pub mod locate;
 mod manifest;
+mod mem2;
+mod minibwa;
 pub mod rank;
 mod replace;
 mod staging;

@@ -7,9 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
+use super::companions::Companion;
 use super::files::digest_of;
 use super::format::{Format, Header};
-use super::manifest::{self, Entry, Manifest};
+use super::manifest::{self, Manifest};
 use super::staging::StagedFile;
 use crate::support::monitor::Monitor;
 use crate::support::pending_file::{PendingFile, uninterrupted, with_suffix};
@@ -44,7 +45,7 @@ pub struct Replacement<'a> {
     force: bool,
     /// The new manifest, whose lock stands for the whole prefix.
     manifest_file: PendingFile,
-    pub old_manifest: Manifest,
+    old_manifest: Manifest,
     /// The other formats on the prefix that stay, and those that go.
     kept: Vec<Format>,
     displaced: Vec<Format>,
@@ -55,6 +56,9 @@ impl<'a> Replacement<'a> {
         let manifest_file = PendingFile::create(&with_suffix(prefix, manifest::EXTENSION), monitor)?;
         for extension in Format::value_variants().iter().flat_map(|format| format.extensions()) {
             remove(&with_suffix(&with_suffix(prefix, extension), "partial"))?;
+        }
+        for companion in [Companion::Fai, Companion::Gzi, Companion::Dict] {
+            remove(&with_suffix(&companion.path(prefix), "partial"))?;
         }
         let shares_key = |other: &Format| formats.iter().any(|format| format.extensions()[0] == other.extensions()[0]);
         let (displaced, kept): (Vec<_>, _) =
@@ -91,9 +95,12 @@ impl<'a> Replacement<'a> {
     ///
     /// Each format's first file is removed before any rename and comes back last. A build that is
     /// killed in between therefore leaves a prefix that every tool refuses, never a mix that one reads.
-    pub fn commit(mut self, entries: Vec<Entry>, files: Vec<StagedFile>) -> Result<()> {
+    pub fn commit(mut self, mut manifest: Manifest, files: Vec<StagedFile>) -> Result<()> {
         let kept = self.old_manifest.entries.into_iter().filter(|entry| self.kept.contains(&entry.format));
-        let manifest = Manifest { entries: kept.chain(entries).collect() }.encode()?;
+        manifest.entries.extend(kept);
+        self.old_manifest.companions.retain(|old| manifest.companions.iter().all(|new| new.0 != old.0));
+        manifest.companions.extend(self.old_manifest.companions);
+        let manifest = manifest.encode()?;
         let file = &mut self.manifest_file.file;
         file.write_all(&manifest)
             .and_then(|()| file.sync_data())

@@ -12,12 +12,14 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::device::{GpuIndex, load_on_host};
-use super::files::{BwtFile, IndexFiles, SaFile, damaged};
+use super::files::{BwtFile, IndexFiles, SaFile, damaged, digest_of};
 use super::format::Format;
+use super::manifest::Manifest;
 use super::rank::Ranks;
 use crate::gpu::{Grid, Stream, launch};
 use crate::machine::Machine;
 use crate::seq::packed::PackedDna;
+use crate::support::pending_file::with_suffix;
 use crate::support::prefetch;
 
 /// The first sampled row among `rows` whose walk disagrees, as `check_walks` in kernels/locate.cu.
@@ -80,7 +82,27 @@ fn first_bad_row(machine: &Machine, bwt: &BwtFile, samples: &SaFile, text: &Pack
     Ok(monitor.time("walk", || (0..ranks.rows.div_ceil(part)).into_par_iter().find_map_first(check)))
 }
 
+/// Checks the formats that only other tools read against the manifest. Returns whether there are any.
+fn check_other_formats(machine: &Machine, prefix: &Path) -> Result<bool> {
+    let others: Vec<_> =
+        Manifest::load(prefix)?.entries.into_iter().filter(|entry| entry.digest("bwt").is_none()).collect();
+    for entry in &others {
+        for (path, digest) in entry.files.iter().map(|(extension, digest)| (with_suffix(prefix, extension), digest)) {
+            if digest_of(&path) != Some(*digest) {
+                return Err(damaged(&path, "the file is missing or does not match the manifest"));
+            }
+        }
+        machine.monitor.say(format_args!("the {} files of {} match the manifest", entry.format, prefix.display()));
+    }
+    Ok(!others.is_empty())
+}
+
 pub fn verify(machine: &Machine, prefix: &Path) -> Result<()> {
+    if check_other_formats(machine, prefix)?
+        && !["bwt", "sa"].iter().any(|extension| with_suffix(prefix, extension).exists())
+    {
+        return Ok(());
+    }
     let files = IndexFiles::open(prefix)?;
     let open = || -> Result<_> {
         let bwts = files.bwts()?;

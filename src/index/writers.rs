@@ -51,11 +51,12 @@ impl SymbolQueue {
     }
 
     /// Hands over the most symbols that are a multiple of `multiple`, which is 1 or a multiple of 32.
-    pub fn drain(&mut self, multiple: u64, take: impl FnOnce(&[u64], u64)) {
+    pub fn drain<T>(&mut self, multiple: u64, take: impl FnOnce(&[u64], u64) -> T) -> T {
         let symbols = self.length / multiple * multiple;
-        take(&self.words[..symbols.div_ceil(32) as usize], symbols);
+        let taken = take(&self.words[..symbols.div_ceil(32) as usize], symbols);
         self.words.drain(..symbols.div_ceil(32) as usize);
         self.length -= symbols;
+        taken
     }
 }
 

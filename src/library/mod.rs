@@ -1,5 +1,9 @@
 //! The public interface. Everything here stays supported.
 
+mod index;
+mod set;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::fmt;
@@ -7,6 +11,8 @@ use std::sync::Arc;
 
 use crate::machine::{Machine, Resources};
 use crate::support::monitor::{Monitor, Verbosity};
+pub use index::{Index, Occurrence};
+pub use set::SetSuffix;
 pub use text::{Bwt, Dna};
 
 /// What went wrong, in words for the user: the file, the cause and the remedy.

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use flate2::{Compress, Compression, FlushCompress, Status};
+use libdeflater::{CompressionLvl, Compressor};
 
 use super::cigar::Cigar;
 use crate::seq::reference::Contig;
@@ -46,16 +46,14 @@ fn bin(start: u64, end: u64) -> u16 {
 fn compress(bytes: &[u8]) -> Result<Vec<u8>> {
     // As in htslib, so that a block that does not compress still fits in 64 KiB.
     const BLOCK: usize = 0xff00;
-    let (mut output, mut deflater) = (Vec::with_capacity(bytes.len() / 2), Compress::new(Compression::new(2), false));
+    // The fastest level: the usual reader of this file is `samtools sort`.
+    let mut deflater = Compressor::new(CompressionLvl::new(1).expect("1 is a level"));
+    let (mut output, mut deflated) =
+        (Vec::with_capacity(bytes.len() / 2), vec![0; deflater.deflate_compress_bound(BLOCK)]);
     for block in bytes.chunks(BLOCK) {
-        let start = output.len();
+        let (start, length) = (output.len(), deflater.deflate_compress(block, &mut deflated)?);
         output.extend_from_slice(&BAM_END[..18]);
-        output.reserve(2 * BLOCK);
-        deflater.reset();
-        ensure!(
-            deflater.compress_vec(block, &mut output, FlushCompress::Finish)? == Status::StreamEnd,
-            "compression failed"
-        );
+        output.extend_from_slice(&deflated[..length]);
         output.write_all(bytemuck::bytes_of(&[crc32fast::hash(block), block.len() as u32]))?;
         let size = u16::try_from(output.len() - start - 1)?;
         output[start + 16..start + 18].copy_from_slice(&size.to_le_bytes());

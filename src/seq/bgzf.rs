@@ -1,11 +1,13 @@
 //! Inflates BGZF, whose gzip members state their own sizes, on all cores.
 
 use std::io::{BufRead, Cursor, Read};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use flate2::bufread::MultiGzDecoder;
 
-use super::input::{chunks_of, damaged};
+use super::input::{Summary, chunks_of, damaged};
+use crate::support::lock;
 use crate::support::pipeline::{Stream, generate, map_on_cores};
 
 pub const HEADER_BYTES: usize = 18;
@@ -33,6 +35,9 @@ struct Splitter<R> {
     reader: Option<R>,
     rest: Option<Stream<Vec<u8>>>,
     after_end_marker: bool,
+    /// Where the next block starts, in the file and in the text.
+    offsets: [u64; 2],
+    summary: Arc<Mutex<Summary>>,
 }
 
 impl<R: BufRead + Send + 'static> Splitter<R> {
@@ -58,7 +63,10 @@ impl<R: BufRead + Send + 'static> Splitter<R> {
             };
             blocks.resize(start + size, 0);
             reader.read_exact(&mut blocks[start + HEADER_BYTES..]).map_err(damaged)?;
-            self.after_end_marker = blocks.ends_with(&[0; 4]);
+            let inflated: u32 = bytemuck::pod_read_unaligned(&blocks[blocks.len() - 4..]);
+            self.after_end_marker = inflated == 0;
+            lock(&self.summary).blocks.extend((inflated > 0 && self.offsets[0] > 0).then_some(self.offsets));
+            self.offsets = [self.offsets[0] + size as u64, self.offsets[1] + u64::from(inflated)];
         }
         self.reader = Some(reader);
         Ok(Some(Piece::Blocks(blocks)))
@@ -78,8 +86,8 @@ fn inflate(piece: Piece) -> Result<Vec<u8>> {
     }
 }
 
-pub fn chunks(reader: impl BufRead + Send + 'static) -> Stream<Vec<u8>> {
-    let mut splitter = Splitter { reader: Some(reader), rest: None, after_end_marker: false };
+pub fn chunks(reader: impl BufRead + Send + 'static, summary: Arc<Mutex<Summary>>) -> Stream<Vec<u8>> {
+    let mut splitter = Splitter { reader: Some(reader), rest: None, after_end_marker: false, offsets: [0; 2], summary };
     let chunks = map_on_cores(generate(move || splitter.next()), inflate);
     Box::new(chunks.filter(|chunk| !chunk.as_ref().is_ok_and(Vec::is_empty)))
 }

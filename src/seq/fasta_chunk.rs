@@ -66,6 +66,8 @@ pub struct Parsed {
     pub lines: u64,
     pub headers: Vec<Header>,
     pub holes: Vec<Hole>,
+    /// If asked for, the places where a run of letters outside A to Z starts or ends.
+    pub case_changes: Vec<u64>,
     /// What is wrong after `lines` line breaks, where parsing stopped.
     pub problem: Option<anyhow::Error>,
 }
@@ -136,7 +138,7 @@ fn pack_eight(codes: [u8; 8]) -> u64 {
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-pub fn parse(chunk: &Chunk) -> Parsed {
+pub fn parse(chunk: &Chunk, lower_case: bool) -> Parsed {
     let (mut parsed, mut letters) = (Parsed::default(), Vec::with_capacity(chunk.bytes.len() + 32));
     if split_lines(chunk, true, &mut letters, &mut parsed).is_err() || any_fails(&letters, is_sequence_letter) {
         (parsed, letters) = (Parsed::default(), Vec::new());
@@ -152,6 +154,18 @@ pub fn parse(chunk: &Chunk) -> Parsed {
         if any_fails(&codes, |code| code < AMBIGUOUS) {
             note_holes(&mut parsed, first, letters);
         }
+        if lower_case {
+            let lower = letters
+                .iter()
+                .enumerate()
+                .fold(0u32, |bits, (index, letter)| bits | u32::from(!letter.is_ascii_uppercase()) << index);
+            let mut changes = lower ^ (lower << 1 | (parsed.case_changes.len() % 2) as u32);
+            while changes != 0 {
+                parsed.case_changes.push(first + u64::from(changes.trailing_zeros()));
+                changes &= changes - 1;
+            }
+        }
     }
+    parsed.case_changes.extend((parsed.case_changes.len() % 2 == 1).then_some(parsed.bases));
     parsed
 }

@@ -22,11 +22,12 @@ pub struct Digest {
     pub checksum: u32,
 }
 
-struct Digesting(File, Arc<Mutex<Digest>>);
+struct Digesting(File, Arc<Mutex<Summary>>);
 
 impl Read for Digesting {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (count, mut digest) = (self.0.read(buffer)?, lock(&self.1));
+        let count = self.0.read(buffer)?;
+        let digest = &mut lock(&self.1).digest;
         let mut hasher = crc32fast::Hasher::new_with_initial(digest.checksum);
         hasher.update(&buffer[..count]);
         *digest = Digest { size: digest.size + count as u64, checksum: hasher.finalize() };
@@ -77,13 +78,29 @@ fn foreign_kind(start: &[u8]) -> Option<&'static str> {
     kinds.iter().find(|(marks, _)| marks.iter().any(|mark| start.starts_with(mark))).map(|kind| kind.1)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Compression {
+    Bgzf,
+    Stream,
+}
+
+/// What is known of a file once its chunks have ended.
+#[derive(Default)]
+pub struct Summary {
+    pub digest: Digest,
+    /// Where each BGZF block after the first starts, in the file and in the text.
+    pub blocks: Vec<[u64; 2]>,
+}
+
 pub struct Input {
     pub name: String,
     /// Never empty. An error does not name the file.
     pub chunks: Stream<Vec<u8>>,
     pub is_bam: bool,
-    /// Complete once the chunks have ended.
-    pub digest: Arc<Mutex<Digest>>,
+    pub compression: Option<Compression>,
+    /// Those of a byte-order mark.
+    pub skipped_bytes: usize,
+    pub summary: Arc<Mutex<Summary>>,
 }
 
 impl Input {
@@ -93,29 +110,35 @@ impl Input {
     }
 
     fn start(file: File, name: String) -> Result<Input> {
-        let (digest, mut magic) = (Arc::default(), Vec::new());
-        let mut file = Digesting(file, Arc::clone(&digest));
+        let (summary, mut magic) = (Arc::default(), Vec::new());
+        let mut file = Digesting(file, Arc::clone(&summary));
         file.by_ref().take(bgzf::HEADER_BYTES as u64).read_to_end(&mut magic)?;
         let raw = BufReader::with_capacity(1 << 18, Cursor::new(magic.clone()).chain(file));
-        let mut chunks = match magic[..] {
-            _ if bgzf::block_size(&magic).is_some() => bgzf::chunks(raw),
-            [0x1f, 0x8b, ..] => chunks_of(MultiGzDecoder::new(raw)),
+        let (mut chunks, compression) = match magic[..] {
+            _ if bgzf::block_size(&magic).is_some() => {
+                (bgzf::chunks(raw, Arc::clone(&summary)), Some(Compression::Bgzf))
+            }
+            [0x1f, 0x8b, ..] => (chunks_of(MultiGzDecoder::new(raw)), Some(Compression::Stream)),
             // A frame, or the skippable frame that pzstd starts with.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                chunks_of(zstd::Decoder::with_buffer(raw)?)
+                (chunks_of(zstd::Decoder::with_buffer(raw)?), Some(Compression::Stream))
             }
-            _ => chunks_of(raw),
+            _ => (chunks_of(raw), None),
         };
+        // The first chunk holds enough to tell what the file is, however it was compressed.
         let mut first = chunks.next().transpose()?.unwrap_or_default();
+        while first.len() < CHUNK_BYTES / 2
+            && let Some(chunk) = chunks.next().transpose()?
+        {
+            first.extend(chunk);
+        }
         if let Some(kind) = foreign_kind(&first) {
             bail!("this is {kind}");
         }
-        if first.starts_with(b"\xef\xbb\xbf") {
-            first.drain(..3);
-        }
+        let skipped_bytes = first.drain(..if first.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 }).count();
         let is_bam = first.starts_with(b"BAM\x01");
         let chunks = Box::new(ahead((!first.is_empty()).then_some(Ok(first)).into_iter().chain(chunks), 4));
-        Ok(Input { name, chunks, is_bam, digest })
+        Ok(Input { name, chunks, is_bam, compression, skipped_bytes, summary })
     }
 }
 

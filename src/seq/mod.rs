@@ -5,10 +5,12 @@ mod bgzf;
 mod fasta_chunk;
 mod fastx;
 pub mod input;
+mod layout;
 pub mod packed;
 pub mod rand48;
 pub mod reads;
 pub mod reference;
+pub mod string_set;
 
 /// The code of N, and of every other letter that is not A, C, G or T.
 pub const AMBIGUOUS: u8 = 4;

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use crate::support::region::Region;
 
 /// Zero words after the last base, so that the sorter can read past the end of any suffix.
-pub const PADDING_WORDS: usize = (1 << 13) + 4;
+pub const PADDING_WORDS: usize = (1 << 13) + 20;
 
 /// The 32 symbols from `position` on, where words hold their first symbol in the top bits.
 #[inline(always)]
@@ -39,7 +39,8 @@ pub fn copy_symbols(target: &mut [u64], at: u64, source: &[u64], from: u64, coun
     target[last as usize] = window(source, from + last * 32) & first_symbols(count - last * 32);
 }
 
-fn reverse_symbols(word: u64) -> u64 {
+#[inline(always)]
+pub fn reverse_symbols(word: u64) -> u64 {
     let word = word.swap_bytes();
     let word = (word & 0x0f0f_0f0f_0f0f_0f0f) << 4 | word >> 4 & 0x0f0f_0f0f_0f0f_0f0f;
     (word & 0x3333_3333_3333_3333) << 2 | word >> 2 & 0x3333_3333_3333_3333
@@ -154,6 +155,31 @@ impl PackedDna {
         }
     }
 
+    /// Keeps the first `length` symbols.
+    pub fn truncate(&mut self, length: u64) {
+        self.overwrite(length..length.next_multiple_of(32), || 0);
+        self.words[length.div_ceil(32) as usize..self.length.div_ceil(32) as usize]
+            .par_chunks_mut(1 << 18)
+            .for_each(|words| words.fill(0));
+        self.length = length;
+    }
+
+    /// Replaces `bytes` by the symbols in `range`, each spelled as `alphabet` says.
+    pub fn unpack(&self, range: std::ops::Range<u64>, alphabet: &[u8; 4], bytes: &mut Vec<u8>) {
+        let count = (range.end - range.start) as usize;
+        // A table for four symbols at a time pays for itself only on a long range.
+        let spell = |packed: usize| [6, 4, 2, 0].map(|shift| alphabet[packed >> shift & 3]);
+        let table: Vec<[u8; 4]> = (0..if count > 4096 { 256 } else { 0 }).map(spell).collect();
+        bytes.clear();
+        for position in range.step_by(32) {
+            let packed = window(&self.words, position).to_be_bytes().map(usize::from);
+            bytes.extend_from_slice(
+                packed.map(|packed| table.get(packed).copied().unwrap_or_else(|| spell(packed))).as_flattened(),
+            );
+        }
+        bytes.truncate(count);
+    }
+
     /// The text backwards, not complemented.
     pub fn reversed(&self) -> Result<PackedDna> {
         let (mut reversed, words) = (PackedDna::zeroed(self.length)?, self.words());
@@ -207,6 +233,12 @@ mod tests {
             text.overwrite(start as u64..length as u64, || 2);
             codes[start..length].fill(2);
             assert_holds(&text, &codes);
+
+            let mut unpacked = Vec::new();
+            text.unpack(start as u64..text.len(), &[0, 1, 2, 3], &mut unpacked);
+            assert_eq!(unpacked, codes[start..]);
+            text.truncate(start as u64);
+            assert_holds(&text, &codes[..start]);
         }
     }
 }

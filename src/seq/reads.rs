@@ -36,6 +36,13 @@ pub struct ReadOptions {
     pub codes_only: bool,
 }
 
+/// Every `count`-th read, from the one numbered `index` (from 0) on.
+#[derive(Clone, Copy)]
+pub struct Shard {
+    pub index: u32,
+    pub count: u32,
+}
+
 /// A record as its file has it. FASTA has no qualities.
 #[derive(Default)]
 pub struct RawRead {
@@ -234,11 +241,14 @@ pub struct Reader {
     options: ReadOptions,
     /// Dropping a mate would put the two files out of step.
     paired: bool,
+    shard: Shard,
+    /// The reads before the next one of the shard.
+    to_skip: u32,
 }
 
-/// Adds the current record to `batch`, unless bwa drops it.
+/// Checks a record and gives the lengths of its name and its barcode, unless bwa drops it.
 #[inline(always)]
-fn admit(raw: &mut RawRead, options: &ReadOptions, paired: bool, batch: &mut Batch, monitor: &Monitor) -> Result<()> {
+fn admit(raw: &mut RawRead, options: &ReadOptions, paired: bool, monitor: &Monitor) -> Result<Option<(usize, usize)>> {
     ensure!(!raw.name.is_empty(), "the read has no name; put one straight after the '@' or '>'");
     ensure!(raw.name.len() <= MAX_NAME_BYTES, "the name is over the limit of {MAX_NAME_BYTES} bytes; shorten it");
     ensure!(
@@ -253,10 +263,10 @@ fn admit(raw: &mut RawRead, options: &ReadOptions, paired: bool, batch: &mut Bat
     let after_colon = || raw.comment.iter().skip_while(|&&byte| byte != b':').nth(1);
     if options.drop_filtered && after_colon() == Some(&b'Y') {
         monitor.add("filtered_reads", 1);
-        return Ok(());
+        return Ok(None);
     } else if raw.letters.len() <= barcode_bases {
         monitor.add("empty_reads", 1);
-        return Ok(());
+        return Ok(None);
     }
     if options.illumina_qualities && !options.bam {
         ensure!(
@@ -265,26 +275,26 @@ fn admit(raw: &mut RawRead, options: &ReadOptions, paired: bool, batch: &mut Bat
         );
         raw.qualities.iter_mut().for_each(|quality| *quality -= b'@' - b'!');
     }
-    let name = match &raw.name[..] {
-        [stem @ .., b'/', b'1' | b'2'] if !stem.is_empty() && !options.bam => stem,
-        name => name,
-    };
-    batch.push(name, raw, barcode_bases, options);
-    Ok(())
+    let has_mate_suffix = !options.bam && matches!(raw.name[..], [_, .., b'/', b'1' | b'2']);
+    Ok(Some((raw.name.len() - 2 * usize::from(has_mate_suffix), barcode_bases)))
 }
 
 /// Deals reads to the `batches` in turn until these are full or the file ends.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn fill(reader: &mut Reader, batches: &mut [Batch], size: BatchSize) -> Result<()> {
-    let Reader { records, options, paired } = reader;
+    let Reader { records, options, paired, shard, to_skip } = reader;
     let mut turn = 0;
     while (turn > 0 || (batches[0].len() < size.reads && batches[0].text.len() + batches[0].codes.len() < size.bytes))
         && records.advance()?
     {
-        let before = batches[turn].len();
-        admit(&mut records.current, options, *paired, &mut batches[turn], &records.monitor)
-            .with_context(|| records.place())?;
-        turn = (turn + batches[turn].len() - before) % batches.len();
+        let admitted =
+            admit(&mut records.current, options, *paired, &records.monitor).with_context(|| records.place())?;
+        let Some((name, barcode)) = admitted else { continue };
+        if *to_skip == 0 {
+            batches[turn].push(&records.current.name[..name], &records.current, barcode, options);
+            turn = if turn + 1 < batches.len() { turn + 1 } else { 0 };
+        }
+        *to_skip = to_skip.checked_sub(1).unwrap_or(shard.count - 1);
     }
     Ok(())
 }
@@ -292,7 +302,11 @@ fn fill(reader: &mut Reader, batches: &mut [Batch], size: BatchSize) -> Result<(
 impl Reader {
     pub fn new(input: Input, options: ReadOptions, paired: bool, monitor: &Arc<Monitor>) -> Result<Self> {
         let records = Records::new(input, options.bam.then_some(options.mates), MAX_READ_BASES, monitor)?;
-        Ok(Reader { records, options, paired })
+        Ok(Reader { records, options, paired, shard: Shard { index: 0, count: 1 }, to_skip: 0 })
+    }
+
+    pub fn only(self, shard: Shard) -> Self {
+        Reader { shard, to_skip: shard.index, ..self }
     }
 
     /// The file's reads, parsed on a thread of their own and dealt in turn to `N` batches at a time.

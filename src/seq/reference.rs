@@ -1,11 +1,15 @@
 //! Reads a FASTA reference, on all cores, into packed DNA with its contigs and ambiguous runs.
 
 use std::collections::HashMap;
+use std::mem::take;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::fasta_chunk::{self, Chunk, Header, Parsed};
 use super::input::{Digest, Input};
+use super::layout::{Layout, Layouts};
 use super::packed::PackedDna;
 use super::split_title;
 use crate::support::monitor::Monitor;
@@ -40,25 +44,46 @@ impl Hole {
     }
 }
 
-/// The most bases that the caller can index, what to say past that, and the most that fit in memory.
-pub struct Limits {
+/// What the caller can take, and what it needs beside the bases.
+pub struct Demands {
+    /// The most bases, and what to say past that.
     pub bases: u64,
     pub remedy: &'static str,
+    /// The most bases that fit in memory.
     pub stored_bases: u64,
+    pub lower_case: bool,
+    pub line_layouts: bool,
+}
+
+impl Demands {
+    pub fn up_to(bases: u64) -> Demands {
+        Demands {
+            bases,
+            remedy: ", which is the limit; index it in parts",
+            stored_bases: bases,
+            lower_case: false,
+            line_layouts: false,
+        }
+    }
 }
 
 pub struct Reference {
-    /// Shorter than `length` if the reference was past `Limits::stored_bases`.
+    /// Shorter than `length` if the reference was past `Demands::stored_bases`.
     pub text: PackedDna,
     pub length: u64,
     pub contigs: Vec<Contig>,
     pub holes: Vec<Hole>,
+    /// The runs of letters outside A to Z, and each contig's lines, if these were demanded.
+    pub lower_case: Vec<Range<u64>>,
+    pub layouts: Vec<Layout>,
     pub source: Digest,
+    /// See `Summary::blocks`.
+    pub blocks: Vec<[u64; 2]>,
 }
 
 struct Builder<'a> {
     reference: Reference,
-    limits: &'a Limits,
+    demands: &'a Demands,
     lines: u64,
     header_lines: Vec<u64>,
     amino_acids: u64,
@@ -113,10 +138,10 @@ impl Builder<'_> {
         let (start, end) = (self.reference.length, self.reference.length + parsed.bases);
         self.extend_last_contig(end)?;
         ensure!(
-            end <= self.limits.bases,
+            end <= self.demands.bases,
             "the reference has more than {} bases{}",
-            self.limits.bases,
-            self.limits.remedy
+            self.demands.bases,
+            self.demands.remedy
         );
         let continues_contig = parsed.headers.first().is_none_or(|header| header.bases > 0);
         for hole in &parsed.holes {
@@ -132,8 +157,14 @@ impl Builder<'_> {
             self.amino_acids * 10 <= end,
             "this is protein, not DNA: over a tenth of it is E, F, I, L, P or Q; give the nucleotide FASTA"
         );
+        for run in parsed.case_changes.as_chunks().0.iter().map(|[from, to]| start + from..start + to) {
+            match self.reference.lower_case.last_mut() {
+                Some(last) if last.end == run.start => last.end = run.end,
+                _ => self.reference.lower_case.push(run),
+            }
+        }
         self.reference.length = end;
-        if end <= self.limits.stored_bases {
+        if end <= self.demands.stored_bases {
             self.reference.text.append(&parsed.words, 0, parsed.bases)?;
         }
         Ok(())
@@ -158,13 +189,13 @@ impl Builder<'_> {
 }
 
 impl Reference {
-    pub fn read(input: Input, limits: &Limits, monitor: &Monitor) -> Result<Reference> {
+    pub fn read(input: Input, demands: &Demands, monitor: &Monitor) -> Result<Reference> {
         let name = input.name.clone();
         let warn = |message: String| monitor.warn(format_args!("{name}: {message}"));
-        Reference::parse(input, limits, &warn).context(name)
+        Reference::parse(input, demands, &warn).context(name)
     }
 
-    fn parse(input: Input, limits: &Limits, warn: &dyn Fn(String)) -> Result<Reference> {
+    fn parse(input: Input, demands: &Demands, warn: &dyn Fn(String)) -> Result<Reference> {
         ensure!(!input.is_bam, "this is a BAM file, and a reference must be FASTA");
         let mut chunks = input.chunks;
         let mut first = chunks.next().context("the file is empty, and a reference must be FASTA")??;
@@ -177,16 +208,25 @@ impl Reference {
             length: 0,
             contigs: Vec::new(),
             holes: Vec::new(),
+            lower_case: Vec::new(),
+            layouts: Vec::new(),
             source: Digest::default(),
+            blocks: Vec::new(),
         };
         let lines = memchr::memchr_iter(b'\n', &above).count() as u64;
-        let mut builder = Builder { reference, limits, lines, header_lines: Vec::new(), amino_acids: 0 };
-        let chunks = fasta_chunk::cut(Box::new([Ok(first)].into_iter().chain(chunks)));
-        for parsed in map_on_cores(chunks, |chunk: Chunk| Ok(fasta_chunk::parse(&chunk))) {
+        let mut builder = Builder { reference, demands, lines, header_lines: Vec::new(), amino_acids: 0 };
+        let layouts = Arc::new(Mutex::new(Layouts::starting_at((input.skipped_bytes + above.len()) as u64)));
+        let (follower, lower_case) = (demands.line_layouts.then(|| Arc::clone(&layouts)), demands.lower_case);
+        let follow = move |chunk: &Result<Vec<u8>>| {
+            follower.iter().zip(chunk).for_each(|(layouts, chunk)| lock(layouts).push(chunk))
+        };
+        let chunks = fasta_chunk::cut(Box::new([Ok(first)].into_iter().chain(chunks).inspect(follow)));
+        for parsed in map_on_cores(chunks, move |chunk: Chunk| Ok(fasta_chunk::parse(&chunk, lower_case))) {
             builder.append(parsed?)?;
         }
         builder.check_names()?;
-        let reference = Reference { source: *lock(&input.digest), ..builder.reference };
+        let (summary, layouts) = (take(&mut *lock(&input.summary)), take(&mut *lock(&layouts)).finish());
+        let reference = Reference { source: summary.digest, blocks: summary.blocks, layouts, ..builder.reference };
         ensure!(
             reference.length > 0,
             "there are headers but no bases; put each sequence on the lines after its header"
@@ -224,7 +264,8 @@ impl Reference {
     /// The host memory that the contigs and the holes take.
     pub fn annotation_bytes(&self) -> u64 {
         let text = |contig: &Contig| contig.name.len() + contig.comment.as_ref().map_or(0, Vec::len);
-        (self.contigs.iter().map(|contig| 160 + 2 * text(contig)).sum::<usize>() + self.holes.len() * 48) as u64
+        (self.contigs.iter().map(|contig| 208 + 2 * text(contig)).sum::<usize>()
+            + (self.holes.len() + self.lower_case.len()) * 64) as u64
     }
 }
 
@@ -235,11 +276,7 @@ mod tests {
     use crate::testing::{Random, input_in_chunks, silent};
 
     fn read(text: &[u8], chunk: usize) -> Result<Reference> {
-        Reference::read(
-            input_in_chunks(text, chunk),
-            &Limits { bases: 1000, remedy: "", stored_bases: 1000 },
-            &silent(),
-        )
+        Reference::read(input_in_chunks(text, chunk), &Demands::up_to(1000), &silent())
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Sorting on the CPU of suffixes that share their first symbols, as kernels/suffixes.cu does it.
+//! Sorting on the CPU of suffixes that share their first symbols, as kernels/ties.cu does it.
 
 use std::cmp::Ordering;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -8,39 +8,38 @@ use rayon::prelude::*;
 
 use super::Placing;
 use super::cover::Cover;
-use crate::seq::packed::window;
-use crate::support::{prefetch, scramble};
+use super::plan::{NO_SPLITTER, Selection};
+use super::text::Text;
+use crate::support::scramble;
 
 /// Slices longer than this are worth sharing between threads.
 const SHARED: usize = 1 << 16;
-/// The symbols past the first difference from the pivot that go into a key.
-const TAIL: u64 = 22;
+/// The bits of the symbols past the first difference from the pivot that go into a key.
+const TAIL_BITS: u64 = 44;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Item {
     pub key: u64,
-    /// The position, above a mark and the two bits of the preceding symbol.
+    /// The position, above a mark and the three bits of the preceding symbol.
     entry: u64,
 }
 
 /// Marks a sample that is tied with the one before it.
-const TIED: u64 = 4;
+const TIED: u64 = 8;
 
 impl Item {
     #[inline(always)]
-    pub fn new(words: &[u64], position: u64) -> Item {
-        let preceding =
-            position.checked_sub(1).map_or(0, |before| words[(before / 32) as usize] >> (62 - before % 32 * 2) & 3);
-        Item { key: window(words, position), entry: position << 3 | preceding }
+    pub fn new<const BITS: u64>(text: Text<BITS>, position: u64) -> Item {
+        Item { key: text.key(position), entry: position << 4 | text.preceding(position) }
     }
 
     pub fn position(&self) -> u64 {
-        self.entry >> 3
+        self.entry >> 4
     }
 
     pub fn preceding_symbol(&self) -> u64 {
-        self.entry & 3
+        self.entry & 7
     }
 }
 
@@ -83,42 +82,35 @@ impl<F: Fn(&mut [Item]) + Sync> Goal<F> {
 }
 
 /// A text with the ranks of its sample.
-pub struct Suffixes<'a> {
-    pub words: &'a [u64],
-    pub length: u64,
+pub struct Suffixes<'a, const BITS: u64> {
+    pub text: Text<'a, BITS>,
     pub cover: Cover,
     pub ranks: Vec<AtomicU32>,
 }
 
-impl Suffixes<'_> {
-    /// The offset of the first difference from `from` on, within a period, and whether `left` is less.
-    #[inline]
-    fn first_difference(&self, left: u64, right: u64, from: u64) -> Option<(u64, bool)> {
-        let mut offset = from;
-        while offset < self.cover.period {
-            let (ours, theirs) = (window(self.words, left + offset), window(self.words, right + offset));
-            if ours != theirs {
-                offset += u64::from((ours ^ theirs).leading_zeros() / 2);
-                return (offset < self.cover.period).then_some((offset, ours < theirs));
-            }
-            offset += 32;
-        }
-        None
-    }
-
+impl<const BITS: u64> Suffixes<'_, BITS> {
     /// Orders two suffixes whose first period of symbols is equal.
     fn compare_by_cover(&self, left: u64, right: u64) -> Ordering {
         let offset = self.cover.meeting_offset(left, right);
-        if left.max(right) + offset >= self.length {
+        if left.max(right) + offset >= self.text.length {
             return right.cmp(&left);
         }
         let rank = |position| self.ranks[self.cover.sample_index(position + offset)].load(Relaxed);
         rank(left).cmp(&rank(right))
     }
 
-    pub fn less(&self, left: u64, right: u64) -> bool {
-        self.first_difference(left, right, 0)
-            .map_or_else(|| self.compare_by_cover(left, right).is_lt(), |(_, less)| less)
+    pub fn compare(&self, left: u64, right: u64) -> Ordering {
+        match self.text.first_difference(left, right, 0, self.cover.period) {
+            Some((_, order)) => order.then(left.cmp(&right)),
+            None => self.compare_by_cover(left, right),
+        }
+    }
+
+    /// Whether a suffix of the selected buckets passes the selection's other tests.
+    pub fn passes(&self, selection: &Selection, position: u64) -> bool {
+        scramble(position) <= selection.keep
+            && (selection.lower == NO_SPLITTER || self.compare(position, selection.lower).is_ge())
+            && (selection.upper == NO_SPLITTER || self.compare(position, selection.upper).is_lt())
     }
 
     /// Sorts items by their keys and then by the text, as far as `goal` needs.
@@ -132,7 +124,14 @@ impl Suffixes<'_> {
         sort_by_key(items);
         let same = |left: &Item, right: &Item| left.key == right.key;
         let refine = |group: &mut [Item]| {
-            if group.len() > 1 && goal.is_telling(group) {
+            if group.len() < 2 || !goal.is_telling(group) {
+                return;
+            }
+            if Text::<BITS>::has_ended(group[0].key) {
+                // Equal strings stand in the order of the set.
+                for_each(group, |item| item.key = item.entry);
+                sort_by_key(group);
+            } else {
                 self.refine(group, depth_of(group[0].key), goal);
             }
         };
@@ -146,7 +145,7 @@ impl Suffixes<'_> {
             fetched = fetched.max(start + size + 1);
             while fetched < items.len().min(start + size + 48) {
                 if same(&items[fetched - 1], &items[fetched]) {
-                    items[fetched - 1..=fetched].iter().for_each(|item| self.fetch(item, 32));
+                    items[fetched - 1..=fetched].iter().for_each(|item| self.fetch(item, 64 / BITS));
                 }
                 fetched += 1;
             }
@@ -156,7 +155,7 @@ impl Suffixes<'_> {
     }
 
     fn fetch(&self, item: &Item, depth: u64) {
-        prefetch(self.words.as_ptr().wrapping_add(((item.position() + depth) / 32) as usize));
+        self.text.prefetch(item.position() + depth);
     }
 
     fn refine(&self, group: &mut [Item], depth: u64, goal: &Goal<impl Fn(&mut [Item]) + Sync>) {
@@ -167,11 +166,13 @@ impl Suffixes<'_> {
         let pivot = group[(scramble(group[0].entry ^ depth) % group.len() as u64) as usize].position();
         let set_key = |item: &mut Item| {
             let position = item.position();
-            item.key = match (position != pivot).then(|| self.first_difference(position, pivot, depth)).flatten() {
-                None => period << (2 * TAIL),
-                Some((offset, less)) => {
-                    let side = if less { offset } else { 2 * period - offset };
-                    side << (2 * TAIL) | window(self.words, position + offset) >> (64 - 2 * TAIL)
+            let compared = position != pivot || Text::<BITS>::ENDS;
+            item.key = match compared.then(|| self.text.first_difference(position, pivot, depth, period)).flatten() {
+                None => period << TAIL_BITS | 1,
+                Some((_, Ordering::Equal)) => period << TAIL_BITS,
+                Some((offset, order)) => {
+                    let side = if order.is_lt() { offset } else { 2 * period - offset };
+                    side << TAIL_BITS | self.text.key(position + offset) >> (64 - TAIL_BITS)
                 }
             };
         };
@@ -186,11 +187,11 @@ impl Suffixes<'_> {
         } else {
             set_keys(group)
         }
-        let depth_of = |key: u64| (key >> (2 * TAIL)).min(2 * period - (key >> (2 * TAIL))) + TAIL;
+        let depth_of = |key: u64| (key >> TAIL_BITS).min(2 * period - (key >> TAIL_BITS)) + TAIL_BITS / BITS;
         self.sort(group, &depth_of, goal);
     }
 
-    /// Sorts suffixes keyed by their first 32 symbols, and returns how many the cover had to place.
+    /// Sorts suffixes keyed by their first word, and returns how many the cover had to place.
     pub(super) fn sort_block(&self, items: &mut [Item], placing: Placing) -> u64 {
         let settled = std::sync::atomic::AtomicU64::new(0);
         let compare = |left: &Item, right: &Item| self.compare_by_cover(left.position(), right.position());
@@ -198,7 +199,7 @@ impl Suffixes<'_> {
             settled.fetch_add(group.len() as u64 - 1, Relaxed);
             if group.len() > SHARED { group.par_sort_unstable_by(compare) } else { group.sort_unstable_by(compare) }
         });
-        self.sort(items, &|_| 32, &goal);
+        self.sort(items, &|_| 64 / BITS, &goal);
         settled.into_inner()
     }
 
@@ -206,7 +207,7 @@ impl Suffixes<'_> {
     pub fn rank_sample(&self, items: &mut [Item]) {
         let mark = |group: &mut [Item]| for_each(&mut group[1..], |item| item.entry |= TIED);
         let (goal, samples) = (Goal::new(items, Placing::EVERY_ROW, mark), items.len());
-        self.sort(items, &|_| 32, &goal);
+        self.sort(items, &|_| 64 / BITS, &goal);
         let rank_group = |group: &mut [Item]| {
             let row = goal.row_of(group) as u32;
             for_each(group, |item| self.ranks[self.cover.sample_index(item.position())].store(row, Relaxed));

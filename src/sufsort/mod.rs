@@ -1,32 +1,34 @@
 //! Blockwise suffix sorting, streamed in order. Knows no file format; docs/design.md has the scheme.
 
+mod bucketer;
 mod cover;
 mod cpu;
 mod cpu_ties;
 mod gpu;
-mod gpu_ties;
+mod gpu_block;
 mod plan;
+mod setup;
+mod streamed;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::ops::Range;
 use std::sync::mpsc::sync_channel;
 
 use anyhow::{Result, anyhow, ensure};
 
-use crate::machine::{Machine, with_available_memory};
-use crate::seq::packed::PackedDna;
 use crate::support::monitor::Monitor;
-use cpu::CpuSorter;
-use gpu::GpuSorter;
 pub use plan::MAX_LENGTH;
-use plan::{Costs, Plan, Run, Selection};
+use plan::{Counts, Plan, Run, Selection};
+pub use setup::{Arrangement, require_memory, sort, sort_set};
+use text::Text;
 
-/// Consecutive rows of the suffix array. Row 0 is the empty suffix.
+/// Consecutive rows of the suffix array. Row 0 of a text is its empty suffix; a set has no such row.
 pub struct Block {
     pub first_row: u64,
     pub rows: u64,
-    /// The symbol before each row's suffix, packed; A in the primary row.
+    /// The symbol before each row's suffix, packed as the text is; 0 in the primary row.
     pub symbols: Vec<u64>,
     /// The row of the whole text, if it is among these.
     pub primary: Option<u64>,
@@ -70,65 +72,34 @@ impl Placing {
 /// One device's part in the scheme.
 trait Sorter: Send {
     /// Ranks the suffixes of the difference cover, and counts all suffixes by bucket.
-    fn prepare(&mut self) -> Result<Vec<u64>>;
+    fn prepare(&mut self) -> Result<Counts>;
+    /// Tells which runs will be asked for, in order.
+    fn expect(&mut self, _runs: &[Run]) {}
     /// Counts the selected suffixes and, if they fit, sorts them.
     fn sort(&mut self, selection: Selection, placing: Placing) -> Result<u64>;
     /// A range of the suffixes sorted last, as the rows from `first_row` on.
     fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block>;
 }
 
-/// Sorts the suffixes of `text` and hands them to `sink` in order, with every `interval`-th row's
-/// position. The caller keeps `reserved` bytes of host memory for itself and the text.
-pub fn sort(machine: &Machine, text: &PackedDna, interval: u64, reserved: u64, sink: &mut Sink) -> Result<()> {
-    require_memory(machine, text.len(), reserved)?;
-    let monitor = &*machine.monitor;
-    let on_gpus = machine.on_gpus(|gpus| {
-        with_available_memory(gpus, |available| {
-            let plan =
-                Plan::new(text.len(), available, &gpu::costs(text.len())).map_err(|least| gpus[0].shortage(least))?;
-            let sorters =
-                gpus.iter().map(|gpu| Ok(Box::new(GpuSorter::new(gpu, text, plan, monitor)?) as Box<dyn Sorter>));
-            Ok((plan, sorters.collect::<Result<Vec<_>>>()?))
-        })
-    })?;
-    let (plan, sorters) = match on_gpus {
-        Some(prepared) => prepared,
-        None => {
-            machine.require_host(reserved + least_memory(text.len(), &cpu::COSTS))?;
-            let plan = Plan::new(text.len(), machine.host_room() - reserved, &cpu::COSTS).expect("the least fits");
-            (plan, vec![Box::new(CpuSorter::new(text, plan, monitor)?) as Box<dyn Sorter>])
-        }
-    };
-    monitor.record("cover_period", plan.period);
-    monitor.record("block_capacity", plan.capacity);
-    Driver { text, plan, interval, monitor }.run(sorters, sink)
-}
-
-fn least_memory(length: u64, costs: &Costs) -> u64 {
-    Plan::new(length, 0, costs).err().unwrap_or(0)
-}
-
-/// Fails as `sort` would for lack of memory, before the text exists.
-pub fn require_memory(machine: &Machine, length: u64, reserved: u64) -> Result<()> {
-    ensure!(length <= MAX_LENGTH, "the text has more than {MAX_LENGTH} symbols, which is the limit");
-    let least = least_memory(length, &gpu::costs(length));
-    let on_gpus = machine.on_gpus(|gpus| gpus.iter().try_for_each(|gpu| gpu.require(least)))?;
-    machine.require_host(reserved + on_gpus.map_or(least_memory(length, &cpu::COSTS), |()| 0))
-}
-
-struct Driver<'a> {
-    text: &'a PackedDna,
+struct Driver<'a, const BITS: u64> {
+    text: Text<'a, BITS>,
     plan: Plan,
     interval: u64,
     monitor: &'a Monitor,
 }
 
-impl Driver<'_> {
+impl<const BITS: u64> Driver<'_, BITS> {
+    /// The rows before those of the text's own positions.
+    const FIRST_ROW: u64 = !Text::<BITS>::ENDS as u64;
+
     fn run(&self, mut sorters: Vec<Box<dyn Sorter + '_>>, sink: &mut Sink) -> Result<()> {
-        let length = self.text.len();
-        let last = length.checked_sub(1).map_or(0, |position| u64::from(self.text.symbol(position)));
-        let primary = (length == 0).then_some(0);
-        sink(Block { first_row: 0, rows: 1, symbols: vec![last << 62], primary, samples: vec![length] })?;
+        let length = self.text.length;
+        if Self::FIRST_ROW == 1 {
+            let (symbols, primary) = (vec![self.text.preceding(length) << 62], (length == 0).then_some(0));
+            sink(Block { first_row: 0, rows: 1, symbols, primary, samples: vec![length] })?;
+        }
+        self.monitor.record("cover_period", self.plan.period);
+        self.monitor.record("block_capacity", self.plan.capacity);
         for name in ["split_buckets", "cover_ties"] {
             self.monitor.add(name, 0);
         }
@@ -176,7 +147,9 @@ impl Driver<'_> {
         send: &mut dyn FnMut(Option<Block>) -> Result<()>,
     ) -> Result<()> {
         let counts = self.monitor.time("rank_sample", || sorter.prepare())?;
-        for run in plan::runs(&counts, self.plan.capacity).into_iter().skip(share).step_by(shares) {
+        let runs: Vec<Run> = plan::runs(&counts, self.plan.capacity).into_iter().skip(share).step_by(shares).collect();
+        sorter.expect(&runs);
+        for run in runs {
             self.sort_run(sorter, &run, &mut |block| send(Some(block)))?;
             send(None)?;
         }
@@ -192,7 +165,7 @@ impl Driver<'_> {
         }
         // A piece's samples and its symbols each take a few megabytes at most.
         let piece = self.interval.min(16) << 20;
-        let mut row = 1 + run.before;
+        let mut row = Self::FIRST_ROW + run.before;
         while let Some(selection) = waiting.pop() {
             let count = self
                 .monitor
@@ -210,7 +183,10 @@ impl Driver<'_> {
             self.monitor.add("blocks", 1);
             self.monitor.advance(count);
         }
-        ensure!(row == 1 + run.before + run.suffixes, "the sorter lost suffixes; check the device, and report this");
+        ensure!(
+            row == Self::FIRST_ROW + run.before + run.suffixes,
+            "the sorter lost suffixes; check the device, and report this"
+        );
         Ok(())
     }
 

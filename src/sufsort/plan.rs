@@ -6,12 +6,11 @@ use super::cover::sample_count;
 use crate::gpu::radix_sort::MAX_PAIRS;
 use crate::seq::packed::PADDING_WORDS;
 
-/// Suffixes are counted by their first six symbols.
-pub const BUCKET_BITS: u64 = 12;
-pub const BUCKETS: usize = 1 << BUCKET_BITS;
 /// Kernels keep a position in 40 bits.
 pub const MAX_LENGTH: u64 = 1 << 37;
 
+/// Strings up to this length are compared to their ends.
+const SHORT_STRING: u64 = 1024;
 const MAX_PERIOD: u64 = 1 << 18;
 const _: () = assert!(MAX_PERIOD / 32 + 2 < PADDING_WORDS as u64);
 
@@ -32,19 +31,22 @@ pub struct Plan {
     pub period: u64,
     /// The most suffixes in a block. The whole sample is sorted as one block.
     pub capacity: u64,
+    /// Whether there is a sample. A set whose strings all end within a period needs none.
+    pub covered: bool,
 }
 
 impl Plan {
-    /// The plan for a text of `length` symbols, or the least budget that has one.
-    pub fn new(length: u64, budget: u64, costs: &Costs) -> Result<Plan, u64> {
+    /// The plan for `length` symbols whose longest suffix has `longest`, or the least budget that has one.
+    pub fn new(length: u64, longest: u64, budget: u64, costs: &Costs) -> Result<Plan, u64> {
         // Each block costs a scan of the text, so there are a few dozen at most if memory allows. There
         // are several even if one would fit, so that writing overlaps sorting.
         let wanted = (length / 8).clamp(1 << 22, 1 << 27).max(length / 48).min(length).clamp(64, MAX_PAIRS);
         let mut least = u64::MAX;
         let mut fallback = None;
         // A short period settles long repeats sooner, and a long one has a smaller sample.
-        for period in periods() {
-            let samples = sample_count(period, length);
+        let covered = longest > SHORT_STRING || longest >= length;
+        for period in periods().filter(|&period| covered || period >= longest) {
+            let samples = if covered { sample_count(period, length) } else { 0 };
             let fixed = costs.fixed + samples * costs.per_sample + period * 9;
             let smallest = samples.max(wanted.min(1 << 12)).max(length >> 12);
             if smallest > MAX_PAIRS {
@@ -53,9 +55,9 @@ impl Plan {
             least = least.min(fixed + smallest * costs.per_block_suffix);
             let room = budget.saturating_sub(fixed) / costs.per_block_suffix;
             if room >= smallest && samples <= wanted {
-                return Ok(Plan { period, capacity: wanted.min(room) });
+                return Ok(Plan { period, capacity: wanted.min(room), covered });
             } else if room >= smallest {
-                fallback = Some(Plan { period, capacity: smallest });
+                fallback = Some(Plan { period, capacity: smallest, covered });
             }
         }
         fallback.ok_or(least)
@@ -86,7 +88,7 @@ impl Selection {
     }
 
     pub fn sample() -> Selection {
-        Selection { sample_only: 1, ..Selection::buckets(0, BUCKETS as u64) }
+        Selection { sample_only: 1, ..Selection::buckets(0, u32::MAX.into()) }
     }
 
     pub fn is_filtered(&self) -> bool {
@@ -94,24 +96,28 @@ impl Selection {
     }
 }
 
+/// The buckets that are not empty, in order, each with its number of suffixes.
+pub type Counts = Vec<(u64, u64)>;
+
 /// Neighbouring buckets that fit in one block, or one bucket that does not.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Run {
+    /// Reaches up to the next run.
     pub buckets: std::ops::Range<u64>,
     pub suffixes: u64,
     /// The suffixes in earlier runs.
     pub before: u64,
 }
 
-pub fn runs(counts: &[u64], capacity: u64) -> Vec<Run> {
+pub fn runs(counts: &[(u64, u64)], capacity: u64) -> Vec<Run> {
     let (mut runs, mut before) = (Vec::<Run>::new(), 0);
-    for (bucket, &suffixes) in (0..).zip(counts).filter(|(_, suffixes)| **suffixes > 0) {
+    for &(bucket, suffixes) in counts {
         match runs.last_mut() {
-            Some(run) if run.suffixes + suffixes <= capacity => {
-                run.buckets.end = bucket + 1;
-                run.suffixes += suffixes;
+            Some(run) if run.suffixes + suffixes <= capacity => run.suffixes += suffixes,
+            last => {
+                last.into_iter().for_each(|run| run.buckets.end = bucket);
+                runs.push(Run { buckets: bucket..u32::MAX.into(), suffixes, before });
             }
-            _ => runs.push(Run { buckets: bucket..bucket + 1, suffixes, before }),
         }
         before += suffixes;
     }
@@ -126,10 +132,10 @@ mod tests {
     fn a_plan_fits_its_budget_and_a_refusal_names_the_least() {
         let costs = Costs { fixed: 1000, per_block_suffix: 55, per_sample: 4 };
         for length in [1, 100, 50_000, 126_000_000, 6_200_000_000, 32_000_000_000, MAX_LENGTH] {
-            let least = Plan::new(length, 0, &costs).unwrap_err();
-            assert_eq!(Plan::new(length, least - 1, &costs).unwrap_err(), least);
+            let least = Plan::new(length, length, 0, &costs).unwrap_err();
+            assert_eq!(Plan::new(length, length, least - 1, &costs).unwrap_err(), least);
             for budget in [least, least * 2, least * 10, u64::MAX] {
-                let plan = Plan::new(length, budget, &costs).unwrap();
+                let plan = Plan::new(length, length, budget, &costs).unwrap();
                 let samples = sample_count(plan.period, length);
                 assert!(samples <= plan.capacity && plan.capacity <= MAX_PAIRS);
                 assert!(1000 + samples * 4 + plan.capacity * 55 <= budget);
@@ -140,6 +146,9 @@ mod tests {
     #[test]
     fn an_oversized_bucket_stands_alone() {
         let run = |buckets, suffixes, before| Run { buckets, suffixes, before };
-        assert_eq!(runs(&[0, 3, 0, 4, 20, 1, 0], 7), [run(1..4, 7, 0), run(4..5, 20, 7), run(5..6, 1, 27)]);
+        assert_eq!(
+            runs(&[(1, 3), (3, 4), (4, 20), (5, 1)], 7),
+            [run(1..4, 7, 0), run(4..5, 20, 7), run(5..u32::MAX.into(), 1, 27)]
+        );
     }
 }

@@ -1,9 +1,13 @@
 //! The sorters against a naive sort, with plans far smaller than any budget gives.
 
 use super::cover::sample_count;
+use super::cpu::CpuSorter;
+use super::gpu::GpuSorter;
+use super::streamed::{Shape, StreamedSorter};
 use super::*;
-use crate::seq::packed::window;
-use crate::testing::{Random, first_gpu, hard_texts, on_both_devices, silent};
+use crate::seq::packed::{PackedDna, window};
+use crate::seq::string_set::{Sequences, StringSet, pack, unpack};
+use crate::testing::*;
 
 fn naive_suffix_array(codes: &[u8]) -> Vec<u64> {
     let mut positions: Vec<u64> = (0..=codes.len() as u64).collect();
@@ -11,16 +15,24 @@ fn naive_suffix_array(codes: &[u8]) -> Vec<u64> {
     positions
 }
 
+fn resident<'a, const BITS: u64>(
+    on_gpu: bool,
+    text: Text<'a, BITS>,
+    plan: Plan,
+    monitor: &'a Monitor,
+) -> Box<dyn Sorter + 'a> {
+    match on_gpu {
+        true => Box::new(GpuSorter::new(&first_gpu(), text, plan, monitor).unwrap()),
+        false => Box::new(CpuSorter::new(text, plan, monitor).unwrap()),
+    }
+}
+
 /// Sorts `codes` on `sorters` sorters and checks every block. Returns the run's monitor.
 fn check(on_gpu: bool, codes: &[u8], plan: Plan, interval: u64, sorters: usize) -> Monitor {
     let (text, monitor, expected) = (PackedDna::from_codes(codes).unwrap(), silent(), naive_suffix_array(codes));
     let plan = Plan { capacity: plan.capacity.max(sample_count(plan.period, text.len())), ..plan };
-    let sorter = |_| -> Box<dyn Sorter> {
-        match on_gpu {
-            true => Box::new(GpuSorter::new(&first_gpu(), &text, plan, &monitor).unwrap()),
-            false => Box::new(CpuSorter::new(&text, plan, &monitor).unwrap()),
-        }
-    };
+    let text = Text::<2> { words: text.words(), length: text.len() };
+    let sorter = |_| resident(on_gpu, text, plan, &monitor);
     let (mut next_row, context) = (0, format!("{} symbols, {plan:?}", codes.len()));
     let mut sink = |block: Block| {
         assert_eq!(block.first_row, next_row, "{context}");
@@ -36,10 +48,8 @@ fn check(on_gpu: bool, codes: &[u8], plan: Plan, interval: u64, sorters: usize) 
         }
         Ok(())
     };
-    Driver { text: &text, plan, interval, monitor: &monitor }
-        .run((0..sorters).map(sorter).collect(), &mut sink)
-        .unwrap();
-    assert_eq!(next_row, text.len() + 1, "{context}");
+    Driver { text, plan, interval, monitor: &monitor }.run((0..sorters).map(sorter).collect(), &mut sink).unwrap();
+    assert_eq!(next_row, text.length + 1, "{context}");
     monitor
 }
 
@@ -47,7 +57,7 @@ fn any_plan_gives_the_naive_order(on_gpu: bool) {
     let mut random = Random(7);
     for length in [0, 1, 2, 31, 32, 33, 64, 65, 300, 1500, 6000] {
         for codes in hard_texts(&mut random, length) {
-            let plan = Plan { period: 64 << random.below(5), capacity: 64 << random.below(8) };
+            let plan = Plan { period: 64 << random.below(5), capacity: 64 << random.below(8), covered: true };
             let (interval, sorters) = ([1, 4, 32, NO_SAMPLES][random.below(4)], [1, 1, 2, 3][random.below(4)]);
             let threads = rayon::ThreadPoolBuilder::new().num_threads(1 + random.below(4)).build().unwrap();
             threads.install(|| check(on_gpu, &codes, plan, interval, sorters));
@@ -57,10 +67,83 @@ fn any_plan_gives_the_naive_order(on_gpu: bool) {
 
 fn skew_splits_buckets_and_repeats_reach_the_cover(on_gpu: bool) {
     let half = [Random(3).codes(2000), vec![0; 3000]].concat();
-    let monitor = check(on_gpu, &half.repeat(2), Plan { period: 256, capacity: 1000 }, 1, 1);
+    let monitor = check(on_gpu, &half.repeat(2), Plan { period: 256, capacity: 1000, covered: true }, 1, 1);
     assert!(monitor.count("blocks") >= 10 && monitor.count("split_buckets") == 1 && monitor.count("cover_ties") > 1000);
-    let monitor = check(on_gpu, &half[..2000], Plan { period: 256, capacity: 2000 }, 1, 1);
+    let monitor = check(on_gpu, &half[..2000], Plan { period: 256, capacity: 2000, covered: true }, 1, 1);
     assert_eq!(["blocks", "split_buckets", "cover_ties"].map(|name| monitor.count(name)), [1, 0, 0]);
 }
 
-on_both_devices!(any_plan_gives_the_naive_order, skew_splits_buckets_and_repeats_reach_the_cover);
+/// Reads of every length, copies of one read, poly-A, near-identical genomes, and a mixture.
+fn hard_sets(random: &mut Random) -> Vec<Vec<Vec<u8>>> {
+    let genome = repeat_rich(random, 700);
+    let read = |random: &mut Random| {
+        let (start, length) = (random.below(600), random.below(100));
+        mutate(random, &genome[start..start + length], 10, false)
+    };
+    let reads: Vec<_> = (0..80).map(|_| read(random)).collect();
+    let genomes: Vec<_> = (0..5).map(|_| mutate(random, &genome, 2, true)).collect();
+    let mixture = [&reads[..20], &genomes[..2], &[vec![0; 900], vec![4; 300], vec![1], vec![0; 900]]].concat();
+    let poly_a = (0..60).map(|_| vec![0; 1 + random.below(70)]).collect();
+    vec![vec![vec![2]], vec![vec![]; 200], vec![genome[..31].to_vec(); 150], poly_a, reads, genomes, mixture]
+}
+
+/// Sorts a set with a random small plan, and compares it with a naive sort.
+fn check_set(random: &mut Random, strings: &[Vec<u8>], on_gpu: bool, arrangement: Arrangement) {
+    let (mut sequences, mut set, monitor) = (Sequences::default(), StringSet::new(true, u64::MAX).unwrap(), silent());
+    strings.iter().for_each(|string| sequences.push(letters(string).as_bytes()));
+    set.append(&pack(&sequences, false)).unwrap();
+    let (text, period) = (Text::<4> { words: set.words(), length: set.symbols() }, 64 << random.below(3));
+    let covered = set.longest() > period || random.below(2) == 0;
+    let plan = Plan { period, covered, capacity: (64 << random.below(6)).max(sample_count(period, text.length)) };
+    let mut host = CpuSorter::new(text, plan, &monitor).unwrap();
+    let (counts, interval) = (host.prepare().unwrap(), [1, NO_SAMPLES][random.below(2)]);
+    let shape = Shape {
+        capacity: plan.capacity,
+        super_block_bytes: 500 << random.below(7),
+        slot_words: 2 + random.below(6) as u64,
+        device_bucketer: arrangement == Arrangement::Device,
+    };
+    let sorter = |_| match arrangement {
+        Arrangement::Resident => resident(on_gpu, text, plan, &monitor),
+        _ => Box::new(StreamedSorter::new(&first_gpu(), &host.suffixes, &counts, shape, &monitor).unwrap()),
+    };
+    let (mut symbols, mut suffixes) = (Vec::new(), Vec::new());
+    let mut sink = |block: Block| {
+        symbols.extend(unpack(&block.symbols, block.rows));
+        suffixes.extend(block.samples.iter().map(|&position| set.string_at(position)));
+        Ok(())
+    };
+    Driver { text, plan, interval, monitor: &monitor }
+        .run((0..1 + random.below(2)).map(sorter).collect(), &mut sink)
+        .unwrap();
+
+    let mut expected: Vec<_> =
+        (0..strings.len()).flat_map(|string| (0..=strings[string].len()).map(move |offset| (string, offset))).collect();
+    expected.sort_by_key(|&(string, offset)| &strings[string][offset..]);
+    let preceding =
+        |&(string, offset): &(usize, usize)| offset.checked_sub(1).map_or(0, |before| strings[string][before] + 1);
+    assert!(symbols.into_iter().eq(expected.iter().map(preceding)), "{arrangement:?}, {plan:?}");
+    assert!(
+        interval > 1
+            || suffixes.into_iter().eq(expected.iter().map(|&(string, offset)| (string as u64, offset as u64))),
+        "{arrangement:?}, {plan:?}"
+    );
+}
+
+fn any_arrangement_sorts_a_set_naively(on_gpu: bool) {
+    let arrangements = [Arrangement::Resident, Arrangement::Device, Arrangement::Host];
+    let mut random = Random(9);
+    for _ in 0..4 {
+        for strings in hard_sets(&mut random) {
+            arrangements[..if on_gpu { 3 } else { 1 }]
+                .iter()
+                .for_each(|&arrangement| check_set(&mut random, &strings, on_gpu, arrangement));
+        }
+    }
+}
+
+on_both_devices!(
+    any_plan_gives_the_naive_order,
+    skew_splits_buckets_and_repeats_reach_the_cover,
+    any_arrangement_sorts_a_set_naively
+);

@@ -38,6 +38,14 @@ impl Output {
         Ok(Output { name: path.display().to_string(), destination })
     }
 
+    /// Where temporary files that belong to this output go.
+    pub fn folder(&self) -> std::path::PathBuf {
+        match &self.destination {
+            Destination::Direct(_) => std::env::temp_dir(),
+            Destination::Pending(pending) => Path::new(".").join(&pending.target).with_file_name("."),
+        }
+    }
+
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         let (Destination::Direct(file) | Destination::Pending(PendingFile { file, .. })) = &mut self.destination;
         file.write_all(bytes).with_context(|| format!("cannot write {}; check the free space there", self.name))

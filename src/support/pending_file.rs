@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::lock;
 use super::monitor::Monitor;
@@ -60,6 +60,11 @@ impl PendingFile {
             let file = File::options().write(true).create(true).truncate(false).open(&path).with_context(failure)?;
             // Some cluster file systems have no locks; there, runs on one target must not overlap.
             if let Err(TryLockError::WouldBlock) = file.try_lock() {
+                ensure!(
+                    !pending.iter().any(|own| names(own, &file)),
+                    "{} is named for two outputs; give each its own name",
+                    target.display()
+                );
                 drop(pending);
                 monitor.say(format_args!("waiting for another run that is writing {}", target.display()));
                 file.lock().with_context(failure)?;

@@ -28,13 +28,10 @@ pub fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-/// Whether a tool to compare with is installed. BWTSW_TEST_NEEDS_BWA makes a missing bwa a failure.
+/// Whether a tool to compare with is installed. BWTSW_TEST_NEEDS_TOOLS makes a missing one a failure.
 pub fn installed(tool: &str) -> bool {
-    let found = Command::new(tool).output().is_ok();
-    assert!(
-        found || tool != "bwa" || std::env::var_os("BWTSW_TEST_NEEDS_BWA").is_none(),
-        "there is no bwa on the PATH"
-    );
+    let found = std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join(tool).is_file());
+    assert!(found || std::env::var_os("BWTSW_TEST_NEEDS_TOOLS").is_none(), "there is no {tool} on the PATH");
     if !found {
         eprintln!("not compared: there is no {tool} on the PATH");
     }

@@ -18,8 +18,9 @@ const PIPELINES: &[(&str, &str)] = &[
         bwa aln -o 0 -m 2000000.0000000002 -n 4 -k 4 -N -l 20 ref.fa guides.fa >out.sai; bwa samse -n 60000 ref.fa out.sai guides.fa >out.sam"),
     ("Galaxy, full mode", r"bwa aln -t 2 -n 0.04 -o 1 -e -1 -i 5 -d 10 -l 32 -k 2 -m 2000000 -M 3 -O 11 -E 4 -R 30 -q 10 -B 4 -L ref.fa 1.fq.gz >out.sai
         bwa samse -r '@RG\tID:a' ref.fa out.sai 1.fq.gz >out.sam"),
-    ("Galaxy, BAM", "for m in 0 1 2; do bwa aln -t 2 -b -$m ref.fa reads.bam >out$m.sai; done
-        bwa samse ref.fa out0.sai reads.bam >out0.sam; bwa sampe ref.fa out[12].sai reads.bam reads.bam >out.sam"),
+    ("Galaxy, BAM", "for m in 0 1 2; do bwa aln -t 2 -b -$m ref.fa pairs.bam >out$m.sai; done
+        bwa aln -b -0 ref.fa single.bam >out.sai; bwa samse ref.fa out.sai single.bam >out0.sam
+        bwa sampe ref.fa out[12].sai pairs.bam pairs.bam >out.sam"),
 ];
 
 const INDEXING: &str = "gzip -c <small.fa >packed.fa; ln -sf packed.fa link.fa
@@ -28,7 +29,7 @@ const INDEXING: &str = "gzip -c <small.fa >packed.fa; ln -sf packed.fa link.fa
 
 /// Aligned pairs, so that some are reversed, and single reads. Also the reads with Phred+64 qualities.
 const OTHER_INPUTS: &str = r#"
-    bwtsw-gpu map ref.fa [12].fq.gz -f pairs.bam; bwtsw-gpu map ref.fa 2.fq.gz -f single.bam; samtools cat -o reads.bam pairs.bam single.bam
+    bwtsw-gpu map ref.fa [12].fq.gz -f pairs.bam; bwtsw-gpu map ref.fa 2.fq.gz -f single.bam
     for m in 1 2; do
         gzip -dc $m.fq.gz | paste - - - - >table; cut -f 4 table | tr '!-_' '@-~' | paste <(cut -f 1-3 table) - | tr '\t' '\n' >old$m.fq
     done"#;
@@ -38,7 +39,7 @@ fn link_as_bwa(scratch: &Scratch) {
 }
 
 fn each_pipeline_gets_bwas_bytes(device: &'static str) {
-    if !installed("bwa") || !installed("samtools") {
+    if !installed("bwa") {
         return;
     }
     let scratch = Scratch::indexed(device);

@@ -1,0 +1,141 @@
+//! Parts of a search that ran as separate jobs, and joining them into one .sai file.
+//!
+//! Shard I of N searches every Nth read, from the Ith on. Its part is a `PartHeader`, an ordinary .sai
+//! file of those reads, a hit count of all ones, and the size and the CRC-32 of the file of reads.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
+
+use super::options::Options;
+use super::sai;
+use crate::index::files::IndexFiles;
+use crate::index::format::Format;
+use crate::seq::input::{Digest, open_file};
+use crate::seq::reads::Shard;
+use crate::support::monitor::Monitor;
+use crate::support::output::Output;
+
+pub const MAGIC: [u8; 8] = *b"SAIPART\x01";
+const END: u32 = u32::MAX;
+const SHORT: &str = "the part is truncated or damaged; run its shard again";
+
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+struct PartHeader {
+    magic: [u8; 8],
+    /// From 0.
+    shard: u32,
+    shards: u32,
+    /// 2 for a classic index and 1 for a bwa index.
+    bwts: u64,
+    /// The header of the .bwt file.
+    index: [u64; 5],
+}
+
+pub fn part_start(shard: Shard, files: &IndexFiles) -> Vec<u8> {
+    bytes_of(&PartHeader {
+        magic: MAGIC,
+        shard: shard.index,
+        shards: shard.count,
+        bwts: files.bwt_count() as u64,
+        index: files.identity(),
+    })
+    .to_vec()
+}
+
+pub fn part_end(reads: Digest) -> Vec<u8> {
+    [bytes_of(&END), bytes_of(&reads.size), bytes_of(&reads.checksum)].concat()
+}
+
+struct Part {
+    name: String,
+    reader: BufReader<File>,
+    header: PartHeader,
+    options: Options,
+}
+
+impl Part {
+    fn take<T: Pod>(&mut self) -> Result<T> {
+        let mut value = T::zeroed();
+        self.reader.read_exact(bytes_of_mut(&mut value)).with_context(|| format!("{}: {SHORT}", self.name))?;
+        Ok(value)
+    }
+
+    fn format(&self) -> Format {
+        if self.header.bwts == 2 { Format::Classic } else { Format::Bwa }
+    }
+
+    fn open(path: &Path) -> Result<Part> {
+        let (file, name) = open_file(path)?;
+        let mut part = Part {
+            name,
+            reader: BufReader::with_capacity(1 << 16, file),
+            header: Zeroable::zeroed(),
+            options: Options::default(),
+        };
+        part.header = part.take()?;
+        ensure!(part.header.magic == MAGIC, "{}: this is not a part that `align --shard` wrote", part.name);
+        if part.format() == Format::Bwa {
+            part.take::<u32>()?;
+        }
+        part.options = part.take()?;
+        Ok(part)
+    }
+
+    /// Appends the next read's record, if there is one.
+    fn copy_record(&mut self, bytes: &mut Vec<u8>) -> Result<bool> {
+        let hits: u32 = self.take()?;
+        if hits != END {
+            let size = u64::from(hits) * if self.format() == Format::Classic { 16 } else { 24 };
+            bytes.extend_from_slice(bytes_of(&hits));
+            ensure!(self.reader.by_ref().take(size).read_to_end(bytes)? as u64 == size, "{}: {SHORT}", self.name);
+        }
+        Ok(hits != END)
+    }
+}
+
+/// The parts may be named in any order.
+pub fn join(paths: &[PathBuf], output: Option<&Path>, monitor: &Monitor) -> Result<()> {
+    let mut parts: Vec<Part> = paths.iter().map(|path| Part::open(path)).collect::<Result<_>>()?;
+    parts.sort_by_key(|part| part.header.shard);
+    let (first, options, first_name) = (parts[0].header, parts[0].options, parts[0].name.clone());
+    for (shard, part) in (0..).zip(&parts) {
+        let same = PartHeader { shard: first.shard, ..part.header } == first
+            && bytes_of(&Options { threads: options.threads, ..part.options }) == bytes_of(&options);
+        ensure!(
+            same,
+            "{first_name} and {} differ in their index, their options or their number of shards; join the parts of one search",
+            part.name
+        );
+        ensure!(
+            part.header.shard == shard && first.shards as usize == parts.len(),
+            "these are not the {} parts of the search, each once; name them all",
+            first.shards
+        );
+    }
+    let (mut output, mut bytes, mut reads) =
+        (Output::create(output, monitor)?, sai::header(parts[0].format(), &options), 0);
+    while parts[reads % paths.len()].copy_record(&mut bytes)? {
+        reads += 1;
+        if bytes.len() > 1 << 20 {
+            output.write(&std::mem::take(&mut bytes))?;
+        }
+    }
+    let mut source = None;
+    for (shard, part) in parts.iter_mut().enumerate() {
+        let (ended, digest) = (shard == reads % paths.len() || part.take::<u32>()? == END, part.take::<[u8; 12]>()?);
+        ensure!(
+            ended && *source.get_or_insert(digest) == digest,
+            "{first_name} and {} are from different files of reads; join the parts of one search",
+            part.name
+        );
+        ensure!(part.reader.fill_buf()?.is_empty(), "{}: {SHORT}", part.name);
+    }
+    output.write(&bytes)?;
+    monitor.say(format_args!("joined {reads} reads from {} parts", parts.len()));
+    output.finish()
+}

@@ -1,0 +1,208 @@
+//! What must hold for any bytes given to the parsers. `cargo fuzz` and a seeded test both run these.
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use anyhow::Result;
+
+use crate::cli::run_on;
+use crate::machine::{Device, Machine, Resources};
+use crate::seq::input::Input;
+use crate::seq::reads::{BatchSize, ReadOptions, Reader};
+use crate::seq::reference::{Demands, Reference};
+use crate::support::monitor::{Monitor, Verbosity};
+
+static MACHINE: LazyLock<Arc<Machine>> = LazyLock::new(|| {
+    Machine::new(Resources { device: Device::Cpu, ..Resources::default() }, Monitor::new(Verbosity::Silent))
+});
+
+/// An input that yields `bytes` in chunks of `size`.
+pub(crate) fn input_in_chunks(bytes: &[u8], size: usize) -> Input {
+    let chunks: Vec<_> = bytes.chunks(size).map(|chunk| Ok(chunk.to_vec())).collect();
+    Input {
+        name: "test".into(),
+        chunks: Box::new(chunks.into_iter()),
+        is_bam: bytes.starts_with(b"BAM\x01"),
+        summary: Arc::default(),
+        skipped_bytes: 0,
+        compression: None,
+    }
+}
+
+/// A reference is refused or read the same wherever its chunks are cut, and its parts add up.
+pub fn reference(data: &[u8]) {
+    let [size, fasta @ ..] = data else { return };
+    let read = |size| {
+        let demands = Demands { lower_case: true, line_layouts: size % 2 == 0, ..Demands::up_to(1 << 20) };
+        let mut reference =
+            Reference::read(input_in_chunks(&[b">", fasta].concat(), size), &demands, &MACHINE.monitor).ok()?;
+        reference.fill_holes(|| 0);
+        assert_eq!(reference.contigs.iter().map(|contig| contig.length).sum::<u64>(), reference.text.len());
+        let contigs: Vec<_> =
+            reference.contigs.into_iter().map(|contig| (contig.name, contig.comment, contig.offset)).collect();
+        Some((
+            contigs,
+            reference.holes,
+            reference.lower_case,
+            reference.layouts,
+            reference.text.words()[..=reference.length as usize / 32].to_vec(),
+        ))
+    };
+    // Protein is recognised as soon as a chunk shows it, so that refusal may depend on the cuts.
+    let (cut, whole) = (read(usize::from(*size) + 1), read((1 << 20) + usize::from(*size) + 1));
+    assert!(cut == whole || (cut.is_none() && fasta.iter().any(|letter| b"EFILPQefilpq".contains(letter))));
+}
+
+/// FASTQ, FASTA or BAM reads are refused or read the same wherever the chunks are cut, and fit SAM.
+pub fn reads(data: &[u8]) {
+    let [size, flags, bytes @ ..] = data else { return };
+    let read = |size| -> Result<Vec<_>> {
+        let (input, has) = (input_in_chunks(bytes, size), |bit: u8| flags >> bit & 1 == 1);
+        let (trim_quality, barcode_bases) = (i32::from(flags & 1) * 20, flags & 6);
+        let options = ReadOptions {
+            trim_quality,
+            barcode_bases,
+            illumina_qualities: has(3),
+            drop_filtered: has(4),
+            bam: input.is_bam,
+            ..ReadOptions::default()
+        };
+        let mut reads = Vec::new();
+        for batch in Reader::new(input, options, has(5), &MACHINE.monitor)?.batches(BatchSize { reads: 3, bytes: 1000 })
+        {
+            let batch = batch?;
+            for read in (0..batch.len()).map(|index| batch.read(index)) {
+                assert!(
+                    (1..=read.codes.len()).contains(&read.length)
+                        && [0, read.codes.len()].contains(&read.qualities.len())
+                );
+                assert!(
+                    read.barcode.iter().chain(read.qualities).all(u8::is_ascii_graphic)
+                        && !read.name.iter().any(u8::is_ascii_control)
+                );
+                reads.push([read.name, read.barcode, read.codes, read.qualities].concat());
+            }
+        }
+        Ok(reads)
+    };
+    assert_eq!(read(usize::from(*size) + 1).ok(), read(1 << 20).ok());
+}
+
+/// Compressed input, and BGZF above all, is refused or gives what a plain gzip decoder does.
+pub fn compressed(data: &[u8]) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, data).unwrap();
+    let Ok(Ok(chunks)) = Input::open(file.path()).map(|input| input.chunks.take(8).collect::<Result<Vec<_>>>()) else {
+        return;
+    };
+    if data.starts_with(&[0x1f, 0x8b]) && chunks.len() < 8 {
+        let mut expected = Vec::new();
+        std::io::Read::read_to_end(&mut flate2::bufread::MultiGzDecoder::new(data), &mut expected).unwrap();
+        assert_eq!(chunks.concat(), expected.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&expected));
+    }
+}
+
+/// The files that `stored` can replace, in the order of its first byte.
+const STORED: [&str; 10] = ["bwt", "sa", "pac", "ann", "amb", "sai", "bwtsw", "part", "rbwt", "rsa"];
+
+/// With one file of a small index or its .sai replaced, every command ends without a panic.
+pub fn stored(data: &[u8]) {
+    let [choice, bytes @ ..] = data else { return };
+    let (folder, fixtures) =
+        (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1"));
+    let (format, replaced) =
+        (["bwa", "classic"][usize::from(choice & 1)], STORED[usize::from(choice >> 1) % STORED.len()]);
+    let (index, reads) =
+        (folder.path().join("i").display().to_string(), fixtures.join("reads.fa").display().to_string());
+    // The manifest would refuse any other file before it is parsed.
+    for extension in
+        STORED.into_iter().chain(["rpac"]).filter(|&extension| extension != replaced && extension != "bwtsw")
+    {
+        std::os::unix::fs::symlink(fixtures.join(format!("{format}.{extension}")), format!("{index}.{extension}"))
+            .unwrap();
+    }
+    let checksum = if replaced == "bwtsw" { &crc32fast::hash(bytes).to_le_bytes()[..] } else { &[] };
+    std::fs::write(format!("{index}.{replaced}"), [bytes, checksum].concat()).unwrap();
+    let commands = match replaced {
+        "part" => vec![format!("join-sai {index}.part -f /dev/null")],
+        "sai" => vec![
+            format!("samse {index} {index}.sai {reads} -f /dev/null"),
+            format!("sampe {index} {index}.sai {index}.sai {reads} {reads} -f /dev/null"),
+        ],
+        _ => vec![format!("verify {index}"), format!("map {index} {reads} -f /dev/null")],
+    };
+    commands.iter().for_each(|command| drop(run_on(&MACHINE, command)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Random;
+
+    /// Runs `property` on each seed with a few bytes changed, cut out, repeated or dropped from the end.
+    fn mutate_and_check(seeds: &[Vec<u8>], rounds: usize, property: fn(&[u8])) {
+        let mut random = Random(31);
+        for seed in seeds.iter().cycle().take(rounds) {
+            let mut bytes = seed.clone();
+            for _ in 0..random.below(4) {
+                let (at, length) = (random.below(bytes.len()), random.below(12));
+                let span = at..bytes.len().min(at + length);
+                match random.below(6) {
+                    0 => bytes[at] = b"\n\r>@+ N\0\xff1"[random.below(10)],
+                    1 if at > 0 => drop(bytes.drain(span)),
+                    2 => drop(bytes.splice(at..at, bytes[span].to_vec())),
+                    3 => bytes.truncate(at + 1),
+                    _ => bytes[at] ^= 1 << random.below(8),
+                }
+            }
+            property(&bytes);
+        }
+    }
+
+    fn fixture(prefix: &[u8], name: &str) -> Option<Vec<u8>> {
+        Some([prefix, &std::fs::read(Path::new("tests/fixtures").join(name)).ok()?].concat())
+    }
+
+    #[test]
+    fn mutated_references_hold() {
+        mutate_and_check(
+            &[b"\x03a b\nACGTNN\nNNacgt\nac\n>c\r\nRYAC\r\n".to_vec(), b"\x08a\nAC GT\n\nnnAC\n>b\n>c\nN".to_vec()],
+            1500,
+            reference,
+        );
+    }
+
+    #[test]
+    fn mutated_reads_hold() {
+        let fastq = format!(
+            "\x05\x13@a/1 1:N:0\n{}\n+\n{}##\n@b\r\nAC\r\nGT\r\n+b\r\n@I\r\n+I\r\n",
+            "ACGTN".repeat(8),
+            "I".repeat(38)
+        );
+        mutate_and_check(
+            &[
+                fastq.into(),
+                b"\x02\0>a\nAC\nGT\n>b\nN-".to_vec(),
+                fixture(b"\x09\x01", "reads.uncompressed-bam").unwrap(),
+            ],
+            3000,
+            reads,
+        );
+    }
+
+    #[test]
+    fn mutated_compression_holds() {
+        mutate_and_check(&[fixture(b"", "reads.bam").unwrap()], 1000, compressed);
+    }
+
+    #[test]
+    fn mutated_indexes_hold() {
+        let seed = |choice: u8| {
+            fixture(
+                &[choice],
+                &format!("v1/{}.{}", ["bwa", "classic"][usize::from(choice & 1)], STORED[usize::from(choice >> 1)]),
+            )
+        };
+        mutate_and_check(&(0..20).filter_map(seed).collect::<Vec<_>>(), 1500, stored);
+    }
+}

@@ -1,0 +1,111 @@
+//! Writes the files of bwa-mem2 2.2.1.
+
+use anyhow::Result;
+use bytemuck::{bytes_of, cast_slice};
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::format::Header;
+use super::staging::StagedFile;
+use super::writers::{RowWriter, SymbolQueue};
+use crate::seq::packed::{PackedDna, split_planes};
+use crate::sufsort::Block;
+
+pub const INTERVAL: u64 = 8;
+const HEADER_BYTES: u64 = 48;
+
+/// Where the high bytes of the samples, their low words, and the primary row start, for `length` symbols.
+fn sections(length: u64) -> [u64; 3] {
+    let (records, samples) = ((length + 1) / 64 + 1, (length + 1) / INTERVAL + 1);
+    [0, samples, 5 * samples].map(|offset| HEADER_BYTES + 64 * records + offset)
+}
+
+pub fn bwt_bytes(length: u64) -> u64 {
+    sections(length)[2] + 8
+}
+
+/// Writes the .0123 file: a byte for each symbol.
+pub fn write_symbols(file: &StagedFile, text: &PackedDna) -> Result<()> {
+    const PIECE: u64 = 4 << 20;
+    // A few threads keep up with any disk, and leave the others to the sort.
+    (0..4u64).into_par_iter().try_for_each(|turn| {
+        let mut codes = Vec::new();
+        (turn * PIECE..text.len()).step_by(4 * PIECE as usize).try_for_each(|start| {
+            text.unpack(start..text.len().min(start + PIECE), &[0, 1, 2, 3], &mut codes);
+            file.write_at(start, &codes)
+        })
+    })
+}
+
+/// The counts before each 64 rows and a mask for each symbol, from row `first` to `end`.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn encode(words: &[u64], first: u64, end: u64, primary: Option<u64>, counts: &mut [u64; 4]) -> Vec<[[u64; 4]; 2]> {
+    let mut records = Vec::with_capacity(words.len().div_ceil(2));
+    for (pair, row) in words.chunks(2).zip((first..).step_by(64)) {
+        let (left, right) = (split_planes(pair[0]), split_planes(pair.get(1).copied().unwrap_or(0)));
+        let (high, low) = (left.0 << 32 | right.0, left.1 << 32 | right.1);
+        // The primary row and the padding hold A's code, and set no bit.
+        let absent = primary.filter(|primary| primary / 64 == row / 64).map_or(0, |primary| 1 << (63 - primary % 64))
+            | u64::MAX.unbounded_shr((end - row).min(64) as u32);
+        let masks = [!(high | low | absent), !high & low, high & !low, high & low];
+        records.push([*counts, masks]);
+        counts.iter_mut().zip(masks).for_each(|(count, mask)| *count += u64::from(mask.count_ones()));
+    }
+    records
+}
+
+/// Writes the .bwt.2bit.64 file.
+pub struct Mem2Writer<'a> {
+    file: &'a StagedFile,
+    sections: [u64; 3],
+    sorted_interval: u64,
+    queue: SymbolQueue,
+    written_rows: u64,
+    counts: [u64; 4],
+    primary: Option<u64>,
+}
+
+impl<'a> Mem2Writer<'a> {
+    pub fn new(file: &'a StagedFile, length: u64, sorted_interval: u64) -> Self {
+        Mem2Writer {
+            file,
+            sections: sections(length),
+            sorted_interval,
+            queue: SymbolQueue::default(),
+            written_rows: 0,
+            counts: [0; 4],
+            primary: None,
+        }
+    }
+
+    fn write_records(&mut self, multiple: u64) -> Result<()> {
+        let first = self.written_rows;
+        let records = self.queue.drain(multiple, |words, rows| {
+            self.written_rows += rows;
+            encode(words, first, first + rows, self.primary, &mut self.counts)
+        });
+        self.file.write_at(HEADER_BYTES + first, cast_slice(&records))
+    }
+}
+
+impl RowWriter for Mem2Writer<'_> {
+    fn push(&mut self, block: &Block) -> Result<()> {
+        self.primary = block.primary.or(self.primary);
+        self.queue.push(&block.symbols, 0, block.rows);
+        self.write_records(64)?;
+        let (high, low): (Vec<u8>, Vec<u32>) = block
+            .thinned_samples(self.sorted_interval, INTERVAL)
+            .map(|position| ((position >> 32) as u8, position as u32))
+            .unzip();
+        let sample = block.first_row.div_ceil(INTERVAL);
+        self.file.write_at(self.sections[0] + sample, &high)?;
+        self.file.write_at(self.sections[1] + 4 * sample, cast_slice(&low))
+    }
+
+    fn finish(&mut self, header: &Header) -> Result<()> {
+        // The number of rows is odd, so there always is a last, short record.
+        self.write_records(1)?;
+        self.file.write_at(0, &[bytes_of(&[header.length() + 1, 0]), bytes_of(&header.cumulative)].concat())?;
+        self.file.write_at(self.sections[2], bytes_of(&header.primary))
+    }
+}

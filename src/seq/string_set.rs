@@ -1,0 +1,158 @@
+//! A set of strings over $ACGTN, joined into one text of four bits a symbol.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use multiversion::multiversion;
+
+use super::encode;
+use super::input::Input;
+use super::packed::PackedDna;
+use super::reads::Records;
+use crate::sufsort::MAX_LENGTH;
+use crate::support::monitor::Monitor;
+use crate::support::pipeline::{generate, map_on_cores};
+
+/// The letter of each code. The end marker is 0.
+pub const LETTERS: &[u8; 8] = b"$ACGTN??";
+/// The longest string, which is held whole while it is read.
+const MAX_STRING_BASES: usize = (1 << 32) - 1;
+
+/// Sequences as they were read, each followed by a zero byte.
+#[derive(Default)]
+pub struct Sequences(Vec<u8>);
+
+impl Sequences {
+    /// `letters` must hold no zero byte.
+    pub fn push(&mut self, letters: &[u8]) {
+        self.0.extend_from_slice(letters);
+        self.0.push(0);
+    }
+}
+
+pub struct Packed {
+    words: Vec<u64>,
+    /// Each with its end marker.
+    lengths: Vec<u64>,
+}
+
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+pub fn pack(sequences: &Sequences, both_strands: bool) -> Packed {
+    let (mut codes, mut lengths, mut start) = (Vec::with_capacity(2 * sequences.0.len() + 16), Vec::new(), 0);
+    for end in memchr::memchr_iter(0, &sequences.0) {
+        let letters = &sequences.0[std::mem::replace(&mut start, end + 1)..end];
+        codes.extend(letters.iter().map(|&letter| encode(letter) + 1));
+        codes.push(0);
+        if both_strands {
+            codes.extend(letters.iter().rev().map(|&letter| super::complement(encode(letter)) + 1));
+            codes.push(0);
+        }
+        lengths.extend(std::iter::repeat_n(letters.len() as u64 + 1, 1 + usize::from(both_strands)));
+    }
+    codes.resize(codes.len().next_multiple_of(16), 0);
+    let word =
+        |codes: &[u8; 16]| u64::from_be_bytes(std::array::from_fn(|byte| codes[2 * byte] << 4 | codes[2 * byte + 1]));
+    Packed { words: codes.as_chunks().0.iter().map(word).collect(), lengths }
+}
+
+pub struct StringSet {
+    /// A symbol takes the room of two bases.
+    text: PackedDna,
+    symbols: u64,
+    longest: u64,
+    pub strings: u64,
+    /// Where each string starts, if that is kept.
+    pub starts: Option<Vec<u64>>,
+    /// Past this many bytes, symbols are only counted, so that a refusal can name the need.
+    most_bytes: u64,
+}
+
+impl StringSet {
+    pub fn new(keep_starts: bool, most_bytes: u64) -> Result<Self> {
+        Ok(StringSet {
+            text: PackedDna::zeroed(0)?,
+            symbols: 0,
+            longest: 0,
+            strings: 0,
+            starts: keep_starts.then(Vec::new),
+            most_bytes,
+        })
+    }
+
+    pub fn append(&mut self, packed: &Packed) -> Result<()> {
+        let (before, added) = (self.symbols, packed.lengths.iter().sum::<u64>());
+        ensure!(
+            before + added <= MAX_LENGTH,
+            "the set has more than {MAX_LENGTH} symbols, which is the limit; build it in parts"
+        );
+        self.longest = packed.lengths.iter().copied().fold(self.longest, u64::max);
+        (self.symbols, self.strings) = (before + added, self.strings + packed.lengths.len() as u64);
+        if self.bytes() <= self.most_bytes {
+            self.text.append(&packed.words, 0, 2 * added)?;
+            let starts =
+                packed.lengths.iter().scan(before, |start, length| Some(std::mem::replace(start, *start + length)));
+            if let Some(kept) = &mut self.starts {
+                kept.extend(starts);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the sequences of FASTA or FASTQ files. Each is followed by its reverse complement if asked.
+    pub fn read(&mut self, paths: &[PathBuf], both_strands: bool, monitor: &Arc<Monitor>) -> Result<()> {
+        // A mistyped name should not wait for the files before it.
+        paths.iter().filter(|path| !path.exists()).try_for_each(|path| super::input::open_file(path).map(drop))?;
+        for path in paths {
+            let (mut records, counter) =
+                (Records::new(Input::open(path)?, None, MAX_STRING_BASES, monitor)?, Arc::clone(monitor));
+            let chunks = generate(move || {
+                let mut sequences = Sequences(Vec::with_capacity(5 << 18));
+                while sequences.0.len() < 1 << 20 && records.advance()? {
+                    match &records.current.letters[..] {
+                        [] => counter.add("empty_reads", 1),
+                        letters => sequences.push(letters),
+                    }
+                }
+                Ok((!sequences.0.is_empty()).then_some(sequences))
+            });
+            map_on_cores(chunks, move |sequences| Ok(pack(&sequences, both_strands)))
+                .try_for_each(|packed| self.append(&packed?))?;
+        }
+        Ok(())
+    }
+
+    pub fn words(&self) -> &[u64] {
+        self.text.words()
+    }
+
+    /// End markers included.
+    pub fn symbols(&self) -> u64 {
+        self.symbols
+    }
+
+    /// The length of the longest string with its end marker.
+    pub fn longest(&self) -> u64 {
+        self.longest
+    }
+
+    /// The host memory that the whole set takes.
+    pub fn bytes(&self) -> u64 {
+        PackedDna::bytes_for(2 * self.symbols) + self.starts.as_ref().map_or(0, |_| 16 * self.strings)
+    }
+
+    /// The number of the string that holds `position`, and the offset in it. The starts must be kept.
+    pub fn string_at(&self, position: u64) -> (u64, u64) {
+        let starts = self.starts.as_ref().expect("the starts are kept");
+        let string = starts.partition_point(|&start| start <= position) - 1;
+        (string as u64, position - starts[string])
+    }
+}
+
+/// The codes of the first `count` symbols of `words`.
+pub fn unpack(words: &[u64], count: u64) -> Vec<u8> {
+    let codes = |word: &u64| word.to_be_bytes().map(|byte| [byte >> 4, byte & 15]);
+    let mut codes = words.iter().map(codes).collect::<Vec<_>>().into_flattened().into_flattened();
+    codes.truncate(count as usize);
+    codes
+}

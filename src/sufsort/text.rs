@@ -1,0 +1,185 @@
+//! The two kinds of text that are sorted, as `Text` in kernels/text.cuh.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::plan::{Counts, Selection};
+use crate::seq::packed::window;
+use crate::support::prefetch;
+
+/// A suffix's bucket is its first six symbols.
+const BUCKET_SYMBOLS: u64 = 6;
+
+/// With 2 bits a symbol, DNA. With 4, a string set, in which 0 ends a string, every code is below 8, and
+/// suffixes that are equal up to their end markers stand in the order of their positions.
+#[derive(Clone, Copy)]
+pub struct Text<'a, const BITS: u64> {
+    /// Followed by at least one period of zeros.
+    pub words: &'a [u64],
+    pub length: u64,
+}
+
+impl<const BITS: u64> Text<'_, BITS> {
+    pub const PER_WORD: u64 = 64 / BITS;
+    pub const ENDS: bool = BITS == 4;
+    /// The bits of a symbol that can be set, and the number of slots that buckets are packed into.
+    const CODE_BITS: u64 = if Self::ENDS { 3 } else { 2 };
+    pub const SLOTS: usize = 1 << (Self::CODE_BITS * BUCKET_SYMBOLS);
+
+    /// The top bit of each end marker in a window.
+    #[inline(always)]
+    fn ends(window: u64) -> u64 {
+        if Self::ENDS { !(window + 0x7777_7777_7777_7777) & 0x8888_8888_8888_8888 } else { 0 }
+    }
+
+    /// Whether a key's last symbol is at or after an end marker.
+    #[inline(always)]
+    pub fn has_ended(key: u64) -> bool {
+        Self::ENDS && key & 15 == 0
+    }
+
+    #[inline(always)]
+    fn cut(window: u64) -> u64 {
+        window & !u64::MAX.unbounded_shr(Self::ends(window).leading_zeros())
+    }
+
+    #[inline(always)]
+    pub fn window(&self, position: u64) -> u64 {
+        window(self.words, position * BITS / 2)
+    }
+
+    /// A word of symbols from `position` on, with zeros after an end marker.
+    #[inline(always)]
+    pub fn key(&self, position: u64) -> u64 {
+        Self::cut(self.window(position))
+    }
+
+    /// The symbol before `position`, or 0 at the start.
+    #[inline(always)]
+    pub fn preceding(&self, position: u64) -> u64 {
+        let symbol =
+            |at: u64| self.words[(at / Self::PER_WORD) as usize] << (at % Self::PER_WORD * BITS) >> (64 - BITS);
+        position.checked_sub(1).map_or(0, symbol)
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, position: u64) {
+        prefetch(self.words.as_ptr().wrapping_add((position / Self::PER_WORD) as usize));
+    }
+
+    /// The first offset from `from` to `limit` at which two suffixes differ or both end, and their order there.
+    #[inline]
+    pub fn first_difference(&self, left: u64, right: u64, from: u64, limit: u64) -> Option<(u64, Ordering)> {
+        let mut offset = from;
+        while offset < limit {
+            let (ours, theirs) = (self.key(left + offset), self.key(right + offset));
+            let telling = if ours != theirs { ours ^ theirs } else { Self::ends(ours) };
+            if telling != 0 {
+                offset += u64::from(telling.leading_zeros()) / BITS;
+                return (offset < limit).then_some((offset, ours.cmp(&theirs)));
+            }
+            offset += Self::PER_WORD;
+        }
+        None
+    }
+
+    #[inline(always)]
+    pub fn bucket(key: u64) -> u64 {
+        key >> (64 - BUCKET_SYMBOLS * BITS)
+    }
+
+    /// A bucket without its unused bits, to index a table with.
+    #[inline(always)]
+    pub fn slot(bucket: u64) -> usize {
+        let code = |symbol| (bucket >> (symbol * BITS) & ((1 << Self::CODE_BITS) - 1)) << (symbol * Self::CODE_BITS);
+        if Self::ENDS { (0..BUCKET_SYMBOLS).map(code).sum::<u64>() as usize } else { bucket as usize }
+    }
+
+    pub fn bucket_of_slot(slot: usize) -> u64 {
+        (0..BUCKET_SYMBOLS)
+            .map(|symbol| (slot as u64 >> (symbol * Self::CODE_BITS) & ((1 << Self::CODE_BITS) - 1)) << (symbol * BITS))
+            .sum()
+    }
+
+    /// The words of the text in a few ranges for each thread.
+    pub fn tasks(&self) -> impl ParallelIterator<Item = Range<usize>> + use<BITS> {
+        let words = self.length.div_ceil(Self::PER_WORD) as usize;
+        let size = (words / (4 * rayon::current_num_threads())).max(1 << 15);
+        (0..words).into_par_iter().step_by(size).map(move |start| start..words.min(start + size))
+    }
+
+    pub fn count_buckets(&self) -> Counts {
+        let count = |range| {
+            let mut counts = vec![0; Self::SLOTS];
+            count_slots(*self, range, &mut counts);
+            counts
+        };
+        let add = |left: Vec<u64>, right: Vec<u64>| left.iter().zip(right).map(|(left, right)| left + right).collect();
+        Self::listed(self.tasks().map(count).reduce_with(add).unwrap_or_default())
+    }
+
+    /// From a count for each slot. What follows an end marker does not make another bucket.
+    pub fn listed(by_slot: Vec<u64>) -> Counts {
+        let mut counts = Counts::new();
+        for (slot, count) in by_slot.into_iter().enumerate().filter(|slot| slot.1 > 0) {
+            let bucket = Self::bucket(Self::cut(Self::bucket_of_slot(slot) << (64 - BUCKET_SYMBOLS * BITS)));
+            match counts.last_mut() {
+                Some(last) if last.0 == bucket => last.1 += count,
+                _ => counts.push((bucket, count)),
+            }
+        }
+        counts
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn count_slots<const BITS: u64>(text: Text<BITS>, words: Range<usize>, counts: &mut [u64]) {
+    let per_word = Text::<BITS>::PER_WORD;
+    let (start, end) = (words.start as u64 * per_word, text.length.min(words.end as u64 * per_word));
+    let mut slot = Text::<BITS>::slot(Text::<BITS>::bucket(text.window(start)));
+    for first in (start..end).step_by(per_word as usize) {
+        let mut incoming = text.window(first + BUCKET_SYMBOLS);
+        for _ in first..end.min(first + per_word) {
+            counts[slot] += 1;
+            slot = (slot << Text::<BITS>::CODE_BITS | (incoming >> (64 - BITS)) as usize) % Text::<BITS>::SLOTS;
+            incoming <<= BITS;
+        }
+    }
+}
+
+/// Calls `found` with each position in a range of words whose bucket is selected and, if the selection
+/// is of the sample, whose bit is set in the cover's `members`.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+pub fn scan<const BITS: u64>(
+    text: Text<BITS>,
+    members: &[u32],
+    selection: &Selection,
+    words: Range<usize>,
+    found: &mut impl FnMut(u64),
+) {
+    let (first, span) = (selection.first_bucket as u32, (selection.end_bucket - selection.first_bucket) as u32);
+    for word in words {
+        let (start, mut selected) = (word as u64 * Text::<BITS>::PER_WORD, 0);
+        // Each 32-bit window, at a whole byte, holds the buckets of several suffixes. That vectorises.
+        let pair = u128::from(text.words[word]) << 64 | u128::from(text.words[word + 1]);
+        let stride = if Text::<BITS>::ENDS { 8 } else { 16 };
+        for offset in 0..Text::<BITS>::PER_WORD {
+            let window = (pair >> (96 - offset * BITS / stride * stride)) as u32;
+            let bucket = window << (offset * BITS % stride) >> (32 - BUCKET_SYMBOLS * BITS);
+            selected |= u32::from(bucket.wrapping_sub(first) < span) << offset;
+        }
+        if selection.sample_only != 0 {
+            selected &= members[(start / 32) as usize & (members.len() - 1)] >> (start % 32);
+        }
+        while selected != 0 {
+            let position = start + u64::from(selected.trailing_zeros());
+            if position < text.length {
+                found(position);
+            }
+            selected &= selected - 1;
+        }
+    }
+}

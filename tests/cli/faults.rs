@@ -1,0 +1,143 @@
+//! Kills, full disks, interrupts, closed pipes and runs that overlap.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Stdio};
+
+use crate::common::*;
+
+const WHOLE: &str = "i.amb i.ann i.bwt i.bwtsw i.pac i.sa\n";
+
+/// Holds old.fa, indexed as `i`, and new.fa, whose files have the same sizes.
+fn with_two_references() -> (Scratch, [String; 2]) {
+    let scratch = Scratch::new("cpu");
+    scratch.run(
+        "mv ref.fa old.fa; sed '2y/ACGT/CATG/; 1s/gi/GI/' old.fa >new.fa; gzip -dc 1.fq.gz | sed -n 1,400p >reads.fq",
+    );
+    let results =
+        ["new", "old"].map(|name| scratch.sam(&format!("bwtsw-gpu index -p i {name}.fa; bwtsw-gpu map i reads.fq")));
+    assert_ne!(results[0], results[1]);
+    (scratch, results)
+}
+
+/// Starts a command that reads standard input, feeds it `start`, and waits for a file of its to appear.
+fn start_fed(scratch: &Scratch, arguments: &str, start: &[u8], file: &str) -> Child {
+    let mut child = scratch
+        .command(&format!("exec env --default-signal bwtsw-gpu {arguments}"))
+        .stdin(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    child.stdin.as_mut().unwrap().write_all(start).unwrap();
+    while !scratch.path(file).exists() {
+        assert!(child.try_wait().unwrap().is_none(), "{arguments} ended early");
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    child
+}
+
+/// More than the first chunk, which a command reads before it creates anything.
+fn padded(scratch: &Scratch, name: &str) -> Vec<u8> {
+    [scratch.read(name), vec![b'\n'; 3 << 20]].concat()
+}
+
+/// strace kills the build on entering its nth call of each kind that changes the folder or a file.
+#[test]
+fn a_build_killed_at_any_call_leaves_the_old_index_the_new_or_a_refusal() {
+    if !installed("strace") {
+        return;
+    }
+    let (scratch, results) = with_two_references();
+    let mut seen = [0; 3];
+    for calls in ["/^rename", "/^unlink", "fallocate", "pwrite64", "fdatasync", "fsync"] {
+        for nth in 1.. {
+            let build =
+                format!("strace -f -o /dev/null -e inject={calls}:signal=KILL:when={nth} bwtsw-gpu index -p i new.fa");
+            if scratch.attempt(&build).code == Some(0) {
+                break;
+            }
+            if scratch.attempt("bwtsw-gpu verify i").code == Some(0) {
+                let result = scratch.sam("bwtsw-gpu map i reads.fq");
+                seen[results.iter().position(|known| *known == result).expect("a mix was read")] += 1;
+            } else {
+                scratch.refuses("bwtsw-gpu aln i reads.fq", &["bwtsw-gpu build"]);
+                scratch.refuses("bwtsw-gpu map i reads.fq", &["bwtsw-gpu build"]);
+                seen[2] += 1;
+            }
+            assert_eq!(scratch.text("bwtsw-gpu index -p i old.fa; echo i.*"), WHOLE);
+        }
+    }
+    assert!(seen.iter().all(|&count| count > 0), "new, old and refused: {seen:?}");
+}
+
+#[test]
+fn a_full_disk_or_a_missing_folder_changes_nothing() {
+    let (scratch, results) = with_two_references();
+    scratch.refuses("ulimit -f 20; bwtsw-gpu index -p i new.fa", &["i.bwt", "free space"]);
+    if installed("strace") {
+        for call in ["fallocate", "pwrite64", "fdatasync"] {
+            scratch.refuses(
+                &format!("strace -f -o /dev/null -e inject={call}:error=ENOSPC bwtsw-gpu index -p i new.fa"),
+                &["No space left"],
+            );
+        }
+    }
+    scratch.refuses("bwtsw-gpu index -p absent/i new.fa", &["absent/i", "writable"]);
+    assert_eq!((scratch.text("echo i.*").as_str(), &scratch.sam("bwtsw-gpu map i reads.fq")), (WHOLE, &results[1]));
+    for command in ["aln", "map"] {
+        scratch.refuses(
+            &format!("echo earlier >out; ulimit -f 20; bwtsw-gpu {command} i 1.fq.gz -f out"),
+            &["out", "free space"],
+        );
+        assert_eq!(scratch.text("cat out*"), "earlier\n");
+        scratch.refuses(&format!("bwtsw-gpu {command} i 1.fq.gz >/dev/full"), &["standard output", "No space left"]);
+    }
+}
+
+#[test]
+fn two_builds_on_one_prefix_take_turns() {
+    let (scratch, results) = with_two_references();
+    let mut first = start_fed(&scratch, "index -p i -", &padded(&scratch, "old.fa"), "i.bwtsw.partial");
+    let mut second = scratch.command("bwtsw-gpu index -p i new.fa").stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(second.stderr.take().unwrap()).lines();
+    assert!(log.next().unwrap().unwrap().contains("waiting for another run"));
+    drop(first.stdin.take());
+    assert!(first.wait().unwrap().success() && second.wait().unwrap().success());
+    assert_eq!((scratch.text("echo i.*").as_str(), &scratch.sam("bwtsw-gpu map i reads.fq")), (WHOLE, &results[0]));
+}
+
+#[test]
+fn a_rebuild_does_not_disturb_a_run_that_is_reading() {
+    let (scratch, results) = with_two_references();
+    let mut reader = start_fed(&scratch, "map i - -f out.sam", &vec![b'\n'; 3 << 20], "out.sam.partial");
+    scratch.run("bwtsw-gpu index -p i new.fa");
+    reader.stdin.take().unwrap().write_all(&scratch.read("reads.fq")).unwrap();
+    assert!(reader.wait().unwrap().success());
+    assert_eq!(scratch.sam("cat out.sam"), results[1]);
+}
+
+#[test]
+fn an_interrupt_removes_unfinished_files() {
+    let (scratch, _) = with_two_references();
+    let before = scratch.text("sha256sum *");
+    let runs = [
+        ("index -p i -", "new.fa", "i.bwtsw.partial"),
+        ("aln i - -f out", "reads.fq", "out.partial"),
+        ("map i - -f out.bam", "reads.fq", "out.bam.partial"),
+    ];
+    for ((arguments, input, file), signal) in runs.into_iter().zip([libc::SIGINT, libc::SIGTERM, libc::SIGINT]) {
+        let mut child = start_fed(&scratch, arguments, &padded(&scratch, input), file);
+        let _open_input = child.stdin.take();
+        scratch.run(&format!("kill -{signal} {}", child.id()));
+        assert_eq!((child.wait().unwrap().signal(), scratch.text("sha256sum *")), (Some(signal), before.clone()));
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_a_quiet_exit() {
+    let scratch = Scratch::indexed("cpu");
+    for command in ["map ref.fa [12].fq.gz", "build-set [12].fq.gz -o -"] {
+        let Outcome { code, output, log } = scratch.attempt(&format!("bwtsw-gpu --quiet {command} | head -c 1"));
+        assert_eq!((code, output.len(), log.as_str()), (Some(0), 1, ""));
+    }
+}

@@ -1,0 +1,14 @@
+# Needs snakemake-executor-plugin-slurm. Add slurm_partition and slurm_account as the cluster requires.
+# The memory and the minutes are for a human-size reference.
+executor: slurm
+jobs: 32
+latency-wait: 60
+default-resources:
+  mem_mb: 8000
+  runtime: 60
+set-resources:
+  join:
+    mem_mb: 1000
+  records:
+    mem_mb: 20000
+    runtime: 240
