@@ -13,6 +13,8 @@ use crate::machine::Machine;
 use crate::testing::*;
 
 const CASES_PER_REFERENCE: u64 = 10;
+/// Seeds of rare cases, which are always run: a pair whose MAPQ wraps.
+const RARE_CASES: [u64; 1] = [1413];
 
 fn reference(random: &mut Random) -> (Vec<u8>, String) {
     let length = 300 + random.below(12_000);
@@ -193,10 +195,10 @@ fn random_flags_give_bwas_bytes(on_gpu: bool) {
     let (cases, first_seed, old_bwa) =
         (setting("BWTSW_TEST_CASES", 100), setting("BWTSW_TEST_SEED", 0), std::env::var("BWTSW_TEST_OLD_BWA").ok());
     let mut trial = Trial { machine: machine(on_gpu), folder: tempfile::tempdir().unwrap(), seed: 0, crashes: 0 };
-    let mut text = Vec::new();
-    for seed in first_seed..first_seed + cases {
+    let (mut text, mut indexed) = (Vec::new(), None);
+    for seed in (first_seed..first_seed + cases).chain(RARE_CASES) {
         trial.seed = seed;
-        if seed == first_seed || seed % CASES_PER_REFERENCE == 0 {
+        if indexed.replace(seed / CASES_PER_REFERENCE) != Some(seed / CASES_PER_REFERENCE) {
             let fasta;
             (text, fasta) = reference(&mut Random(!(seed / CASES_PER_REFERENCE)));
             fs::write(trial.path("reference"), fasta).unwrap();

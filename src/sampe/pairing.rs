@@ -68,12 +68,12 @@ impl Contest {
     }
 
     /// The most that a mate moved to the winning pair can be trusted.
-    fn quality(&self, mismatch_penalty: i32) -> u8 {
+    fn quality(&self, mismatch_penalty: i32) -> u64 {
         let lead = (self.runner_up >> 32) - (self.best >> 32);
         match self.equals {
             1 if self.runner_up == u64::MAX => 29,
             1 if lead > mismatch_penalty as u64 * 10 => 23,
-            1 => (lead / 2).saturating_sub(RIVAL_PENALTIES[self.rivals.min(255) as usize].into()).min(255) as u8,
+            1 => (lead / 2).saturating_sub(RIVAL_PENALTIES[self.rivals.min(255) as usize].into()),
             _ => 0,
         }
     }
@@ -136,17 +136,21 @@ impl Pairing {
             (placements[mate].site.position, placements[mate].site.reverse)
                 != (winner[mate].position, winner[mate].reverse())
         });
-        let (limit, old) =
-            (contest.quality(self.mismatch_penalty), placements.each_ref().map(|placement| placement.quality));
+        let (limit, old) = (
+            contest.quality(self.mismatch_penalty),
+            placements.each_ref().map(|placement| u64::from(placement.quality)),
+        );
         for (mate, placement) in placements.iter_mut().enumerate() {
             let (own, other) = (old[mate], old[1 - mate]);
-            placement.quality = match (moved[mate], moved[1 - mate]) {
-                (false, false) if own == 0 => other.min(limit.saturating_add(7)),
+            let quality = match (moved[mate], moved[1 - mate]) {
+                (false, false) if own == 0 => other.min(limit + 7),
                 (false, false) if other > 0 => (own + other).min(60),
                 (false, _) => own,
                 (true, false) => other.min(limit),
                 (true, true) => limit.saturating_sub(20),
             };
+            // Huge penalties give more than 255, which wraps in bwa.
+            placement.quality = quality as u8;
             placement.properly_paired = true;
             if moved[mate] {
                 // As in bwa, the shift stays that of the hit chosen first.

@@ -3,6 +3,8 @@
 executor: slurm
 jobs: 32
 latency-wait: 60
+# squeue works on clusters that keep no accounts, too.
+slurm-status-command: squeue
 default-resources:
   mem_mb: 8000
   runtime: 60
