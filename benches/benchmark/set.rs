@@ -49,7 +49,7 @@ pub fn ten_million(bench: &Bench) -> Result<()> {
         );
         shell("cmp set/reads.txt set/other.txt; rm set/other.txt")?;
     }
-    shell("yes \"$(head -n 4 set/reads.fq)\" | head -n 40000000 >set/reads.fq || true; sync")?;
+    shell("read=$(head -n 4 set/reads.fq); head -n 40000000 <(yes \"$read\") >set/reads.fq; sync")?;
     per_symbol("10 M copies of one read", &bench.run("build-set set/reads.fq -o set/reads.fmd --format fmd")?);
     per_symbol(
         "the same, `--bucketer host --gpu-memory 2GiB`",

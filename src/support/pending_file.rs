@@ -69,7 +69,10 @@ impl PendingFile {
                 monitor.say(format_args!("waiting for another run that is writing {}", target.display()));
                 file.lock().with_context(failure)?;
             } else if names(&path, &file) {
-                file.set_len(0).with_context(failure)?;
+                // ext4 writes out a file that was truncated when it is closed, so a new one is left alone.
+                if file.metadata().with_context(failure)?.len() > 0 {
+                    file.set_len(0).with_context(failure)?;
+                }
                 pending.push(path.clone());
                 return Ok(PendingFile { file, target: target.into(), path });
             }
