@@ -106,33 +106,14 @@ impl<const BITS: u64> Workspace<BITS> {
         let tiles = text.1.div_ceil(TILE_WORDS * Text::<BITS>::PER_WORD);
         let (stream, grid, total, places) =
             (&self.stream, Grid::of_blocks(tiles), self.counters.pointer(), self.totals.pointer());
+        let (capacity, targets) = (self.capacity, self.targets());
         if Text::<BITS>::ENDS {
             stream.fill(&self.totals, 0..tiles as usize, 0)?;
-            launch!(stream, Suffixes::collect_set, grid, text, cover, selection, 0u64, self.targets(), places)?;
+            launch!(stream, Suffixes::collect_set, grid, text, cover, selection, 0u64, targets, places)?;
             launch!(stream, Regroup::sum_totals, Grid::of_blocks(1), places, tiles, total)?;
-            launch!(
-                stream,
-                Suffixes::collect_set,
-                grid,
-                text,
-                cover,
-                selection,
-                self.capacity,
-                self.targets(),
-                places
-            )?;
+            launch!(stream, Suffixes::collect_set, grid, text, cover, selection, capacity, targets, places)?;
         } else {
-            launch!(
-                stream,
-                Suffixes::collect_text,
-                grid,
-                text,
-                cover,
-                selection,
-                self.capacity,
-                self.targets(),
-                total
-            )?;
+            launch!(stream, Suffixes::collect_text, grid, text, cover, selection, capacity, targets, total)?;
         }
         Ok(self.take_counters()?[0])
     }

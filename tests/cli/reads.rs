@@ -114,11 +114,11 @@ fn mates_out_of_step_are_refused() {
 fn users_text_stays_text() {
     let scratch = with_clean_reads();
     scratch.refuses(r"sed '5s/R/\x01/' clean.fq >in; bwtsw-gpu map ref.fa in", &["record 2", "control character"]);
-    for group in [r"@RG\tID:a\n@SQ\tSN:b", "@RG\\tID:a\nb", r"@RG\tSM:a", "ID:a"] {
+    for group in [r"@RG\tID:a\n@SQ\tSN:b", "@RG\\tID:a\nb", "@RG\tID:a", r"@RG\tSM:a", "ID:a"] {
         scratch.refuses(&format!("bwtsw-gpu samse -r '{group}' ref.fa 1.sai clean.fq"), &["read group"]);
     }
     let header =
-        scratch.text("cp clean.fq $'a\\tb\\nc'; bwtsw-gpu map -r $'@RG\\tID:a' ref.fa $'a\\tb\\nc' | grep -v SRR");
+        scratch.text("cp clean.fq $'a\\tb\\nc'; bwtsw-gpu map -r '@RG\\tID:a' ref.fa $'a\\tb\\nc' | grep -v SRR");
     let last_two: Vec<_> = header.lines().skip(5).collect();
     assert!(
         last_two.len() == 2
