@@ -155,7 +155,7 @@ impl Build<'_> {
         Ok(())
     }
 
-    /// Feeds the writers of all `formats` from one sort. `pair` names the .bwt and the .sa file.
+    /// Feeds the writers of all `formats` from one sort. `bwt` and `sa` are extensions.
     fn sort(&self, text: &PackedDna, formats: &[Format], [bwt, sa]: [&str; 2]) -> Result<()> {
         let Some(interval) = formats.iter().map(|&format| self.request.interval_of(format)).min() else {
             return Ok(());
@@ -183,7 +183,7 @@ impl Build<'_> {
         self.sort(&reversed, &[Format::Classic], ["rbwt", "rsa"])
     }
 
-    /// Sorts both strands for `formats`, and leaves the forward strand as it was.
+    /// Appends the reverse complement to the text, and sorts that for `formats`.
     fn sort_both_strands(&mut self, reference: &mut Reference, formats: &[Format]) -> Result<()> {
         if formats.contains(&Format::Minibwa) {
             self.files.push(minibwa::write_l2b(reference, |size| self.stage("l2b", size))?);
@@ -192,9 +192,7 @@ impl Build<'_> {
         if formats.contains(&Format::BwaMem2) {
             self.machine.monitor.time("write_symbols", || mem2::write_symbols(self.file("0123"), &reference.text))?;
         }
-        self.sort(&reference.text, formats, ["bwt", "sa"])?;
-        reference.text.truncate(reference.length);
-        Ok(())
+        self.sort(&reference.text, formats, ["bwt", "sa"])
     }
 
     fn run(&mut self, reference: &mut Reference, replacement: &mut Replacement) -> Result<()> {
@@ -222,6 +220,7 @@ impl Build<'_> {
             self.sort_both_strands(reference, &together)?;
         }
         if apart {
+            reference.text.truncate(reference.length);
             monitor.time("fill_holes", || reference.fill_holes(minibwa::filler()));
             self.sort_both_strands(reference, &[Format::Minibwa])?;
         }

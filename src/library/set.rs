@@ -1,7 +1,7 @@
 //! Suffix sorting of a set of strings.
 
 use super::{Error, Sorter};
-use crate::seq::string_set::{LETTERS, Sequences, StringSet, pack, unpack};
+use crate::seq::string_set::{Sequences, StringSet, pack, spell};
 use crate::sufsort::{self, Block, NO_SAMPLES};
 
 /// A suffix of one string of a set.
@@ -73,9 +73,7 @@ impl Sorter {
     /// # Ok::<_, Error>(())
     /// ```
     pub fn set_bwt(&self, strings: &[impl AsRef<[u8]>]) -> Result<Vec<u8>, Error> {
-        let take = |_: &StringSet, block: Block, rows: &mut Vec<_>| {
-            rows.extend(unpack(&block.symbols, block.rows).iter().map(|&code| LETTERS[usize::from(code)]))
-        };
+        let take = |_: &StringSet, block: Block, rows: &mut Vec<_>| rows.extend(spell(&block.symbols, block.rows));
         self.sort_strings(strings, NO_SAMPLES, take).map_err(Error)
     }
 }

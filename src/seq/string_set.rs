@@ -15,7 +15,7 @@ use crate::support::monitor::Monitor;
 use crate::support::pipeline::{generate, map_on_cores};
 
 /// The letter of each code. The end marker is 0.
-pub const LETTERS: &[u8; 8] = b"$ACGTN??";
+const LETTERS: &[u8; 8] = b"$ACGTN??";
 /// The longest string, which is held whole while it is read.
 const MAX_STRING_BASES: usize = (1 << 32) - 1;
 
@@ -155,4 +155,9 @@ pub fn unpack(words: &[u64], count: u64) -> Vec<u8> {
     let mut codes = words.iter().map(codes).collect::<Vec<_>>().into_flattened().into_flattened();
     codes.truncate(count as usize);
     codes
+}
+
+/// The same as letters.
+pub fn spell(words: &[u64], count: u64) -> Vec<u8> {
+    unpack(words, count).into_iter().map(|code| LETTERS[usize::from(code & 7)]).collect()
 }

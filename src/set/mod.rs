@@ -9,7 +9,7 @@ use std::sync::mpsc::sync_channel;
 use anyhow::{Result, anyhow, ensure};
 
 use crate::machine::Machine;
-use crate::seq::string_set::{LETTERS, StringSet, unpack};
+use crate::seq::string_set::{StringSet, spell, unpack};
 use crate::sufsort::{self, Arrangement, Block, NO_SAMPLES};
 use crate::support::output::Output;
 use crate::support::pipeline::{Stream, map_on_cores};
@@ -39,17 +39,13 @@ pub struct Request {
 /// Writes the BWT from pieces, each some words and the number of symbols in them.
 fn write(pieces: Stream<(Vec<u64>, u64)>, format: SetFormat, output: &mut Output) -> Result<()> {
     if format == SetFormat::Fmd {
-        let (mut encoder, mut empty) = (fmd::Encoder::new(output)?, true);
+        let mut encoder = fmd::Encoder::new(output)?;
         for runs in map_on_cores(pieces, |(words, count)| Ok(fmd::runs(&unpack(&words, count)))) {
             encoder.push(&runs?)?;
-            empty = false;
         }
-        return if empty { Ok(()) } else { encoder.finish(output) };
+        return encoder.finish(output);
     }
-    let spell = |(words, count): (Vec<u64>, u64)| {
-        Ok(unpack(&words, count).into_iter().map(|code| LETTERS[usize::from(code & 7)]).collect::<Vec<u8>>())
-    };
-    map_on_cores(pieces, spell).try_for_each(|letters| output.write(&letters?))?;
+    map_on_cores(pieces, |(words, count)| Ok(spell(&words, count))).try_for_each(|letters| output.write(&letters?))?;
     output.write(b"\n")
 }
 
