@@ -7,6 +7,7 @@
 // A warp *walks* a window of them at once, *settles* their outcomes in bwa's order, and then *pushes*
 // the children of the settled ones to the places that bwa would have given them.
 #include "fm_index.cuh"
+#include "search_filter.cuh"
 #include "search_pages.cuh"
 #include "search_types.cuh"
 
@@ -95,6 +96,7 @@ struct Job {
 
 struct Shared {
   u64 tallies[PAGE_ENTRIES];
+  filter::Planes planes;
   u32 push_pages[MAX_PUSH_PAGES];
   u32 push_starts[3];  // where each target's new entries start, counted along `push_pages`
   Pages pages;
@@ -423,6 +425,13 @@ struct Search {
     __syncwarp();
   }
 
+  // The filter has the scratch memory to itself between two scores.
+  INLINE bool has_no_hit() const {
+    return !filter::may_align(ranks, rules.roots, guides + (rules.roots - 1) * task.length, task.length, budget,
+                              shared.planes, reinterpret_cast<filter::Probe *>(&scratch()),
+                              sizeof(Scratch) / sizeof(filter::Probe));
+  }
+
   INLINE Status run() {
     begin();
     int ambiguous = 0;
@@ -430,12 +439,18 @@ struct Search {
       ambiguous += __popc(vote(start + lane() < task.length && guides[start + lane()].symbol() > 3));
     if (ambiguous > budget) return FINISHED;
 
+    bool unfiltered = rules.extensions_are_differences;
     for (u32 lanes = WARP; score <= last_score;) {
       u32 stack = stacks[score], fill = stack % (1 << FILL_BITS);
       if (stack == EMPTY_STACK) {
         u32 filled = vote(score + int(lane()) <= last_score && stacks[score + lane()] != EMPTY_STACK);
         score += filled ? __ffs(filled) - 1 : WARP;
         lanes = WARP;
+        if (filled && unfiltered && hits == 0 && filter::is_due(rules, score, live)) {
+          if (has_no_hit()) return RULED_OUT;
+          unfiltered = false;
+          __syncwarp();
+        }
         continue;
       }
       const uint4 *top = job.pool.entries + u64(stack >> FILL_BITS) * PAGE_ENTRIES + fill;

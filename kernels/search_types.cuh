@@ -76,7 +76,7 @@ struct Node {
   }
 };
 
-enum Status : u32 { PENDING = 0, FINISHED = 1, CUT_SHORT = 2, OUT_OF_PAGES = 3, TOO_MANY_HITS = 4 };
+enum Status : u32 { PENDING = 0, FINISHED = 1, CUT_SHORT = 2, OUT_OF_PAGES = 3, TOO_MANY_HITS = 4, RULED_OUT = 5 };
 
 struct Outcome {
   u32 status, first_hit, hits;

@@ -41,7 +41,7 @@ fn work(
     let mut turn = 0;
     while let Some((read, search)) = searches.get_mut(turn) {
         if !search.step(rules, bwts) {
-            lock(hits).set(*read, search.hits.iter().copied(), search.cut_short);
+            lock(hits).set(*read, search.hits.iter().copied(), search.ending);
             match next() {
                 Some(another) => {
                     *read = another;

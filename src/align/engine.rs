@@ -100,6 +100,7 @@ impl Searcher {
         monitor.add("searched", batch.len() as u64);
         monitor.add("finished_on_cpu", left.len() as u64);
         monitor.add("cut_short", hits.cut_short);
+        monitor.add("ruled_out", hits.ruled_out);
         Ok(hits)
     }
 

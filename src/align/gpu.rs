@@ -9,7 +9,7 @@ use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
 use super::Settings;
-use super::hits::{Hit, Hits};
+use super::hits::{Ending, Hit, Hits};
 use super::rules::Rules;
 use super::search::SCORE_WRAP;
 use crate::gpu::{Buffer, Grid, OutOfMemory, Pointer, Stream, launch};
@@ -52,9 +52,20 @@ struct Outcome {
     hits: u32,
 }
 
-const FINISHED: u32 = 1;
-const CUT_SHORT: u32 = 2;
+/// Of `Status` in kernels/search_types.cuh.
 const OUT_OF_PAGES: u32 = 3;
+
+impl Outcome {
+    /// `None` if the read must be searched again.
+    fn ending(&self) -> Option<Ending> {
+        match self.status {
+            1 => Some(Ending::Whole),
+            2 => Some(Ending::CutShort),
+            5 => Some(Ending::RuledOut),
+            _ => None,
+        }
+    }
+}
 
 /// `Job` in the kernel.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -228,7 +239,9 @@ impl GpuSearcher {
         let bases = &batch.codes()[first_base..batch.span(reads[reads.len() - 1]).end];
         let most_slabs = self.share / 2 / (SLAB_ENTRIES * 16) / 32 * 32;
         let wanted_slabs = (warps * self.slabs_per_warp).max(1024).next_multiple_of(32).min(most_slabs);
-        let wanted_hits = self.hit_capacity.max(8 * count + 4096).min(eighth as u64 / 16);
+        // With -N a read has every hit within its budget, which for a short one are thousands.
+        let usual_hits = if rules.exhaustive == 0 { 8 } else { 4096 };
+        let wanted_hits = self.hit_capacity.max(usual_hits * count + 4096).min(eighth as u64 / 16);
 
         let gpu = &self.index.gpu;
         let buffers = match &mut self.buffers {
@@ -304,16 +317,15 @@ impl GpuSearcher {
             Grid { blocks: warps, threads: 32, shared_bytes: 4 * (scores + longest as u64 * rules.roots as u64) };
         launch!(stream, Search::search_reads, grid, job)?;
 
-        monitor.time("search_on_gpu.kernels", || stream.wait())?;
+        monitor.time("search_on_gpu.kernels", || stream.sleep())?;
         let outcomes = stream.download(&buffers.outcomes, 0..tasks.len())?;
-        let finished = |outcome: &Outcome| matches!(outcome.status, FINISHED | CUT_SHORT);
-        let stored =
-            outcomes.iter().filter(|outcome| finished(outcome)).map(|outcome| outcome.first_hit + outcome.hits).max();
+        let finished = outcomes.iter().filter(|outcome| outcome.ending().is_some());
+        let stored = finished.map(|outcome| outcome.first_hit + outcome.hits).max();
         let found = stream.download(&buffers.hits, 0..stored.unwrap_or(0) as usize)?;
         for (&read, outcome) in reads.iter().zip(&outcomes) {
-            if finished(outcome) {
+            if let Some(ending) = outcome.ending() {
                 let own = found[outcome.first_hit as usize..][..outcome.hits as usize].iter();
-                hits.set(read, own.map(|&entry| unpack_hit(&rules, entry)), outcome.status == CUT_SHORT);
+                hits.set(read, own.map(|&entry| unpack_hit(&rules, entry)), ending);
             } else {
                 left.push(read);
             }

@@ -34,18 +34,30 @@ impl Hit {
     }
 }
 
+/// How the search of a read ended.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Ending {
+    #[default]
+    Whole,
+    /// `-m` stopped it.
+    CutShort,
+    /// The filter proved that there is no hit.
+    RuledOut,
+}
+
 /// The hits of a batch of reads, which may be stored in any order.
 #[derive(Default)]
 pub struct Hits {
     hits: Vec<Hit>,
     spans: Vec<(usize, usize)>,
-    /// The reads whose search `-m` stopped.
+    /// The reads with each of these endings.
     pub cut_short: u64,
+    pub ruled_out: u64,
 }
 
 impl Hits {
     pub fn new(reads: usize) -> Hits {
-        Hits { hits: Vec::with_capacity(reads + reads / 2), spans: vec![(0, 0); reads], cut_short: 0 }
+        Hits { hits: Vec::with_capacity(reads + reads / 2), spans: vec![(0, 0); reads], ..Hits::default() }
     }
 
     pub fn reads(&self) -> usize {
@@ -57,11 +69,12 @@ impl Hits {
         &self.hits[start..end]
     }
 
-    pub fn set(&mut self, read: usize, hits: impl IntoIterator<Item = Hit>, cut_short: bool) {
+    pub fn set(&mut self, read: usize, hits: impl IntoIterator<Item = Hit>, ending: Ending) {
         let start = self.hits.len();
         self.hits.extend(hits);
         self.spans[read] = (start, self.hits.len());
-        self.cut_short += u64::from(cut_short);
+        self.cut_short += u64::from(ending == Ending::CutShort);
+        self.ruled_out += u64::from(ending == Ending::RuledOut);
     }
 
     /// Adds a hit to `read`, whose other hits must be the last ones stored.

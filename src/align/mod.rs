@@ -3,6 +3,7 @@
 mod bounds;
 mod cpu;
 pub mod engine;
+mod filter;
 mod gpu;
 pub mod hits;
 pub mod options;

@@ -1,7 +1,8 @@
 //! bwa's best-first search of one read, cut into steps of one index look-up each.
 
 use super::bounds::{Bounds, Guide};
-use super::hits::Hit;
+use super::filter::{self, Filter};
+use super::hits::{Ending, Hit};
 use super::rules::Rules;
 use crate::index::rank::Ranks;
 use crate::seq::AMBIGUOUS;
@@ -58,7 +59,7 @@ enum Phase {
 #[derive(Default)]
 pub struct Search<'a> {
     pub hits: Vec<Hit>,
-    pub cut_short: bool,
+    pub ending: Ending,
     read: &'a [u8],
     phase: Phase,
     node: Node,
@@ -71,6 +72,8 @@ pub struct Search<'a> {
     live: i64,
     budget: i32,
     best_occurrences: i32,
+    filter: Filter,
+    filtered: bool,
 }
 
 impl<'a> Search<'a> {
@@ -83,7 +86,7 @@ impl<'a> Search<'a> {
         self.stacks.resize_with(self.stacks.len().max(rules.scores(budget)), Vec::new);
         self.bounds.iter_mut().for_each(|bounds| bounds.clear(bwts[0].rows));
         self.hits.clear();
-        (self.read, self.budget, self.cut_short) = (read, budget.into(), false);
+        (self.read, self.budget, self.ending, self.filtered) = (read, budget.into(), Ending::Whole, false);
         (self.score, self.last_score, self.live, self.best_occurrences) = (0, rules.scores(budget) - 1, 0, 0);
         let hopeless = read.iter().filter(|&&code| code == AMBIGUOUS).count() > budget.into();
         self.phase = if hopeless { Phase::Done } else { Phase::Measuring };
@@ -125,7 +128,7 @@ impl<'a> Search<'a> {
                 None
             }
         };
-        self.phase = self.advance(rules, next, bwt.rows);
+        self.phase = self.advance(rules, next, bwts);
         let bwt = &bwts[bwts.len() - 1 - usize::from(self.node.root)];
         bwt.prefetch(self.node.low);
         bwt.prefetch(self.node.high);
@@ -147,7 +150,7 @@ impl<'a> Search<'a> {
     }
 
     #[inline(always)]
-    fn pop(&mut self, rules: &Rules) -> Option<Node> {
+    fn pop(&mut self, rules: &Rules, bwts: &[Ranks]) -> Option<Node> {
         loop {
             if let Some(node) = self.stacks[self.score].pop() {
                 return Some(node);
@@ -161,22 +164,36 @@ impl<'a> Search<'a> {
             {
                 return None;
             }
+            let searching = !self.filtered && self.hits.is_empty() && !self.stacks[self.score].is_empty();
+            if searching && filter::is_due(rules, self.score, self.live) {
+                self.filtered = true;
+                if !filter::may_align(
+                    &mut self.filter,
+                    rules,
+                    bwts,
+                    &self.bounds[bwts.len() - 1].guides,
+                    self.budget as usize,
+                ) {
+                    self.ending = Ending::RuledOut;
+                    return None;
+                }
+            }
         }
     }
 
     /// Pops, `next` first, until a node needs a look-up.
     #[inline(always)]
-    fn advance(&mut self, rules: &Rules, mut next: Option<Node>, rows: u64) -> Phase {
-        while let Some(node) = next.take().or_else(|| self.pop(rules)) {
+    fn advance(&mut self, rules: &Rules, mut next: Option<Node>, bwts: &[Ranks]) -> Phase {
+        while let Some(node) = next.take().or_else(|| self.pop(rules, bwts)) {
             if self.live > rules.max_entries.into() {
-                self.cut_short = true;
+                self.ending = Ending::CutShort;
                 break;
             }
             self.live -= 1;
             self.node = node;
             let spare = self.budget - node.differences(rules);
             if node.remaining == 0 {
-                if spare >= 0 && !self.accept(rules, 0, rows) {
+                if spare >= 0 && !self.accept(rules, 0, bwts[0].rows) {
                     break;
                 }
             } else if spare >= self.guide(&node).bound.into() {

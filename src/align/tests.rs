@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::hits::{Hit, Hits};
+use super::bounds::Guide;
+use super::hits::{Ending, Hit, Hits};
 use super::options::mode;
 use super::*;
 use crate::cli::run_on;
 use crate::index::device::GpuIndex;
+use crate::index::rank::Ranks;
 use crate::samse::placement::Genome;
 use crate::seq::reads::Batch;
 use crate::testing::*;
@@ -92,8 +94,8 @@ fn the_exhaustive_search_finds_what_a_scan_does(on_gpu: bool) {
     assert!(occurrences > 10_000);
 }
 
-fn edit_distance(left: &[u8], right: &[u8]) -> usize {
-    let mut row: Vec<usize> = (0..=right.len()).collect();
+/// The last row of the table of edit distances that starts with `row`.
+fn last_row(left: &[u8], right: &[u8], mut row: Vec<usize>) -> Vec<usize> {
     for &code in left {
         let mut diagonal = row[0];
         row[0] += 1;
@@ -102,7 +104,11 @@ fn edit_distance(left: &[u8], right: &[u8]) -> usize {
             diagonal = std::mem::replace(&mut row[column + 1], best);
         }
     }
-    row[right.len()]
+    row
+}
+
+fn edit_distance(left: &[u8], right: &[u8]) -> usize {
+    last_row(left, right, (0..=right.len()).collect())[right.len()]
 }
 
 fn gapped_hits_are_as_close_as_they_claim(on_gpu: bool) {
@@ -127,11 +133,81 @@ fn gapped_hits_are_as_close_as_they_claim(on_gpu: bool) {
     }
 }
 
-on_both_devices!(the_exhaustive_search_finds_what_a_scan_does, gapped_hits_are_as_close_as_they_claim);
+/// The fewest edits that make `read` a part of `text`.
+fn least_edits(text: &[u8], read: &[u8]) -> usize {
+    last_row(read, text, vec![0; text.len() + 1]).into_iter().min().unwrap()
+}
+
+#[test]
+fn the_filter_rules_out_only_reads_that_are_too_far_from_the_text() {
+    let (machine, mut random, rules) = (machine(false), Random(15), Rules::new(&Options::default(), 1));
+    let (mut filter, mut tight, mut far, mut ruled_out) = (filter::Filter::default(), 0, 0, 0);
+    let texts = [hard_texts(&mut random, 300), vec![repeat_rich(&mut random, 1500), random.codes(1500)]].concat();
+    for (text, format) in texts.iter().flat_map(|text| [(text, "classic"), (text, "bwa")]) {
+        let case = Case::new(&machine, format, text, &[vec![0]]);
+        let bwts: Vec<_> = case.files.bwts().unwrap().iter().map(|file| Ranks::load(file).unwrap()).collect();
+        let both = [text.clone(), reverse_complement(text)];
+        // A bwa index also matches across the join of the strands.
+        let strands = if format == "bwa" { vec![both.concat()] } else { both.to_vec() };
+        for _ in 0..150 {
+            let (length, strand) = (10 + random.below(110), &strands[random.below(strands.len())]);
+            let last = strand.len() - length;
+            let mut read =
+                strand[[0, last, random.below(last), random.below(last)][random.below(4)]..][..length].to_vec();
+            for _ in 0..random.below(9) {
+                let (place, code) = (random.below(read.len()), random.below(5) as u8);
+                drop(read.splice(place..place + random.below(2), (random.below(3) > 0).then_some(code)));
+            }
+            let edits = strands.iter().map(|strand| least_edits(strand, &read)).min().unwrap();
+            let guides: Vec<_> = read.iter().map(|&symbol| Guide { symbol, ..Guide::default() }).collect();
+            for budget in 0..9 {
+                let passed = filter::may_align(&mut filter, &rules, &bwts, &guides, budget);
+                assert!(passed || edits > budget, "{format}, budget {budget}, read {}", letters(&read));
+                (tight, far) = (tight + usize::from(edits == budget), far + usize::from(edits > budget));
+                ruled_out += usize::from(!passed);
+            }
+        }
+    }
+    assert!(tight > 1000 && ruled_out > far * 3 / 4, "{tight} {ruled_out} {far}");
+}
+
+fn the_filter_leaves_the_hits_alone(on_gpu: bool) {
+    let (machine, mut random) = (machine(on_gpu), Random(16));
+    let text = repeat_rich(&mut random, 30_000);
+    let read = |_| {
+        let (length, start) = (22 + random.below(30), random.below(29_000));
+        let read = mutate(&mut random, &text[start..start + length], 90, true);
+        if random.below(2) == 0 { reverse_complement(&read) } else { read }
+    };
+    let reads: Vec<_> = (0..600).map(read).collect();
+    for (format, max_entries) in [("bwa", 2_000_000), ("classic", 2_000_000), ("bwa", 1500), ("classic", 1500)] {
+        let case = Case::new(&machine, format, &text, &reads);
+        // Without extensions their mode changes nothing, except that the filter needs one mode.
+        let options = Options {
+            max_entries,
+            seed_length: 1024,
+            missed_fraction: 0.01,
+            max_opens: 2,
+            max_extensions: 0,
+            ..Options::default()
+        };
+        let unfiltered = Options { mode: options.mode & !mode::EXTENSIONS_ARE_DIFFERENCES, ..options };
+        let (found, expected) = (case.search(&machine, &options), case.search(&machine, &unfiltered));
+        (0..reads.len()).for_each(|read| assert_eq!(found.of(read), expected.of(read), "read {read}"));
+        assert!(found.ruled_out > 20 && expected.ruled_out == 0, "{}", found.ruled_out);
+        assert_eq!(found.cut_short > 0, max_entries == 1500);
+    }
+}
+
+on_both_devices!(
+    the_exhaustive_search_finds_what_a_scan_does,
+    gapped_hits_are_as_close_as_they_claim,
+    the_filter_leaves_the_hits_alone
+);
 
 fn assert_same(left: &Hits, right: &Hits) {
     (0..left.reads()).for_each(|read| assert_eq!(left.of(read), right.of(read), "read {read}"));
-    assert_eq!(left.cut_short, right.cut_short);
+    assert_eq!((left.cut_short, left.ruled_out), (right.cut_short, right.ruled_out));
 }
 
 #[test]
@@ -170,6 +246,6 @@ fn heavy_reads_finish_in_later_passes_or_on_the_cpu() {
     let mut searcher = gpu::GpuSearcher::new(&index, gpu::LEAST_BYTES).unwrap();
     assert_eq!(searcher.search(&Settings::new(&options, &case.files), &case.batch, &mut hits, &monitor).unwrap(), [40]);
     assert!(monitor.count("finished_in_later_passes") > 0);
-    hits.set(40, expected.of(40).iter().copied(), false);
+    hits.set(40, expected.of(40).iter().copied(), Ending::Whole);
     assert_same(&hits, &expected);
 }

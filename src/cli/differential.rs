@@ -209,7 +209,7 @@ fn random_flags_give_bwas_bytes(on_gpu: bool) {
         }
         trial.case(&text, old_bwa.as_deref());
     }
-    let counts = ["searched", "finished_on_cpu", "cut_short", "mapped", "properly_paired", "rescued"]
+    let counts = ["searched", "finished_on_cpu", "cut_short", "ruled_out", "mapped", "properly_paired", "rescued"]
         .map(|name| (name, trial.machine.monitor.count(name)));
     eprintln!("{cases} cases agree; bwa crashed in {} commands; {counts:?}", trial.crashes);
     assert!(cases < 100 || counts[2..].iter().all(|count| count.1 > 0), "the cases miss part of the behaviour");

@@ -50,14 +50,32 @@ pub(crate) use launch;
 pub struct Stream {
     pub gpu: Arc<Gpu>,
     handle: Handle<sys::CUstream>,
+    /// Marks a point of the queue for others to wait for.
+    mark: Handle<sys::CUevent>,
     staging: Option<Pinned>,
 }
 
 impl Stream {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+        Stream::with_priority(gpu, 0)
+    }
+
+    /// A stream whose kernels start before those that wait in others.
+    pub fn urgent(gpu: &Arc<Gpu>) -> Result<Self> {
+        Stream::with_priority(gpu, -1)
+    }
+
+    fn with_priority(gpu: &Arc<Gpu>, priority: i32) -> Result<Self> {
+        use sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
         gpu.bind()?;
-        let handle = check(result::stream::create(result::stream::StreamKind::NonBlocking), "create a stream")?;
-        Ok(Stream { gpu: Arc::clone(gpu), handle: Handle(handle), staging: None })
+        let (mut handle, mut mark) = (null_mut(), null_mut());
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the driver writes one handle, and clamps the priority to what the device has.
+        check(unsafe { sys::cuStreamCreateWithPriority(&mut handle, flags, priority) }.result(), "create a stream")?;
+        let flags = CU_EVENT_BLOCKING_SYNC as u32 | CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the driver writes one handle.
+        check(unsafe { sys::cuEventCreate(&mut mark, flags) }.result(), "create an event")?;
+        Ok(Stream { gpu: Arc::clone(gpu), handle: Handle(handle), mark: Handle(mark), staging: None })
     }
 
     pub fn launch(&self, module: Module, name: &str, grid: Grid, arguments: &[&[u8]]) -> Result<()> {
@@ -96,6 +114,19 @@ impl Stream {
         self.gpu.bind()?;
         // SAFETY: the stream lives until `self` is dropped.
         check(unsafe { result::stream::synchronize(self.handle.0) }, "run a kernel")
+    }
+
+    fn set_mark(&self) -> Result<()> {
+        self.gpu.bind()?;
+        // SAFETY: the event and the stream live until `self` is dropped.
+        check(unsafe { result::event::record(self.mark.0, self.handle.0) }, "record an event")
+    }
+
+    /// Like `wait`, but leaves the core to other threads and takes longer to return.
+    pub fn sleep(&self) -> Result<()> {
+        self.set_mark()?;
+        // SAFETY: the event lives until `self` is dropped.
+        check(unsafe { result::event::synchronize(self.mark.0) }, "run a kernel")
     }
 
     /// Sets every byte of a range of elements.
@@ -204,5 +235,7 @@ impl Drop for Stream {
         let _ = self.wait();
         // SAFETY: the stream is idle and is not used again.
         let _ = unsafe { result::stream::destroy(self.handle.0) };
+        // SAFETY: nor is the event.
+        let _ = unsafe { result::event::destroy(self.mark.0) };
     }
 }

@@ -35,7 +35,7 @@ impl Engine {
     pub fn on_gpus(indexes: &[Arc<GpuIndex>]) -> Result<Engine> {
         let channel = |index: &Arc<GpuIndex>| {
             Ok(Channel {
-                stream: Stream::new(&index.gpu)?,
+                stream: Stream::urgent(&index.gpu)?,
                 buffer: index.gpu.allocate(ROWS_PER_LAUNCH)?,
                 index: Arc::clone(index),
             })
@@ -102,6 +102,7 @@ impl Locator {
                             buffer.pointer(),
                             count
                         )?;
+                        stream.sleep()?;
                         stream.download(buffer, 0..rows.len())
                     })?);
                 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::input::ChunkReader;
-use super::reads::RawRead;
+use super::records::RawRead;
 
 const DAMAGED: &str = "the BAM data is truncated or damaged; copy the file again";
 /// The fields of a record before its name.

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::input::ChunkReader;
-use super::reads::RawRead;
+use super::records::RawRead;
 use super::{any_fails, is_sequence_letter, misplaced, split_title};
 use crate::support::quote;
 

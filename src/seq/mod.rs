@@ -9,6 +9,7 @@ mod layout;
 pub mod packed;
 pub mod rand48;
 pub mod reads;
+mod records;
 pub mod reference;
 pub mod string_set;
 

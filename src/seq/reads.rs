@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use multiversion::multiversion;
+use anyhow::{Result, ensure};
 
-use super::bam::BamParser;
 pub use super::bam::Mates;
-use super::fastx::FastxParser;
-use super::input::{ChunkReader, Input};
+use super::input::Input;
+use super::records::{Piece, RawRead, pieces};
 use super::{any_fails, encode};
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::{Stream, ahead, generate};
-use crate::support::quote;
 
 /// bwa holds the length of a CIGAR operation in 14 bits.
 pub const MAX_READ_BASES: usize = 16_383;
@@ -41,76 +38,6 @@ pub struct ReadOptions {
 pub struct Shard {
     pub index: u32,
     pub count: u32,
-}
-
-/// A record as its file has it. FASTA has no qualities.
-#[derive(Default)]
-pub struct RawRead {
-    pub name: Vec<u8>,
-    pub comment: Vec<u8>,
-    pub letters: Vec<u8>,
-    pub qualities: Vec<u8>,
-}
-
-enum Parser {
-    Fastx(FastxParser),
-    Bam(BamParser),
-}
-
-/// A file's records, one at a time.
-pub struct Records {
-    pub name: String,
-    pub current: RawRead,
-    parser: Parser,
-    count: u64,
-    monitor: Arc<Monitor>,
-}
-
-impl Records {
-    /// `bam` says which records of a BAM file to take, or that the file must not be BAM.
-    pub fn new(input: Input, bam: Option<Mates>, max_bases: usize, monitor: &Arc<Monitor>) -> Result<Self> {
-        let (name, reader) = (input.name, ChunkReader::new(input.chunks));
-        let parser = match (input.is_bam, bam) {
-            (false, None) => Parser::Fastx(FastxParser::new(reader, max_bases)),
-            (true, Some(mates)) => Parser::Bam(BamParser::new(reader, mates, max_bases).context(name.clone())?),
-            (true, None) => {
-                bail!("{name}: this is a BAM file; pass -b to `align` or `map`, or convert it with `samtools fastq`")
-            }
-            (false, Some(_)) => bail!("{name}: this is not a BAM file, which -b says it is; leave -b out"),
-        };
-        Ok(Records { name, current: RawRead::default(), parser, count: 0, monitor: Arc::clone(monitor) })
-    }
-
-    /// The file, the place and the name of the current record.
-    #[cold]
-    fn place(&self) -> String {
-        let line = if let Parser::Fastx(parser) = &self.parser {
-            format!(", line {}", parser.line_number())
-        } else {
-            String::new()
-        };
-        let name =
-            if self.current.name.is_empty() { String::new() } else { format!(" ({})", quote(&self.current.name)) };
-        format!("{}{line}, record {}{name}", self.name, self.count)
-    }
-
-    /// Moves on to the next record, if there is one.
-    #[inline(always)]
-    pub fn advance(&mut self) -> Result<bool> {
-        let read = &mut self.current;
-        for field in [&mut read.name, &mut read.comment, &mut read.letters, &mut read.qualities] {
-            field.clear();
-        }
-        self.count += 1;
-        let found = match &mut self.parser {
-            Parser::Fastx(parser) => parser.next(read),
-            Parser::Bam(parser) => parser.next(read),
-        };
-        if self.count == 1 && matches!(&self.parser, Parser::Fastx(parser) if parser.skipped_text) {
-            self.monitor.warn(format_args!("{}: the text above the first '>' is skipped", self.name));
-        }
-        found.with_context(|| self.place())
-    }
 }
 
 /// One read of a batch.
@@ -186,6 +113,15 @@ impl Batch {
         }
     }
 
+    /// Appends a read of another batch.
+    fn copy(&mut self, other: &Batch, index: usize) {
+        let entry = other.entries[index];
+        let text_length = usize::from(entry.name_length + entry.barcode_length + entry.quality_length);
+        self.entries.push(Entry { text: self.text.len(), codes: self.codes.len(), ..entry });
+        self.text.extend_from_slice(&other.text[entry.text..][..text_length]);
+        self.codes.extend_from_slice(&other.codes[entry.codes..][..entry.full_length.into()]);
+    }
+
     #[inline(always)]
     fn push(&mut self, name: &[u8], raw: &RawRead, barcode_bases: usize, options: &ReadOptions) {
         let (barcode, letters) = raw.letters.split_at(barcode_bases);
@@ -236,85 +172,113 @@ pub struct BatchSize {
     pub bytes: usize,
 }
 
-pub struct Reader {
-    records: Records,
+/// The reads that bwa keeps of some records, and how many it drops.
+#[derive(Default)]
+struct Admitted {
     options: ReadOptions,
     /// Dropping a mate would put the two files out of step.
     paired: bool,
+    reads: Batch,
+    filtered: u64,
+    empty: u64,
+}
+
+impl Piece for Admitted {
+    #[inline(always)]
+    fn add(&mut self, raw: &mut RawRead) -> Result<()> {
+        let options = &self.options;
+        ensure!(!raw.name.is_empty(), "the read has no name; put one straight after the '@' or '>'");
+        ensure!(raw.name.len() <= MAX_NAME_BYTES, "the name is over the limit of {MAX_NAME_BYTES} bytes; shorten it");
+        ensure!(
+            !any_fails(&raw.name, |byte| !byte.is_ascii_control()),
+            "the name has a control character, which SAM cannot hold; remove it"
+        );
+        ensure!(
+            !self.paired || !raw.letters.is_empty(),
+            "the read is empty, which would put the mates out of step; remove the pair from both files"
+        );
+        let barcode_bases = if options.bam { 0 } else { options.barcode_bases.into() };
+        let after_colon = || raw.comment.iter().skip_while(|&&byte| byte != b':').nth(1);
+        if options.drop_filtered && after_colon() == Some(&b'Y') {
+            self.filtered += 1;
+            return Ok(());
+        } else if raw.letters.len() <= barcode_bases {
+            self.empty += 1;
+            return Ok(());
+        }
+        if options.illumina_qualities && !options.bam {
+            ensure!(
+                !any_fails(&raw.qualities, |quality| quality >= b'@'),
+                "a quality is below '@', so these are not Phred+64 reads; leave -I out"
+            );
+            raw.qualities.iter_mut().for_each(|quality| *quality -= b'@' - b'!');
+        }
+        let has_mate_suffix = !options.bam && matches!(raw.name[..], [_, .., b'/', b'1' | b'2']);
+        self.reads.push(&raw.name[..raw.name.len() - 2 * usize::from(has_mate_suffix)], raw, barcode_bases, options);
+        Ok(())
+    }
+}
+
+pub struct Reader {
+    pieces: Stream<Admitted>,
+    piece: Batch,
+    /// The reads of `piece` that have been dealt or skipped.
+    taken: usize,
     shard: Shard,
     /// The reads before the next one of the shard.
     to_skip: u32,
-}
-
-/// Checks a record and gives the lengths of its name and its barcode, unless bwa drops it.
-#[inline(always)]
-fn admit(raw: &mut RawRead, options: &ReadOptions, paired: bool, monitor: &Monitor) -> Result<Option<(usize, usize)>> {
-    ensure!(!raw.name.is_empty(), "the read has no name; put one straight after the '@' or '>'");
-    ensure!(raw.name.len() <= MAX_NAME_BYTES, "the name is over the limit of {MAX_NAME_BYTES} bytes; shorten it");
-    ensure!(
-        !any_fails(&raw.name, |byte| !byte.is_ascii_control()),
-        "the name has a control character, which SAM cannot hold; remove it"
-    );
-    ensure!(
-        !paired || !raw.letters.is_empty(),
-        "the read is empty, which would put the mates out of step; remove the pair from both files"
-    );
-    let barcode_bases = if options.bam { 0 } else { options.barcode_bases.into() };
-    let after_colon = || raw.comment.iter().skip_while(|&&byte| byte != b':').nth(1);
-    if options.drop_filtered && after_colon() == Some(&b'Y') {
-        monitor.add("filtered_reads", 1);
-        return Ok(None);
-    } else if raw.letters.len() <= barcode_bases {
-        monitor.add("empty_reads", 1);
-        return Ok(None);
-    }
-    if options.illumina_qualities && !options.bam {
-        ensure!(
-            !any_fails(&raw.qualities, |quality| quality >= b'@'),
-            "a quality is below '@', so these are not Phred+64 reads; leave -I out"
-        );
-        raw.qualities.iter_mut().for_each(|quality| *quality -= b'@' - b'!');
-    }
-    let has_mate_suffix = !options.bam && matches!(raw.name[..], [_, .., b'/', b'1' | b'2']);
-    Ok(Some((raw.name.len() - 2 * usize::from(has_mate_suffix), barcode_bases)))
-}
-
-/// Deals reads to the `batches` in turn until these are full or the file ends.
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn fill(reader: &mut Reader, batches: &mut [Batch], size: BatchSize) -> Result<()> {
-    let Reader { records, options, paired, shard, to_skip } = reader;
-    let mut turn = 0;
-    while (turn > 0 || (batches[0].len() < size.reads && batches[0].text.len() + batches[0].codes.len() < size.bytes))
-        && records.advance()?
-    {
-        let admitted =
-            admit(&mut records.current, options, *paired, &records.monitor).with_context(|| records.place())?;
-        let Some((name, barcode)) = admitted else { continue };
-        if *to_skip == 0 {
-            batches[turn].push(&records.current.name[..name], &records.current, barcode, options);
-            turn = if turn + 1 < batches.len() { turn + 1 } else { 0 };
-        }
-        *to_skip = to_skip.checked_sub(1).unwrap_or(shard.count - 1);
-    }
-    Ok(())
+    monitor: Arc<Monitor>,
 }
 
 impl Reader {
     pub fn new(input: Input, options: ReadOptions, paired: bool, monitor: &Arc<Monitor>) -> Result<Self> {
-        let records = Records::new(input, options.bam.then_some(options.mates), MAX_READ_BASES, monitor)?;
-        Ok(Reader { records, options, paired, shard: Shard { index: 0, count: 1 }, to_skip: 0 })
+        let empty = move |bytes: usize| {
+            let text = Vec::with_capacity(if options.codes_only { 0 } else { bytes / 3 * 2 });
+            let reads = Batch { text, codes: Vec::with_capacity(bytes / 2), entries: Vec::new() };
+            Admitted { options, paired, reads, ..Admitted::default() }
+        };
+        Ok(Reader {
+            pieces: pieces(input, options.bam.then_some(options.mates), MAX_READ_BASES, monitor, empty)?,
+            piece: Batch::default(),
+            taken: 0,
+            shard: Shard { index: 0, count: 1 },
+            to_skip: 0,
+            monitor: Arc::clone(monitor),
+        })
+    }
+
+    /// Deals reads to the `batches` in turn until these are full or the file ends.
+    fn fill(&mut self, batches: &mut [Batch], size: BatchSize) -> Result<()> {
+        let mut turn = 0;
+        while turn > 0 || (batches[0].len() < size.reads && batches[0].text.len() + batches[0].codes.len() < size.bytes)
+        {
+            if self.taken == self.piece.len() {
+                let Some(admitted) = self.pieces.next().transpose()? else { break };
+                self.monitor.add("filtered_reads", admitted.filtered);
+                self.monitor.add("empty_reads", admitted.empty);
+                (self.piece, self.taken) = (admitted.reads, 0);
+                continue;
+            }
+            if self.to_skip == 0 {
+                batches[turn].copy(&self.piece, self.taken);
+                turn = if turn + 1 < batches.len() { turn + 1 } else { 0 };
+            }
+            self.taken += 1;
+            self.to_skip = self.to_skip.checked_sub(1).unwrap_or(self.shard.count - 1);
+        }
+        Ok(())
     }
 
     pub fn only(self, shard: Shard) -> Self {
         Reader { shard, to_skip: shard.index, ..self }
     }
 
-    /// The file's reads, parsed on a thread of their own and dealt in turn to `N` batches at a time.
+    /// The file's reads, dealt in turn, by a thread of their own, to `N` batches at a time.
     pub fn interleaved<const N: usize>(mut self, size: BatchSize) -> Stream<[Batch; N]> {
         let mut next: [Batch; N] = std::array::from_fn(|_| Batch::default());
         let batches = generate(move || {
-            let monitor = Arc::clone(&self.records.monitor);
-            monitor.time("read_reads", || fill(&mut self, &mut next, size))?;
+            let monitor = Arc::clone(&self.monitor);
+            monitor.time("read_reads", || self.fill(&mut next, size))?;
             let successors = next.each_ref().map(Batch::successor);
             Ok(Some(std::mem::replace(&mut next, successors)).filter(|batches| batches[0].len() > 0))
         });

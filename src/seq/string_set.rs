@@ -9,10 +9,10 @@ use multiversion::multiversion;
 use super::encode;
 use super::input::Input;
 use super::packed::PackedDna;
-use super::reads::Records;
+use super::records::{Piece, RawRead, pieces};
 use crate::sufsort::MAX_LENGTH;
 use crate::support::monitor::Monitor;
-use crate::support::pipeline::{generate, map_on_cores};
+use crate::support::pipeline::map_on_some_cores;
 
 /// The letter of each code. The end marker is 0.
 const LETTERS: &[u8; 8] = b"$ACGTN??";
@@ -28,6 +28,21 @@ impl Sequences {
     pub fn push(&mut self, letters: &[u8]) {
         self.0.extend_from_slice(letters);
         self.0.push(0);
+    }
+}
+
+/// Sequences from a file, and how many empty ones were left out.
+struct Gathered(Sequences, u64);
+
+impl Piece for Gathered {
+    #[inline(always)]
+    fn add(&mut self, read: &mut RawRead) -> Result<()> {
+        if read.letters.is_empty() {
+            self.1 += 1
+        } else {
+            self.0.push(&read.letters)
+        }
+        Ok(())
     }
 }
 
@@ -104,20 +119,14 @@ impl StringSet {
         // A mistyped name should not wait for the files before it.
         paths.iter().filter(|path| !path.exists()).try_for_each(|path| super::input::open_file(path).map(drop))?;
         for path in paths {
-            let (mut records, counter) =
-                (Records::new(Input::open(path)?, None, MAX_STRING_BASES, monitor)?, Arc::clone(monitor));
-            let chunks = generate(move || {
-                let mut sequences = Sequences(Vec::with_capacity(5 << 18));
-                while sequences.0.len() < 1 << 20 && records.advance()? {
-                    match &records.current.letters[..] {
-                        [] => counter.add("empty_reads", 1),
-                        letters => sequences.push(letters),
-                    }
-                }
-                Ok((!sequences.0.is_empty()).then_some(sequences))
-            });
-            map_on_cores(chunks, move |sequences| Ok(pack(&sequences, both_strands)))
-                .try_for_each(|packed| self.append(&packed?))?;
+            let empty = |bytes| Gathered(Sequences(Vec::with_capacity(bytes)), 0);
+            let gathered = pieces(Input::open(path)?, None, MAX_STRING_BASES, monitor, empty)?;
+            let pack = move |Gathered(sequences, empty)| Ok((pack(&sequences, both_strands), empty));
+            for piece in map_on_some_cores(gathered, 8, pack) {
+                let (packed, empty) = piece?;
+                monitor.add("empty_reads", empty);
+                self.append(&packed)?;
+            }
         }
         Ok(())
     }

@@ -79,7 +79,16 @@ pub fn map_on_cores<T: Send + 'static, U: Send + 'static>(
     items: Stream<T>,
     work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
 ) -> Stream<U> {
-    map_with(items, rayon::current_num_threads().min(32), rayon::spawn, work)
+    map_on_some_cores(items, 32, work)
+}
+
+/// The same on about `cores` at most.
+pub fn map_on_some_cores<T: Send + 'static, U: Send + 'static>(
+    items: Stream<T>,
+    cores: usize,
+    work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
+) -> Stream<U> {
+    map_with(items, rayon::current_num_threads().min(cores), rayon::spawn, work)
 }
 
 /// The same for work that mostly waits: each of up to `depth + 2` items gets a thread.

@@ -1,0 +1,170 @@
+//! Proves that a read has no hit, in far fewer steps than bwa's search; docs/search.md has the argument.
+//!
+//! The read is halved again and again into one piece more than it may have differences. The parts form a
+//! tree, numbered as a heap is. Some piece matches exactly, and each part above it has fewer differences
+//! than pieces. So a probe starts at every piece and grows, in the index, by the sibling of what it covers.
+
+use std::collections::VecDeque;
+
+use multiversion::multiversion;
+
+use super::bounds::Guide;
+use super::rules::Rules;
+use crate::index::rank::Ranks;
+use crate::seq::AMBIGUOUS;
+
+const LONGEST_READ: usize = 120;
+const MOST_PIECES: usize = 8;
+/// Past either of these, the filter gives up.
+const MOST_SPARE: usize = 4;
+const MOST_STEPS: u32 = 1 << 15;
+/// The lowest bit of each level of a probe's states.
+const LEVELS: u64 = 0x001_001_001_001_001;
+
+/// Whether a search that has come to `score` with no hit, and has `live` entries, is worth filtering.
+pub fn is_due(rules: &Rules, score: usize, live: i64) -> bool {
+    score >= 2 * rules.mismatch_penalty as usize && live >= 128
+}
+
+struct Part {
+    start: usize,
+    length: usize,
+    pieces: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Probe {
+    /// The first row of the text matched so far, for growing on this side and on the other, and the rows.
+    own: u64,
+    other: u64,
+    size: u64,
+    /// Bit 12 × s + 4 + d: s differences are spare, and d more bases of the part than of the text are used.
+    states: u64,
+    /// The place in the read, counted in the direction of growth, and the bases left in the part; for d = 0.
+    cursor: u8,
+    left: i8,
+    /// The part that is covered once these are used.
+    covered: u8,
+    rightward: bool,
+    /// A classic index holds one strand, so the other is searched on its own.
+    other_strand: bool,
+}
+
+/// Lets any number of the read's bases be inserted.
+#[inline(always)]
+fn with_insertions(states: u64) -> u64 {
+    let states = states | states >> 11;
+    let states = states | states >> 22;
+    states | states >> 44
+}
+
+/// The states that use at most `left` bases more than the text.
+#[inline(always)]
+fn within(left: i8) -> u64 {
+    ((1 << (left.min(4) + 5).max(0)) - 1) * LEVELS
+}
+
+#[derive(Default)]
+pub struct Filter {
+    length: usize,
+    pieces: usize,
+    /// First in, first out, so that a probe's rows are fetched long before its turn.
+    queue: VecDeque<Probe>,
+}
+
+impl Filter {
+    fn part(&self, number: u8) -> Part {
+        let mut part = Part { start: 0, length: self.length, pieces: self.pieces };
+        for bit in (0..number.ilog2()).rev() {
+            let pieces = part.pieces / 2;
+            // A lone piece is followed by two differences at once, so it gets more than its share.
+            let length = if part.pieces == 3 { part.length * 2 / 5 } else { part.length * pieces / part.pieces.max(1) };
+            part = match number >> bit & 1 {
+                0 => Part { length, pieces, ..part },
+                _ => Part { start: part.start + length, length: part.length - length, pieces: part.pieces - pieces },
+            };
+        }
+        part
+    }
+
+    /// Queues `probe`, turned to take in `part`.
+    fn enter(&mut self, mut probe: Probe, part: &Part, rightward: bool, spare: usize) {
+        if rightward != probe.rightward {
+            (probe.own, probe.other) = (probe.other, probe.own);
+        }
+        let cursor = if rightward { part.start } else { self.length - part.start - part.length } as u8;
+        let left = part.length as i8;
+        let states = with_insertions(16 << (12 * spare)) & within(left);
+        self.queue.push_back(Probe { states, cursor, left, rightward, ..probe });
+    }
+
+    /// Grows the queued probes until they die. Returns true if one covers the read or the filter gives up.
+    #[inline(always)]
+    fn survives(&mut self, bwts: &[Ranks], planes: &[[u128; 4]; 2], steps: &mut u32) -> bool {
+        while let Some(probe) = self.queue.pop_front() {
+            *steps += 1;
+            let ended = probe.states & !within(probe.left - 1);
+            if *steps > MOST_STEPS || (ended != 0 && probe.covered == 1) {
+                return true;
+            } else if ended != 0 {
+                let sibling = self.part(probe.covered ^ 1);
+                let spare = ended.ilog2() as usize / 12 + sibling.pieces;
+                if spare > MOST_SPARE {
+                    return true;
+                }
+                self.enter(Probe { covered: probe.covered / 2, ..probe }, &sibling, probe.covered & 1 == 0, spare);
+            }
+            // One BWT grows a string on the right by growing its reverse complement on the left.
+            let (bwt, complemented, order) = match bwts {
+                [bwt] => (bwt, probe.rightward, 3),
+                _ => (&bwts[usize::from(probe.rightward != probe.other_strand)], probe.other_strand, 0),
+            };
+            let (lows, highs) = (bwt.step_all(probe.own), bwt.step_all(probe.own + probe.size));
+            let (mut other, edited) = (probe.other + probe.size, probe.states >> 12 | probe.states >> 13);
+            for symbol in [3, 2, 1, 0].map(|rank| rank ^ order) {
+                let (own, size) = (lows[symbol], highs[symbol] - lows[symbol]);
+                other -= size;
+                let plane = planes[usize::from(probe.rightward)][symbol ^ (3 * usize::from(complemented))];
+                let matched = probe.states & (((plane >> probe.cursor) as u64 & 511) * LEVELS);
+                let states = with_insertions(matched | edited) & within(probe.left - 1);
+                if size > 0 && states != 0 {
+                    bwt.prefetch(own);
+                    bwt.prefetch(own + size);
+                    let (cursor, left) = (probe.cursor + 1, probe.left - 1);
+                    self.queue.push_back(Probe { own, other, size, states, cursor, left, ..probe });
+                }
+            }
+        }
+        false
+    }
+}
+
+/// False only if no string of the reference is within `budget` edits of the read that `guides` spell.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+pub fn may_align(filter: &mut Filter, rules: &Rules, bwts: &[Ranks], guides: &[Guide], budget: usize) -> bool {
+    let (length, rows) = (guides.len(), bwts[0].rows);
+    // A shorter read is likely to have a hit by chance.
+    let lengths = rows.ilog2() as usize / 2 + 3 * budget..=LONGEST_READ;
+    if rules.extensions_are_differences == 0 || budget >= MOST_PIECES || !lengths.contains(&length) {
+        return true;
+    }
+    let (mut planes, mut steps) = ([[0u128; 4]; 2], 0);
+    for (position, guide) in guides.iter().enumerate().filter(|(_, guide)| guide.symbol != AMBIGUOUS) {
+        planes[0][usize::from(guide.symbol)] |= 16 << (length - 1 - position);
+        planes[1][usize::from(guide.symbol)] |= 16 << position;
+    }
+    (filter.length, filter.pieces) = (length, budget + 1);
+    filter.queue.clear();
+    for covered in 1..2 * MOST_PIECES as u8 {
+        let piece = filter.part(covered);
+        if piece.pieces == 1 && (covered == 1 || filter.part(covered / 2).pieces > 1) {
+            for &other_strand in &[false, true][..bwts.len()] {
+                filter.enter(Probe { size: rows, covered, other_strand, ..Probe::default() }, &piece, true, 0);
+            }
+            if filter.survives(bwts, &planes, &mut steps) {
+                return true;
+            }
+        }
+    }
+    false
+}
