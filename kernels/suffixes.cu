@@ -2,18 +2,10 @@
 // The host side is src/sufsort/gpu.rs; docs/design.md explains the scheme.
 #include <cub/block/block_scan.cuh>
 
-#include "text.cuh"
+#include "selection.cuh"
 
-// A bucket is six symbols. Only those of DNA are counted here.
+// Those of DNA; a set is counted in sets.cu.
 constexpr u32 BUCKETS = 1 << 12;
-constexpr u64 NO_SPLITTER = ~0ull;
-
-// The bucket of the suffix at `offset` in the word `first`.
-template <u32 BITS>
-INLINE u32 bucket_at(u64 first, u64 second, u32 offset) {
-  u32 high = offset * BITS < 32 ? first >> 32 : first, low = offset * BITS < 32 ? first : second >> 32;
-  return __funnelshift_l(low, high, offset * BITS % 32) >> (32 - 6 * BITS);
-}
 
 // The host gives a block fewer than 2^32 suffixes, so the local counts cannot wrap.
 KERNEL count_buckets(Text<2> text, u64 *counts) {
@@ -32,53 +24,16 @@ KERNEL count_buckets(Text<2> text, u64 *counts) {
     if (local[bucket]) atomicAdd(&counts[bucket], u64(local[bucket]));
 }
 
-// See `Selection` in src/sufsort/plan.rs.
-struct Selection {
-  u64 first_bucket, end_bucket;
-  u64 lower, upper;
-  u64 keep;
-  u64 sample_only;
-};
-
-template <u32 BITS>
-INLINE bool suffix_less(Text<BITS> text, Cover cover, u64 left, u64 right) {
-  if (left == right) return false;
-  Difference difference = text.first_difference(left, right, 0, cover.period());
-  return difference.offset < cover.period() ? difference.less : cover.less(text.length, left, right);
-}
-
 // Bit `offset` is set where the suffix at that offset in `word` is selected.
 template <u32 BITS>
 INLINE u32 selected_in_word(Text<BITS> text, Cover cover, Selection selection, u64 word) {
   u64 start = word * text.PER_WORD;
-  if (start >= text.length) return 0;
-  u64 first = text.words[word], second = text.words[word + 1];
-  u32 selected = 0, first_bucket = selection.first_bucket, span = selection.end_bucket - first_bucket;
-#pragma unroll
-  for (u32 offset = 0; offset < text.PER_WORD; offset++)
-    if (bucket_at<BITS>(first, second, offset) - first_bucket < span) selected |= 1u << offset;
-  if (text.length - start < text.PER_WORD) selected &= (1u << (text.length - start)) - 1;
+  u32 selected = selection.in_buckets(text, word);
   if (selection.sample_only) selected &= cover.members[(start & (cover.period() - 1)) / 32] >> start % 32;
-  if ((selection.lower & selection.upper & selection.keep) == ~0ull) return selected;
-  for (u32 rest = selected; rest; rest &= rest - 1) {
-    u32 offset = __ffs(rest) - 1;
-    u64 position = start + offset;
-    if (scramble(position) > selection.keep ||
-        (selection.lower != NO_SPLITTER && suffix_less(text, cover, position, selection.lower)) ||
-        (selection.upper != NO_SPLITTER && !suffix_less(text, cover, position, selection.upper)))
-      selected ^= 1u << offset;
-  }
+  if (!selection.is_filtered()) return selected;
+  for (u32 rest = selected; rest; rest &= rest - 1)
+    if (!selection.passes(text, cover, start + __ffs(rest) - 1)) selected ^= rest & -rest;
   return selected;
-}
-
-// A block of threads scans a tile of this many words.
-constexpr u32 TILE_WORDS = 4 * THREADS;
-
-template <u32 BITS>
-INLINE void start_item(Text<BITS> text, u64 position, u64 *key, u64 *item) {
-  u64 preceding = position ? text.symbol(position - 1) : 0;
-  *key = text.cut(text.window(position));
-  *item = with_depth(preceding << POSITION_BITS | position, text.PER_WORD);
 }
 
 // Stores the selected suffixes that fit. `claim(count)` is called by one thread, and gives their place.

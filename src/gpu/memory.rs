@@ -80,6 +80,31 @@ impl<T> Drop for Buffer<T> {
     }
 }
 
+/// Keeps the caller's memory page-locked for every GPU.
+pub struct Pinning<'a> {
+    gpu: &'a Gpu,
+    bytes: &'a [u8],
+}
+
+impl Gpu {
+    /// `None` where the system limits page-locking, which only makes copies slower.
+    pub fn pin<'a>(&'a self, bytes: &'a [u8]) -> Option<Pinning<'a>> {
+        self.bind().ok()?;
+        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE;
+        // SAFETY: the driver does not write to the memory, which is borrowed until it is unregistered.
+        unsafe { sys::cuMemHostRegister_v2(bytes.as_ptr().cast_mut().cast(), bytes.len(), flags) }.result().ok()?;
+        Some(Pinning { gpu: self, bytes })
+    }
+}
+
+impl Drop for Pinning<'_> {
+    fn drop(&mut self) {
+        let _ = self.gpu.bind();
+        // SAFETY: `pin` registered this address.
+        let _ = unsafe { sys::cuMemHostUnregister(self.bytes.as_ptr().cast_mut().cast()) };
+    }
+}
+
 /// Page-locked host memory, which crosses PCIe several times faster than ordinary memory.
 pub(super) struct Pinned {
     gpu: Arc<Gpu>,

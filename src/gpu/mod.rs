@@ -32,6 +32,7 @@ pub enum Module {
     RadixSort,
     Regroup,
     Search,
+    Sets,
     Suffixes,
     Ties,
 }
@@ -52,6 +53,7 @@ impl Module {
             Module::RadixSort => image!("radix_sort"),
             Module::Regroup => image!("regroup"),
             Module::Search => image!("search"),
+            Module::Sets => image!("sets"),
             Module::Suffixes => image!("suffixes"),
             Module::Ties => image!("ties"),
         }

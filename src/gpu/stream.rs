@@ -129,6 +129,37 @@ impl Stream {
         check(unsafe { result::event::synchronize(self.mark.0) }, "run a kernel")
     }
 
+    /// Makes what is queued here from now on wait for what `other` holds so far.
+    fn follow(&self, other: &Stream) -> Result<()> {
+        other.set_mark()?;
+        // SAFETY: the driver takes the event's present state, and both streams are alive.
+        check(unsafe { sys::cuStreamWaitEvent(self.handle.0, other.mark.0, 0) }.result(), "order two streams")
+    }
+
+    /// Has `copier` upload the pieces to the two buffers in turn, and calls `queue(number, buffer)` to queue
+    /// work on each here, which overlaps the next one's upload.
+    pub fn relay<T: Pod>(
+        &self,
+        copier: &Stream,
+        buffers: &[Buffer<T>; 2],
+        pieces: &[&[T]],
+        mut queue: impl FnMut(usize, &Buffer<T>) -> Result<()>,
+    ) -> Result<()> {
+        let outcome = (0..=pieces.len()).try_for_each(|number| {
+            copier.follow(self)?;
+            self.follow(copier)?;
+            if let Some(piece) = pieces.get(number) {
+                let buffer = &buffers[number % 2];
+                assert!(piece.len() <= buffer.len(), "past the end of a device buffer");
+                // SAFETY: the length was checked, and the copier is waited for while the piece is borrowed.
+                let copy = unsafe { result::memcpy_htod_async(buffer.pointer().0, piece, copier.handle.0) };
+                check(copy, "copy to the device")?;
+            }
+            number.checked_sub(1).map_or(Ok(()), |arrived| queue(arrived, &buffers[arrived % 2]))
+        });
+        outcome.and(copier.sleep())
+    }
+
     /// Sets every byte of a range of elements.
     pub fn fill<T>(&self, buffer: &Buffer<T>, range: Range<usize>, byte: u8) -> Result<()> {
         self.gpu.bind()?;

@@ -10,12 +10,36 @@ use super::gpu_block::{BYTES_PER_ITEM, CoverView, TILE_WORDS, TextView, Workspac
 use super::plan::{Costs, Counts, Plan, Selection};
 use super::text::Text;
 use super::{Block, Placing, Sorter};
-use crate::gpu::{Buffer, Gpu, Grid, launch};
+use crate::gpu::{Buffer, Gpu, Grid, Pointer, Stream, launch};
 use crate::support::monitor::Monitor;
 
 /// For a text of this many bytes.
-pub fn costs(bytes: u64) -> Costs {
-    Costs { fixed: bytes + bytes / TILE_WORDS + (1 << 17), per_block_suffix: BYTES_PER_ITEM, per_sample: 4 }
+pub fn costs<const BITS: u64>(bytes: u64) -> Costs {
+    let tables = if Text::<BITS>::ENDS { SET_TABLE_BYTES } else { 0 };
+    Costs { fixed: bytes + bytes / TILE_WORDS + (1 << 17) + tables, per_block_suffix: BYTES_PER_ITEM, per_sample: 4 }
+}
+
+/// The GPU memory that counting a set takes.
+pub const SET_TABLE_BYTES: u64 = 16 * Text::<4>::SLOTS as u64;
+
+/// The suffixes in each bucket of a set and, if it is to be `stored`, the words that they take. `visit` calls
+/// its second argument with each chunk of the set.
+pub fn count_set(
+    stream: &mut Stream,
+    stored: bool,
+    visit: impl FnOnce(&Stream, &dyn Fn(TextView) -> Result<()>) -> Result<()>,
+) -> Result<[Counts; 2]> {
+    let (slots, queue) = (Text::<4>::SLOTS, &*stream);
+    let tables = queue.gpu.allocate(2 * slots)?;
+    queue.fill(&tables, 0..2 * slots, 0)?;
+    let words = if stored { tables.at(slots) } else { Pointer::default() };
+    visit(queue, &|chunk| {
+        let mut grid = Grid::striding(&queue.gpu, chunk.1.div_ceil(16 * 64));
+        grid.blocks = grid.blocks.max(chunk.1 >> 26);
+        launch!(queue, Sets::count_set, grid, chunk, tables.pointer(), words)
+    })?;
+    let mut list = |range| stream.download(&tables, range).map(Text::<4>::listed);
+    Ok([list(0..slots)?, list(slots..2 * slots)?])
 }
 
 pub struct GpuSorter<'a, const BITS: u64> {
@@ -64,9 +88,9 @@ impl<const BITS: u64> Sorter for GpuSorter<'_, BITS> {
         if self.cover.samples > 0 {
             self.work.rank_sample(self.view, self.cover)?;
         }
-        // A set has too many buckets to count in shared memory.
         if Text::<BITS>::ENDS {
-            return Ok(self.text.count_buckets());
+            let [counts, _] = count_set(&mut self.work.stream, false, |_, count| count(self.view))?;
+            return Ok(counts);
         }
         let stream = &mut self.work.stream;
         let counts = stream.buffer_of(&vec![0u64; Text::<BITS>::SLOTS])?;
@@ -79,13 +103,7 @@ impl<const BITS: u64> Sorter for GpuSorter<'_, BITS> {
     fn sort(&mut self, selection: Selection, placing: Placing) -> Result<u64> {
         let GpuSorter { ref mut work, view, cover, monitor, .. } = *self;
         let count = monitor.time("sort_blocks.collect", || work.collect(view, cover, selection))?;
-        if count <= work.capacity {
-            monitor.time("sort_blocks.first_keys", || work.sort_collected(count))?;
-            let to_cover = monitor
-                .time("sort_blocks.ties", || work.break_ties(view, cover, 1 << cover.period_bits, true, placing))?;
-            monitor.add("cover_ties", to_cover);
-        }
-        Ok(count)
+        work.sort_block(count, view, cover, placing, monitor)
     }
 
     fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block> {

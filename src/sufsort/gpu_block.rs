@@ -12,8 +12,9 @@ use super::{Block, Placing};
 use crate::gpu::radix_sort::Pairs;
 use crate::gpu::{Buffer, Gpu, Grid, Module, Pointer, Stream, launch};
 use crate::support::bit_length;
+use crate::support::monitor::Monitor;
 
-/// `TILE` in kernels/regroup.cu and `TILE_WORDS` in kernels/suffixes.cu.
+/// `TILE` in kernels/regroup.cu and `TILE_WORDS` in kernels/selection.cuh.
 const TILE: u64 = 512;
 pub const TILE_WORDS: u64 = 1024;
 pub const BYTES_PER_ITEM: u64 = 55;
@@ -104,18 +105,52 @@ impl<const BITS: u64> Workspace<BITS> {
     /// Counts the selected suffixes, and keys those that fit by their first word.
     pub fn collect(&mut self, text: TextView, cover: CoverView, selection: Selection) -> Result<u64> {
         let tiles = text.1.div_ceil(TILE_WORDS * Text::<BITS>::PER_WORD);
-        let (stream, grid, total, places) =
-            (&self.stream, Grid::of_blocks(tiles), self.counters.pointer(), self.totals.pointer());
-        let (capacity, targets) = (self.capacity, self.targets());
+        let (grid, capacity, targets, total) =
+            (Grid::of_blocks(tiles), self.capacity, self.targets(), self.counters.pointer());
         if Text::<BITS>::ENDS {
-            stream.fill(&self.totals, 0..tiles as usize, 0)?;
-            launch!(stream, Suffixes::collect_set, grid, text, cover, selection, 0u64, targets, places)?;
-            launch!(stream, Regroup::sum_totals, Grid::of_blocks(1), places, tiles, total)?;
-            launch!(stream, Suffixes::collect_set, grid, text, cover, selection, capacity, targets, places)?;
-        } else {
-            launch!(stream, Suffixes::collect_text, grid, text, cover, selection, capacity, targets, total)?;
+            return self.collect_in_order(tiles, |stream, capacity, places| {
+                launch!(stream, Suffixes::collect_set, grid, text, cover, selection, capacity, targets, places)
+            });
         }
+        launch!(self.stream, Suffixes::collect_text, grid, text, cover, selection, capacity, targets, total)?;
         Ok(self.take_counters()?[0])
+    }
+
+    /// The same from the store of a super-block.
+    pub fn collect_stored(&mut self, store: TextView, cover: CoverView, selection: Selection) -> Result<u64> {
+        let (tiles, targets) = (store.1.div_ceil(TILE_WORDS * Text::<BITS>::PER_WORD), self.targets());
+        self.collect_in_order(tiles, |stream, capacity, places| {
+            let grid = Grid::of_threads(32 * tiles);
+            launch!(stream, Sets::collect_stored, grid, store, cover, selection, capacity, targets, places)
+        })
+    }
+
+    /// Runs `scan(stream, capacity, places)` once to count each tile's suffixes, and again to place them.
+    fn collect_in_order(&mut self, tiles: u64, scan: impl Fn(&Stream, u64, Pointer) -> Result<()>) -> Result<u64> {
+        let (stream, places) = (&self.stream, self.totals.pointer());
+        stream.fill(&self.totals, 0..tiles as usize, 0)?;
+        scan(stream, 0, places)?;
+        launch!(stream, Regroup::sum_totals, Grid::of_blocks(1), places, tiles, self.counters.pointer())?;
+        scan(stream, self.capacity, places)?;
+        Ok(self.take_counters()?[0])
+    }
+
+    /// Sorts the `count` suffixes that were collected, if they fit, and returns their count.
+    pub fn sort_block(
+        &mut self,
+        count: u64,
+        text: TextView,
+        cover: CoverView,
+        placing: Placing,
+        monitor: &Monitor,
+    ) -> Result<u64> {
+        if count <= self.capacity {
+            monitor.time("sort_blocks.first_keys", || self.sort_collected(count))?;
+            let to_cover = monitor
+                .time("sort_blocks.ties", || self.break_ties(text, cover, 1 << cover.period_bits, true, placing))?;
+            monitor.add("cover_ties", to_cover);
+        }
+        Ok(count)
     }
 
     /// Starts a block with the `count` suffixes that were collected, and sorts them by their first word.

@@ -1,6 +1,7 @@
 //! Blockwise suffix sorting, streamed in order. Knows no file format; docs/design.md has the scheme.
 
 mod bucketer;
+mod compact;
 mod cover;
 mod cpu;
 mod cpu_ties;
@@ -8,6 +9,7 @@ mod gpu;
 mod gpu_block;
 mod plan;
 mod setup;
+mod stored;
 mod streamed;
 #[cfg(test)]
 mod tests;

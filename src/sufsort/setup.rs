@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
+use super::compact::{self, Layout};
 use super::cpu::{self, CpuSorter};
 use super::gpu::{self, GpuSorter};
 use super::plan::{Costs, MAX_LENGTH, Plan};
+use super::stored::{Shares, StoredSorter};
 use super::streamed::{self, HOST_BYTES_PER_BLOCK_SUFFIX, Shape, StreamedSorter};
 use super::text::Text;
-use super::{Driver, Sink, Sorter};
+use super::{Driver, NO_SAMPLES, Sink, Sorter};
 use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
 use crate::seq::packed::PackedDna;
@@ -33,7 +35,7 @@ fn least_memory(length: u64, longest: u64, costs: &Costs) -> u64 {
 /// Fails as `sort` would for lack of memory, before the text exists.
 pub fn require_memory(machine: &Machine, length: u64, reserved: u64) -> Result<()> {
     ensure!(length <= MAX_LENGTH, "the text has more than {MAX_LENGTH} symbols, which is the limit");
-    let least = least_memory(length, length, &gpu::costs(PackedDna::bytes_for(length)));
+    let least = least_memory(length, length, &gpu::costs::<2>(PackedDna::bytes_for(length)));
     let on_gpus = machine.on_gpus(|gpus| gpus.iter().try_for_each(|gpu| gpu.require(least)))?;
     machine.require_host(reserved + on_gpus.map_or(least_memory(length, length, &cpu::COSTS), |()| 0))
 }
@@ -49,7 +51,7 @@ struct Job<'a, const BITS: u64> {
 
 impl<'a, const BITS: u64> Job<'a, BITS> {
     fn resident_plan(&self, available: u64) -> Result<Plan, u64> {
-        Plan::new(self.text.length, self.longest, available, &gpu::costs(size_of_val(self.text.words) as u64))
+        Plan::new(self.text.length, self.longest, available, &gpu::costs::<BITS>(size_of_val(self.text.words) as u64))
     }
 
     fn resident(&self, gpus: &[Arc<Gpu>]) -> Result<Sorters<'a>> {
@@ -87,16 +89,39 @@ pub fn sort(machine: &Machine, text: &PackedDna, interval: u64, reserved: u64, s
 }
 
 impl Job<'_, 4> {
-    fn choose(&self, gpus: &[Arc<Gpu>]) -> Result<Arrangement> {
+    fn fits_on(&self, gpu: &Gpu) -> Result<bool> {
         // Each block of a resident set costs a scan on the GPU, which beats the host up to many blocks.
-        let fits = self.resident_plan(gpus[0].available()?).is_ok_and(|plan| self.text.length / plan.capacity < 2000);
-        Ok(if fits {
-            Arrangement::Resident
-        } else if rayon::current_num_threads() >= 4 {
-            Arrangement::Host
-        } else {
-            Arrangement::Device
-        })
+        Ok(self.resident_plan(gpu.available()?).is_ok_and(|plan| self.text.length / plan.capacity < 2000))
+    }
+
+    /// Sorts with super-blocks on the GPUs. Returns false, with nothing done, unless the set and the budgets suit.
+    fn run_stored(&self, gpus: &[Arc<Gpu>], interval: u64, sink: &mut Sink) -> Result<bool> {
+        let Job { machine, text, longest, reserved } = *self;
+        let (monitor, shares_of) = (&machine.monitor, |available| Shares::new(text.length, longest, available));
+        let suits = interval == NO_SAMPLES && longest <= compact::LONGEST;
+        let Some(Shares { chunk_words, .. }) =
+            with_available_memory(gpus, |available| Ok(shares_of(available)))?.filter(|_| suits)
+        else {
+            return Ok(false);
+        };
+        let layout = monitor.time("compact", || Layout::new(text, chunk_words));
+        if reserved + layout.bytes() > machine.host_room() {
+            return Ok(false);
+        }
+        let compact = monitor.time("compact", || layout.encode())?;
+        let _pinning = monitor.time("compact", || gpus[0].pin(bytemuck::cast_slice(&compact.words)));
+        let sorters = with_available_memory(gpus, |available| {
+            let Some(shares) = shares_of(available).map(|shares| Shares { chunk_words, ..shares }) else {
+                return Ok(None);
+            };
+            let sorter = |gpu| {
+                let sorter = monitor.time("rank_sample", || StoredSorter::new(gpu, &compact, shares, monitor))?;
+                Ok(sorter.map(|sorter| Box::new(sorter) as Box<dyn Sorter>))
+            };
+            Ok(gpus.iter().map(sorter).collect::<Result<Option<_>>>()?.map(|sorters| (shares.plan, sorters)))
+        })?;
+        let Some((plan, sorters)) = sorters else { return Ok(false) };
+        Driver { text, plan, interval, monitor }.run(sorters, sink).map(|()| true)
     }
 
     /// A block's size for a set on the host, whose cover, if it needs one, is on the host too.
@@ -147,17 +172,23 @@ pub fn sort_set(
         reserved,
     };
     let chosen = machine.on_gpus(|gpus| {
-        let arrangement = arrangement.map_or_else(|| job.choose(gpus), Ok)?;
-        if arrangement == Arrangement::Resident {
-            return Ok((arrangement, gpus.to_vec(), Some(job.resident(gpus)?)));
+        if arrangement.map_or_else(|| job.fits_on(&gpus[0]), |asked| Ok(asked == Arrangement::Resident))? {
+            return Ok((gpus.to_vec(), Some(job.resident(gpus)?)));
         }
         gpus.iter().try_for_each(|gpu| gpu.require(job.streamed_plan(0).err().unwrap_or(0)))?;
-        Ok((arrangement, gpus.to_vec(), None))
+        Ok((gpus.to_vec(), None))
     })?;
-    let Some((arrangement, gpus, resident)) = chosen else { return job.run(None, interval, sink) };
-    machine.monitor.record("bucketer", format!("{arrangement:?}").to_lowercase());
-    match resident {
-        Some(sorters) => job.run(Some(sorters), interval, sink),
-        None => job.run_streamed(&gpus, arrangement == Arrangement::Device, interval, sink),
+    let Some((gpus, resident)) = chosen else { return job.run(None, interval, sink) };
+    let record = |bucketer: &str| machine.monitor.record("bucketer", bucketer);
+    if resident.is_some() {
+        record("resident");
+        return job.run(resident, interval, sink);
     }
+    record("device");
+    if arrangement != Some(Arrangement::Host) && job.run_stored(&gpus, interval, sink)? {
+        return Ok(());
+    }
+    let on_device = arrangement.map_or(rayon::current_num_threads() < 4, |asked| asked == Arrangement::Device);
+    record(if on_device { "device" } else { "host" });
+    job.run_streamed(&gpus, on_device, interval, sink)
 }

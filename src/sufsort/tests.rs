@@ -1,8 +1,10 @@
 //! The sorters against a naive sort, with plans far smaller than any budget gives.
 
+use super::compact::{self, Layout};
 use super::cover::sample_count;
 use super::cpu::CpuSorter;
 use super::gpu::GpuSorter;
+use super::stored::{Shares, StoredSorter};
 use super::streamed::{Shape, StreamedSorter};
 use super::*;
 use crate::seq::packed::{PackedDna, window};
@@ -87,11 +89,16 @@ fn hard_sets(random: &mut Random) -> Vec<Vec<Vec<u8>>> {
     vec![vec![vec![2]], vec![vec![]; 200], vec![genome[..31].to_vec(); 150], poly_a, reads, genomes, mixture]
 }
 
-/// Sorts a set with a random small plan, and compares it with a naive sort.
-fn check_set(random: &mut Random, strings: &[Vec<u8>], on_gpu: bool, arrangement: Arrangement) {
-    let (mut sequences, mut set, monitor) = (Sequences::default(), StringSet::new(true, u64::MAX).unwrap(), silent());
+fn set_of(strings: &[Vec<u8>]) -> StringSet {
+    let (mut sequences, mut set) = (Sequences::default(), StringSet::new(true, u64::MAX).unwrap());
     strings.iter().for_each(|string| sequences.push(letters(string).as_bytes()));
     set.append(&pack(&sequences, false)).unwrap();
+    set
+}
+
+/// Sorts a set with a random small plan, and compares it with a naive sort.
+fn check_set(random: &mut Random, strings: &[Vec<u8>], on_gpu: bool, arrangement: Arrangement) {
+    let (set, monitor) = (set_of(strings), silent());
     let (text, period) = (Text::<4> { words: set.words(), length: set.symbols() }, 64 << random.below(3));
     let covered = set.longest() > period || random.below(2) == 0;
     let plan = Plan { period, covered, capacity: (64 << random.below(6)).max(sample_count(period, text.length)) };
@@ -107,26 +114,29 @@ fn check_set(random: &mut Random, strings: &[Vec<u8>], on_gpu: bool, arrangement
         Arrangement::Resident => resident(on_gpu, text, plan, &monitor),
         _ => Box::new(StreamedSorter::new(&first_gpu(), &host.suffixes, &counts, shape, &monitor).unwrap()),
     };
-    let (mut symbols, mut suffixes) = (Vec::new(), Vec::new());
+    let sorters = (0..1 + random.below(2)).map(sorter).collect();
+    assert_naive_order(strings, &set, Driver { text, plan, interval, monitor: &monitor }, sorters);
+}
+
+fn assert_naive_order(strings: &[Vec<u8>], set: &StringSet, driver: Driver<4>, sorters: Vec<Box<dyn Sorter + '_>>) {
+    let (Driver { plan, interval, .. }, mut symbols, mut suffixes) = (&driver, Vec::new(), Vec::new());
     let mut sink = |block: Block| {
         symbols.extend(unpack(&block.symbols, block.rows));
         suffixes.extend(block.samples.iter().map(|&position| set.string_at(position)));
         Ok(())
     };
-    Driver { text, plan, interval, monitor: &monitor }
-        .run((0..1 + random.below(2)).map(sorter).collect(), &mut sink)
-        .unwrap();
+    driver.run(sorters, &mut sink).unwrap();
 
     let mut expected: Vec<_> =
         (0..strings.len()).flat_map(|string| (0..=strings[string].len()).map(move |offset| (string, offset))).collect();
     expected.sort_by_key(|&(string, offset)| &strings[string][offset..]);
     let preceding =
         |&(string, offset): &(usize, usize)| offset.checked_sub(1).map_or(0, |before| strings[string][before] + 1);
-    assert!(symbols.into_iter().eq(expected.iter().map(preceding)), "{arrangement:?}, {plan:?}");
+    assert!(symbols.into_iter().eq(expected.iter().map(preceding)), "{plan:?}");
     assert!(
-        interval > 1
+        *interval > 1
             || suffixes.into_iter().eq(expected.iter().map(|&(string, offset)| (string as u64, offset as u64))),
-        "{arrangement:?}, {plan:?}"
+        "{plan:?}"
     );
 }
 
@@ -138,6 +148,52 @@ fn any_arrangement_sorts_a_set_naively(on_gpu: bool) {
             arrangements[..if on_gpu { 3 } else { 1 }]
                 .iter()
                 .for_each(|&arrangement| check_set(&mut random, &strings, on_gpu, arrangement));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn super_blocks_on_the_gpu_sort_a_set_naively() {
+    let (mut random, monitor, mut refused) = (Random(10), silent(), 0);
+    for _ in 0..8 {
+        for mut strings in hard_sets(&mut random) {
+            strings.iter_mut().for_each(|string| string.truncate(compact::LONGEST as usize - 1));
+            let set = set_of(&strings);
+            let (text, capacity) = (Text::<4> { words: set.words(), length: set.symbols() }, 64 << random.below(4));
+            let plan = Plan { period: set.longest().next_power_of_two(), capacity, covered: false };
+            let store_words = (capacity * (set.longest() + 1).div_ceil(16)) << random.below(5);
+            let shares = Shares { plan, chunk_words: 8 << (4 * random.below(3)), store_words };
+            let compact = Layout::new(text, shares.chunk_words).encode().unwrap();
+            let sorter = |_| Some(Box::new(StoredSorter::new(&first_gpu(), &compact, shares, &monitor).unwrap()?) as _);
+            match (0..1 + random.below(2)).map(sorter).collect() {
+                Some(sorters) => assert_naive_order(
+                    &strings,
+                    &set,
+                    Driver { text, plan, interval: NO_SAMPLES, monitor: &monitor },
+                    sorters,
+                ),
+                None => refused += 1,
+            }
+        }
+    }
+    assert!((1..20).contains(&refused), "{refused}");
+    assert!(monitor.count("super_blocks_on_gpu") > 100 && monitor.count("split_buckets") > 10);
+}
+
+#[test]
+fn the_shares_of_a_gpu_fit_its_budget() {
+    for length in [1, 5000, 2_000_000_000, 20_000_000_000, MAX_LENGTH] {
+        for (budget, longest) in
+            (22..38).flat_map(|bits| [1, 101, compact::LONGEST].map(|longest| (3 << bits, longest)))
+        {
+            let Some(Shares { plan, chunk_words, store_words }) = Shares::new(length, longest, budget) else {
+                assert!(length > 12 * budget);
+                continue;
+            };
+            let taken = compact::Conveyor::bytes_for(chunk_words) + 8 * store_words + 55 * plan.capacity;
+            assert!(taken + gpu::SET_TABLE_BYTES < budget && plan.capacity >= 64);
+            assert!(plan.capacity * (longest + 1).div_ceil(16) <= store_words);
         }
     }
 }

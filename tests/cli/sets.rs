@@ -22,7 +22,12 @@ fn sets_give_ropebwt3s_bytes(device: &'static str) {
     let (scratch, digests) = (Scratch::new(device), std::fs::read_to_string("tests/fixtures/sets.sha256").unwrap());
     scratch.run(INPUTS);
     let choices = if device == "gpu" {
-        &["", "--bucketer host --gpu-memory 660MiB", "--bucketer device --device 0,0"][..]
+        &[
+            "",
+            "--bucketer host --gpu-memory 660MiB",
+            "--bucketer device --device 0,0",
+            "--bucketer device --gpu-memory 646MiB",
+        ][..]
     } else {
         &[""]
     };

@@ -1,0 +1,166 @@
+//! The device bucketer for a set of short strings, whose super-blocks never leave the GPU.
+//!
+//! The set passes through the GPU once for each super-block, whose suffixes are copied out whole into a
+//! store. Blocks are then collected and sorted as if the store were the set. That spares the host a random
+//! access for every suffix, but the suffixes' own positions are lost.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::compact::{Compact, Conveyor, MOST_CHUNK_WORDS};
+use super::gpu::{SET_TABLE_BYTES, count_set};
+use super::gpu_block::{BYTES_PER_ITEM, CoverView, TILE_WORDS, TextView, Workspace};
+use super::plan::{Counts, Plan, Run, Selection};
+use super::text::Text;
+use super::{Block, Placing, Sorter};
+use crate::gpu::{Buffer, Gpu, Grid, Pointer, launch};
+use crate::support::monitor::Monitor;
+
+/// Each pass costs the whole set. Past this many times the GPU's memory, listing positions is cheaper.
+const MOST_OVERSIZE: u64 = 12;
+/// Windows reach past the last suffix, where they must find codes.
+const PADDING_WORDS: usize = 2;
+
+/// How the GPU's memory is shared out.
+#[derive(Clone, Copy, Debug)]
+pub struct Shares {
+    pub plan: Plan,
+    pub chunk_words: usize,
+    pub store_words: u64,
+}
+
+impl Shares {
+    /// For a set of `length` symbols whose longest string has `longest`, unless `budget` is too small to pay.
+    pub fn new(length: u64, longest: u64, budget: u64) -> Option<Shares> {
+        let budget = budget
+            .checked_sub(SET_TABLE_BYTES + (1 << 17))
+            .filter(|budget| *budget >= (length / 2 / MOST_OVERSIZE).max(1 << 20))?;
+        let chunk_words = MOST_CHUNK_WORDS.min(budget as usize / 1024 / 2 * 2);
+        let (room, most_words) = (budget - Conveyor::bytes_for(chunk_words), (longest + 1).div_ceil(16));
+        // The store gets most, up to the size at which passes cost less than sorting. It holds any block.
+        let store_words = (room / 4 * 3 / 8).min(length / 4 + (1 << 16));
+        let for_blocks = room / 4 - 8 * (store_words + chunk_words as u64) / TILE_WORDS - length / chunk_words as u64;
+        let capacity = (for_blocks / BYTES_PER_ITEM).min(store_words / most_words).min(1 << 27);
+        Some(Shares {
+            plan: Plan { period: longest.next_power_of_two(), capacity, covered: false },
+            chunk_words,
+            store_words,
+        })
+    }
+}
+
+pub struct StoredSorter<'a> {
+    conveyor: Conveyor<'a>,
+    work: Workspace<4>,
+    store: Buffer<u64>,
+    /// For each tile of a chunk, and for each chunk, the words stored before it.
+    places: Buffer<u64>,
+    used: Buffer<u64>,
+    cover: CoverView,
+    counts: Counts,
+    /// The same buckets, each with the words that store it.
+    words: Counts,
+    runs: Vec<Run>,
+    /// The buckets in the store, and their words.
+    held: Range<u64>,
+    held_words: u64,
+    monitor: &'a Monitor,
+}
+
+impl<'a> StoredSorter<'a> {
+    /// Counts the set, and gives `None` if one bucket is too large for the store.
+    pub fn new(gpu: &Arc<Gpu>, compact: &'a Compact<'a>, shares: Shares, monitor: &'a Monitor) -> Result<Option<Self>> {
+        let (conveyor, mut work) =
+            (Conveyor::new(gpu, compact)?, Workspace::new(gpu, shares.plan.capacity, 16 * shares.store_words)?);
+        let [counts, words] =
+            count_set(&mut work.stream, true, |stream, count| conveyor.pass(stream, |_, chunk| count(chunk)))?;
+        if words.iter().any(|bucket| bucket.1 > shares.store_words) {
+            return Ok(None);
+        }
+        Ok(Some(StoredSorter {
+            store: gpu.allocate(shares.store_words as usize + PADDING_WORDS)?,
+            places: gpu.allocate(shares.chunk_words.div_ceil(TILE_WORDS as usize))?,
+            used: work.stream.buffer_of(&vec![0; 2 * conveyor.chunks() + 1])?,
+            cover: CoverView { period_bits: shares.plan.period.ilog2().into(), ..CoverView::default() },
+            conveyor,
+            work,
+            counts,
+            words,
+            runs: Vec::new(),
+            held: 0..0,
+            held_words: 0,
+            monitor,
+        }))
+    }
+
+    /// Stores the buckets of as many runs as fit, from the one that starts at `first`. With several GPUs,
+    /// the others' runs between them are stored too.
+    fn load(&mut self, first: u64) -> Result<()> {
+        let words_to = |end| {
+            let [from, to] = [first, end].map(|bucket| self.words.partition_point(|counted| counted.0 < bucket));
+            self.words[from..to].iter().map(|bucket| bucket.1).sum::<u64>()
+        };
+        let room = (self.store.len() - PADDING_WORDS) as u64;
+        let fitting = self.runs.partition_point(|run| run.buckets.end <= first || words_to(run.buckets.end) <= room);
+        let end = self.runs[fitting - 1].buckets.end;
+        (self.held, self.held_words) = (first..end, words_to(end));
+
+        let (stream, selection, places) = (&self.work.stream, Selection::buckets(first, end), self.places.pointer());
+        self.conveyor.pass(stream, |number, chunk| {
+            let (tiles, used) = (chunk.1.div_ceil(16 * TILE_WORDS), self.used.at(2 * number));
+            launch!(
+                stream,
+                Sets::store_suffixes,
+                Grid::of_blocks(tiles),
+                chunk,
+                selection,
+                places,
+                used,
+                Pointer::default()
+            )?;
+            launch!(stream, Regroup::sum_totals, Grid::of_blocks(1), places, tiles, self.used.at(2 * number + 1))?;
+            launch!(
+                stream,
+                Sets::store_suffixes,
+                Grid::of_blocks(tiles),
+                chunk,
+                selection,
+                places,
+                used,
+                self.store.pointer()
+            )
+        })?;
+        stream.fill(&self.store, self.held_words as usize..self.held_words as usize + PADDING_WORDS, 0)?;
+        let stored = self.work.stream.download(&self.used, self.used.len() - 1..self.used.len())?;
+        ensure!(stored == [self.held_words], "the bucketer lost suffixes; check the device, and report this");
+        self.monitor.add("super_blocks_on_gpu", 1);
+        Ok(())
+    }
+}
+
+impl Sorter for StoredSorter<'_> {
+    fn prepare(&mut self) -> Result<Counts> {
+        Ok(self.counts.clone())
+    }
+
+    fn expect(&mut self, runs: &[Run]) {
+        self.runs = runs.to_vec();
+    }
+
+    fn sort(&mut self, selection: Selection, placing: Placing) -> Result<u64> {
+        let (monitor, cover) = (self.monitor, self.cover);
+        if !self.held.contains(&selection.first_bucket) {
+            monitor.time("sort_blocks.bucket", || self.load(selection.first_bucket))?;
+        }
+        let (work, view) = (&mut self.work, TextView(self.store.pointer(), Text::<4>::PER_WORD * self.held_words));
+        let count = monitor.time("sort_blocks.collect", || work.collect_stored(view, cover, selection))?;
+        work.sort_block(count, view, cover, placing, monitor)
+    }
+
+    /// Samples are positions in the store, which serve only as splitters.
+    fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block> {
+        self.work.emit(range, first_row, interval)
+    }
+}
