@@ -6,21 +6,59 @@
 
 using Set = Text<4>;
 
-// Each compact word holds the two low bits of the codes of two words. The third bit is guessed to be set
-// only in T.
-KERNEL expand_codes(const u64 *compact, u64 count, ulonglong2 *words) {
+constexpr u64 EACH_CODE = 0x1111111111111111ull;
+
+// A packed word holds the two low bits of the codes of two words. Those of an N are A's.
+KERNEL expand_bases(const u64 *packed, u64 count, ulonglong2 *bases) {
   if (thread_index() >= count) return;
-  auto expand = [](u64 bits) { return (bits & 0x3333333333333333ull) | (~(bits | bits >> 1) & 0x1111111111111111ull) << 2; };
-  u64 bits = compact[thread_index()];
-  words[thread_index()] = {expand(bits), expand(bits >> 2)};
+  auto expand = [](u64 bits) { return (bits & 3 * EACH_CODE) | (~(bits | bits >> 1) & EACH_CODE) << 2; };
+  u64 bits = packed[thread_index()];
+  bases[thread_index()] = {expand(bits), expand(bits >> 2)};
 }
 
-// A correction is the number of a half word, above the eight guesses that were wrong in it.
-KERNEL correct_codes(const u32 *corrections, u64 count, u32 *halves) {
+// The corrections follow the ends of the strings. Each is the number of a half word, above a bit for each N.
+KERNEL correct_bases(const u32 *lists, u64 strings, u64 count, u32 *halves) {
   if (thread_index() >= count) return;
-  u32 correction = corrections[thread_index()], wrong = correction & 255;
-  wrong = (wrong | wrong << 7) & 0x5555;
-  halves[correction >> 8] ^= ((wrong | wrong << 14) & 0x11111111) << 2;
+  u32 correction = lists[strings + thread_index()], ambiguous = correction & 255;
+  ambiguous = (ambiguous | ambiguous << 7) & 0x5555;
+  halves[correction >> 8] |= ((ambiguous | ambiguous << 14) & u32(EACH_CODE)) << 2;
+}
+
+INLINE u64 reverse_complement(u64 bases) {
+  u64 codes = 5 * EACH_CODE - bases;
+  codes = __brevll(codes | (Set::ends(codes) >> 3) * 5);
+  return (codes >> 3 & EACH_CODE) | (codes >> 1 & 2 * EACH_CODE) | (codes << 1 & 4 * EACH_CODE);
+}
+
+// A thread writes the strands of one string, with their end markers, into `chunk`, which is zero.
+KERNEL restore_strings(const u64 *bases, const u32 *ends, u64 strings, u64 strands, u64 *chunk) {
+  u32 string = thread_index();
+  if (string >= strings) return;
+  u32 start = string ? ends[string - 1] : 0, end = ends[string], place = u32(strands) * (start + string);
+  Set joined = {bases, 0};
+  u64 word = 0;
+  // The first word and the last are shared with other strings.
+  u32 first_word = place / 16;
+  auto append = [&](u64 codes, u32 count) {
+    u32 used = place % 16;
+    word |= codes >> 4 * used;
+    if (used + count >= 16) {
+      if (place / 16 == first_word) atomicOr(&chunk[first_word], word);
+      else chunk[place / 16] = word;
+      word = codes << 1 << (63 - 4 * used);
+    }
+    place += count;
+  };
+  for (u32 from = start; from < end; from += 16) {
+    u32 count = min(end - from, 16u);
+    append(joined.window(from) & ~0ull << 4 * (16 - count), count);
+  }
+  append(0, 1);
+  for (u32 left = strands == 2 ? end - start : 0, count; left; left -= count) {
+    count = min(left, 16u);
+    append(reverse_complement(joined.window(start + left - count)) << 4 * (16 - count), count);
+  }
+  if (word) atomicOr(&chunk[place / 16], word);
 }
 
 // The symbols from `position` up to the next end marker.

@@ -252,7 +252,7 @@ impl GpuSearcher {
                 outcomes: gpu.allocate(0)?,
                 widths: gpu.allocate(0)?,
                 scratch: gpu.allocate(0)?,
-                warp_hits: gpu.allocate((eighth / 32).min(1 << 22))?,
+                warp_hits: gpu.allocate(0)?,
                 hits: gpu.allocate(0)?,
                 pages: gpu.allocate(0)?,
                 bookkeeping: gpu.allocate(0)?,
@@ -264,6 +264,7 @@ impl GpuSearcher {
         gpu.reserve(&mut buffers.tasks, tasks.len())?;
         gpu.reserve(&mut buffers.outcomes, tasks.len())?;
         gpu.reserve(&mut buffers.scratch, (warps * SCRATCH_ENTRIES) as usize)?;
+        gpu.reserve(&mut buffers.warp_hits, ((4 * usual_hits * warps) as usize).max(1 << 22).min(eighth / 32))?;
         gpu.reserve(&mut buffers.hits, wanted_hits as usize)?;
         gpu.reserve(&mut buffers.pages, (wanted_slabs * SLAB_ENTRIES) as usize)?;
         let slabs = buffers.pages.len() / SLAB_ENTRIES as usize;

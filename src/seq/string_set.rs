@@ -50,6 +50,7 @@ pub struct Packed {
     words: Vec<u64>,
     /// Each with its end marker.
     lengths: Vec<u64>,
+    both_strands: bool,
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
@@ -68,7 +69,7 @@ pub fn pack(sequences: &Sequences, both_strands: bool) -> Packed {
     codes.resize(codes.len().next_multiple_of(16), 0);
     let word =
         |codes: &[u8; 16]| u64::from_be_bytes(std::array::from_fn(|byte| codes[2 * byte] << 4 | codes[2 * byte + 1]));
-    Packed { words: codes.as_chunks().0.iter().map(word).collect(), lengths }
+    Packed { words: codes.as_chunks().0.iter().map(word).collect(), lengths, both_strands }
 }
 
 pub struct StringSet {
@@ -77,6 +78,8 @@ pub struct StringSet {
     symbols: u64,
     longest: u64,
     pub strings: u64,
+    /// 2 if every other string is the reverse complement of the one before, and otherwise 1.
+    pub strands: u64,
     /// Where each string starts, if that is kept.
     pub starts: Option<Vec<u64>>,
     /// Past this many bytes, symbols are only counted, so that a refusal can name the need.
@@ -90,6 +93,7 @@ impl StringSet {
             symbols: 0,
             longest: 0,
             strings: 0,
+            strands: 2,
             starts: keep_starts.then(Vec::new),
             most_bytes,
         })
@@ -101,6 +105,7 @@ impl StringSet {
             before + added <= MAX_LENGTH,
             "the set has more than {MAX_LENGTH} symbols, which is the limit; build it in parts"
         );
+        self.strands = self.strands.min(1 + u64::from(packed.both_strands));
         self.longest = packed.lengths.iter().copied().fold(self.longest, u64::max);
         (self.symbols, self.strings) = (before + added, self.strings + packed.lengths.len() as u64);
         if self.bytes() <= self.most_bytes {

@@ -1,4 +1,5 @@
-//! A copy of a set of short strings that crosses PCIe in little more than half the time; see kernels/sets.cu.
+//! A copy of a set of short strings that crosses PCIe quickly: one strand, at two bits a base. Kernels in
+//! kernels/sets.cu restore the set from it, chunk by chunk.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,72 +8,103 @@ use anyhow::Result;
 use bytemuck::cast_slice_mut;
 use rayon::prelude::*;
 
-use super::gpu_block::TextView;
+use super::gpu_block::{TILE_WORDS, TextView};
 use super::text::Text;
 use crate::gpu::{Buffer, Gpu, Grid, Stream, launch};
+use crate::seq::packed::copy_symbols;
 use crate::support::region::Region;
 
 /// The longest string, with its end marker.
 pub const LONGEST: u64 = 20 * 16 - 1;
-/// A chunk comes with these words before it, and with the rest of its last string after it.
-const LEAD_WORDS: usize = 2;
-const EXTRA_WORDS: usize = LEAD_WORDS + 22;
 /// A correction has 24 bits for the number of its half word.
 pub const MOST_CHUNK_WORDS: usize = 1 << 22;
 
-/// The lowest bit of each code that is an end marker or an N.
-#[inline(always)]
-fn wrong_guesses(word: u64) -> u64 {
-    (!(word | word >> 1) ^ word >> 2) & 0x1111_1111_1111_1111
+/// The bases of one strand of a chunk, joined, in an even number of words; and where each string ends.
+fn one_strand(set: Text<4>, symbols: &Range<u64>, strands: u64) -> (Vec<u64>, Vec<u32>) {
+    let mut bases = vec![0; ((symbols.end - symbols.start) / strands).div_ceil(32) as usize * 2 + 2];
+    let (mut ends, mut start, mut joined) = (Vec::new(), symbols.start, 0);
+    while start < symbols.end {
+        let length = set.next_end(start) - start;
+        copy_symbols(&mut bases, 2 * joined, set.words, 2 * start, 2 * length);
+        (start, joined) = (start + strands * (length + 1), joined + length);
+        ends.push(joined as u32);
+    }
+    bases.truncate(joined.div_ceil(32) as usize * 2 + 2);
+    (bases, ends)
 }
 
-#[inline(always)]
-fn halves(word: u64) -> [u32; 2] {
-    [word as u32, (word >> 32) as u32]
+/// For each half word with an N: its number, above a bit for each N.
+fn corrections(bases: &[u64]) -> impl Iterator<Item = u32> {
+    let halves = bytemuck::cast_slice::<u64, u32>(bases).iter().map(|half| half & half >> 2 & 0x1111_1111);
+    halves.zip(0..).filter(|half| half.0 != 0).map(|(ambiguous, number): (_, u32)| {
+        let folded = (ambiguous | ambiguous >> 14) & 0x5555;
+        number << 8 | (folded | folded >> 7) & 255
+    })
 }
 
+/// Whole strings with all their strands. The copy holds the packed words, the ends and the corrections.
 struct Chunk {
-    symbols: u64,
-    /// The pairs of words, and the corrections that follow them.
-    pairs: usize,
+    symbols: Range<u64>,
+    packed_words: usize,
+    strings: usize,
     corrections: usize,
     place: Range<usize>,
+}
+
+impl Chunk {
+    /// With a word of zeros before it, and those that windows reach after it.
+    fn words(&self) -> usize {
+        (self.symbols.end - self.symbols.start) as usize / 16 + 4
+    }
 }
 
 /// How a set is cut, and where each chunk's copy goes.
 pub struct Layout<'a> {
     set: Text<'a, 4>,
-    chunk_words: usize,
+    strands: u64,
     chunks: Vec<Chunk>,
 }
 
-/// The words of a chunk with those around it, two at a time.
-fn pairs_of(set: Text<'_, 4>, first_word: usize, pairs: usize) -> impl Iterator<Item = &[u64; 2]> {
-    let lead = first_word.checked_sub(LEAD_WORDS).map_or(&[0; 2], |first| &set.words[first..].as_chunks().0[0]);
-    [lead].into_iter().chain(&set.words[first_word..].as_chunks().0[..pairs - 1])
-}
-
 impl<'a> Layout<'a> {
-    /// `chunk_words` is even.
-    pub fn new(set: Text<'a, 4>, chunk_words: usize) -> Self {
-        let measure = |first_word: usize| {
-            let symbols = (set.length - 16 * first_word as u64).min(16 * chunk_words as u64);
-            let pairs = symbols.div_ceil(32) as usize + EXTRA_WORDS / 2;
-            let count =
-                |&word: &u64| halves(wrong_guesses(word)).map(|wrong| usize::from(wrong != 0)).iter().sum::<usize>();
-            let corrections = pairs_of(set, first_word, pairs).flatten().map(count).sum();
-            Chunk { symbols, pairs, corrections, place: 0..0 }
+    /// With two `strands`, each string is followed by its reverse complement.
+    pub fn new(set: Text<'a, 4>, strands: u64, chunk_words: usize) -> Self {
+        let parts = set.words[..set.length.saturating_sub(1) as usize / 16].par_chunks_exact(chunk_words);
+        let markers: Vec<u64> = parts.map(Text::<4>::count_ends).collect();
+        let (mut cuts, mut strings) = (vec![0], 0);
+        for (part, markers) in (1..).zip(markers) {
+            strings += markers;
+            cuts.push(
+                (strings % strands..strands).fold(16 * part * chunk_words as u64, |cut, _| set.next_end(cut) + 1),
+            );
+        }
+        cuts.push(set.length);
+        cuts.dedup();
+        let measure = |cuts: &[u64]| {
+            let (bases, ends) = one_strand(set, &(cuts[0]..cuts[1]), strands);
+            let (packed_words, strings, corrections) = (bases.len() / 2, ends.len(), corrections(&bases).count());
+            Chunk { symbols: cuts[0]..cuts[1], packed_words, strings, corrections, place: 0..0 }
         };
-        let first_words = (0..set.length.div_ceil(16) as usize).into_par_iter().step_by(chunk_words);
-        let (mut chunks, mut end) = (first_words.map(measure).collect::<Vec<_>>(), 0);
+        let (mut chunks, mut end) = (cuts.par_windows(2).map(measure).collect::<Vec<_>>(), 0);
         for chunk in &mut chunks {
-            // One spare correction lets the encoder write before it knows that it has one.
-            chunk.place = end..end + chunk.pairs + (chunk.corrections + 1).div_ceil(2);
+            chunk.place = end..end + chunk.packed_words + (chunk.strings + chunk.corrections).div_ceil(2);
             end = chunk.place.end;
         }
-        Layout { set, chunk_words, chunks }
+        Layout { set, strands, chunks }
     }
 
+    /// The words of a conveyor's buffers: for each of two arrivals, for one strand, and for the chunk.
+    fn buffer_words(&self) -> [usize; 3] {
+        let sizes: [fn(&Chunk) -> usize; 3] = [|chunk| chunk.place.len(), |chunk| 2 * chunk.packed_words, Chunk::words];
+        sizes.map(|size| self.chunks.iter().map(size).max().unwrap_or(0))
+    }
+
+    /// The GPU memory that a conveyor takes, and that storing from its chunks does.
+    pub fn gpu_bytes(&self) -> u64 {
+        let [arrival, bases, chunk] = self.buffer_words();
+        8 * (2 * arrival + bases + chunk + chunk / TILE_WORDS as usize + 2 * self.chunks.len() + 2) as u64
+    }
+
+    /// The host memory that the copy takes.
     pub fn bytes(&self) -> u64 {
         self.chunks.last().map_or(0, |chunk| 8 * chunk.place.end as u64)
     }
@@ -81,18 +113,15 @@ impl<'a> Layout<'a> {
         let mut words = Region::zeroed(self.bytes() as usize / 8)?;
         let mut rest = &mut words[..];
         let targets: Vec<_> = self.chunks.iter().filter_map(|chunk| rest.split_off_mut(..chunk.place.len())).collect();
-        targets.into_par_iter().zip(&self.chunks).enumerate().for_each(|(number, (target, chunk))| {
+        targets.into_par_iter().zip(&self.chunks).for_each(|(target, chunk)| {
             const LOW_BITS: u64 = 0x3333_3333_3333_3333;
-            let (codes, corrections) = target.split_at_mut(chunk.pairs);
-            let (corrections, mut count, mut half) = (cast_slice_mut::<u64, u32>(corrections), 0, 0);
-            for (codes, pair) in codes.iter_mut().zip(pairs_of(self.set, number * self.chunk_words, chunk.pairs)) {
-                *codes = pair[0] & LOW_BITS | (pair[1] & LOW_BITS) << 2;
-                for &wrong in pair.map(|word| halves(wrong_guesses(word))).as_flattened() {
-                    let folded = (wrong | wrong >> 14) & 0x5555;
-                    corrections[count] = half << 8 | (folded | folded >> 7) & 255;
-                    (count, half) = (count + usize::from(wrong != 0), half + 1);
-                }
+            let ((bases, ends), (packed, lists)) =
+                (one_strand(self.set, &chunk.symbols, self.strands), target.split_at_mut(chunk.packed_words));
+            for (word, [first, second]) in packed.iter_mut().zip(bases.as_chunks().0) {
+                *word = first & LOW_BITS | (second & LOW_BITS) << 2;
             }
+            let lists = cast_slice_mut::<u64, u32>(lists).iter_mut();
+            lists.zip(ends.into_iter().chain(corrections(&bases))).for_each(|(place, value)| *place = value);
         });
         Ok(Compact { layout: self, words })
     }
@@ -108,20 +137,26 @@ pub struct Conveyor<'a> {
     compact: &'a Compact<'a>,
     copier: Stream,
     arrivals: [Buffer<u64>; 2],
+    bases: Buffer<u64>,
+
     chunk: Buffer<u64>,
 }
 
 impl<'a> Conveyor<'a> {
-    /// The GPU memory that chunks of so many words take at most.
-    pub fn bytes_for(chunk_words: usize) -> u64 {
-        32 * (chunk_words + EXTRA_WORDS + 2) as u64
+    pub fn new(gpu: &Arc<Gpu>, compact: &'a Compact<'a>) -> Result<Self> {
+        let [arrival, bases, chunk] = compact.layout.buffer_words();
+        Ok(Conveyor {
+            compact,
+            copier: Stream::new(gpu)?,
+            arrivals: [gpu.allocate(arrival)?, gpu.allocate(arrival)?],
+            bases: gpu.allocate(bases)?,
+            chunk: gpu.allocate(chunk)?,
+        })
     }
 
-    pub fn new(gpu: &Arc<Gpu>, compact: &'a Compact<'a>) -> Result<Self> {
-        let most = |size: fn(&Chunk) -> usize| compact.layout.chunks.iter().map(size).max().unwrap_or(0);
-        let arrival = || gpu.allocate(most(|chunk| chunk.place.len()));
-        let chunk = gpu.allocate(most(|chunk| 2 * chunk.pairs))?;
-        Ok(Conveyor { compact, copier: Stream::new(gpu)?, arrivals: [arrival()?, arrival()?], chunk })
+    /// The most tiles in a chunk.
+    pub fn tiles(&self) -> usize {
+        self.chunk.len().div_ceil(TILE_WORDS as usize)
     }
 
     pub fn chunks(&self) -> usize {
@@ -130,15 +165,19 @@ impl<'a> Conveyor<'a> {
 
     /// Calls `visit` with each chunk and its number, to queue work on it in `stream`.
     pub fn pass(&self, stream: &Stream, mut visit: impl FnMut(usize, TextView) -> Result<()>) -> Result<()> {
-        let (chunks, target) = (&self.compact.layout.chunks, self.chunk.pointer());
+        let (Layout { chunks, strands, .. }, bases) = (&self.compact.layout, self.bases.pointer());
         let pieces: Vec<_> = chunks.iter().map(|chunk| &self.compact.words[chunk.place.clone()]).collect();
         stream.relay(&self.copier, &self.arrivals, &pieces, |number, arrived| {
-            let Chunk { symbols, pairs, corrections, .. } = chunks[number];
-            let (codes, listed, pairs, corrections) =
-                (arrived.pointer(), arrived.at(pairs), pairs as u64, corrections as u64);
-            launch!(stream, Sets::expand_codes, Grid::of_threads(pairs), codes, pairs, target)?;
-            launch!(stream, Sets::correct_codes, Grid::of_threads(corrections), listed, corrections, target)?;
-            visit(number, TextView(self.chunk.at(LEAD_WORDS), symbols))
+            let chunk = &chunks[number];
+            let [words, strings, corrections] =
+                [chunk.packed_words, chunk.strings, chunk.corrections].map(|count| count as u64);
+            let (lists, view) =
+                (arrived.at(chunk.packed_words), TextView(self.chunk.at(1), chunk.symbols.end - chunk.symbols.start));
+            launch!(stream, Sets::expand_bases, Grid::of_threads(words), arrived.pointer(), words, bases)?;
+            launch!(stream, Sets::correct_bases, Grid::of_threads(corrections), lists, strings, corrections, bases)?;
+            stream.fill(&self.chunk, 0..chunk.words(), 0)?;
+            launch!(stream, Sets::restore_strings, Grid::of_threads(strings), bases, lists, strings, *strands, view.0)?;
+            visit(number, view)
         })
     }
 }

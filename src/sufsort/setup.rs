@@ -8,7 +8,7 @@ use super::compact::{self, Layout};
 use super::cpu::{self, CpuSorter};
 use super::gpu::{self, GpuSorter};
 use super::plan::{Costs, MAX_LENGTH, Plan};
-use super::stored::{Shares, StoredSorter};
+use super::stored::{self, Shares, StoredSorter};
 use super::streamed::{self, HOST_BYTES_PER_BLOCK_SUFFIX, Shape, StreamedSorter};
 use super::text::Text;
 use super::{Driver, NO_SAMPLES, Sink, Sorter};
@@ -95,23 +95,22 @@ impl Job<'_, 4> {
     }
 
     /// Sorts with super-blocks on the GPUs. Returns false, with nothing done, unless the set and the budgets suit.
-    fn run_stored(&self, gpus: &[Arc<Gpu>], interval: u64, sink: &mut Sink) -> Result<bool> {
+    fn run_stored(&self, gpus: &[Arc<Gpu>], strands: u64, interval: u64, sink: &mut Sink) -> Result<bool> {
         let Job { machine, text, longest, reserved } = *self;
-        let (monitor, shares_of) = (&machine.monitor, |available| Shares::new(text.length, longest, available));
-        let suits = interval == NO_SAMPLES && longest <= compact::LONGEST;
-        let Some(Shares { chunk_words, .. }) =
-            with_available_memory(gpus, |available| Ok(shares_of(available)))?.filter(|_| suits)
-        else {
+        let monitor = &machine.monitor;
+        let chunk_words = with_available_memory(gpus, |available| Ok(stored::chunk_words(text.length, available)))?;
+        let Some(chunk_words) = chunk_words.filter(|_| interval == NO_SAMPLES && longest <= compact::LONGEST) else {
             return Ok(false);
         };
-        let layout = monitor.time("compact", || Layout::new(text, chunk_words));
+        let layout = monitor.time("compact", || Layout::new(text, strands, chunk_words));
+        let conveyor_bytes = layout.gpu_bytes();
         if reserved + layout.bytes() > machine.host_room() {
             return Ok(false);
         }
         let compact = monitor.time("compact", || layout.encode())?;
         let _pinning = monitor.time("compact", || gpus[0].pin(bytemuck::cast_slice(&compact.words)));
         let sorters = with_available_memory(gpus, |available| {
-            let Some(shares) = shares_of(available).map(|shares| Shares { chunk_words, ..shares }) else {
+            let Some(shares) = Shares::new(text.length, longest, available.saturating_sub(conveyor_bytes)) else {
                 return Ok(None);
             };
             let sorter = |gpu| {
@@ -185,7 +184,7 @@ pub fn sort_set(
         return job.run(resident, interval, sink);
     }
     record("device");
-    if arrangement != Some(Arrangement::Host) && job.run_stored(&gpus, interval, sink)? {
+    if arrangement != Some(Arrangement::Host) && job.run_stored(&gpus, set.strands, interval, sink)? {
         return Ok(());
     }
     let on_device = arrangement.map_or(rayon::current_num_threads() < 4, |asked| asked == Arrangement::Device);

@@ -19,35 +19,31 @@ use crate::gpu::{Buffer, Gpu, Grid, Pointer, launch};
 use crate::support::monitor::Monitor;
 
 /// Each pass costs the whole set. Past this many times the GPU's memory, listing positions is cheaper.
-const MOST_OVERSIZE: u64 = 12;
+const MOST_OVERSIZE: u64 = 16;
 /// Windows reach past the last suffix, where they must find codes.
 const PADDING_WORDS: usize = 2;
 
-/// How the GPU's memory is shared out.
+/// The words in a chunk of a set of `length` symbols, unless a GPU with `budget` is too small for passes to pay.
+pub fn chunk_words(length: u64, budget: u64) -> Option<usize> {
+    (length / 2 / MOST_OVERSIZE <= budget).then(|| (budget as usize / 768).clamp(1 << 10, MOST_CHUNK_WORDS))
+}
+
+/// How a GPU's memory is shared between a block and the store.
 #[derive(Clone, Copy, Debug)]
 pub struct Shares {
     pub plan: Plan,
-    pub chunk_words: usize,
     pub store_words: u64,
 }
 
 impl Shares {
-    /// For a set of `length` symbols whose longest string has `longest`, unless `budget` is too small to pay.
+    /// For a set of `length` symbols whose longest string has `longest`, if `budget` beside the conveyor is enough.
     pub fn new(length: u64, longest: u64, budget: u64) -> Option<Shares> {
-        let budget = budget
-            .checked_sub(SET_TABLE_BYTES + (1 << 17))
-            .filter(|budget| *budget >= (length / 2 / MOST_OVERSIZE).max(1 << 20))?;
-        let chunk_words = MOST_CHUNK_WORDS.min(budget as usize / 1024 / 2 * 2);
-        let (room, most_words) = (budget - Conveyor::bytes_for(chunk_words), (longest + 1).div_ceil(16));
+        let room = budget.checked_sub(SET_TABLE_BYTES + (1 << 17)).filter(|&room| room >= 1 << 19)?;
         // The store gets most, up to the size at which passes cost less than sorting. It holds any block.
         let store_words = (room / 4 * 3 / 8).min(length / 4 + (1 << 16));
-        let for_blocks = room / 4 - 8 * (store_words + chunk_words as u64) / TILE_WORDS - length / chunk_words as u64;
-        let capacity = (for_blocks / BYTES_PER_ITEM).min(store_words / most_words).min(1 << 27);
-        Some(Shares {
-            plan: Plan { period: longest.next_power_of_two(), capacity, covered: false },
-            chunk_words,
-            store_words,
-        })
+        let fitting = (room / 4 - 8 * store_words / TILE_WORDS) / BYTES_PER_ITEM;
+        let capacity = fitting.min(store_words / (longest + 1).div_ceil(16)).min(1 << 27);
+        Some(Shares { plan: Plan { period: longest.next_power_of_two(), capacity, covered: false }, store_words })
     }
 }
 
@@ -81,7 +77,7 @@ impl<'a> StoredSorter<'a> {
         }
         Ok(Some(StoredSorter {
             store: gpu.allocate(shares.store_words as usize + PADDING_WORDS)?,
-            places: gpu.allocate(shares.chunk_words.div_ceil(TILE_WORDS as usize))?,
+            places: gpu.allocate(conveyor.tiles())?,
             used: work.stream.buffer_of(&vec![0; 2 * conveyor.chunks() + 1])?,
             cover: CoverView { period_bits: shares.plan.period.ilog2().into(), ..CoverView::default() },
             conveyor,

@@ -89,16 +89,16 @@ fn hard_sets(random: &mut Random) -> Vec<Vec<Vec<u8>>> {
     vec![vec![vec![2]], vec![vec![]; 200], vec![genome[..31].to_vec(); 150], poly_a, reads, genomes, mixture]
 }
 
-fn set_of(strings: &[Vec<u8>]) -> StringSet {
+fn set_of(strings: &[Vec<u8>], both_strands: bool) -> StringSet {
     let (mut sequences, mut set) = (Sequences::default(), StringSet::new(true, u64::MAX).unwrap());
     strings.iter().for_each(|string| sequences.push(letters(string).as_bytes()));
-    set.append(&pack(&sequences, false)).unwrap();
+    set.append(&pack(&sequences, both_strands)).unwrap();
     set
 }
 
 /// Sorts a set with a random small plan, and compares it with a naive sort.
 fn check_set(random: &mut Random, strings: &[Vec<u8>], on_gpu: bool, arrangement: Arrangement) {
-    let (set, monitor) = (set_of(strings), silent());
+    let (set, monitor) = (set_of(strings, false), silent());
     let (text, period) = (Text::<4> { words: set.words(), length: set.symbols() }, 64 << random.below(3));
     let covered = set.longest() > period || random.below(2) == 0;
     let plan = Plan { period, covered, capacity: (64 << random.below(6)).max(sample_count(period, text.length)) };
@@ -159,12 +159,15 @@ fn super_blocks_on_the_gpu_sort_a_set_naively() {
     for _ in 0..8 {
         for mut strings in hard_sets(&mut random) {
             strings.iter_mut().for_each(|string| string.truncate(compact::LONGEST as usize - 1));
-            let set = set_of(&strings);
+            let set = set_of(&strings, random.below(2) == 0);
+            if set.strands == 2 {
+                strings = strings.iter().flat_map(|string| [string.clone(), reverse_complement(string)]).collect();
+            }
             let (text, capacity) = (Text::<4> { words: set.words(), length: set.symbols() }, 64 << random.below(4));
             let plan = Plan { period: set.longest().next_power_of_two(), capacity, covered: false };
             let store_words = (capacity * (set.longest() + 1).div_ceil(16)) << random.below(5);
-            let shares = Shares { plan, chunk_words: 8 << (4 * random.below(3)), store_words };
-            let compact = Layout::new(text, shares.chunk_words).encode().unwrap();
+            let shares = Shares { plan, store_words };
+            let compact = Layout::new(text, set.strands, 7 << (4 * random.below(3))).encode().unwrap();
             let sorter = |_| Some(Box::new(StoredSorter::new(&first_gpu(), &compact, shares, &monitor).unwrap()?) as _);
             match (0..1 + random.below(2)).map(sorter).collect() {
                 Some(sorters) => assert_naive_order(
@@ -177,7 +180,7 @@ fn super_blocks_on_the_gpu_sort_a_set_naively() {
             }
         }
     }
-    assert!((1..20).contains(&refused), "{refused}");
+    assert!((1..28).contains(&refused), "{refused}");
     assert!(monitor.count("super_blocks_on_gpu") > 100 && monitor.count("split_buckets") > 10);
 }
 
@@ -187,11 +190,8 @@ fn the_shares_of_a_gpu_fit_its_budget() {
         for (budget, longest) in
             (22..38).flat_map(|bits| [1, 101, compact::LONGEST].map(|longest| (3 << bits, longest)))
         {
-            let Some(Shares { plan, chunk_words, store_words }) = Shares::new(length, longest, budget) else {
-                assert!(length > 12 * budget);
-                continue;
-            };
-            let taken = compact::Conveyor::bytes_for(chunk_words) + 8 * store_words + 55 * plan.capacity;
+            let Shares { plan, store_words } = Shares::new(length, longest, budget).unwrap();
+            let taken = 8 * store_words + 55 * plan.capacity;
             assert!(taken + gpu::SET_TABLE_BYTES < budget && plan.capacity >= 64);
             assert!(plan.capacity * (longest + 1).div_ceil(16) <= store_words);
         }

@@ -35,6 +35,22 @@ impl<const BITS: u64> Text<'_, BITS> {
         if Self::ENDS { !(window + 0x7777_7777_7777_7777) & 0x8888_8888_8888_8888 } else { 0 }
     }
 
+    pub fn count_ends(words: &[u64]) -> u64 {
+        words.iter().map(|&word| u64::from(Self::ends(word).count_ones())).sum()
+    }
+
+    /// The position of a set's first end marker from `position` on.
+    #[inline]
+    pub fn next_end(&self, position: u64) -> u64 {
+        let mut word = (position / Self::PER_WORD) as usize;
+        let mut ends = Self::ends(self.words[word]) & u64::MAX >> (position % Self::PER_WORD * BITS);
+        while ends == 0 {
+            word += 1;
+            ends = Self::ends(self.words[word]);
+        }
+        word as u64 * Self::PER_WORD + u64::from(ends.leading_zeros()) / BITS
+    }
+
     /// Whether a key's last symbol is at or after an end marker.
     #[inline(always)]
     pub fn has_ended(key: u64) -> bool {
