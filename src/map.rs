@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::align::Settings;
-use crate::align::engine::GPU_BATCH;
+use crate::align::engine::batch_size;
 use crate::align::options::Options;
 use crate::index::files::IndexFiles;
 use crate::machine::Machine;
@@ -29,7 +29,8 @@ pub fn map_single(
     style: Style,
 ) -> Result<()> {
     let files = IndexFiles::open(prefix)?;
-    let batches = Reader::new(Input::open(reads)?, options.read_options(), false, &machine.monitor)?.batches(GPU_BATCH);
+    let batches =
+        Reader::new(Input::open(reads)?, options.read_options(), false, &machine.monitor)?.batches(batch_size(options));
     let output = Output::create(style.path.as_deref(), &machine.monitor)?;
     let (context, searcher) = Context::load(machine, &files, true, *options, style)?;
     let settings = Settings::new(options, &files);

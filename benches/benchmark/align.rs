@@ -12,8 +12,16 @@ use crate::{index, inputs};
 
 const ANCIENT: &str = "-l 1024 -n 0.01 -o 2";
 const CRISPOR: &str = "-o 0 -m 2000000.0000000002 -n 4 -k 4 -N -l 20";
-const COLUMNS: &[&str] =
-    &["reads", "time", "reads/s", "`bwa aln -t16`, reads/s", "ratio", "first pass / later passes / CPU", "cut by `-m`"];
+const COLUMNS: &[&str] = &[
+    "reads",
+    "time",
+    "reads/s",
+    "`bwa aln -t16`, reads/s",
+    "ratio",
+    "first pass / later passes / CPU",
+    "ruled out",
+    "cut by `-m`",
+];
 
 /// Compares searches against one index with bwa's.
 struct Searches<'a> {
@@ -61,6 +69,7 @@ fn print(name: &str, run: &Run, theirs: Option<f64>) {
         &rate,
         &ratio,
         &tiers.join(" / "),
+        &format!("{:.1}%", 100.0 * run.count("ruled_out") / run.count("searched")),
         &run.count("cut_short").to_string(),
     ]);
 }

@@ -29,6 +29,19 @@ pub fn print_peer(name: &str, seconds: Option<f64>) {
     seconds.inspect(|seconds| row(&[name, &format!("{seconds:.1} s"), "", "", ""]));
 }
 
+/// Runs `work`, which prints a row, and adds one with the most memory that the driver saw in use.
+pub fn watching_the_gpu(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let watch = "--query-gpu=memory.used --format=csv,noheader,nounits --loop-ms=50 --filename=used";
+    let mut watcher = std::process::Command::new("nvidia-smi").args(watch.split(' ')).spawn()?;
+    let outcome = work();
+    shell(&format!("kill -INT {}", watcher.id()))?;
+    watcher.wait()?;
+    outcome?;
+    let peak = fs::read_to_string("used")?.lines().filter_map(|line| line.parse::<u64>().ok()).max().unwrap_or(0);
+    row(&["the same, as `nvidia-smi` saw it", "", "", &format!("{peak} MiB"), ""]);
+    Ok(())
+}
+
 /// Builds a `bwa` index in another way, which must give the same files.
 fn variant(bench: &Bench, name: &str, arguments: &str) -> Result<()> {
     print(name, &bench.run(&format!("index -p variant {arguments}"))?);
@@ -53,13 +66,7 @@ pub fn human_size(bench: &Bench) -> Result<()> {
         variant(bench, name, "ref.fa.gz")?;
     }
     fs::remove_file("ref.fa.gz")?;
-    let watch = "--query-gpu=memory.used --format=csv,noheader,nounits --loop-ms=50 --filename=used";
-    let mut watcher = std::process::Command::new("nvidia-smi").args(watch.split(' ')).spawn()?;
-    variant(bench, "`--gpu-memory 4GiB`", "--gpu-memory 4GiB ref.fa")?;
-    shell(&format!("kill -INT {}", watcher.id()))?;
-    watcher.wait()?;
-    let peak = fs::read_to_string("used")?.lines().filter_map(|line| line.parse::<u64>().ok()).max().unwrap_or(0);
-    row(&["the same, as `nvidia-smi` saw it", "", "", &format!("{peak} MiB"), ""]);
+    watching_the_gpu(|| variant(bench, "`--gpu-memory 4GiB`", "--gpu-memory 4GiB ref.fa"))?;
     variant(bench, "`--host-memory 3GiB`", "--host-memory 3GiB ref.fa")?;
     for format in ["bwa", "classic"] {
         print(&format!("`verify`, {format}"), &bench.run(&format!("verify {format}/ref.fa"))?);

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, Run, check_digests, shell, table};
-use crate::index::{COLUMNS, print, print_peer};
+use crate::index::{COLUMNS, print, print_peer, watching_the_gpu};
 use crate::{inputs, workload};
 
 fn per_symbol(name: &str, run: &Run) {
@@ -61,11 +61,11 @@ pub fn ten_million(bench: &Bench) -> Result<()> {
 pub fn hundred_million(bench: &Bench) -> Result<()> {
     reads("large-set", 50_000_000)?;
     table("The BWT of 100 M synthetic reads, 20 G symbols, with `--gpu-memory 4GiB --host-memory 24GiB`", COLUMNS);
-    for bucketer in ["host", "device"] {
+    for bucketer in ["device", "host"] {
         let arguments = format!(
             "build-set large-set/*/*.fq -o - --gpu-memory 4GiB --host-memory 24GiB --bucketer {bucketer} | cksum >{bucketer}.sum"
         );
-        per_symbol(&format!("`--bucketer {bucketer}`"), &bench.run(&arguments)?);
+        watching_the_gpu(|| bench.run(&arguments).map(|run| per_symbol(&format!("`--bucketer {bucketer}`"), &run)))?;
     }
     ensure!(fs::read("host.sum")? == fs::read("device.sum")?, "the two bucketers disagree");
     Ok(fs::remove_dir_all("large-set")?)

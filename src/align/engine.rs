@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::gpu::{GpuSearcher, LEAST_BYTES};
 use super::hits::Hits;
+use super::options::{Options, mode};
 use super::{Settings, cpu};
 use crate::index::device::{GpuIndex, load_on_host};
 use crate::index::files::{BwtFile, IndexFiles};
@@ -17,11 +18,15 @@ use crate::support::lock;
 use crate::support::memory::{GIB, MIB};
 use crate::support::pipeline::{Pool, Stream, map_on_threads};
 
-/// A GPU's batch keeps all its warps busy for long enough that the slowest read does not matter.
-pub const GPU_BATCH: BatchSize = BatchSize { reads: 1 << 18, bytes: 64 << 20 };
 const SEARCHERS_PER_GPU: u64 = 4;
 /// Host memory for the batches in flight.
-const BATCH_BYTES: u64 = 512 * MIB;
+const BATCH_BYTES: u64 = 768 * MIB;
+
+/// A batch keeps all warps of a GPU busy for about as long as its slowest read takes. With -N every read is
+/// slow, and may have thousands of hits to hold.
+pub fn batch_size(options: &Options) -> BatchSize {
+    BatchSize { reads: if options.has(mode::EXHAUSTIVE) { 1 << 12 } else { 1 << 19 }, bytes: 64 << 20 }
+}
 
 pub struct Searcher {
     machine: Arc<Machine>,
@@ -64,7 +69,7 @@ pub fn load(
             (Some((Pool::new(searchers), count)), None, locator)
         }
         None => {
-            let ranks = load_on_host(machine, &bwts, BATCH_BYTES / 4)?;
+            let ranks = load_on_host(machine, &bwts, BATCH_BYTES / 3)?;
             (None, Some(Arc::clone(&ranks)), locating.then_some(locate::Engine::Cpu(ranks, samples)))
         }
     };

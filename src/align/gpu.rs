@@ -141,7 +141,9 @@ pub struct GpuSearcher {
 impl GpuSearcher {
     pub fn new(index: &Arc<GpuIndex>, share: u64) -> Result<Self> {
         let (stream, share) = (Stream::new(&index.gpu)?, share.clamp(LEAST_BYTES, MOST_BYTES));
-        Ok(GpuSearcher { index: Arc::clone(index), stream, buffers: None, share, slabs_per_warp: 6, hit_capacity: 0 })
+        // Queues are longer in a larger reference, and growing the pool waits for the whole device.
+        let slabs_per_warp = (index.ranks.rows >> 27).clamp(6, 24);
+        Ok(GpuSearcher { index: Arc::clone(index), stream, buffers: None, share, slabs_per_warp, hit_capacity: 0 })
     }
 
     /// Searches `batch`, and returns the reads that are left for the CPU.
@@ -240,7 +242,7 @@ impl GpuSearcher {
         let most_slabs = self.share / 2 / (SLAB_ENTRIES * 16) / 32 * 32;
         let wanted_slabs = (warps * self.slabs_per_warp).max(1024).next_multiple_of(32).min(most_slabs);
         // With -N a read has every hit within its budget, which for a short one are thousands.
-        let usual_hits = if rules.exhaustive == 0 { 8 } else { 4096 };
+        let usual_hits = if rules.exhaustive == 0 { 8 } else { 8192 };
         let wanted_hits = self.hit_capacity.max(usual_hits * count + 4096).min(eighth as u64 / 16);
 
         let gpu = &self.index.gpu;
@@ -264,7 +266,7 @@ impl GpuSearcher {
         gpu.reserve(&mut buffers.tasks, tasks.len())?;
         gpu.reserve(&mut buffers.outcomes, tasks.len())?;
         gpu.reserve(&mut buffers.scratch, (warps * SCRATCH_ENTRIES) as usize)?;
-        gpu.reserve(&mut buffers.warp_hits, ((4 * usual_hits * warps) as usize).max(1 << 22).min(eighth / 32))?;
+        gpu.reserve(&mut buffers.warp_hits, ((2 * usual_hits * warps) as usize).max(1 << 22).min(eighth / 32))?;
         gpu.reserve(&mut buffers.hits, wanted_hits as usize)?;
         gpu.reserve(&mut buffers.pages, (wanted_slabs * SLAB_ENTRIES) as usize)?;
         let slabs = buffers.pages.len() / SLAB_ENTRIES as usize;

@@ -55,8 +55,10 @@ pub fn align(
     let reading = ReadOptions { codes_only: true, ..options.read_options() };
     let input = Input::open(reads)?;
     let summary = Arc::clone(&input.summary);
-    let batches =
-        shard.into_iter().fold(Reader::new(input, reading, false, monitor)?, Reader::only).batches(engine::GPU_BATCH);
+    let batches = shard
+        .into_iter()
+        .fold(Reader::new(input, reading, false, monitor)?, Reader::only)
+        .batches(engine::batch_size(options));
     let mut output = Output::create(output, monitor)?;
     let (searcher, _) = engine::load(machine, &files, true, false)?;
     let (settings, format) = (Settings::new(options, &files), files.format);

@@ -29,7 +29,7 @@ impl Case {
         let fasta: String = reads.iter().map(|read| format!(">read\n{}\n", letters(read))).collect();
         let reader =
             Reader::new(input_in_chunks(fasta.as_bytes(), 1000), ReadOptions::default(), false, &machine.monitor);
-        let batch = reader.unwrap().batches(engine::GPU_BATCH).next().unwrap().unwrap();
+        let batch = reader.unwrap().batches(engine::batch_size(&Options::default())).next().unwrap().unwrap();
         Case { machine: Arc::clone(machine), files: IndexFiles::open(&prefix).unwrap(), batch, _folder: folder }
     }
 

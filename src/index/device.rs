@@ -18,7 +18,7 @@ pub struct RanksView {
     primary: [u64; 2],
     bases: Pointer,
     superblocks: u64,
-    rows: u64,
+    pub rows: u64,
 }
 
 /// `Samples` in kernels/locate.cu.

@@ -13,7 +13,7 @@ use super::format::{Format, Header};
 use super::manifest::{self, Manifest};
 use super::staging::StagedFile;
 use crate::support::monitor::Monitor;
-use crate::support::pending_file::{PendingFile, uninterrupted, with_suffix};
+use crate::support::pending_file::{PendingFile, remove_abandoned, uninterrupted, with_suffix};
 
 /// The formats on `prefix`, whoever built them.
 fn formats_on(prefix: &Path) -> Vec<Format> {
@@ -55,10 +55,10 @@ impl<'a> Replacement<'a> {
     pub fn begin(prefix: &'a Path, formats: &'a [Format], force: bool, monitor: &Monitor) -> Result<Self> {
         let manifest_file = PendingFile::create(&with_suffix(prefix, manifest::EXTENSION), monitor)?;
         for extension in Format::value_variants().iter().flat_map(|format| format.extensions()) {
-            remove(&with_suffix(&with_suffix(prefix, extension), "partial"))?;
+            remove_abandoned(&with_suffix(prefix, extension))?;
         }
         for companion in [Companion::Fai, Companion::Gzi, Companion::Dict] {
-            remove(&with_suffix(&companion.path(prefix), "partial"))?;
+            remove_abandoned(&companion.path(prefix))?;
         }
         let shares_key = |other: &Format| formats.iter().any(|format| format.extensions()[0] == other.extensions()[0]);
         let (displaced, kept): (Vec<_>, _) =

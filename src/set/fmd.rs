@@ -149,3 +149,27 @@ impl Encoder {
         output.write(cast_slice(&frames))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sha2::{Digest, Sha256};
+
+    use super::*;
+    use crate::testing::silent;
+
+    #[test]
+    fn a_run_of_a_billion_takes_the_widest_header() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut output = Output::create(Some(&folder.path().join("bwt")), &silent()).unwrap();
+        let mut encoder = Encoder::new(&output).unwrap();
+        encoder.push(&[3 << 3, 1 << 33 | 1, 5 << 3 | 1, 20_000 << 3 | 2, 1 << 3 | 5]).unwrap();
+        encoder.push(&runs(&[1, 2, 3, 4].repeat(200))).unwrap();
+        encoder.finish(&mut output).unwrap();
+        output.finish().unwrap();
+        // That of `ropebwt3 plain2fmd` 3.10 on the same symbols.
+        assert_eq!(
+            format!("{:x}", Sha256::digest(std::fs::read(folder.path().join("bwt")).unwrap())),
+            "627f3dae4547193e4f695e713de9cff144cffed304baa0cbe720e0e201c5c0a5"
+        );
+    }
+}

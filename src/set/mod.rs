@@ -4,6 +4,7 @@ mod fmd;
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
 
 use anyhow::{Result, anyhow, ensure};
@@ -36,16 +37,25 @@ pub struct Request {
     pub arrangement: Option<Arrangement>,
 }
 
-/// Writes the BWT from pieces, each some words and the number of symbols in them.
-fn write(pieces: Stream<(Vec<u64>, u64)>, format: SetFormat, output: &mut Output) -> Result<()> {
+/// A block, and the word at which the piece starts.
+struct Piece(Arc<Block>, usize);
+
+impl Piece {
+    fn map<T>(self, convert: fn(&[u64], u64) -> T) -> T {
+        let Piece(block, first) = self;
+        convert(&block.symbols[first..block.symbols.len().min(first + PIECE_WORDS)], block.rows - 16 * first as u64)
+    }
+}
+
+fn write(pieces: Stream<Piece>, format: SetFormat, output: &mut Output) -> Result<()> {
     if format == SetFormat::Fmd {
         let mut encoder = fmd::Encoder::new(output)?;
-        for runs in map_on_cores(pieces, |(words, count)| Ok(fmd::runs(&unpack(&words, count)))) {
+        for runs in map_on_cores(pieces, |piece| Ok(fmd::runs(&piece.map(unpack)))) {
             encoder.push(&runs?)?;
         }
         return encoder.finish(output);
     }
-    map_on_cores(pieces, |(words, count)| Ok(spell(&words, count))).try_for_each(|letters| output.write(&letters?))?;
+    map_on_cores(pieces, |piece| Ok(piece.map(spell))).try_for_each(|letters| output.write(&letters?))?;
     output.write(b"\n")
 }
 
@@ -77,9 +87,9 @@ pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
         let interval = if end_markers.is_some() { 1 } else { NO_SAMPLES };
         let sorted = sufsort::sort_set(machine, &set, request.arrangement, interval, reserved, &mut |block| {
             end_markers.iter_mut().try_for_each(|file| file.write(&end_marker_lines(&set, &block)?))?;
-            let mut pieces = block.symbols.chunks(PIECE_WORDS).zip((0..).step_by(16 * PIECE_WORDS));
-            let sent =
-                pieces.try_for_each(|(words, first): (_, u64)| sender.send(Ok((words.to_vec(), block.rows - first))));
+            let (mut firsts, block) =
+                ((0..block.symbols.len()).step_by(PIECE_WORDS), Arc::new(Block { samples: Vec::new(), ..block }));
+            let sent = firsts.try_for_each(|first| sender.send(Ok(Piece(Arc::clone(&block), first))));
             sent.map_err(|_| anyhow!("the writer stopped"))
         });
         // The writer must not finish a stream that the sort left short, and its own error says more.

@@ -44,6 +44,17 @@ pub fn abandon_all() {
     std::mem::forget(pending);
 }
 
+/// Removes the partial file that a killed run left for `target`, but not one that a run is writing.
+pub fn remove_abandoned(target: &Path) -> Result<()> {
+    let path = with_suffix(target, "partial");
+    match File::open(&path) {
+        Ok(file) if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && names(&path, &file) => {
+            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// `TARGET.partial`, locked so that two runs take turns. A killed run's file is simply taken over.
 pub struct PendingFile {
     pub file: File,

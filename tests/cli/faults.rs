@@ -51,9 +51,11 @@ fn a_build_killed_at_any_call_leaves_the_old_index_the_new_or_a_refusal() {
     let mut seen = [0; 3];
     for calls in ["/^rename", "/^unlink", "fallocate", "pwrite64", "fdatasync", "fsync"] {
         for nth in 1.. {
+            assert_eq!(scratch.text("bwtsw-gpu index -p i old.fa; echo i.*"), WHOLE);
             let build =
                 format!("strace -f -o /dev/null -e inject={calls}:signal=KILL:when={nth} bwtsw-gpu index -p i new.fa");
             if scratch.attempt(&build).code == Some(0) {
+                assert!(nth > 1, "the build never called {calls}");
                 break;
             }
             if scratch.attempt("bwtsw-gpu verify i").code == Some(0) {
@@ -64,7 +66,6 @@ fn a_build_killed_at_any_call_leaves_the_old_index_the_new_or_a_refusal() {
                 scratch.refuses("bwtsw-gpu map i reads.fq", &["bwtsw-gpu build"]);
                 seen[2] += 1;
             }
-            assert_eq!(scratch.text("bwtsw-gpu index -p i old.fa; echo i.*"), WHOLE);
         }
     }
     assert!(seen.iter().all(|&count| count > 0), "new, old and refused: {seen:?}");
@@ -104,6 +105,14 @@ fn two_builds_on_one_prefix_take_turns() {
     drop(first.stdin.take());
     assert!(first.wait().unwrap().success() && second.wait().unwrap().success());
     assert_eq!((scratch.text("echo i.*").as_str(), &scratch.sam("bwtsw-gpu map i reads.fq")), (WHOLE, &results[0]));
+}
+
+#[test]
+fn a_build_leaves_a_partial_file_that_another_run_is_writing() {
+    // ref.fasta has the same .dict file.
+    let scratch = Scratch::new("cpu");
+    scratch.run("flock ref.dict.partial bwtsw-gpu index ref.fa && test -e ref.dict.partial");
+    scratch.run("bwtsw-gpu index --force ref.fa && test ! -e ref.dict.partial");
 }
 
 #[test]
