@@ -127,11 +127,37 @@ struct Buffers {
     bookkeeping: Buffer<u32>,
 }
 
+/// The most that each buffer may hold, so that all fit in a searcher's share.
+struct Limits {
+    slabs: u64,
+    widths: usize,
+    warps: u64,
+    hits: u64,
+    warp_hits: u64,
+    /// For the bases, the tasks and the outcomes.
+    read_bytes: usize,
+}
+
+impl Limits {
+    fn of(share: u64) -> Limits {
+        let entries = share / size_of::<Entry>() as u64;
+        Limits {
+            slabs: entries / 2 / SLAB_ENTRIES / 32 * 32,
+            // Widths set the reads in a launch, and each launch waits for its slowest read.
+            widths: share as usize / 4 / size_of::<u64>(),
+            warps: entries / 8 / SCRATCH_ENTRIES,
+            hits: entries / 16,
+            warp_hits: entries / 32,
+            read_bytes: share as usize / 32,
+        }
+    }
+}
+
 pub struct GpuSearcher {
     index: Arc<GpuIndex>,
     stream: Stream,
     buffers: Option<Buffers>,
-    /// The bytes that this searcher may hold: half for pages and an eighth each for other things.
+    /// The bytes that this searcher may hold.
     share: u64,
     /// What earlier passes have shown to be needed.
     slabs_per_warp: u64,
@@ -182,7 +208,7 @@ impl GpuSearcher {
         let mut tier = "finished_in_first_pass";
         while !reads.is_empty() {
             let (before, mut left, mut rest) = ((reads.len(), self.hit_capacity), Vec::new(), &reads[..]);
-            warps = warps.min(reads.len() as u64).min(self.share / 8 / (SCRATCH_ENTRIES * 16));
+            warps = warps.min(reads.len() as u64).min(Limits::of(self.share).warps);
             while !rest.is_empty() {
                 match self.launch(settings, batch, rest, warps, (hits, &mut left), monitor) {
                     Ok(taken) => rest = &rest[taken..],
@@ -193,7 +219,7 @@ impl GpuSearcher {
                             return Ok([&left, rest].concat());
                         }
                         self.share = (self.share / 2).max(LEAST_BYTES);
-                        warps = warps.min(self.share / 8 / (SCRATCH_ENTRIES * 16));
+                        warps = warps.min(Limits::of(self.share).warps);
                     }
                     Err(error) => return Err(error),
                 }
@@ -221,11 +247,11 @@ impl GpuSearcher {
         (hits, left): (&mut Hits, &mut Vec<usize>),
         monitor: &Monitor,
     ) -> Result<usize> {
-        let (rules, first_base, eighth) = (settings.rules, batch.span(reads[0]).start, (self.share / 8) as usize);
+        let (rules, first_base, most) = (settings.rules, batch.span(reads[0]).start, Limits::of(self.share));
         let (mut tasks, mut widths, mut longest, mut most_differences) = (Vec::with_capacity(reads.len()), 0, 0, 0);
         for span in reads.iter().map(|&read| batch.span(read)) {
             let budget = settings.budgets[span.len()];
-            if (widths + 2 * span.len()) * 8 > eighth || span.end - first_base + tasks.len() * 24 > eighth / 4 {
+            if widths + 2 * span.len() > most.widths || span.end - first_base + tasks.len() * 24 > most.read_bytes {
                 break;
             }
             tasks.push(Task {
@@ -239,11 +265,11 @@ impl GpuSearcher {
         }
         let (reads, count, scores) = (&reads[..tasks.len()], tasks.len() as u64, rules.scores(most_differences) as u64);
         let bases = &batch.codes()[first_base..batch.span(reads[reads.len() - 1]).end];
-        let most_slabs = self.share / 2 / (SLAB_ENTRIES * 16) / 32 * 32;
-        let wanted_slabs = (warps * self.slabs_per_warp).max(1024).next_multiple_of(32).min(most_slabs);
+
+        let wanted_slabs = (warps * self.slabs_per_warp).max(1024).next_multiple_of(32).min(most.slabs);
         // With -N a read has every hit within its budget, which for a short one are thousands.
         let usual_hits = if rules.exhaustive == 0 { 8 } else { 8192 };
-        let wanted_hits = self.hit_capacity.max(usual_hits * count + 4096).min(eighth as u64 / 16);
+        let wanted_hits = self.hit_capacity.max(usual_hits * count + 4096).min(most.hits);
 
         let gpu = &self.index.gpu;
         let buffers = match &mut self.buffers {
@@ -262,11 +288,11 @@ impl GpuSearcher {
         };
         // Growing waits for the whole device, so sizes that vary from batch to batch are rounded up.
         gpu.reserve(&mut buffers.bases, bases.len().next_multiple_of(1 << 20))?;
-        gpu.reserve(&mut buffers.widths, widths.next_multiple_of(1 << 22).min(eighth / 8))?;
+        gpu.reserve(&mut buffers.widths, widths.next_multiple_of(1 << 22).min(most.widths))?;
         gpu.reserve(&mut buffers.tasks, tasks.len())?;
         gpu.reserve(&mut buffers.outcomes, tasks.len())?;
         gpu.reserve(&mut buffers.scratch, (warps * SCRATCH_ENTRIES) as usize)?;
-        gpu.reserve(&mut buffers.warp_hits, ((2 * usual_hits * warps) as usize).max(1 << 22).min(eighth / 32))?;
+        gpu.reserve(&mut buffers.warp_hits, (2 * usual_hits * warps).max(1 << 22).min(most.warp_hits) as usize)?;
         gpu.reserve(&mut buffers.hits, wanted_hits as usize)?;
         gpu.reserve(&mut buffers.pages, (wanted_slabs * SLAB_ENTRIES) as usize)?;
         let slabs = buffers.pages.len() / SLAB_ENTRIES as usize;
@@ -335,10 +361,10 @@ impl GpuSearcher {
         }
         let all_hits: u64 = outcomes.iter().map(|outcome| u64::from(outcome.hits)).sum();
         if all_hits > job.hit_capacity {
-            self.hit_capacity = self.hit_capacity.max((all_hits + all_hits / 4).min(eighth as u64 / 16));
+            self.hit_capacity = self.hit_capacity.max((all_hits + all_hits / 4).min(most.hits));
         }
         if outcomes.iter().any(|outcome| outcome.status == OUT_OF_PAGES) {
-            self.slabs_per_warp = (4 * slabs as u64 / warps).max(self.slabs_per_warp).min(most_slabs);
+            self.slabs_per_warp = (4 * slabs as u64 / warps).max(self.slabs_per_warp).min(most.slabs);
         }
         Ok(reads.len())
     }
