@@ -13,8 +13,8 @@ use crate::machine::Machine;
 use crate::testing::*;
 
 const CASES_PER_REFERENCE: u64 = 10;
-/// Seeds of rare cases, which are always run: a pair whose MAPQ wraps.
-const RARE_CASES: [u64; 1] = [1413];
+/// Seeds of rare cases, which are always run: a pair whose MAPQ wraps, and a rescue before the genome's start.
+const RARE_CASES: [u64; 2] = [1413, 3114];
 
 fn reference(random: &mut Random) -> (Vec<u8>, String) {
     let length = 300 + random.below(12_000);

@@ -23,7 +23,8 @@ fn window(mate: &Site, mate_length: usize, length: usize, inserts: &Distribution
     } as i64;
     let end = (start as f64 + 6.0 * inserts.deviation + 2.0 * length) as i64;
     if mate.reverse {
-        (start.max(0), end.min(mate_start))
+        // bwa compares the end without its sign, so a window before the genome becomes all that precedes the mate.
+        (start.max(0), if end < 0 { mate_start } else { end.min(mate_start) })
     } else {
         (start.max(mate_end), end.min(genome_length as i64))
     }
