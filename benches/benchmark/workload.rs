@@ -252,6 +252,13 @@ fn deaminate(rng: &mut Rng, seq: &mut [u8]) {
     }
 }
 
+/// Writes a fragment as an ancient read: diverged, damaged and then sequenced.
+fn sequence_ancient(rng: &mut Rng, out: &mut impl Write, name: &str, fragment: &[u8]) -> io::Result<()> {
+    let mut seq = mutate(rng, fragment, 12);
+    deaminate(rng, &mut seq);
+    sequence(rng, out, name, &seq)
+}
+
 pub fn create(dir: &Path, name: &str) -> io::Result<BufWriter<File>> {
     Ok(BufWriter::with_capacity(1 << 22, File::create(dir.join(name))?))
 }
@@ -290,9 +297,7 @@ pub fn write_ancient(mut rng: Rng, genome: &[Vec<u8>], reads: usize, dir: &Path)
             0 => fragment(&mut rng, genome, len),
             _ => ("foreign".to_string(), (0..len).map(|_| rng.base()).collect()),
         };
-        let mut seq = mutate(&mut rng, &seq, 12);
-        deaminate(&mut rng, &mut seq);
-        sequence(&mut rng, &mut out, &format!("r{i}:{origin}"), &seq)?;
+        sequence_ancient(&mut rng, &mut out, &format!("r{i}:{origin}"), &seq)?;
     }
     out.flush()
 }
@@ -303,9 +308,7 @@ pub fn write_long_ancient(mut rng: Rng, genome: &[Vec<u8>], reads: usize, dir: &
     for i in 0..reads {
         let len = rng.between(100, 250);
         let (origin, seq) = fragment(&mut rng, genome, len);
-        let mut seq = mutate(&mut rng, &seq, 12);
-        deaminate(&mut rng, &mut seq);
-        sequence(&mut rng, &mut out, &format!("r{i}:{origin}"), &seq)?;
+        sequence_ancient(&mut rng, &mut out, &format!("r{i}:{origin}"), &seq)?;
     }
     out.flush()
 }

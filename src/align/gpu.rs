@@ -265,7 +265,6 @@ impl GpuSearcher {
         }
         let (reads, count, scores) = (&reads[..tasks.len()], tasks.len() as u64, rules.scores(most_differences) as u64);
         let bases = &batch.codes()[first_base..batch.span(reads[reads.len() - 1]).end];
-
         let wanted_slabs = (warps * self.slabs_per_warp).max(1024).next_multiple_of(32).min(most.slabs);
         // With -N a read has every hit within its budget, which for a short one are thousands.
         let usual_hits = if rules.exhaustive == 0 { 8 } else { 8192 };

@@ -164,21 +164,23 @@ impl<'a> Search<'a> {
             {
                 return None;
             }
-            let searching = !self.filtered && self.hits.is_empty() && !self.stacks[self.score].is_empty();
-            if searching && filter::is_due(rules, self.score, self.live) {
-                self.filtered = true;
-                if !filter::may_align(
-                    &mut self.filter,
-                    rules,
-                    bwts,
-                    &self.bounds[bwts.len() - 1].guides,
-                    self.budget as usize,
-                ) {
-                    self.ending = Ending::RuledOut;
-                    return None;
-                }
+            if self.is_ruled_out(rules, bwts) {
+                self.ending = Ending::RuledOut;
+                return None;
             }
         }
+    }
+
+    /// Asks the filter, at most once, on coming to a score that has entries.
+    #[inline(always)]
+    fn is_ruled_out(&mut self, rules: &Rules, bwts: &[Ranks]) -> bool {
+        let searching = !self.filtered && self.hits.is_empty() && !self.stacks[self.score].is_empty();
+        if !searching || !filter::is_due(rules, self.score, self.live) {
+            return false;
+        }
+        self.filtered = true;
+        let guides = &self.bounds[bwts.len() - 1].guides;
+        !filter::may_align(&mut self.filter, rules, bwts, guides, self.budget as usize)
     }
 
     /// Pops, `next` first, until a node needs a look-up.

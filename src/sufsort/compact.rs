@@ -138,7 +138,6 @@ pub struct Conveyor<'a> {
     copier: Stream,
     arrivals: [Buffer<u64>; 2],
     bases: Buffer<u64>,
-
     chunk: Buffer<u64>,
 }
 

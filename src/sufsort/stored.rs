@@ -106,27 +106,13 @@ impl<'a> StoredSorter<'a> {
         let (stream, selection, places) = (&self.work.stream, Selection::buckets(first, end), self.places.pointer());
         self.conveyor.pass(stream, |number, chunk| {
             let (tiles, used) = (chunk.1.div_ceil(16 * TILE_WORDS), self.used.at(2 * number));
-            launch!(
-                stream,
-                Sets::store_suffixes,
-                Grid::of_blocks(tiles),
-                chunk,
-                selection,
-                places,
-                used,
-                Pointer::default()
-            )?;
+            let scan = |store: Pointer| {
+                launch!(stream, Sets::store_suffixes, Grid::of_blocks(tiles), chunk, selection, places, used, store)
+            };
+            // With no store, the scan only measures each tile.
+            scan(Pointer::default())?;
             launch!(stream, Regroup::sum_totals, Grid::of_blocks(1), places, tiles, self.used.at(2 * number + 1))?;
-            launch!(
-                stream,
-                Sets::store_suffixes,
-                Grid::of_blocks(tiles),
-                chunk,
-                selection,
-                places,
-                used,
-                self.store.pointer()
-            )
+            scan(self.store.pointer())
         })?;
         stream.fill(&self.store, self.held_words as usize..self.held_words as usize + PADDING_WORDS, 0)?;
         let stored = self.work.stream.download(&self.used, self.used.len() - 1..self.used.len())?;
