@@ -49,7 +49,8 @@ pub fn reference(data: &[u8]) {
         ))
     };
     // Protein is recognised as soon as a chunk shows it, so that refusal may depend on the cuts.
-    let (cut, whole) = (read(usize::from(*size) + 1), read((1 << 20) + usize::from(*size) + 1));
+    let cut = read(usize::from(*size) + 1);
+    let whole = read((1 << 20) + usize::from(*size) + 1);
     assert!(cut == whole || (cut.is_none() && fasta.iter().any(|letter| b"EFILPQefilpq".contains(letter))));
 }
 
@@ -57,8 +58,10 @@ pub fn reference(data: &[u8]) {
 pub fn reads(data: &[u8]) {
     let [size, flags, bytes @ ..] = data else { return };
     let read = |size| -> Result<Vec<_>> {
-        let (input, has) = (input_in_chunks(bytes, size), |bit: u8| flags >> bit & 1 == 1);
-        let (trim_quality, barcode_bases) = (i32::from(flags & 1) * 20, flags & 6);
+        let input = input_in_chunks(bytes, size);
+        let has = |bit: u8| flags >> bit & 1 == 1;
+        let trim_quality = i32::from(flags & 1) * 20;
+        let barcode_bases = flags & 6;
         let options = ReadOptions {
             trim_quality,
             barcode_bases,
@@ -108,12 +111,12 @@ const STORED: [&str; 10] = ["bwt", "sa", "pac", "ann", "amb", "sai", "bwtsw", "p
 /// With one file of a small index or its .sai replaced, every command ends without a panic.
 pub fn stored(data: &[u8]) {
     let [choice, bytes @ ..] = data else { return };
-    let (folder, fixtures) =
-        (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1"));
-    let (format, replaced) =
-        (["bwa", "classic"][usize::from(choice & 1)], STORED[usize::from(choice >> 1) % STORED.len()]);
-    let (index, reads) =
-        (folder.path().join("i").display().to_string(), fixtures.join("reads.fa").display().to_string());
+    let folder = tempfile::tempdir().unwrap();
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1");
+    let format = ["bwa", "classic"][usize::from(choice & 1)];
+    let replaced = STORED[usize::from(choice >> 1) % STORED.len()];
+    let index = folder.path().join("i").display().to_string();
+    let reads = fixtures.join("reads.fa").display().to_string();
     // The manifest would refuse any other file before it is parsed.
     for extension in
         STORED.into_iter().chain(["rpac"]).filter(|&extension| extension != replaced && extension != "bwtsw")
@@ -145,7 +148,8 @@ mod tests {
         for seed in seeds.iter().cycle().take(rounds) {
             let mut bytes = seed.clone();
             for _ in 0..random.below(4) {
-                let (at, length) = (random.below(bytes.len()), random.below(12));
+                let at = random.below(bytes.len());
+                let length = random.below(12);
                 let span = at..bytes.len().min(at + length);
                 match random.below(6) {
                     0 => bytes[at] = b"\n\r>@+ N\0\xff1"[random.below(10)],

@@ -154,7 +154,8 @@ impl Machine {
 
     /// Fails, naming the amount, unless `bytes` of data fit on the host.
     pub fn require_host(&self, bytes: u64) -> Result<()> {
-        let (needed, budget) = (bytes + self.host_overhead(), self.host_budget);
+        let needed = bytes + self.host_overhead();
+        let budget = self.host_budget;
         let remedy =
             if self.resources.host_memory.is_some() { "raise --host-memory" } else { "give the job more memory" };
         ensure!(
@@ -174,7 +175,8 @@ impl Machine {
 
 /// Calls `attempt` with the GPU memory available, and again with less if another job took some of it.
 pub fn with_available_memory<T>(gpus: &[Arc<Gpu>], mut attempt: impl FnMut(u64) -> Result<T>) -> Result<T> {
-    let (mut limit, mut retries) = (u64::MAX, 6);
+    let mut limit = u64::MAX;
+    let mut retries = 6;
     loop {
         for gpu in gpus {
             let sharers = gpus.iter().filter(|other| other.description.number == gpu.description.number).count();
@@ -185,7 +187,8 @@ pub fn with_available_memory<T>(gpus: &[Arc<Gpu>], mut attempt: impl FnMut(u64) 
                 if retries > 0
                     && error.downcast_ref::<OutOfMemory>().is_some_and(|shortage| shortage.in_allocation) =>
             {
-                (limit, retries) = (limit / 4 * 3, retries - 1);
+                limit = limit / 4 * 3;
+                retries = retries - 1;
             }
             outcome => return outcome,
         }

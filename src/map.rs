@@ -51,7 +51,8 @@ pub fn map_pairs(
     pairing: PairOptions,
     style: Style,
 ) -> Result<()> {
-    let (files, reading) = (IndexFiles::open(prefix)?, options.read_options());
+    let files = IndexFiles::open(prefix)?;
+    let reading = options.read_options();
     // From BAM, each file gives its own mate, so one file may be named twice.
     let own_mate =
         [true, false].map(|first| ReadOptions { mates: Mates { single: false, first, second: !first }, ..reading });

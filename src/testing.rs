@@ -58,7 +58,8 @@ impl Random {
 /// Random text, single bases, short periods, a text written twice, a Fibonacci word and a satellite.
 pub fn hard_texts(random: &mut Random, length: usize) -> Vec<Vec<u8>> {
     let periodic = |unit: &[u8]| unit.iter().copied().cycle().take(length).collect::<Vec<u8>>();
-    let (mut fibonacci, mut previous) = (vec![0, 1], vec![0]);
+    let mut fibonacci = vec![0, 1];
+    let mut previous = vec![0];
     while fibonacci.len() < length {
         (fibonacci, previous) = ([&fibonacci[..], &previous].concat(), fibonacci);
     }
@@ -79,7 +80,8 @@ pub fn reverse_complement(codes: &[u8]) -> Vec<u8> {
 
 /// A copy with about `rate` changes in a thousand bases, some of them Ns and, with `gaps`, indels.
 pub fn mutate(random: &mut Random, codes: &[u8], rate: usize, gaps: bool) -> Vec<u8> {
-    let (mut copy, mut rest) = (Vec::new(), codes.iter());
+    let mut copy = Vec::new();
+    let mut rest = codes.iter();
     while let Some(&code) = rest.next() {
         let length = 1 + random.below(2) * random.below(5);
         match (random.below(1000) < rate).then(|| random.below(12)) {
@@ -97,8 +99,10 @@ pub fn mutate(random: &mut Random, codes: &[u8], rate: usize, gaps: bool) -> Vec
 pub fn repeat_rich(random: &mut Random, length: usize) -> Vec<u8> {
     let mut codes = random.codes(40);
     while codes.len() < length {
-        let (size, start, unit, rate) =
-            (10 + random.below(300), random.below(codes.len()), 1 + random.below(6), random.below(60));
+        let size = 10 + random.below(300);
+        let start = random.below(codes.len());
+        let unit = 1 + random.below(6);
+        let rate = random.below(60);
         let source = match random.below(6) {
             0 => random.codes(unit).into_iter().cycle().take(size / 3).collect(),
             1 => codes[start..codes.len().min(start + size)].to_vec(),

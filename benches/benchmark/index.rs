@@ -103,8 +103,10 @@ pub fn sort_alone(bench: &Bench) -> Result<()> {
     for (name, letters) in
         [("both strands, 6.2e9 symbols", &letters[..]), ("its first 2e9 symbols", &letters[..2_000_000_000])]
     {
-        let (text, start) = (Dna::from_ascii(letters)?, Instant::now());
-        let (bwt, seconds) = (sorter.bwt(&text)?, start.elapsed().as_secs_f64());
+        let text = Dna::from_ascii(letters)?;
+        let start = Instant::now();
+        let bwt = sorter.bwt(&text)?;
+        let seconds = start.elapsed().as_secs_f64();
         row(&[name, &format!("{seconds:.2} s"), &format!("{:.2} G", letters.len() as f64 / seconds / 1e9)]);
         if letters.len() == 2 * bases {
             check_against_index(&bwt)?;
@@ -129,7 +131,8 @@ pub fn hard_texts(bench: &Bench) -> Result<()> {
     table("Hard texts of 100 Mbp, each checked by `verify`", &["text", "time", "against ordinary text"]);
     let ordinary = inputs::genome(BASES).0.concat();
     let periodic = |unit: &[u8]| unit.iter().copied().cycle().take(BASES).collect::<Vec<u8>>();
-    let (mut fibonacci, mut previous) = (b"AC".to_vec(), b"A".to_vec());
+    let mut fibonacci = b"AC".to_vec();
+    let mut previous = b"A".to_vec();
     while fibonacci.len() < BASES {
         (fibonacci, previous) = ([&fibonacci[..], &previous].concat(), fibonacci);
     }

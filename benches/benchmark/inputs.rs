@@ -23,7 +23,8 @@ pub fn genome(bases: usize) -> (Vec<Vec<u8>>, Rng, Rng) {
 /// The 3.1 Gbp genome and all its reads.
 pub fn human_size() -> Result<()> {
     if !Path::new("a.fq").exists() {
-        let ((genome, modern, ancient), here) = (genome(HUMAN_BASES), Path::new("."));
+        let (genome, modern, ancient) = genome(HUMAN_BASES);
+        let here = Path::new(".");
         let jobs: [&(dyn Fn() -> std::io::Result<()> + Sync); 5] = [
             &|| workload::write_modern(modern.clone(), &genome, 5_000_000, here),
             &|| workload::write_ancient(ancient.clone(), &genome, 2_000_000, here),

@@ -19,7 +19,8 @@ fn reads(folder: &str, pairs: usize) -> Result<()> {
     let (genome, first, _) = inputs::genome(100_000_000);
     std::thread::scope(|scope| {
         let write = |part: usize| {
-            let (genome, rng) = (&genome, if part == 0 { first.clone() } else { workload::Rng(part as u64) });
+            let genome = &genome;
+            let rng = if part == 0 { first.clone() } else { workload::Rng(part as u64) };
             let folder = Path::new(folder).join(part.to_string());
             scope.spawn(move || {
                 fs::create_dir_all(&folder).and_then(|()| workload::write_modern(rng, genome, PART, &folder))

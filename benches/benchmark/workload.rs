@@ -47,7 +47,8 @@ impl Rng {
 pub fn background(rng: &mut Rng, len: usize) -> Vec<u8> {
     const ANY: &[u8; 32] = b"AAAAAAAAACCCCCCCGGGGGGGGTTTTTTTT";
     const AFTER_C: &[u8; 32] = b"AAAAAAAAAAACCCCCCCCGTTTTTTTTTTTT";
-    let (mut last, mut bits) = (b'A', 0);
+    let mut last = b'A';
+    let mut bits = 0;
     (0..len)
         .map(|i| {
             bits = if i % 12 == 0 { rng.next() } else { bits >> 5 };
@@ -106,7 +107,8 @@ struct Families {
 
 impl Families {
     fn new(rng: &mut Rng) -> Self {
-        let (short, long) = (background(rng, 282), background(rng, 6000));
+        let short = background(rng, 282);
+        let long = background(rng, 6000);
         Families {
             short: (0..8).map(|_| mutate(rng, &short, 200)).collect(),
             long: (0..12).map(|_| mutate(rng, &long, 400)).collect(),
@@ -171,7 +173,8 @@ fn duplicate_segments(rng: &mut Rng, genome: &mut [Vec<u8>], total: usize) {
     let mut copied = 0;
     while copied < total / 20 {
         let len = rng.between(longest / 60 + 1, longest);
-        let (from, to) = (rng.below(genome.len()), rng.below(genome.len()));
+        let from = rng.below(genome.len());
+        let to = rng.below(genome.len());
         let start = rng.below(genome[from].len() - len);
         let rate = if rng.below(20) == 0 { 0 } else { rng.between(5, 700) };
         let mut segment = mutate(rng, &genome[from][start..start + len], rate);
@@ -232,7 +235,8 @@ pub fn fragment(rng: &mut Rng, genome: &[Vec<u8>], len: usize) -> (String, Vec<u
 
 /// Writes a FASTQ record, with errors that grow from 0.1% to about 1% along the read.
 fn sequence(rng: &mut Rng, out: &mut impl Write, name: &str, template: &[u8]) -> io::Result<()> {
-    let (mut bases, mut qualities) = (template.to_vec(), vec![b'F'; template.len()]);
+    let mut bases = template.to_vec();
+    let mut qualities = vec![b'F'; template.len()];
     for i in 0..bases.len() {
         if rng.below(10_000) < 10 + i {
             bases[i] = if rng.below(30) == 0 { b'N' } else { other_base(rng, bases[i]) };
@@ -276,7 +280,8 @@ pub fn write_reference(genome: &[Vec<u8>], dir: &Path) -> io::Result<()> {
 }
 
 pub fn write_modern(mut rng: Rng, genome: &[Vec<u8>], reads: usize, dir: &Path) -> io::Result<()> {
-    let (mut first, mut second) = (create(dir, "modern_1.fq")?, create(dir, "modern_2.fq")?);
+    let mut first = create(dir, "modern_1.fq")?;
+    let mut second = create(dir, "modern_2.fq")?;
     for i in 0..reads {
         let insert = 200 + (0..4).map(|_| rng.below(75)).sum::<usize>();
         let (origin, seq) = fragment(&mut rng, genome, insert);

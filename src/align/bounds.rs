@@ -31,7 +31,8 @@ struct Stretch {
 impl Stretch {
     #[inline(always)]
     fn extend(&mut self, bwt: &Ranks, symbol: u8) {
-        (self.low, self.high) = (bwt.step(self.low, symbol), bwt.step(self.high, symbol));
+        self.low = bwt.step(self.low, symbol);
+        self.high = bwt.step(self.high, symbol);
         if symbol == AMBIGUOUS || self.low == self.high {
             *self = Stretch { low: 0, high: bwt.rows, restarts: (self.restarts + 1).min(254) };
         }
@@ -61,7 +62,8 @@ impl Bounds {
     /// Adds the next position of `read`.
     #[inline(always)]
     pub fn extend(&mut self, rules: &Rules, root: usize, bwt: &Ranks, read: &[u8]) {
-        let (position, seed_length) = (self.guides.len(), rules.seed_length as usize);
+        let position = self.guides.len();
+        let seed_length = rules.seed_length as usize;
         let base = read[read.len() - 1 - position];
         let measured = if root == 1 { complement(base) } else { base };
         let mut guide = Guide {
@@ -89,7 +91,8 @@ impl Bounds {
         if let Some(below) = position.checked_sub(1) {
             let bound = self.guides[below].bound;
             let guide = &mut self.guides[position];
-            (guide.need, guide.flat) = (bound + 1, bound == guide.bound && self.widths[below] == self.widths[position]);
+            guide.need = bound + 1;
+            guide.flat = bound == guide.bound && self.widths[below] == self.widths[position];
         }
     }
 
@@ -100,7 +103,8 @@ impl Bounds {
         for (width, guide) in self.widths[..end].iter_mut().zip(&mut self.guides) {
             if *width == occurrences {
                 unique = unique.wrapping_sub(1);
-                (*width, guide.bound) = (unique, 1);
+                *width = unique;
+                guide.bound = 1;
             } else if *width > occurrences {
                 *width -= occurrences;
             }

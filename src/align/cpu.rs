@@ -56,7 +56,10 @@ fn work(
 
 /// Searches the listed reads of `batch`.
 pub fn search(settings: &Settings, bwts: &[Ranks], batch: &Batch, reads: &[usize], turns: usize, hits: &mut Hits) {
-    let (taken, hits, threads) = (AtomicUsize::new(0), Mutex::new(hits), rayon::current_num_threads());
-    let (next, turns) = (|| reads.get(taken.fetch_add(1, Relaxed)).copied(), turns.min(reads.len().div_ceil(threads)));
+    let taken = AtomicUsize::new(0);
+    let hits = Mutex::new(hits);
+    let threads = rayon::current_num_threads();
+    let next = || reads.get(taken.fetch_add(1, Relaxed)).copied();
+    let turns = turns.min(reads.len().div_ceil(threads));
     (0..threads).into_par_iter().with_max_len(1).for_each(|_| work(settings, bwts, batch, turns, &next, &hits));
 }

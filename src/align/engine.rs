@@ -88,7 +88,8 @@ impl Searcher {
 
     /// Must not be called from a rayon job, for it waits for them.
     pub fn search(&self, settings: &Settings, batch: &Batch) -> Result<Hits> {
-        let (monitor, mut hits) = (&self.machine.monitor, Hits::new(batch.len()));
+        let monitor = &self.machine.monitor;
+        let mut hits = Hits::new(batch.len());
         let left = match &self.gpu {
             Some((searchers, _)) => searchers.with(|searcher| {
                 monitor.time("search_on_gpu", || searcher.search(settings, batch, &mut hits, monitor))
@@ -96,8 +97,8 @@ impl Searcher {
             None => (0..batch.len()).collect(),
         };
         if !left.is_empty() {
-            let (bwts, room) =
-                (self.host_index()?, self.machine.host_room().saturating_sub(Ranks::bytes_for(&self.bwts)));
+            let bwts = self.host_index()?;
+            let room = self.machine.host_room().saturating_sub(Ranks::bytes_for(&self.bwts));
             monitor.time("search_on_cpu", || {
                 cpu::search(settings, &bwts, batch, &left, cpu::turns(settings, room), &mut hits)
             });
@@ -115,7 +116,8 @@ impl Searcher {
         batches: Stream<T>,
         work: impl Fn(&Searcher, T) -> Result<U> + Send + Sync + 'static,
     ) -> Stream<U> {
-        let (searcher, depth) = (Arc::clone(self), self.gpu.as_ref().map_or(0, |gpu| gpu.1 - 1));
+        let searcher = Arc::clone(self);
+        let depth = self.gpu.as_ref().map_or(0, |gpu| gpu.1 - 1);
         map_on_threads(batches, depth, move |batch| work(&searcher, batch))
     }
 

@@ -119,10 +119,13 @@ impl Filter {
                 [bwt] => (bwt, probe.rightward, 3),
                 _ => (&bwts[usize::from(probe.rightward != probe.other_strand)], probe.other_strand, 0),
             };
-            let (lows, highs) = (bwt.step_all(probe.own), bwt.step_all(probe.own + probe.size));
-            let (mut other, edited) = (probe.other + probe.size, probe.states >> 12 | probe.states >> 13);
+            let lows = bwt.step_all(probe.own);
+            let highs = bwt.step_all(probe.own + probe.size);
+            let mut other = probe.other + probe.size;
+            let edited = probe.states >> 12 | probe.states >> 13;
             for symbol in [3, 2, 1, 0].map(|rank| rank ^ order) {
-                let (own, size) = (lows[symbol], highs[symbol] - lows[symbol]);
+                let own = lows[symbol];
+                let size = highs[symbol] - lows[symbol];
                 other -= size;
                 let plane = planes[usize::from(probe.rightward)][symbol ^ (3 * usize::from(complemented))];
                 let matched = probe.states & (((plane >> probe.cursor) as u64 & 511) * LEVELS);
@@ -130,7 +133,8 @@ impl Filter {
                 if size > 0 && states != 0 {
                     bwt.prefetch(own);
                     bwt.prefetch(own + size);
-                    let (cursor, left) = (probe.cursor + 1, probe.left - 1);
+                    let cursor = probe.cursor + 1;
+                    let left = probe.left - 1;
                     self.queue.push_back(Probe { own, other, size, states, cursor, left, ..probe });
                 }
             }
@@ -142,18 +146,21 @@ impl Filter {
 /// False only if no string of the reference is within `budget` edits of the read that `guides` spell.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub fn may_align(filter: &mut Filter, rules: &Rules, bwts: &[Ranks], guides: &[Guide], budget: usize) -> bool {
-    let (length, rows) = (guides.len(), bwts[0].rows);
+    let length = guides.len();
+    let rows = bwts[0].rows;
     // A shorter read is likely to have a hit by chance.
     let lengths = rows.ilog2() as usize / 2 + 3 * budget..=LONGEST_READ;
     if rules.extensions_are_differences == 0 || budget >= MOST_PIECES || !lengths.contains(&length) {
         return true;
     }
-    let (mut planes, mut steps) = ([[0u128; 4]; 2], 0);
+    let mut planes = [[0u128; 4]; 2];
+    let mut steps = 0;
     for (position, guide) in guides.iter().enumerate().filter(|(_, guide)| guide.symbol != AMBIGUOUS) {
         planes[0][usize::from(guide.symbol)] |= 16 << (length - 1 - position);
         planes[1][usize::from(guide.symbol)] |= 16 << position;
     }
-    (filter.length, filter.pieces) = (length, budget + 1);
+    filter.length = length;
+    filter.pieces = budget + 1;
     filter.queue.clear();
     for covered in 1..2 * MOST_PIECES as u8 {
         let piece = filter.part(covered);

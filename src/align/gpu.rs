@@ -166,7 +166,8 @@ pub struct GpuSearcher {
 
 impl GpuSearcher {
     pub fn new(index: &Arc<GpuIndex>, share: u64) -> Result<Self> {
-        let (stream, share) = (Stream::new(&index.gpu)?, share.clamp(LEAST_BYTES, MOST_BYTES));
+        let stream = Stream::new(&index.gpu)?;
+        let share = share.clamp(LEAST_BYTES, MOST_BYTES);
         // Queues are longer in a larger reference, and growing the pool waits for the whole device.
         let slabs_per_warp = (index.ranks.rows >> 27).clamp(6, 24);
         Ok(GpuSearcher { index: Arc::clone(index), stream, buffers: None, share, slabs_per_warp, hit_capacity: 0 })
@@ -180,7 +181,8 @@ impl GpuSearcher {
         hits: &mut Hits,
         monitor: &Monitor,
     ) -> Result<Vec<usize>> {
-        let (rules, mut groups) = (&settings.rules, [const { Vec::new() }; 3]);
+        let rules = &settings.rules;
+        let mut groups = [const { Vec::new() }; 3];
         for read in 0..batch.len() {
             let length = batch.span(read).len();
             let budget = settings.budgets[length];
@@ -207,7 +209,9 @@ impl GpuSearcher {
         let mut warps = self.index.gpu.description.multiprocessors * WARPS_PER_MULTIPROCESSOR;
         let mut tier = "finished_in_first_pass";
         while !reads.is_empty() {
-            let (before, mut left, mut rest) = ((reads.len(), self.hit_capacity), Vec::new(), &reads[..]);
+            let before = (reads.len(), self.hit_capacity);
+            let mut left = Vec::new();
+            let mut rest = &reads[..];
             warps = warps.min(reads.len() as u64).min(Limits::of(self.share).warps);
             while !rest.is_empty() {
                 match self.launch(settings, batch, rest, warps, (hits, &mut left), monitor) {
@@ -247,8 +251,13 @@ impl GpuSearcher {
         (hits, left): (&mut Hits, &mut Vec<usize>),
         monitor: &Monitor,
     ) -> Result<usize> {
-        let (rules, first_base, most) = (settings.rules, batch.span(reads[0]).start, Limits::of(self.share));
-        let (mut tasks, mut widths, mut longest, mut most_differences) = (Vec::with_capacity(reads.len()), 0, 0, 0);
+        let rules = settings.rules;
+        let first_base = batch.span(reads[0]).start;
+        let most = Limits::of(self.share);
+        let mut tasks = Vec::with_capacity(reads.len());
+        let mut widths = 0;
+        let mut longest = 0;
+        let mut most_differences = 0;
         for span in reads.iter().map(|&read| batch.span(read)) {
             let budget = settings.budgets[span.len()];
             if widths + 2 * span.len() > most.widths || span.end - first_base + tasks.len() * 24 > most.read_bytes {
@@ -261,9 +270,12 @@ impl GpuSearcher {
                 budget: budget.into(),
             });
             widths += span.len() * rules.roots as usize;
-            (longest, most_differences) = (span.len().max(longest), budget.max(most_differences));
+            longest = span.len().max(longest);
+            most_differences = budget.max(most_differences);
         }
-        let (reads, count, scores) = (&reads[..tasks.len()], tasks.len() as u64, rules.scores(most_differences) as u64);
+        let reads = &reads[..tasks.len()];
+        let count = tasks.len() as u64;
+        let scores = rules.scores(most_differences) as u64;
         let bases = &batch.codes()[first_base..batch.span(reads[reads.len() - 1]).end];
         let wanted_slabs = (warps * self.slabs_per_warp).max(1024).next_multiple_of(32).min(most.slabs);
         // With -N a read has every hit within its budget, which for a short one are thousands.
@@ -296,10 +308,12 @@ impl GpuSearcher {
         gpu.reserve(&mut buffers.pages, (wanted_slabs * SLAB_ENTRIES) as usize)?;
         let slabs = buffers.pages.len() / SLAB_ENTRIES as usize;
         let [borrowed, taken] = [4, 8];
-        let (slab_links, page_links) = (taken + slabs / 32, taken + slabs / 32 + slabs);
+        let slab_links = taken + slabs / 32;
+        let page_links = taken + slabs / 32 + slabs;
         gpu.reserve(&mut buffers.bookkeeping, page_links + slabs * SLAB_PAGES as usize)?;
 
-        let (stream, books) = (&mut self.stream, &buffers.bookkeeping);
+        let stream = &mut self.stream;
+        let books = &buffers.bookkeeping;
         let job = Job {
             index: self.index.ranks,
             pool: [

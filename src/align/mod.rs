@@ -61,7 +61,8 @@ pub fn align(
         .batches(engine::batch_size(options));
     let mut output = Output::create(output, monitor)?;
     let (searcher, _) = engine::load(machine, &files, true, false)?;
-    let (settings, format) = (Settings::new(options, &files), files.format);
+    let settings = Settings::new(options, &files);
+    let format = files.format;
     let records = searcher.overlap(batches, move |searcher, batch| {
         Ok((batch.len(), sai::encode(format, &searcher.search(&settings, &batch)?)))
     });

@@ -124,9 +124,12 @@ impl Options {
         let mean = length as f64 * 0.02;
         let none = (-mean).exp();
         // bwa's factorial wraps at 32 bits. It is zero from 34 on, which ends the search there.
-        let (mut covered, mut power, mut factorial) = (none, 1.0, 1i32);
+        let mut covered = none;
+        let mut power = 1.0;
+        let mut factorial = 1i32;
         let enough = |&errors: &u8| {
-            (power, factorial) = (power * mean, factorial.wrapping_mul(errors.into()));
+            power = power * mean;
+            factorial = factorial.wrapping_mul(errors.into());
             covered += none * power / f64::from(factorial);
             1.0 - covered < f64::from(self.missed_fraction)
         };

@@ -105,7 +105,8 @@ impl SaiReader {
             )
         } else {
             let [fields, low, last]: [u64; 3] = pod_read_unaligned(&self.take::<24>()?);
-            let (insertions, deletions) = ((fields >> 44 & 0x3ff) as u16, (fields >> 54) as u16);
+            let insertions = (fields >> 44 & 0x3ff) as u16;
+            let deletions = (fields >> 54) as u16;
             (
                 Hit { low, score: (fields >> 24 & 0xf_ffff) as i32, insertions, deletions, ..Hit::default() },
                 fields as u32,

@@ -86,8 +86,14 @@ impl<'a> Search<'a> {
         self.stacks.resize_with(self.stacks.len().max(rules.scores(budget)), Vec::new);
         self.bounds.iter_mut().for_each(|bounds| bounds.clear(bwts[0].rows));
         self.hits.clear();
-        (self.read, self.budget, self.ending, self.filtered) = (read, budget.into(), Ending::Whole, false);
-        (self.score, self.last_score, self.live, self.best_occurrences) = (0, rules.scores(budget) - 1, 0, 0);
+        self.read = read;
+        self.budget = budget.into();
+        self.ending = Ending::Whole;
+        self.filtered = false;
+        self.score = 0;
+        self.last_score = rules.scores(budget) - 1;
+        self.live = 0;
+        self.best_occurrences = 0;
         let hopeless = read.iter().filter(|&&code| code == AMBIGUOUS).count() > budget.into();
         self.phase = if hopeless { Phase::Done } else { Phase::Measuring };
     }
@@ -112,8 +118,10 @@ impl<'a> Search<'a> {
             }
             Phase::Branching => self.branch(rules, bwt),
             Phase::Matching(shadow) => {
-                let (symbol, node) = (self.guide(&self.node).symbol, &mut self.node);
-                (node.low, node.high) = (bwt.step(node.low, symbol), bwt.step(node.high, symbol));
+                let symbol = self.guide(&self.node).symbol;
+                let node = &mut self.node;
+                node.low = bwt.step(node.low, symbol);
+                node.high = bwt.step(node.high, symbol);
                 node.remaining -= 1;
                 if symbol != AMBIGUOUS && node.low < node.high {
                     if node.remaining > 0 {
@@ -212,17 +220,21 @@ impl<'a> Search<'a> {
     /// Pushes the current node's differences in bwa's order, and returns its match, which pops next.
     #[inline(always)]
     fn branch(&mut self, rules: &Rules, bwt: &Ranks) -> Option<Node> {
-        let (node, guide) = (self.node, self.guide(&self.node));
-        let (lows, highs) = (bwt.step_all(node.low), bwt.step_all(node.high));
+        let node = self.node;
+        let guide = self.guide(&self.node);
+        let lows = bwt.step_all(node.low);
+        let highs = bwt.step_all(node.high);
         let child = |symbol: u8| {
-            let (low, high) = (lows[usize::from(symbol & 3)], highs[usize::from(symbol & 3)]);
+            let low = lows[usize::from(symbol & 3)];
+            let high = highs[usize::from(symbol & 3)];
             (low < high).then_some(Node { low, high, remaining: node.remaining - 1, last: Last::Match, ..node })
         };
-        let (spare, seed_spare) =
-            (self.budget - node.differences(rules), rules.seed_differences - node.differences(rules));
+        let spare = self.budget - node.differences(rules);
+        let seed_spare = rules.seed_differences - node.differences(rules);
         if spare >= guide.need.into() && (guide.seed_need == 0 || seed_spare >= guide.seed_need.into()) {
             let (insertion, deletion) = self.allowed_gaps(rules);
-            let (extends, opens) = (u8::from(node.in_gap()), u8::from(!node.in_gap()));
+            let extends = u8::from(node.in_gap());
+            let opens = u8::from(!node.in_gap());
             let penalty = if node.in_gap() { rules.extension_penalty } else { rules.open_penalty };
             let gapped = Node { opens: node.opens + opens, extensions: node.extensions + extends, ..node };
             if insertion {
@@ -263,10 +275,11 @@ impl<'a> Search<'a> {
     #[inline(always)]
     fn allowed_gaps(&self, rules: &Rules) -> (bool, bool) {
         let node = &self.node;
-        let (gaps, position) = (i32::from(node.opens) + i32::from(node.extensions), i32::from(node.remaining) - 1);
+        let gaps = i32::from(node.opens) + i32::from(node.extensions);
+        let position = i32::from(node.remaining) - 1;
         let margin = if rules.log_gaps != 0 { (gaps | 1).ilog2() as i32 / 2 + 1 } else { gaps };
-        let (may_open, may_extend) =
-            (i32::from(node.opens) < rules.max_opens, i32::from(node.extensions) < rules.max_extensions);
+        let may_open = i32::from(node.opens) < rules.max_opens;
+        let may_extend = i32::from(node.extensions) < rules.max_extensions;
         match node.last {
             _ if position.min(self.read.len() as i32 - position) - margin < rules.end_skip => (false, false),
             Last::Match | Last::Mismatch => (may_open, may_open),
@@ -279,7 +292,8 @@ impl<'a> Search<'a> {
 
     /// Takes the current node as a hit. Returns false if that ends the search.
     fn accept(&mut self, rules: &Rules, shadow: u16, rows: u64) -> bool {
-        let (node, score) = (self.node, self.score as i32);
+        let node = self.node;
+        let score = self.score as i32;
         if self.hits.is_empty() && rules.exhaustive == 0 {
             self.budget = self.budget.min(node.differences(rules) + 1);
             if self.last_score < SCORE_WRAP {
@@ -300,7 +314,8 @@ impl<'a> Search<'a> {
         let shadowed = if rules.roots == 1 { occurrences as i32 as u64 } else { occurrences };
         self.bounds[usize::from(node.root)].cast_shadow(shadowed, shadow.into(), rows);
         let Node { low, high, mismatches, opens, extensions, .. } = node;
-        let (insertions, gaps) = (u16::from(node.insertions), u16::from(opens) + u16::from(extensions));
+        let insertions = u16::from(node.insertions);
+        let gaps = u16::from(opens) + u16::from(extensions);
         let in_second_bwt = rules.roots == 2 && node.root == 0;
         self.hits.push(Hit {
             low,

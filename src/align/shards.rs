@@ -102,7 +102,9 @@ impl Part {
 pub fn join(paths: &[PathBuf], output: Option<&Path>, monitor: &Monitor) -> Result<()> {
     let mut parts: Vec<Part> = paths.iter().map(|path| Part::open(path)).collect::<Result<_>>()?;
     parts.sort_by_key(|part| part.header.shard);
-    let (first, options, first_name) = (parts[0].header, parts[0].options, parts[0].name.clone());
+    let first = parts[0].header;
+    let options = parts[0].options;
+    let first_name = parts[0].name.clone();
     for (shard, part) in (0..).zip(&parts) {
         let same = PartHeader { shard: first.shard, ..part.header } == first
             && bytes_of(&Options { threads: options.threads, ..part.options }) == bytes_of(&options);
@@ -117,8 +119,9 @@ pub fn join(paths: &[PathBuf], output: Option<&Path>, monitor: &Monitor) -> Resu
             first.shards
         );
     }
-    let (mut output, mut bytes, mut reads) =
-        (Output::create(output, monitor)?, sai::header(parts[0].format(), &options), 0);
+    let mut output = Output::create(output, monitor)?;
+    let mut bytes = sai::header(parts[0].format(), &options);
+    let mut reads = 0;
     while parts[reads % paths.len()].copy_record(&mut bytes)? {
         reads += 1;
         if bytes.len() > 1 << 20 {
@@ -127,7 +130,8 @@ pub fn join(paths: &[PathBuf], output: Option<&Path>, monitor: &Monitor) -> Resu
     }
     let mut source = None;
     for (shard, part) in parts.iter_mut().enumerate() {
-        let (ended, digest) = (shard == reads % paths.len() || part.take::<u32>()? == END, part.take::<[u8; 12]>()?);
+        let ended = shard == reads % paths.len() || part.take::<u32>()? == END;
+        let digest = part.take::<[u8; 12]>()?;
         ensure!(
             ended && *source.get_or_insert(digest) == digest,
             "{first_name} and {} are from different files of reads; join the parts of one search",

@@ -46,7 +46,8 @@ impl Case {
 fn sample_reads(random: &mut Random, text: &[u8], count: usize, longest: usize, gaps: bool) -> Vec<Vec<u8>> {
     let read = |_| {
         let length = (1 + random.below(longest)).min(text.len());
-        let (start, rate) = (random.below(text.len() - length + 1), random.below(3000 / longest));
+        let start = random.below(text.len() - length + 1);
+        let rate = random.below(3000 / longest);
         let read = mutate(random, &text[start..start + length], rate, gaps);
         if random.below(2) == 0 { reverse_complement(&read) } else { read }
     };
@@ -66,12 +67,16 @@ fn scan(text: &[u8], read: &[u8], budget: u8) -> BTreeSet<(u64, bool, u8)> {
 }
 
 fn the_exhaustive_search_finds_what_a_scan_does(on_gpu: bool) {
-    let (machine, mut random, mut occurrences) = (machine(on_gpu), Random(11), 0);
+    let machine = machine(on_gpu);
+    let mut random = Random(11);
+    let mut occurrences = 0;
     let mut texts = [hard_texts(&mut random, 1), hard_texts(&mut random, 400)].concat();
     texts.push(repeat_rich(&mut random, 3000));
     for (text, format) in texts.iter().flat_map(|text| [(text, "classic"), (text, "bwa")]) {
-        let (reads, budget) = (sample_reads(&mut random, text, 20, 40, false), random.below(4) as u8);
-        let (case, defaults) = (Case::new(&machine, format, text, &reads), Options::default());
+        let reads = sample_reads(&mut random, text, 20, 40, false);
+        let budget = random.below(4) as u8;
+        let case = Case::new(&machine, format, text, &reads);
+        let defaults = Options::default();
         let mode = defaults.mode | mode::EXHAUSTIVE;
         let options = Options {
             mode,
@@ -82,7 +87,8 @@ fn the_exhaustive_search_finds_what_a_scan_does(on_gpu: bool) {
             max_best: i32::MAX,
             ..defaults
         };
-        let (hits, genome) = (case.search(&machine, &options), case.genome());
+        let hits = case.search(&machine, &options);
+        let genome = case.genome();
         for (index, read) in reads.iter().enumerate() {
             let starts = genome.locate(&hits.of(index).iter().flat_map(Hit::rows).collect::<Vec<_>>()).unwrap();
             let sites = genome.alternatives(hits.of(index), read, &starts, u64::MAX);
@@ -112,13 +118,16 @@ fn edit_distance(left: &[u8], right: &[u8]) -> usize {
 }
 
 fn gapped_hits_are_as_close_as_they_claim(on_gpu: bool) {
-    let (machine, mut random) = (machine(on_gpu), Random(12));
+    let machine = machine(on_gpu);
+    let mut random = Random(12);
     let text = repeat_rich(&mut random, 5000);
     let reads: Vec<_> =
         sample_reads(&mut random, &text, 2500, 90, true).into_iter().filter(|read| read.len() > 25).collect();
     for format in ["bwa", "classic"] {
         let case = Case::new(&machine, format, &text, &reads);
-        let (hits, genome, mut gapped) = (case.search(&machine, &Options::default()), case.genome(), 0);
+        let hits = case.search(&machine, &Options::default());
+        let genome = case.genome();
+        let mut gapped = 0;
         for (read, hit) in
             reads.iter().enumerate().flat_map(|(index, read)| hits.of(index).iter().map(move |hit| (read, hit)))
         {
@@ -140,8 +149,13 @@ fn least_edits(text: &[u8], read: &[u8]) -> usize {
 
 #[test]
 fn the_filter_rules_out_only_reads_that_are_too_far_from_the_text() {
-    let (machine, mut random, rules) = (machine(false), Random(15), Rules::new(&Options::default(), 1));
-    let (mut filter, mut tight, mut far, mut ruled_out) = (filter::Filter::default(), 0, 0, 0);
+    let machine = machine(false);
+    let mut random = Random(15);
+    let rules = Rules::new(&Options::default(), 1);
+    let mut filter = filter::Filter::default();
+    let mut tight = 0;
+    let mut far = 0;
+    let mut ruled_out = 0;
     let texts = [hard_texts(&mut random, 300), vec![repeat_rich(&mut random, 1500), random.codes(1500)]].concat();
     for (text, format) in texts.iter().flat_map(|text| [(text, "classic"), (text, "bwa")]) {
         let case = Case::new(&machine, format, text, &[vec![0]]);
@@ -150,12 +164,14 @@ fn the_filter_rules_out_only_reads_that_are_too_far_from_the_text() {
         // A bwa index also matches across the join of the strands.
         let strands = if format == "bwa" { vec![both.concat()] } else { both.to_vec() };
         for _ in 0..150 {
-            let (length, strand) = (10 + random.below(110), &strands[random.below(strands.len())]);
+            let length = 10 + random.below(110);
+            let strand = &strands[random.below(strands.len())];
             let last = strand.len() - length;
             let mut read =
                 strand[[0, last, random.below(last), random.below(last)][random.below(4)]..][..length].to_vec();
             for _ in 0..random.below(9) {
-                let (place, code) = (random.below(read.len()), random.below(5) as u8);
+                let place = random.below(read.len());
+                let code = random.below(5) as u8;
                 drop(read.splice(place..place + random.below(2), (random.below(3) > 0).then_some(code)));
             }
             let edits = strands.iter().map(|strand| least_edits(strand, &read)).min().unwrap();
@@ -163,7 +179,8 @@ fn the_filter_rules_out_only_reads_that_are_too_far_from_the_text() {
             for budget in 0..9 {
                 let passed = filter::may_align(&mut filter, &rules, &bwts, &guides, budget);
                 assert!(passed || edits > budget, "{format}, budget {budget}, read {}", letters(&read));
-                (tight, far) = (tight + usize::from(edits == budget), far + usize::from(edits > budget));
+                tight = tight + usize::from(edits == budget);
+                far = far + usize::from(edits > budget);
                 ruled_out += usize::from(!passed);
             }
         }
@@ -172,10 +189,12 @@ fn the_filter_rules_out_only_reads_that_are_too_far_from_the_text() {
 }
 
 fn the_filter_leaves_the_hits_alone(on_gpu: bool) {
-    let (machine, mut random) = (machine(on_gpu), Random(16));
+    let machine = machine(on_gpu);
+    let mut random = Random(16);
     let text = repeat_rich(&mut random, 30_000);
     let read = |_| {
-        let (length, start) = (22 + random.below(30), random.below(29_000));
+        let length = 22 + random.below(30);
+        let start = random.below(29_000);
         let read = mutate(&mut random, &text[start..start + length], 90, true);
         if random.below(2) == 0 { reverse_complement(&read) } else { read }
     };
@@ -192,7 +211,8 @@ fn the_filter_leaves_the_hits_alone(on_gpu: bool) {
             ..Options::default()
         };
         let unfiltered = Options { mode: options.mode & !mode::EXTENSIONS_ARE_DIFFERENCES, ..options };
-        let (found, expected) = (case.search(&machine, &options), case.search(&machine, &unfiltered));
+        let found = case.search(&machine, &options);
+        let expected = case.search(&machine, &unfiltered);
         (0..reads.len()).for_each(|read| assert_eq!(found.of(read), expected.of(read), "read {read}"));
         assert!(found.ruled_out > 20 && expected.ruled_out == 0, "{}", found.ruled_out);
         assert_eq!(found.cut_short > 0, max_entries == 1500);
@@ -213,7 +233,10 @@ fn assert_same(left: &Hits, right: &Hits) {
 #[test]
 #[ignore = "needs a GPU"]
 fn the_gpu_stops_at_the_same_entry_as_the_cpu() {
-    let (gpu, cpu, mut random, mut cut_short) = (machine(true), machine(false), Random(13), 0);
+    let gpu = machine(true);
+    let cpu = machine(false);
+    let mut random = Random(13);
+    let mut cut_short = 0;
     let text = repeat_rich(&mut random, 30_000);
     let reads =
         [sample_reads(&mut random, &text, 150, 80, true), sample_reads(&mut random, &text, 4, 600, true)].concat();
@@ -233,16 +256,20 @@ fn the_gpu_stops_at_the_same_entry_as_the_cpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn heavy_reads_finish_in_later_passes_or_on_the_cpu() {
-    let (cpu, mut random) = (machine(false), Random(14));
+    let cpu = machine(false);
+    let mut random = Random(14);
     let text = random.codes(200_000);
     let mut reads: Vec<_> = (0..40).map(|_| random.codes(11)).collect();
     reads.push(text[..3000].to_vec());
-    let (case, defaults) = (Case::new(&cpu, "bwa", &text, &reads), Options::default());
+    let case = Case::new(&cpu, "bwa", &text, &reads);
+    let defaults = Options::default();
     let mode = defaults.mode | mode::EXHAUSTIVE;
     let options =
         Options { mode, max_differences: 5, missed_fraction: -1.0, max_opens: 0, max_best: i32::MAX, ..defaults };
     let index = Arc::new(GpuIndex::load(&first_gpu(), &case.files.bwts().unwrap(), &[], 0).unwrap());
-    let (mut hits, monitor, expected) = (Hits::new(reads.len()), silent(), case.search(&cpu, &options));
+    let mut hits = Hits::new(reads.len());
+    let monitor = silent();
+    let expected = case.search(&cpu, &options);
     let mut searcher = gpu::GpuSearcher::new(&index, gpu::LEAST_BYTES).unwrap();
     assert_eq!(searcher.search(&Settings::new(&options, &case.files), &case.batch, &mut hits, &monitor).unwrap(), [40]);
     assert!(monitor.count("finished_in_later_passes") > 0);

@@ -127,13 +127,15 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             )
         }
         Command::Sampe(given) => {
-            let (sais, reads) = ([&*given.sai1, &given.sai2], [&*given.reads1, &given.reads2]);
+            let sais = [&*given.sai1, &given.sai2];
+            let reads = [&*given.reads1, &given.reads2];
             check_paths(&[sais, reads].concat(), given.records.output.as_deref())?;
             sampe::sampe(machine, &given.prefix, sais, reads, given.pairing.options(), style(&given.records))
         }
         Command::Map(given) => {
-            let (options, style, second) =
-                (given.search.options(matches, threads)?, style(&given.records), given.reads2.as_deref());
+            let options = given.search.options(matches, threads)?;
+            let style = style(&given.records);
+            let second = given.reads2.as_deref();
             check_paths(&[&[&*given.reads], second.as_slice()].concat(), style.path.as_deref())?;
             match given.interleaved || second.is_some() {
                 true => map::map_pairs(

@@ -18,12 +18,16 @@ const RARE_CASES: [u64; 2] = [1413, 3114];
 
 fn reference(random: &mut Random) -> (Vec<u8>, String) {
     let length = 300 + random.below(12_000);
-    let (text, mut fasta, mut start) = (repeat_rich(random, length), String::new(), 0);
+    let text = repeat_rich(random, length);
+    let mut fasta = String::new();
+    let mut start = 0;
     while start < text.len() {
         let longest = [30, 300, 9000][random.below(3)];
         let mut codes = letters(&text[start..text.len().min(start + 1 + random.below(longest))]).into_bytes();
         for _ in 0..random.below(4) {
-            let (at, run, letter) = (random.below(codes.len()), random.below(25), b"NNNnRY"[random.below(6)]);
+            let at = random.below(codes.len());
+            let run = random.below(25);
+            let letter = b"NNNnRY"[random.below(6)];
             codes.iter_mut().skip(at).take(run).for_each(|code| *code = letter);
         }
         fasta += &format!(">c{start}{}\n{}\n", ["", " a comment"][random.below(2)], String::from_utf8_lossy(&codes));
@@ -34,11 +38,14 @@ fn reference(random: &mut Random) -> (Vec<u8>, String) {
 
 /// Both mates' files, with qualities from `offset`. Some pairs are chimeras and some mates are foreign.
 fn pairs(random: &mut Random, text: &[u8], longest: usize, offset: u8) -> [String; 2] {
-    let (mut files, mean, spread, fasta) =
-        ([String::new(), String::new()], 60 + random.below(300), 1 + random.below(80), random.below(10) == 0);
+    let mut files = [String::new(), String::new()];
+    let mean = 60 + random.below(300);
+    let spread = 1 + random.below(80);
+    let fasta = random.below(10) == 0;
     for pair in 0..[8, 80, 80][random.below(3)] {
-        let (size, swapped, filtered) =
-            ((mean + random.below(spread)).min(text.len()), random.below(2), ["N", "Y"][random.below(20) / 19]);
+        let size = (mean + random.below(spread)).min(text.len());
+        let swapped = random.below(2);
+        let filtered = ["N", "Y"][random.below(20) / 19];
         let mut start = random.below(text.len() - size + 1);
         for (mate, file) in files.iter_mut().enumerate() {
             start = if random.below(15) == 0 { random.below(text.len() - size + 1) } else { start };
@@ -47,17 +54,16 @@ fn pairs(random: &mut Random, text: &[u8], longest: usize, offset: u8) -> [Strin
             } else {
                 reverse_complement(&text[start..][..size])
             };
-            let (length, rate) = (
-                (longest - random.below(2) * random.below(longest - 8)).min(size),
-                [0, 10, 30, 80, 700][random.below(9) / 2],
-            );
+            let length = (longest - random.below(2) * random.below(longest - 8)).min(size);
+            let rate = [0, 10, 30, 80, 700][random.below(9) / 2];
             let mut codes = mutate(random, &fragment[..length], rate, true);
             codes.resize(codes.len().max(8), 0);
             let good = codes.len() - random.below(3) / 2 * random.below(codes.len());
             let qualities: String = (0..codes.len())
                 .map(|index| char::from(offset + random.below(20) as u8 + if index < good { 10 } else { 0 }))
                 .collect();
-            let (title, bases) = (format!("p{pair}/{} 1:{filtered}:0", mate + 1), letters(&codes));
+            let title = format!("p{pair}/{} 1:{filtered}:0", mate + 1);
+            let bases = letters(&codes);
             *file +=
                 &if fasta { format!(">{title}\n{bases}\n") } else { format!("@{title}\n{bases}\n+\n{qualities}\n") };
         }
@@ -131,7 +137,9 @@ impl Trial {
     }
 
     fn index(&self, bwa: &str, format: &str, extensions: &[&str]) {
-        let (fasta, ours, theirs) = (self.path("reference"), self.path(format), self.path("theirs"));
+        let fasta = self.path("reference");
+        let ours = self.path(format);
+        let theirs = self.path("theirs");
         run_on(&self.machine, &format!("build --format {format} -p {ours} {fasta}")).unwrap();
         assert!(run_bwa(bwa, &format!("index -p {theirs} {fasta}"), self.path("log").as_ref()));
         for extension in extensions {
@@ -142,7 +150,8 @@ impl Trial {
 
     /// Runs both programs, and leaves our output in the file `name`.
     fn compare(&mut self, bwa: &str, line: &str, name: &str) {
-        let (ours, theirs) = (self.path(name), self.path("expected"));
+        let ours = self.path(name);
+        let theirs = self.path("expected");
         run_on(&self.machine, &format!("{line} -f {ours}"))
             .unwrap_or_else(|error| panic!("seed {}: {line}: {error:#}", self.seed));
         if !run_bwa(bwa, line, theirs.as_ref()) {
@@ -155,8 +164,9 @@ impl Trial {
 
     fn case(&mut self, text: &[u8], old_bwa: Option<&str>) {
         let random = &mut Random(self.seed);
-        let (search, reading, filter) =
-            (flags(random, SEARCH), flags(random, READING), flags(random, &[("-Y", &[""])]));
+        let search = flags(random, SEARCH);
+        let reading = flags(random, READING);
+        let filter = flags(random, &[("-Y", &[""])]);
         // Long reads would take long without a seed, or with a search that never stops early.
         let longest = if ["-l", "-k", "-N", "-e"].iter().any(|flag| search.contains(flag)) {
             50
@@ -169,11 +179,12 @@ impl Trial {
         {
             fs::write(path, contents).unwrap();
         }
-        let ([first, second], [index, classic, first_sai, second_sai]) =
-            (reads, ["bwa", "classic", "1.sai", "2.sai"].map(|name| self.path(name)));
+        let [first, second] = reads;
+        let [index, classic, first_sai, second_sai] = ["bwa", "classic", "1.sai", "2.sai"].map(|name| self.path(name));
         self.compare("bwa", &format!("aln {search} {reading} {filter} {index} {first}"), "1.sai");
         self.compare("bwa", &format!("aln {search} {reading} {filter} {index} {second}"), "2.sai");
-        let (single, paired) = (flags(random, SINGLE), flags(random, PAIRED));
+        let single = flags(random, SINGLE);
+        let paired = flags(random, PAIRED);
         self.compare("bwa", &format!("samse {single} {index} {first_sai} {first}"), "single.sam");
         self.compare(
             "bwa",
@@ -192,10 +203,12 @@ fn random_flags_give_bwas_bytes(on_gpu: bool) {
         return eprintln!("not compared: there is no bwa on the PATH");
     }
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (cases, first_seed, old_bwa) =
-        (setting("BWTSW_TEST_CASES", 100), setting("BWTSW_TEST_SEED", 0), std::env::var("BWTSW_TEST_OLD_BWA").ok());
+    let cases = setting("BWTSW_TEST_CASES", 100);
+    let first_seed = setting("BWTSW_TEST_SEED", 0);
+    let old_bwa = std::env::var("BWTSW_TEST_OLD_BWA").ok();
     let mut trial = Trial { machine: machine(on_gpu), folder: tempfile::tempdir().unwrap(), seed: 0, crashes: 0 };
-    let (mut text, mut indexed) = (Vec::new(), None);
+    let mut text = Vec::new();
+    let mut indexed = None;
     for seed in (first_seed..first_seed + cases).chain(RARE_CASES) {
         trial.seed = seed;
         if indexed.replace(seed / CASES_PER_REFERENCE) != Some(seed / CASES_PER_REFERENCE) {

@@ -71,7 +71,8 @@ pub struct OutOfMemory {
 
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (needed, available) = (Size(self.needed), Size(self.available / MIB * MIB));
+        let needed = Size(self.needed);
+        let available = Size(self.available / MIB * MIB);
         write!(formatter, "this needs {needed} of GPU memory and has {available}")
     }
 }

@@ -44,7 +44,8 @@ impl Pairs {
     /// The same by a range of the keys' bytes, counted from the lowest.
     pub fn sort_by_bytes(&mut self, stream: &Stream, count: u64, bytes: std::ops::Range<u64>) -> Result<()> {
         let passes = bytes.end;
-        let (bins, state) = (self.bins.pointer(), self.state.pointer());
+        let bins = self.bins.pointer();
+        let state = self.state.pointer();
         stream.fill(&self.bins, 0..self.bins.len(), 0)?;
         let grid = Grid::striding(&stream.gpu, count.div_ceil(16));
         launch!(stream, RadixSort::count_digits, grid, self.keys[0].pointer(), count, passes, bins)?;

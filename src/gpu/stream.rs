@@ -68,7 +68,8 @@ impl Stream {
     fn with_priority(gpu: &Arc<Gpu>, priority: i32) -> Result<Self> {
         use sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
         gpu.bind()?;
-        let (mut handle, mut mark) = (null_mut(), null_mut());
+        let mut handle = null_mut();
+        let mut mark = null_mut();
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the driver writes one handle, and clamps the priority to what the device has.
         check(unsafe { sys::cuStreamCreateWithPriority(&mut handle, flags, priority) }.result(), "create a stream")?;
@@ -90,7 +91,9 @@ impl Stream {
         // CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE and CU_LAUNCH_PARAM_END.
         let marker = std::ptr::without_provenance_mut::<c_void>;
         let mut extra = [marker(1), packed.as_mut_ptr().cast(), marker(2), (&raw mut size).cast(), null_mut()];
-        let (blocks, threads, shared) = (u32::try_from(grid.blocks)?, grid.threads as u32, grid.shared_bytes as u32);
+        let blocks = u32::try_from(grid.blocks)?;
+        let threads = grid.threads as u32;
+        let shared = grid.shared_bytes as u32;
         // SAFETY: the driver copies `size` bytes before it returns, and kernels get no host addresses.
         let status = unsafe {
             sys::cuLaunchKernel(
@@ -163,7 +166,8 @@ impl Stream {
     /// Sets every byte of a range of elements.
     pub fn fill<T>(&self, buffer: &Buffer<T>, range: Range<usize>, byte: u8) -> Result<()> {
         self.gpu.bind()?;
-        let (start, end) = (buffer.at(range.start).0, buffer.at(range.end).0);
+        let start = buffer.at(range.start).0;
+        let end = buffer.at(range.end).0;
         // SAFETY: `at` checked the bounds.
         check(unsafe { result::memset_d8_async(start, byte, (end - start) as usize, self.handle.0) }, "clear memory")
     }

@@ -13,7 +13,8 @@ pub const SEED: u32 = 11;
 
 pub fn ann_text(reference: &Reference, format: Format) -> Result<Vec<u8>> {
     let mut text = format!("{} {} {SEED}\n", reference.length, reference.contigs.len()).into_bytes();
-    let (mut holes, mut comment) = (&reference.holes[..], None);
+    let mut holes = &reference.holes[..];
+    let mut comment = None;
     for contig in &reference.contigs {
         comment = match format {
             // bwa 0.5 repeats the last comment for a contig without one.
@@ -83,7 +84,8 @@ impl Annotations {
     pub fn parse(text: &[u8], length: u64) -> Result<Annotations> {
         let annotations = Lines::parse(text, |lines| {
             let [_, count, seed] = lines.numbers().filter(|numbers| numbers[0] == length)?;
-            let (mut contigs, mut end) = (Vec::new(), 0);
+            let mut contigs = Vec::new();
+            let mut end = 0;
             for _ in 0..count {
                 let name =
                     lines.fields()?.nth(1).filter(|name| !name.is_empty() && !name.iter().any(u8::is_ascii_control))?;
@@ -111,7 +113,8 @@ impl Annotations {
             let mut end = 0;
             let hole = |_| {
                 let mut fields = lines.fields()?;
-                let (offset, length) = (number(fields.next()).filter(|&offset| offset >= end)?, number(fields.next())?);
+                let offset = number(fields.next()).filter(|&offset| offset >= end)?;
+                let length = number(fields.next())?;
                 end = offset.checked_add(length).filter(|&end| end <= self.length)?;
                 Some(Hole { offset, length, letter: *fields.next()?.first()? })
             };

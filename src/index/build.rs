@@ -196,7 +196,8 @@ impl Build<'_> {
     }
 
     fn run(&mut self, reference: &mut Reference, replacement: &mut Replacement) -> Result<()> {
-        let (monitor, request) = (&self.machine.monitor, self.request);
+        let monitor = &self.machine.monitor;
+        let request = self.request;
         let as_bwa: Vec<Format> = request.formats.iter().copied().filter(|&format| format != Format::Minibwa).collect();
         if !as_bwa.is_empty() {
             let mut random = Rand48::new(SEED);
@@ -229,7 +230,8 @@ impl Build<'_> {
 }
 
 pub fn build(machine: &Machine, request: &Request) -> Result<()> {
-    let (Request { prefix, formats, .. }, monitor) = (request, &machine.monitor);
+    let Request { prefix, formats, .. } = request;
+    let monitor = &machine.monitor;
     ensure!(
         !request.has(Format::Classic) || !request.has(Format::Bwa),
         "classic and bwa indexes share file names; build them on two prefixes"
@@ -261,12 +263,11 @@ pub fn build(machine: &Machine, request: &Request) -> Result<()> {
         reference.length * if formats[..] == [Format::Classic] { 1 } else { 2 },
         reserved,
     )?;
-    let (mut build, mut manifest) = (Build { machine, request, reserved, files: Vec::new() }, Manifest::default());
+    let mut build = Build { machine, request, reserved, files: Vec::new() };
+    let mut manifest = Manifest::default();
     for companion in companions {
-        let ((stem, extension), contents) = (
-            companion.name(prefix),
-            monitor.time("companions", || companion.contents(&reference, &request.reference))?,
-        );
+        let (stem, extension) = companion.name(prefix);
+        let contents = monitor.time("companions", || companion.contents(&reference, &request.reference))?;
         build.files.push(StagedFile::with_contents(&stem, extension, &contents, monitor)?);
         manifest.companions.push((companion, reference.source, build.file(extension).digest()));
     }

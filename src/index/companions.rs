@@ -73,7 +73,9 @@ fn fai(reference: &Reference, source: &Path) -> Result<Vec<u8>> {
 
 /// The MD5 of a contig's letters in upper case.
 fn md5(reference: &Reference, contig: &Contig) -> String {
-    let (mut hasher, mut letters, end) = (Md5::new(), Vec::new(), contig.offset + contig.length);
+    let mut hasher = Md5::new();
+    let mut letters = Vec::new();
+    let end = contig.offset + contig.length;
     for start in (contig.offset..end).step_by(1 << 16) {
         let end = end.min(start + (1 << 16));
         reference.text.unpack(start..end, b"ACGT", &mut letters);

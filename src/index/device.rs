@@ -53,11 +53,14 @@ impl GpuIndex {
             rows: bwts[0].header.length() + 1,
             ..RanksView::default()
         };
-        let (mut blocks, mut values, mut views) = (Vec::new(), Vec::new(), [SamplesView::default(); 2]);
+        let mut blocks = Vec::new();
+        let mut values = Vec::new();
+        let mut views = [SamplesView::default(); 2];
         for (which, file) in bwts.iter().enumerate() {
             let buffer = gpu.allocate(file.block_count())?;
             stream.upload_with(&buffer, 0..buffer.len(), |first, piece| file.convert(first, piece))?;
-            (ranks.blocks[which], ranks.primary[which]) = (buffer.pointer(), file.header.primary);
+            ranks.blocks[which] = buffer.pointer();
+            ranks.primary[which] = file.header.primary;
             blocks.push(buffer);
         }
         for (view, file) in views.iter_mut().zip(samples) {

@@ -158,7 +158,8 @@ impl IndexFiles {
     }
 
     fn unlisted(&self, extension: &str) -> anyhow::Error {
-        let (path, manifest) = (self.path(extension), self.path(manifest::EXTENSION));
+        let path = self.path(extension);
+        let manifest = self.path(manifest::EXTENSION);
         let manifest = manifest.display();
         anyhow!(
             "{} is not the file that {manifest} lists; if another indexer rebuilt this index, delete {manifest}; otherwise {REBUILD}",
@@ -200,7 +201,8 @@ impl IndexFiles {
 
     pub fn bwts(&self) -> Result<Vec<BwtFile>> {
         let open = |&extension: &&str| {
-            let (bytes, path) = (self.bytes(extension)?, self.path(extension));
+            let bytes = self.bytes(extension)?;
+            let path = self.path(extension);
             let header = Header::of_bwt(&bytes, bytes.len() as u64)
                 .filter(|(format, header)| *format == self.format && header.cumulative == self.header.cumulative);
             let (format, header) =
@@ -219,7 +221,8 @@ impl IndexFiles {
 
     /// The sampling interval of a .sa file, if it belongs to `bwt`.
     fn check_samples(&self, bwt: &BwtFile, extension: &str, bytes: &[u8]) -> Result<u64> {
-        let (format, length) = (self.format, bwt.header.length());
+        let format = self.format;
+        let length = bwt.header.length();
         let fields = bytes.get(..7 * format.width()).filter(|bytes| Header::parse(format, bytes) == Some(bwt.header));
         match fields.map(|bytes| format.get::<7>(bytes)) {
             Some([.., interval, stored])
@@ -255,7 +258,8 @@ impl IndexFiles {
 
     /// The .pac or the .rpac file.
     pub fn pac(&self, extension: &str) -> Result<PacFile> {
-        let (bytes, length) = (self.bytes(extension)?, self.bases());
+        let bytes = self.bytes(extension)?;
+        let length = self.bases();
         let fits = bytes.len() as u64 == pac_bytes(length) && u64::from(bytes[bytes.len() - 1]) == length % 4;
         ensure!(fits, damaged(&self.path(extension), "the file is truncated, damaged or from another index"));
         Ok(PacFile { length, bytes })

@@ -49,20 +49,23 @@ impl Engine {
 /// which only a damaged index allows, gives all ones.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn locate_on_cpu(bwts: &[Ranks], samples: &[SaFile], rows: &mut [u64]) {
-    let (mut walks, mut waiting) = (Vec::new(), 0..rows.len());
+    let mut walks = Vec::new();
+    let mut waiting = 0..rows.len();
     loop {
         walks.extend(waiting.by_ref().take(16 - walks.len()).map(|index| (index, rows[index] & !SECOND_BWT, 0u64)));
         if walks.is_empty() {
             return;
         }
         walks.retain_mut(|(index, row, steps)| {
-            let (start, which) = (rows[*index] & !SECOND_BWT, usize::from(rows[*index] >= SECOND_BWT));
+            let start = rows[*index] & !SECOND_BWT;
+            let which = usize::from(rows[*index] >= SECOND_BWT);
             let sampled = if *row == bwts[which].primary { Some(0) } else { samples[which].position(*row) };
             if let Some(position) = sampled.or((*row == start && *steps > 0).then_some(u64::MAX)) {
                 rows[*index] = position.saturating_add(*steps);
                 return false;
             }
-            (*row, *steps) = (bwts[which].previous(*row).1, *steps + 1);
+            *row = bwts[which].previous(*row).1;
+            *steps = *steps + 1;
             bwts[which].prefetch(*row);
             true
         });

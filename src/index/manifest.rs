@@ -56,7 +56,8 @@ impl Manifest {
 
     /// The manifest of `prefix`, which is empty where there is no such file.
     pub fn load(prefix: &Path) -> Result<Manifest> {
-        let (path, mut bytes) = (with_suffix(prefix, EXTENSION), Vec::new());
+        let path = with_suffix(prefix, EXTENSION);
+        let mut bytes = Vec::new();
         match File::open(&path).and_then(|file| file.take(MAX_BYTES as u64).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Manifest::default()),
             outcome => {

@@ -16,7 +16,8 @@ const HEADER_BYTES: u64 = 48;
 
 /// Where the high bytes of the samples, their low words, and the primary row start, for `length` symbols.
 fn sections(length: u64) -> [u64; 3] {
-    let (records, samples) = ((length + 1) / 64 + 1, (length + 1) / INTERVAL + 1);
+    let records = (length + 1) / 64 + 1;
+    let samples = (length + 1) / INTERVAL + 1;
     [0, samples, 5 * samples].map(|offset| HEADER_BYTES + 64 * records + offset)
 }
 
@@ -42,8 +43,10 @@ pub fn write_symbols(file: &StagedFile, text: &PackedDna) -> Result<()> {
 fn encode(words: &[u64], first: u64, end: u64, primary: Option<u64>, counts: &mut [u64; 4]) -> Vec<[[u64; 4]; 2]> {
     let mut records = Vec::with_capacity(words.len().div_ceil(2));
     for (pair, row) in words.chunks(2).zip((first..).step_by(64)) {
-        let (left, right) = (split_planes(pair[0]), split_planes(pair.get(1).copied().unwrap_or(0)));
-        let (high, low) = (left.0 << 32 | right.0, left.1 << 32 | right.1);
+        let left = split_planes(pair[0]);
+        let right = split_planes(pair.get(1).copied().unwrap_or(0));
+        let high = left.0 << 32 | right.0;
+        let low = left.1 << 32 | right.1;
         // The primary row and the padding hold A's code, and set no bit.
         let absent = primary.filter(|primary| primary / 64 == row / 64).map_or(0, |primary| 1 << (63 - primary % 64))
             | u64::MAX.unbounded_shr((end - row).min(64) as u32);

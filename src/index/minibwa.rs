@@ -46,7 +46,8 @@ fn recorded(ranges: impl Iterator<Item = Range<u64>>, contigs: &[Contig]) -> Vec
 
 /// Writes the .l2b file, from the forward strand. `stage` creates a file of the size that it is given.
 pub fn write_l2b(reference: &Reference, stage: impl FnOnce(u64) -> Result<StagedFile>) -> Result<StagedFile> {
-    let (contigs, words) = (&reference.contigs, &reference.text.words()[..reference.length.div_ceil(32) as usize]);
+    let contigs = &reference.contigs;
+    let words = &reference.text.words()[..reference.length.div_ceil(32) as usize];
     let ambiguous = recorded(reference.holes.iter().map(|hole| hole.offset..hole.end()), contigs);
     let masked = recorded(reference.lower_case.iter().cloned(), contigs);
     let names: Vec<u8> = contigs.iter().flat_map(|contig| contig.name.iter().chain(&[0])).copied().collect();
@@ -66,7 +67,8 @@ pub fn write_l2b(reference: &Reference, stage: impl FnOnce(u64) -> Result<Staged
     let head =
         [b"L2B\x01\0\0\0\0", bytes_of(&sizes), cast_slice(&lengths), cast_slice(&ambiguous), cast_slice(&masked)]
             .concat();
-    let (start, end) = (head.len() as u64, (head.len() + size_of_val(words)) as u64);
+    let start = head.len() as u64;
+    let end = (head.len() + size_of_val(words)) as u64;
     let file = stage(end + (names.len() + comments.len()) as u64)?;
     file.write_at(0, &head)?;
     for (words, offset) in words.chunks(1 << 19).zip((start..).step_by(8 << 19)) {

@@ -65,11 +65,14 @@ impl BwtFile {
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn convert(file: &BwtFile, first: u64, blocks: &mut [RankBlock]) -> bool {
-    let (format, mut consistent) = (file.format, true);
+    let format = file.format;
+    let mut consistent = true;
     for (index, pair) in (first..).zip(blocks.as_chunks_mut::<2>().0) {
-        let (stored, symbols) = (file.stored_from(index), (file.header.length() - index * 128).min(128));
+        let stored = file.stored_from(index);
+        let symbols = (file.header.length() - index * 128).min(128);
         let base: [u64; 4] = format.get(file.stored_from(index >> (SUPERBLOCK_BITS - 7) << (SUPERBLOCK_BITS - 7)));
-        let (mut counts, mut words) = (format.get::<4>(stored), [0u64; 4]);
+        let mut counts = format.get::<4>(stored);
+        let mut words = [0u64; 4];
         match (symbols, &stored[4 * format.width()..]) {
             (128, bytes) => words = bytemuck::pod_read_unaligned(&bytes[..32]),
             (_, bytes) => bytemuck::bytes_of_mut(&mut words)[..bytes.len().saturating_sub(4 * format.width())]
@@ -78,9 +81,11 @@ fn convert(file: &BwtFile, first: u64, blocks: &mut [RankBlock]) -> bool {
         let planes = words.map(|word| split_planes(word.rotate_left(32)));
         for (half, block) in pair.iter_mut().enumerate() {
             let length = symbols.saturating_sub(64 * half as u64).min(64);
-            let (present, first, second) =
-                (!u64::MAX.unbounded_shr(length as u32), planes[2 * half], planes[2 * half + 1]);
-            let (high, low) = ((first.0 << 32 | second.0) & present, (first.1 << 32 | second.1) & present);
+            let present = !u64::MAX.unbounded_shr(length as u32);
+            let first = planes[2 * half];
+            let second = planes[2 * half + 1];
+            let high = (first.0 << 32 | second.0) & present;
+            let low = (first.1 << 32 | second.1) & present;
             *block = RankBlock {
                 counts: std::array::from_fn(|symbol| counts[symbol].wrapping_sub(base[symbol]) as u32),
                 high,
@@ -128,7 +133,8 @@ impl Ranks {
     /// Where the boundary before `row` goes when `symbol` is prepended.
     #[inline(always)]
     pub fn step(&self, row: u64, symbol: u8) -> u64 {
-        let (position, symbol) = (self.position(row), usize::from(symbol & 3));
+        let position = self.position(row);
+        let symbol = usize::from(symbol & 3);
         let block = &self.blocks[(position / 64) as usize];
         let matches =
             (block.high ^ (symbol as u64 >> 1).wrapping_sub(1)) & (block.low ^ (symbol as u64 & 1).wrapping_sub(1));
@@ -139,8 +145,8 @@ impl Ranks {
     #[inline(always)]
     pub fn step_all(&self, row: u64) -> [u64; 4] {
         let position = self.position(row);
-        let (block, bases) =
-            (&self.blocks[(position / 64) as usize], &self.bases[(position >> SUPERBLOCK_BITS) as usize]);
+        let block = &self.blocks[(position / 64) as usize];
+        let bases = &self.bases[(position >> SUPERBLOCK_BITS) as usize];
         let before = !(u64::MAX >> (position % 64));
         let own = count_symbols(block.high & before, block.low & before, position % 64);
         std::array::from_fn(|symbol| bases[symbol] + u64::from(block.counts[symbol]) + own[symbol])
@@ -150,7 +156,8 @@ impl Ranks {
     #[inline(always)]
     pub fn previous(&self, row: u64) -> (u8, u64) {
         let position = self.position(row);
-        let (block, shift) = (&self.blocks[(position / 64) as usize], 63 - position % 64);
+        let block = &self.blocks[(position / 64) as usize];
+        let shift = 63 - position % 64;
         let symbol = ((block.high >> shift & 1) << 1 | block.low >> shift & 1) as u8;
         (symbol, self.step(row, symbol))
     }

@@ -18,7 +18,8 @@ use crate::support::pending_file::{PendingFile, remove_abandoned, uninterrupted,
 /// The formats on `prefix`, whoever built them.
 fn formats_on(prefix: &Path) -> Vec<Format> {
     let bwt_format = File::open(with_suffix(prefix, "bwt")).ok().and_then(|file| {
-        let (size, mut start) = (file.metadata().ok()?.len(), Vec::new());
+        let size = file.metadata().ok()?.len();
+        let mut start = Vec::new();
         file.take(40).read_to_end(&mut start).ok()?;
         Some(Header::of_bwt(&start, size)?.0)
     });

@@ -43,7 +43,8 @@ impl StagedFile {
             }
         }
         // The disk is the slowest stage, so it starts on the first bytes instead of after the last.
-        let ((written, wake), file) = (sync_channel(1), pending.file.try_clone()?);
+        let (written, wake) = sync_channel(1);
+        let file = pending.file.try_clone()?;
         let flusher = std::thread::spawn(move || wake.iter().try_for_each(|()| file.sync_data()));
         Ok(StagedFile { extension, pending, size, writes: Mutex::default(), written, flusher })
     }
@@ -66,7 +67,9 @@ impl StagedFile {
     }
 
     pub fn digest(&self) -> Digest {
-        let (mut writes, mut size, mut whole) = (lock(&self.writes), 0, Hasher::new());
+        let mut writes = lock(&self.writes);
+        let mut size = 0;
+        let mut whole = Hasher::new();
         writes.sort_by_key(|write| (write.0, write.1));
         for (offset, length, hasher) in writes.iter() {
             assert_eq!(*offset, size, "the .{} file has a gap or an overlap", self.extension);

@@ -25,7 +25,9 @@ use crate::support::prefetch;
 /// The first sampled row among `rows` whose walk disagrees, as `check_walks` in kernels/locate.cu.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn check_on_cpu(bwt: &Ranks, samples: &SaFile, text: &PackedDna, rows: std::ops::Range<u64>) -> Option<u64> {
-    let (mut waiting, mut walks, mut first_bad) = (rows.step_by(samples.interval as usize), Vec::new(), None::<u64>);
+    let mut waiting = rows.step_by(samples.interval as usize);
+    let mut walks = Vec::new();
+    let mut first_bad = None::<u64>;
     loop {
         for start in waiting.by_ref().take(24 - walks.len()) {
             let position = samples.position(start).expect("walks start at sampled rows");
@@ -40,7 +42,8 @@ fn check_on_cpu(bwt: &Ranks, samples: &SaFile, text: &PackedDna, rows: std::ops:
             let mut walking = good && *position > 0;
             if walking {
                 let (symbol, previous) = bwt.previous(*row);
-                (*row, *position) = (previous, *position - 1);
+                *row = previous;
+                *position = *position - 1;
                 bwt.prefetch(*row);
                 let stored = samples.position(*row);
                 good = symbol == text.symbol(*position) && stored.is_none_or(|stored| stored == *position);
@@ -55,7 +58,8 @@ fn check_on_cpu(bwt: &Ranks, samples: &SaFile, text: &PackedDna, rows: std::ops:
 }
 
 fn first_bad_row(machine: &Machine, bwt: &BwtFile, samples: &SaFile, text: &PackedDna) -> Result<Option<u64>> {
-    let (monitor, text_bytes) = (&machine.monitor, PackedDna::bytes_for(text.len()));
+    let monitor = &machine.monitor;
+    let text_bytes = PackedDna::bytes_for(text.len());
     let load = |gpus: &[_]| {
         let index =
             monitor.time("load_index", || GpuIndex::load(&gpus[0], from_ref(bwt), from_ref(samples), text_bytes))?;

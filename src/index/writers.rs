@@ -112,7 +112,8 @@ pub fn write_sorted(
 /// Writes a .pac file: four bases a byte, padded by up to a whole byte, then the length modulo 4.
 pub fn write_pac(file: &StagedFile, text: &PackedDna) -> Result<()> {
     const PIECE_WORDS: usize = 1 << 19;
-    let (size, mut piece) = (text.len() as usize / 4 + 1, Vec::new());
+    let size = text.len() as usize / 4 + 1;
+    let mut piece = Vec::new();
     for (index, words) in text.words()[..size.div_ceil(8)].chunks(PIECE_WORDS).enumerate() {
         let offset = index * PIECE_WORDS * 8;
         piece.clear();

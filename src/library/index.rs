@@ -76,7 +76,8 @@ impl Index {
 
     /// How many occurrences [`locate`](Index::locate) gives, without locating them.
     pub fn count(&self, pattern: &[u8]) -> u64 {
-        let (codes, pac): (Vec<u8>, _) = (pattern.iter().map(|&letter| encode(letter)).collect(), &self.genome.pac);
+        let codes: Vec<u8> = pattern.iter().map(|&letter| encode(letter)).collect();
+        let pac = &self.genome.pac;
         let rows: u64 = self.rows(&codes).iter().map(|rows| rows.end - rows.start).sum();
         if rows == 0 || self.bwts.len() == 2 {
             return rows;
@@ -90,16 +91,18 @@ impl Index {
     /// The exact occurrences of `pattern` on both strands, in the order of the reference. A pattern that is
     /// empty, or has a letter other than A, C, G and T in either case, has none.
     pub fn locate(&self, pattern: &[u8]) -> Result<Vec<Occurrence>, Error> {
-        let (codes, annotations): (Vec<u8>, _) =
-            (pattern.iter().map(|&letter| encode(letter)).collect(), &self.genome.annotations);
+        let codes: Vec<u8> = pattern.iter().map(|&letter| encode(letter)).collect();
+        let annotations = &self.genome.annotations;
         let starts = self.genome.locate(&self.rows(&codes).into_iter().flatten().collect::<Vec<_>>()).map_err(Error)?;
         let places = starts
             .into_iter()
             .map(|start| self.genome.orient(start, codes.len() as i64))
             .filter(|place| place.0 != NOWHERE);
         let occurrence = |(start, reverse): (u64, bool)| {
-            let (contig, end) = (annotations.contig_at(start), start + codes.len() as u64);
-            let (offset, length) = (annotations.contigs[contig].offset, annotations.contigs[contig].length);
+            let contig = annotations.contig_at(start);
+            let end = start + codes.len() as u64;
+            let offset = annotations.contigs[contig].offset;
+            let length = annotations.contigs[contig].length;
             Occurrence {
                 contig,
                 position: start - offset,

@@ -30,7 +30,8 @@ impl Sorter {
             });
             set.append(&pack(&sequences, false))?;
         }
-        let (mut rows, reserved) = (Vec::new(), set.bytes() + set.symbols() * size_of::<T>() as u64);
+        let mut rows = Vec::new();
+        let reserved = set.bytes() + set.symbols() * size_of::<T>() as u64;
         sufsort::sort_set(&self.machine, &set, None, interval, reserved, &mut |block| {
             rows.reserve_exact(set.symbols() as usize - rows.len());
             take(&set, block, &mut rows);

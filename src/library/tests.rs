@@ -5,7 +5,8 @@ use crate::cli::run_on;
 use crate::testing::*;
 
 fn texts_sort_as_libsais_sorts_them(on_gpu: bool) {
-    let (sorter, mut random) = (Sorter { machine: machine(on_gpu) }, Random(21));
+    let sorter = Sorter { machine: machine(on_gpu) };
+    let mut random = Random(21);
     let mut texts = hard_texts(&mut random, 100_000);
     texts.push(repeat_rich(&mut random, 300_000));
     for codes in texts {
@@ -18,7 +19,8 @@ fn texts_sort_as_libsais_sorts_them(on_gpu: bool) {
             .into_vec();
         let dna = Dna::from_ascii(&text).unwrap();
         assert!(sorter.suffix_array(&dna).unwrap().into_iter().eq(expected.iter().map(|&position| position as u64)));
-        let (bwt, rows) = (sorter.bwt(&dna).unwrap(), [text.len() as i32].into_iter().chain(expected));
+        let bwt = sorter.bwt(&dna).unwrap();
+        let rows = [text.len() as i32].into_iter().chain(expected);
         assert_eq!(Some(bwt.primary as usize), rows.clone().position(|position| position == 0));
         assert!(
             bwt.symbols
@@ -30,7 +32,8 @@ fn texts_sort_as_libsais_sorts_them(on_gpu: bool) {
 }
 
 fn empty_input_sorts_to_nothing(on_gpu: bool) {
-    let (sorter, empty) = (Sorter { machine: machine(on_gpu) }, Dna::from_ascii(b"").unwrap());
+    let sorter = Sorter { machine: machine(on_gpu) };
+    let empty = Dna::from_ascii(b"").unwrap();
     assert!(sorter.suffix_array(&empty).unwrap().is_empty() && sorter.bwt(&empty).unwrap().symbols.is_empty());
     assert_eq!(sorter.set_bwt(&[""; 0]).unwrap(), b"");
     assert_eq!(sorter.set_bwt(&["", "x\0"]).unwrap(), b"$NN$");
@@ -40,7 +43,8 @@ on_both_devices!(texts_sort_as_libsais_sorts_them, empty_input_sorts_to_nothing)
 
 #[test]
 fn a_sinks_error_stops_the_sort_and_comes_back() {
-    let (sorter, text) = (Sorter { machine: machine(false) }, Dna::from_ascii(b"ACGT").unwrap());
+    let sorter = Sorter { machine: machine(false) };
+    let text = Dna::from_ascii(b"ACGT").unwrap();
     let stopped: Result<(), Box<dyn std::error::Error>> = sorter.sort_blockwise(&text, |_| Err("enough".into()));
     assert_eq!(stopped.unwrap_err().to_string(), "enough");
     assert!(Dna::from_ascii(b"ACNT").is_err_and(|error| error.to_string().contains("offset 2")));
@@ -48,8 +52,10 @@ fn a_sinks_error_stops_the_sort_and_comes_back() {
 
 #[test]
 fn an_index_counts_and_locates_what_a_scan_finds() {
-    let (folder, mut random) = (tempfile::tempdir().unwrap(), Random(22));
-    let (codes, prefix) = (repeat_rich(&mut random, 600), folder.path().join("text"));
+    let folder = tempfile::tempdir().unwrap();
+    let mut random = Random(22);
+    let codes = repeat_rich(&mut random, 600);
+    let prefix = folder.path().join("text");
     std::fs::write(&prefix, format!(">a\n{}\n>b\n{}\n", letters(&codes[..250]), letters(&codes[250..]))).unwrap();
     let both_strands = [codes.clone(), reverse_complement(&codes)].concat();
     for format in ["classic", "bwa"] {
@@ -59,11 +65,9 @@ fn an_index_counts_and_locates_what_a_scan_finds() {
             let pattern = &both_strands[start..][..1 + random.below(20)];
             let mut expected = Vec::new();
             for (at, window) in (0..).zip(codes.windows(pattern.len())) {
-                let (contig, position, artefact) = (
-                    usize::from(at >= 250),
-                    at - 250 * u64::from(at >= 250),
-                    at < 250 && at + window.len() as u64 > 250,
-                );
+                let contig = usize::from(at >= 250);
+                let position = at - 250 * u64::from(at >= 250);
+                let artefact = at < 250 && at + window.len() as u64 > 250;
                 let strands = [(false, window == pattern), (true, window == reverse_complement(pattern))]
                     .into_iter()
                     .filter(|strand| strand.1);
@@ -82,8 +86,8 @@ fn an_index_counts_and_locates_what_a_scan_finds() {
 fn alone_on_a_crowded_card_a_job_shrinks_moves_to_the_cpu_or_says_what_it_needs() {
     use crate::machine::Device;
     let folder = tempfile::tempdir().unwrap();
-    let (path, codes) =
-        (|name| folder.path().join(name).display().to_string(), repeat_rich(&mut Random(23), 3_000_000));
+    let path = |name| folder.path().join(name).display().to_string();
+    let codes = repeat_rich(&mut Random(23), 3_000_000);
     std::fs::write(path("text"), format!(">text\n{}\n", letters(&codes))).unwrap();
     let run = |device| {
         let machine = Machine::new(Resources { device, ..Resources::default() }, silent());

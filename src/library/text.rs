@@ -120,7 +120,8 @@ impl Sorter {
         let (sender, blocks) = sync_channel::<Block>(8);
         // Fresh memory is slow to touch, so the result is put together beside the sort.
         let joiner = std::thread::spawn(move || {
-            let (mut symbols, mut primary) = (PackedDna::zeroed(0)?, 0);
+            let mut symbols = PackedDna::zeroed(0)?;
+            let mut primary = 0;
             for block in blocks {
                 primary = block.primary.unwrap_or(primary);
                 block

@@ -19,12 +19,17 @@ pub struct Local {
 /// columns, which can make it its own rival, so they are here too.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn sweep(read: &[u8], reference: &[u8], lanes: usize, enough: i16) -> (Vec<i16>, usize, usize) {
-    let (rows, open, extend) = (read.len().next_multiple_of(lanes), GAP_OPEN as i16, GAP_EXTEND as i16);
+    let rows = read.len().next_multiple_of(lanes);
+    let open = GAP_OPEN as i16;
+    let extend = GAP_EXTEND as i16;
     let profile =
         |base| read.iter().map(|&code| pair_score(code, base) as i16).chain(std::iter::repeat(0)).take(rows).collect();
     let profiles: [Vec<i16>; 4] = [0, 1, 2, 3].map(profile);
-    let (mut previous, mut current, mut deleting) = (vec![0i16; rows + 1], vec![0i16; rows + 1], vec![0i16; rows]);
-    let (mut maxima, mut best) = (Vec::with_capacity(reference.len()), (0, 0, 0));
+    let mut previous = vec![0i16; rows + 1];
+    let mut current = vec![0i16; rows + 1];
+    let mut deleting = vec![0i16; rows];
+    let mut maxima = Vec::with_capacity(reference.len());
+    let mut best = (0, 0, 0);
     for (column, &base) in reference.iter().enumerate() {
         let mut highest = 0;
         for (((cell, deleting), diagonal), score) in
@@ -56,7 +61,8 @@ fn sweep(read: &[u8], reference: &[u8], lanes: usize, enough: i16) -> (Vec<i16>,
 /// Whether a peak as high as that of column `end` stands clear of it. A peak is a column that is higher
 /// than the peak just before it, or that follows none.
 fn has_rival(maxima: &[i16], end: usize) -> bool {
-    let (score, mut peaks) = (maxima[end], Vec::<usize>::new());
+    let score = maxima[end];
+    let mut peaks = Vec::<usize>::new();
     for column in 0..maxima.len() {
         match peaks.last_mut() {
             Some(last) if *last + 1 == column => *last = if maxima[column] > maxima[*last] { column } else { *last },

@@ -17,7 +17,8 @@ const BATCH: BatchSize = BatchSize { reads: 1 << 18, bytes: usize::MAX };
 fn check_names([first, second]: &[Batch; 2], names: &str, earlier: usize) -> Result<()> {
     let name = |batch, pair| Batch::read(batch, pair).name;
     if let Some(pair) = (0..first.len().min(second.len())).find(|&pair| name(first, pair) != name(second, pair)) {
-        let (first, second) = (quote(name(first, pair)), quote(name(second, pair)));
+        let first = quote(name(first, pair));
+        let second = quote(name(second, pair));
         bail!(
             "{names}: the mates of pair {} are named {first} and {second}, so they are out of step; put both in the same order",
             earlier + pair + 1
@@ -32,7 +33,8 @@ pub fn from_two_files(machine: &Machine, paths: [&Path; 2], options: [ReadOption
             Reader::new(Input::open(paths[mate])?, options[mate], true, &machine.monitor)?.batches(BATCH),
         )
     };
-    let (mut files, mut pairs) = ([open(0)?, open(1)?], 0);
+    let mut files = [open(0)?, open(1)?];
+    let mut pairs = 0;
     let names = format!("{} and {}", paths[0].display(), paths[1].display());
     Ok(generate(move || {
         let [first, second] = files.each_mut().map(|file| file.next().transpose());
@@ -57,7 +59,8 @@ pub fn from_two_files(machine: &Machine, paths: [&Path; 2], options: [ReadOption
 
 pub fn interleaved(machine: &Machine, path: &Path, options: ReadOptions) -> Result<Stream<[Batch; 2]>> {
     let input = Input::open(path)?;
-    let (name, mut pairs) = (input.name.clone(), 0);
+    let name = input.name.clone();
+    let mut pairs = 0;
     let batches = Reader::new(input, options, true, &machine.monitor)?.interleaved(BATCH);
     Ok(Box::new(batches.map(move |batches| {
         let batches = batches?;

@@ -112,7 +112,8 @@ impl Slice {
         mate: usize,
         placements: &[Placement; 2],
     ) -> impl Iterator<Item = u64> {
-        let (hits, (paired, listed)) = (self.hits(pair)[mate], self.needs(options, pair, placements));
+        let hits = self.hits(pair)[mate];
+        let (paired, listed) = self.needs(options, pair, placements);
         let limit = match hits {
             [hit] if hit.occurrences() == 1 => 0,
             _ if paired => i32::MAX,
@@ -132,8 +133,9 @@ impl Slice {
         placements: &mut [Placement; 2],
         occurrences: &mut Vec<Occurrence>,
     ) {
-        let (genome, hits, reads) =
-            (&context.genome, self.hits(pair), self.batch.each_ref().map(|mate| mate.reads.read(pair)));
+        let genome = &context.genome;
+        let hits = self.hits(pair);
+        let reads = self.batch.each_ref().map(|mate| mate.reads.read(pair));
         let paired = self.needs(options, pair, placements).0;
         if paired {
             occurrences.clear();
@@ -171,10 +173,12 @@ impl Slice {
     }
 
     fn records(mut self, context: &Context, options: &PairOptions) -> Result<Vec<u8>> {
-        let (mut printer, mut occurrences) = (context.printer(2 * self.pairs.len()), Vec::new());
+        let mut printer = context.printer(2 * self.pairs.len());
+        let mut occurrences = Vec::new();
         let mut waiting = self.pairs.clone().zip(std::mem::take(&mut self.placements)).peekable();
         while waiting.peek().is_some() {
-            let (mut rows, mut group) = (Vec::new(), Vec::new());
+            let mut rows = Vec::new();
+            let mut group = Vec::new();
             while let Some((pair, placements)) = waiting.next_if(|_| rows.len() < ROWS_AT_ONCE) {
                 let spans = [0, 1].map(|mate| {
                     let start = rows.len();
@@ -215,7 +219,8 @@ pub fn records(
 ) -> Stream<Vec<u8>> {
     let mut random = Rand48::new(context.genome.annotations.seed);
     let batches = ahead(batches.map(move |batches| Ok(Arc::new(choose_all(batches?, &mut random)))), 0);
-    let (shared, mut previous) = (Arc::clone(context), None);
+    let shared = Arc::clone(context);
+    let mut previous = None;
     let placed = flat_map(Box::new(batches), move |batch: Arc<[Chosen; 2]>| {
         let place = |pairs: Range<usize>| {
             let [first, second] =

@@ -63,7 +63,8 @@ impl Contest {
         }
         self.runner_up = self.runner_up.min(rank.max(self.best));
         if rank < self.best {
-            (self.best, self.winner) = (rank, Some(pair));
+            self.best = rank;
+            self.winner = Some(pair);
         }
     }
 
@@ -136,12 +137,11 @@ impl Pairing {
             (placements[mate].site.position, placements[mate].site.reverse)
                 != (winner[mate].position, winner[mate].reverse())
         });
-        let (limit, old) = (
-            contest.quality(self.mismatch_penalty),
-            placements.each_ref().map(|placement| u64::from(placement.quality)),
-        );
+        let limit = contest.quality(self.mismatch_penalty);
+        let old = placements.each_ref().map(|placement| u64::from(placement.quality));
         for (mate, placement) in placements.iter_mut().enumerate() {
-            let (own, other) = (old[mate], old[1 - mate]);
+            let own = old[mate];
+            let other = old[1 - mate];
             let quality = match (moved[mate], moved[1 - mate]) {
                 (false, false) if own == 0 => other.min(limit + 7),
                 (false, false) if other > 0 => (own + other).min(60),
@@ -154,9 +154,13 @@ impl Pairing {
             placement.properly_paired = true;
             if moved[mate] {
                 // As in bwa, the shift stays that of the hit chosen first.
-                let (site, hit) = (&mut placement.site, &hits[mate][winner[mate].hit()]);
-                (site.position, site.reverse) = (winner[mate].position, winner[mate].reverse());
-                (site.mismatches, site.opens, site.extensions) = (hit.mismatches, hit.opens, hit.extensions);
+                let site = &mut placement.site;
+                let hit = &hits[mate][winner[mate].hit()];
+                site.position = winner[mate].position;
+                site.reverse = winner[mate].reverse();
+                site.mismatches = hit.mismatches;
+                site.opens = hit.opens;
+                site.extensions = hit.extensions;
                 placement.single_end_quality = 0;
             }
         }

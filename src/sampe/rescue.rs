@@ -15,8 +15,9 @@ const MIN_ANCHOR_QUALITY: u8 = 17;
 
 /// Where to look for a read of `length` bases whose mate of `mate_length` bases lies at `mate`.
 fn window(mate: &Site, mate_length: usize, length: usize, inserts: &Distribution, genome_length: u64) -> (i64, i64) {
-    let (mate_start, mate_end, length) =
-        (mate.position as i64, mate.position as i64 + mate_length as i64, length as f64);
+    let mate_start = mate.position as i64;
+    let mate_end = mate.position as i64 + mate_length as i64;
+    let length = length as f64;
     let start = match mate.reverse {
         false => mate_start as f64 + inserts.mean - 3.0 * inserts.deviation - length * 1.5,
         true => mate_end as f64 - inserts.mean - 3.0 * inserts.deviation - length * 0.5,
@@ -39,7 +40,8 @@ fn search(genome: &Genome, codes: &[u8], (start, end): (i64, i64)) -> Option<Sit
     }
     let reference: Vec<u8> = genome.pac.bases(start as u64, end as u64).collect();
     let local = align_locally(codes, &reference, MIN_MATCH as i32)?;
-    let (mut read, mut bases) = (&codes[local.read.clone()], &reference[local.reference.clone()]);
+    let mut read = &codes[local.read.clone()];
+    let mut bases = &reference[local.reference.clone()];
     let (score, mut cigar) = align_globally(read, bases, BAND);
     if score != local.score {
         return None;
@@ -51,8 +53,8 @@ fn search(genome: &Genome, codes: &[u8], (start, end): (i64, i64)) -> Option<Sit
         let mismatches = codes.iter().zip(bases).filter(|&(&code, &base)| code != AMBIGUOUS && code != base).count();
         site.mismatches = site.mismatches.wrapping_add(mismatches as u8);
         if operation != Operation::Match {
-            (site.opens, site.extensions) =
-                (site.opens.wrapping_add(1), site.extensions.wrapping_add((length - 1) as u8));
+            site.opens = site.opens.wrapping_add(1);
+            site.extensions = site.extensions.wrapping_add((length - 1) as u8);
         }
     }
     cigar.push_front(Operation::Clip, local.read.start);
@@ -104,9 +106,12 @@ pub fn rescue(genome: &Genome, inserts: &Distribution, reads: &[Read; 2], placem
     let quality = quality.min(qualities[1 - own].saturating_sub(qualities[own] / 2 + 8).max(1));
     let single_end_quality = placements[1 - own].single_end_quality.min(quality);
     for placement in placements.iter_mut() {
-        (placement.quality, placement.single_end_quality, placement.properly_paired) =
-            (quality, single_end_quality, true);
+        placement.quality = quality;
+        placement.single_end_quality = single_end_quality;
+        placement.properly_paired = true;
     }
     let moved = &mut placements[own];
-    (moved.kind, moved.site, moved.quality) = (Kind::Rescued, site, quality.min(margin));
+    moved.kind = Kind::Rescued;
+    moved.site = site;
+    moved.quality = quality.min(margin);
 }

@@ -22,12 +22,13 @@ pub struct Choice {
 pub fn choose(hits: &[Hit], random: &mut Rand48) -> Option<Choice> {
     let best_score = hits.first()?.score;
     let (best, others) = hits.split_at(hits.iter().take_while(|hit| hit.score <= best_score).count());
-    let (mut choice, mut seen) = (Choice { row: hits[0].rows().start, ..Choice::default() }, 0i32);
+    let mut choice = Choice { row: hits[0].rows().start, ..Choice::default() };
+    let mut seen = 0i32;
     for (index, hit) in best.iter().enumerate() {
         // Each interval replaces the earlier ones in proportion to its size.
         if random.fraction() * hit.occurrences().wrapping_add(seen as u64) as f64 > f64::from(seen) {
-            (choice.hit, choice.row) =
-                (index, hit.rows().start + (hit.occurrences() as f64 * random.fraction()) as u64);
+            choice.hit = index;
+            choice.row = hit.rows().start + (hit.occurrences() as f64 * random.fraction()) as u64;
         }
         seen = seen.wrapping_add(hit.occurrences() as i32);
     }

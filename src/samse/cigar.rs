@@ -80,7 +80,9 @@ impl Cigar {
 
     /// Appends the MD tag's text, and returns the number of mismatches. `reference` may end early.
     pub fn describe(&self, read: &[u8], mut reference: impl Iterator<Item = u8>, text: &mut Vec<u8>) -> u32 {
-        let (mut read, mut run, mut mismatches) = (read.iter(), 0u32, 0);
+        let mut read = read.iter();
+        let mut run = 0u32;
+        let mut mismatches = 0;
         let end_run = |run: &mut u32, text: &mut Vec<u8>| {
             text.extend_from_slice(itoa::Buffer::new().format(std::mem::take(run)).as_bytes())
         };
@@ -138,7 +140,8 @@ pub fn align_globally(read: &[u8], reference: &[u8], band: usize) -> (i32, Cigar
     for (row, &base) in reference.iter().enumerate() {
         let span = columns(row);
         let edge = if span.start == 0 { gap(row + 1) } else { IMPOSSIBLE };
-        let (mut diagonal, mut inserting) = (std::mem::replace(&mut above[span.start], edge), IMPOSSIBLE);
+        let mut diagonal = std::mem::replace(&mut above[span.start], edge);
+        let mut inserting = IMPOSSIBLE;
         let cells = above[span.start + 1..].iter_mut().zip(&mut deleting[span.clone()]).zip(&read[span]);
         for (((cell, deleting), &code), trace) in cells.zip(&mut traces[row * width..]) {
             let matching = diagonal + pair_score(code, base);
@@ -152,13 +155,17 @@ pub fn align_globally(read: &[u8], reference: &[u8], band: usize) -> (i32, Cigar
             };
             diagonal = std::mem::replace(cell, best);
             let opened = matching - GAP_OPEN;
-            (trace.deletion_goes_on, trace.insertion_goes_on) = (*deleting > opened, inserting > opened);
-            (*deleting, inserting) = (opened.max(*deleting) - GAP_EXTEND, opened.max(inserting) - GAP_EXTEND);
+            trace.deletion_goes_on = *deleting > opened;
+            trace.insertion_goes_on = inserting > opened;
+            *deleting = opened.max(*deleting) - GAP_EXTEND;
+            inserting = opened.max(inserting) - GAP_EXTEND;
         }
     }
 
-    let (mut cigar, mut operation) = (Cigar::default(), Operation::Match);
-    let (mut rows, mut codes) = (reference.len(), read.len().min(reference.len() + band));
+    let mut cigar = Cigar::default();
+    let mut operation = Operation::Match;
+    let mut rows = reference.len();
+    let mut codes = read.len().min(reference.len() + band);
     while rows > 0 && codes > 0 {
         let trace = traces[(rows - 1) * width + (codes - 1).saturating_sub(columns(rows - 1).start).min(width - 1)];
         operation = match operation {

@@ -48,10 +48,11 @@ fn compress(bytes: &[u8]) -> Result<Vec<u8>> {
     const BLOCK: usize = 0xff00;
     // The fastest level: the usual reader of this file is `samtools sort`.
     let mut deflater = Compressor::new(CompressionLvl::new(1).expect("1 is a level"));
-    let (mut output, mut deflated) =
-        (Vec::with_capacity(bytes.len() / 2), vec![0; deflater.deflate_compress_bound(BLOCK)]);
+    let mut output = Vec::with_capacity(bytes.len() / 2);
+    let mut deflated = vec![0; deflater.deflate_compress_bound(BLOCK)];
     for block in bytes.chunks(BLOCK) {
-        let (start, length) = (output.len(), deflater.deflate_compress(block, &mut deflated)?);
+        let start = output.len();
+        let length = deflater.deflate_compress(block, &mut deflated)?;
         output.extend_from_slice(&BAM_END[..18]);
         output.extend_from_slice(&deflated[..length]);
         output.write_all(bytemuck::bytes_of(&[crc32fast::hash(block), block.len() as u32]))?;
@@ -145,7 +146,8 @@ impl<'a> Encoder<'a> {
     fn begin_bam(&mut self, fields: &Fields) {
         let numbers =
             |locus: Option<Locus>| locus.map_or([u32::MAX; 2], |(contig, position)| [contig as u32, position as u32]);
-        let ([contig, position], [mate_contig, mate_position]) = (numbers(fields.locus), numbers(fields.mate));
+        let [contig, position] = numbers(fields.locus);
+        let [mate_contig, mate_position] = numbers(fields.mate);
         let span = if fields.flags & UNMAPPED == 0 { fields.cigar.reference_length().max(1) } else { 1 };
         let bin = fields.locus.map_or(4680, |(_, start)| bin(start, start + span));
         self.record_start = self.bytes.len();

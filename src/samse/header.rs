@@ -16,7 +16,8 @@ impl ReadGroup {
     /// Parses `-r`, in which `\t` stands for a tab.
     pub fn parse(text: &str) -> Result<ReadGroup> {
         ensure!(!text.contains('\t'), r"a read group cannot hold a real tab; write \t, in single quotes");
-        let (mut line, mut characters) = (String::new(), text.chars());
+        let mut line = String::new();
+        let mut characters = text.chars();
         while let Some(character) = characters.next() {
             line.push(match (character == '\\').then(|| characters.next()) {
                 None => character,

@@ -72,7 +72,9 @@ impl Context {
 
     /// Writes the header and the records, and logs what became of the reads.
     pub fn write(&self, mut output: Output, records: Stream<Vec<u8>>) -> Result<()> {
-        let (style, annotations, monitor) = (&self.style, &self.genome.annotations, &self.monitor);
+        let style = &self.style;
+        let annotations = &self.genome.annotations;
+        let monitor = &self.monitor;
         let mut header = Encoder::new(style.is_bam(), &annotations.contigs, 0);
         header.header(&header::header_text(annotations, style.read_group.as_ref(), &style.command_line)?)?;
         output.write(&header.finish()?)?;
@@ -106,7 +108,8 @@ pub fn records(
     alternatives: i32,
     source: String,
 ) -> Stream<Vec<u8>> {
-    let (context, mut random) = (Arc::clone(context), Rand48::new(context.genome.annotations.seed));
+    let mut random = Rand48::new(context.genome.annotations.seed);
+    let context = Arc::clone(context);
     let pieces = flat_map(batches, move |batch| {
         let [batch] = choose_all([batch], &mut random).map(Arc::new);
         Ok(slices(batch.reads.len()).map(|slice| (Arc::clone(&batch), slice)).collect())

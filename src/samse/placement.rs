@@ -103,7 +103,8 @@ impl Genome {
     /// matches the read's reverse complement.
     #[inline]
     pub fn orient(&self, start: u64, span: i64) -> (u64, bool) {
-        let (length, span) = (self.pac.length, span.max(0) as u64);
+        let length = self.pac.length;
+        let span = span.max(0) as u64;
         match start {
             NOWHERE => (NOWHERE, true),
             _ if start >= length => ((2 * length - start).saturating_sub(span).min(length - 1), false),
@@ -165,8 +166,8 @@ impl Genome {
     /// A .sai file has no checksum, but one from other reads or another index fails this.
     fn check(&self, site: &Site, read: &Read, source: &str) -> Result<()> {
         if site.opens == 0 && site.position != NOWHERE {
-            let (bases, codes) =
-                (self.pac.bases(site.position, site.position + read.length as u64), read.trimmed().iter());
+            let bases = self.pac.bases(site.position, site.position + read.length as u64);
+            let codes = read.trimmed().iter();
             let matches = match site.reverse {
                 false => bases.zip(codes).filter(|&(base, &code)| base == code).count(),
                 true => bases.zip(codes.rev()).filter(|&(base, &code)| 3 - base == code).count(),
@@ -202,11 +203,14 @@ impl Genome {
             let at_budget = batch.hits.of(read)[choice.hit].mismatches == budgets[batch.reads.span(read).len()];
             Evidence { best: choice.best, second_best: choice.second_best, at_budget: at_budget.into() }
         });
-        let (starts, qualities) = (self.locate(&rows)?, qualities(&self.locator, &evidence.collect::<Vec<_>>())?);
+        let starts = self.locate(&rows)?;
+        let qualities = qualities(&self.locator, &evidence.collect::<Vec<_>>())?;
 
-        let (mut placements, mut starts) = (vec![Placement::default(); slice.len()], &starts[..]);
+        let mut placements = vec![Placement::default(); slice.len()];
+        let mut starts = &starts[..];
         for ((index, choice), quality) in chosen().zip(qualities) {
-            let (read, hits) = (batch.reads.read(index), batch.hits.of(index));
+            let read = batch.reads.read(index);
+            let hits = batch.hits.of(index);
             let own = starts.split_off(..1 + alternative_rows(index).count()).expect("each row has a start");
             let site = self.site(&hits[choice.hit], read.trimmed(), own[0]);
             self.check(&site, &read, source)?;

@@ -37,7 +37,8 @@ pub fn qualities(locator: &Locator, evidence: &[Evidence]) -> Result<Vec<u8>> {
     // The buffer holds the penalties, the evidence, and then the qualities.
     let mut bytes = [&RIVAL_PENALTIES[..], bytemuck::cast_slice(evidence)].concat();
     bytes.resize(bytes.len().next_multiple_of(8) + evidence.len().next_multiple_of(8), 0);
-    let (words, count) = (bytemuck::pod_collect_to_vec::<u8, u64>(&bytes), evidence.len() as u64);
+    let words = bytemuck::pod_collect_to_vec::<u8, u64>(&bytes);
+    let count = evidence.len() as u64;
     let results = words.len() - evidence.len().div_ceil(8)..words.len();
     channels.with(|Channel { stream, buffer, .. }| {
         stream.upload(buffer, &words)?;

@@ -80,7 +80,8 @@ impl<'a> Printer<'a> {
     }
 
     fn align<'b>(&self, read: Read<'b>, mut placement: Placement) -> Aligned<'b> {
-        let (mapped, trimmed) = (placement.is_mapped(), read.codes.len() - read.length);
+        let mapped = placement.is_mapped();
+        let trimmed = read.codes.len() - read.length;
         let site = &mut placement.site;
         if mapped {
             self.genome.refine(site, read.trimmed());
@@ -136,7 +137,8 @@ impl<'a> Printer<'a> {
 
     /// Counts a read, and returns whether its flags call it mapped.
     fn tally(&mut self, own: &Aligned) -> bool {
-        let (mapped, Placement { kind, properly_paired, .. }) = (own.locus.is_some() && !own.bridges, &own.placement);
+        let mapped = own.locus.is_some() && !own.bridges;
+        let Placement { kind, properly_paired, .. } = &own.placement;
         let facts = [true, *kind == Kind::Unique, *kind == Kind::Repeat, *kind == Kind::Rescued, *properly_paired];
         self.counts[0] += 1;
         self.counts[1..].iter_mut().zip(facts).for_each(|(count, fact)| *count += u64::from(mapped && fact));
@@ -144,7 +146,8 @@ impl<'a> Printer<'a> {
     }
 
     fn print(&mut self, own: &Aligned, mate: Option<&Aligned>, role: u16, barcode: &[u8]) -> Result<()> {
-        let (read, placement) = (own.read, &own.placement);
+        let read = own.read;
+        let placement = &own.placement;
         let mapped_mate = mate.filter(|mate| mate.locus.is_some());
         // An unmapped read stands where its mate does and, in bwa, on the same strand.
         let locus = own.locus.or(mapped_mate.and_then(|mate| mate.locus));
@@ -193,7 +196,9 @@ impl<'a> Printer<'a> {
     }
 
     fn print_alignment_tags(&mut self, own: &Aligned, codes: &[u8], pair_quality: Option<u8>) {
-        let (placement, site, encoder) = (&own.placement, &own.placement.site, &mut self.encoder);
+        let placement = &own.placement;
+        let site = &own.placement.site;
+        let encoder = &mut self.encoder;
         let end = site.position + own.cigar.reference_length();
         let ambiguous = self.genome.annotations.ambiguous_bases(site.position, end);
         self.text.clear();
@@ -226,7 +231,8 @@ impl<'a> Printer<'a> {
             self.genome.refine(&mut site, own.read.trimmed());
             let (contig, position) = self.locus(site.position);
             let differences = u32::from(site.mismatches) + u32::from(site.opens) + u32::from(site.extensions);
-            let (text, mut number) = (&mut self.text, itoa::Buffer::new());
+            let text = &mut self.text;
+            let mut number = itoa::Buffer::new();
             text.extend_from_slice(&self.genome.annotations.contigs[contig].name);
             text.extend_from_slice(if site.reverse { b",-" } else { b",+" });
             text.extend_from_slice(number.format(position + 1).as_bytes());

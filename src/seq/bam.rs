@@ -19,7 +19,8 @@ pub struct Mates {
 
 impl Mates {
     fn wants(self, flags: u16) -> bool {
-        let (first, second) = (flags & 0x40 != 0, flags & 0x80 != 0);
+        let first = flags & 0x40 != 0;
+        let second = flags & 0x80 != 0;
         self == Mates::default()
             || (self.first && first)
             || (self.second && second)
@@ -68,9 +69,12 @@ impl BamParser {
         while self.reader.peek()?.is_some() {
             let size = self.length()?;
             let fixed: [u32; 8] = bytemuck::pod_read_unaligned(self.take(FIXED_BYTES)?);
-            let (name, cigar, flags, bases) =
-                (fixed[2] as u8 as usize, fixed[3] as u16 as usize * 4, (fixed[3] >> 16) as u16, fixed[4] as usize);
-            let (packed, needed) = (bases.div_ceil(2), name + cigar + bases.div_ceil(2) + bases);
+            let name = fixed[2] as u8 as usize;
+            let cigar = fixed[3] as u16 as usize * 4;
+            let flags = (fixed[3] >> 16) as u16;
+            let bases = fixed[4] as usize;
+            let packed = bases.div_ceil(2);
+            let needed = name + cigar + bases.div_ceil(2) + bases;
             ensure!(name > 0 && FIXED_BYTES + needed <= size, DAMAGED);
             if !self.mates.wants(flags) {
                 self.skip(size - FIXED_BYTES)?;

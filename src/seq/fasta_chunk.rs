@@ -18,7 +18,8 @@ pub struct Chunk {
 }
 
 pub fn cut(mut chunks: Stream<Vec<u8>>) -> Stream<Chunk> {
-    let (mut carried, mut starts_line) = (Vec::new(), true);
+    let mut carried = Vec::new();
+    let mut starts_line = true;
     generate(move || {
         let Some(mut bytes) = chunks.next().transpose()? else {
             return Ok((!carried.is_empty()).then(|| Chunk { bytes: std::mem::take(&mut carried), starts_line }));
@@ -139,9 +140,11 @@ fn pack_eight(codes: [u8; 8]) -> u64 {
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub fn parse(chunk: &Chunk, lower_case: bool) -> Parsed {
-    let (mut parsed, mut letters) = (Parsed::default(), Vec::with_capacity(chunk.bytes.len() + 32));
+    let mut parsed = Parsed::default();
+    let mut letters = Vec::with_capacity(chunk.bytes.len() + 32);
     if split_lines(chunk, true, &mut letters, &mut parsed).is_err() || any_fails(&letters, is_sequence_letter) {
-        (parsed, letters) = (Parsed::default(), Vec::new());
+        parsed = Parsed::default();
+        letters = Vec::new();
         parsed.problem = split_lines(chunk, false, &mut letters, &mut parsed).err();
     }
     parsed.bases = letters.len() as u64;

@@ -96,7 +96,8 @@ impl FastxParser {
             let blanks = line.iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
             read.qualities.extend_from_slice(&line[..line.len() - blanks]);
         }
-        let (bases, qualities) = (read.letters.len(), read.qualities.len());
+        let bases = read.letters.len();
+        let qualities = read.qualities.len();
         ensure!(bases == qualities, "the qualities do not match the {bases} bases in length; {RECOPY}");
         ensure!(
             !any_fails(&read.qualities, |byte| byte.wrapping_sub(b'!') <= b'~' - b'!'),

@@ -110,7 +110,8 @@ impl Input {
     }
 
     fn start(file: File, name: String) -> Result<Input> {
-        let (summary, mut magic) = (Arc::default(), Vec::new());
+        let summary = Arc::default();
+        let mut magic = Vec::new();
         let mut file = Digesting(file, Arc::clone(&summary));
         file.by_ref().take(bgzf::HEADER_BYTES as u64).read_to_end(&mut magic)?;
         let raw = BufReader::with_capacity(1 << 18, Cursor::new(magic.clone()).chain(file));
@@ -161,7 +162,8 @@ impl ChunkReader {
     #[inline]
     pub fn peek(&mut self) -> Result<Option<u8>> {
         if self.position == self.chunk.len() {
-            (self.chunk, self.position) = (self.chunks.next().transpose()?.unwrap_or_default(), 0);
+            self.chunk = self.chunks.next().transpose()?.unwrap_or_default();
+            self.position = 0;
         }
         Ok(self.chunk.get(self.position).copied())
     }
@@ -204,7 +206,8 @@ impl ChunkReader {
         while count > 0 && self.peek()?.is_some() {
             let piece = count.min(self.chunk.len() - self.position);
             take(&self.chunk[self.position..][..piece]);
-            (self.position, count) = (self.position + piece, count - piece);
+            self.position = self.position + piece;
+            count = count - piece;
         }
         Ok(count == 0)
     }

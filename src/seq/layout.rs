@@ -37,12 +37,14 @@ impl Layouts {
 
     fn end_line(&mut self) {
         let (length, first, last) = std::mem::take(&mut self.line);
-        let (bases, bytes) = (length - u64::from(last == b'\r'), length + 1);
+        let bases = length - u64::from(last == b'\r');
+        let bytes = length + 1;
         self.offset += bytes;
         match self.contigs.last_mut() {
             Some(contig) if first != b'>' => {
                 if contig.line_bytes == 0 {
-                    (contig.line_bases, contig.line_bytes) = (bases, bytes);
+                    contig.line_bases = bases;
+                    contig.line_bytes = bytes;
                 }
                 contig.ragged |= bases > 0 && (contig.ended || bases > contig.line_bases);
                 contig.ended |= (bases, bytes) != (contig.line_bases, contig.line_bytes);

@@ -11,7 +11,8 @@ pub const PADDING_WORDS: usize = (1 << 13) + 20;
 /// The 32 symbols from `position` on, where words hold their first symbol in the top bits.
 #[inline(always)]
 pub fn window(words: &[u64], position: u64) -> u64 {
-    let (index, shift) = ((position / 32) as usize, position % 32 * 2);
+    let index = (position / 32) as usize;
+    let shift = position % 32 * 2;
     words[index] << shift | words.get(index + 1).map_or(0, |next| next >> 1 >> (63 - shift))
 }
 
@@ -26,12 +27,14 @@ pub fn copy_symbols(target: &mut [u64], at: u64, source: &[u64], from: u64, coun
     if head > 0 {
         target[(at / 32) as usize] |= (window(source, from) & first_symbols(head)) >> (at % 32 * 2);
     }
-    let (from, count) = (from + head, count - head);
+    let from = from + head;
+    let count = count - head;
     if count == 0 {
         return;
     }
     let last = (count - 1) / 32;
-    let (target, shift) = (&mut target[at.div_ceil(32) as usize..][..=last as usize], from % 32 * 2);
+    let target = &mut target[at.div_ceil(32) as usize..][..=last as usize];
+    let shift = from % 32 * 2;
     let whole = &source[(from / 32) as usize..][..=last as usize];
     for ((word, first), second) in target.iter_mut().zip(whole).zip(&whole[1..]) {
         *word = first << shift | second >> 1 >> (63 - shift);
@@ -145,9 +148,11 @@ impl PackedDna {
 
     /// Replaces the symbols in `range` by what `next` gives.
     pub fn overwrite(&mut self, range: std::ops::Range<u64>, mut next: impl FnMut() -> u64) {
-        let (words, mut position) = (&mut *self.words, range.start);
+        let words = &mut *self.words;
+        let mut position = range.start;
         while position < range.end {
-            let (skipped, count) = (position % 32, (32 - position % 32).min(range.end - position));
+            let skipped = position % 32;
+            let count = (32 - position % 32).min(range.end - position);
             let symbols = (0..count).fold(0, |symbols, _| symbols << 2 | next()) << (64 - 2 * count);
             let word = &mut words[(position / 32) as usize];
             *word = *word & !(first_symbols(count) >> (2 * skipped)) | symbols >> (2 * skipped);
@@ -182,7 +187,8 @@ impl PackedDna {
 
     /// The text backwards, not complemented.
     pub fn reversed(&self) -> Result<PackedDna> {
-        let (mut reversed, words) = (PackedDna::zeroed(self.length)?, self.words());
+        let mut reversed = PackedDna::zeroed(self.length)?;
+        let words = self.words();
         let target = reversed.words[..self.length.div_ceil(32) as usize].par_iter_mut().with_min_len(1 << 18);
         target.enumerate().for_each(|(index, word)| *word = reversed_word(words, self.length, index, 0));
         Ok(reversed)

@@ -153,7 +153,8 @@ fn trimmed_length(qualities: &[u8], threshold: i32) -> Option<usize> {
     if threshold <= 0 {
         return None;
     }
-    let (mut shortfall, mut best) = (0, (0, None));
+    let mut shortfall = 0;
+    let mut best = (0, None);
     for (index, &quality) in qualities.iter().enumerate().skip(MIN_TRIMMED_BASES).rev() {
         shortfall += i64::from(threshold) - i64::from(quality - b'!');
         if shortfall < 0 {
@@ -256,7 +257,8 @@ impl Reader {
                 let Some(admitted) = self.pieces.next().transpose()? else { break };
                 self.monitor.add("filtered_reads", admitted.filtered);
                 self.monitor.add("empty_reads", admitted.empty);
-                (self.piece, self.taken) = (admitted.reads, 0);
+                self.piece = admitted.reads;
+                self.taken = 0;
                 continue;
             }
             if self.to_skip == 0 {

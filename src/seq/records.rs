@@ -65,7 +65,8 @@ impl Records {
 /// Adds about `bytes` of records to `piece`. Returns false if there were none.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn gather<P: Piece>(records: &mut Records, piece: &mut P, mut bytes: usize) -> Result<bool> {
-    let (read, before) = (&mut records.current, records.count);
+    let read = &mut records.current;
+    let before = records.count;
     while bytes > 0 {
         for field in [&mut read.name, &mut read.comment, &mut read.letters, &mut read.qualities] {
             field.clear();
@@ -112,7 +113,8 @@ fn parse_ahead<P: Piece>(
     wanted: Arc<AtomicBool>,
     empty: Arc<impl Fn(usize) -> P + Send + Sync + 'static>,
 ) -> Stream<(Vec<u8>, Option<Parsed<P>>)> {
-    let (mut marker, mut tail) = (None, Vec::new());
+    let mut marker = None;
+    let mut tail = Vec::new();
     let texts = chunks.map(move |chunk| {
         let chunk = chunk?;
         let cut = wanted.load(Relaxed).then(|| last_title(&chunk, *marker.get_or_insert(chunk[0]))).flatten();
@@ -123,7 +125,8 @@ fn parse_ahead<P: Piece>(
         let parse = |(head, cut): (Vec<u8>, usize)| {
             let reader = ChunkReader::new(Box::new([Ok([&head, &chunk[..cut]].concat())].into_iter()));
             let parser = Parser::Fastx(FastxParser::new(reader, max_bases));
-            let (mut records, mut piece) = (Records { current: RawRead::default(), parser, count: 0 }, empty(cut));
+            let mut records = Records { current: RawRead::default(), parser, count: 0 };
+            let mut piece = empty(cut);
             gather(&mut records, &mut piece, usize::MAX).ok()?;
             Some(Parsed { piece, cut, lines: records.line_number()?, records: records.count })
         };
@@ -161,7 +164,9 @@ pub fn pieces<P: Piece>(
     monitor: &Arc<Monitor>,
     empty: impl Fn(usize) -> P + Send + Sync + 'static,
 ) -> Result<Stream<P>> {
-    let (name, monitor, empty) = (input.name, Arc::clone(monitor), Arc::new(empty));
+    let name = input.name;
+    let monitor = Arc::clone(monitor);
+    let empty = Arc::new(empty);
     match (input.is_bam, bam) {
         (false, None) => {}
         (true, Some(mates)) => {
@@ -175,13 +180,18 @@ pub fn pieces<P: Piece>(
     }
     let wanted = Arc::new(AtomicBool::new(true));
     let mut ahead = Some(parse_ahead(input.chunks, max_bases, Arc::clone(&wanted), Arc::clone(&empty)));
-    let (mut tail, mut lines, mut count, mut rest) = (Vec::new(), 0, 0, None);
+    let mut tail = Vec::new();
+    let mut lines = 0;
+    let mut count = 0;
+    let mut rest = None;
     Ok(generate(move || {
         if let Some(mut later) = ahead.take() {
             let next = later.next();
             if let Some(Ok((chunk, Some(parsed)))) = next {
-                (tail, ahead) = (chunk[parsed.cut..].to_vec(), Some(later));
-                (lines, count) = (lines + parsed.lines, count + parsed.records);
+                tail = chunk[parsed.cut..].to_vec();
+                ahead = Some(later);
+                lines = lines + parsed.lines;
+                count = count + parsed.records;
                 return Ok(Some(parsed.piece));
             }
             wanted.store(false, Relaxed);
@@ -220,10 +230,13 @@ mod tests {
 
     #[test]
     fn cuts_change_neither_the_records_nor_the_errors() {
-        let (mut random, mut cut, mut refused) = (Random(21), 0, 0);
+        let mut random = Random(21);
+        let mut cut = 0;
+        let mut refused = 0;
         for case in 0..600 {
             // Wrapped qualities full of '@' and '+' look like records.
-            let (width, end) = ([100, 100, 7][case % 3], ["\n", "\r\n"][case / 3 % 2]);
+            let width = [100, 100, 7][case % 3];
+            let end = ["\n", "\r\n"][case / 3 % 2];
             let wrap = |text: &[u8]| text.chunks(width).flat_map(|line| [line, end.as_bytes()].concat()).collect();
             let mut text = Vec::new();
             for read in 0..60 {
@@ -240,9 +253,11 @@ mod tests {
                 text[place] = b"\n@+>\0"[random.below(5)];
             }
             // A chunk of one byte has no cut.
-            let ((expected, _), (found, count)) = (parse(&text, 1), parse(&text, 100 + random.below(300)));
+            let (expected, _) = parse(&text, 1);
+            let (found, count) = parse(&text, 100 + random.below(300));
             assert_eq!(found, expected, "{}", text.escape_ascii());
-            (cut, refused) = (cut + usize::from(count > 3), refused + usize::from(expected.is_err()));
+            cut = cut + usize::from(count > 3);
+            refused = refused + usize::from(expected.is_err());
         }
         assert!(cut > 150 && refused > 100, "{cut} {refused}");
     }

@@ -102,7 +102,8 @@ impl Builder<'_> {
     }
 
     fn start_contig(&mut self, header: &Header) -> Result<()> {
-        let (offset, line) = (self.reference.length + header.bases, self.lines + header.lines + 1);
+        let offset = self.reference.length + header.bases;
+        let line = self.lines + header.lines + 1;
         self.extend_last_contig(offset)?;
         let (name, comment) = split_title(&header.title);
         ensure!(!name.is_empty(), "line {line}: the contig has no name; put one straight after the '>'");
@@ -135,7 +136,8 @@ impl Builder<'_> {
         if let Some(problem) = parsed.problem {
             bail!("line {}: {problem}", self.lines + 1);
         }
-        let (start, end) = (self.reference.length, self.reference.length + parsed.bases);
+        let start = self.reference.length;
+        let end = self.reference.length + parsed.bases;
         self.extend_last_contig(end)?;
         ensure!(
             end <= self.demands.bases,
@@ -216,7 +218,8 @@ impl Reference {
         let lines = memchr::memchr_iter(b'\n', &above).count() as u64;
         let mut builder = Builder { reference, demands, lines, header_lines: Vec::new(), amino_acids: 0 };
         let layouts = Arc::new(Mutex::new(Layouts::starting_at((input.skipped_bytes + above.len()) as u64)));
-        let (follower, lower_case) = (demands.line_layouts.then(|| Arc::clone(&layouts)), demands.lower_case);
+        let follower = demands.line_layouts.then(|| Arc::clone(&layouts));
+        let lower_case = demands.lower_case;
         let follow = move |chunk: &Result<Vec<u8>>| {
             follower.iter().zip(chunk).for_each(|(layouts, chunk)| lock(layouts).push(chunk))
         };
@@ -225,7 +228,8 @@ impl Reference {
             builder.append(parsed?)?;
         }
         builder.check_names()?;
-        let (summary, layouts) = (take(&mut *lock(&input.summary)), take(&mut *lock(&layouts)).finish());
+        let summary = take(&mut *lock(&input.summary));
+        let layouts = take(&mut *lock(&layouts)).finish();
         let reference = Reference { source: summary.digest, blocks: summary.blocks, layouts, ..builder.reference };
         ensure!(
             reference.length > 0,
@@ -283,11 +287,15 @@ mod tests {
     fn the_cuts_between_chunks_change_nothing() {
         let mut random = Random(5);
         for _ in 0..300 {
-            let (mut text, mut letters, mut holes, mut lengths) = (Vec::new(), vec![], Vec::<Hole>::new(), vec![]);
+            let mut text = Vec::new();
+            let mut letters = vec![];
+            let mut holes = Vec::<Hole>::new();
+            let mut lengths = vec![];
             let line_end = ["\n", "\r\n", " \n\n"][random.below(3)];
             for contig in 0..1 + random.below(5) {
                 text.extend(format!(">c{contig} a > b{line_end}").bytes());
-                let (length, mut letter) = (random.below(90) + usize::from(contig == 0), b'N');
+                let length = random.below(90) + usize::from(contig == 0);
+                let mut letter = b'N';
                 for index in 0..length {
                     let previous = std::mem::replace(&mut letter, *b"ACgtNNNNNnR".get(random.below(11)).unwrap());
                     match holes.last_mut() {

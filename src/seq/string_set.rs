@@ -55,7 +55,9 @@ pub struct Packed {
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub fn pack(sequences: &Sequences, both_strands: bool) -> Packed {
-    let (mut codes, mut lengths, mut start) = (Vec::with_capacity(2 * sequences.0.len() + 16), Vec::new(), 0);
+    let mut codes = Vec::with_capacity(2 * sequences.0.len() + 16);
+    let mut lengths = Vec::new();
+    let mut start = 0;
     for end in memchr::memchr_iter(0, &sequences.0) {
         let letters = &sequences.0[std::mem::replace(&mut start, end + 1)..end];
         codes.extend(letters.iter().map(|&letter| encode(letter) + 1));
@@ -100,14 +102,16 @@ impl StringSet {
     }
 
     pub fn append(&mut self, packed: &Packed) -> Result<()> {
-        let (before, added) = (self.symbols, packed.lengths.iter().sum::<u64>());
+        let before = self.symbols;
+        let added = packed.lengths.iter().sum::<u64>();
         ensure!(
             before + added <= MAX_LENGTH,
             "the set has more than {MAX_LENGTH} symbols, which is the limit; build it in parts"
         );
         self.strands = self.strands.min(1 + u64::from(packed.both_strands));
         self.longest = packed.lengths.iter().copied().fold(self.longest, u64::max);
-        (self.symbols, self.strings) = (before + added, self.strings + packed.lengths.len() as u64);
+        self.symbols = before + added;
+        self.strings = self.strings + packed.lengths.len() as u64;
         if self.bytes() <= self.most_bytes {
             self.text.append(&packed.words, 0, 2 * added)?;
             let starts =

@@ -69,17 +69,18 @@ impl Encoder {
             self.totals[index] += count;
         }
         self.blocks += 1;
-        (self.used, self.room) =
-            (64 * header_words(kind), 64 * (BLOCK_WORDS - usize::from((self.blocks + 1).is_multiple_of(CHUNK_BLOCKS))));
+        self.used = 64 * header_words(kind);
+        self.room = 64 * (BLOCK_WORDS - usize::from((self.blocks + 1).is_multiple_of(CHUNK_BLOCKS)));
         Ok(())
     }
 
     /// Writes a run as its length in Elias's delta code, then its code.
     #[inline]
     fn encode(&mut self, run: u64) -> Result<()> {
-        let (length, magnitude) = (run >> 3, u64::from((run >> 3).ilog2()));
-        let (bits, width) =
-            (run + (magnitude << (magnitude + 3)), (2 * (magnitude + 1).ilog2() + 4) as usize + magnitude as usize);
+        let length = run >> 3;
+        let magnitude = u64::from((run >> 3).ilog2());
+        let bits = run + (magnitude << (magnitude + 3));
+        let width = (2 * (magnitude + 1).ilog2() + 4) as usize + magnitude as usize;
         // As in ropebwt3, a run that would fill the block exactly starts the next one.
         if self.used + width >= self.room {
             self.next_block()?;
@@ -121,16 +122,14 @@ impl Encoder {
 
         let mut spool = self.spool.into_inner().context(SPOOL_FAILURE)?;
         spool.rewind()?;
-        let (mut piece, mut before) = (vec![[0u64; BLOCK_WORDS]; 1 << 14], [0; 7]);
+        let mut piece = vec![[0u64; BLOCK_WORDS]; 1 << 14];
+        let mut before = [0; 7];
         for first in (0..=self.blocks).step_by(piece.len()) {
             piece.truncate((self.blocks + 1 - first) as usize);
             spool.read_exact(cast_slice_mut(&mut piece))?;
             for (number, block) in (first..).zip(&piece) {
-                let (bits, header) =
-                    (
-                        COUNT_BITS[(block[0] >> 62) as usize],
-                        |word: usize| if word == 0 { block[0] << 2 >> 2 } else { block[word] },
-                    );
+                let bits = COUNT_BITS[(block[0] >> 62) as usize];
+                let header = |word: usize| if word == 0 { block[0] << 2 >> 2 } else { block[word] };
                 (0..7).for_each(|index| {
                     before[index] += header(index * bits / 64) >> (index * bits % 64) & u64::MAX >> (64 - bits)
                 });

@@ -69,7 +69,8 @@ fn end_marker_lines(set: &StringSet, block: &Block) -> Result<Vec<u8>> {
 }
 
 pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
-    let (monitor, format) = (&machine.monitor, request.format);
+    let monitor = &machine.monitor;
+    let format = request.format;
     let mut output = Output::create(Some(&request.output), monitor)?;
     let mut end_markers = request.end_markers.as_deref().map(|path| Output::create(Some(path), monitor)).transpose()?;
     let mut set = StringSet::new(end_markers.is_some(), machine.host_budget())?;
@@ -87,8 +88,8 @@ pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
         let interval = if end_markers.is_some() { 1 } else { NO_SAMPLES };
         let sorted = sufsort::sort_set(machine, &set, request.arrangement, interval, reserved, &mut |block| {
             end_markers.iter_mut().try_for_each(|file| file.write(&end_marker_lines(&set, &block)?))?;
-            let (mut firsts, block) =
-                ((0..block.symbols.len()).step_by(PIECE_WORDS), Arc::new(Block { samples: Vec::new(), ..block }));
+            let mut firsts = (0..block.symbols.len()).step_by(PIECE_WORDS);
+            let block = Arc::new(Block { samples: Vec::new(), ..block });
             let sent = firsts.try_for_each(|first| sender.send(Ok(Piece(Arc::clone(&block), first))));
             sent.map_err(|_| anyhow!("the writer stopped"))
         });

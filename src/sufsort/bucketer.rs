@@ -90,7 +90,8 @@ impl SuperBlock {
         buffer: &Buffer<u64>,
     ) -> Result<SuperBlock> {
         let list_chunk = |chunk| {
-            let (words, start) = (chunks.words(chunk), chunks.start(chunk));
+            let words = chunks.words(chunk);
+            let start = chunks.start(chunk);
             work.stream.upload_large(buffer, &chunks.set.words[words.start..words.end + 2])?;
             let view = TextView(buffer.pointer(), chunks.symbols.min(chunks.set.length - start));
             let count = work.collect(view, CoverView::default(), selection_of(runs))?;

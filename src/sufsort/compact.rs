@@ -22,11 +22,14 @@ pub const MOST_CHUNK_WORDS: usize = 1 << 22;
 /// The bases of one strand of a chunk, joined, in an even number of words; and where each string ends.
 fn one_strand(set: Text<4>, symbols: &Range<u64>, strands: u64) -> (Vec<u64>, Vec<u32>) {
     let mut bases = vec![0; ((symbols.end - symbols.start) / strands).div_ceil(32) as usize * 2 + 2];
-    let (mut ends, mut start, mut joined) = (Vec::new(), symbols.start, 0);
+    let mut ends = Vec::new();
+    let mut start = symbols.start;
+    let mut joined = 0;
     while start < symbols.end {
         let length = set.next_end(start) - start;
         copy_symbols(&mut bases, 2 * joined, set.words, 2 * start, 2 * length);
-        (start, joined) = (start + strands * (length + 1), joined + length);
+        start = start + strands * (length + 1);
+        joined = joined + length;
         ends.push(joined as u32);
     }
     bases.truncate(joined.div_ceil(32) as usize * 2 + 2);
@@ -70,7 +73,8 @@ impl<'a> Layout<'a> {
     pub fn new(set: Text<'a, 4>, strands: u64, chunk_words: usize) -> Self {
         let parts = set.words[..set.length.saturating_sub(1) as usize / 16].par_chunks_exact(chunk_words);
         let markers: Vec<u64> = parts.map(Text::<4>::count_ends).collect();
-        let (mut cuts, mut strings) = (vec![0], 0);
+        let mut cuts = vec![0];
+        let mut strings = 0;
         for (part, markers) in (1..).zip(markers) {
             strings += markers;
             cuts.push(
@@ -81,10 +85,13 @@ impl<'a> Layout<'a> {
         cuts.dedup();
         let measure = |cuts: &[u64]| {
             let (bases, ends) = one_strand(set, &(cuts[0]..cuts[1]), strands);
-            let (packed_words, strings, corrections) = (bases.len() / 2, ends.len(), corrections(&bases).count());
+            let packed_words = bases.len() / 2;
+            let strings = ends.len();
+            let corrections = corrections(&bases).count();
             Chunk { symbols: cuts[0]..cuts[1], packed_words, strings, corrections, place: 0..0 }
         };
-        let (mut chunks, mut end) = (cuts.par_windows(2).map(measure).collect::<Vec<_>>(), 0);
+        let mut chunks = cuts.par_windows(2).map(measure).collect::<Vec<_>>();
+        let mut end = 0;
         for chunk in &mut chunks {
             chunk.place = end..end + chunk.packed_words + (chunk.strings + chunk.corrections).div_ceil(2);
             end = chunk.place.end;
@@ -115,8 +122,8 @@ impl<'a> Layout<'a> {
         let targets: Vec<_> = self.chunks.iter().filter_map(|chunk| rest.split_off_mut(..chunk.place.len())).collect();
         targets.into_par_iter().zip(&self.chunks).for_each(|(target, chunk)| {
             const LOW_BITS: u64 = 0x3333_3333_3333_3333;
-            let ((bases, ends), (packed, lists)) =
-                (one_strand(self.set, &chunk.symbols, self.strands), target.split_at_mut(chunk.packed_words));
+            let (bases, ends) = one_strand(self.set, &chunk.symbols, self.strands);
+            let (packed, lists) = target.split_at_mut(chunk.packed_words);
             for (word, [first, second]) in packed.iter_mut().zip(bases.as_chunks().0) {
                 *word = first & LOW_BITS | (second & LOW_BITS) << 2;
             }
@@ -164,14 +171,15 @@ impl<'a> Conveyor<'a> {
 
     /// Calls `visit` with each chunk and its number, to queue work on it in `stream`.
     pub fn pass(&self, stream: &Stream, mut visit: impl FnMut(usize, TextView) -> Result<()>) -> Result<()> {
-        let (Layout { chunks, strands, .. }, bases) = (&self.compact.layout, self.bases.pointer());
+        let Layout { chunks, strands, .. } = &self.compact.layout;
+        let bases = self.bases.pointer();
         let pieces: Vec<_> = chunks.iter().map(|chunk| &self.compact.words[chunk.place.clone()]).collect();
         stream.relay(&self.copier, &self.arrivals, &pieces, |number, arrived| {
             let chunk = &chunks[number];
             let [words, strings, corrections] =
                 [chunk.packed_words, chunk.strings, chunk.corrections].map(|count| count as u64);
-            let (lists, view) =
-                (arrived.at(chunk.packed_words), TextView(self.chunk.at(1), chunk.symbols.end - chunk.symbols.start));
+            let lists = arrived.at(chunk.packed_words);
+            let view = TextView(self.chunk.at(1), chunk.symbols.end - chunk.symbols.start);
             launch!(stream, Sets::expand_bases, Grid::of_threads(words), arrived.pointer(), words, bases)?;
             launch!(stream, Sets::correct_bases, Grid::of_threads(corrections), lists, strings, corrections, bases)?;
             stream.fill(&self.chunk, 0..chunk.words(), 0)?;

@@ -33,8 +33,11 @@ pub struct Cover {
 
 impl Cover {
     pub fn new(period: u64) -> Cover {
-        let (residues, size) = (residues(period), period as usize);
-        let (mut anchors, mut ordinals, mut members) = (vec![0; size], vec![0; size], vec![0; size / 32]);
+        let residues = residues(period);
+        let size = period as usize;
+        let mut anchors = vec![0; size];
+        let mut ordinals = vec![0; size];
+        let mut members = vec![0; size / 32];
         for (ordinal, &residue) in residues.iter().enumerate() {
             ordinals[residue as usize] = ordinal as u32;
             members[residue as usize / 32] |= 1 << (residue % 32);

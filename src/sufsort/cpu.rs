@@ -52,7 +52,8 @@ impl<'a, const BITS: u64> CpuSorter<'a, BITS> {
 
     /// Counts the selected suffixes and stores those that fit in their regions.
     fn collect(&mut self, selection: &Selection, regions: &[(u64, u64)]) -> u64 {
-        let (suffixes, mut rest) = (&self.suffixes, &mut self.items[..]);
+        let suffixes = &self.suffixes;
+        let mut rest = &mut self.items[..];
         let rooms: Vec<_> = regions
             .iter()
             .map(|region| Mutex::new(rest.split_off_mut(..region.1 as usize).expect("the plan fits")))
@@ -69,9 +70,11 @@ impl<'a, const BITS: u64> CpuSorter<'a, BITS> {
             }
             items.clear();
         };
-        let (filtered, flush_at) = (selection.is_filtered(), FLUSH.max(8192 / regions.len()));
+        let filtered = selection.is_filtered();
+        let flush_at = FLUSH.max(8192 / regions.len());
         let collect_range = |range| {
-            let (mut waiting, mut count) = (vec![Vec::new(); regions.len()], 0);
+            let mut waiting = vec![Vec::new(); regions.len()];
+            let mut count = 0;
             scan(suffixes.text, &suffixes.cover.members, selection, range, &mut |position| {
                 if !filtered || suffixes.passes(selection, position) {
                     let item = Item::new(suffixes.text, position);
@@ -101,7 +104,8 @@ impl<const BITS: u64> Sorter for CpuSorter<'_, BITS> {
     }
 
     fn sort(&mut self, selection: Selection, placing: Placing) -> Result<u64> {
-        let (regions, monitor) = (self.regions(&selection), self.monitor);
+        let regions = self.regions(&selection);
+        let monitor = self.monitor;
         let count = monitor.time("sort_blocks.collect", || self.collect(&selection, &regions));
         if let Some(mut rest) = self.items.get_mut(..count as usize) {
             let mut parts = Vec::new();

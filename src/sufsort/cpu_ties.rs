@@ -139,7 +139,8 @@ impl<const BITS: u64> Suffixes<'_, BITS> {
             return items.par_chunk_by_mut(same).for_each(refine);
         }
         // Most groups are small, so the cache misses of the next ones are started early.
-        let (mut start, mut fetched) = (0, 1);
+        let mut start = 0;
+        let mut fetched = 1;
         while start < items.len() {
             let size = items[start..].iter().take_while(|item| item.key == items[start].key).count();
             fetched = fetched.max(start + size + 1);
@@ -206,7 +207,8 @@ impl<const BITS: u64> Suffixes<'_, BITS> {
     /// Sorts the whole sample by a period of symbols and then by prefix doubling, and fills the ranks.
     pub fn rank_sample(&self, items: &mut [Item]) {
         let mark = |group: &mut [Item]| for_each(&mut group[1..], |item| item.entry |= TIED);
-        let (goal, samples) = (Goal::new(items, Placing::EVERY_ROW, mark), items.len());
+        let goal = Goal::new(items, Placing::EVERY_ROW, mark);
+        let samples = items.len();
         self.sort(items, &|_| 64 / BITS, &goal);
         let rank_group = |group: &mut [Item]| {
             let row = goal.row_of(group) as u32;

@@ -29,7 +29,8 @@ pub fn count_set(
     stored: bool,
     visit: impl FnOnce(&Stream, &dyn Fn(TextView) -> Result<()>) -> Result<()>,
 ) -> Result<[Counts; 2]> {
-    let (slots, queue) = (Text::<4>::SLOTS, &*stream);
+    let slots = Text::<4>::SLOTS;
+    let queue = &*stream;
     let tables = queue.gpu.allocate(2 * slots)?;
     queue.fill(&tables, 0..2 * slots, 0)?;
     let words = if stored { tables.at(slots) } else { Pointer::default() };
@@ -55,8 +56,8 @@ pub struct GpuSorter<'a, const BITS: u64> {
 impl<'a, const BITS: u64> GpuSorter<'a, BITS> {
     pub fn new(gpu: &Arc<Gpu>, text: Text<'a, BITS>, plan: Plan, monitor: &'a Monitor) -> Result<Self> {
         let mut work = monitor.time("allocate", || Workspace::new(gpu, plan.capacity, text.length))?;
-        let (cover, samples) =
-            (Cover::new(plan.period), if plan.covered { sample_count(plan.period, text.length) } else { 0 });
+        let cover = Cover::new(plan.period);
+        let samples = if plan.covered { sample_count(plan.period, text.length) } else { 0 };
         let stream = &mut work.stream;
         let tables = [
             stream.buffer_of(&cover.anchors)?,

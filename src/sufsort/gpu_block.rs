@@ -73,7 +73,8 @@ impl<const BITS: u64> Workspace<BITS> {
 
     /// For blocks of `capacity` suffixes, collected from texts of up to `length` symbols.
     pub fn new(gpu: &Arc<Gpu>, capacity: u64, length: u64) -> Result<Self> {
-        let (size, mut stream) = (capacity as usize, Stream::new(gpu)?);
+        let size = capacity as usize;
+        let mut stream = Stream::new(gpu)?;
         let tiles = if Text::<BITS>::ENDS { length.div_ceil(TILE_WORDS * Text::<BITS>::PER_WORD) } else { 0 };
         Ok(Workspace {
             capacity,
@@ -105,8 +106,10 @@ impl<const BITS: u64> Workspace<BITS> {
     /// Counts the selected suffixes, and keys those that fit by their first word.
     pub fn collect(&mut self, text: TextView, cover: CoverView, selection: Selection) -> Result<u64> {
         let tiles = text.1.div_ceil(TILE_WORDS * Text::<BITS>::PER_WORD);
-        let (grid, capacity, targets, total) =
-            (Grid::of_blocks(tiles), self.capacity, self.targets(), self.counters.pointer());
+        let grid = Grid::of_blocks(tiles);
+        let capacity = self.capacity;
+        let targets = self.targets();
+        let total = self.counters.pointer();
         if Text::<BITS>::ENDS {
             return self.collect_in_order(tiles, |stream, capacity, places| {
                 launch!(stream, Suffixes::collect_set, grid, text, cover, selection, capacity, targets, places)
@@ -118,7 +121,8 @@ impl<const BITS: u64> Workspace<BITS> {
 
     /// The same from the store of a super-block.
     pub fn collect_stored(&mut self, store: TextView, cover: CoverView, selection: Selection) -> Result<u64> {
-        let (tiles, targets) = (store.1.div_ceil(TILE_WORDS * Text::<BITS>::PER_WORD), self.targets());
+        let tiles = store.1.div_ceil(TILE_WORDS * Text::<BITS>::PER_WORD);
+        let targets = self.targets();
         self.collect_in_order(tiles, |stream, capacity, places| {
             let grid = Grid::of_threads(32 * tiles);
             launch!(stream, Sets::collect_stored, grid, store, cover, selection, capacity, targets, places)
@@ -127,7 +131,8 @@ impl<const BITS: u64> Workspace<BITS> {
 
     /// Runs `scan(stream, capacity, places)` once to count each tile's suffixes, and again to place them.
     fn collect_in_order(&mut self, tiles: u64, scan: impl Fn(&Stream, u64, Pointer) -> Result<()>) -> Result<u64> {
-        let (stream, places) = (&self.stream, self.totals.pointer());
+        let stream = &self.stream;
+        let places = self.totals.pointer();
         stream.fill(&self.totals, 0..tiles as usize, 0)?;
         scan(stream, 0, places)?;
         launch!(stream, Regroup::sum_totals, Grid::of_blocks(1), places, tiles, self.counters.pointer())?;
@@ -169,14 +174,17 @@ impl<const BITS: u64> Workspace<BITS> {
     fn regroup(&mut self, ending: u64) -> Result<Vec<u64>> {
         let Ties { count, rows, .. } = self.ties;
         self.rows.swap(0, 1);
-        let (tiles, totals, [keys, items]) = (count.div_ceil(TILE), self.totals.pointer(), self.targets());
+        let tiles = count.div_ceil(TILE);
+        let totals = self.totals.pointer();
+        let [keys, items] = self.targets();
         let tied = [
             self.pairs.values[1].pointer(),
             self.rows[0].pointer(),
             self.tied_groups.pointer(),
             self.group_starts.pointer(),
         ];
-        let (stream, grid) = (&self.stream, Grid::of_threads(tiles * 32));
+        let stream = &self.stream;
+        let grid = Grid::of_threads(tiles * 32);
         launch!(stream, Regroup::count_ties, grid, keys, count, ending, totals)?;
         launch!(stream, Regroup::sum_totals, Grid::of_blocks(1), totals, tiles, self.counters.pointer())?;
         launch!(
@@ -202,7 +210,9 @@ impl<const BITS: u64> Workspace<BITS> {
     /// Settles, as they stand, the groups whose order cannot show in the output.
     fn drop_untelling_groups(&mut self, placing: Placing) -> Result<()> {
         // The second keys are free between sorts.
-        let (stream, telling, grid) = (&self.stream, &self.pairs.keys[1], Grid::of_threads(self.ties.count));
+        let stream = &self.stream;
+        let telling = &self.pairs.keys[1];
+        let grid = Grid::of_threads(self.ties.count);
         stream.fill(telling, 0..self.groups.div_ceil(8) as usize, 0)?;
         launch!(
             stream,
@@ -227,7 +237,8 @@ impl<const BITS: u64> Workspace<BITS> {
         ranked: bool,
         placing: Placing,
     ) -> Result<u64> {
-        let (kernel, mut to_cover) = (if Text::<BITS>::ENDS { "pivot_keys_set" } else { "pivot_keys_text" }, 0);
+        let kernel = if Text::<BITS>::ENDS { "pivot_keys_set" } else { "pivot_keys_text" };
+        let mut to_cover = 0;
         for round in 0u64.. {
             // For a few ties, another wait for the device costs more than sorting them.
             if placing.interval > 2 && self.ties.count > self.capacity / 256 {
@@ -238,8 +249,9 @@ impl<const BITS: u64> Workspace<BITS> {
             }
             let head_bits = bit_length(self.groups - 1) + cover.period_bits + 2;
             let tail = (64 - head_bits) / BITS;
-            let (pivoting, targets, tallies) =
-                ([limit, ranked.into(), round, tail], self.targets(), self.counters.at(1));
+            let pivoting = [limit, ranked.into(), round, tail];
+            let targets = self.targets();
+            let tallies = self.counters.at(1);
             let arguments = [
                 bytes_of(&text),
                 bytes_of(&cover),
@@ -266,10 +278,12 @@ impl<const BITS: u64> Workspace<BITS> {
         self.sort_collected(samples)?;
         self.break_ties(text, cover, 1 << cover.period_bits, false, Placing::EVERY_ROW)?;
 
-        let (mut last_sorted, mut stride, rank_bits) =
-            (Ties { count: samples, ..Ties::default() }, cover.residues, bit_length(2 * samples));
+        let mut last_sorted = Ties { count: samples, ..Ties::default() };
+        let mut stride = cover.residues;
+        let rank_bits = bit_length(2 * samples);
         loop {
-            let (ties, Ties { rows, count, .. }) = (self.ties, last_sorted);
+            let ties = self.ties;
+            let Ties { rows, count, .. } = last_sorted;
             launch!(
                 self.stream,
                 Ties::rank_settled,
@@ -286,7 +300,8 @@ impl<const BITS: u64> Workspace<BITS> {
             launch!(self.stream, Ties::rank_tied, grid, cover, ties)?;
             launch!(self.stream, Ties::doubling_keys, grid, cover, ties, stride, rank_bits, self.targets())?;
             self.round(bit_length(self.groups - 1) + rank_bits, 0)?;
-            (last_sorted, stride) = (ties, stride * 2);
+            last_sorted = ties;
+            stride = stride * 2;
         }
     }
 
@@ -294,8 +309,8 @@ impl<const BITS: u64> Workspace<BITS> {
     pub fn settle_on_host(&mut self, sort: impl Fn(&mut [u64]) + Sync + Send) -> Result<()> {
         use rayon::prelude::*;
         let mut items = self.stream.download(&self.pairs.values[1], 0..self.ties.count as usize)?;
-        let (starts, mut rest) =
-            (self.stream.download(&self.group_starts, 0..self.groups as usize + 1)?, &mut items[..]);
+        let starts = self.stream.download(&self.group_starts, 0..self.groups as usize + 1)?;
+        let mut rest = &mut items[..];
         let groups: Vec<_> =
             starts.windows(2).filter_map(|ends| rest.split_off_mut(..(ends[1] - ends[0]) as usize)).collect();
         groups.into_par_iter().for_each(sort);
@@ -307,7 +322,8 @@ impl<const BITS: u64> Workspace<BITS> {
 
     pub fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block> {
         let Workspace { stream, pairs, order, counters, .. } = self;
-        let (rows, first_sampled) = (range.end - range.start, first_row.next_multiple_of(interval) - first_row);
+        let rows = range.end - range.start;
+        let first_sampled = first_row.next_multiple_of(interval) - first_row;
         let [symbols, samples] = &pairs.keys;
         stream.fill(counters, 0..1, 0xff)?;
         let sizes = [rows, first_sampled, interval.ilog2().into(), BITS];

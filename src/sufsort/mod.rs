@@ -97,7 +97,8 @@ impl<const BITS: u64> Driver<'_, BITS> {
     fn run(&self, mut sorters: Vec<Box<dyn Sorter + '_>>, sink: &mut Sink) -> Result<()> {
         let length = self.text.length;
         if Self::FIRST_ROW == 1 {
-            let (symbols, primary) = (vec![self.text.preceding(length) << 62], (length == 0).then_some(0));
+            let symbols = vec![self.text.preceding(length) << 62];
+            let primary = (length == 0).then_some(0);
             sink(Block { first_row: 0, rows: 1, symbols, primary, samples: vec![length] })?;
         }
         self.monitor.record("cover_period", self.plan.period);

@@ -110,7 +110,8 @@ pub struct Run {
 }
 
 pub fn runs(counts: &[(u64, u64)], capacity: u64) -> Vec<Run> {
-    let (mut runs, mut before) = (Vec::<Run>::new(), 0);
+    let mut runs = Vec::<Run>::new();
+    let mut before = 0;
     for &(bucket, suffixes) in counts {
         match runs.last_mut() {
             Some(run) if run.suffixes + suffixes <= capacity => run.suffixes += suffixes,

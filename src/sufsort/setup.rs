@@ -133,7 +133,8 @@ impl Job<'_, 4> {
         let (cover_plan, mut sorter) = self.on_cpu()?;
         let counts = machine.monitor.time("rank_sample", || sorter.prepare())?;
         let suffixes = { sorter }.suffixes;
-        let (reserved, shares) = (reserved + 4 * suffixes.ranks.len() as u64, gpus.len() as u64);
+        let reserved = reserved + 4 * suffixes.ranks.len() as u64;
+        let shares = gpus.len() as u64;
         let least_capacity = (self.text.length >> 12).max(64);
         machine.require_host(reserved + 2 * shares * least_capacity * HOST_BYTES_PER_BLOCK_SUFFIX)?;
         let room = (machine.host_room() - reserved) / shares;

@@ -68,8 +68,8 @@ pub struct StoredSorter<'a> {
 impl<'a> StoredSorter<'a> {
     /// Counts the set, and gives `None` if one bucket is too large for the store.
     pub fn new(gpu: &Arc<Gpu>, compact: &'a Compact<'a>, shares: Shares, monitor: &'a Monitor) -> Result<Option<Self>> {
-        let (conveyor, mut work) =
-            (Conveyor::new(gpu, compact)?, Workspace::new(gpu, shares.plan.capacity, 16 * shares.store_words)?);
+        let conveyor = Conveyor::new(gpu, compact)?;
+        let mut work = Workspace::new(gpu, shares.plan.capacity, 16 * shares.store_words)?;
         let [counts, words] =
             count_set(&mut work.stream, true, |stream, count| conveyor.pass(stream, |_, chunk| count(chunk)))?;
         if words.iter().any(|bucket| bucket.1 > shares.store_words) {
@@ -101,11 +101,15 @@ impl<'a> StoredSorter<'a> {
         let room = (self.store.len() - PADDING_WORDS) as u64;
         let fitting = self.runs.partition_point(|run| run.buckets.end <= first || words_to(run.buckets.end) <= room);
         let end = self.runs[fitting - 1].buckets.end;
-        (self.held, self.held_words) = (first..end, words_to(end));
+        self.held = first..end;
+        self.held_words = words_to(end);
 
-        let (stream, selection, places) = (&self.work.stream, Selection::buckets(first, end), self.places.pointer());
+        let stream = &self.work.stream;
+        let selection = Selection::buckets(first, end);
+        let places = self.places.pointer();
         self.conveyor.pass(stream, |number, chunk| {
-            let (tiles, used) = (chunk.1.div_ceil(16 * TILE_WORDS), self.used.at(2 * number));
+            let tiles = chunk.1.div_ceil(16 * TILE_WORDS);
+            let used = self.used.at(2 * number);
             let scan = |store: Pointer| {
                 launch!(stream, Sets::store_suffixes, Grid::of_blocks(tiles), chunk, selection, places, used, store)
             };
@@ -132,11 +136,13 @@ impl Sorter for StoredSorter<'_> {
     }
 
     fn sort(&mut self, selection: Selection, placing: Placing) -> Result<u64> {
-        let (monitor, cover) = (self.monitor, self.cover);
+        let monitor = self.monitor;
+        let cover = self.cover;
         if !self.held.contains(&selection.first_bucket) {
             monitor.time("sort_blocks.bucket", || self.load(selection.first_bucket))?;
         }
-        let (work, view) = (&mut self.work, TextView(self.store.pointer(), Text::<4>::PER_WORD * self.held_words));
+        let work = &mut self.work;
+        let view = TextView(self.store.pointer(), Text::<4>::PER_WORD * self.held_words);
         let count = monitor.time("sort_blocks.collect", || work.collect_stored(view, cover, selection))?;
         work.sort_block(count, view, cover, placing, monitor)
     }

@@ -59,17 +59,19 @@ pub struct StreamedSorter<'a> {
 /// Fills the words from `first` on of the slots of `positions`.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn fill_slots(set: Text<4>, positions: &[u64], slot_words: usize, first: usize, mut words: &mut [u64]) {
-    let (mut slot, mut skipped) = (first / slot_words, first % slot_words);
+    let mut slot = first / slot_words;
+    let mut skipped = first % slot_words;
     while !words.is_empty() {
         if let Some(&later) = positions.get(slot + 16) {
             set.prefetch(later);
             set.prefetch(later + 16 * slot_words as u64);
         }
-        let (position, own) =
-            (positions[slot], words.split_off_mut(..words.len().min(slot_words - skipped)).unwrap_or_default());
+        let position = positions[slot];
+        let own = words.split_off_mut(..words.len().min(slot_words - skipped)).unwrap_or_default();
         match position.checked_sub(1) {
             Some(before) => {
-                let (source, shift) = (&set.words[(before / 16) as usize + skipped..][..=own.len()], before % 16 * 4);
+                let source = &set.words[(before / 16) as usize + skipped..][..=own.len()];
+                let shift = before % 16 * 4;
                 own.iter_mut()
                     .zip(source.windows(2))
                     .for_each(|(word, pair)| *word = pair[0] << shift | pair[1] >> 1 >> (63 - shift));
@@ -78,7 +80,8 @@ fn fill_slots(set: Text<4>, positions: &[u64], slot_words: usize, first: usize, 
                 *word = if index == 0 { set.window(0) >> 4 } else { set.window(16 * index - 1) }
             }),
         }
-        (slot, skipped) = (slot + 1, 0);
+        slot = slot + 1;
+        skipped = 0;
     }
 }
 
@@ -117,7 +120,8 @@ impl<'a> StreamedSorter<'a> {
     /// Lists as many runs as fit, from the one that starts at `bucket`. One too large for that is not listed.
     fn load(&mut self, bucket: u64) -> Result<()> {
         self.super_block = SuperBlock::default();
-        let (chunks, runs) = (self.chunks(), &self.runs[self.runs.partition_point(|run| run.buckets.start < bucket)..]);
+        let chunks = self.chunks();
+        let runs = &self.runs[self.runs.partition_point(|run| run.buckets.start < bucket)..];
         let mut bytes = 0;
         let fits = |run: &&Run| {
             bytes += run.suffixes * BYTES_PER_SUFFIX + 8 * chunks.count() as u64;
@@ -136,8 +140,9 @@ impl<'a> StreamedSorter<'a> {
 
     /// Counts the selected suffixes and, if they fit, lists their positions.
     fn list_positions(&mut self, selection: &Selection) -> u64 {
-        let (chunks, listed, total) =
-            (self.chunks(), self.super_block.offsets(selection.first_bucket), AtomicU64::new(0));
+        let chunks = self.chunks();
+        let listed = self.super_block.offsets(selection.first_bucket);
+        let total = AtomicU64::new(0);
         let filter_chunk = |chunk| {
             let mut kept = Vec::new();
             let mut keep = |offset| {
@@ -171,8 +176,9 @@ impl<'a> StreamedSorter<'a> {
 
     fn upload_slots(&mut self, count: usize) -> Result<()> {
         const PART: usize = 1 << 14;
-        let (set, positions, slot_words) =
-            (self.suffixes.text, &self.positions[..count], self.shape.slot_words as usize);
+        let set = self.suffixes.text;
+        let positions = &self.positions[..count];
+        let slot_words = self.shape.slot_words as usize;
         self.work.stream.upload_with(&self.slots, 0..count * slot_words, |first, piece| {
             piece
                 .par_chunks_mut(PART)
@@ -202,7 +208,8 @@ impl Sorter for StreamedSorter<'_> {
             return Ok(count);
         }
         monitor.time("sort_blocks.upload", || self.upload_slots(count as usize))?;
-        let (work, symbols) = (&mut self.work, 16 * self.shape.slot_words);
+        let work = &mut self.work;
+        let symbols = 16 * self.shape.slot_words;
         let view = TextView(self.slots.pointer(), count * symbols);
         launch!(work.stream, Suffixes::collect_slots, Grid::of_threads(count), view, symbols, work.targets())?;
         monitor.time("sort_blocks.first_keys", || work.sort_collected(count))?;

@@ -31,11 +31,14 @@ fn resident<'a, const BITS: u64>(
 
 /// Sorts `codes` on `sorters` sorters and checks every block. Returns the run's monitor.
 fn check(on_gpu: bool, codes: &[u8], plan: Plan, interval: u64, sorters: usize) -> Monitor {
-    let (text, monitor, expected) = (PackedDna::from_codes(codes).unwrap(), silent(), naive_suffix_array(codes));
+    let text = PackedDna::from_codes(codes).unwrap();
+    let monitor = silent();
+    let expected = naive_suffix_array(codes);
     let plan = Plan { capacity: plan.capacity.max(sample_count(plan.period, text.len())), ..plan };
     let text = Text::<2> { words: text.words(), length: text.len() };
     let sorter = |_| resident(on_gpu, text, plan, &monitor);
-    let (mut next_row, context) = (0, format!("{} symbols, {plan:?}", codes.len()));
+    let mut next_row = 0;
+    let context = format!("{} symbols, {plan:?}", codes.len());
     let mut sink = |block: Block| {
         assert_eq!(block.first_row, next_row, "{context}");
         let rows = next_row..next_row + block.rows;
@@ -60,7 +63,8 @@ fn any_plan_gives_the_naive_order(on_gpu: bool) {
     for length in [0, 1, 2, 31, 32, 33, 64, 65, 300, 1500, 6000] {
         for codes in hard_texts(&mut random, length) {
             let plan = Plan { period: 64 << random.below(5), capacity: 64 << random.below(8), covered: true };
-            let (interval, sorters) = ([1, 4, 32, NO_SAMPLES][random.below(4)], [1, 1, 2, 3][random.below(4)]);
+            let interval = [1, 4, 32, NO_SAMPLES][random.below(4)];
+            let sorters = [1, 1, 2, 3][random.below(4)];
             let threads = rayon::ThreadPoolBuilder::new().num_threads(1 + random.below(4)).build().unwrap();
             threads.install(|| check(on_gpu, &codes, plan, interval, sorters));
         }
@@ -79,7 +83,8 @@ fn skew_splits_buckets_and_repeats_reach_the_cover(on_gpu: bool) {
 fn hard_sets(random: &mut Random) -> Vec<Vec<Vec<u8>>> {
     let genome = repeat_rich(random, 700);
     let read = |random: &mut Random| {
-        let (start, length) = (random.below(600), random.below(100));
+        let start = random.below(600);
+        let length = random.below(100);
         mutate(random, &genome[start..start + length], 10, false)
     };
     let reads: Vec<_> = (0..80).map(|_| read(random)).collect();
@@ -90,7 +95,8 @@ fn hard_sets(random: &mut Random) -> Vec<Vec<Vec<u8>>> {
 }
 
 fn set_of(strings: &[Vec<u8>], both_strands: bool) -> StringSet {
-    let (mut sequences, mut set) = (Sequences::default(), StringSet::new(true, u64::MAX).unwrap());
+    let mut sequences = Sequences::default();
+    let mut set = StringSet::new(true, u64::MAX).unwrap();
     strings.iter().for_each(|string| sequences.push(letters(string).as_bytes()));
     set.append(&pack(&sequences, both_strands)).unwrap();
     set
@@ -98,12 +104,15 @@ fn set_of(strings: &[Vec<u8>], both_strands: bool) -> StringSet {
 
 /// Sorts a set with a random small plan, and compares it with a naive sort.
 fn check_set(random: &mut Random, strings: &[Vec<u8>], on_gpu: bool, arrangement: Arrangement) {
-    let (set, monitor) = (set_of(strings, false), silent());
-    let (text, period) = (Text::<4> { words: set.words(), length: set.symbols() }, 64 << random.below(3));
+    let set = set_of(strings, false);
+    let monitor = silent();
+    let text = Text::<4> { words: set.words(), length: set.symbols() };
+    let period = 64 << random.below(3);
     let covered = set.longest() > period || random.below(2) == 0;
     let plan = Plan { period, covered, capacity: (64 << random.below(6)).max(sample_count(period, text.length)) };
     let mut host = CpuSorter::new(text, plan, &monitor).unwrap();
-    let (counts, interval) = (host.prepare().unwrap(), [1, NO_SAMPLES][random.below(2)]);
+    let counts = host.prepare().unwrap();
+    let interval = [1, NO_SAMPLES][random.below(2)];
     let shape = Shape {
         capacity: plan.capacity,
         super_block_bytes: 500 << random.below(7),
@@ -119,7 +128,9 @@ fn check_set(random: &mut Random, strings: &[Vec<u8>], on_gpu: bool, arrangement
 }
 
 fn assert_naive_order(strings: &[Vec<u8>], set: &StringSet, driver: Driver<4>, sorters: Vec<Box<dyn Sorter + '_>>) {
-    let (Driver { plan, interval, .. }, mut symbols, mut suffixes) = (&driver, Vec::new(), Vec::new());
+    let Driver { plan, interval, .. } = &driver;
+    let mut symbols = Vec::new();
+    let mut suffixes = Vec::new();
     let mut sink = |block: Block| {
         symbols.extend(unpack(&block.symbols, block.rows));
         suffixes.extend(block.samples.iter().map(|&position| set.string_at(position)));
@@ -155,7 +166,9 @@ fn any_arrangement_sorts_a_set_naively(on_gpu: bool) {
 #[test]
 #[ignore = "needs a GPU"]
 fn super_blocks_on_the_gpu_sort_a_set_naively() {
-    let (mut random, monitor, mut refused) = (Random(10), silent(), 0);
+    let mut random = Random(10);
+    let monitor = silent();
+    let mut refused = 0;
     for _ in 0..8 {
         for mut strings in hard_sets(&mut random) {
             strings.iter_mut().for_each(|string| string.truncate(compact::LONGEST as usize - 1));
@@ -163,7 +176,8 @@ fn super_blocks_on_the_gpu_sort_a_set_naively() {
             if set.strands == 2 {
                 strings = strings.iter().flat_map(|string| [string.clone(), reverse_complement(string)]).collect();
             }
-            let (text, capacity) = (Text::<4> { words: set.words(), length: set.symbols() }, 64 << random.below(4));
+            let text = Text::<4> { words: set.words(), length: set.symbols() };
+            let capacity = 64 << random.below(4);
             let plan = Plan { period: set.longest().next_power_of_two(), capacity, covered: false };
             let store_words = (capacity * (set.longest() + 1).div_ceil(16)) << random.below(5);
             let shares = Shares { plan, store_words };

@@ -91,7 +91,8 @@ impl<const BITS: u64> Text<'_, BITS> {
     pub fn first_difference(&self, left: u64, right: u64, from: u64, limit: u64) -> Option<(u64, Ordering)> {
         let mut offset = from;
         while offset < limit {
-            let (ours, theirs) = (self.key(left + offset), self.key(right + offset));
+            let ours = self.key(left + offset);
+            let theirs = self.key(right + offset);
             let telling = if ours != theirs { ours ^ theirs } else { Self::ends(ours) };
             if telling != 0 {
                 offset += u64::from(telling.leading_zeros()) / BITS;
@@ -154,7 +155,8 @@ impl<const BITS: u64> Text<'_, BITS> {
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn count_slots<const BITS: u64>(text: Text<BITS>, words: Range<usize>, counts: &mut [u64]) {
     let per_word = Text::<BITS>::PER_WORD;
-    let (start, end) = (words.start as u64 * per_word, text.length.min(words.end as u64 * per_word));
+    let start = words.start as u64 * per_word;
+    let end = text.length.min(words.end as u64 * per_word);
     let mut slot = Text::<BITS>::slot(Text::<BITS>::bucket(text.window(start)));
     for first in (start..end).step_by(per_word as usize) {
         let mut incoming = text.window(first + BUCKET_SYMBOLS);
@@ -176,9 +178,11 @@ pub fn scan<const BITS: u64>(
     words: Range<usize>,
     found: &mut impl FnMut(u64),
 ) {
-    let (first, span) = (selection.first_bucket as u32, (selection.end_bucket - selection.first_bucket) as u32);
+    let first = selection.first_bucket as u32;
+    let span = (selection.end_bucket - selection.first_bucket) as u32;
     for word in words {
-        let (start, mut selected) = (word as u64 * Text::<BITS>::PER_WORD, 0);
+        let start = word as u64 * Text::<BITS>::PER_WORD;
+        let mut selected = 0;
         // Each 32-bit window, at a whole byte, holds the buckets of several suffixes. That vectorises.
         let pair = u128::from(text.words[word]) << 64 | u128::from(text.words[word + 1]);
         let stride = if Text::<BITS>::ENDS { 8 } else { 16 };

@@ -5,8 +5,8 @@ use crate::common::*;
 /// Many contigs, some empty, with ambiguous and lower-case runs at their starts, middles and ends.
 fn ambiguous_reference() -> String {
     let contig = |number: u64| {
-        let (bases, odd) =
-            (random_bases(number, number as usize * 37 % 190), ["NNn", "RYKM", "", "acgtn", "u-"][number as usize % 5]);
+        let bases = random_bases(number, number as usize * 37 % 190);
+        let odd = ["NNn", "RYKM", "", "acgtn", "u-"][number as usize % 5];
         let (first, second) = bases.split_at(bases.len() / 2);
         let parts = [[odd, first, second], [first, odd, second], [first, second, odd]][number as usize % 3];
         format!(">c{number}{}\n{}\n", ["", " a comment"][number as usize % 2], parts.concat().replace("GAT", "gat"))
@@ -16,7 +16,8 @@ fn ambiguous_reference() -> String {
 
 /// tests/fixtures/formats.sha256 has the digests of bwa-mem2 2.2.1's and minibwa 0.7's own files.
 fn other_aligners_get_their_own_bytes(device: &'static str) {
-    let (scratch, digests) = (Scratch::new(device), std::fs::read_to_string("tests/fixtures/formats.sha256").unwrap());
+    let scratch = Scratch::new(device);
+    let digests = std::fs::read_to_string("tests/fixtures/formats.sha256").unwrap();
     scratch.write("odd.fa", ambiguous_reference());
     scratch.write("plain.fa", format!(">a\n{}\n", random_bases(1, 64 * 33)));
     let runs = [

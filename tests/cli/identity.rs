@@ -35,7 +35,8 @@ fn the_sibling_binaries_equal_the_subcommands(device: &'static str) {
 
 /// The least budget that a refusal names works, forces many blocks, and changes no byte.
 fn the_least_budget_gives_the_same_index(device: &'static str) {
-    let (scratch, flag) = (Scratch::new(device), if device == "gpu" { "--gpu-memory" } else { "--host-memory" });
+    let scratch = Scratch::new(device);
+    let flag = if device == "gpu" { "--gpu-memory" } else { "--host-memory" };
     let repeat = random_bases(1, 300_000);
     scratch.write("hard.fa", format!(">a\n{repeat}{}\n>b\n{repeat}\n", "A".repeat(400_000)));
     let refusal = scratch.attempt(&format!("bwtsw-gpu index {flag} 1MiB hard.fa")).log;

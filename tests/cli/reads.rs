@@ -154,7 +154,8 @@ fn flags_that_bwa_would_misread_are_refused() {
 }
 
 fn reads_of_any_length_give_bwas_bytes(device: &'static str) {
-    let (scratch, bases) = (Scratch::new(device), random_bases(3, 20_000));
+    let scratch = Scratch::new(device);
+    let bases = random_bases(3, 20_000);
     scratch.write("ref.fa", format!(">a\n{bases}\n"));
     let read = |length: usize| {
         format!(">r{length}\n{}{}\n", &bases[100..][..length / 2], &bases[101 + length / 2..][..length.div_ceil(2)])

@@ -34,10 +34,8 @@ on_both_devices!(map_equals_the_separate_stages);
 #[test]
 fn a_classic_index_places_confident_pairs_as_a_bwa_index_does() {
     let scratch = Scratch::indexed("cpu");
-    let (new, classic) = (
-        scratch.sam("bwtsw-gpu map ref.fa [12].fq.gz"),
-        scratch.sam("bwtsw-gpu build -p old ref.fa; bwtsw-gpu map old [12].fq.gz"),
-    );
+    let new = scratch.sam("bwtsw-gpu map ref.fa [12].fq.gz");
+    let classic = scratch.sam("bwtsw-gpu build -p old ref.fa; bwtsw-gpu map old [12].fq.gz");
     let confident: Vec<_> =
         records(&new).zip(records(&classic)).filter(|(new, _)| new[4].parse::<u8>().unwrap() >= 25).collect();
     let same = confident
@@ -78,7 +76,8 @@ fn strict_output_mends_bridging_reads_and_passes_picard() {
     };
     for reads in ["1.fq.gz", "[12].fq.gz"] {
         let map = format!(r"bwtsw-gpu map -q 15 -r '@RG\tID:a\tSM:b\tPL:ILLUMINA' cut.fa {reads}");
-        let (plain, strict) = (scratch.sam(&map), scratch.sam(&format!("{map} --strict-sam")));
+        let plain = scratch.sam(&map);
+        let strict = scratch.sam(&format!("{map} --strict-sam"));
         assert!(placed_but_unmapped(&plain) > 50 && placed_but_unmapped(&strict) == 0);
         assert_eq!(records(&plain).count(), records(&strict).count());
         if installed("PicardCommandLine") {
@@ -98,8 +97,8 @@ fn no_unmapped_keeps_the_mates_of_mapped_reads_and_the_report_counts_them_all() 
         assert!(
             records(&all).filter(|record| flags(record) & 12 != dropped).eq(records(&kept)) && kept.len() < all.len()
         );
-        let (report, mapped) =
-            (scratch.report("report.json"), || records(&all).filter(|record| flags(record) & 4 == 0));
+        let report = scratch.report("report.json");
+        let mapped = || records(&all).filter(|record| flags(record) & 4 == 0);
         assert_eq!(report["counts"]["reads"], records(&all).count());
         assert_eq!(report["counts"]["mapped"], mapped().count());
         assert_eq!(report["counts"]["repeats"], mapped().filter(|record| record.contains(&"XT:A:R")).count());

@@ -19,7 +19,8 @@ const INPUTS: &str = r#"
     printf '>a\nC\n' >one.fa"#;
 
 fn sets_give_ropebwt3s_bytes(device: &'static str) {
-    let (scratch, digests) = (Scratch::new(device), std::fs::read_to_string("tests/fixtures/sets.sha256").unwrap());
+    let scratch = Scratch::new(device);
+    let digests = std::fs::read_to_string("tests/fixtures/sets.sha256").unwrap();
     scratch.run(INPUTS);
     let choices = if device == "gpu" {
         &[
