@@ -1,6 +1,6 @@
 // Types and warp helpers that every kernel shares.
 //
-// Scalar kernel arguments are always 64 bits wide, so the host cannot pass the wrong width.
+// The host declares each file's kernels, structs and constants with `kernel_module!`, and a test compares the two.
 #pragma once
 
 using u8 = unsigned char;
@@ -21,6 +21,20 @@ INLINE u64 thread_count() { return u64(gridDim.x) * blockDim.x; }
 INLINE u32 lane() { return threadIdx.x % WARP; }
 INLINE u32 vote(bool value) { return __ballot_sync(ALL_LANES, value); }
 INLINE u32 lanes_before(u32 votes) { return __popc(votes & ((1u << lane()) - 1)); }
+
+// tests/emulator has these for the host.
+#ifdef __CUDACC__
+INLINE u32 *dynamic_shared_memory() {
+  extern __shared__ u32 words[];
+  return words;
+}
+
+INLINE u64 nanoseconds() {
+  u64 now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+#endif
 
 // The SplitMix64 finaliser.
 INLINE u64 scramble(u64 value) {

@@ -1,8 +1,9 @@
-// Rank queries on the 32-byte blocks of src/index/rank.rs.
+// Rank queries on the 32-byte blocks of src/fm/rank.rs.
 #pragma once
 #include "common.cuh"
 
-constexpr u32 MAX_SUPERBLOCKS = 32;
+// The longest text fills 32, and its last row starts another.
+constexpr u32 MAX_SUPERBLOCKS = 33;
 
 struct __align__(32) RankBlock {
   u32 counts[4];

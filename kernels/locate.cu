@@ -1,11 +1,11 @@
-// Walks along the BWT: suffix-array look-up, and the proof that `verify` runs. Also MAPQ.
-// The host sides are src/index/locate.rs, src/index/verify.rs and src/samse/quality.rs.
+// Walks along the BWT: suffix-array look-up, and the proof that `verify` runs. 
+// The host sides are src/fm/locate.rs and src/fm/walk.rs.
 #include "fm_index.cuh"
 #include "text.cuh"
 
 // The positions of rows 1, 2, ... times the interval, as the .sa file stores them.
 struct Samples {
-  const void *values;
+  const u8 *values;
   u64 interval_bits;
   u64 wide;
 
@@ -14,7 +14,7 @@ struct Samples {
   INLINE u64 position(u64 row, u64 text_length) const {
     if (row == 0) return text_length;
     u64 index = (row >> interval_bits) - 1;
-    return wide ? static_cast<const u64 *>(values)[index] : static_cast<const u32 *>(values)[index];
+    return wide ? reinterpret_cast<const u64 *>(values)[index] : reinterpret_cast<const u32 *>(values)[index];
   }
 };
 
@@ -62,20 +62,4 @@ KERNEL check_walks(const __grid_constant__ FmIndex index, Samples samples, Text<
     if (!good) atomicMin(first_bad, sample << samples.interval_bits);
     if (!walking) sample += thread_count();
   }
-}
-
-// See `Evidence` in src/samse/quality.rs.
-struct Evidence {
-  u32 best, second_best, at_budget;
-};
-
-// `penalties[n]` is what `n` second-best hits cost.
-KERNEL mapping_qualities(const Evidence *evidence, u64 count, const u8 *penalties, u8 *qualities) {
-  if (thread_index() >= count) return;
-  Evidence own = evidence[thread_index()];
-  qualities[thread_index()] = own.best == 0          ? 23
-                              : own.best > 1         ? 0
-                              : own.at_budget        ? 25
-                              : own.second_best == 0 ? 37
-                                                     : max(23 - penalties[min(own.second_best, 255u)], 0);
 }

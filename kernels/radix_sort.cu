@@ -1,5 +1,5 @@
 // CUB's one-sweep radix sort of 64-bit keys with 64-bit values, as kernels that the driver API can
-// launch. The host side is src/gpu/radix_sort.rs.
+// launch. The host side is src/gpu/pairs.rs.
 #include <cub/block/block_load.cuh>  // the agent uses it without including it
 
 #include <cub/agent/agent_radix_sort_onesweep.cuh>
@@ -41,7 +41,6 @@ using Policy = cub::AgentRadixSortOnesweepPolicy<SWEEP_THREADS, 24, u64, 1,
                                                  cub::BLOCK_SCAN_RAKING_MEMOIZE,
                                                  cub::RADIX_SORT_STORE_DIRECT, 8>;
 using Sweep = cub::detail::radix_sort::AgentRadixSortOnesweep<Policy, false, u64, u64, u32, int>;
-static_assert(Sweep::TILE_ITEMS == 4608, "SWEEP_TILE in src/gpu/radix_sort.rs must match");
 
 // `state` is zeroed: a tile counter in its first 256 words, then 256 words for each tile.
 KERNEL __launch_bounds__(SWEEP_THREADS)

@@ -1,5 +1,5 @@
 // After a sort: writes the items whose key is unique to their final rows, and compacts the rest into
-// numbered groups of equal keys. The host side is src/sufsort/gpu_block.rs.
+// numbered groups of equal keys. The host side is src/sufsort/gpu/workspace.rs.
 #include <cub/block/block_scan.cuh>
 
 #include "common.cuh"

@@ -11,47 +11,6 @@
 #include "search_pages.cuh"
 #include "search_types.cuh"
 
-// One end of the exact matching that yields the bounds.
-struct Stretch {
-  u64 low, high;
-  u32 restarts;
-
-  INLINE void extend(const Ranks &ranks, u32 which, u32 symbol) {
-    if (symbol < 4) {
-      low = ranks.step(which, low, symbol);
-      high = ranks.step(which, high, symbol);
-    }
-    if (symbol > 3 || low == high) *this = {0, ranks.index.rows, min(restarts + 1, 254u)};
-  }
-};
-
-// A thread for each read and root.
-KERNEL measure_widths(const __grid_constant__ FmIndex index, Rules rules, const Task *tasks, u64 count,
-                      const u8 *bases, Width *widths) {
-  Ranks ranks = Ranks::load(index);
-  if (thread_index() >= count * rules.roots) return;
-  u32 root = thread_index() >= count;
-  Task task = tasks[thread_index() - root * count];
-  int seed_start = task.length > rules.seed_length ? task.length - rules.seed_length : task.length;
-  Stretch whole = {0, index.rows, 0}, seed = whole;
-  for (int position = 0; position < task.length; position++) {
-    u32 base = bases[task.bases + task.length - 1 - position], complement = base < 4 ? 3 - base : 4;
-    u32 guide = (root + 1 == rules.roots ? complement : base) << Guide::SYMBOL_SHIFT;
-    whole.extend(ranks, root, root ? complement : base);
-    if (position >= seed_start) {
-      Stretch before = seed;
-      seed.extend(ranks, root, root ? complement : base);
-      if (position > seed_start) {
-        guide |= (before.restarts + 1) << 16;
-        if (seed.restarts == before.restarts && seed.high - seed.low == before.high - before.low)
-          guide |= Guide::SEED_FLAT;
-      }
-    }
-    widths[task.widths + root * task.length + position] =
-        Width{u64(guide) << 32}.with(whole.high - whole.low, whole.restarts);
-  }
-}
-
 // A window takes no new chains once it has noted this many branchings, and is walked again with fewer
 // lanes if it passes the maximum. One chain always fits, for the host sends no read over 2,048 bases.
 constexpr u32 ENOUGH_BRANCHINGS = 768, MAX_BRANCHINGS = 3072;
@@ -73,10 +32,10 @@ constexpr u64 TALLY_PUSHES = (1ull << 48) - 1, TALLY_HIT = 1ull << 56, TALLY_LEA
 INLINE u32 pushes_to(u64 tally, u32 target) { return tally >> 16 * target & 0xffff; }
 INLINE u32 all_pushes(u64 tally) { return pushes_to(tally, 0) + pushes_to(tally, 1) + pushes_to(tally, 2); }
 
-struct Job {
+struct SearchBatch {
   FmIndex index;
-  Pool pool;
-  const Task *tasks;
+  PagePool pool;
+  const ReadTask *tasks;
   u64 task_count;
   Width *widths;
   Scratch *scratch;
@@ -87,6 +46,8 @@ struct Job {
   Outcome *outcomes;
   u64 *counters;  // tasks started; hits stored
   u64 scores;
+  // If not zero, the nanoseconds for which a warp takes new reads. It gives up on its last one after twice that.
+  u64 time_limit;
   Rules rules;
   // Which target an open, an extension and a match go to. Equal penalties share one; mismatches use 0.
   u32 open_target, extension_target, match_target;
@@ -94,8 +55,9 @@ struct Job {
   u32 single_steps;
 };
 
-struct Shared {
+struct WarpState {
   u64 tallies[PAGE_ENTRIES];
+  u64 start_time;
   filter::Planes planes;
   u32 push_pages[MAX_PUSH_PAGES];
   u32 push_starts[3];  // where each target's new entries start, counted along `push_pages`
@@ -107,24 +69,28 @@ constexpr u32 FILL_BITS = 9, EMPTY_STACK = ~0u << FILL_BITS | PAGE_ENTRIES;
 
 // The search of one read. Every lane holds the same values here.
 struct Search {
-  const Job &job;
+  const SearchBatch &batch;
   const Rules &rules;
   Ranks ranks;
-  Shared &shared;
+  WarpState &shared;
   u32 *stacks;
   Guide *guides;
-  Task task;
+  ReadTask task;
   int budget, score, best_score, last_score, best_occurrences;
   u32 hits, branchings;
   long long live;
 
-  INLINE Scratch &scratch() const { return job.scratch[blockIdx.x]; }
-  INLINE uint4 *own_hits() const { return job.warp_hits + blockIdx.x * job.warp_hit_capacity; }
+  INLINE Scratch &scratch() const { return batch.scratch[blockIdx.x]; }
+  INLINE uint4 *own_hits() const { return batch.warp_hits + blockIdx.x * batch.warp_hit_capacity; }
   INLINE u32 bwt_of(Edits edits) const { return rules.roots - 1 - edits.root(); }
   INLINE Guide guide(const Node &node) const { return guides[node.edits.root() * task.length + node.remaining - 1]; }
 
+  INLINE bool is_past(u64 nanoseconds_allowed) const {
+    return nanoseconds_allowed && vote(lane() == 0 && nanoseconds() - shared.start_time > nanoseconds_allowed);
+  }
+
   INLINE void make_guides(u32 root, int end) {
-    const Width *widths = job.widths + task.widths + root * task.length;
+    const Width *widths = batch.widths + task.widths + root * task.length;
     for (int position = lane(); position < end; position += WARP) {
       Width own = widths[position];
       u32 bits = u32(own.bits >> 48) << 16 | own.bound();
@@ -208,20 +174,20 @@ struct Search {
         u32 present = (lows[0] < highs[0]) | (lows[1] < highs[1]) << 1 | (lows[2] < highs[2]) << 2 | (lows[3] < highs[3]) << 3;
         note &= NOTE_INSERTION | present << NOTE_DELETIONS | present << NOTE_MISMATCHES;
       }
-      if (job.single_steps && matches && !exact) note |= NOTE_MATCH;
+      if (batch.single_steps && matches && !exact) note |= NOTE_MATCH;
 
       if (u32 branching = vote(note)) {
         u32 slot = branchings + lanes_before(branching);
         branchings += __popc(branching);
         if (branchings > MAX_BRANCHINGS) return 0;
         if (note) {
-          u32 gap_target = node.edits.in_gap() ? job.extension_target : job.open_target;
+          u32 gap_target = node.edits.in_gap() ? batch.extension_target : batch.open_target;
           u32 gap_place = pushes_to(tally, gap_target);
           tally += u64(__popc(note & (NOTE_INSERTION | 15 << NOTE_DELETIONS))) << 16 * gap_target;
           scratch().branchings[slot] = node.packed();
           scratch().notes[slot] = make_uint2(gap_place | pushes_to(tally, 0) << 16, note | chain);
           tally += __popc(note >> NOTE_MISMATCHES);
-          if (note & NOTE_MATCH) tally += 1ull << 16 * job.match_target;
+          if (note & NOTE_MATCH) tally += 1ull << 16 * batch.match_target;
         }
       }
 
@@ -245,14 +211,14 @@ struct Search {
 
   // A hit's occurrences no longer count towards the widths before its last difference.
   INLINE void cast_shadow(u32 root, u64 occurrences, int end) {
-    Width *widths = job.widths + task.widths + root * task.length;
+    Width *widths = batch.widths + task.widths + root * task.length;
     u32 emptied = 0;
     for (int start = 0; start < end; start += WARP) {
       int position = start + lane();
       Width own = position < end ? widths[position] : Width{0};
       bool empties = position < end && own.occurrences() == occurrences;
       u32 votes = vote(empties);
-      if (empties) widths[position] = own.with((job.index.rows - 2 - emptied - lanes_before(votes)) & Width::OCCURRENCES, 1);
+      if (empties) widths[position] = own.with((batch.index.rows - 2 - emptied - lanes_before(votes)) & Width::OCCURRENCES, 1);
       else if (own.occurrences() > occurrences) widths[position] = {own.bits - occurrences};
       emptied += __popc(votes);
     }
@@ -283,7 +249,7 @@ struct Search {
       }
       if (vote(seen)) return PENDING;
     }
-    if (hits == job.warp_hit_capacity) return TOO_MANY_HITS;
+    if (hits == batch.warp_hit_capacity) return TOO_MANY_HITS;
     if (lane() == 0) own_hits()[hits] = hit.packed();
     hits++;
     __syncwarp();
@@ -341,7 +307,7 @@ struct Search {
   // Lane 0 pops the settled chains and makes room for their pushes. Entries that score past the last
   // score would end the search when popped, so they are counted but get no room.
   INLINE bool move_stacks(u32 chains, u64 pushes) {
-    const Pool &pool = job.pool;
+    const PagePool &pool = batch.pool;
     stacks[score] -= chains;
     if (stacks[score] % (1 << FILL_BITS) == 0) {
       u32 page = stacks[score] >> FILL_BITS;
@@ -366,7 +332,7 @@ struct Search {
   }
 
   INLINE void store(u32 place, const Node &node) const {
-    job.pool.entries[u64(shared.push_pages[place / PAGE_ENTRIES]) * PAGE_ENTRIES + place % PAGE_ENTRIES] = node.packed();
+    batch.pool.entries[u64(shared.push_pages[place / PAGE_ENTRIES]) * PAGE_ENTRIES + place % PAGE_ENTRIES] = node.packed();
   }
 
   // Writes the children of the first `chains` chains, in bwa's order: insertion, deletions, mismatches
@@ -376,7 +342,7 @@ struct Search {
       uint2 places = scratch().notes[slot];
       Node node = Node::unpack(scratch().branchings[slot]);
       u32 note = places.y, chain = note & 255;
-      u32 gap_target = node.edits.in_gap() ? job.extension_target : job.open_target;
+      u32 gap_target = node.edits.in_gap() ? batch.extension_target : batch.open_target;
       if (target_score(gap_target) > last_score) note &= ~(NOTE_INSERTION | 15 << NOTE_DELETIONS);
       if (target_score(0) > last_score) note &= ~(15 << NOTE_MISMATCHES);
       if (chain >= chains || note == chain) continue;
@@ -400,7 +366,7 @@ struct Search {
                 {lows[other], highs[other], node.remaining - 1, node.edits.plus(Edits::MISMATCH)});
         if (note & NOTE_MATCH && other == symbol) {
           u32 top = stacks[score];
-          job.pool.entries[u64(top >> FILL_BITS) * PAGE_ENTRIES + top % (1 << FILL_BITS) - 1] =
+          batch.pool.entries[u64(top >> FILL_BITS) * PAGE_ENTRIES + top % (1 << FILL_BITS) - 1] =
               Node{lows[other], highs[other], node.remaining - 1, node.edits.matched()}.packed();
         }
       }
@@ -410,17 +376,17 @@ struct Search {
   INLINE void begin() {
     budget = task.budget;
     score = best_score = best_occurrences = hits = 0;
-    last_score = job.scores - 1;
+    last_score = batch.scores - 1;
     live = rules.roots;
-    for (u32 stack = lane(); stack < job.scores; stack += WARP) stacks[stack] = EMPTY_STACK;
+    for (u32 stack = lane(); stack < batch.scores; stack += WARP) stacks[stack] = EMPTY_STACK;
     for (int root = 0; root < rules.roots; root++) make_guides(root, task.length);
     if (lane() == 0) {
-      shared.pages.reset(job.pool);
-      u32 page = shared.pages.take(job.pool);
-      job.pool.page_links[page] = NO_PAGE;
+      shared.pages.reset(batch.pool);
+      u32 page = shared.pages.take(batch.pool);
+      batch.pool.page_links[page] = NO_PAGE;
       stacks[0] = page << FILL_BITS | rules.roots;
       for (int root = 0; root < rules.roots; root++)
-        job.pool.entries[u64(page) * PAGE_ENTRIES + root] = Node{0, job.index.rows, task.length, {root * Edits::ROOT}}.packed();
+        batch.pool.entries[u64(page) * PAGE_ENTRIES + root] = Node{0, batch.index.rows, task.length, {root * Edits::ROOT}}.packed();
     }
     __syncwarp();
   }
@@ -453,8 +419,9 @@ struct Search {
         }
         continue;
       }
-      const uint4 *top = job.pool.entries + u64(stack >> FILL_BITS) * PAGE_ENTRIES + fill;
-      u32 chains = walk(top, job.single_steps ? 1 : fill, lanes);
+      if (is_past(2 * batch.time_limit)) return OUT_OF_TIME;
+      const uint4 *top = batch.pool.entries + u64(stack >> FILL_BITS) * PAGE_ENTRIES + fill;
+      u32 chains = walk(top, batch.single_steps ? 1 : fill, lanes);
       __syncwarp();
       if (chains == 0) {
         lanes /= 2;
@@ -473,31 +440,34 @@ struct Search {
   }
 };
 
+constexpr u32 WARPS_PER_MULTIPROCESSOR = 24;
+
 // A block is one warp, and takes reads until none are left. Dynamic shared memory holds a word for each
 // score and for each guide of the longest read.
-KERNEL __launch_bounds__(WARP, 24) search_reads(const __grid_constant__ Job job) {
-  extern __shared__ u32 dynamic[];
-  __shared__ Shared shared;
-  Search search = {job, job.rules, Ranks::load(job.index), shared, dynamic, reinterpret_cast<Guide *>(dynamic + job.scores)};
-  if (vote(lane() == 0 && !shared.pages.open(job.pool))) return;
+KERNEL __launch_bounds__(WARP, WARPS_PER_MULTIPROCESSOR) search_reads(const __grid_constant__ SearchBatch batch) {
+  u32 *dynamic = dynamic_shared_memory();
+  __shared__ WarpState shared;
+  Search search = {batch, batch.rules, Ranks::load(batch.index), shared, dynamic, reinterpret_cast<Guide *>(dynamic + batch.scores)};
+  if (lane() == 0) shared.start_time = nanoseconds();
+  if (vote(lane() == 0 && !shared.pages.open(batch.pool))) return;
   while (true) {
-    u64 task = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&job.counters[0], 1ull) : 0, 0);
-    if (task >= job.task_count) break;
-    search.task = job.tasks[task];
+    u64 task = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&batch.counters[0], 1ull) : 0, 0);
+    if (task >= batch.task_count) break;
+    search.task = batch.tasks[task];
     Status status = search.run();
     u32 hits = status <= CUT_SHORT ? search.hits : 0;
-    u64 first = __shfl_sync(ALL_LANES, lane() == 0 && hits ? atomicAdd(&job.counters[1], u64(hits)) : 0, 0);
-    if (first + hits > job.hit_capacity) status = TOO_MANY_HITS;
+    u64 first = __shfl_sync(ALL_LANES, lane() == 0 && hits ? atomicAdd(&batch.counters[1], u64(hits)) : 0, 0);
+    if (first + hits > batch.hit_capacity) status = TOO_MANY_HITS;
     else
-      for (u32 index = lane(); index < hits; index += WARP) job.hits[first + index] = search.own_hits()[index];
-    if (lane() == 0) job.outcomes[task] = {status, u32(first), hits};
+      for (u32 index = lane(); index < hits; index += WARP) batch.hits[first + index] = search.own_hits()[index];
+    if (lane() == 0) batch.outcomes[task] = {status, u32(first), hits};
     // Every lane's writes must land before another warp is lent the same pages.
     if (shared.pages.last_slab != shared.pages.first_slab) __threadfence();
     __syncwarp();
     // Too many warps share the pool, so this one leaves. The host runs its read again.
-    if (status == OUT_OF_PAGES) break;
+    if (status == OUT_OF_PAGES || search.is_past(batch.time_limit)) break;
   }
   __threadfence();
   __syncwarp();
-  if (lane() == 0) shared.pages.close(job.pool);
+  if (lane() == 0) shared.pages.close(batch.pool);
 }

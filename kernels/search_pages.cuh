@@ -6,7 +6,7 @@ constexpr u32 PAGE_ENTRIES = 256;
 constexpr u32 SLAB_PAGES = 16;
 constexpr u32 NO_PAGE = ~0u;
 
-struct Pool {
+struct PagePool {
   uint4 *entries;
   u32 *page_links;  // the page below in a stack, or the next free page
   u32 *slab_links;  // the slab that the same warp borrowed before
@@ -47,13 +47,13 @@ struct Pool {
 struct Pages {
   u32 first_slab, last_slab, unused, free;
 
-  INLINE bool open(const Pool &pool) {
+  INLINE bool open(const PagePool &pool) {
     first_slab = last_slab = pool.borrow();
     return first_slab != NO_PAGE;
   }
 
   // Keeps the first slab, which serves most reads.
-  INLINE void reset(const Pool &pool) {
+  INLINE void reset(const PagePool &pool) {
     while (last_slab != first_slab) {
       u32 slab = last_slab;
       last_slab = pool.slab_links[slab];
@@ -64,13 +64,13 @@ struct Pages {
     free = NO_PAGE;
   }
 
-  INLINE void close(const Pool &pool) {
+  INLINE void close(const PagePool &pool) {
     reset(pool);
     __threadfence();
     pool.give_back(first_slab);
   }
 
-  INLINE u32 take(const Pool &pool) {
+  INLINE u32 take(const PagePool &pool) {
     if (free != NO_PAGE) {
       u32 page = free;
       free = pool.page_links[page];
@@ -86,7 +86,7 @@ struct Pages {
     return last_slab * SLAB_PAGES + --unused;
   }
 
-  INLINE void release(const Pool &pool, u32 page) {
+  INLINE void release(const PagePool &pool, u32 page) {
     pool.page_links[page] = free;
     free = page;
   }

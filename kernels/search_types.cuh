@@ -1,4 +1,4 @@
-// What the search kernels share with each other and with src/align/gpu.rs.
+// What the search kernels share with each other and with src/align/kernels.rs.
 #pragma once
 #include "common.cuh"
 
@@ -10,7 +10,7 @@ struct Rules {
   int extensions_are_differences, log_gaps, exhaustive, roots, padding;
 };
 
-struct Task {
+struct ReadTask {
   u32 bases;   // where the read starts
   u32 widths;  // where its widths start, for the first root
   u16 length, budget;
@@ -76,7 +76,7 @@ struct Node {
   }
 };
 
-enum Status : u32 { PENDING = 0, FINISHED = 1, CUT_SHORT = 2, OUT_OF_PAGES = 3, TOO_MANY_HITS = 4, RULED_OUT = 5 };
+enum Status : u32 { PENDING, FINISHED, CUT_SHORT, OUT_OF_PAGES, TOO_MANY_HITS, RULED_OUT, OUT_OF_TIME };
 
 struct Outcome {
   u32 status, first_hit, hits;

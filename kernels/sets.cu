@@ -1,5 +1,5 @@
 // Counting a string set, and super-blocks in GPU memory for a set of short strings that passes through in
-// chunks. The host sides are src/sufsort/compact.rs and src/sufsort/stored.rs.
+// chunks. The host sides are src/sufsort/gpu/compact.rs and src/sufsort/gpu/stored.rs.
 #include <cub/block/block_scan.cuh>
 
 #include "selection.cuh"

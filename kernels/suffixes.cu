@@ -1,5 +1,5 @@
 // Blockwise suffix sorting of a text or a string set: count, collect and emit.
-// The host side is src/sufsort/gpu.rs; docs/design.md explains the scheme.
+// The host side is src/sufsort/gpu/resident.rs; docs/design.md explains the scheme.
 #include <cub/block/block_scan.cuh>
 
 #include "selection.cuh"

@@ -1,5 +1,5 @@
 // The keys that break ties between suffixes, and the ranks of the difference cover's sample.
-// The host side is src/sufsort/gpu_block.rs; docs/design.md explains the scheme.
+// The host side is src/sufsort/gpu/workspace.rs; docs/design.md explains the scheme.
 #include "text.cuh"
 
 // Tied suffixes, compacted by `separate_ties`.
@@ -69,21 +69,21 @@ KERNEL pivot_keys_set(Text<4> text, Cover cover, Ties ties, Pivoting pivoting, u
 
 // The order within a group shows in the output only if its members follow different symbols, or if it
 // holds the primary row or a sampled one. `first_row` is the block's.
-KERNEL mark_telling_groups(Ties ties, u64 first_row, u64 interval, u8 *telling) {
+KERNEL mark_significant_groups(Ties ties, u64 first_row, u64 interval, u8 *significant) {
   u64 index = thread_index();
   if (index >= ties.count) return;
   u64 item = ties.items[index], group = ties.groups[index];
   bool mixed = index > 0 && ties.groups[index - 1] == group &&
                preceding_symbol_of(ties.items[index - 1]) != preceding_symbol_of(item);
-  if (mixed || position_of(item) == 0 || ((first_row + ties.rows[index]) & (interval - 1)) == 0) telling[group] = 1;
+  if (mixed || position_of(item) == 0 || ((first_row + ties.rows[index]) & (interval - 1)) == 0) significant[group] = 1;
 }
 
-// Keys, already in order, that keep the telling groups tied and settle the others as they stand.
-KERNEL telling_keys(Ties ties, const u8 *telling, u64 *keys, u64 *items) {
+// Keys, already in order, that keep the significant groups tied and settle the others as they stand.
+KERNEL significance_keys(Ties ties, const u8 *significant, u64 *keys, u64 *items) {
   u64 index = thread_index();
   if (index >= ties.count) return;
   u32 group = ties.groups[index];
-  keys[index] = telling[group] ? ties.group_starts[group] : index;
+  keys[index] = significant[group] ? ties.group_starts[group] : index;
   items[index] = ties.items[index];
 }
 

@@ -1,4 +1,6 @@
 //! What must hold for any bytes given to the parsers. `cargo fuzz` and a seeded test both run these.
+//!
+//! Each returns whether the bytes were accepted, for a parser that refuses everything would pass too.
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -9,7 +11,7 @@ use crate::cli::run_on;
 use crate::machine::{Device, Machine, Resources};
 use crate::seq::input::Input;
 use crate::seq::reads::{BatchSize, ReadOptions, Reader};
-use crate::seq::reference::{Demands, Reference};
+use crate::seq::reference::{Case, ParseOptions, Reference};
 use crate::support::monitor::{Monitor, Verbosity};
 
 static MACHINE: LazyLock<Arc<Machine>> = LazyLock::new(|| {
@@ -30,18 +32,17 @@ pub(crate) fn input_in_chunks(bytes: &[u8], size: usize) -> Input {
 }
 
 /// A reference is refused or read the same wherever its chunks are cut, and its parts add up.
-pub fn reference(data: &[u8]) {
-    let [size, fasta @ ..] = data else { return };
+pub fn reference(data: &[u8]) -> bool {
+    let [size, fasta @ ..] = data else { return false };
     let read = |size| {
-        let demands = Demands { lower_case: true, line_layouts: size % 2 == 0, ..Demands::up_to(1 << 20) };
+        let options =
+            ParseOptions { case: Case::Recorded, line_layouts: size % 2 == 0, ..ParseOptions::up_to(1 << 20) };
         let mut reference =
-            Reference::read(input_in_chunks(&[b">", fasta].concat(), size), &demands, &MACHINE.monitor).ok()?;
-        reference.fill_holes(|| 0);
+            Reference::read(input_in_chunks(&[b">", fasta].concat(), size), &options, &MACHINE.monitor).ok()?;
+        reference.fill_holes("A", || 0);
         assert_eq!(reference.contigs.iter().map(|contig| contig.length).sum::<u64>(), reference.text.len());
-        let contigs: Vec<_> =
-            reference.contigs.into_iter().map(|contig| (contig.name, contig.comment, contig.offset)).collect();
         Some((
-            contigs,
+            reference.contigs,
             reference.holes,
             reference.lower_case,
             reference.layouts,
@@ -52,11 +53,12 @@ pub fn reference(data: &[u8]) {
     let cut = read(usize::from(*size) + 1);
     let whole = read((1 << 20) + usize::from(*size) + 1);
     assert!(cut == whole || (cut.is_none() && fasta.iter().any(|letter| b"EFILPQefilpq".contains(letter))));
+    whole.is_some()
 }
 
 /// FASTQ, FASTA or BAM reads are refused or read the same wherever the chunks are cut, and fit SAM.
-pub fn reads(data: &[u8]) {
-    let [size, flags, bytes @ ..] = data else { return };
+pub fn reads(data: &[u8]) -> bool {
+    let [size, flags, bytes @ ..] = data else { return false };
     let read = |size| -> Result<Vec<_>> {
         let input = input_in_chunks(bytes, size);
         let has = |bit: u8| flags >> bit & 1 == 1;
@@ -68,11 +70,11 @@ pub fn reads(data: &[u8]) {
             illumina_qualities: has(3),
             drop_filtered: has(4),
             bam: input.is_bam,
+            paired: has(5),
             ..ReadOptions::default()
         };
         let mut reads = Vec::new();
-        for batch in Reader::new(input, options, has(5), &MACHINE.monitor)?.batches(BatchSize { reads: 3, bytes: 1000 })
-        {
+        for batch in Reader::new(input, options, &MACHINE.monitor)?.batches(BatchSize { reads: 3, bytes: 1000 }) {
             let batch = batch?;
             for read in (0..batch.len()).map(|index| batch.read(index)) {
                 assert!(
@@ -88,29 +90,32 @@ pub fn reads(data: &[u8]) {
         }
         Ok(reads)
     };
-    assert_eq!(read(usize::from(*size) + 1).ok(), read(1 << 20).ok());
+    let whole = read(1 << 20).ok();
+    assert_eq!(read(usize::from(*size) + 1).ok(), whole);
+    whole.is_some()
 }
 
 /// Compressed input, and BGZF above all, is refused or gives what a plain gzip decoder does.
-pub fn compressed(data: &[u8]) {
+pub fn compressed(data: &[u8]) -> bool {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, data).unwrap();
     let Ok(Ok(chunks)) = Input::open(file.path()).map(|input| input.chunks.take(8).collect::<Result<Vec<_>>>()) else {
-        return;
+        return false;
     };
     if data.starts_with(&[0x1f, 0x8b]) && chunks.len() < 8 {
         let mut expected = Vec::new();
         std::io::Read::read_to_end(&mut flate2::bufread::MultiGzDecoder::new(data), &mut expected).unwrap();
         assert_eq!(chunks.concat(), expected.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&expected));
     }
+    true
 }
 
 /// The files that `stored` can replace, in the order of its first byte.
 const STORED: [&str; 10] = ["bwt", "sa", "pac", "ann", "amb", "sai", "bwtsw", "part", "rbwt", "rsa"];
 
 /// With one file of a small index or its .sai replaced, every command ends without a panic.
-pub fn stored(data: &[u8]) {
-    let [choice, bytes @ ..] = data else { return };
+pub fn stored(data: &[u8]) -> bool {
+    let [choice, bytes @ ..] = data else { return false };
     let folder = tempfile::tempdir().unwrap();
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1");
     let format = ["bwa", "classic"][usize::from(choice & 1)];
@@ -134,33 +139,41 @@ pub fn stored(data: &[u8]) {
         ],
         _ => vec![format!("verify {index}"), format!("map {index} {reads} -f /dev/null")],
     };
-    commands.iter().for_each(|command| drop(run_on(&MACHINE, command)));
+    commands.iter().filter(|command| run_on(&MACHINE, command).is_ok()).count() > 0
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::testing::Random;
+    use std::cell::Cell;
 
-    /// Runs `property` on each seed with a few bytes changed, cut out, repeated or dropped from the end.
-    fn mutate_and_check(seeds: &[Vec<u8>], rounds: usize, property: fn(&[u8])) {
-        let mut random = Random(31);
-        for seed in seeds.iter().cycle().take(rounds) {
-            let mut bytes = seed.clone();
-            for _ in 0..random.below(4) {
-                let at = random.below(bytes.len());
-                let length = random.below(12);
-                let span = at..bytes.len().min(at + length);
-                match random.below(6) {
-                    0 => bytes[at] = b"\n\r>@+ N\0\xff1"[random.below(10)],
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+    use crate::testing::check_property;
+
+    /// Runs `property` on seeds with a few bytes changed, cut out, repeated or dropped from the end. It must accept
+    /// the seeds as they are, and neither all nor none of the others.
+    fn mutate_and_check(seeds: &[Vec<u8>], cases: u32, property: fn(&[u8]) -> bool) {
+        seeds.iter().for_each(|seed| assert!(property(seed), "{}", seed.escape_ascii()));
+        let edits = prop::collection::vec((any::<Index>(), 0..6u8, 0..10usize), 1..4);
+        let accepted = Cell::new(0);
+        check_property(cases, (any::<Index>(), edits), |(seed, edits)| {
+            let mut bytes = seed.get(seeds).clone();
+            for (place, kind, amount) in edits {
+                let at = place.index(bytes.len());
+                let span = at..bytes.len().min(at + amount);
+                match kind {
+                    0 => bytes[at] = b"\n\r>@+ N\0\xff1"[amount],
                     1 if at > 0 => drop(bytes.drain(span)),
                     2 => drop(bytes.splice(at..at, bytes[span].to_vec())),
                     3 => bytes.truncate(at + 1),
-                    _ => bytes[at] ^= 1 << random.below(8),
+                    _ => bytes[at] ^= 1 << (amount % 8),
                 }
             }
-            property(&bytes);
-        }
+            accepted.update(|accepted| accepted + u32::from(property(&bytes)));
+        });
+        assert!((cases / 100..cases * 9 / 10).contains(&accepted.get()), "{accepted:?} of {cases} were accepted");
     }
 
     fn fixture(prefix: &[u8], name: &str) -> Option<Vec<u8>> {
@@ -202,10 +215,10 @@ mod tests {
     #[test]
     fn mutated_indexes_hold() {
         let seed = |choice: u8| {
-            fixture(
-                &[choice],
-                &format!("v1/{}.{}", ["bwa", "classic"][usize::from(choice & 1)], STORED[usize::from(choice >> 1)]),
-            )
+            let extension = STORED[usize::from(choice >> 1)];
+            let bytes = fixture(&[choice], &format!("v1/{}.{extension}", ["bwa", "classic"][usize::from(choice & 1)]))?;
+            // `stored` gives a manifest its checksum.
+            Some(bytes[..bytes.len() - if extension == "bwtsw" { 4 } else { 0 }].to_vec())
         };
         mutate_and_check(&(0..20).filter_map(seed).collect::<Vec<_>>(), 1500, stored);
     }

@@ -14,22 +14,28 @@ compile_error!("bwtsw-gpu runs on 64-bit little-endian Linux");
 
 mod align;
 mod cli;
+mod dp;
+mod fm;
+mod formats;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod gpu;
 mod index;
 mod library;
+#[cfg(test)]
+mod limits;
 mod machine;
 mod map;
+mod records;
 mod sampe;
 mod samse;
 mod seq;
-mod set;
 mod sufsort;
 mod support;
-#[cfg(test)]
-mod testing;
+#[cfg(any(test, feature = "testing"))]
+#[doc(hidden)]
+pub mod testing;
 
 pub use library::{Bwt, Dna, Error, Index, Occurrence, SetSuffix, Sorter};
 pub use machine::{Device, Resources};

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::gpu::{self, Gpu, OutOfMemory};
+use crate::support::figures::{Fact, Stage};
 use crate::support::memory::{self, MIB, Size};
 use crate::support::monitor::Monitor;
 
@@ -54,6 +55,8 @@ pub struct Resources {
 
 /// Counted against the host budget for the program, its threads and its file buffers.
 const PROGRAM_BYTES: u64 = 192 * MIB;
+/// The same for the driver and the transfer buffers of one GPU.
+const DRIVER_HOST_BYTES: u64 = 320 * MIB;
 
 pub struct Machine {
     resources: Resources,
@@ -98,7 +101,7 @@ impl Machine {
     }
 
     fn gpus(&self) -> Result<&[Arc<Gpu>]> {
-        let open = || self.monitor.time("open_device", || open_gpus(&self.resources));
+        let open = || self.monitor.time(Stage::OpenDevice, || open_gpus(&self.resources));
         let gpus = self.gpus.get_or_init(|| open().map_err(|error| format!("{error:#}")));
         gpus.as_deref().map_err(|reason| anyhow!("{reason}"))
     }
@@ -109,7 +112,7 @@ impl Machine {
             Ok([]) => None,
             Ok(gpus) => match prepare(gpus) {
                 Ok(prepared) => {
-                    let name = |gpu: &Arc<Gpu>| format!("GPU {} ({})", gpu.description.number, gpu.description.name);
+                    let name = |gpu: &Arc<Gpu>| gpu.description.to_string();
                     self.announce(gpus.iter().map(name).collect::<Vec<_>>().join(", "), "");
                     return Ok(Some(prepared));
                 }
@@ -132,14 +135,14 @@ impl Machine {
     }
 
     fn announce(&self, device: String, detail: &str) {
-        if self.monitor.figures().facts.get("device").is_none_or(|known| *known != device) {
+        if self.monitor.fact(Fact::Device).is_none_or(|known| known != device) {
             self.monitor.say(format_args!("running on {device}{detail}"));
-            self.monitor.record("device", device);
+            self.monitor.record(Fact::Device, device);
         }
     }
 
     fn host_overhead(&self) -> u64 {
-        PROGRAM_BYTES + self.gpus().map_or(0, |gpus| gpus.len() as u64) * gpu::DRIVER_HOST_BYTES
+        PROGRAM_BYTES + self.gpus().map_or(0, |gpus| gpus.len() as u64) * DRIVER_HOST_BYTES
     }
 
     /// The whole host budget, which does not wait for the GPUs to open.
@@ -188,7 +191,7 @@ pub fn with_available_memory<T>(gpus: &[Arc<Gpu>], mut attempt: impl FnMut(u64) 
                     && error.downcast_ref::<OutOfMemory>().is_some_and(|shortage| shortage.in_allocation) =>
             {
                 limit = limit / 4 * 3;
-                retries = retries - 1;
+                retries -= 1;
             }
             outcome => return outcome,
         }

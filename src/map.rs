@@ -6,16 +6,17 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::align::Settings;
-use crate::align::engine::batch_size;
 use crate::align::options::Options;
-use crate::index::files::IndexFiles;
+use crate::align::searcher::{Searcher, batch_size};
+use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
-use crate::sampe::{self, PairOptions, mates};
-use crate::samse::record::Style;
-use crate::samse::{self, Context};
+use crate::records::RecordOptions;
+use crate::sampe::{self, PairOptions};
+use crate::samse;
+use crate::samse::context::Context;
 use crate::seq::input::Input;
+use crate::seq::mates;
 use crate::seq::reads::{Mates, ReadOptions, Reader};
-use crate::support::output::Output;
 
 /// What a hit that does not match is blamed on, since there is no .sai file.
 const SOURCE: &str = "the search";
@@ -26,17 +27,18 @@ pub fn map_single(
     reads: &Path,
     options: &Options,
     alternatives: i32,
-    style: Style,
+    record_options: RecordOptions,
 ) -> Result<()> {
     let files = IndexFiles::open(prefix)?;
     let batches =
-        Reader::new(Input::open(reads)?, options.read_options(), false, &machine.monitor)?.batches(batch_size(options));
-    let output = Output::create(style.path.as_deref(), &machine.monitor)?;
-    let (context, searcher) = Context::load(machine, &files, true, *options, style)?;
+        Reader::new(Input::open(reads)?, options.read_options(), &machine.monitor)?.batches(batch_size(options));
+    let sink = record_options.open_sink(&machine.monitor)?;
+    let (searcher, genome) = Searcher::load_with_genome(machine, &files)?;
+    let context = Context::new(machine, genome, *options, record_options, &*sink);
     let settings = Settings::new(options, &files);
     let searched =
         searcher.overlap(batches, move |searcher, batch| searcher.search(&settings, &batch).map(|hits| (batch, hits)));
-    context.write(output, samse::records(&context, searched, alternatives, SOURCE.into()))?;
+    context.write(sink, samse::records(&context, searched, alternatives, SOURCE.into()))?;
     searcher.summarise();
     Ok(())
 }
@@ -49,7 +51,7 @@ pub fn map_pairs(
     second: Option<&Path>,
     options: &Options,
     pairing: PairOptions,
-    style: Style,
+    record_options: RecordOptions,
 ) -> Result<()> {
     let files = IndexFiles::open(prefix)?;
     let reading = options.read_options();
@@ -57,19 +59,22 @@ pub fn map_pairs(
     let own_mate =
         [true, false].map(|first| ReadOptions { mates: Mates { single: false, first, second: !first }, ..reading });
     let batches = match second {
-        Some(second) => {
-            mates::from_two_files(machine, [first, second], if first == second { own_mate } else { [reading; 2] })
-        }
-        None => mates::interleaved(machine, first, reading),
+        Some(second) => mates::from_two_files(
+            &machine.monitor,
+            [first, second],
+            if first == second { own_mate } else { [reading; 2] },
+        ),
+        None => mates::interleaved(&machine.monitor, first, reading),
     }?;
-    let output = Output::create(style.path.as_deref(), &machine.monitor)?;
-    let (context, searcher) = Context::load(machine, &files, true, *options, style)?;
+    let sink = record_options.open_sink(&machine.monitor)?;
+    let (searcher, genome) = Searcher::load_with_genome(machine, &files)?;
+    let context = Context::new(machine, genome, *options, record_options, &*sink);
     let settings = Settings::new(options, &files);
     let searched = searcher.overlap(batches, move |searcher, mates| {
         let [first, second] = mates.map(|batch| searcher.search(&settings, &batch).map(|hits| (batch, hits)));
         Ok([first?, second?])
     });
-    context.write(output, sampe::records(&context, searched, pairing, [SOURCE; 2].map(Into::into)))?;
+    context.write(sink, sampe::records(&context, searched, pairing, [SOURCE; 2].map(Into::into)))?;
     sampe::summarise(&machine.monitor);
     searcher.summarise();
     Ok(())

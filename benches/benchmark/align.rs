@@ -155,7 +155,7 @@ pub fn search(bench: &Bench) -> Result<()> {
 pub fn map(bench: &Bench) -> Result<()> {
     inputs::human_size_indexed(bench, &["bwa"])?;
     shell("cat modern_[12].fq >modern.fq")?;
-    inputs::compress("modern.fq", "modern.fq.gz", false)?;
+    inputs::compress("modern.fq", "modern.fq.gz", inputs::Members::Gzip)?;
     shell("rm modern.fq; sync")?;
     table("10 M modern reads from gzip", index::COLUMNS);
     for (name, arguments) in [("`align`", "align -f ours.sai"), ("`map` to BAM", "map -f ours.bam")] {

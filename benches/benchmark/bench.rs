@@ -79,16 +79,16 @@ impl Run {
 
 pub struct Bench {
     pub program: PathBuf,
-    peers: bool,
+    pub peers: bool,
 }
 
 impl Bench {
     /// Makes `folder` the working directory.
-    pub fn enter(folder: &Path, program: &Path, peers: bool) -> Result<Bench> {
+    pub fn enter(folder: &Path, program: &Path) -> Result<Bench> {
         let program = program.canonicalize().with_context(|| format!("no program at {}", program.display()))?;
         std::fs::create_dir_all(folder)?;
         std::env::set_current_dir(folder)?;
-        Ok(Bench { program, peers })
+        Ok(Bench { program, peers: true })
     }
 
     /// The start of a command line that runs the program, on the GPU unless it is told otherwise.

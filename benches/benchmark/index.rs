@@ -10,7 +10,7 @@ use bwtsw_gpu::{Device, Dna, Resources, Sorter};
 use rayon::prelude::*;
 
 use crate::bench::{Bench, Run, check_digests, gibibytes, row, shell, table};
-use crate::inputs::{self, HUMAN_BASES};
+use crate::inputs::{self, HUMAN_BASES, Members};
 use crate::workload::{self, Rng};
 
 pub const COLUMNS: &[&str] = &["run", "time", "host peak", "GPU peak", "seconds by stage"];
@@ -61,8 +61,8 @@ pub fn human_size(bench: &Bench) -> Result<()> {
     }
     let files = include_str!("expected.sha256").lines().filter_map(|line| line.split_once("  ")).map(|(_, name)| name);
     check_digests(&files.filter(|name| name.contains("ref.fa")).collect::<Vec<_>>())?;
-    for (name, bgzf) in [("from gzip", false), ("from BGZF", true)] {
-        inputs::compress("ref.fa", "ref.fa.gz", bgzf)?;
+    for (name, members) in [("from gzip", Members::Gzip), ("from BGZF", Members::Bgzf)] {
+        inputs::compress("ref.fa", "ref.fa.gz", members)?;
         variant(bench, name, "ref.fa.gz")?;
     }
     fs::remove_file("ref.fa.gz")?;

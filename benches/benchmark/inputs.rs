@@ -51,8 +51,16 @@ pub fn human_size_indexed(bench: &Bench, formats: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Compresses on all cores: to BGZF, or to ordinary gzip members, which can only be inflated in turn.
-pub fn compress(from: &str, to: &str, bgzf: bool) -> Result<()> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Members {
+    /// Ordinary gzip, which does not say where its members end.
+    Gzip,
+    Bgzf,
+}
+
+/// Compresses on all cores.
+pub fn compress(from: &str, to: &str, members: Members) -> Result<()> {
+    let bgzf = members == Members::Bgzf;
     let member = |bytes: &[u8]| -> Result<Vec<u8>> {
         let builder = if bgzf { GzBuilder::new().extra(*b"BC\x02\0\0\0") } else { GzBuilder::new() };
         let mut encoder = builder.write(Vec::new(), Compression::new(3));

@@ -67,7 +67,7 @@ struct Arguments {
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let real = arguments.real.map(|folder| folder.canonicalize()).transpose()?;
-    let bench = Bench::enter(&arguments.folder, &arguments.program, !arguments.no_peers)?;
+    let bench = Bench { peers: !arguments.no_peers, ..Bench::enter(&arguments.folder, &arguments.program)? };
     for suite in arguments.suites {
         match suite {
             Suite::Chromosome => align::chromosome(&bench, real.as_deref()),

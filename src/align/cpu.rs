@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::Settings;
 use super::hits::Hits;
+use super::rules::Settings;
 use super::search::Search;
-use crate::index::rank::Ranks;
+use crate::fm::rank::Ranks;
 use crate::seq::reads::Batch;
 use crate::support::lock;
 

@@ -10,14 +10,14 @@ use multiversion::multiversion;
 
 use super::bounds::Guide;
 use super::rules::Rules;
-use crate::index::rank::Ranks;
+use crate::fm::rank::Ranks;
 use crate::seq::AMBIGUOUS;
 
-const LONGEST_READ: usize = 120;
-const MOST_PIECES: usize = 8;
+pub const LONGEST_READ: usize = 120;
+pub const MOST_PIECES: usize = 8;
 /// Past either of these, the filter gives up.
-const MOST_SPARE: usize = 4;
-const MOST_STEPS: u32 = 1 << 15;
+pub const MOST_SPARE: usize = 4;
+pub const MOST_STEPS: u32 = 1 << 15;
 /// The lowest bit of each level of a probe's states.
 const LEVELS: u64 = 0x001_001_001_001_001;
 

@@ -1,6 +1,6 @@
 //! What a search finds.
 
-use crate::index::locate::SECOND_BWT;
+use crate::fm::locate::SECOND_BWT;
 
 /// The occurrences of one string that is close to a read: a half-open interval of rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -108,6 +108,7 @@ impl Options {
             drop_filtered: self.has(mode::DROP_FILTERED),
             bam: self.has(mode::BAM),
             codes_only: false,
+            paired: false,
             mates: Mates {
                 single: self.has(mode::BAM_SINGLE),
                 first: self.has(mode::BAM_FIRST),
@@ -128,7 +129,7 @@ impl Options {
         let mut power = 1.0;
         let mut factorial = 1i32;
         let enough = |&errors: &u8| {
-            power = power * mean;
+            power *= mean;
             factorial = factorial.wrapping_mul(errors.into());
             covered += none * power / f64::from(factorial);
             1.0 - covered < f64::from(self.missed_fraction)

@@ -1,30 +1,30 @@
 //! The options in the form that both devices' searches use.
 
-use bytemuck::{Pod, Zeroable};
-
 use super::options::{Options, mode};
+use crate::formats::bwa::reader::IndexFiles;
+use crate::gpu::shared_struct;
 
-/// `Rules` in kernels/search_types.cuh. The flags are 0 or 1.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Rules {
-    pub mismatch_penalty: i32,
-    pub open_penalty: i32,
-    pub extension_penalty: i32,
-    pub end_skip: i32,
-    pub deletion_occurrences: i32,
-    pub max_entries: i32,
-    pub max_opens: i32,
-    pub max_extensions: i32,
-    pub seed_differences: i32,
-    pub seed_length: i32,
-    pub max_best: i32,
-    pub extensions_are_differences: i32,
-    pub log_gaps: i32,
-    pub exhaustive: i32,
-    /// One for each BWT. Root `r` takes its bounds from BWT `r` and searches the other one, if any.
-    pub roots: i32,
-    padding: i32,
+shared_struct! {
+    /// The flags are 0 or 1.
+    pub struct Rules = "Rules" {
+        pub mismatch_penalty: i32,
+        pub open_penalty: i32,
+        pub extension_penalty: i32,
+        pub end_skip: i32,
+        pub deletion_occurrences: i32,
+        pub max_entries: i32,
+        pub max_opens: i32,
+        pub max_extensions: i32,
+        pub seed_differences: i32,
+        pub seed_length: i32,
+        pub max_best: i32,
+        pub extensions_are_differences: i32,
+        pub log_gaps: i32,
+        pub exhaustive: i32,
+        /// One for each BWT. Root `r` takes its bounds from BWT `r` and searches the other one, if any.
+        pub roots: i32,
+        padding: i32,
+    }
 }
 
 impl Rules {
@@ -58,5 +58,18 @@ impl Rules {
     pub fn scores(&self, budget: u8) -> usize {
         let budget = i32::from(budget);
         self.score(budget + 1, self.max_opens.min(budget), self.max_extensions) as usize + 1
+    }
+}
+
+/// What a search needs to know of the options.
+pub struct Settings {
+    pub(super) rules: Rules,
+    /// By the length of the read.
+    pub(super) budgets: Vec<u8>,
+}
+
+impl Settings {
+    pub fn new(options: &Options, files: &IndexFiles) -> Settings {
+        Settings { rules: Rules::new(options, files.bwt_count()), budgets: options.budgets() }
     }
 }

@@ -9,24 +9,30 @@ use bytemuck::{bytes_of, pod_read_unaligned};
 
 use super::hits::{Hit, Hits};
 use super::options::Options;
-use crate::index::files::IndexFiles;
-use crate::index::format::Format;
+use crate::formats::bwa::Dialect;
+use crate::formats::bwa::reader::IndexFiles;
 use crate::seq::input::open_file;
 
 const MAGIC: &[u8; 4] = b"SAI\x01";
+/// What the part of a shard starts with instead.
+pub const PART_MAGIC: [u8; 8] = *b"SAIPART\x01";
 pub const REALIGN: &str = "run `align` again on these reads with this index";
 
-pub fn header(format: Format, options: &Options) -> Vec<u8> {
-    [if format == Format::Classic { &[][..] } else { MAGIC }, bytes_of(options)].concat()
+pub fn header(dialect: Dialect, options: &Options) -> Vec<u8> {
+    [if dialect == Dialect::Classic { &[][..] } else { MAGIC }, bytes_of(options)].concat()
 }
 
-pub fn encode(format: Format, hits: &Hits) -> Vec<u8> {
+pub fn hit_bytes(dialect: Dialect) -> u64 {
+    if dialect == Dialect::Classic { 16 } else { 24 }
+}
+
+pub fn encode(dialect: Dialect, hits: &Hits) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(hits.reads() * 40);
     for read in 0..hits.reads() {
         bytes.extend_from_slice(&(hits.of(read).len() as u32).to_le_bytes());
         for hit in hits.of(read) {
             let counts = u32::from_le_bytes([hit.mismatches, hit.opens, hit.extensions, 0]);
-            if format == Format::Classic {
+            if dialect == Dialect::Classic {
                 let strand = u32::from(!hit.in_second_bwt) << 24;
                 bytes.extend_from_slice(bytes_of(&[
                     counts | strand,
@@ -50,7 +56,7 @@ pub struct SaiReader {
     pub name: String,
     pub options: Options,
     reader: BufReader<File>,
-    format: Format,
+    dialect: Dialect,
     rows: u64,
     records: u64,
 }
@@ -63,11 +69,11 @@ impl SaiReader {
             name,
             options: Options::default(),
             reader,
-            format: index.format,
+            dialect: index.dialect,
             rows: index.rows(),
             records: 0,
         };
-        let is_part = sai.reader.fill_buf().context(sai.name.clone())?.starts_with(&super::shards::MAGIC);
+        let is_part = sai.reader.fill_buf().context(sai.name.clone())?.starts_with(&PART_MAGIC);
         ensure!(!is_part, "{}: this is one shard's part; join the parts with `bwtsw-gpu join-sai` first", sai.name);
         sai.read_header().map_err(|problem| anyhow!("{}: {problem:#}; {REALIGN}", sai.name))?;
         Ok(sai)
@@ -83,20 +89,20 @@ impl SaiReader {
 
     fn read_header(&mut self) -> Result<()> {
         let start = self.take::<4>()?;
-        let made_with = if start == *MAGIC { Format::Bwa } else { Format::Classic };
-        let first = if made_with == Format::Bwa { self.take()? } else { start };
+        let made_with = if start == *MAGIC { Dialect::Modern } else { Dialect::Classic };
+        let first = if made_with == Dialect::Modern { self.take()? } else { start };
         self.options = pod_read_unaligned(&[&first[..], &self.take::<60>()?].concat());
         self.options.validate().context("this is not a .sai file, or log text got into it")?;
         ensure!(
-            made_with == self.format,
+            made_with == self.dialect,
             "the file was made with a {made_with} index, and this index is {}",
-            self.format
+            self.dialect
         );
         Ok(())
     }
 
     fn hit(&mut self) -> Result<Hit> {
-        let (hit, counts, last) = if self.format == Format::Classic {
+        let (hit, counts, last) = if self.dialect == Dialect::Classic {
             let [counts, low, last, score]: [u32; 4] = pod_read_unaligned(&self.take::<16>()?);
             (
                 Hit { low: low.into(), score: score as i32, in_second_bwt: counts >> 24 & 1 == 0, ..Hit::default() },
@@ -119,7 +125,7 @@ impl SaiReader {
         let score = i32::from(mismatches) * mismatch_penalty
             + i32::from(opens) * open_penalty
             + i32::from(extensions) * extension_penalty;
-        let gaps_agree = self.format == Format::Classic || u32::from(hit.insertions + hit.deletions) == hit.gaps();
+        let gaps_agree = self.dialect == Dialect::Classic || u32::from(hit.insertions + hit.deletions) == hit.gaps();
         ensure!(
             hit.score == score && gaps_agree && (opens > 0 || extensions == 0),
             "the record is damaged, or log text got into the file"

@@ -12,14 +12,14 @@ use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 
 use super::options::Options;
 use super::sai;
-use crate::index::files::IndexFiles;
-use crate::index::format::Format;
-use crate::seq::input::{Digest, open_file};
+use crate::formats::bwa::Dialect;
+use crate::formats::bwa::reader::IndexFiles;
+use crate::seq::input::open_file;
 use crate::seq::reads::Shard;
+use crate::support::digest::Digest;
 use crate::support::monitor::Monitor;
 use crate::support::output::Output;
 
-pub const MAGIC: [u8; 8] = *b"SAIPART\x01";
 const END: u32 = u32::MAX;
 const SHORT: &str = "the part is truncated or damaged; run its shard again";
 
@@ -38,7 +38,7 @@ struct PartHeader {
 
 pub fn part_start(shard: Shard, files: &IndexFiles) -> Vec<u8> {
     bytes_of(&PartHeader {
-        magic: MAGIC,
+        magic: sai::PART_MAGIC,
         shard: shard.index,
         shards: shard.count,
         bwts: files.bwt_count() as u64,
@@ -65,8 +65,8 @@ impl Part {
         Ok(value)
     }
 
-    fn format(&self) -> Format {
-        if self.header.bwts == 2 { Format::Classic } else { Format::Bwa }
+    fn dialect(&self) -> Dialect {
+        if self.header.bwts == 2 { Dialect::Classic } else { Dialect::Modern }
     }
 
     fn open(path: &Path) -> Result<Part> {
@@ -78,8 +78,8 @@ impl Part {
             options: Options::default(),
         };
         part.header = part.take()?;
-        ensure!(part.header.magic == MAGIC, "{}: this is not a part that `align --shard` wrote", part.name);
-        if part.format() == Format::Bwa {
+        ensure!(part.header.magic == sai::PART_MAGIC, "{}: this is not a part that `align --shard` wrote", part.name);
+        if part.dialect() == Dialect::Modern {
             part.take::<u32>()?;
         }
         part.options = part.take()?;
@@ -90,7 +90,7 @@ impl Part {
     fn copy_record(&mut self, bytes: &mut Vec<u8>) -> Result<bool> {
         let hits: u32 = self.take()?;
         if hits != END {
-            let size = u64::from(hits) * if self.format() == Format::Classic { 16 } else { 24 };
+            let size = u64::from(hits) * sai::hit_bytes(self.dialect());
             bytes.extend_from_slice(bytes_of(&hits));
             ensure!(self.reader.by_ref().take(size).read_to_end(bytes)? as u64 == size, "{}: {SHORT}", self.name);
         }
@@ -120,7 +120,7 @@ pub fn join(paths: &[PathBuf], output: Option<&Path>, monitor: &Monitor) -> Resu
         );
     }
     let mut output = Output::create(output, monitor)?;
-    let mut bytes = sai::header(parts[0].format(), &options);
+    let mut bytes = sai::header(parts[0].dialect(), &options);
     let mut reads = 0;
     while parts[reads % paths.len()].copy_record(&mut bytes)? {
         reads += 1;

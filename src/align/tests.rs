@@ -1,16 +1,24 @@
 //! The searches against a naive scan of the text, and the GPU's against the CPU's.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::bounds::Guide;
 use super::hits::{Ending, Hit, Hits};
-use super::options::mode;
-use super::*;
+use super::options::{Options, mode};
+use super::rules::{Rules, Settings};
+use super::searcher::{Searcher, batch_size};
+use super::{filter, gpu};
 use crate::cli::run_on;
-use crate::index::device::GpuIndex;
-use crate::index::rank::Ranks;
-use crate::samse::placement::Genome;
-use crate::seq::reads::Batch;
+use crate::fm::genome::Genome;
+use crate::fm::gpu_index::GpuIndex;
+use crate::fm::rank::Ranks;
+use crate::formats::bwa::reader::IndexFiles;
+use crate::machine::Machine;
+use crate::samse::context::load_genome;
+use crate::samse::placement;
+use crate::seq::reads::{Batch, ReadOptions, Reader};
+use crate::support::figures::Count;
 use crate::testing::*;
 
 struct Case {
@@ -27,28 +35,27 @@ impl Case {
         std::fs::write(&prefix, format!(">text\n{}\n", letters(text))).unwrap();
         run_on(machine, &format!("build --format {format} {}", prefix.display())).unwrap();
         let fasta: String = reads.iter().map(|read| format!(">read\n{}\n", letters(read))).collect();
-        let reader =
-            Reader::new(input_in_chunks(fasta.as_bytes(), 1000), ReadOptions::default(), false, &machine.monitor);
-        let batch = reader.unwrap().batches(engine::batch_size(&Options::default())).next().unwrap().unwrap();
+        let reader = Reader::new(input_in_chunks(fasta.as_bytes(), 1000), ReadOptions::default(), &machine.monitor);
+        let batch = reader.unwrap().batches(batch_size(&Options::default())).next().unwrap().unwrap();
         Case { machine: Arc::clone(machine), files: IndexFiles::open(&prefix).unwrap(), batch, _folder: folder }
     }
 
     fn search(&self, machine: &Arc<Machine>, options: &Options) -> Hits {
-        let searcher = engine::load(machine, &self.files, true, false).unwrap().0;
+        let searcher = Searcher::load(machine, &self.files).unwrap();
         searcher.search(&Settings::new(options, &self.files), &self.batch).unwrap()
     }
 
     fn genome(&self) -> Genome {
-        Genome::new(&self.files, engine::load(&self.machine, &self.files, false, true).unwrap().1.unwrap()).unwrap()
+        load_genome(&self.machine, &self.files).unwrap()
     }
 }
 
-fn sample_reads(random: &mut Random, text: &[u8], count: usize, longest: usize, gaps: bool) -> Vec<Vec<u8>> {
+fn sample_reads(random: &mut Random, text: &[u8], count: usize, longest: usize, changes: Changes) -> Vec<Vec<u8>> {
     let read = |_| {
         let length = (1 + random.below(longest)).min(text.len());
         let start = random.below(text.len() - length + 1);
         let rate = random.below(3000 / longest);
-        let read = mutate(random, &text[start..start + length], rate, gaps);
+        let read = mutate(random, &text[start..start + length], rate, changes);
         if random.below(2) == 0 { reverse_complement(&read) } else { read }
     };
     (0..count).map(read).collect()
@@ -66,14 +73,14 @@ fn scan(text: &[u8], read: &[u8], budget: u8) -> BTreeSet<(u64, bool, u8)> {
     found
 }
 
-fn the_exhaustive_search_finds_what_a_scan_does(on_gpu: bool) {
-    let machine = machine(on_gpu);
+fn the_exhaustive_search_finds_what_a_scan_does(device: &Device) {
+    let machine = machine(device);
     let mut random = Random(11);
     let mut occurrences = 0;
     let mut texts = [hard_texts(&mut random, 1), hard_texts(&mut random, 400)].concat();
     texts.push(repeat_rich(&mut random, 3000));
     for (text, format) in texts.iter().flat_map(|text| [(text, "classic"), (text, "bwa")]) {
-        let reads = sample_reads(&mut random, text, 20, 40, false);
+        let reads = sample_reads(&mut random, text, 20, 40, Changes::Substitutions);
         let budget = random.below(4) as u8;
         let case = Case::new(&machine, format, text, &reads);
         let defaults = Options::default();
@@ -91,7 +98,7 @@ fn the_exhaustive_search_finds_what_a_scan_does(on_gpu: bool) {
         let genome = case.genome();
         for (index, read) in reads.iter().enumerate() {
             let starts = genome.locate(&hits.of(index).iter().flat_map(Hit::rows).collect::<Vec<_>>()).unwrap();
-            let sites = genome.alternatives(hits.of(index), read, &starts, u64::MAX);
+            let sites = placement::alternatives(&genome, hits.of(index), read, &starts, u64::MAX);
             let found: BTreeSet<_> = sites.iter().map(|site| (site.position, site.reverse, site.mismatches)).collect();
             assert_eq!(found, scan(text, read, budget), "{format}, budget {budget}, read {}", letters(read));
             occurrences += found.len();
@@ -117,12 +124,14 @@ fn edit_distance(left: &[u8], right: &[u8]) -> usize {
     last_row(left, right, (0..=right.len()).collect())[right.len()]
 }
 
-fn gapped_hits_are_as_close_as_they_claim(on_gpu: bool) {
-    let machine = machine(on_gpu);
+fn gapped_hits_are_as_close_as_they_claim(device: &Device) {
+    let machine = machine(device);
     let mut random = Random(12);
     let text = repeat_rich(&mut random, 5000);
-    let reads: Vec<_> =
-        sample_reads(&mut random, &text, 2500, 90, true).into_iter().filter(|read| read.len() > 25).collect();
+    let reads: Vec<_> = sample_reads(&mut random, &text, 2500, 90, Changes::WithIndels)
+        .into_iter()
+        .filter(|read| read.len() > 25)
+        .collect();
     for format in ["bwa", "classic"] {
         let case = Case::new(&machine, format, &text, &reads);
         let hits = case.search(&machine, &Options::default());
@@ -131,7 +140,7 @@ fn gapped_hits_are_as_close_as_they_claim(on_gpu: bool) {
         for (read, hit) in
             reads.iter().enumerate().flat_map(|(index, read)| hits.of(index).iter().map(move |hit| (read, hit)))
         {
-            let site = genome.site(hit, read, genome.locate(&[hit.rows().start]).unwrap()[0]);
+            let site = placement::site(&genome, hit, read, genome.locate(&[hit.rows().start]).unwrap()[0]);
             let Some(bases) = text.get(site.position as usize..) else { continue };
             let codes = if site.reverse { reverse_complement(read) } else { read.clone() };
             let distance = edit_distance(&codes, &bases[..read.len().saturating_add_signed(site.shift as isize)]);
@@ -149,7 +158,7 @@ fn least_edits(text: &[u8], read: &[u8]) -> usize {
 
 #[test]
 fn the_filter_rules_out_only_reads_that_are_too_far_from_the_text() {
-    let machine = machine(false);
+    let machine = machine(&Device::Cpu);
     let mut random = Random(15);
     let rules = Rules::new(&Options::default(), 1);
     let mut filter = filter::Filter::default();
@@ -179,8 +188,8 @@ fn the_filter_rules_out_only_reads_that_are_too_far_from_the_text() {
             for budget in 0..9 {
                 let passed = filter::may_align(&mut filter, &rules, &bwts, &guides, budget);
                 assert!(passed || edits > budget, "{format}, budget {budget}, read {}", letters(&read));
-                tight = tight + usize::from(edits == budget);
-                far = far + usize::from(edits > budget);
+                tight += usize::from(edits == budget);
+                far += usize::from(edits > budget);
                 ruled_out += usize::from(!passed);
             }
         }
@@ -188,14 +197,14 @@ fn the_filter_rules_out_only_reads_that_are_too_far_from_the_text() {
     assert!(tight > 1000 && ruled_out > far * 3 / 4, "{tight} {ruled_out} {far}");
 }
 
-fn the_filter_leaves_the_hits_alone(on_gpu: bool) {
-    let machine = machine(on_gpu);
+fn the_filter_leaves_the_hits_alone(device: &Device) {
+    let machine = machine(device);
     let mut random = Random(16);
     let text = repeat_rich(&mut random, 30_000);
     let read = |_| {
         let length = 22 + random.below(30);
         let start = random.below(29_000);
-        let read = mutate(&mut random, &text[start..start + length], 90, true);
+        let read = mutate(&mut random, &text[start..start + length], 90, Changes::WithIndels);
         if random.below(2) == 0 { reverse_complement(&read) } else { read }
     };
     let reads: Vec<_> = (0..600).map(read).collect();
@@ -233,13 +242,16 @@ fn assert_same(left: &Hits, right: &Hits) {
 #[test]
 #[ignore = "needs a GPU"]
 fn the_gpu_stops_at_the_same_entry_as_the_cpu() {
-    let gpu = machine(true);
-    let cpu = machine(false);
+    let gpu = machine(&Device::Gpu);
+    let cpu = machine(&Device::Cpu);
     let mut random = Random(13);
     let mut cut_short = 0;
     let text = repeat_rich(&mut random, 30_000);
-    let reads =
-        [sample_reads(&mut random, &text, 150, 80, true), sample_reads(&mut random, &text, 4, 600, true)].concat();
+    let reads = [
+        sample_reads(&mut random, &text, 150, 80, Changes::WithIndels),
+        sample_reads(&mut random, &text, 4, 600, Changes::WithIndels),
+    ]
+    .concat();
     for format in ["bwa", "classic"] {
         let case = Case::new(&cpu, format, &text, &reads);
         for max_entries in [0, 1, 2, 7, 50, 300, 301, 2000, 20_000] {
@@ -250,13 +262,13 @@ fn the_gpu_stops_at_the_same_entry_as_the_cpu() {
             cut_short += expected.cut_short;
         }
     }
-    assert!(cut_short > 500 && gpu.monitor.count("finished_on_cpu") == 0);
+    assert!(cut_short > 500 && gpu.monitor.count(Count::FinishedOnCpu) == 0);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn heavy_reads_finish_in_later_passes_or_on_the_cpu() {
-    let cpu = machine(false);
+    let cpu = machine(&Device::Cpu);
     let mut random = Random(14);
     let text = random.codes(200_000);
     let mut reads: Vec<_> = (0..40).map(|_| random.codes(11)).collect();
@@ -272,7 +284,7 @@ fn heavy_reads_finish_in_later_passes_or_on_the_cpu() {
     let expected = case.search(&cpu, &options);
     let mut searcher = gpu::GpuSearcher::new(&index, gpu::LEAST_BYTES).unwrap();
     assert_eq!(searcher.search(&Settings::new(&options, &case.files), &case.batch, &mut hits, &monitor).unwrap(), [40]);
-    assert!(monitor.count("finished_in_later_passes") > 0);
+    assert!(monitor.count(Count::FinishedInLaterPasses) > 0);
     hits.set(40, expected.of(40).iter().copied(), Ending::Whole);
     assert_same(&hits, &expected);
 }

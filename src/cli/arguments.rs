@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::choices;
 use super::search_flags::SearchFlags;
-use crate::index::format::Format;
+use crate::formats::Format;
+use crate::index::set::SetFormat;
 use crate::machine::Device;
+use crate::records::header::ReadGroup;
 use crate::sampe::PairOptions;
-use crate::samse::header::ReadGroup;
 use crate::seq::reads::Shard;
-use crate::set::SetFormat;
 use crate::sufsort::Arrangement;
 use crate::support::memory::Size;
 
@@ -127,7 +128,7 @@ pub struct Build {
     #[arg(required = true)]
     pub references: Vec<PathBuf>,
     /// The formats to write
-    #[arg(long, value_delimiter = ',', default_value = "classic")]
+    #[arg(long, value_delimiter = ',', default_value = "classic", value_parser = choices::index_format())]
     pub format: Vec<Format>,
     #[command(flatten)]
     pub flags: IndexFlags,
@@ -303,7 +304,7 @@ pub struct BuildSet {
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
     /// The format to write
-    #[arg(long, default_value = "plain")]
+    #[arg(long, default_value = "plain", value_parser = choices::set_format())]
     pub format: SetFormat,
     /// Leave out the reverse complements
     #[arg(long)]
@@ -312,6 +313,6 @@ pub struct BuildSet {
     #[arg(long, value_name = "FILE")]
     pub end_markers: Option<PathBuf>,
     /// Where the set is kept and scanned [default: by the memory budgets]
-    #[arg(long)]
+    #[arg(long, value_parser = choices::arrangement())]
     pub bucketer: Option<Arrangement>,
 }

@@ -8,14 +8,17 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgMatches, CommandFactory};
 
 use super::arguments::{Arguments, Command, IndexFlags, RecordFlags};
+use crate::formats::Format;
+use crate::formats::format::Settings;
 use crate::index::build::{Request, build};
-use crate::index::format::Format;
+use crate::index::{Overwrite, set};
 use crate::machine::Machine;
-use crate::samse::record::Style;
+use crate::records::RecordOptions;
+use crate::seq::string_set::Strands;
 use crate::support::memory::MIB;
 use crate::support::output::Output;
 use crate::support::pending_file::with_suffix;
-use crate::{align, gpu, index, map, sampe, samse, set};
+use crate::{align, gpu, index, map, sampe, samse};
 
 fn request(reference: &Path, default_prefix: PathBuf, formats: &[Format], flags: &IndexFlags) -> Result<Request> {
     let has_name = reference != Path::new("-")
@@ -24,22 +27,22 @@ fn request(reference: &Path, default_prefix: PathBuf, formats: &[Format], flags:
         && reference != Path::new("/dev/stdin");
     ensure!(has_name || flags.prefix.is_some(), "a reference on a pipe has no name to give its index; pass -p PREFIX");
     let mut formats = formats.to_vec();
-    formats.sort_by_key(|format| *format as usize);
+    formats.sort();
     formats.dedup();
     Ok(Request {
         reference: reference.into(),
         prefix: flags.prefix.clone().unwrap_or(default_prefix),
         formats,
-        interval: flags.sa_interval,
+        settings: Settings { sa_interval: flags.sa_interval },
         fai: flags.fai,
         dict: flags.dict,
-        force: flags.force,
+        overwrite: if flags.force { Overwrite::Always } else { Overwrite::IfOutdated },
     })
 }
 
-fn style(flags: &RecordFlags) -> Style {
+fn record_options(flags: &RecordFlags) -> RecordOptions {
     let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
-    Style {
+    RecordOptions {
         path: flags.output.clone(),
         read_group: flags.read_group.clone(),
         strict: flags.strict_sam,
@@ -98,7 +101,7 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
         }
         Command::Index(given) => {
             let prefix = if given.sixty_four { with_suffix(&given.reference, "64") } else { given.reference.clone() };
-            build(machine, &request(&given.reference, prefix, &[Format::Bwa], &given.flags)?)
+            build(machine, &request(&given.reference, prefix, Format::named("bwa").as_slice(), &given.flags)?)
         }
         Command::Align(given) => {
             check_paths(&[&given.reads], given.output.as_deref())?;
@@ -123,20 +126,20 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
                 &given.sai,
                 &given.reads,
                 given.max_alternatives,
-                style(&given.records),
+                record_options(&given.records),
             )
         }
         Command::Sampe(given) => {
             let sais = [&*given.sai1, &given.sai2];
             let reads = [&*given.reads1, &given.reads2];
             check_paths(&[sais, reads].concat(), given.records.output.as_deref())?;
-            sampe::sampe(machine, &given.prefix, sais, reads, given.pairing.options(), style(&given.records))
+            sampe::sampe(machine, &given.prefix, sais, reads, given.pairing.options(), record_options(&given.records))
         }
         Command::Map(given) => {
             let options = given.search.options(matches, threads)?;
-            let style = style(&given.records);
+            let records = record_options(&given.records);
             let second = given.reads2.as_deref();
-            check_paths(&[&[&*given.reads], second.as_slice()].concat(), style.path.as_deref())?;
+            check_paths(&[&[&*given.reads], second.as_slice()].concat(), records.path.as_deref())?;
             match given.interleaved || second.is_some() {
                 true => map::map_pairs(
                     machine,
@@ -145,7 +148,7 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
                     second,
                     &options,
                     given.pairing.options(),
-                    style,
+                    records,
                 ),
                 false => map::map_single(
                     machine,
@@ -153,7 +156,7 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
                     &given.reads,
                     &options,
                     given.pairing.max_alternatives,
-                    style,
+                    records,
                 ),
             }
         }
@@ -168,7 +171,7 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
                 inputs: given.reads.clone(),
                 output: given.output.clone(),
                 format: given.format,
-                both_strands: !given.forward_only,
+                strands: if given.forward_only { Strands::Forward } else { Strands::Both },
                 end_markers: given.end_markers.clone(),
                 arrangement: given.bucketer,
             };

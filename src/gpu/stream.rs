@@ -2,56 +2,25 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::ptr::null_mut;
 use std::sync::Arc;
 
 use anyhow::Result;
 use bytemuck::Pod;
-use cudarc::driver::{result, sys};
 use rayon::prelude::*;
 
-use super::memory::Pinned;
-use super::{Buffer, Gpu, Handle, Module, check};
+use super::device::Gpu;
+use super::driver::{EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING, Handle, STREAM_NON_BLOCKING};
+use super::interface::{Grid, Module, Pointer};
+use super::memory::{Buffer, Pinned};
 
-/// `THREADS` in kernels/common.cuh.
-const THREADS: u64 = 256;
-const STAGING_BYTES: usize = 16 << 20;
-
-#[derive(Clone, Copy)]
-pub struct Grid {
-    pub blocks: u64,
-    pub threads: u64,
-    pub shared_bytes: u64,
-}
-
-impl Grid {
-    pub fn of_blocks(blocks: u64) -> Grid {
-        Grid { blocks, threads: THREADS, shared_bytes: 0 }
-    }
-
-    pub fn of_threads(threads: u64) -> Grid {
-        Grid::of_blocks(threads.div_ceil(THREADS))
-    }
-
-    /// Fills the device once, for a kernel that strides over `items`.
-    pub fn striding(gpu: &Gpu, items: u64) -> Grid {
-        Grid::of_threads(items.min(gpu.description.multiprocessors * 2048))
-    }
-}
-
-/// Launches a kernel with arguments that are plain data, laid out as the kernel declares them.
-macro_rules! launch {
-    ($stream:expr, $module:ident :: $name:ident, $grid:expr, $($argument:expr),+ $(,)?) => {
-        $stream.launch($crate::gpu::Module::$module, stringify!($name), $grid, &[$(bytemuck::bytes_of(&$argument)),+])
-    };
-}
-pub(crate) use launch;
+/// The most pinned host memory that a stream holds.
+pub const STAGING_BYTES: usize = 32 << 20;
 
 pub struct Stream {
     pub gpu: Arc<Gpu>,
-    handle: Handle<sys::CUstream>,
+    handle: Handle,
     /// Marks a point of the queue for others to wait for.
-    mark: Handle<sys::CUevent>,
+    mark: Handle,
     staging: Option<Pinned>,
 }
 
@@ -66,37 +35,32 @@ impl Stream {
     }
 
     fn with_priority(gpu: &Arc<Gpu>, priority: i32) -> Result<Self> {
-        use sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
-        gpu.bind()?;
-        let mut handle = null_mut();
-        let mut mark = null_mut();
-        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        let driver = gpu.bind()?;
         // SAFETY: the driver writes one handle, and clamps the priority to what the device has.
-        check(unsafe { sys::cuStreamCreateWithPriority(&mut handle, flags, priority) }.result(), "create a stream")?;
-        let flags = CU_EVENT_BLOCKING_SYNC as u32 | CU_EVENT_DISABLE_TIMING as u32;
+        let create = |stream| unsafe { (driver.create_stream)(stream, STREAM_NON_BLOCKING, priority) };
+        let handle = driver.fetch("create a stream", create)?;
         // SAFETY: the driver writes one handle.
-        check(unsafe { sys::cuEventCreate(&mut mark, flags) }.result(), "create an event")?;
-        Ok(Stream { gpu: Arc::clone(gpu), handle: Handle(handle), mark: Handle(mark), staging: None })
+        let create = |event| unsafe { (driver.create_event)(event, EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING) };
+        let mark = driver.fetch("create an event", create)?;
+        Ok(Stream { gpu: Arc::clone(gpu), handle, mark, staging: None })
     }
 
-    pub fn launch(&self, module: Module, name: &str, grid: Grid, arguments: &[&[u8]]) -> Result<()> {
+    /// What the functions of `kernel_module!` call.
+    ///
+    /// # Safety
+    ///
+    /// `arguments` must point to one value for each of the kernel's parameters, of its type.
+    pub unsafe fn launch(&self, module: &Module, name: &str, grid: Grid, arguments: &[*const c_void]) -> Result<()> {
         if grid.blocks == 0 {
             return Ok(());
         }
-        self.gpu.bind()?;
         let function = self.gpu.function(module, name)?;
-        assert!(arguments.iter().all(|argument| argument.len() % 8 == 0), "{name} takes 64-bit arguments");
-        let mut packed = arguments.concat();
-        let mut size = packed.len();
-        // CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE and CU_LAUNCH_PARAM_END.
-        let marker = std::ptr::without_provenance_mut::<c_void>;
-        let mut extra = [marker(1), packed.as_mut_ptr().cast(), marker(2), (&raw mut size).cast(), null_mut()];
+        let driver = self.gpu.bind()?;
         let blocks = u32::try_from(grid.blocks)?;
-        let threads = grid.threads as u32;
-        let shared = grid.shared_bytes as u32;
-        // SAFETY: the driver copies `size` bytes before it returns, and kernels get no host addresses.
+        let [threads, shared] = [grid.threads, grid.shared_bytes].map(|size| size as u32);
+        // SAFETY: the driver copies the arguments before it returns, and kernels get no host addresses.
         let status = unsafe {
-            sys::cuLaunchKernel(
+            (driver.launch)(
                 function,
                 blocks,
                 1,
@@ -105,38 +69,50 @@ impl Stream {
                 1,
                 1,
                 shared,
-                self.handle.0,
-                null_mut(),
-                extra.as_mut_ptr(),
+                self.handle,
+                arguments.as_ptr(),
+                std::ptr::null(),
             )
         };
-        check(status.result(), &format!("launch {name}"))
+        driver.check(status, format_args!("launch {name}"))
     }
 
     pub fn wait(&self) -> Result<()> {
-        self.gpu.bind()?;
+        let driver = self.gpu.bind()?;
         // SAFETY: the stream lives until `self` is dropped.
-        check(unsafe { result::stream::synchronize(self.handle.0) }, "run a kernel")
+        driver.check(unsafe { (driver.wait_for_stream)(self.handle) }, "run a kernel")
     }
 
     fn set_mark(&self) -> Result<()> {
-        self.gpu.bind()?;
+        let driver = self.gpu.bind()?;
         // SAFETY: the event and the stream live until `self` is dropped.
-        check(unsafe { result::event::record(self.mark.0, self.handle.0) }, "record an event")
+        driver.check(unsafe { (driver.record_event)(self.mark, self.handle) }, "record an event")
     }
 
     /// Like `wait`, but leaves the core to other threads and takes longer to return.
     pub fn sleep(&self) -> Result<()> {
         self.set_mark()?;
+        let driver = self.gpu.bind()?;
         // SAFETY: the event lives until `self` is dropped.
-        check(unsafe { result::event::synchronize(self.mark.0) }, "run a kernel")
+        driver.check(unsafe { (driver.wait_for_event)(self.mark) }, "run a kernel")
     }
 
     /// Makes what is queued here from now on wait for what `other` holds so far.
     fn follow(&self, other: &Stream) -> Result<()> {
         other.set_mark()?;
+        let driver = self.gpu.bind()?;
         // SAFETY: the driver takes the event's present state, and both streams are alive.
-        check(unsafe { sys::cuStreamWaitEvent(self.handle.0, other.mark.0, 0) }.result(), "order two streams")
+        driver.check(unsafe { (driver.queue_wait_for_event)(self.handle, other.mark, 0) }, "order two streams")
+    }
+
+    /// # Safety
+    ///
+    /// `target` must have room, and `values` must stay as they are until the stream has been waited for.
+    unsafe fn queue_upload<T: Pod>(&self, target: Pointer<T>, values: &[T]) -> Result<()> {
+        let driver = self.gpu.bind()?;
+        // SAFETY: as the caller promises.
+        let status = unsafe { (driver.upload)(target.0, values.as_ptr().cast(), size_of_val(values), self.handle) };
+        driver.check(status, "copy to the device")
     }
 
     /// Has `copier` upload the pieces to the two buffers in turn, and calls `queue(number, buffer)` to queue
@@ -155,8 +131,7 @@ impl Stream {
                 let buffer = &buffers[number % 2];
                 assert!(piece.len() <= buffer.len(), "past the end of a device buffer");
                 // SAFETY: the length was checked, and the copier is waited for while the piece is borrowed.
-                let copy = unsafe { result::memcpy_htod_async(buffer.pointer().0, piece, copier.handle.0) };
-                check(copy, "copy to the device")?;
+                unsafe { copier.queue_upload(buffer.pointer(), piece) }?;
             }
             number.checked_sub(1).map_or(Ok(()), |arrived| queue(arrived, &buffers[arrived % 2]))
         });
@@ -165,11 +140,10 @@ impl Stream {
 
     /// Sets every byte of a range of elements.
     pub fn fill<T>(&self, buffer: &Buffer<T>, range: Range<usize>, byte: u8) -> Result<()> {
-        self.gpu.bind()?;
-        let start = buffer.at(range.start).0;
-        let end = buffer.at(range.end).0;
+        let driver = self.gpu.bind()?;
+        let [start, end] = [range.start, range.end].map(|index| buffer.at(index).0);
         // SAFETY: `at` checked the bounds.
-        check(unsafe { result::memset_d8_async(start, byte, (end - start) as usize, self.handle.0) }, "clear memory")
+        driver.check(unsafe { (driver.fill)(start, byte, (end - start) as usize, self.handle) }, "clear memory")
     }
 
     /// Lends `transfer` two pinned buffers, so that one can be copied while the other is filled or read.
@@ -178,8 +152,7 @@ impl Stream {
         count: usize,
         transfer: impl FnOnce(&Stream, [&mut [T]; 2]) -> Result<()>,
     ) -> Result<()> {
-        self.gpu.bind()?;
-        let bytes = 2 * (count * size_of::<T>() / 4).next_power_of_two().clamp(1 << 16, STAGING_BYTES);
+        let bytes = 2 * (count * size_of::<T>() / 4).next_power_of_two().clamp(1 << 16, STAGING_BYTES / 2);
         let mut staging = match self.staging.take() {
             Some(staging) if staging.length >= bytes => staging,
             _ => Pinned::new(&self.gpu, bytes)?,
@@ -206,10 +179,9 @@ impl Stream {
                 let length = halves[0].len().min(range.len() - offset);
                 produce(offset, &mut halves[0][..length])?;
                 stream.wait()?;
-                let target = buffer.at(range.start + offset).0;
+
                 // SAFETY: the range was checked, and the next wait comes before this half is written again.
-                let copy = unsafe { result::memcpy_htod_async(target, &halves[0][..length], stream.handle.0) };
-                check(copy, "copy to the device")?;
+                unsafe { stream.queue_upload(buffer.at(range.start + offset), &halves[0][..length]) }?;
                 halves.swap(0, 1);
             }
             Ok(())
@@ -249,10 +221,12 @@ impl Stream {
             let mut arrived = 0;
             for start in range.clone().step_by(halves[0].len()) {
                 let length = halves[0].len().min(range.end - start);
+                let driver = stream.gpu.bind()?;
+                let target = halves[0].as_mut_ptr().cast();
                 // SAFETY: the range was checked, and the copy is waited for before this half is read.
-                let copy =
-                    unsafe { result::memcpy_dtoh_async(&mut halves[0][..length], buffer.at(start).0, stream.handle.0) };
-                check(copy, "copy from the device")?;
+                let status =
+                    unsafe { (driver.download)(target, buffer.at(start).0, length * size_of::<T>(), stream.handle) };
+                driver.check(status, "copy from the device")?;
                 values.extend_from_slice(&halves[1][..arrived]);
                 stream.wait()?;
                 halves.swap(0, 1);
@@ -268,9 +242,10 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         let _ = self.wait();
-        // SAFETY: the stream is idle and is not used again.
-        let _ = unsafe { result::stream::destroy(self.handle.0) };
-        // SAFETY: nor is the event.
-        let _ = unsafe { result::event::destroy(self.mark.0) };
+        // SAFETY: the stream is idle, and neither it nor the event is used again.
+        let _ = self
+            .gpu
+            .bind()
+            .map(|driver| unsafe { [(driver.destroy_stream)(self.handle), (driver.destroy_event)(self.mark)] });
     }
 }

@@ -4,50 +4,40 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::annotations::{SEED, amb_text, ann_text};
-use super::bwt_writer::{BwtWriter, SaWriter};
-use super::companions::Companion;
-use super::files::digest_of;
-use super::format::{Format, pac_bytes};
-use super::manifest::{Entry, Manifest};
-use super::mem2::{self, Mem2Writer};
-use super::minibwa::{self, MbwWriter};
-use super::replace::Replacement;
-use super::staging::StagedFile;
-use super::writers::{RowWriter, WRITER_BYTES, write_pac, write_sorted};
+use super::replace::{Overwrite, Replacement};
+use super::writers::{WRITER_BYTES, write_sorted};
+use crate::formats::Format;
+use crate::formats::companions::Companion;
+use crate::formats::format::{Settings, Sort, Text};
+use crate::formats::manifest::{ListedIndex, Manifest};
 use crate::machine::Machine;
 use crate::seq::input::{Compression, Input};
-use crate::seq::packed::PackedDna;
-use crate::seq::rand48::Rand48;
-use crate::seq::reference::{Demands, Reference};
-use crate::sufsort::{self, MAX_LENGTH};
+use crate::seq::packed::MAX_LENGTH;
+use crate::seq::reference::{ParseOptions, Reference};
+use crate::sufsort;
+use crate::support::digest::Digest;
+use crate::support::figures::{Count, Stage};
 use crate::support::pending_file::with_suffix;
+use crate::support::staging::Staging;
 
 pub struct Request {
     pub reference: PathBuf,
     pub prefix: PathBuf,
-    /// In the order of their declaration, each once.
+    /// In the order of the list, each once.
     pub formats: Vec<Format>,
-    /// The sampling interval of .sa files.
-    pub interval: u64,
+    pub settings: Settings,
     pub fai: bool,
     pub dict: bool,
-    pub force: bool,
+    pub overwrite: Overwrite,
+}
+
+/// A text, and the formats that need it sorted.
+struct SharedSort {
+    text: Text,
+    formats: Vec<Format>,
 }
 
 impl Request {
-    fn has(&self, format: Format) -> bool {
-        self.formats.contains(&format)
-    }
-
-    fn interval_of(&self, format: Format) -> u64 {
-        match format {
-            Format::Classic | Format::Bwa => self.interval,
-            Format::BwaMem2 => mem2::INTERVAL,
-            Format::Minibwa => minibwa::INTERVAL,
-        }
-    }
-
     fn companions(&self, compression: Option<Compression>) -> Result<Vec<Companion>> {
         let bgzf = compression == Some(Compression::Bgzf);
         ensure!(
@@ -62,229 +52,149 @@ impl Request {
     /// Whether the manifest shows that this very build has been done, and that its files are whole.
     fn is_done(&self, companions: &[Companion]) -> Option<bool> {
         let manifest = Manifest::load(&self.prefix).ok()?;
-        let entry =
-            |&format: &Format| manifest.entry(format).filter(|entry| entry.sample_interval == self.interval_of(format));
-        let entries: Vec<&Entry> = self.formats.iter().map(entry).collect::<Option<_>>()?;
+        let listed = |format: &Format| {
+            manifest
+                .index(format.number())
+                .filter(|index| index.sample_interval == format.sample_interval(&self.settings))
+        };
+        let indexes: Vec<&ListedIndex> = self.formats.iter().map(listed).collect::<Option<_>>()?;
         let extras: Vec<_> = companions
             .iter()
             .map(|&wanted| manifest.companions.iter().find(|listed| listed.0 == wanted))
             .collect::<Option<_>>()?;
-        let source = digest_of(&self.reference)?;
-        let mut files = entries
-            .iter()
-            .flat_map(|entry| &entry.files)
-            .map(|(extension, digest)| (with_suffix(&self.prefix, extension), digest));
+        let source = Digest::of_file(&self.reference)?;
+        let is_whole = |path: PathBuf, digest: &Digest| Digest::of_file(&path) == Some(*digest);
+        let mut files = indexes.iter().flat_map(|index| &index.files);
         Some(
-            entries.iter().all(|entry| entry.source == source)
-                && extras.iter().all(|(companion, from, digest)| {
-                    *from == source && digest_of(&companion.path(&self.prefix)) == Some(*digest)
-                })
-                && files.all(|(path, digest)| digest_of(&path) == Some(*digest)),
+            indexes.iter().all(|index| index.source == source)
+                && extras
+                    .iter()
+                    .all(|(companion, from, digest)| *from == source && is_whole(companion.path(&self.prefix), digest))
+                && files.all(|(extension, digest)| is_whole(with_suffix(&self.prefix, extension), digest)),
         )
     }
 
-    fn demands(&self, machine: &Machine) -> Demands {
-        let limited = match self.has(Format::Classic) {
-            true => Demands {
-                remedy: ", which is the limit of a classic index; pass --format bwa",
-                ..Demands::up_to(u32::MAX.into())
-            },
-            false => Demands::up_to(MAX_LENGTH / 2),
-        };
+    fn parse_options(&self, machine: &Machine) -> ParseOptions {
         // Past half of the budget, the bases are only counted, so that the refusal can name the need.
-        Demands {
-            stored_bases: machine.host_budget().saturating_mul(2),
-            lower_case: self.has(Format::Minibwa),
-            line_layouts: self.fai,
-            ..limited
-        }
-    }
-}
-
-struct Build<'a> {
-    machine: &'a Machine,
-    request: &'a Request,
-    /// The host memory that is not the sorter's to use.
-    reserved: u64,
-    files: Vec<StagedFile>,
-}
-
-impl Build<'_> {
-    fn stage(&self, extension: &'static str, size: u64) -> Result<StagedFile> {
-        StagedFile::create(&self.request.prefix, extension, size, &self.machine.monitor)
+        let stored_bases = machine.host_budget().saturating_mul(2);
+        let mut options = ParseOptions { stored_bases, line_layouts: self.fai, ..ParseOptions::up_to(MAX_LENGTH / 2) };
+        self.formats.iter().for_each(|format| format.adjust(&mut options));
+        options
     }
 
-    fn file(&self, extension: &str) -> &StagedFile {
-        self.files.iter().find(|file| file.extension == extension).expect("the file is staged")
-    }
-
-    fn add_pac(&mut self, extension: &'static str, text: &PackedDna) -> Result<()> {
-        self.files.push(self.stage(extension, pac_bytes(text.len()))?);
-        self.machine.monitor.time("write_pac", || write_pac(self.file(extension), text))
-    }
-
-    /// The .pac, .ann and .amb files, which all `formats` share.
-    fn add_shared(&mut self, reference: &Reference, formats: &[Format]) -> Result<()> {
-        let names = ann_text(reference, formats[0])?;
-        let agrees = |&format: &Format| ann_text(reference, format).is_ok_and(|own| own == names);
-        ensure!(
-            formats[0] != Format::Classic || formats[1..].iter().all(agrees),
-            "a classic index needs another .ann file than {} for this reference; build them on two prefixes",
-            formats[formats.len() - 1]
-        );
-        for (extension, text) in [("ann", names), ("amb", amb_text(reference)?)] {
-            self.files.push(StagedFile::with_contents(&self.request.prefix, extension, &text, &self.machine.monitor)?);
-        }
-        self.add_pac("pac", &reference.text)
-    }
-
-    /// Claims the space of every file that a sort will fill.
-    fn add_sorted_files(&mut self, bases: u64) -> Result<()> {
-        for &format in &self.request.formats {
-            let pair = |length| [format.bwt_bytes(length), format.sa_bytes(length, self.request.interval)];
-            let sizes: Vec<(&str, u64)> = match format {
-                Format::Classic => ["bwt", "sa", "rbwt", "rsa"].into_iter().zip(pair(bases).repeat(2)).collect(),
-                Format::Bwa => ["bwt", "sa"].into_iter().zip(pair(2 * bases)).collect(),
-                Format::BwaMem2 => vec![("bwt.2bit.64", mem2::bwt_bytes(2 * bases)), ("0123", 2 * bases)],
-                Format::Minibwa => vec![("mbw", minibwa::mbw_bytes(2 * bases))],
-            };
-            for (extension, size) in sizes {
-                self.files.push(self.stage(extension, size)?);
+    fn sorts(&self, reference: &Reference) -> Vec<SharedSort> {
+        let mut sorts: Vec<SharedSort> = Vec::new();
+        for &format in &self.formats {
+            for text in format.texts(reference) {
+                match sorts.iter_mut().find(|sort| sort.text.name == text.name) {
+                    Some(sort) => sort.formats.push(format),
+                    None => sorts.push(SharedSort { text, formats: vec![format] }),
+                }
             }
         }
-        Ok(())
+        sorts
     }
 
-    /// Feeds the writers of all `formats` from one sort. `bwt` and `sa` are extensions.
-    fn sort(&self, text: &PackedDna, formats: &[Format], [bwt, sa]: [&str; 2]) -> Result<()> {
-        let Some(interval) = formats.iter().map(|&format| self.request.interval_of(format)).min() else {
-            return Ok(());
+    fn read_reference(&self, machine: &Machine, input: Input) -> Result<Reference> {
+        let monitor = &machine.monitor;
+        let reference =
+            monitor.time(Stage::ReadReference, || Reference::read(input, &self.parse_options(machine), monitor))?;
+        let contigs = reference.contigs.len();
+        monitor.say(format_args!(
+            "read {} bases in {contigs} contigs from {}",
+            reference.length,
+            self.reference.display()
+        ));
+        monitor.add(Count::Bases, reference.length);
+        monitor.add(Count::Contigs, contigs as u64);
+        Ok(reference)
+    }
+
+    /// The manifest's lines for the staged files.
+    fn list(&self, source: Digest, companions: &[Companion], files: &Staging) -> Manifest {
+        let digest = |extension| files.file(extension).digest();
+        let index = |format: &Format| ListedIndex {
+            format: format.number(),
+            source,
+            sample_interval: format.sample_interval(&self.settings),
+            files: format.extensions().iter().map(|&extension| (extension.into(), digest(extension))).collect(),
         };
-        let mut writers: Vec<Box<dyn RowWriter>> = Vec::new();
-        for &format in formats {
-            match format {
-                Format::Classic | Format::Bwa => {
-                    writers.push(Box::new(BwtWriter::new(self.file(bwt), format)));
-                    writers.push(Box::new(SaWriter::new(self.file(sa), format, self.request.interval, interval)));
-                }
-                Format::BwaMem2 => {
-                    writers.push(Box::new(Mem2Writer::new(self.file("bwt.2bit.64"), text.len(), interval)))
-                }
-                Format::Minibwa => writers.push(Box::new(MbwWriter::new(self.file("mbw"), text.len(), interval))),
-            }
+        let companion = |&companion: &Companion| (companion, source, digest(companion.name(&self.prefix).1));
+        Manifest {
+            indexes: self.formats.iter().map(index).collect(),
+            companions: companions.iter().map(companion).collect(),
         }
-        write_sorted(self.machine, text, interval, self.reserved, &mut writers)
     }
+}
 
-    fn sort_classic(&mut self, text: &PackedDna) -> Result<()> {
-        let reversed = text.reversed()?;
-        self.add_pac("rpac", &reversed)?;
-        self.sort(text, &[Format::Classic], ["bwt", "sa"])?;
-        self.sort(&reversed, &[Format::Classic], ["rbwt", "rsa"])
-    }
-
-    /// Appends the reverse complement to the text, and sorts that for `formats`.
-    fn sort_both_strands(&mut self, reference: &mut Reference, formats: &[Format]) -> Result<()> {
-        if formats.contains(&Format::Minibwa) {
-            self.files.push(minibwa::write_l2b(reference, |size| self.stage("l2b", size))?);
+impl SharedSort {
+    /// Feeds the writers of all its formats. `reserved` is the host memory that is not the sorter's to use.
+    fn run(
+        &self,
+        machine: &Machine,
+        reference: &mut Reference,
+        settings: &Settings,
+        files: &Staging,
+        reserved: u64,
+    ) -> Result<()> {
+        let made = (self.text.make)(reference)?;
+        let text = made.as_ref().unwrap_or(&reference.text);
+        let interval =
+            self.formats.iter().map(|format| format.sample_interval(settings)).min().expect("a format wants it");
+        let sort = Sort { name: self.text.name, text, interval, settings, files };
+        let mut writers = Vec::new();
+        for format in &self.formats {
+            writers.extend(format.writers(&sort)?);
         }
-        reference.text.append_reverse_complement()?;
-        if formats.contains(&Format::BwaMem2) {
-            self.machine.monitor.time("write_symbols", || mem2::write_symbols(self.file("0123"), &reference.text))?;
-        }
-        self.sort(&reference.text, formats, ["bwt", "sa"])
-    }
-
-    fn run(&mut self, reference: &mut Reference, replacement: &mut Replacement) -> Result<()> {
-        let monitor = &self.machine.monitor;
-        let request = self.request;
-        let as_bwa: Vec<Format> = request.formats.iter().copied().filter(|&format| format != Format::Minibwa).collect();
-        if !as_bwa.is_empty() {
-            let mut random = Rand48::new(SEED);
-            monitor.time("fill_holes", || reference.fill_holes(|| random.base()));
-            self.add_shared(reference, &as_bwa)?;
-            replacement.check_shared(&self.files)?;
-        }
-        self.add_sorted_files(reference.length)?;
-        if request.has(Format::Classic) {
-            self.sort_classic(&reference.text)?;
-        }
-        // minibwa fills ambiguous bases in its own way, so where there are any it needs its own sort.
-        let apart = request.has(Format::Minibwa) && !reference.holes.is_empty();
-        let together: Vec<Format> = request
-            .formats
-            .iter()
-            .copied()
-            .filter(|&format| format != Format::Classic && !(apart && format == Format::Minibwa))
-            .collect();
-        if !together.is_empty() {
-            self.sort_both_strands(reference, &together)?;
-        }
-        if apart {
-            reference.text.truncate(reference.length);
-            monitor.time("fill_holes", || reference.fill_holes(minibwa::filler()));
-            self.sort_both_strands(reference, &[Format::Minibwa])?;
-        }
-        Ok(())
+        write_sorted(machine, text, interval, reserved, &mut writers)
     }
 }
 
 pub fn build(machine: &Machine, request: &Request) -> Result<()> {
-    let Request { prefix, formats, .. } = request;
+    let Request { prefix, formats, settings, .. } = request;
     let monitor = &machine.monitor;
-    ensure!(
-        !request.has(Format::Classic) || !request.has(Format::Bwa),
-        "classic and bwa indexes share file names; build them on two prefixes"
-    );
+    for (index, format) in formats.iter().enumerate() {
+        if let Some(other) = formats[..index].iter().find(|other| other.key() == format.key()) {
+            anyhow::bail!("{other} and {format} indexes share file names; build them on two prefixes");
+        }
+    }
     let input = Input::open(&request.reference)?;
     let companions = request.companions(input.compression)?;
     // An index that is up to date may well be in a folder that cannot be written.
-    let replacement = Replacement::begin(prefix, formats, request.force, monitor);
-    if !request.force && monitor.time("check_index", || request.is_done(&companions)) == Some(true) {
+    let replacement = Replacement::begin(prefix, formats, request.overwrite, monitor);
+    if request.overwrite == Overwrite::IfOutdated
+        && monitor.time(Stage::CheckIndex, || request.is_done(&companions)) == Some(true)
+    {
         monitor.say(format_args!("the index {} is up to date; --force builds it again", prefix.display()));
-        monitor.add("up_to_date", 1);
+        monitor.add(Count::UpToDate, 1);
         return Ok(());
     }
     let mut replacement = replacement?;
-    let mut reference =
-        monitor.time("read_reference", || Reference::read(input, &request.demands(machine), monitor))?;
-    monitor.say(format_args!(
-        "read {} bases in {} contigs from {}",
-        reference.length,
-        reference.contigs.len(),
-        request.reference.display()
-    ));
-    monitor.add("bases", reference.length);
-    monitor.add("contigs", reference.contigs.len() as u64);
+    let mut reference = request.read_reference(machine, input)?;
 
-    let reserved = 2 * PackedDna::bytes_for(reference.length) + reference.annotation_bytes() + WRITER_BYTES;
-    sufsort::require_memory(
-        machine,
-        reference.length * if formats[..] == [Format::Classic] { 1 } else { 2 },
-        reserved,
-    )?;
-    let mut build = Build { machine, request, reserved, files: Vec::new() };
-    let mut manifest = Manifest::default();
-    for companion in companions {
+    let sorts = request.sorts(&reference);
+    let largest = |size: fn(&Text) -> u64| sorts.iter().map(|sort| size(&sort.text)).max().unwrap_or(0);
+    let reserved = largest(|text| text.bytes) + reference.annotation_bytes() + WRITER_BYTES;
+    sufsort::require_memory(machine, largest(|text| text.symbols), reserved)?;
+
+    let mut files = Staging::new(prefix, monitor);
+    for companion in &companions {
         let (stem, extension) = companion.name(prefix);
-        let contents = monitor.time("companions", || companion.contents(&reference, &request.reference))?;
-        build.files.push(StagedFile::with_contents(&stem, extension, &contents, monitor)?);
-        manifest.companions.push((companion, reference.source, build.file(extension).digest()));
+        let contents = monitor.time(Stage::Companions, || companion.contents(&reference, &request.reference))?;
+        files.claim_beside(&stem, extension, contents.len() as u64)?.write_at(0, &contents)?;
     }
-    build.run(&mut reference, &mut replacement)?;
-    for &format in formats {
-        let files =
-            format.extensions().iter().map(|&extension| (extension.into(), build.file(extension).digest())).collect();
-        manifest.entries.push(Entry {
-            format,
-            source: reference.source,
-            sample_interval: request.interval_of(format),
-            files,
-        });
-    }
-    monitor.time("flush", || replacement.commit(manifest, build.files))?;
+    formats.iter().try_for_each(|format| format.stage(&mut reference, settings, &mut files))?;
+    replacement.check_shared(&files.files)?;
+    sorts.iter().try_for_each(|sort| sort.run(machine, &mut reference, settings, &files, reserved))?;
+
+    let manifest = request.list(reference.source, &companions, &files);
+    monitor.time(Stage::Flush, || replacement.commit(manifest, files.files))?;
     for format in formats {
-        monitor.say(format_args!("wrote the {format} index {}, for {}", prefix.display(), format.readers()));
+        monitor.say(format_args!(
+            "wrote the {format} index {}, for {}",
+            prefix.display(),
+            format.description().readers
+        ));
     }
     Ok(())
 }

@@ -1,18 +1,9 @@
-//! Index files: building them, checking them, and the FM-index that they hold.
+//! Building and verifying: sorts shared between formats, and putting files in place. Also `build-set`.
 
-pub mod annotations;
 pub mod build;
-mod bwt_writer;
-mod companions;
-pub mod device;
-pub mod files;
-pub mod format;
-pub mod locate;
-mod manifest;
-mod mem2;
-mod minibwa;
-pub mod rank;
 mod replace;
-mod staging;
+pub mod set;
 pub mod verify;
 mod writers;
+
+pub use replace::Overwrite;

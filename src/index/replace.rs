@@ -1,33 +1,25 @@
 //! What a build may replace on its prefix, and putting the new files in place.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use clap::ValueEnum;
 
-use super::companions::Companion;
-use super::files::digest_of;
-use super::format::{Format, Header};
-use super::manifest::{self, Manifest};
-use super::staging::StagedFile;
+use crate::formats::Format;
+use crate::formats::companions::Companion;
+use crate::formats::manifest::{self, Manifest};
+use crate::support::digest::Digest;
 use crate::support::monitor::Monitor;
 use crate::support::pending_file::{PendingFile, remove_abandoned, uninterrupted, with_suffix};
+use crate::support::staging::StagedFile;
 
-/// The formats on `prefix`, whoever built them.
-fn formats_on(prefix: &Path) -> Vec<Format> {
-    let bwt_format = File::open(with_suffix(prefix, "bwt")).ok().and_then(|file| {
-        let size = file.metadata().ok()?.len();
-        let mut start = Vec::new();
-        file.take(40).read_to_end(&mut start).ok()?;
-        Some(Header::of_bwt(&start, size)?.0)
-    });
-    let present = |format: &Format| match format.extensions()[0] {
-        "bwt" => bwt_format == Some(*format),
-        key => with_suffix(prefix, key).exists(),
-    };
-    Format::value_variants().iter().copied().filter(present).collect()
+/// What a build does to the files that are there.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Overwrite {
+    /// It replaces only its own formats, and only if they are out of date.
+    IfOutdated,
+    Always,
 }
 
 fn remove(path: &Path) -> Result<()> {
@@ -43,7 +35,7 @@ fn remove(path: &Path) -> Result<()> {
 pub struct Replacement<'a> {
     prefix: &'a Path,
     formats: &'a [Format],
-    force: bool,
+    overwrite: Overwrite,
     /// The new manifest, whose lock stands for the whole prefix.
     manifest_file: PendingFile,
     old_manifest: Manifest,
@@ -53,18 +45,20 @@ pub struct Replacement<'a> {
 }
 
 impl<'a> Replacement<'a> {
-    pub fn begin(prefix: &'a Path, formats: &'a [Format], force: bool, monitor: &Monitor) -> Result<Self> {
+    pub fn begin(prefix: &'a Path, formats: &'a [Format], overwrite: Overwrite, monitor: &Monitor) -> Result<Self> {
         let manifest_file = PendingFile::create(&with_suffix(prefix, manifest::EXTENSION), monitor)?;
-        for extension in Format::value_variants().iter().flat_map(|format| format.extensions()) {
+        for extension in Format::all().flat_map(|format| format.extensions()) {
             remove_abandoned(&with_suffix(prefix, extension))?;
         }
-        for companion in [Companion::Fai, Companion::Gzi, Companion::Dict] {
+        for companion in Companion::ALL {
             remove_abandoned(&companion.path(prefix))?;
         }
-        let shares_key = |other: &Format| formats.iter().any(|format| format.extensions()[0] == other.extensions()[0]);
+        let shares_key = |other: &Format| formats.iter().any(|format| format.key() == other.key());
         let (displaced, kept): (Vec<_>, _) =
-            formats_on(prefix).into_iter().filter(|other| !formats.contains(other)).partition(shares_key);
-        if let (Some(other), false) = (displaced.first(), force) {
+            Format::all().filter(|other| !formats.contains(other) && other.is_on(prefix)).partition(shares_key);
+        if let Some(other) = displaced.first()
+            && overwrite == Overwrite::IfOutdated
+        {
             bail!(
                 "{} holds a {other} index, whose files this build would replace; pass --force, or choose another prefix with -p",
                 prefix.display()
@@ -72,16 +66,17 @@ impl<'a> Replacement<'a> {
         }
         // A manifest that cannot be read is simply replaced.
         let old_manifest = Manifest::load(prefix).unwrap_or_default();
-        Ok(Replacement { prefix, formats, force, manifest_file, old_manifest, kept, displaced })
+        Ok(Replacement { prefix, formats, overwrite, manifest_file, old_manifest, kept, displaced })
     }
 
     /// Refuses to change, under another format, the `files` that it shares with this build.
     pub fn check_shared(&mut self, files: &[StagedFile]) -> Result<()> {
         for other in std::mem::take(&mut self.kept) {
             let mut shared = files.iter().filter(|file| other.extensions().contains(&file.extension));
-            match shared.find(|file| digest_of(&with_suffix(self.prefix, file.extension)) != Some(file.digest())) {
+            match shared.find(|file| Digest::of_file(&with_suffix(self.prefix, file.extension)) != Some(file.digest()))
+            {
                 None => self.kept.push(other),
-                Some(_) if self.force => self.displaced.push(other),
+                Some(_) if self.overwrite == Overwrite::Always => self.displaced.push(other),
                 Some(file) => bail!(
                     "{} holds a {other} index whose .{} file this build would change; add {other} to --format, pass --force to remove it, or choose another prefix with -p",
                     self.prefix.display(),
@@ -97,8 +92,12 @@ impl<'a> Replacement<'a> {
     /// Each format's first file is removed before any rename and comes back last. A build that is
     /// killed in between therefore leaves a prefix that every tool refuses, never a mix that one reads.
     pub fn commit(mut self, mut manifest: Manifest, files: Vec<StagedFile>) -> Result<()> {
-        let kept = self.old_manifest.entries.into_iter().filter(|entry| self.kept.contains(&entry.format));
-        manifest.entries.extend(kept);
+        let kept = self
+            .old_manifest
+            .indexes
+            .into_iter()
+            .filter(|index| self.kept.iter().any(|kept| kept.number() == index.format));
+        manifest.indexes.extend(kept);
         self.old_manifest.companions.retain(|old| manifest.companions.iter().all(|new| new.0 != old.0));
         manifest.companions.extend(self.old_manifest.companions);
         let manifest = manifest.encode()?;
@@ -107,12 +106,12 @@ impl<'a> Replacement<'a> {
             .and_then(|()| file.sync_data())
             .context("cannot write the manifest; check the free space")?;
 
-        let keys: Vec<&str> = self.formats.iter().chain(&self.displaced).map(|format| format.extensions()[0]).collect();
+        let keys: Vec<&str> = self.formats.iter().chain(&self.displaced).map(|format| format.key()).collect();
         let wanted = |extension: &&&str| {
             self.formats.iter().chain(&self.kept).any(|format| format.extensions().contains(extension))
         };
         // A killed build may have left files of a format whose first file is gone.
-        let gone = Format::value_variants().iter().filter(|format| keys.contains(&format.extensions()[0]));
+        let gone = Format::all().filter(|format| keys.contains(&format.key()));
         let leftovers = gone.flat_map(|format| format.extensions()).filter(|extension| !wanted(extension));
         let files = files
             .into_iter()

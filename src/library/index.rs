@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Error;
-use crate::index::files::IndexFiles;
-use crate::index::locate::{Engine, Locator, SECOND_BWT};
-use crate::index::rank::Ranks;
-use crate::samse::placement::{Genome, NOWHERE};
+use super::error::Error;
+use crate::fm::genome::{Genome, NOWHERE};
+use crate::fm::locate::{LocateDevice, Locator, SECOND_BWT};
+use crate::fm::rank::Ranks;
+use crate::formats::bwa::reader::IndexFiles;
+use crate::seq::contigs::Contig;
 use crate::seq::{AMBIGUOUS, complement, encode};
 
 /// Where a pattern occurs.
@@ -52,7 +53,7 @@ impl Index {
             let files = IndexFiles::open(prefix.as_ref())?;
             let stored = files.bwts()?;
             let bwts: Arc<[Ranks]> = stored.iter().map(Ranks::load).collect::<anyhow::Result<_>>()?;
-            let locator = Locator::new(&files, Engine::Cpu(Arc::clone(&bwts), files.samples(&stored)?));
+            let locator = Locator::new(&files, LocateDevice::Cpu(Arc::clone(&bwts), files.samples(&stored)?));
             Ok(Index { bwts, genome: Genome::new(&files, locator)? })
         };
         open().map_err(Error)
@@ -60,7 +61,7 @@ impl Index {
 
     /// Each contig's name and length.
     pub fn contigs(&self) -> impl ExactSizeIterator<Item = (&[u8], u64)> {
-        self.genome.annotations.contigs.iter().map(|contig| (&contig.name[..], contig.length))
+        self.genome.annotations.contigs.iter().map(|contig| (contig.title, contig.length))
     }
 
     /// The rows of the pattern's reverse complement in the first BWT, and of its reverse in any second.
@@ -99,10 +100,9 @@ impl Index {
             .map(|start| self.genome.orient(start, codes.len() as i64))
             .filter(|place| place.0 != NOWHERE);
         let occurrence = |(start, reverse): (u64, bool)| {
-            let contig = annotations.contig_at(start);
+            let contig = annotations.contigs.at(start);
             let end = start + codes.len() as u64;
-            let offset = annotations.contigs[contig].offset;
-            let length = annotations.contigs[contig].length;
+            let Contig { offset, length, .. } = annotations.contigs.get(contig);
             Occurrence {
                 contig,
                 position: start - offset,

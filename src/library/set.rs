@@ -1,7 +1,8 @@
 //! Suffix sorting of a set of strings.
 
-use super::{Error, Sorter};
-use crate::seq::string_set::{Sequences, StringSet, pack, spell};
+use super::error::Error;
+use super::sorter::Sorter;
+use crate::seq::string_set::{Sequences, Strands, StringSet, pack, spell};
 use crate::sufsort::{self, Block, NO_SAMPLES};
 
 /// A suffix of one string of a set.
@@ -21,14 +22,17 @@ impl Sorter {
         interval: u64,
         take: impl Fn(&StringSet, Block, &mut Vec<T>),
     ) -> anyhow::Result<Vec<T>> {
-        let mut set = StringSet::new(interval == 1, u64::MAX)?;
+        let mut set = StringSet::new(u64::MAX)?;
+        if interval == 1 {
+            set.keep_starts();
+        }
         for strings in strings.chunks(1 << 12) {
             let mut sequences = Sequences::default();
             // A zero byte would end the string; like any other stray byte, it is an N.
             strings.iter().for_each(|string| {
                 sequences.push(&string.as_ref().iter().map(|&byte| byte.max(1)).collect::<Vec<_>>())
             });
-            set.append(&pack(&sequences, false))?;
+            set.append(&pack(&sequences, Strands::Forward))?;
         }
         let mut rows = Vec::new();
         let reserved = set.bytes() + set.symbols() * size_of::<T>() as u64;

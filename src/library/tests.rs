@@ -2,10 +2,12 @@
 
 use super::*;
 use crate::cli::run_on;
+use crate::machine::{Machine, Resources};
+use crate::support::figures::Fact;
 use crate::testing::*;
 
-fn texts_sort_as_libsais_sorts_them(on_gpu: bool) {
-    let sorter = Sorter { machine: machine(on_gpu) };
+fn texts_sort_as_libsais_sorts_them(device: &Device) {
+    let sorter = Sorter { machine: machine(device) };
     let mut random = Random(21);
     let mut texts = hard_texts(&mut random, 100_000);
     texts.push(repeat_rich(&mut random, 300_000));
@@ -31,8 +33,8 @@ fn texts_sort_as_libsais_sorts_them(on_gpu: bool) {
     }
 }
 
-fn empty_input_sorts_to_nothing(on_gpu: bool) {
-    let sorter = Sorter { machine: machine(on_gpu) };
+fn empty_input_sorts_to_nothing(device: &Device) {
+    let sorter = Sorter { machine: machine(device) };
     let empty = Dna::from_ascii(b"").unwrap();
     assert!(sorter.suffix_array(&empty).unwrap().is_empty() && sorter.bwt(&empty).unwrap().symbols.is_empty());
     assert_eq!(sorter.set_bwt(&[""; 0]).unwrap(), b"");
@@ -43,7 +45,7 @@ on_both_devices!(texts_sort_as_libsais_sorts_them, empty_input_sorts_to_nothing)
 
 #[test]
 fn a_sinks_error_stops_the_sort_and_comes_back() {
-    let sorter = Sorter { machine: machine(false) };
+    let sorter = Sorter { machine: machine(&Device::Cpu) };
     let text = Dna::from_ascii(b"ACGT").unwrap();
     let stopped: Result<(), Box<dyn std::error::Error>> = sorter.sort_blockwise(&text, |_| Err("enough".into()));
     assert_eq!(stopped.unwrap_err().to_string(), "enough");
@@ -59,7 +61,7 @@ fn an_index_counts_and_locates_what_a_scan_finds() {
     std::fs::write(&prefix, format!(">a\n{}\n>b\n{}\n", letters(&codes[..250]), letters(&codes[250..]))).unwrap();
     let both_strands = [codes.clone(), reverse_complement(&codes)].concat();
     for format in ["classic", "bwa"] {
-        run_on(&machine(false), &format!("build --force --format {format} {}", prefix.display())).unwrap();
+        run_on(&machine(&Device::Cpu), &format!("build --force --format {format} {}", prefix.display())).unwrap();
         let index = Index::open(&prefix).unwrap();
         for start in 0..1180 {
             let pattern = &both_strands[start..][..1 + random.below(20)];
@@ -84,7 +86,6 @@ fn an_index_counts_and_locates_what_a_scan_finds() {
 #[test]
 #[ignore = "needs a GPU"]
 fn alone_on_a_crowded_card_a_job_shrinks_moves_to_the_cpu_or_says_what_it_needs() {
-    use crate::machine::Device;
     let folder = tempfile::tempdir().unwrap();
     let path = |name| folder.path().join(name).display().to_string();
     let codes = repeat_rich(&mut Random(23), 3_000_000);
@@ -102,11 +103,11 @@ fn alone_on_a_crowded_card_a_job_shrinks_moves_to_the_cpu_or_says_what_it_needs(
     let crowd = crowd_gpu(200 << 20);
     let (files, crowded) = run(Device::Gpu).unwrap();
     assert!(files == expected);
-    assert!(crowded["block_capacity"].as_u64() < roomy["block_capacity"].as_u64());
+    assert!(crowded[&Fact::BlockCapacity].as_u64() < roomy[&Fact::BlockCapacity].as_u64());
     // Worker threads may still be letting go of the last run's memory.
     std::thread::sleep(std::time::Duration::from_millis(300));
     let _crowds = (crowd, crowd_gpu(0));
     let (files, full) = run(Device::Auto).unwrap();
-    assert!(files == expected && full["device"] == "CPU");
+    assert!(files == expected && full[&Fact::Device] == "CPU");
     assert!(run(Device::Gpu).is_err_and(|error| error.to_string().contains("of GPU memory")));
 }

@@ -5,7 +5,8 @@ use std::sync::mpsc::sync_channel;
 use anyhow::{anyhow, ensure};
 use rayon::prelude::*;
 
-use super::{Error, Sorter};
+use super::error::Error;
+use super::sorter::Sorter;
 use crate::seq::packed::PackedDna;
 use crate::seq::{AMBIGUOUS, encode};
 use crate::sufsort::{self, Block, NO_SAMPLES};

@@ -2,7 +2,7 @@
 
 use std::f64::consts::SQRT_2;
 
-use super::numbers::{erfc, truncate};
+use crate::support::c_math::{erfc, truncate};
 
 const MIN_PAIRS: usize = 20;
 pub const MAX_SIZE: u64 = 100_000;
@@ -56,4 +56,29 @@ pub fn estimate(mut sizes: Vec<u64>, longest_read: usize, least_chimera_rate: f6
     let chimeras = sizes.iter().filter(|&&size| size > longest).count();
     let chimera_rate = (0.01 * (chimeras as f64 + 0.01) / sizes.len() as f64).max(least_chimera_rate);
     InsertSize::Known(Distribution { mean, deviation, longest, chimera_rate, pairs: usual.len() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(sizes: impl IntoIterator<Item = u64>, longest_read: usize) -> InsertSize {
+        estimate(sizes.into_iter().collect(), longest_read, 1e-5, 1_000_000)
+    }
+
+    #[test]
+    fn outliers_are_left_out_of_the_mean_and_count_as_chimeras() {
+        let InsertSize::Known(known) = of((280..=320).chain([5000]), 100) else { panic!("there is no estimate") };
+        // The squares of -20 to 20 add up to 5,740, and bwa starts at -1.
+        assert_eq!((known.pairs, known.mean, known.deviation), (41, 300.0, (5739.0f64 / 41.0).sqrt()));
+        // A tail of 1e-11 times the size lies 5.8 deviations out.
+        assert_eq!((known.longest, known.chimera_rate), (369, 0.01 * 1.01 / 42.0));
+    }
+
+    #[test]
+    fn few_uniform_or_short_inserts_give_no_estimate() {
+        assert!(matches!(of(300..319, 100), InsertSize::Unknown) && matches!(of(300..320, 100), InsertSize::Known(_)));
+        assert!(matches!(of([300; 50], 100), InsertSize::Unknown));
+        assert!(matches!(of(50..70, 100), InsertSize::TooShort));
+    }
 }

@@ -3,11 +3,12 @@
 use std::f64::consts::FRAC_1_SQRT_2;
 
 use super::insert_size::InsertSize;
-use super::numbers::{erfc, phred, truncate};
 use crate::align::hits::Hit;
-use crate::samse::placement::{NOWHERE, Placement};
+use crate::fm::genome::NOWHERE;
+use crate::samse::placement::Placement;
 use crate::samse::quality::RIVAL_PENALTIES;
 use crate::seq::reads::Read;
+use crate::support::c_math::{erfc, phred, truncate};
 
 /// One place where a mate could be. Sorts in bwa's order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,12 +3,14 @@
 use std::f64::consts::FRAC_1_SQRT_2;
 
 use super::insert_size::Distribution;
-use super::local::align_locally;
-use super::numbers::{erfc, phred, truncate};
-use crate::samse::cigar::{Operation, align_globally};
-use crate::samse::placement::{BAND, Genome, Kind, Placement, Site, oriented};
-use crate::seq::AMBIGUOUS;
+use crate::dp::cigar::Operation;
+use crate::dp::global::align_globally;
+use crate::dp::local::align_locally;
+use crate::fm::genome::Genome;
+use crate::samse::placement::{BAND, Kind, Placement, Site};
 use crate::seq::reads::Read;
+use crate::seq::{AMBIGUOUS, oriented};
+use crate::support::c_math::{erfc, phred, truncate};
 
 const MIN_MATCH: usize = 20;
 const MIN_ANCHOR_QUALITY: u8 = 17;
@@ -114,4 +116,59 @@ pub fn rescue(genome: &Genome, inserts: &Distribution, reads: &[Read; 2], placem
     moved.kind = Kind::Rescued;
     moved.site = site;
     moved.quality = quality.min(margin);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::run_on;
+    use crate::dp::cigar::Cigar;
+    use crate::formats::bwa::reader::IndexFiles;
+    use crate::samse::context::load_genome;
+    use crate::testing::*;
+
+    const INSERTS: Distribution =
+        Distribution { mean: 300.0, deviation: 20.0, longest: 420, chimera_rate: 1e-5, pairs: 100 };
+
+    /// Rescues `mate` beside a read at 100 that has the quality `anchor`.
+    fn rescued(text: &[u8], mate: &[u8], anchor: u8) -> Placement {
+        let machine = machine(&Device::Cpu);
+        let folder = tempfile::tempdir().unwrap();
+        let prefix = folder.path().join("text");
+        std::fs::write(&prefix, format!(">text\n{}\n", letters(text))).unwrap();
+        run_on(&machine, &format!("index {}", prefix.display())).unwrap();
+        let genome = load_genome(&machine, &IndexFiles::open(&prefix).unwrap()).unwrap();
+        let mate = reverse_complement(mate);
+        let reads = [&text[100..150], &mate].map(|codes| Read {
+            name: b"",
+            barcode: b"",
+            codes,
+            qualities: b"",
+            length: codes.len(),
+        });
+        let site = Site { position: 100, ..Site::default() };
+        let mut placements =
+            [Placement { kind: Kind::Unique, site, quality: anchor, ..Placement::default() }, Placement::default()];
+        rescue(&genome, &INSERTS, &reads, &mut placements);
+        placements[1].clone()
+    }
+
+    #[test]
+    fn a_mate_is_found_in_its_window_and_clipped_where_it_stops_matching() {
+        let text = Random(3).codes(1000);
+        let mate: Vec<u8> = text[350..390].iter().copied().chain(text[390..400].iter().map(|code| code ^ 1)).collect();
+        let Placement { kind, site, quality, properly_paired, .. } = rescued(&text, &mate, 37);
+        assert!(kind == Kind::Rescued && site.reverse && properly_paired);
+        assert_eq!((site.position, quality), (350, 29));
+        assert_eq!(site.cigar, Some(Cigar(vec![(Operation::Match, 40), (Operation::Clip, 10)])));
+    }
+
+    #[test]
+    fn a_weak_anchor_a_far_mate_or_a_tie_rescues_nothing() {
+        let mut text = Random(3).codes(1000);
+        assert!(rescued(&text, &text[350..400], 17).is_mapped() && !rescued(&text, &text[350..400], 16).is_mapped());
+        assert!(!rescued(&text, &text[700..750], 37).is_mapped());
+        text.copy_within(350..400, 280);
+        assert!(!rescued(&text, &text[350..400], 37).is_mapped());
+    }
 }

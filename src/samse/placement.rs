@@ -1,25 +1,21 @@
 //! From rows of the index to places on the reference.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
 use super::choice::Chosen;
-use super::cigar::{Cigar, align_globally};
 use super::quality::{Evidence, qualities};
 use crate::align::hits::Hit;
 use crate::align::sai::REALIGN;
-use crate::index::annotations::Annotations;
-use crate::index::files::{IndexFiles, PacFile};
-use crate::index::format::Format;
-use crate::index::locate::{Locator, SECOND_BWT};
-use crate::seq::complement;
+use crate::dp::cigar::Cigar;
+use crate::dp::global::align_globally;
+use crate::fm::genome::{Genome, NOWHERE};
+use crate::formats::bwa::Dialect;
+use crate::seq::oriented;
 use crate::seq::reads::Read;
 use crate::support::quote;
 
-/// The position of a hit that has none, because it crosses from one strand of the index to the other.
-pub const NOWHERE: u64 = u64::MAX;
 /// The least band of a global alignment.
 pub const BAND: usize = 50;
 
@@ -65,172 +61,129 @@ impl Placement {
     }
 }
 
-/// The codes as they lie on the forward strand of the reference.
-pub fn oriented(codes: &[u8], reverse: bool) -> Cow<'_, [u8]> {
-    if reverse { codes.iter().rev().map(|&code| complement(code)).collect() } else { codes.into() }
-}
-
 /// The rows to list beside the main hit: all of them, unless there are more than `limit` others.
 pub fn listed_rows(hits: &[Hit], limit: i32) -> impl Iterator<Item = u64> {
     let listed = limit > 0 && hits.iter().map(Hit::occurrences).sum::<u64>() <= limit as u64 + 1;
     hits.iter().filter(move |_| listed).flat_map(Hit::rows)
 }
 
-/// An index as samse and sampe use it.
-pub struct Genome {
-    pub annotations: Annotations,
-    pub pac: PacFile,
-    pub locator: Locator,
-    format: Format,
+/// The bases that a hit deletes, less those it inserts. A classic hit has only their sum, so each
+/// way of splitting that is aligned, and the best one wins.
+fn shift(genome: &Genome, hit: &Hit, codes: &[u8], start: u64) -> i32 {
+    let gaps = hit.gaps() as i32;
+    if genome.dialect != Dialect::Classic || gaps == 0 {
+        return i32::from(hit.deletions) - i32::from(hit.insertions);
+    }
+    let score = |&shift: &i32| {
+        let (position, reverse) = genome.orient(start, codes.len() as i64 + i64::from(shift));
+        (position != NOWHERE).then(|| align(genome, &oriented(codes, reverse), position, shift).0)
+    };
+    (-gaps..=gaps).step_by(if hit.opens == 1 { 2 * gaps as usize } else { 2 }).max_by_key(score).unwrap_or(0)
 }
 
-impl Genome {
-    pub fn new(files: &IndexFiles, locator: Locator) -> Result<Genome> {
-        Ok(Genome { annotations: files.annotations()?, pac: files.pac("pac")?, locator, format: files.format })
-    }
+fn align(genome: &Genome, codes: &[u8], position: u64, shift: i32) -> (i32, Cigar) {
+    let span = (codes.len() as u64).saturating_add_signed(shift.into());
+    let reference: Vec<u8> = genome.pac.bases(position, position + span).collect();
+    align_globally(codes, &reference, BAND.max(codes.len().abs_diff(reference.len()) * 3 / 2))
+}
 
-    /// Where each row's suffix starts in the reference followed by its reverse complement.
-    pub fn locate(&self, rows: &[u64]) -> Result<Vec<u64>> {
-        let mut starts = self.locator.locate(rows)?;
-        for (start, row) in starts.iter_mut().zip(rows) {
-            // A classic index's reversed text lines up with the reverse complement.
-            *start = if row & !SECOND_BWT == 0 { NOWHERE } else { *start + self.pac.length * (row >> 63) };
-        }
-        Ok(starts)
+pub fn site(genome: &Genome, hit: &Hit, codes: &[u8], start: u64) -> Site {
+    let shift = shift(genome, hit, codes, start);
+    let (position, reverse) = genome.orient(start, codes.len() as i64 + i64::from(shift));
+    Site {
+        position,
+        reverse,
+        mismatches: hit.mismatches,
+        opens: hit.opens,
+        extensions: hit.extensions,
+        shift,
+        cigar: None,
     }
+}
 
-    /// The forward position and the read's strand, for a match of `span` bases from `start`. The search
-    /// matches the read's reverse complement.
-    #[inline]
-    pub fn orient(&self, start: u64, span: i64) -> (u64, bool) {
-        let length = self.pac.length;
-        let span = span.max(0) as u64;
-        match start {
-            NOWHERE => (NOWHERE, true),
-            _ if start >= length => ((2 * length - start).saturating_sub(span).min(length - 1), false),
-            _ if start + span > length => (NOWHERE, false),
-            _ => (start, true),
-        }
+/// Gives a gapped site its CIGAR.
+pub fn refine(genome: &Genome, site: &mut Site, codes: &[u8]) {
+    if site.opens > 0 && site.cigar.is_none() {
+        let mut cigar = align(genome, &oriented(codes, site.reverse), site.position, site.shift).1;
+        site.position = (site.position + cigar.tidy_ends()).min(genome.pac.length - 1);
+        site.cigar = Some(cigar);
     }
+}
 
-    /// The bases that a hit deletes, less those it inserts. A classic hit has only their sum, so each
-    /// way of splitting that is aligned, and the best one wins.
-    fn shift(&self, hit: &Hit, codes: &[u8], start: u64) -> i32 {
-        let gaps = hit.gaps() as i32;
-        if self.format != Format::Classic || gaps == 0 {
-            return i32::from(hit.deletions) - i32::from(hit.insertions);
-        }
-        let score = |&shift: &i32| {
-            let (position, reverse) = self.orient(start, codes.len() as i64 + i64::from(shift));
-            (position != NOWHERE).then(|| self.align(&oriented(codes, reverse), position, shift).0)
+/// The sites of `hits`, whose rows start at `starts`, other than `position`.
+pub fn alternatives(genome: &Genome, hits: &[Hit], codes: &[u8], starts: &[u64], position: u64) -> Vec<Site> {
+    let occurrences = hits.iter().flat_map(|hit| hit.rows().map(move |_| hit)).zip(starts);
+    let sites = occurrences.map(|(hit, &start)| site(genome, hit, codes, start));
+    sites.filter(|site| site.position != position && site.position != NOWHERE).collect()
+}
+
+/// A .sai file has no checksum, but one from other reads or another index fails this.
+fn check(genome: &Genome, site: &Site, read: &Read, source: &str) -> Result<()> {
+    if site.opens == 0 && site.position != NOWHERE {
+        let bases = genome.pac.bases(site.position, site.position + read.length as u64);
+        let codes = read.trimmed().iter();
+        let matches = match site.reverse {
+            false => bases.zip(codes).filter(|&(base, &code)| base == code).count(),
+            true => bases.zip(codes.rev()).filter(|&(base, &code)| 3 - base == code).count(),
         };
-        (-gaps..=gaps).step_by(if hit.opens == 1 { 2 * gaps as usize } else { 2 }).max_by_key(score).unwrap_or(0)
+        let name = read.name;
+        ensure!(
+            read.length - matches == usize::from(site.mismatches),
+            "{source}: the hit of read {} does not match the reference, so the file is from other reads or another index, or the index is damaged; {REALIGN}",
+            quote(name)
+        );
     }
+    Ok(())
+}
 
-    fn align(&self, codes: &[u8], position: u64, shift: i32) -> (i32, Cigar) {
-        let span = (codes.len() as u64).saturating_add_signed(shift.into());
-        let reference: Vec<u8> = self.pac.bases(position, position + span).collect();
-        align_globally(codes, &reference, BAND.max(codes.len().abs_diff(reference.len()) * 3 / 2))
-    }
+/// Places a slice of reads at their chosen hits, with up to `limit` alternatives each. `budgets` are
+/// the search's, and `source` is where the hits came from.
+pub fn place(
+    genome: &Genome,
+    batch: &Chosen,
+    slice: Range<usize>,
+    budgets: &[u8],
+    limit: i32,
+    source: &str,
+) -> Result<Vec<Placement>> {
+    let chosen = || slice.clone().filter_map(|read| Some((read, batch.choices[read]?)));
+    let alternative_rows = |read| {
+        listed_rows(batch.hits.of(read), limit)
+            .take_while(move |_| batch.hits.of(read).len() > 1 || batch.hits.of(read)[0].occurrences() > 1)
+    };
+    let rows: Vec<u64> =
+        chosen().flat_map(|(read, choice)| [choice.row].into_iter().chain(alternative_rows(read))).collect();
+    let evidence = chosen().map(|(read, choice)| {
+        let at_budget = batch.hits.of(read)[choice.hit].mismatches == budgets[batch.reads.span(read).len()];
+        Evidence { best: choice.best, second_best: choice.second_best, at_budget: at_budget.into() }
+    });
+    let starts = genome.locate(&rows)?;
+    let qualities = qualities(&genome.locator, &evidence.collect::<Vec<_>>())?;
 
-    pub fn site(&self, hit: &Hit, codes: &[u8], start: u64) -> Site {
-        let shift = self.shift(hit, codes, start);
-        let (position, reverse) = self.orient(start, codes.len() as i64 + i64::from(shift));
-        Site {
-            position,
-            reverse,
-            mismatches: hit.mismatches,
-            opens: hit.opens,
-            extensions: hit.extensions,
-            shift,
-            cigar: None,
-        }
-    }
-
-    /// Gives a gapped site its CIGAR.
-    pub fn refine(&self, site: &mut Site, codes: &[u8]) {
-        if site.opens > 0 && site.cigar.is_none() {
-            let mut cigar = self.align(&oriented(codes, site.reverse), site.position, site.shift).1;
-            site.position = (site.position + cigar.tidy_ends()).min(self.pac.length - 1);
-            site.cigar = Some(cigar);
-        }
-    }
-
-    /// The sites of `hits`, whose rows start at `starts`, other than `position`.
-    pub fn alternatives(&self, hits: &[Hit], codes: &[u8], starts: &[u64], position: u64) -> Vec<Site> {
-        let occurrences = hits.iter().flat_map(|hit| hit.rows().map(move |_| hit)).zip(starts);
-        let sites = occurrences.map(|(hit, &start)| self.site(hit, codes, start));
-        sites.filter(|site| site.position != position && site.position != NOWHERE).collect()
-    }
-
-    /// A .sai file has no checksum, but one from other reads or another index fails this.
-    fn check(&self, site: &Site, read: &Read, source: &str) -> Result<()> {
-        if site.opens == 0 && site.position != NOWHERE {
-            let bases = self.pac.bases(site.position, site.position + read.length as u64);
-            let codes = read.trimmed().iter();
-            let matches = match site.reverse {
-                false => bases.zip(codes).filter(|&(base, &code)| base == code).count(),
-                true => bases.zip(codes.rev()).filter(|&(base, &code)| 3 - base == code).count(),
-            };
-            let name = read.name;
-            ensure!(
-                read.length - matches == usize::from(site.mismatches),
-                "{source}: the hit of read {} does not match the reference, so the file is from other reads or another index, or the index is damaged; {REALIGN}",
-                quote(name)
-            );
-        }
-        Ok(())
-    }
-
-    /// Places a slice of reads at their chosen hits, with up to `limit` alternatives each. `budgets` are
-    /// the search's, and `source` is where the hits came from.
-    pub fn place(
-        &self,
-        batch: &Chosen,
-        slice: Range<usize>,
-        budgets: &[u8],
-        limit: i32,
-        source: &str,
-    ) -> Result<Vec<Placement>> {
-        let chosen = || slice.clone().filter_map(|read| Some((read, batch.choices[read]?)));
-        let alternative_rows = |read| {
-            listed_rows(batch.hits.of(read), limit)
-                .take_while(move |_| batch.hits.of(read).len() > 1 || batch.hits.of(read)[0].occurrences() > 1)
+    let mut placements = vec![Placement::default(); slice.len()];
+    let mut starts = &starts[..];
+    for ((index, choice), quality) in chosen().zip(qualities) {
+        let read = batch.reads.read(index);
+        let hits = batch.hits.of(index);
+        let own = starts.split_off(..1 + alternative_rows(index).count()).expect("each row has a start");
+        let site = site(genome, &hits[choice.hit], read.trimmed(), own[0]);
+        check(genome, &site, &read, source)?;
+        placements[index - slice.start] = Placement {
+            kind: if site.position == NOWHERE {
+                Kind::Unmapped
+            } else if choice.best > 1 {
+                Kind::Repeat
+            } else {
+                Kind::Unique
+            },
+            alternatives: alternatives(genome, hits, read.trimmed(), &own[1..], site.position),
+            site,
+            best: choice.best,
+            second_best: choice.second_best,
+            quality,
+            single_end_quality: quality,
+            properly_paired: false,
         };
-        let rows: Vec<u64> =
-            chosen().flat_map(|(read, choice)| [choice.row].into_iter().chain(alternative_rows(read))).collect();
-        let evidence = chosen().map(|(read, choice)| {
-            let at_budget = batch.hits.of(read)[choice.hit].mismatches == budgets[batch.reads.span(read).len()];
-            Evidence { best: choice.best, second_best: choice.second_best, at_budget: at_budget.into() }
-        });
-        let starts = self.locate(&rows)?;
-        let qualities = qualities(&self.locator, &evidence.collect::<Vec<_>>())?;
-
-        let mut placements = vec![Placement::default(); slice.len()];
-        let mut starts = &starts[..];
-        for ((index, choice), quality) in chosen().zip(qualities) {
-            let read = batch.reads.read(index);
-            let hits = batch.hits.of(index);
-            let own = starts.split_off(..1 + alternative_rows(index).count()).expect("each row has a start");
-            let site = self.site(&hits[choice.hit], read.trimmed(), own[0]);
-            self.check(&site, &read, source)?;
-            placements[index - slice.start] = Placement {
-                kind: if site.position == NOWHERE {
-                    Kind::Unmapped
-                } else if choice.best > 1 {
-                    Kind::Repeat
-                } else {
-                    Kind::Unique
-                },
-                alternatives: self.alternatives(hits, read.trimmed(), &own[1..], site.position),
-                site,
-                best: choice.best,
-                second_best: choice.second_best,
-                quality,
-                single_end_quality: quality,
-                properly_paired: false,
-            };
-        }
-        Ok(placements)
     }
+    Ok(placements)
 }

@@ -5,20 +5,27 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
-use crate::gpu::{Grid, launch};
-use crate::index::locate::{Channel, Engine, Locator};
+use crate::fm::locate::{LocateDevice, LocateStream, Locator};
+use crate::gpu::{Grid, Pointer, kernel_module, shared_struct};
 
 /// The Phred cost of `n` rival alignments, up to 255 of them.
 pub static RIVAL_PENALTIES: LazyLock<[u8; 256]> =
     LazyLock::new(|| std::array::from_fn(|n| (4.343 * (n as f64).ln() + 0.5) as u8));
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Evidence {
-    pub best: u32,
-    pub second_best: u32,
-    /// 1 if the mismatches use the read's whole budget, so that no worse hit was looked for.
-    pub at_budget: u32,
+shared_struct! {
+    #[derive(Pod, Zeroable)]
+    pub struct Evidence = "Evidence" {
+        pub best: u32,
+        pub second_best: u32,
+        /// 1 if the mismatches use the read's whole budget, so that no worse hit was looked for.
+        pub at_budget: u32,
+    }
+}
+
+kernel_module! {
+    mod quality {
+        fn mapping_qualities(evidence: Pointer<Evidence>, count: u64, penalties: Pointer<u8>, qualities: Pointer<u8>);
+    }
 }
 
 fn quality(evidence: &Evidence) -> u8 {
@@ -33,24 +40,57 @@ fn quality(evidence: &Evidence) -> u8 {
 
 /// The quality for each piece of evidence, from one slice of reads.
 pub fn qualities(locator: &Locator, evidence: &[Evidence]) -> Result<Vec<u8>> {
-    let Engine::Gpu(channels) = &locator.engine else { return Ok(evidence.iter().map(quality).collect()) };
+    let LocateDevice::Gpu(streams) = &locator.device else { return Ok(evidence.iter().map(quality).collect()) };
     // The buffer holds the penalties, the evidence, and then the qualities.
     let mut bytes = [&RIVAL_PENALTIES[..], bytemuck::cast_slice(evidence)].concat();
     bytes.resize(bytes.len().next_multiple_of(8) + evidence.len().next_multiple_of(8), 0);
     let words = bytemuck::pod_collect_to_vec::<u8, u64>(&bytes);
     let count = evidence.len() as u64;
     let results = words.len() - evidence.len().div_ceil(8)..words.len();
-    channels.with(|Channel { stream, buffer, .. }| {
+    streams.with(|LocateStream { stream, buffer, .. }| {
         stream.upload(buffer, &words)?;
-        launch!(
+        quality::mapping_qualities(
             stream,
-            Locate::mapping_qualities,
             Grid::of_threads(count),
-            buffer.at(256 / 8),
+            buffer.at(256 / 8).cast(),
             count,
-            buffer.pointer(),
-            buffer.at(results.start)
+            buffer.pointer().cast(),
+            buffer.at(results.start).cast(),
         )?;
         Ok(bytemuck::cast_slice(&stream.download(buffer, results)?)[..evidence.len()].to_vec())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::run_on;
+    use crate::formats::bwa::reader::IndexFiles;
+    use crate::samse::context::load_genome;
+    use crate::testing::*;
+
+    fn the_quality_falls_with_the_rivals(device: &Device) {
+        let machine = machine(device);
+        let folder = tempfile::tempdir().unwrap();
+        let prefix = folder.path().join("index");
+        run_on(&machine, &format!("index -p {} tests/fixtures/v1/ref.fa", prefix.display())).unwrap();
+        let genome = load_genome(&machine, &IndexFiles::open(&prefix).unwrap()).unwrap();
+        // The best hits, the second best and whether the budget is spent; and bwa's MAPQ.
+        let cases = [
+            ([0, 0, 0], 23),
+            ([2, 0, 1], 0),
+            ([1, 9, 1], 25),
+            ([1, 0, 0], 37),
+            ([1, 1, 0], 23),
+            ([1, 2, 0], 20),
+            ([1, 10, 0], 13),
+            ([1, 177, 0], 1),
+            ([1, 178, 0], 0),
+            ([1, 1 << 27, 0], 0),
+        ];
+        let evidence = cases.map(|([best, second_best, at_budget], _)| Evidence { best, second_best, at_budget });
+        assert_eq!(qualities(&genome.locator, &evidence).unwrap(), cases.map(|case| case.1));
+    }
+
+    on_both_devices!(the_quality_falls_with_the_rivals);
 }

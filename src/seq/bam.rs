@@ -1,13 +1,15 @@
 //! Takes reads from a BAM file as `bwa aln -b` does.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
+use noodles_bam::Record;
 
-use super::input::ChunkReader;
-use super::records::RawRead;
+use super::alphabet::encode;
+use super::chunks::ChunkReader;
+use super::raw_read::RawRead;
 
 const DAMAGED: &str = "the BAM data is truncated or damaged; copy the file again";
-/// The fields of a record before its name.
-const FIXED_BYTES: usize = 32;
+/// What a record may hold beside its bases and qualities. The library would believe any size.
+const MAX_TAG_BYTES: usize = 1 << 24;
 
 /// Which records to take, by their flags.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -33,12 +35,13 @@ pub struct BamParser {
     mates: Mates,
     max_bases: usize,
     scratch: Vec<u8>,
+    record: Record,
 }
 
 impl BamParser {
-    /// Reads past the header.
+    /// Reads past the header, which like bwa it does not parse.
     pub fn new(reader: ChunkReader, mates: Mates, max_bases: usize) -> Result<Self> {
-        let mut parser = BamParser { reader, mates, max_bases, scratch: Vec::new() };
+        let mut parser = BamParser { reader, mates, max_bases, scratch: Vec::new(), record: Record::default() };
         parser.skip(4)?;
         let text = parser.length()?;
         parser.skip(text)?;
@@ -54,52 +57,53 @@ impl BamParser {
         Ok(())
     }
 
-    fn take(&mut self, count: usize) -> Result<&[u8]> {
-        self.scratch.clear();
-        ensure!(self.reader.bytes(count, |piece| self.scratch.extend_from_slice(piece))?, DAMAGED);
-        Ok(&self.scratch)
+    fn take(&mut self, count: usize) -> Result<()> {
+        ensure!(self.reader.bytes(count, |bytes| self.scratch.extend_from_slice(bytes))?, DAMAGED);
+        Ok(())
     }
 
+    /// Leaves its four bytes alone in `scratch`.
     fn length(&mut self) -> Result<usize> {
-        Ok(bytemuck::pod_read_unaligned::<u32>(self.take(4)?) as usize)
+        self.scratch.clear();
+        self.take(4)?;
+        Ok(bytemuck::pod_read_unaligned::<u32>(&self.scratch) as usize)
     }
 
     /// Fills the cleared `read` with the next wanted record, as it was sequenced, if there is one.
     pub fn next(&mut self, read: &mut RawRead) -> Result<bool> {
         while self.reader.peek()?.is_some() {
             let size = self.length()?;
-            let fixed: [u32; 8] = bytemuck::pod_read_unaligned(self.take(FIXED_BYTES)?);
-            let name = fixed[2] as u8 as usize;
-            let cigar = fixed[3] as u16 as usize * 4;
-            let flags = (fixed[3] >> 16) as u16;
-            let bases = fixed[4] as usize;
-            let packed = bases.div_ceil(2);
-            let needed = name + cigar + bases.div_ceil(2) + bases;
-            ensure!(name > 0 && FIXED_BYTES + needed <= size, DAMAGED);
-            if !self.mates.wants(flags) {
-                self.skip(size - FIXED_BYTES)?;
-                continue;
+            ensure!((1..=MAX_TAG_BYTES + 2 * self.max_bases).contains(&size), DAMAGED);
+            self.take(size)?;
+            noodles_bam::io::Reader::from(&self.scratch[..])
+                .read_record(&mut self.record)
+                .map_err(|_| anyhow!(DAMAGED))?;
+            if self.mates.wants(self.record.flags().bits()) {
+                self.restore(read)?;
+                return Ok(true);
             }
-            ensure!(
-                bases <= self.max_bases,
-                "the read is over the limit of {} bases; filter such reads out",
-                self.max_bases
-            );
-            let fields = self.take(needed)?;
-            let (sequence, qualities) = fields[name + cigar..].split_at(packed);
-            let reversed = flags & 0x10 != 0;
-            let letters = if reversed { b"NTGNCNNNANNNNNNN" } else { b"NACNGNNNTNNNNNNN" };
-            read.name.extend_from_slice(&fields[..name - 1]);
-            read.letters
-                .extend((0..bases).map(|index| letters[usize::from(sequence[index / 2] >> (4 - index % 2 * 4) & 15)]));
-            read.qualities.extend(qualities.iter().map(|quality| quality.min(&93) + b'!'));
-            if reversed {
-                read.letters.reverse();
-                read.qualities.reverse();
-            }
-            self.skip(size - FIXED_BYTES - needed)?;
-            return Ok(true);
         }
         Ok(false)
+    }
+
+    fn restore(&self, read: &mut RawRead) -> Result<()> {
+        let record = &self.record;
+        read.name.extend_from_slice(record.name().map_or(b"*", |name| name));
+        let bases = record.sequence().len();
+        ensure!(
+            bases <= self.max_bases,
+            "the read is over the limit of {} bases; filter such reads out",
+            self.max_bases
+        );
+        read.letters.extend(record.sequence().iter());
+        // bwa shows missing qualities as the highest.
+        read.qualities.extend(record.quality_scores().iter().map(|quality| quality.min(93) + b'!'));
+        read.qualities.resize(bases, b'~');
+        if record.flags().is_reverse_complemented() {
+            read.letters.reverse();
+            read.letters.iter_mut().for_each(|letter| *letter = b"TGCAN"[usize::from(encode(*letter))]);
+            read.qualities.reverse();
+        }
+        Ok(())
     }
 }

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, ensure};
 use flate2::bufread::MultiGzDecoder;
 
-use super::input::{Summary, chunks_of, damaged};
+use super::chunks::{Summary, chunks_of, damaged};
 use crate::support::lock;
-use crate::support::pipeline::{Stream, generate, map_on_cores};
+use crate::support::pipeline::{TryIter, generate, map_on_cores};
 
 pub const HEADER_BYTES: usize = 18;
 /// A block inflates to 64 KiB at most.
@@ -25,7 +25,7 @@ pub fn block_size(header: &[u8]) -> Option<usize> {
     }
 }
 
-enum Piece {
+enum Members {
     Blocks(Vec<u8>),
     /// From an ordinary gzip member that follows the blocks.
     Inflated(Vec<u8>),
@@ -33,7 +33,7 @@ enum Piece {
 
 struct Splitter<R> {
     reader: Option<R>,
-    rest: Option<Stream<Vec<u8>>>,
+    rest: Option<TryIter<Vec<u8>>>,
     after_end_marker: bool,
     /// Where the next block starts, in the file and in the text.
     offsets: [u64; 2],
@@ -41,9 +41,9 @@ struct Splitter<R> {
 }
 
 impl<R: BufRead + Send + 'static> Splitter<R> {
-    fn next(&mut self) -> Result<Option<Piece>> {
+    fn next(&mut self) -> Result<Option<Members>> {
         let Some(mut reader) = self.reader.take() else {
-            return Ok(self.rest.as_mut().and_then(Iterator::next).transpose()?.map(Piece::Inflated));
+            return Ok(self.rest.as_mut().and_then(Iterator::next).transpose()?.map(Members::Inflated));
         };
         let mut blocks = Vec::new();
         for _ in 0..BLOCKS_PER_CHUNK {
@@ -59,7 +59,7 @@ impl<R: BufRead + Send + 'static> Splitter<R> {
                 } else {
                     self.rest = Some(chunks_of(MultiGzDecoder::new(Cursor::new(header).chain(reader))));
                 }
-                return Ok(Some(Piece::Blocks(blocks)));
+                return Ok(Some(Members::Blocks(blocks)));
             };
             blocks.resize(start + size, 0);
             reader.read_exact(&mut blocks[start + HEADER_BYTES..]).map_err(damaged)?;
@@ -69,24 +69,24 @@ impl<R: BufRead + Send + 'static> Splitter<R> {
             self.offsets = [self.offsets[0] + size as u64, self.offsets[1] + u64::from(inflated)];
         }
         self.reader = Some(reader);
-        Ok(Some(Piece::Blocks(blocks)))
+        Ok(Some(Members::Blocks(blocks)))
     }
 }
 
-fn inflate(piece: Piece) -> Result<Vec<u8>> {
-    match piece {
-        Piece::Blocks(blocks) if !blocks.is_empty() => {
+fn inflate(members: Members) -> Result<Vec<u8>> {
+    match members {
+        Members::Blocks(blocks) if !blocks.is_empty() => {
             let limit = BLOCKS_PER_CHUNK * MAX_BLOCK;
             let mut chunk = Vec::with_capacity(limit + 1);
             MultiGzDecoder::new(&blocks[..]).take(limit as u64 + 1).read_to_end(&mut chunk).map_err(damaged)?;
             ensure!(chunk.len() <= limit, "a BGZF block is larger than the format allows; compress the file again");
             Ok(chunk)
         }
-        Piece::Blocks(chunk) | Piece::Inflated(chunk) => Ok(chunk),
+        Members::Blocks(chunk) | Members::Inflated(chunk) => Ok(chunk),
     }
 }
 
-pub fn chunks(reader: impl BufRead + Send + 'static, summary: Arc<Mutex<Summary>>) -> Stream<Vec<u8>> {
+pub fn chunks(reader: impl BufRead + Send + 'static, summary: Arc<Mutex<Summary>>) -> TryIter<Vec<u8>> {
     let mut splitter = Splitter { reader: Some(reader), rest: None, after_end_marker: false, offsets: [0; 2], summary };
     let chunks = map_on_cores(generate(move || splitter.next()), inflate);
     Box::new(chunks.filter(|chunk| !chunk.as_ref().is_ok_and(Vec::is_empty)))

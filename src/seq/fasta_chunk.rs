@@ -4,9 +4,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 use memchr::{memchr, memchr_iter, memrchr};
 use multiversion::multiversion;
 
-use super::reference::Hole;
-use super::{AMBIGUOUS, any_fails, encode, is_sequence_letter, misplaced};
-use crate::support::pipeline::{Stream, generate};
+use super::alphabet::{AMBIGUOUS, any_fails, encode, is_sequence_letter, misplaced};
+use super::contigs::Hole;
+use crate::support::pipeline::{TryIter, generate};
 
 /// The longest header line, and the most text that may stand above the first one.
 pub const MAX_HEADER_BYTES: usize = 1 << 20;
@@ -17,7 +17,7 @@ pub struct Chunk {
     pub starts_line: bool,
 }
 
-pub fn cut(mut chunks: Stream<Vec<u8>>) -> Stream<Chunk> {
+pub fn cut(mut chunks: TryIter<Vec<u8>>) -> TryIter<Chunk> {
     let mut carried = Vec::new();
     let mut starts_line = true;
     generate(move || {
@@ -30,8 +30,8 @@ pub fn cut(mut chunks: Stream<Vec<u8>>) -> Stream<Chunk> {
         let last_line = memrchr(b'\n', &bytes).map(|end| end + 1).or(starts_line.then_some(0));
         match last_line.filter(|&start| bytes.get(start) == Some(&b'>') && bytes.len() - start <= MAX_HEADER_BYTES) {
             Some(start) => carried = bytes.split_off(start),
-            // A carriage return is judged by what follows it.
-            None => carried.extend(bytes.pop_if(|last| *last == b'\r')),
+            // A carriage return is judged by what follows it, and of two the first is wrong.
+            None => carried.extend((0..2).map_while(|_| bytes.pop_if(|last| *last == b'\r'))),
         }
         let chunk = Chunk { starts_line, bytes };
         starts_line = chunk.bytes.last().map_or(starts_line, |&last| last == b'\n');
@@ -49,6 +49,13 @@ pub fn first_header(bytes: &[u8]) -> Result<usize> {
         |&start: &usize| bytes[..start].iter().rev().take_while(|&&byte| byte != b'\n').all(u8::is_ascii_whitespace);
     let start = memchr_iter(b'>', &bytes[..bytes.len().min(MAX_HEADER_BYTES)]).find(indented);
     start.ok_or(anyhow!("no line starts with '>', so this is not a FASTA file; give each sequence a header line"))
+}
+
+/// What becomes of soft-masking.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Case {
+    Ignored,
+    Recorded,
 }
 
 pub struct Header {
@@ -83,9 +90,19 @@ fn append_untidy(letters: &mut Vec<u8>, line: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Collects the letters of the sequence lines, and the headers. With `trusting`, copies lines unseen.
+fn append_unseen(letters: &mut Vec<u8>, line: &[u8]) -> Result<()> {
+    letters.extend_from_slice(line);
+    Ok(())
+}
+
+/// Collects the headers, and has `append` add the letters of each sequence line.
 #[inline(always)]
-fn split_lines(chunk: &Chunk, trusting: bool, letters: &mut Vec<u8>, parsed: &mut Parsed) -> Result<()> {
+fn split_lines(
+    chunk: &Chunk,
+    append: impl Fn(&mut Vec<u8>, &[u8]) -> Result<()>,
+    letters: &mut Vec<u8>,
+    parsed: &mut Parsed,
+) -> Result<()> {
     let mut start = 0;
     for end in memchr_iter(b'\n', &chunk.bytes).chain([chunk.bytes.len()]) {
         let line = &chunk.bytes[start..end];
@@ -101,8 +118,7 @@ fn split_lines(chunk: &Chunk, trusting: bool, letters: &mut Vec<u8>, parsed: &mu
                 );
                 parsed.headers.push(Header { title: title.to_vec(), bases: letters.len() as u64, lines: parsed.lines });
             }
-            _ if trusting => letters.extend_from_slice(text),
-            _ => append_untidy(letters, text)?,
+            _ => append(letters, text)?,
         }
         parsed.lines += u64::from(end < chunk.bytes.len());
         start = end + 1;
@@ -139,13 +155,14 @@ fn pack_eight(codes: [u8; 8]) -> u64 {
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-pub fn parse(chunk: &Chunk, lower_case: bool) -> Parsed {
+pub fn parse(chunk: &Chunk, case: Case) -> Parsed {
     let mut parsed = Parsed::default();
     let mut letters = Vec::with_capacity(chunk.bytes.len() + 32);
-    if split_lines(chunk, true, &mut letters, &mut parsed).is_err() || any_fails(&letters, is_sequence_letter) {
+    if split_lines(chunk, append_unseen, &mut letters, &mut parsed).is_err() || any_fails(&letters, is_sequence_letter)
+    {
         parsed = Parsed::default();
         letters = Vec::new();
-        parsed.problem = split_lines(chunk, false, &mut letters, &mut parsed).err();
+        parsed.problem = split_lines(chunk, append_untidy, &mut letters, &mut parsed).err();
     }
     parsed.bases = letters.len() as u64;
     letters.resize(letters.len().next_multiple_of(32), b'A');
@@ -157,7 +174,7 @@ pub fn parse(chunk: &Chunk, lower_case: bool) -> Parsed {
         if any_fails(&codes, |code| code < AMBIGUOUS) {
             note_holes(&mut parsed, first, letters);
         }
-        if lower_case {
+        if case == Case::Recorded {
             let lower = letters
                 .iter()
                 .enumerate()

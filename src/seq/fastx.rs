@@ -2,9 +2,10 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::input::ChunkReader;
-use super::records::RawRead;
-use super::{any_fails, is_sequence_letter, misplaced, split_title};
+use super::alphabet::{any_fails, is_sequence_letter, misplaced};
+use super::chunks::ChunkReader;
+use super::contigs::split_title;
+use super::raw_read::RawRead;
 use crate::support::quote;
 
 const MAX_TITLE_BYTES: usize = 1 << 20;
@@ -62,7 +63,8 @@ impl FastxParser {
     }
 
     #[inline(always)]
-    fn sequence(&mut self, read: &mut RawRead, is_fastq: bool) -> Result<()> {
+    fn sequence(&mut self, read: &mut RawRead) -> Result<()> {
+        let is_fastq = self.marker == Some(b'@');
         let end = if is_fastq { b'+' } else { b'>' };
         while self.reader.peek()?.is_some_and(|next| next != end) {
             let line = self.reader.line(2 * self.max_bases)?.unwrap_or_default();
@@ -112,9 +114,8 @@ impl FastxParser {
         if !self.title(read)? {
             return Ok(false);
         }
-        let is_fastq = self.marker == Some(b'@');
-        self.sequence(read, is_fastq)?;
-        if is_fastq {
+        self.sequence(read)?;
+        if self.marker == Some(b'@') {
             self.qualities(read)?;
         }
         Ok(true)

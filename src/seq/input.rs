@@ -1,36 +1,24 @@
 //! Opens a file or a pipe, and yields its bytes in chunks, decompressed according to its first bytes.
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, ErrorKind, Read};
+use std::io::{self, BufReader, Cursor, Read};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use flate2::bufread::MultiGzDecoder;
-use serde::{Deserialize, Serialize};
 
 use super::bgzf;
+use super::chunks::{CHUNK_BYTES, Summary, chunks_of};
 use crate::support::lock;
-use crate::support::pipeline::{Stream, ahead, generate};
-
-const CHUNK_BYTES: usize = 2 << 20;
-
-/// The size and the CRC-32 of a file as it is stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Digest {
-    pub size: u64,
-    pub checksum: u32,
-}
+use crate::support::pipeline::{TryIter, ahead};
 
 struct Digesting(File, Arc<Mutex<Summary>>);
 
 impl Read for Digesting {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
-        let digest = &mut lock(&self.1).digest;
-        let mut hasher = crc32fast::Hasher::new_with_initial(digest.checksum);
-        hasher.update(&buffer[..count]);
-        *digest = Digest { size: digest.size + count as u64, checksum: hasher.finalize() };
+        lock(&self.1).digest.extend(&buffer[..count]);
         Ok(count)
     }
 }
@@ -43,22 +31,6 @@ pub fn open_file(path: &Path) -> Result<(File, String)> {
     }
     let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
     Ok((file, path.display().to_string()))
-}
-
-pub(super) fn damaged(error: io::Error) -> anyhow::Error {
-    match error.kind() {
-        _ if error.raw_os_error().is_some() => error.into(),
-        ErrorKind::UnexpectedEof => anyhow!("the compressed data is truncated; copy or download the file again"),
-        _ => anyhow!("the compressed data is damaged ({error}); copy or download the file again"),
-    }
-}
-
-pub(super) fn chunks_of(mut reader: impl Read + Send + 'static) -> Stream<Vec<u8>> {
-    generate(move || {
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-        reader.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut chunk).map_err(damaged)?;
-        Ok((!chunk.is_empty()).then_some(chunk))
-    })
 }
 
 /// What a file is that starts like this, if it is something that is not read.
@@ -84,18 +56,10 @@ pub enum Compression {
     Stream,
 }
 
-/// What is known of a file once its chunks have ended.
-#[derive(Default)]
-pub struct Summary {
-    pub digest: Digest,
-    /// Where each BGZF block after the first starts, in the file and in the text.
-    pub blocks: Vec<[u64; 2]>,
-}
-
 pub struct Input {
     pub name: String,
     /// Never empty. An error does not name the file.
-    pub chunks: Stream<Vec<u8>>,
+    pub chunks: TryIter<Vec<u8>>,
     pub is_bam: bool,
     pub compression: Option<Compression>,
     /// Those of a byte-order mark.
@@ -140,75 +104,5 @@ impl Input {
         let is_bam = first.starts_with(b"BAM\x01");
         let chunks = Box::new(ahead((!first.is_empty()).then_some(Ok(first)).into_iter().chain(chunks), 4));
         Ok(Input { name, chunks, is_bam, compression, skipped_bytes, summary })
-    }
-}
-
-/// Reads a stream of chunks by lines or by counted bytes.
-pub(super) struct ChunkReader {
-    chunks: Stream<Vec<u8>>,
-    chunk: Vec<u8>,
-    position: usize,
-    /// Holds a line that spans chunks.
-    joined: Vec<u8>,
-    pub line_number: u64,
-}
-
-impl ChunkReader {
-    pub fn new(chunks: Stream<Vec<u8>>) -> Self {
-        ChunkReader { chunks, chunk: Vec::new(), position: 0, joined: Vec::new(), line_number: 0 }
-    }
-
-    /// The next byte, which stays unread.
-    #[inline]
-    pub fn peek(&mut self) -> Result<Option<u8>> {
-        if self.position == self.chunk.len() {
-            self.chunk = self.chunks.next().transpose()?.unwrap_or_default();
-            self.position = 0;
-        }
-        Ok(self.chunk.get(self.position).copied())
-    }
-
-    /// The next line without its LF or CRLF, or the first `limit` bytes and more of a longer one.
-    #[inline]
-    pub fn line(&mut self, limit: usize) -> Result<Option<&[u8]>> {
-        if self.peek()?.is_none() {
-            return Ok(None);
-        }
-        self.line_number += 1;
-        let start = self.position;
-        let line = match memchr::memchr(b'\n', &self.chunk[start..]) {
-            Some(length) => {
-                self.position += length + 1;
-                &self.chunk[start..start + length]
-            }
-            None => self.spanning_line(limit)?,
-        };
-        Ok(Some(line.strip_suffix(b"\r").unwrap_or(line)))
-    }
-
-    #[cold]
-    fn spanning_line(&mut self, limit: usize) -> Result<&[u8]> {
-        self.joined.clear();
-        while self.joined.len() <= limit.saturating_add(1) && self.peek()?.is_some() {
-            let rest = &self.chunk[self.position..];
-            let end = memchr::memchr(b'\n', rest);
-            self.joined.extend_from_slice(&rest[..end.unwrap_or(rest.len())]);
-            self.position += end.map_or(rest.len(), |end| end + 1);
-            if end.is_some() {
-                break;
-            }
-        }
-        Ok(&self.joined)
-    }
-
-    /// Hands the next `count` bytes to `take`, in pieces. Returns false if the input ends first.
-    pub fn bytes(&mut self, mut count: usize, mut take: impl FnMut(&[u8])) -> Result<bool> {
-        while count > 0 && self.peek()?.is_some() {
-            let piece = count.min(self.chunk.len() - self.position);
-            take(&self.chunk[self.position..][..piece]);
-            self.position = self.position + piece;
-            count = count - piece;
-        }
-        Ok(count == 0)
     }
 }

@@ -5,6 +5,8 @@ use rayon::prelude::*;
 
 use crate::support::region::Region;
 
+/// The most symbols in a text or a set. Kernels keep a position in 40 bits.
+pub const MAX_LENGTH: u64 = 1 << 37;
 /// Zero words after the last base, so that the sorter can read past the end of any suffix.
 pub const PADDING_WORDS: usize = (1 << 13) + 20;
 
@@ -213,8 +215,10 @@ impl PackedDna {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
-    use crate::testing::Random;
+    use crate::testing::check_property;
 
     fn assert_holds(text: &PackedDna, codes: &[u8]) {
         assert_eq!((text.len(), text.words()), (codes.len() as u64, PackedDna::from_codes(codes).unwrap().words()));
@@ -222,29 +226,32 @@ mod tests {
 
     #[test]
     fn edits_agree_with_unpacked_text_at_every_alignment() {
-        let mut random = Random(1);
-        for length in 1..140 {
-            let mut codes = random.codes(length);
-            let mut text = PackedDna::from_codes(&codes).unwrap();
-            let backwards: Vec<u8> = codes.iter().rev().copied().collect();
-            assert_holds(&text.reversed().unwrap(), &backwards);
+        check_property(
+            1000,
+            (prop::collection::vec(0..4u8, 1..140), any::<prop::sample::Index>()),
+            |(mut codes, start)| {
+                let length = codes.len();
+                let mut text = PackedDna::from_codes(&codes).unwrap();
+                let backwards: Vec<u8> = codes.iter().rev().copied().collect();
+                assert_holds(&text.reversed().unwrap(), &backwards);
 
-            text.append_reverse_complement().unwrap();
-            codes.extend(backwards.iter().map(|code| 3 - code));
-            assert_holds(&text, &codes);
+                text.append_reverse_complement().unwrap();
+                codes.extend(backwards.iter().map(|code| 3 - code));
+                assert_holds(&text, &codes);
 
-            text.append(PackedDna::from_codes(&backwards).unwrap().words(), 0, length as u64 / 2).unwrap();
-            codes.extend(&backwards[..length / 2]);
-            let start = random.below(length);
-            text.overwrite(start as u64..length as u64, || 2);
-            codes[start..length].fill(2);
-            assert_holds(&text, &codes);
+                text.append(PackedDna::from_codes(&backwards).unwrap().words(), 0, length as u64 / 2).unwrap();
+                codes.extend(&backwards[..length / 2]);
+                let start = start.index(length);
+                text.overwrite(start as u64..length as u64, || 2);
+                codes[start..length].fill(2);
+                assert_holds(&text, &codes);
 
-            let mut unpacked = Vec::new();
-            text.unpack(start as u64..text.len(), &[0, 1, 2, 3], &mut unpacked);
-            assert_eq!(unpacked, codes[start..]);
-            text.truncate(start as u64);
-            assert_holds(&text, &codes[..start]);
-        }
+                let mut unpacked = Vec::new();
+                text.unpack(start as u64..text.len(), &[0, 1, 2, 3], &mut unpacked);
+                assert_eq!(unpacked, codes[start..]);
+                text.truncate(start as u64);
+                assert_holds(&text, &codes[..start]);
+            },
+        );
     }
 }

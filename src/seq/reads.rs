@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
+use super::alphabet::{any_fails, encode};
 pub use super::bam::Mates;
 use super::input::Input;
-use super::records::{Piece, RawRead, pieces};
-use super::{any_fails, encode};
+use super::parse::{Collector, collect_reads};
+use super::raw_read::RawRead;
+use crate::support::figures::{Count, Stage};
 use crate::support::monitor::Monitor;
-use crate::support::pipeline::{Stream, ahead, generate};
+use crate::support::pipeline::{TryIter, ahead, generate};
 
 /// bwa holds the length of a CIGAR operation in 14 bits.
 pub const MAX_READ_BASES: usize = 16_383;
@@ -31,6 +33,8 @@ pub struct ReadOptions {
     pub mates: Mates,
     /// Keeps no names, barcodes or qualities, which the search does not need.
     pub codes_only: bool,
+    /// Dropping a mate would put the two files out of step.
+    pub paired: bool,
 }
 
 /// Every `count`-th read, from the one numbered `index` (from 0) on.
@@ -61,7 +65,7 @@ impl<'a> Read<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct ReadLayout {
     text: usize,
     codes: usize,
     name_length: u16,
@@ -76,20 +80,20 @@ pub struct Batch {
     /// Each read's name, barcode and qualities.
     text: Vec<u8>,
     codes: Vec<u8>,
-    entries: Vec<Entry>,
+    layouts: Vec<ReadLayout>,
 }
 
 impl Batch {
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.layouts.len()
     }
 
     pub fn read(&self, index: usize) -> Read<'_> {
-        let entry = self.entries[index];
-        let (name, rest) = self.text[entry.text..].split_at(entry.name_length.into());
-        let (barcode, rest) = rest.split_at(entry.barcode_length.into());
-        let codes = &self.codes[entry.codes..][..entry.full_length.into()];
-        Read { name, barcode, codes, qualities: &rest[..entry.quality_length.into()], length: entry.length.into() }
+        let layout = self.layouts[index];
+        let (name, rest) = self.text[layout.text..].split_at(layout.name_length.into());
+        let (barcode, rest) = rest.split_at(layout.barcode_length.into());
+        let codes = &self.codes[layout.codes..][..layout.full_length.into()];
+        Read { name, barcode, codes, qualities: &rest[..layout.quality_length.into()], length: layout.length.into() }
     }
 
     /// The codes of all reads.
@@ -99,8 +103,8 @@ impl Batch {
 
     /// Where a read's trimmed codes are among `codes`.
     pub fn span(&self, index: usize) -> std::ops::Range<usize> {
-        let entry = &self.entries[index];
-        entry.codes..entry.codes + usize::from(entry.length)
+        let layout = &self.layouts[index];
+        layout.codes..layout.codes + usize::from(layout.length)
     }
 
     /// An empty batch with room for as much as this one holds, and a little more.
@@ -109,17 +113,17 @@ impl Batch {
         Batch {
             text: Vec::with_capacity(room(self.text.len())),
             codes: Vec::with_capacity(room(self.codes.len())),
-            entries: Vec::with_capacity(self.len()),
+            layouts: Vec::with_capacity(self.len()),
         }
     }
 
     /// Appends a read of another batch.
     fn copy(&mut self, other: &Batch, index: usize) {
-        let entry = other.entries[index];
-        let text_length = usize::from(entry.name_length + entry.barcode_length + entry.quality_length);
-        self.entries.push(Entry { text: self.text.len(), codes: self.codes.len(), ..entry });
-        self.text.extend_from_slice(&other.text[entry.text..][..text_length]);
-        self.codes.extend_from_slice(&other.codes[entry.codes..][..entry.full_length.into()]);
+        let layout = other.layouts[index];
+        let text_length = usize::from(layout.name_length + layout.barcode_length + layout.quality_length);
+        self.layouts.push(ReadLayout { text: self.text.len(), codes: self.codes.len(), ..layout });
+        self.text.extend_from_slice(&other.text[layout.text..][..text_length]);
+        self.codes.extend_from_slice(&other.codes[layout.codes..][..layout.full_length.into()]);
     }
 
     #[inline(always)]
@@ -129,7 +133,7 @@ impl Batch {
         let length = trimmed_length(qualities, options.trim_quality).unwrap_or(letters.len());
         let [name, barcode, qualities] =
             [name, barcode, qualities].map(|text| if options.codes_only { &[] } else { text });
-        self.entries.push(Entry {
+        self.layouts.push(ReadLayout {
             text: self.text.len(),
             codes: self.codes.len(),
             name_length: name.len() as u16,
@@ -177,14 +181,13 @@ pub struct BatchSize {
 #[derive(Default)]
 struct Admitted {
     options: ReadOptions,
-    /// Dropping a mate would put the two files out of step.
-    paired: bool,
+
     reads: Batch,
     filtered: u64,
     empty: u64,
 }
 
-impl Piece for Admitted {
+impl Collector for Admitted {
     #[inline(always)]
     fn add(&mut self, raw: &mut RawRead) -> Result<()> {
         let options = &self.options;
@@ -195,7 +198,7 @@ impl Piece for Admitted {
             "the name has a control character, which SAM cannot hold; remove it"
         );
         ensure!(
-            !self.paired || !raw.letters.is_empty(),
+            !options.paired || !raw.letters.is_empty(),
             "the read is empty, which would put the mates out of step; remove the pair from both files"
         );
         let barcode_bases = if options.bam { 0 } else { options.barcode_bases.into() };
@@ -221,9 +224,9 @@ impl Piece for Admitted {
 }
 
 pub struct Reader {
-    pieces: Stream<Admitted>,
-    piece: Batch,
-    /// The reads of `piece` that have been dealt or skipped.
+    parsed: TryIter<Admitted>,
+    current: Batch,
+    /// The reads of `current` that have been dealt or skipped.
     taken: usize,
     shard: Shard,
     /// The reads before the next one of the shard.
@@ -232,15 +235,15 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(input: Input, options: ReadOptions, paired: bool, monitor: &Arc<Monitor>) -> Result<Self> {
+    pub fn new(input: Input, options: ReadOptions, monitor: &Arc<Monitor>) -> Result<Self> {
         let empty = move |bytes: usize| {
             let text = Vec::with_capacity(if options.codes_only { 0 } else { bytes / 3 * 2 });
-            let reads = Batch { text, codes: Vec::with_capacity(bytes / 2), entries: Vec::new() };
-            Admitted { options, paired, reads, ..Admitted::default() }
+            let reads = Batch { text, codes: Vec::with_capacity(bytes / 2), layouts: Vec::new() };
+            Admitted { options, reads, ..Admitted::default() }
         };
         Ok(Reader {
-            pieces: pieces(input, options.bam.then_some(options.mates), MAX_READ_BASES, monitor, empty)?,
-            piece: Batch::default(),
+            parsed: collect_reads(input, options.bam.then_some(options.mates), MAX_READ_BASES, monitor, empty)?,
+            current: Batch::default(),
             taken: 0,
             shard: Shard { index: 0, count: 1 },
             to_skip: 0,
@@ -253,16 +256,16 @@ impl Reader {
         let mut turn = 0;
         while turn > 0 || (batches[0].len() < size.reads && batches[0].text.len() + batches[0].codes.len() < size.bytes)
         {
-            if self.taken == self.piece.len() {
-                let Some(admitted) = self.pieces.next().transpose()? else { break };
-                self.monitor.add("filtered_reads", admitted.filtered);
-                self.monitor.add("empty_reads", admitted.empty);
-                self.piece = admitted.reads;
+            if self.taken == self.current.len() {
+                let Some(admitted) = self.parsed.next().transpose()? else { break };
+                self.monitor.add(Count::FilteredReads, admitted.filtered);
+                self.monitor.add(Count::EmptyReads, admitted.empty);
+                self.current = admitted.reads;
                 self.taken = 0;
                 continue;
             }
             if self.to_skip == 0 {
-                batches[turn].copy(&self.piece, self.taken);
+                batches[turn].copy(&self.current, self.taken);
                 turn = if turn + 1 < batches.len() { turn + 1 } else { 0 };
             }
             self.taken += 1;
@@ -276,18 +279,18 @@ impl Reader {
     }
 
     /// The file's reads, dealt in turn, by a thread of their own, to `N` batches at a time.
-    pub fn interleaved<const N: usize>(mut self, size: BatchSize) -> Stream<[Batch; N]> {
+    pub fn interleaved<const N: usize>(mut self, size: BatchSize) -> TryIter<[Batch; N]> {
         let mut next: [Batch; N] = std::array::from_fn(|_| Batch::default());
         let batches = generate(move || {
             let monitor = Arc::clone(&self.monitor);
-            monitor.time("read_reads", || self.fill(&mut next, size))?;
+            monitor.time(Stage::ReadReads, || self.fill(&mut next, size))?;
             let successors = next.each_ref().map(Batch::successor);
             Ok(Some(std::mem::replace(&mut next, successors)).filter(|batches| batches[0].len() > 0))
         });
         Box::new(ahead(batches, 1))
     }
 
-    pub fn batches(self, size: BatchSize) -> Stream<Batch> {
+    pub fn batches(self, size: BatchSize) -> TryIter<Batch> {
         Box::new(self.interleaved(size).map(|batches| batches.map(|[batch]| batch)))
     }
 }

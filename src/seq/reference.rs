@@ -1,111 +1,97 @@
 //! Reads a FASTA reference, on all cores, into packed DNA with its contigs and ambiguous runs.
 
-use std::collections::HashMap;
 use std::mem::take;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
 
+use super::contigs::{Contig, Contigs, Hole, MAX_CONTIG_BASES, MAX_CONTIGS, MAX_NAME_BYTES};
+pub use super::fasta_chunk::Case;
 use super::fasta_chunk::{self, Chunk, Header, Parsed};
-use super::input::{Digest, Input};
+use super::input::Input;
 use super::layout::{Layout, Layouts};
 use super::packed::PackedDna;
-use super::split_title;
+use crate::support::digest::Digest;
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::map_on_cores;
 use crate::support::{lock, quote};
 
-/// bwa and BAM hold a contig's length in a signed 32-bit integer.
-pub const MAX_CONTIG_BASES: u64 = (1 << 31) - 1;
-pub const MAX_CONTIGS: usize = 100_000_000;
-/// bwa reads a name into a buffer of this size.
-pub const MAX_NAME_BYTES: usize = 1023;
-
-pub struct Contig {
-    pub name: Vec<u8>,
-    /// What follows the white space after the name.
-    pub comment: Option<Vec<u8>>,
-    pub offset: u64,
-    pub length: u64,
-}
-
-/// A run of one letter that is not A, C, G or T.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Hole {
-    pub offset: u64,
-    pub length: u64,
-    pub letter: u8,
-}
-
-impl Hole {
-    pub fn end(&self) -> u64 {
-        self.offset + self.length
-    }
-}
-
 /// What the caller can take, and what it needs beside the bases.
-pub struct Demands {
+pub struct ParseOptions {
     /// The most bases, and what to say past that.
     pub bases: u64,
     pub remedy: &'static str,
     /// The most bases that fit in memory.
     pub stored_bases: u64,
-    pub lower_case: bool,
+    pub case: Case,
     pub line_layouts: bool,
 }
 
-impl Demands {
-    pub fn up_to(bases: u64) -> Demands {
-        Demands {
+impl ParseOptions {
+    pub fn up_to(bases: u64) -> ParseOptions {
+        ParseOptions {
             bases,
             remedy: ", which is the limit; index it in parts",
             stored_bases: bases,
-            lower_case: false,
+            case: Case::Ignored,
             line_layouts: false,
         }
     }
 }
 
 pub struct Reference {
-    /// Shorter than `length` if the reference was past `Demands::stored_bases`.
+    /// Shorter than `length` if the reference was past `ParseOptions::stored_bases`.
     pub text: PackedDna,
     pub length: u64,
-    pub contigs: Vec<Contig>,
+    pub contigs: Contigs,
     pub holes: Vec<Hole>,
-    /// The runs of letters outside A to Z, and each contig's lines, if these were demanded.
+    /// The runs of letters outside A to Z, and each contig's lines, if these were asked for.
     pub lower_case: Vec<Range<u64>>,
     pub layouts: Vec<Layout>,
     pub source: Digest,
     /// See `Summary::blocks`.
     pub blocks: Vec<[u64; 2]>,
+    /// The name of what filled the holes last.
+    filler: Option<&'static str>,
 }
 
 struct Builder<'a> {
     reference: Reference,
-    demands: &'a Demands,
+    options: &'a ParseOptions,
     lines: u64,
     header_lines: Vec<u64>,
+    /// The contig that is being read: its title, and where it starts.
+    title: Vec<u8>,
+    start: u64,
     amino_acids: u64,
 }
 
 impl Builder<'_> {
-    fn extend_last_contig(&mut self, end: u64) -> Result<()> {
-        let Some(contig) = self.reference.contigs.last_mut() else { return Ok(()) };
-        contig.length = end - contig.offset;
+    fn check_length(&self, end: u64) -> Result<()> {
         ensure!(
-            contig.length <= MAX_CONTIG_BASES,
+            end - self.start <= MAX_CONTIG_BASES,
             "contig {} has 2^31 bases or more, which bwa's files and BAM cannot hold; split it",
-            quote(&contig.name)
+            quote(Contig { title: &self.title, offset: 0, length: 0 }.name())
         );
+        Ok(())
+    }
+
+    fn end_contig(&mut self, end: u64) -> Result<()> {
+        self.check_length(end)?;
+        if !self.header_lines.is_empty() {
+            self.reference.contigs.push(&self.title, end - self.start);
+        }
+        self.start = end;
         Ok(())
     }
 
     fn start_contig(&mut self, header: &Header) -> Result<()> {
         let offset = self.reference.length + header.bases;
         let line = self.lines + header.lines + 1;
-        self.extend_last_contig(offset)?;
-        let (name, comment) = split_title(&header.title);
+        self.end_contig(offset)?;
+        let name = Contig { title: &header.title, offset, length: 0 }.name();
         ensure!(!name.is_empty(), "line {line}: the contig has no name; put one straight after the '>'");
         ensure!(
             name.len() <= MAX_NAME_BYTES,
@@ -120,17 +106,15 @@ impl Builder<'_> {
             self.header_lines.len() < MAX_CONTIGS,
             "line {line}: more than the limit of {MAX_CONTIGS} contigs; is this a file of reads?"
         );
-        self.reference.contigs.push(Contig {
-            name: name.to_vec(),
-            comment: comment.map(<[u8]>::to_vec),
-            offset,
-            length: 0,
-        });
+        self.title.clone_from(&header.title);
         self.header_lines.push(line);
         Ok(())
     }
 
     fn append(&mut self, parsed: Parsed) -> Result<()> {
+        // A header at the very end of the previous chunk starts a contig here too.
+        let continues_contig =
+            self.start < self.reference.length && parsed.headers.first().is_none_or(|header| header.bases > 0);
         parsed.headers.iter().try_for_each(|header| self.start_contig(header))?;
         self.lines += parsed.lines;
         if let Some(problem) = parsed.problem {
@@ -138,18 +122,17 @@ impl Builder<'_> {
         }
         let start = self.reference.length;
         let end = self.reference.length + parsed.bases;
-        self.extend_last_contig(end)?;
+        self.check_length(end)?;
         ensure!(
-            end <= self.demands.bases,
+            end <= self.options.bases,
             "the reference has more than {} bases{}",
-            self.demands.bases,
-            self.demands.remedy
+            self.options.bases,
+            self.options.remedy
         );
-        let continues_contig = parsed.headers.first().is_none_or(|header| header.bases > 0);
+
         for hole in &parsed.holes {
             self.amino_acids += if b"EFILPQ".contains(&hole.letter.to_ascii_uppercase()) { hole.length } else { 0 };
-            // A header at the very end of the previous chunk starts a contig here too.
-            let joins = hole.offset == 0 && continues_contig && !self.starts_contig(start);
+            let joins = hole.offset == 0 && continues_contig;
             match self.reference.holes.last_mut() {
                 Some(last) if joins && last.letter == hole.letter && last.end() == start => last.length += hole.length,
                 _ => self.reference.holes.push(Hole { offset: start + hole.offset, ..*hole }),
@@ -166,38 +149,36 @@ impl Builder<'_> {
             }
         }
         self.reference.length = end;
-        if end <= self.demands.stored_bases {
+        if end <= self.options.stored_bases {
             self.reference.text.append(&parsed.words, 0, parsed.bases)?;
         }
         Ok(())
     }
 
-    fn starts_contig(&self, offset: u64) -> bool {
-        self.reference.contigs.binary_search_by_key(&offset, |contig| contig.offset).is_ok()
-    }
-
     fn check_names(&self) -> Result<()> {
-        let mut seen = HashMap::with_capacity(self.header_lines.len());
-        for (contig, line) in self.reference.contigs.iter().zip(&self.header_lines) {
-            if let Some(first) = seen.insert(&contig.name[..], line) {
-                bail!(
-                    "line {line}: the contig name {} was used on line {first} already; rename or remove one",
-                    quote(&contig.name)
-                );
-            }
+        let name = |number: u32| self.reference.contigs.get(number as usize).name();
+        let mut numbers: Vec<u32> = (0..self.reference.contigs.len() as u32).collect();
+        numbers.par_sort_unstable_by_key(|&number| (name(number), number));
+        let repeats = numbers.par_windows(2).filter(|pair| name(pair[0]) == name(pair[1]));
+        if let Some(&[first, second]) = repeats.min_by_key(|pair| pair[1]) {
+            let [earlier, line] = [first, second].map(|number| self.header_lines[number as usize]);
+            bail!(
+                "line {line}: the contig name {} was used on line {earlier} already; rename or remove one",
+                quote(name(first))
+            );
         }
         Ok(())
     }
 }
 
 impl Reference {
-    pub fn read(input: Input, demands: &Demands, monitor: &Monitor) -> Result<Reference> {
+    pub fn read(input: Input, options: &ParseOptions, monitor: &Monitor) -> Result<Reference> {
         let name = input.name.clone();
         let warn = |message: String| monitor.warn(format_args!("{name}: {message}"));
-        Reference::parse(input, demands, &warn).context(name)
+        Reference::parse(input, options, &warn).context(name)
     }
 
-    fn parse(input: Input, demands: &Demands, warn: &dyn Fn(String)) -> Result<Reference> {
+    fn parse(input: Input, options: &ParseOptions, warn: &dyn Fn(String)) -> Result<Reference> {
         ensure!(!input.is_bam, "this is a BAM file, and a reference must be FASTA");
         let mut chunks = input.chunks;
         let mut first = chunks.next().context("the file is empty, and a reference must be FASTA")??;
@@ -208,7 +189,8 @@ impl Reference {
         let reference = Reference {
             text: PackedDna::zeroed(0)?,
             length: 0,
-            contigs: Vec::new(),
+            contigs: Contigs::default(),
+            filler: None,
             holes: Vec::new(),
             lower_case: Vec::new(),
             layouts: Vec::new(),
@@ -216,17 +198,26 @@ impl Reference {
             blocks: Vec::new(),
         };
         let lines = memchr::memchr_iter(b'\n', &above).count() as u64;
-        let mut builder = Builder { reference, demands, lines, header_lines: Vec::new(), amino_acids: 0 };
+        let mut builder = Builder {
+            reference,
+            options,
+            lines,
+            header_lines: Vec::new(),
+            title: Vec::new(),
+            start: 0,
+            amino_acids: 0,
+        };
         let layouts = Arc::new(Mutex::new(Layouts::starting_at((input.skipped_bytes + above.len()) as u64)));
-        let follower = demands.line_layouts.then(|| Arc::clone(&layouts));
-        let lower_case = demands.lower_case;
+        let follower = options.line_layouts.then(|| Arc::clone(&layouts));
+        let case = options.case;
         let follow = move |chunk: &Result<Vec<u8>>| {
             follower.iter().zip(chunk).for_each(|(layouts, chunk)| lock(layouts).push(chunk))
         };
         let chunks = fasta_chunk::cut(Box::new([Ok(first)].into_iter().chain(chunks).inspect(follow)));
-        for parsed in map_on_cores(chunks, move |chunk: Chunk| Ok(fasta_chunk::parse(&chunk, lower_case))) {
+        for parsed in map_on_cores(chunks, move |chunk: Chunk| Ok(fasta_chunk::parse(&chunk, case))) {
             builder.append(parsed?)?;
         }
+        builder.end_contig(builder.reference.length)?;
         builder.check_names()?;
         let summary = take(&mut *lock(&input.summary));
         let layouts = take(&mut *lock(&layouts)).finish();
@@ -245,12 +236,12 @@ impl Reference {
             if let Some(first) = contigs.next() {
                 let others =
                     Some(contigs.count()).filter(|&count| count > 0).map(|count| format!(" (and {count} more)"));
-                warn(format!("contig {}{} {oddity}", quote(&first.name), others.unwrap_or_default()));
+                warn(format!("contig {}{} {oddity}", quote(first.name()), others.unwrap_or_default()));
             }
         };
         warn_of(|contig| contig.length == 0, "is empty, which some tools refuse in a SAM header");
         warn_of(
-            |contig| memchr::memchr2(b';', b',', &contig.name).is_some(),
+            |contig| memchr::memchr2(b';', b',', contig.name()).is_some(),
             "has ';' or ',' in its name, which makes XA tags ambiguous",
         );
         if self.holes.iter().any(|hole| hole.letter.eq_ignore_ascii_case(&b'U')) {
@@ -258,68 +249,69 @@ impl Reference {
         }
     }
 
-    /// Gives the ambiguous bases, in file order, the codes that `next` draws.
-    pub fn fill_holes(&mut self, mut next: impl FnMut() -> u64) {
-        for hole in &self.holes {
-            self.text.overwrite(hole.offset..hole.end(), &mut next);
+    /// Makes `text` the forward strand, whose ambiguous bases have, in file order, the codes that `next` draws.
+    /// A `filler` always draws the same.
+    pub fn fill_holes(&mut self, filler: &'static str, mut next: impl FnMut() -> u64) {
+        if self.text.len() > self.length {
+            self.text.truncate(self.length);
+        }
+        if self.filler.replace(filler) != Some(filler) {
+            self.holes.iter().for_each(|hole| self.text.overwrite(hole.offset..hole.end(), &mut next));
         }
     }
 
     /// The host memory that the contigs and the holes take.
     pub fn annotation_bytes(&self) -> u64 {
-        let text = |contig: &Contig| contig.name.len() + contig.comment.as_ref().map_or(0, Vec::len);
-        (self.contigs.iter().map(|contig| 208 + 2 * text(contig)).sum::<usize>()
-            + (self.holes.len() + self.lower_case.len()) * 64) as u64
+        208 * self.contigs.len() as u64
+            + 2 * self.contigs.title_bytes()
+            + (self.holes.len() + self.lower_case.len()) as u64 * 64
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::seq::{AMBIGUOUS, encode};
-    use crate::testing::{Random, input_in_chunks, silent};
+    use crate::testing::{check_property, input_in_chunks, silent};
 
     fn read(text: &[u8], chunk: usize) -> Result<Reference> {
-        Reference::read(input_in_chunks(text, chunk), &Demands::up_to(1000), &silent())
+        Reference::read(input_in_chunks(text, chunk), &ParseOptions::up_to(1000), &silent())
     }
 
     #[test]
     fn the_cuts_between_chunks_change_nothing() {
-        let mut random = Random(5);
-        for _ in 0..300 {
+        // Each letter comes with whether a line ends after it.
+        let contig =
+            prop::collection::vec((prop::sample::select(&b"ACgtNNNNNnR"[..]), prop::bool::weighted(0.05)), 0..90);
+        let contigs =
+            prop::collection::vec(contig, 1..6).prop_filter("there are bases", |contigs| !contigs[0].is_empty());
+        let line_ends = prop::sample::select(&["\n", "\r\n", " \n\n"][..]);
+        check_property(300, (contigs, line_ends, 1..60usize), |(contigs, line_end, chunk)| {
             let mut text = Vec::new();
-            let mut letters = vec![];
-            let mut holes = Vec::<Hole>::new();
-            let mut lengths = vec![];
-            let line_end = ["\n", "\r\n", " \n\n"][random.below(3)];
-            for contig in 0..1 + random.below(5) {
-                text.extend(format!(">c{contig} a > b{line_end}").bytes());
-                let length = random.below(90) + usize::from(contig == 0);
-                let mut letter = b'N';
-                for index in 0..length {
-                    let previous = std::mem::replace(&mut letter, *b"ACgtNNNNNnR".get(random.below(11)).unwrap());
-                    match holes.last_mut() {
-                        Some(hole) if index > 0 && letter == previous && encode(letter) == AMBIGUOUS => {
-                            hole.length += 1
-                        }
-                        _ if encode(letter) == AMBIGUOUS => {
-                            holes.push(Hole { offset: letters.len() as u64, length: 1, letter })
-                        }
-                        _ => {}
-                    }
-                    letters.push(letter);
-                    text.push(letter);
-                    text.extend(if index + 1 == length || random.below(20) == 0 { line_end } else { "" }.bytes());
+            let mut letters = Vec::new();
+            let mut holes = Vec::new();
+            for (number, contig) in contigs.iter().enumerate() {
+                text.extend(format!(">c{number} a > b{line_end}").bytes());
+                for run in contig.chunk_by(|left, right| left.0 == right.0) {
+                    let hole = Hole { offset: letters.len() as u64, length: run.len() as u64, letter: run[0].0 };
+                    holes.extend((encode(hole.letter) == AMBIGUOUS).then_some(hole));
+                    letters.extend(run.iter().map(|&(letter, _)| letter));
                 }
-                lengths.push(length as u64);
+                for (index, &(letter, ends_line)) in contig.iter().enumerate() {
+                    text.push(letter);
+                    text.extend(if ends_line || index + 1 == contig.len() { line_end } else { "" }.bytes());
+                }
             }
-            let mut reference = read(&text, 1 + random.below(60)).unwrap();
-            reference.fill_holes(|| 0);
+            let lengths: Vec<u64> = contigs.iter().map(|contig| contig.len() as u64).collect();
+            let mut reference = read(&text, chunk).unwrap();
+            reference.fill_holes("A", || 0);
             let codes: Vec<u8> = letters.iter().map(|&letter| encode(letter) % 4).collect();
             assert_eq!(reference.text.words(), PackedDna::from_codes(&codes).unwrap().words());
             assert_eq!(reference.holes, holes);
             assert_eq!(reference.contigs.iter().map(|contig| contig.length).collect::<Vec<_>>(), lengths);
-        }
+        });
     }
 
     #[test]

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use multiversion::multiversion;
 
-use super::encode;
+use super::alphabet::{complement, encode};
 use super::input::Input;
-use super::packed::PackedDna;
-use super::records::{Piece, RawRead, pieces};
-use crate::sufsort::MAX_LENGTH;
+use super::packed::{MAX_LENGTH, PackedDna};
+use super::parse::{Collector, collect_reads};
+use super::raw_read::RawRead;
+use crate::support::figures::Count;
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::map_on_some_cores;
 
@@ -34,7 +35,7 @@ impl Sequences {
 /// Sequences from a file, and how many empty ones were left out.
 struct Gathered(Sequences, u64);
 
-impl Piece for Gathered {
+impl Collector for Gathered {
     #[inline(always)]
     fn add(&mut self, read: &mut RawRead) -> Result<()> {
         if read.letters.is_empty() {
@@ -46,15 +47,22 @@ impl Piece for Gathered {
     }
 }
 
+/// The strings that a sequence gives: itself, or its reverse complement too.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strands {
+    Forward = 1,
+    Both = 2,
+}
+
 pub struct Packed {
     words: Vec<u64>,
     /// Each with its end marker.
     lengths: Vec<u64>,
-    both_strands: bool,
+    strands: Strands,
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-pub fn pack(sequences: &Sequences, both_strands: bool) -> Packed {
+pub fn pack(sequences: &Sequences, strands: Strands) -> Packed {
     let mut codes = Vec::with_capacity(2 * sequences.0.len() + 16);
     let mut lengths = Vec::new();
     let mut start = 0;
@@ -62,16 +70,16 @@ pub fn pack(sequences: &Sequences, both_strands: bool) -> Packed {
         let letters = &sequences.0[std::mem::replace(&mut start, end + 1)..end];
         codes.extend(letters.iter().map(|&letter| encode(letter) + 1));
         codes.push(0);
-        if both_strands {
-            codes.extend(letters.iter().rev().map(|&letter| super::complement(encode(letter)) + 1));
+        if strands == Strands::Both {
+            codes.extend(letters.iter().rev().map(|&letter| complement(encode(letter)) + 1));
             codes.push(0);
         }
-        lengths.extend(std::iter::repeat_n(letters.len() as u64 + 1, 1 + usize::from(both_strands)));
+        lengths.extend(std::iter::repeat_n(letters.len() as u64 + 1, strands as usize));
     }
     codes.resize(codes.len().next_multiple_of(16), 0);
     let word =
         |codes: &[u8; 16]| u64::from_be_bytes(std::array::from_fn(|byte| codes[2 * byte] << 4 | codes[2 * byte + 1]));
-    Packed { words: codes.as_chunks().0.iter().map(word).collect(), lengths, both_strands }
+    Packed { words: codes.as_chunks().0.iter().map(word).collect(), lengths, strands }
 }
 
 pub struct StringSet {
@@ -89,16 +97,21 @@ pub struct StringSet {
 }
 
 impl StringSet {
-    pub fn new(keep_starts: bool, most_bytes: u64) -> Result<Self> {
+    pub fn new(most_bytes: u64) -> Result<Self> {
         Ok(StringSet {
             text: PackedDna::zeroed(0)?,
             symbols: 0,
             longest: 0,
             strings: 0,
             strands: 2,
-            starts: keep_starts.then(Vec::new),
+            starts: None,
             most_bytes,
         })
+    }
+
+    /// Makes an empty set able to tell which string holds a position.
+    pub fn keep_starts(&mut self) {
+        self.starts = Some(Vec::new());
     }
 
     pub fn append(&mut self, packed: &Packed) -> Result<()> {
@@ -108,10 +121,10 @@ impl StringSet {
             before + added <= MAX_LENGTH,
             "the set has more than {MAX_LENGTH} symbols, which is the limit; build it in parts"
         );
-        self.strands = self.strands.min(1 + u64::from(packed.both_strands));
+        self.strands = self.strands.min(packed.strands as u64);
         self.longest = packed.lengths.iter().copied().fold(self.longest, u64::max);
         self.symbols = before + added;
-        self.strings = self.strings + packed.lengths.len() as u64;
+        self.strings += packed.lengths.len() as u64;
         if self.bytes() <= self.most_bytes {
             self.text.append(&packed.words, 0, 2 * added)?;
             let starts =
@@ -123,17 +136,17 @@ impl StringSet {
         Ok(())
     }
 
-    /// Adds the sequences of FASTA or FASTQ files. Each is followed by its reverse complement if asked.
-    pub fn read(&mut self, paths: &[PathBuf], both_strands: bool, monitor: &Arc<Monitor>) -> Result<()> {
+    /// Adds the sequences of FASTA or FASTQ files.
+    pub fn read(&mut self, paths: &[PathBuf], strands: Strands, monitor: &Arc<Monitor>) -> Result<()> {
         // A mistyped name should not wait for the files before it.
         paths.iter().filter(|path| !path.exists()).try_for_each(|path| super::input::open_file(path).map(drop))?;
         for path in paths {
             let empty = |bytes| Gathered(Sequences(Vec::with_capacity(bytes)), 0);
-            let gathered = pieces(Input::open(path)?, None, MAX_STRING_BASES, monitor, empty)?;
-            let pack = move |Gathered(sequences, empty)| Ok((pack(&sequences, both_strands), empty));
-            for piece in map_on_some_cores(gathered, 8, pack) {
-                let (packed, empty) = piece?;
-                monitor.add("empty_reads", empty);
+            let gathered = collect_reads(Input::open(path)?, None, MAX_STRING_BASES, monitor, empty)?;
+            let pack = move |Gathered(sequences, empty)| Ok((pack(&sequences, strands), empty));
+            for packed in map_on_some_cores(gathered, 8, pack) {
+                let (packed, empty) = packed?;
+                monitor.add(Count::EmptyReads, empty);
                 self.append(&packed)?;
             }
         }

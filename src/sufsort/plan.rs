@@ -1,13 +1,9 @@
 //! How a text is cut into blocks: pure functions of its length, its bucket counts and the budget.
 
-use bytemuck::{Pod, Zeroable};
-
 use super::cover::sample_count;
-use crate::gpu::radix_sort::MAX_PAIRS;
+use crate::gpu::pairs::MAX_PAIRS;
+use crate::gpu::shared_struct;
 use crate::seq::packed::PADDING_WORDS;
-
-/// Kernels keep a position in 40 bits.
-pub const MAX_LENGTH: u64 = 1 << 37;
 
 /// Strings up to this length are compared to their ends.
 const SHORT_STRING: u64 = 1024;
@@ -66,20 +62,20 @@ impl Plan {
 
 pub const NO_SPLITTER: u64 = u64::MAX;
 
-/// Which suffixes a block holds.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Selection {
-    pub first_bucket: u64,
-    pub end_bucket: u64,
-    /// Only suffixes from the one at this position on, in sorted order.
-    pub lower: u64,
-    /// Only suffixes before the one at this position.
-    pub upper: u64,
-    /// Only positions whose hash is at most this.
-    pub keep: u64,
-    /// If not zero, only the positions of the difference cover.
-    pub sample_only: u64,
+shared_struct! {
+    /// Which suffixes a block holds.
+    pub struct Selection = "Selection" {
+        pub first_bucket: u64,
+        pub end_bucket: u64,
+        /// Only suffixes from the one at this position on, in sorted order.
+        pub lower: u64,
+        /// Only suffixes before the one at this position.
+        pub upper: u64,
+        /// Only positions whose hash is at most this.
+        pub keep: u64,
+        /// If not zero, only the positions of the difference cover.
+        pub sample_only: u64,
+    }
 }
 
 impl Selection {
@@ -128,6 +124,7 @@ pub fn runs(counts: &[(u64, u64)], capacity: u64) -> Vec<Run> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::seq::packed::MAX_LENGTH;
 
     #[test]
     fn a_plan_fits_its_budget_and_a_refusal_names_the_least() {

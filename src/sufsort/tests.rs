@@ -1,14 +1,22 @@
 //! The sorters against a naive sort, with plans far smaller than any budget gives.
 
-use super::compact::{self, Layout};
+use proptest::prelude::*;
+
+use super::block::BlockSorter;
 use super::cover::sample_count;
-use super::cpu::CpuSorter;
-use super::gpu::GpuSorter;
-use super::stored::{Shares, StoredSorter};
-use super::streamed::{Shape, StreamedSorter};
+use super::cpu::sorter::CpuSorter;
+use super::driver::Driver;
+use super::gpu::compact::{self, Layout};
+use super::gpu::resident::{GpuSorter, SET_TABLE_BYTES};
+use super::gpu::stored::{Shares, StoredSorter};
+use super::gpu::streamed::{Bucketer, Shape, StreamedSorter};
+use super::plan::Plan;
+use super::text::Text;
 use super::*;
-use crate::seq::packed::{PackedDna, window};
-use crate::seq::string_set::{Sequences, StringSet, pack, unpack};
+use crate::seq::packed::{MAX_LENGTH, PackedDna, window};
+use crate::seq::string_set::{Sequences, Strands, StringSet, pack, unpack};
+use crate::support::figures::Count;
+use crate::support::monitor::Monitor;
 use crate::testing::*;
 
 fn naive_suffix_array(codes: &[u8]) -> Vec<u64> {
@@ -18,25 +26,25 @@ fn naive_suffix_array(codes: &[u8]) -> Vec<u64> {
 }
 
 fn resident<'a, const BITS: u64>(
-    on_gpu: bool,
+    device: &Device,
     text: Text<'a, BITS>,
     plan: Plan,
     monitor: &'a Monitor,
-) -> Box<dyn Sorter + 'a> {
-    match on_gpu {
-        true => Box::new(GpuSorter::new(&first_gpu(), text, plan, monitor).unwrap()),
-        false => Box::new(CpuSorter::new(text, plan, monitor).unwrap()),
+) -> Box<dyn BlockSorter + 'a> {
+    match device {
+        Device::Gpu => Box::new(GpuSorter::new(&first_gpu(), text, plan, monitor).unwrap()),
+        _ => Box::new(CpuSorter::new(text, plan, monitor).unwrap()),
     }
 }
 
 /// Sorts `codes` on `sorters` sorters and checks every block. Returns the run's monitor.
-fn check(on_gpu: bool, codes: &[u8], plan: Plan, interval: u64, sorters: usize) -> Monitor {
+fn check(device: &Device, codes: &[u8], plan: Plan, interval: u64, sorters: usize) -> Monitor {
     let text = PackedDna::from_codes(codes).unwrap();
     let monitor = silent();
     let expected = naive_suffix_array(codes);
     let plan = Plan { capacity: plan.capacity.max(sample_count(plan.period, text.len())), ..plan };
     let text = Text::<2> { words: text.words(), length: text.len() };
-    let sorter = |_| resident(on_gpu, text, plan, &monitor);
+    let sorter = |_| resident(device, text, plan, &monitor);
     let mut next_row = 0;
     let context = format!("{} symbols, {plan:?}", codes.len());
     let mut sink = |block: Block| {
@@ -58,7 +66,7 @@ fn check(on_gpu: bool, codes: &[u8], plan: Plan, interval: u64, sorters: usize) 
     monitor
 }
 
-fn any_plan_gives_the_naive_order(on_gpu: bool) {
+fn any_plan_gives_the_naive_order(device: &Device) {
     let mut random = Random(7);
     for length in [0, 1, 2, 31, 32, 33, 64, 65, 300, 1500, 6000] {
         for codes in hard_texts(&mut random, length) {
@@ -66,17 +74,30 @@ fn any_plan_gives_the_naive_order(on_gpu: bool) {
             let interval = [1, 4, 32, NO_SAMPLES][random.below(4)];
             let sorters = [1, 1, 2, 3][random.below(4)];
             let threads = rayon::ThreadPoolBuilder::new().num_threads(1 + random.below(4)).build().unwrap();
-            threads.install(|| check(on_gpu, &codes, plan, interval, sorters));
+            threads.install(|| check(device, &codes, plan, interval, sorters));
         }
     }
 }
 
-fn skew_splits_buckets_and_repeats_reach_the_cover(on_gpu: bool) {
+fn any_small_text_sorts_naively(device: &Device) {
+    // Few different pieces, many times over, give long ties.
+    let pieces = prop::collection::vec((prop::collection::vec(0..4u8, 1..6), 1..60usize), 0..8);
+    check_property(40, (pieces, 0..3u32, 0..6u32), |(pieces, period, interval)| {
+        let codes: Vec<u8> = pieces.iter().flat_map(|(unit, times)| unit.repeat(*times)).collect();
+        check(device, &codes, Plan { period: 64 << period, capacity: 256, covered: true }, 1 << interval, 1);
+    });
+}
+
+fn skew_splits_buckets_and_repeats_reach_the_cover(device: &Device) {
     let half = [Random(3).codes(2000), vec![0; 3000]].concat();
-    let monitor = check(on_gpu, &half.repeat(2), Plan { period: 256, capacity: 1000, covered: true }, 1, 1);
-    assert!(monitor.count("blocks") >= 10 && monitor.count("split_buckets") == 1 && monitor.count("cover_ties") > 1000);
-    let monitor = check(on_gpu, &half[..2000], Plan { period: 256, capacity: 2000, covered: true }, 1, 1);
-    assert_eq!(["blocks", "split_buckets", "cover_ties"].map(|name| monitor.count(name)), [1, 0, 0]);
+    let monitor = check(device, &half.repeat(2), Plan { period: 256, capacity: 1000, covered: true }, 1, 1);
+    assert!(
+        monitor.count(Count::Blocks) >= 10
+            && monitor.count(Count::SplitBuckets) == 1
+            && monitor.count(Count::CoverTies) > 1000
+    );
+    let monitor = check(device, &half[..2000], Plan { period: 256, capacity: 2000, covered: true }, 1, 1);
+    assert_eq!([Count::Blocks, Count::SplitBuckets, Count::CoverTies].map(|name| monitor.count(name)), [1, 0, 0]);
 }
 
 /// Reads of every length, copies of one read, poly-A, near-identical genomes, and a mixture.
@@ -85,26 +106,27 @@ fn hard_sets(random: &mut Random) -> Vec<Vec<Vec<u8>>> {
     let read = |random: &mut Random| {
         let start = random.below(600);
         let length = random.below(100);
-        mutate(random, &genome[start..start + length], 10, false)
+        mutate(random, &genome[start..start + length], 10, Changes::Substitutions)
     };
     let reads: Vec<_> = (0..80).map(|_| read(random)).collect();
-    let genomes: Vec<_> = (0..5).map(|_| mutate(random, &genome, 2, true)).collect();
+    let genomes: Vec<_> = (0..5).map(|_| mutate(random, &genome, 2, Changes::WithIndels)).collect();
     let mixture = [&reads[..20], &genomes[..2], &[vec![0; 900], vec![4; 300], vec![1], vec![0; 900]]].concat();
     let poly_a = (0..60).map(|_| vec![0; 1 + random.below(70)]).collect();
     vec![vec![vec![2]], vec![vec![]; 200], vec![genome[..31].to_vec(); 150], poly_a, reads, genomes, mixture]
 }
 
-fn set_of(strings: &[Vec<u8>], both_strands: bool) -> StringSet {
+fn set_of(strings: &[Vec<u8>], strands: Strands) -> StringSet {
     let mut sequences = Sequences::default();
-    let mut set = StringSet::new(true, u64::MAX).unwrap();
+    let mut set = StringSet::new(u64::MAX).unwrap();
+    set.keep_starts();
     strings.iter().for_each(|string| sequences.push(letters(string).as_bytes()));
-    set.append(&pack(&sequences, both_strands)).unwrap();
+    set.append(&pack(&sequences, strands)).unwrap();
     set
 }
 
 /// Sorts a set with a random small plan, and compares it with a naive sort.
-fn check_set(random: &mut Random, strings: &[Vec<u8>], on_gpu: bool, arrangement: Arrangement) {
-    let set = set_of(strings, false);
+fn check_set(random: &mut Random, strings: &[Vec<u8>], device: &Device, arrangement: Arrangement) {
+    let set = set_of(strings, Strands::Forward);
     let monitor = silent();
     let text = Text::<4> { words: set.words(), length: set.symbols() };
     let period = 64 << random.below(3);
@@ -117,17 +139,22 @@ fn check_set(random: &mut Random, strings: &[Vec<u8>], on_gpu: bool, arrangement
         capacity: plan.capacity,
         super_block_bytes: 500 << random.below(7),
         slot_words: 2 + random.below(6) as u64,
-        device_bucketer: arrangement == Arrangement::Device,
+        bucketer: if arrangement == Arrangement::Device { Bucketer::Device } else { Bucketer::Host },
     };
     let sorter = |_| match arrangement {
-        Arrangement::Resident => resident(on_gpu, text, plan, &monitor),
+        Arrangement::Resident => resident(device, text, plan, &monitor),
         _ => Box::new(StreamedSorter::new(&first_gpu(), &host.suffixes, &counts, shape, &monitor).unwrap()),
     };
     let sorters = (0..1 + random.below(2)).map(sorter).collect();
     assert_naive_order(strings, &set, Driver { text, plan, interval, monitor: &monitor }, sorters);
 }
 
-fn assert_naive_order(strings: &[Vec<u8>], set: &StringSet, driver: Driver<4>, sorters: Vec<Box<dyn Sorter + '_>>) {
+fn assert_naive_order(
+    strings: &[Vec<u8>],
+    set: &StringSet,
+    driver: Driver<4>,
+    sorters: Vec<Box<dyn BlockSorter + '_>>,
+) {
     let Driver { plan, interval, .. } = &driver;
     let mut symbols = Vec::new();
     let mut suffixes = Vec::new();
@@ -151,14 +178,14 @@ fn assert_naive_order(strings: &[Vec<u8>], set: &StringSet, driver: Driver<4>, s
     );
 }
 
-fn any_arrangement_sorts_a_set_naively(on_gpu: bool) {
+fn any_arrangement_sorts_a_set_naively(device: &Device) {
     let arrangements = [Arrangement::Resident, Arrangement::Device, Arrangement::Host];
     let mut random = Random(9);
     for _ in 0..4 {
         for strings in hard_sets(&mut random) {
-            arrangements[..if on_gpu { 3 } else { 1 }]
+            arrangements[..if *device == Device::Gpu { 3 } else { 1 }]
                 .iter()
-                .for_each(|&arrangement| check_set(&mut random, &strings, on_gpu, arrangement));
+                .for_each(|&arrangement| check_set(&mut random, &strings, device, arrangement));
         }
     }
 }
@@ -172,7 +199,7 @@ fn super_blocks_on_the_gpu_sort_a_set_naively() {
     for _ in 0..8 {
         for mut strings in hard_sets(&mut random) {
             strings.iter_mut().for_each(|string| string.truncate(compact::LONGEST as usize - 1));
-            let set = set_of(&strings, random.below(2) == 0);
+            let set = set_of(&strings, [Strands::Both, Strands::Forward][random.below(2)]);
             if set.strands == 2 {
                 strings = strings.iter().flat_map(|string| [string.clone(), reverse_complement(string)]).collect();
             }
@@ -195,7 +222,7 @@ fn super_blocks_on_the_gpu_sort_a_set_naively() {
         }
     }
     assert!((1..28).contains(&refused), "{refused}");
-    assert!(monitor.count("super_blocks_on_gpu") > 100 && monitor.count("split_buckets") > 10);
+    assert!(monitor.count(Count::SuperBlocksOnGpu) > 100 && monitor.count(Count::SplitBuckets) > 10);
 }
 
 #[test]
@@ -206,14 +233,25 @@ fn the_shares_of_a_gpu_fit_its_budget() {
         {
             let Shares { plan, store_words } = Shares::new(length, longest, budget).unwrap();
             let taken = 8 * store_words + 55 * plan.capacity;
-            assert!(taken + gpu::SET_TABLE_BYTES < budget && plan.capacity >= 64);
+            assert!(taken + SET_TABLE_BYTES < budget && plan.capacity >= 64);
             assert!(plan.capacity * (longest + 1).div_ceil(16) <= store_words);
         }
     }
 }
 
+#[test]
+fn the_longest_text_fits_every_field_that_holds_a_position_or_a_rank() {
+    // The streamed sorter's slots lie further apart than the set's own suffixes, but there are fewer.
+    let furthest =
+        (MAX_LENGTH + 32 * crate::seq::packed::PADDING_WORDS as u64).max(crate::gpu::pairs::MAX_PAIRS * 20 * 16);
+    assert!(furthest < 1 << super::gpu::kernels::POSITION_BITS);
+    let plan = Plan::new(MAX_LENGTH, MAX_LENGTH, u64::MAX, &super::cpu::sorter::COSTS).unwrap();
+    assert!(2 * sample_count(plan.period, MAX_LENGTH) <= u32::MAX.into());
+}
+
 on_both_devices!(
     any_plan_gives_the_naive_order,
+    any_small_text_sorts_naively,
     skew_splits_buckets_and_repeats_reach_the_cover,
     any_arrangement_sorts_a_set_naively
 );

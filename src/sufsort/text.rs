@@ -93,9 +93,9 @@ impl<const BITS: u64> Text<'_, BITS> {
         while offset < limit {
             let ours = self.key(left + offset);
             let theirs = self.key(right + offset);
-            let telling = if ours != theirs { ours ^ theirs } else { Self::ends(ours) };
-            if telling != 0 {
-                offset += u64::from(telling.leading_zeros()) / BITS;
+            let deciding_bits = if ours != theirs { ours ^ theirs } else { Self::ends(ours) };
+            if deciding_bits != 0 {
+                offset += u64::from(deciding_bits.leading_zeros()) / BITS;
                 return (offset < limit).then_some((offset, ours.cmp(&theirs)));
             }
             offset += Self::PER_WORD;

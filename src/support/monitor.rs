@@ -1,30 +1,20 @@
 //! What a run tells its user: timed log lines, a progress bar, and the figures of `--report`.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use serde::Serialize;
 
-use super::lock;
+use super::figures::{Count, Fact, Figures, Stage};
+use super::helpers::lock;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Verbosity {
     Silent,
     Warnings,
     Everything,
-}
-
-#[derive(Clone, Default, Serialize)]
-pub struct Figures {
-    /// Seconds spent in each stage. Stages overlap, and several threads may be in one.
-    pub stages: BTreeMap<&'static str, f64>,
-    pub counts: BTreeMap<&'static str, u64>,
-    #[serde(flatten)]
-    pub facts: BTreeMap<&'static str, serde_json::Value>,
 }
 
 struct Progress {
@@ -73,23 +63,27 @@ impl Monitor {
     }
 
     /// Runs `work` and adds its time to `stage`.
-    pub fn time<T>(&self, stage: &'static str, work: impl FnOnce() -> T) -> T {
+    pub fn time<T>(&self, stage: Stage, work: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let result = work();
         *lock(&self.figures).stages.entry(stage).or_default() += start.elapsed().as_secs_f64();
         result
     }
 
-    pub fn add(&self, name: &'static str, count: u64) {
+    pub fn add(&self, name: Count, count: u64) {
         *lock(&self.figures).counts.entry(name).or_default() += count;
     }
 
-    pub fn count(&self, name: &str) -> u64 {
-        lock(&self.figures).counts.get(name).copied().unwrap_or(0)
+    pub fn count(&self, name: Count) -> u64 {
+        lock(&self.figures).counts.get(&name).copied().unwrap_or(0)
     }
 
-    pub fn record(&self, name: &'static str, value: impl Into<serde_json::Value>) {
+    pub fn record(&self, name: Fact, value: impl Into<serde_json::Value>) {
         lock(&self.figures).facts.insert(name, value.into());
+    }
+
+    pub fn fact(&self, name: Fact) -> Option<serde_json::Value> {
+        lock(&self.figures).facts.get(&name).cloned()
     }
 
     pub fn figures(&self) -> Figures {

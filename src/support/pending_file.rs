@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 
-use super::lock;
+use super::helpers::lock;
 use super::monitor::Monitor;
 
 /// The files that an interrupt must remove.

@@ -6,11 +6,13 @@ use std::thread::JoinHandle;
 
 use anyhow::Result;
 
-/// A sequence of fallible pieces of work. Its consumer stops at the first error.
-pub type Stream<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
+use super::helpers::lock;
 
-/// The stream of what `next` returns, up to its first `None` or error.
-pub fn generate<T>(mut next: impl FnMut() -> Result<Option<T>> + Send + 'static) -> Stream<T> {
+/// An iterator whose items can fail. Its consumer stops at the first error.
+pub type TryIter<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
+
+/// What `next` returns, up to its first `None` or error.
+pub fn generate<T>(mut next: impl FnMut() -> Result<Option<T>> + Send + 'static) -> TryIter<T> {
     let mut failed = false;
     let items = std::iter::from_fn(move || {
         let item = if failed { None } else { next().transpose() };
@@ -56,14 +58,14 @@ pub fn ahead<T: Send + 'static>(
     Ahead { items: receiver, producer: Some(producer) }
 }
 
-type Job = Box<dyn FnOnce() + Send>;
+type Closure = Box<dyn FnOnce() + Send>;
 
 fn map_with<T: Send + 'static, U: Send + 'static>(
-    items: Stream<T>,
+    items: TryIter<T>,
     depth: usize,
-    spawn: fn(Job),
+    spawn: fn(Closure),
     work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
-) -> Stream<U> {
+) -> TryIter<U> {
     let work = Arc::new(work);
     let started = items.map(move |item| {
         let (sender, receiver) = sync_channel(1);
@@ -76,47 +78,48 @@ fn map_with<T: Send + 'static, U: Send + 'static>(
 
 /// Applies `work` to the items on all cores, and yields the results in order.
 pub fn map_on_cores<T: Send + 'static, U: Send + 'static>(
-    items: Stream<T>,
+    items: TryIter<T>,
     work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
-) -> Stream<U> {
+) -> TryIter<U> {
     map_on_some_cores(items, 32, work)
 }
 
 /// The same on about `cores` at most.
 pub fn map_on_some_cores<T: Send + 'static, U: Send + 'static>(
-    items: Stream<T>,
+    items: TryIter<T>,
     cores: usize,
     work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
-) -> Stream<U> {
+) -> TryIter<U> {
     map_with(items, rayon::current_num_threads().min(cores), rayon::spawn, work)
 }
 
 /// The same for work that mostly waits: each of up to `depth + 2` items gets a thread.
 pub fn map_on_threads<T: Send + 'static, U: Send + 'static>(
-    items: Stream<T>,
+    items: TryIter<T>,
     depth: usize,
     work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
-) -> Stream<U> {
+) -> TryIter<U> {
     map_with(items, depth, |job| drop(std::thread::spawn(job)), work)
 }
 
 /// Equipment that threads take turns with.
 pub struct Pool<T> {
+    pub size: usize,
     idle: std::sync::Mutex<Vec<T>>,
     returned: std::sync::Condvar,
 }
 
 impl<T> Pool<T> {
     pub fn new(items: Vec<T>) -> Self {
-        Pool { idle: items.into(), returned: Default::default() }
+        Pool { size: items.len(), idle: items.into(), returned: Default::default() }
     }
 
     /// Waits for an item and lends it to `work`.
     pub fn with<U>(&self, work: impl FnOnce(&mut T) -> U) -> U {
-        let idle = self.returned.wait_while(super::lock(&self.idle), |idle| idle.is_empty());
+        let idle = self.returned.wait_while(lock(&self.idle), |idle| idle.is_empty());
         let mut item = idle.expect("nothing panics under this lock").remove(0);
         let result = work(&mut item);
-        super::lock(&self.idle).push(item);
+        lock(&self.idle).push(item);
         self.returned.notify_one();
         result
     }
@@ -124,9 +127,9 @@ impl<T> Pool<T> {
 
 /// Turns each item into several, in order and on a thread of its own.
 pub fn flat_map<T: 'static, U: Send + 'static>(
-    items: Stream<T>,
+    items: TryIter<T>,
     mut work: impl FnMut(T) -> Result<Vec<U>> + Send + 'static,
-) -> Stream<U> {
+) -> TryIter<U> {
     let groups = ahead(items.map(move |item| item.and_then(&mut work)), 0);
     Box::new(groups.flat_map(|group| match group {
         Ok(parts) => parts.into_iter().map(Ok).collect(),

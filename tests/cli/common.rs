@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use bwtsw_gpu::testing::installed;
 use sha2::{Digest, Sha256};
 
 /// Runs test bodies, which take the device's name, on each device. The GPU's are ignored unless asked for.
@@ -26,16 +27,6 @@ pub(crate) use on_both_devices;
 
 pub fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
-}
-
-/// Whether a tool to compare with is installed. BWTSW_TEST_NEEDS_TOOLS makes a missing one a failure.
-pub fn installed(tool: &str) -> bool {
-    let found = std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join(tool).is_file());
-    assert!(found || std::env::var_os("BWTSW_TEST_NEEDS_TOOLS").is_none(), "there is no {tool} on the PATH");
-    if !found {
-        eprintln!("not compared: there is no {tool} on the PATH");
-    }
-    found
 }
 
 /// The folder of the binaries. BWTSW_TEST_BINARIES names it on a machine other than the one that built them.

@@ -1,6 +1,7 @@
 //! The binaries, run as their users run them.
 
 mod common;
+mod differential;
 mod faults;
 mod formats;
 mod identity;

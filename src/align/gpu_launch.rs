@@ -1,0 +1,214 @@
+//! One launch of the search on a GPU: which reads it takes, and the memory that they are searched in.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::kernels::{
+    Outcome, PAGE_NODES, PackedNode, PagePool, ReadTask, SLAB_PAGES, Scratch, SearchBatch, Width, bounds, search,
+};
+use super::rules::{Rules, Settings};
+use crate::fm::gpu_index::GpuIndex;
+use crate::gpu::{Buffer, Gpu, Grid, Stream, WARP};
+use crate::seq::reads::Batch;
+
+const SLAB_NODES: u64 = (SLAB_PAGES * PAGE_NODES) as u64;
+
+/// The most that each buffer may hold, so that all fit in a searcher's share of the GPU's memory.
+pub struct Limits {
+    pub slabs: u64,
+    pub warps: u64,
+    pub hits: u64,
+    widths: usize,
+    warp_hits: u64,
+    /// For the bases, the tasks and the outcomes.
+    read_bytes: usize,
+}
+
+impl Limits {
+    pub fn of(share: u64) -> Limits {
+        let nodes = share / size_of::<PackedNode>() as u64;
+        Limits {
+            slabs: nodes / 2 / SLAB_NODES / 32 * 32,
+            // Widths set the reads in a launch, and each launch waits for its slowest read.
+            widths: share as usize / 4 / size_of::<Width>(),
+            warps: share / 8 / size_of::<Scratch>() as u64,
+            hits: nodes / 16,
+            warp_hits: nodes / 32,
+            read_bytes: share as usize / 32,
+        }
+    }
+}
+
+/// The reads of a launch.
+pub struct Tasks {
+    pub tasks: Vec<ReadTask>,
+    /// Among the batch's codes.
+    bases: Range<usize>,
+    widths: usize,
+    longest: usize,
+    most_differences: u8,
+}
+
+impl Tasks {
+    /// As many of `reads`, which ascend, as there is room for.
+    pub fn take(settings: &Settings, batch: &Batch, reads: &[usize], limits: &Limits) -> Tasks {
+        const READ_BYTES: usize = size_of::<ReadTask>() + size_of::<Outcome>();
+        let first = batch.span(reads[0]).start;
+        let mut taken = Tasks {
+            tasks: Vec::with_capacity(reads.len()),
+            bases: first..first,
+            widths: 0,
+            longest: 0,
+            most_differences: 0,
+        };
+        for span in reads.iter().map(|&read| batch.span(read)) {
+            let read_bytes = span.end - first + taken.tasks.len() * READ_BYTES;
+            if taken.widths + 2 * span.len() > limits.widths || read_bytes > limits.read_bytes {
+                break;
+            }
+            let budget = settings.budgets[span.len()];
+            taken.tasks.push(ReadTask {
+                bases: (span.start - first) as u32,
+                widths: taken.widths as u32,
+                length: span.len() as u16,
+                budget: budget.into(),
+            });
+            taken.bases.end = span.end;
+            taken.widths += span.len() * settings.rules.roots as usize;
+            taken.longest = taken.longest.max(span.len());
+            taken.most_differences = taken.most_differences.max(budget);
+        }
+        taken
+    }
+}
+
+/// What a launch would like, by what earlier ones have shown to be needed.
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub warps: u64,
+    pub slabs_per_warp: u64,
+    pub hits: u64,
+}
+
+/// The buffers of a searcher, which grow as batches need them to.
+pub struct Buffers {
+    bases: Buffer<u8>,
+    tasks: Buffer<ReadTask>,
+    pub outcomes: Buffer<Outcome>,
+    widths: Buffer<Width>,
+    scratch: Buffer<Scratch>,
+    warp_hits: Buffer<PackedNode>,
+    pub hits: Buffer<PackedNode>,
+    pages: Buffer<PackedNode>,
+    /// The bits of the taken slabs, and then the links of the slabs and of the pages.
+    links: Buffer<u32>,
+    /// The tasks started, the hits stored and the slabs borrowed.
+    pub counters: Buffer<u64>,
+}
+
+/// Which of three scores `penalty` leads to. Equal penalties share one.
+fn target(rules: &Rules, penalty: i32) -> u32 {
+    let penalties = [rules.mismatch_penalty, rules.open_penalty, rules.extension_penalty];
+    penalties.iter().position(|&other| other == penalty).unwrap_or(0) as u32
+}
+
+impl Buffers {
+    pub fn new(gpu: &Arc<Gpu>) -> Result<Buffers> {
+        Ok(Buffers {
+            bases: gpu.allocate(0)?,
+            tasks: gpu.allocate(0)?,
+            outcomes: gpu.allocate(0)?,
+            widths: gpu.allocate(0)?,
+            scratch: gpu.allocate(0)?,
+            warp_hits: gpu.allocate(0)?,
+            hits: gpu.allocate(0)?,
+            pages: gpu.allocate(0)?,
+            links: gpu.allocate(0)?,
+            counters: gpu.allocate(3)?,
+        })
+    }
+
+    pub fn slabs(&self) -> usize {
+        self.pages.len() / SLAB_NODES as usize
+    }
+
+    /// Growing waits for the whole device, so sizes that vary from batch to batch are rounded up.
+    pub fn reserve(&mut self, rules: &Rules, tasks: &Tasks, sizes: Sizes, limits: &Limits) -> Result<()> {
+        let count = tasks.tasks.len();
+        // With -N a read has every hit within its budget, which for a short one are thousands.
+        let usual_hits = if rules.exhaustive == 0 { 8 } else { 8192 };
+        let slabs = (sizes.warps * sizes.slabs_per_warp).max(1024).next_multiple_of(32).min(limits.slabs);
+        self.bases.reserve(tasks.bases.len().next_multiple_of(1 << 20))?;
+        self.widths.reserve(tasks.widths.next_multiple_of(1 << 22).min(limits.widths))?;
+        self.tasks.reserve(count)?;
+        self.outcomes.reserve(count)?;
+        self.scratch.reserve(sizes.warps as usize)?;
+        self.warp_hits.reserve((2 * usual_hits * sizes.warps).max(1 << 22).min(limits.warp_hits) as usize)?;
+        self.hits.reserve(sizes.hits.max(usual_hits * count as u64 + 4096).min(limits.hits) as usize)?;
+        self.pages.reserve((slabs * SLAB_NODES) as usize)?;
+        self.links.reserve(self.slabs() / 32 + self.slabs() * (1 + SLAB_PAGES))
+    }
+
+    pub fn upload(&self, stream: &mut Stream, batch: &Batch, tasks: &Tasks) -> Result<()> {
+        stream.upload(&self.bases, &batch.codes()[tasks.bases.clone()])?;
+        stream.upload(&self.tasks, &tasks.tasks)?;
+        stream.fill(&self.counters, 0..self.counters.len(), 0)?;
+        stream.fill(&self.links, 0..self.slabs() / 32, 0)?;
+        stream.fill(&self.outcomes, 0..tasks.tasks.len(), 0)
+    }
+
+    fn pool(&self) -> PagePool {
+        let slabs = self.slabs();
+        PagePool {
+            entries: self.pages.pointer(),
+            taken: self.links.pointer(),
+            slab_links: self.links.at(slabs / 32),
+            page_links: self.links.at(slabs / 32 + slabs),
+            borrowed: self.counters.at(2).cast(),
+            slabs: slabs as u64,
+        }
+    }
+
+    /// Queues the bounds and the search of the uploaded `tasks`.
+    pub fn queue(&self, stream: &Stream, index: &GpuIndex, rules: Rules, tasks: &Tasks, warps: u64) -> Result<()> {
+        /// Twice this is well within the two seconds that the strictest watchdog allows.
+        const WATCHDOG_NANOSECONDS: u64 = 400_000_000;
+        let batch = SearchBatch {
+            index: index.ranks,
+            pool: self.pool(),
+            tasks: self.tasks.pointer(),
+            task_count: tasks.tasks.len() as u64,
+            widths: self.widths.pointer(),
+            scratch: self.scratch.pointer(),
+            warp_hits: self.warp_hits.pointer(),
+            warp_hit_capacity: self.warp_hits.len() as u64 / warps,
+            hits: self.hits.pointer(),
+            hit_capacity: self.hits.len() as u64,
+            outcomes: self.outcomes.pointer(),
+            counters: self.counters.pointer(),
+            scores: rules.scores(tasks.most_differences) as u64,
+            time_limit: if index.gpu.description.has_watchdog { WATCHDOG_NANOSECONDS } else { 0 },
+            rules,
+            open_target: target(&rules, rules.open_penalty),
+            extension_target: target(&rules, rules.extension_penalty),
+            match_target: target(&rules, 0),
+            single_steps: [rules.mismatch_penalty, rules.open_penalty, rules.extension_penalty].contains(&0).into(),
+        };
+        let roots = rules.roots as u64;
+        let grid = Grid::of_threads(batch.task_count * roots);
+        bounds::measure_widths(
+            stream,
+            grid,
+            batch.index,
+            rules,
+            batch.tasks,
+            batch.task_count,
+            self.bases.pointer(),
+            batch.widths,
+        )?;
+        let shared_bytes = 4 * (batch.scores + tasks.longest as u64 * roots);
+        search::search_reads(stream, Grid { blocks: warps, threads: WARP, shared_bytes }, batch)
+    }
+}

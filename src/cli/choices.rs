@@ -1,0 +1,34 @@
+//! The flags whose values are from a list.
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+
+use crate::formats::Format;
+use crate::index::set::SetFormat;
+use crate::sufsort::Arrangement;
+
+/// Each choice is a name, its help and its value.
+fn one_of<T: Copy + Send + Sync + 'static>(
+    choices: Vec<(&'static str, &'static str, T)>,
+) -> impl TypedValueParser<Value = T> {
+    let names = PossibleValuesParser::new(choices.iter().map(|&(name, help, _)| PossibleValue::new(name).help(help)));
+    names.map(move |name| choices.iter().find(|choice| choice.0 == name).expect("clap checked the name").2)
+}
+
+pub fn index_format() -> impl TypedValueParser<Value = Format> {
+    one_of(Format::all().map(|format| (format.description().name, format.description().summary, format)).collect())
+}
+
+pub fn set_format() -> impl TypedValueParser<Value = SetFormat> {
+    one_of(vec![
+        ("plain", "One line over $ACGTN, as `ropebwt3 build`", SetFormat::Plain),
+        ("fmd", "Run-length coded, as `ropebwt3 build -d`", SetFormat::Fmd),
+    ])
+}
+
+pub fn arrangement() -> impl TypedValueParser<Value = Arrangement> {
+    one_of(vec![
+        ("resident", "The whole set is on the GPU", Arrangement::Resident),
+        ("device", "The set is on the host, and the GPU scans it in chunks", Arrangement::Device),
+        ("host", "The set is on the host, and the CPU's threads scan it", Arrangement::Host),
+    ])
+}

@@ -1,0 +1,124 @@
+//! CIGARs, and the MD tags that go with them.
+
+/// Numbered as in BAM.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    Match = 0,
+    Insertion = 1,
+    Deletion = 2,
+    Clip = 4,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cigar(pub Vec<(Operation, u32)>);
+
+pub fn reference_length(operations: &[(Operation, u32)]) -> u64 {
+    let on_reference = operations.iter().filter(|part| matches!(part.0, Operation::Match | Operation::Deletion));
+    on_reference.map(|part| u64::from(part.1)).sum()
+}
+
+pub fn write_operations(operations: &[(Operation, u32)], text: &mut Vec<u8>) {
+    for &(operation, length) in operations {
+        text.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+        text.push(b"MIDNS"[operation as usize]);
+    }
+}
+
+impl Cigar {
+    pub fn matching(length: usize) -> Cigar {
+        Cigar(vec![(Operation::Match, length as u32)])
+    }
+
+    /// Adds an operation at the end, joined to the last if that is the same.
+    pub fn push(&mut self, operation: Operation, length: usize) {
+        match self.0.last_mut() {
+            _ if length == 0 => {}
+            Some((last, total)) if *last == operation => *total += length as u32,
+            _ => self.0.push((operation, length as u32)),
+        }
+    }
+
+    pub fn push_front(&mut self, operation: Operation, length: usize) {
+        self.0.reverse();
+        self.push(operation, length);
+        self.0.reverse();
+    }
+
+    pub fn total(&self, operation: Operation) -> u64 {
+        self.0.iter().filter(|part| part.0 == operation).map(|part| u64::from(part.1)).sum()
+    }
+
+    pub fn reference_length(&self) -> u64 {
+        reference_length(&self.0)
+    }
+
+    /// Turns insertions at the ends into clips, and drops deletions there. Returns the bases dropped
+    /// at the start.
+    pub fn tidy_ends(&mut self) -> u64 {
+        for end in [self.0.len() - 1, 0] {
+            if self.0[end].0 == Operation::Insertion {
+                self.0[end].0 = Operation::Clip;
+            }
+        }
+        self.0.pop_if(|last| last.0 == Operation::Deletion);
+        if self.0[0].0 == Operation::Deletion { self.0.remove(0).1.into() } else { 0 }
+    }
+
+    /// Appends the MD tag's text, and returns the number of mismatches. `reference` may end early.
+    pub fn describe(&self, read: &[u8], mut reference: impl Iterator<Item = u8>, text: &mut Vec<u8>) -> u32 {
+        let mut read = read.iter();
+        let mut run = 0u32;
+        let mut mismatches = 0;
+        let end_run = |run: &mut u32, text: &mut Vec<u8>| {
+            text.extend_from_slice(itoa::Buffer::new().format(std::mem::take(run)).as_bytes())
+        };
+        for &(operation, length) in &self.0 {
+            let bases = reference.by_ref().take(length as usize);
+            match operation {
+                Operation::Match => {
+                    for (base, &code) in bases.zip(read.by_ref()) {
+                        if base == code {
+                            run += 1;
+                        } else {
+                            end_run(&mut run, text);
+                            text.push(b"ACGT"[usize::from(base)]);
+                            mismatches += 1;
+                        }
+                    }
+                }
+                Operation::Deletion => {
+                    end_run(&mut run, text);
+                    text.push(b'^');
+                    text.extend(bases.map(|base| b"ACGT"[usize::from(base)]));
+                }
+                Operation::Insertion | Operation::Clip => read.by_ref().take(length as usize).for_each(drop),
+            }
+        }
+        end_run(&mut run, text);
+        mismatches
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Operation::*;
+    use super::*;
+    use crate::testing::codes_of;
+
+    #[test]
+    fn the_md_tag_has_a_number_between_any_two_differences() {
+        let cigar = Cigar(vec![(Clip, 1), (Match, 4), (Deletion, 2), (Match, 2), (Insertion, 1), (Match, 2)]);
+        let mut text = Vec::new();
+        let mismatches = cigar.describe(&codes_of("GTTGTNAGCA"), codes_of("ACGTGGCACT").into_iter(), &mut text);
+        assert_eq!((mismatches, &text[..]), (4, &b"0A0C2^GG0C2T0"[..]));
+        assert_eq!(cigar.reference_length(), 10);
+    }
+
+    #[test]
+    fn gaps_at_the_ends_become_clips_or_go() {
+        let mut cigar = Cigar(vec![(Deletion, 2), (Match, 9), (Insertion, 3)]);
+        assert_eq!((cigar.tidy_ends(), cigar), (2, Cigar(vec![(Match, 9), (Clip, 3)])));
+        let mut cigar = Cigar(vec![(Insertion, 2), (Match, 9), (Deletion, 3)]);
+        assert_eq!((cigar.tidy_ends(), cigar), (0, Cigar(vec![(Clip, 2), (Match, 9)])));
+    }
+}

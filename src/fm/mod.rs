@@ -1,0 +1,8 @@
+//! A loaded index on either device: rank, locate, and the bases and contigs.
+
+pub mod genome;
+pub mod gpu_index;
+pub mod load;
+pub mod locate;
+pub mod rank;
+pub mod walk;

@@ -1,0 +1,186 @@
+//! The BWT as both devices query it: 32-byte blocks of 64 symbols, so that a rank is one memory access.
+
+use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use crate::formats::bwa::reader::{BwtFile, damaged};
+use crate::gpu::shared_struct;
+use crate::seq::packed::{count_symbols, split_planes};
+use crate::support::prefetch;
+use crate::support::region::Region;
+
+/// Counts in a block are relative to its superblock of 2^32 symbols.
+const SUPERBLOCK_BITS: u32 = 32;
+
+/// Those of a text of `length` symbols. The boundary after its last row may start another.
+pub fn superblocks(length: u64) -> u64 {
+    (length >> SUPERBLOCK_BITS) + 1
+}
+
+shared_struct! {
+    /// The high and the low bits of 64 symbols, the first in the top bit.
+    #[derive(Pod, Zeroable)]
+    pub struct Planes = "ulonglong2" {
+        high: u64 = x,
+        low: u64 = y,
+    }
+
+    #[derive(Pod, Zeroable)]
+    pub struct RankBlock = "RankBlock" {
+        counts: [u32; 4],
+        planes: Planes,
+    }
+}
+
+pub fn block_count(file: &BwtFile) -> usize {
+    2 * (file.header.length() / 128 + 1) as usize
+}
+
+/// The file from the counts before symbol 128 × `index`, or from the totals if that is past the end.
+#[inline(always)]
+fn stored_from(file: &BwtFile, index: u64) -> &[u8] {
+    let width = file.dialect.width();
+    &file.bytes[(5 * width + index as usize * (4 * width + 32)).min(file.bytes.len() - 4 * width)..]
+}
+
+/// For each superblock and symbol, the row that a block's count is added to.
+pub fn bases(file: &BwtFile) -> Vec<[u64; 4]> {
+    let base = |superblock: u64| {
+        let counts: [u64; 4] = file.dialect.get(stored_from(file, superblock << (SUPERBLOCK_BITS - 7)));
+        std::array::from_fn(|symbol| counts[symbol].wrapping_add(file.header.before(symbol) + 1))
+    };
+    (0..superblocks(file.header.length())).map(base).collect()
+}
+
+/// Converts the blocks from the even number `first` on, on all cores.
+///
+/// Every stored count is checked against the symbols. That makes each rank query stay in bounds and
+/// the LF mapping a permutation, whatever the file holds.
+pub fn convert(file: &BwtFile, first: usize, blocks: &mut [RankBlock]) -> Result<()> {
+    const PART: usize = 1 << 13;
+    let consistent = file.dialect.get(stored_from(file, 0)) == [0; 4]
+        && file.dialect.get(stored_from(file, 1 << 40)) == file.header.counts()
+        && blocks
+            .par_chunks_mut(PART)
+            .enumerate()
+            .all(|(part, blocks)| convert_part(file, (first + part * PART) as u64 / 2, blocks));
+    if consistent {
+        Ok(())
+    } else {
+        Err(damaged(&file.path, "the file is damaged, for its counts do not match its symbols"))
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn convert_part(file: &BwtFile, first: u64, blocks: &mut [RankBlock]) -> bool {
+    let dialect = file.dialect;
+    let mut consistent = true;
+    for (index, pair) in (first..).zip(blocks.as_chunks_mut::<2>().0) {
+        let stored = stored_from(file, index);
+        let symbols = (file.header.length() - index * 128).min(128);
+        let base: [u64; 4] = dialect.get(stored_from(file, index >> (SUPERBLOCK_BITS - 7) << (SUPERBLOCK_BITS - 7)));
+        let mut counts = dialect.get::<4>(stored);
+        let mut words = [0u64; 4];
+        match (symbols, &stored[4 * dialect.width()..]) {
+            (128, bytes) => words = bytemuck::pod_read_unaligned(&bytes[..32]),
+            (_, bytes) => bytemuck::bytes_of_mut(&mut words)[..bytes.len().saturating_sub(4 * dialect.width())]
+                .copy_from_slice(&bytes[..bytes.len().saturating_sub(4 * dialect.width())]),
+        }
+        let planes = words.map(|word| split_planes(word.rotate_left(32)));
+        for (half, block) in pair.iter_mut().enumerate() {
+            let length = symbols.saturating_sub(64 * half as u64).min(64);
+            let present = !u64::MAX.unbounded_shr(length as u32);
+            let first = planes[2 * half];
+            let second = planes[2 * half + 1];
+            let high = (first.0 << 32 | second.0) & present;
+            let low = (first.1 << 32 | second.1) & present;
+            *block = RankBlock {
+                counts: std::array::from_fn(|symbol| counts[symbol].wrapping_sub(base[symbol]) as u32),
+                planes: Planes { high, low },
+            };
+            let own = count_symbols(high, low, length);
+            counts = std::array::from_fn(|symbol| counts[symbol].wrapping_add(own[symbol]));
+        }
+        consistent &= counts == dialect.get(stored_from(file, index + 1));
+    }
+    consistent
+}
+
+/// One BWT in host memory. Intervals of rows are half-open.
+pub struct Ranks {
+    blocks: Region<RankBlock>,
+    bases: Vec<[u64; 4]>,
+    pub primary: u64,
+    pub rows: u64,
+}
+
+impl Ranks {
+    pub fn load(file: &BwtFile) -> Result<Ranks> {
+        let mut blocks = Region::zeroed(block_count(file))?;
+        convert(file, 0, &mut blocks)?;
+        Ok(Ranks { blocks, bases: bases(file), primary: file.header.primary, rows: file.header.length() + 1 })
+    }
+
+    /// The memory that `files` take once loaded, on either device.
+    pub fn bytes_for(files: &[BwtFile]) -> u64 {
+        files.iter().map(|file| (block_count(file) * size_of::<RankBlock>()) as u64).sum()
+    }
+
+    /// The primary row has no symbol.
+    #[inline(always)]
+    fn position(&self, row: u64) -> u64 {
+        row - u64::from(row > self.primary)
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, row: u64) {
+        prefetch(self.blocks.as_ptr().wrapping_add((self.position(row) / 64) as usize));
+    }
+
+    /// Where the boundary before `row` goes when `symbol` is prepended.
+    #[inline(always)]
+    pub fn step(&self, row: u64, symbol: u8) -> u64 {
+        let position = self.position(row);
+        let symbol = usize::from(symbol & 3);
+        let block = &self.blocks[(position / 64) as usize];
+        let matches = (block.planes.high ^ (symbol as u64 >> 1).wrapping_sub(1))
+            & (block.planes.low ^ (symbol as u64 & 1).wrapping_sub(1));
+        let own = (matches & !(u64::MAX >> (position % 64))).count_ones();
+        self.bases[(position >> SUPERBLOCK_BITS) as usize][symbol] + u64::from(block.counts[symbol]) + u64::from(own)
+    }
+
+    #[inline(always)]
+    pub fn step_all(&self, row: u64) -> [u64; 4] {
+        let position = self.position(row);
+        let block = &self.blocks[(position / 64) as usize];
+        let bases = &self.bases[(position >> SUPERBLOCK_BITS) as usize];
+        let before = !(u64::MAX >> (position % 64));
+        let own = count_symbols(block.planes.high & before, block.planes.low & before, position % 64);
+        std::array::from_fn(|symbol| bases[symbol] + u64::from(block.counts[symbol]) + own[symbol])
+    }
+
+    /// The symbol before the suffix of `row`, which is not the primary, and the row of the suffix there.
+    #[inline(always)]
+    pub fn previous(&self, row: u64) -> (u8, u64) {
+        let position = self.position(row);
+        let block = &self.blocks[(position / 64) as usize];
+        let shift = 63 - position % 64;
+        let symbol = ((block.planes.high >> shift & 1) << 1 | block.planes.low >> shift & 1) as u8;
+        (symbol, self.step(row, symbol))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::seq::packed::MAX_LENGTH;
+
+    #[test]
+    fn the_last_row_of_the_longest_text_has_a_superblock() {
+        assert_eq!((superblocks(MAX_LENGTH - 1), superblocks(MAX_LENGTH)), (32, 33));
+        // A classic index has two BWTs, each of one superblock.
+        assert_eq!(superblocks(u32::MAX.into()), 1);
+    }
+}

@@ -1,0 +1,86 @@
+//! Proves that an index is the index of its packed text, without trusting whatever sorted it.
+//!
+//! Loading checks the counts, which makes the LF mapping a permutation. Each walk then goes from a
+//! sampled row to the next one, and must spell the text and arrive at the stored position. The walks
+//! from row 0 on join into one that spells the whole text and so visits every row.
+
+use std::slice::from_ref;
+
+use anyhow::Result;
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::gpu_index::{DnaView, GpuIndex, locate};
+use super::load::load_on_host;
+use super::rank::Ranks;
+use crate::formats::bwa::reader::{BwtFile, SaFile};
+use crate::gpu::Stream;
+use crate::machine::Machine;
+use crate::seq::packed::PackedDna;
+use crate::support::figures::Stage;
+use crate::support::prefetch;
+
+/// The first sampled row among `rows` whose walk disagrees, as `check_walks` in kernels/locate.cu.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn check_on_cpu(bwt: &Ranks, samples: &SaFile, text: &PackedDna, rows: std::ops::Range<u64>) -> Option<u64> {
+    let mut waiting = rows.step_by(samples.interval as usize);
+    let mut walks = Vec::new();
+    let mut first_bad = None::<u64>;
+    loop {
+        for start in waiting.by_ref().take(24 - walks.len()) {
+            let position = samples.position(start).expect("walks start at sampled rows");
+            prefetch(text.words().as_ptr().wrapping_add((position / 32) as usize));
+            walks.push((start, start, position));
+        }
+        if walks.is_empty() {
+            return first_bad;
+        }
+        walks.retain_mut(|(start, row, position)| {
+            let mut good = *position <= text.len() && (*position == 0) == (*row == bwt.primary);
+            let mut walking = good && *position > 0;
+            if walking {
+                let (symbol, previous) = bwt.previous(*row);
+                *row = previous;
+                *position -= 1;
+                bwt.prefetch(*row);
+                let stored = samples.position(*row);
+                good = symbol == text.symbol(*position) && stored.is_none_or(|stored| stored == *position);
+                walking = good && stored.is_none();
+            }
+            if !good {
+                first_bad = Some(first_bad.map_or(*start, |earlier| earlier.min(*start)));
+            }
+            walking
+        });
+    }
+}
+
+/// The first sampled row whose walk disagrees with `text`.
+pub fn first_bad_row(machine: &Machine, bwt: &BwtFile, samples: &SaFile, text: &PackedDna) -> Result<Option<u64>> {
+    let monitor = &machine.monitor;
+    let text_bytes = PackedDna::bytes_for(text.len());
+    let load = |gpus: &[_]| {
+        let index = monitor
+            .time(Stage::LoadIndex, || GpuIndex::load(&gpus[0], from_ref(bwt), from_ref(samples), text_bytes))?;
+        let mut stream = Stream::new(&index.gpu)?;
+        Ok((stream.buffer_of(text.words())?, stream.buffer_of(&[u64::MAX])?, stream, index))
+    };
+    if let Some((words, first_bad, mut stream, index)) = machine.on_gpus(load)? {
+        let grid = index.gpu.striding(text.len() / samples.interval + 1);
+        locate::check_walks(
+            &stream,
+            grid,
+            index.ranks,
+            index.samples[0],
+            DnaView { words: words.pointer(), length: text.len() },
+            first_bad.pointer(),
+        )?;
+        return Ok(
+            Some(monitor.time(Stage::Walk, || stream.download(&first_bad, 0..1))?[0]).filter(|&row| row != u64::MAX)
+        );
+    }
+    let ranks = &load_on_host(machine, from_ref(bwt), text_bytes)?[0];
+    let part = samples.interval.max(1 << 20);
+    let check = |index| check_on_cpu(ranks, samples, text, index * part..ranks.rows.min((index + 1) * part));
+    Ok(monitor.time(Stage::Walk, || (0..ranks.rows.div_ceil(part)).into_par_iter().find_map_first(check)))
+}

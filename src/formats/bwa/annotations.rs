@@ -1,0 +1,146 @@
+//! The .ann and .amb files: where contigs and ambiguous runs lie in the packed text.
+
+use std::collections::HashSet;
+use std::io::Write;
+
+use anyhow::{Context, Result, ensure};
+
+use super::layout::Dialect;
+use crate::seq::contigs::{Contigs, Hole, MAX_CONTIG_BASES, split_title};
+use crate::seq::reference::Reference;
+
+/// The seed of the ambiguous bases, which .ann records and samse draws from again.
+pub const SEED: u32 = 11;
+
+pub fn ann_text(reference: &Reference, dialect: Dialect) -> Result<Vec<u8>> {
+    let mut text = format!("{} {} {SEED}\n", reference.length, reference.contigs.len()).into_bytes();
+    let mut holes = &reference.holes[..];
+    let mut comment = None;
+    for contig in reference.contigs.iter() {
+        let (name, own_comment) = split_title(contig.title);
+        comment = match dialect {
+            // bwa 0.5 repeats the last comment for a contig without one.
+            Dialect::Classic => own_comment.or(comment),
+            Dialect::Modern => own_comment.filter(|comment| !comment.is_empty()),
+        };
+        let comment = comment.unwrap_or(b"(null)");
+        let own = holes.partition_point(|hole| hole.offset < contig.end());
+        holes = &holes[own..];
+        for part in [&b"0 "[..], name, if comment.is_empty() { b"" } else { b" " }, comment] {
+            text.extend_from_slice(part);
+        }
+        writeln!(text, "\n{} {} {own}", contig.offset, contig.length)?;
+    }
+    Ok(text)
+}
+
+pub fn amb_text(reference: &Reference) -> Result<Vec<u8>> {
+    let mut text = format!("{} {} {}\n", reference.length, reference.contigs.len(), reference.holes.len()).into_bytes();
+    for hole in &reference.holes {
+        writeln!(text, "{} {} {}", hole.offset, hole.length, char::from(hole.letter))?;
+    }
+    Ok(text)
+}
+
+/// The lines of a file in which every line is complete.
+struct Lines<'a> {
+    rest: &'a [u8],
+    number: u64,
+}
+
+impl<'a> Lines<'a> {
+    fn parse<T>(text: &'a [u8], parse: impl FnOnce(&mut Self) -> Option<T>) -> Result<T> {
+        let mut lines = Lines { rest: text, number: 0 };
+        let parsed = parse(&mut lines).filter(|_| lines.rest.trim_ascii().is_empty());
+        parsed.with_context(|| format!("line {} is damaged or is from another index", lines.number))
+    }
+
+    fn fields(&mut self) -> Option<impl Iterator<Item = &'a [u8]> + use<'a>> {
+        self.number += 1;
+        let (line, rest) = self.rest.split_at(memchr::memchr(b'\n', self.rest)? + 1);
+        self.rest = rest;
+        Some(line.split(u8::is_ascii_whitespace))
+    }
+
+    fn numbers(&mut self) -> Option<[u64; 3]> {
+        let mut fields = self.fields()?;
+        Some([number(fields.next())?, number(fields.next())?, number(fields.next())?])
+    }
+}
+
+fn number(field: Option<&[u8]>) -> Option<u64> {
+    std::str::from_utf8(field?).ok()?.parse().ok()
+}
+
+pub struct Annotations {
+    pub length: u64,
+    pub seed: u32,
+    pub contigs: Contigs,
+    pub holes: Vec<Hole>,
+    /// The names in the .alt file.
+    pub alternates: HashSet<Vec<u8>>,
+}
+
+impl Annotations {
+    /// Parses the .ann file of a text of `length` bases.
+    pub fn parse(text: &[u8], length: u64) -> Result<Annotations> {
+        let annotations = Lines::parse(text, |lines| {
+            let [_, count, seed] = lines.numbers().filter(|numbers| numbers[0] == length)?;
+            let mut contigs = Contigs::default();
+            for _ in 0..count {
+                let name =
+                    lines.fields()?.nth(1).filter(|name| !name.is_empty() && !name.iter().any(u8::is_ascii_control))?;
+                let [_, length, _] = lines
+                    .numbers()
+                    .filter(|numbers| numbers[0] == contigs.bases() && numbers[1] <= MAX_CONTIG_BASES)?;
+                contigs.push(name, length);
+            }
+            Some(Annotations {
+                length: contigs.bases(),
+                seed: seed.try_into().ok()?,
+                contigs,
+                holes: Vec::new(),
+                alternates: HashSet::new(),
+            })
+        })?;
+        ensure!(annotations.length == length, "its contigs do not add up to the {length} bases of the index");
+        Ok(annotations)
+    }
+
+    pub fn parse_holes(&mut self, text: &[u8]) -> Result<()> {
+        self.holes = Lines::parse(text, |lines| {
+            let [.., count] =
+                lines.numbers().filter(|numbers| numbers[..2] == [self.length, self.contigs.len() as u64])?;
+            let mut end = 0;
+            let hole = |_| {
+                let mut fields = lines.fields()?;
+                let offset = number(fields.next()).filter(|&offset| offset >= end)?;
+                let length = number(fields.next())?;
+                end = offset.checked_add(length).filter(|&end| end <= self.length)?;
+                Some(Hole { offset, length, letter: *fields.next()?.first()? })
+            };
+            (0..count).map(hole).collect()
+        })?;
+        Ok(())
+    }
+
+    /// Takes the names from the first column of a .alt file, which is SAM.
+    pub fn parse_alternates(&mut self, text: &[u8]) {
+        let names =
+            text.split(|&byte| byte == b'\n').filter_map(|line| line.split(|byte| b"\t\r".contains(byte)).next());
+        self.alternates = names.filter(|name| !name.starts_with(b"@")).map(<[u8]>::to_vec).collect();
+    }
+
+    /// The ambiguous bases in a range as bwa counts them: those of the first run that bisection meets.
+    pub fn ambiguous_bases(&self, start: u64, end: u64) -> u64 {
+        let mut holes = &self.holes[..];
+        while let Some(hole) = holes.get(holes.len() / 2) {
+            holes = match () {
+                () if start >= hole.end() => &holes[holes.len() / 2 + 1..],
+                () if end <= hole.offset => &holes[..holes.len() / 2],
+                () => return end.min(hole.end()) - start.max(hole.offset),
+            };
+        }
+        0
+    }
+}

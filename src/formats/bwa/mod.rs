@@ -1,0 +1,10 @@
+//! bwa's own index, in its two dialects. It is also the one that the aligners read.
+
+pub mod annotations;
+pub mod build;
+mod layout;
+pub mod pac;
+pub mod reader;
+mod writer;
+
+pub use layout::Dialect;

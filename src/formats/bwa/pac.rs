@@ -1,0 +1,44 @@
+//! The .pac file: four bases a byte, padded by up to a whole byte, then the length modulo 4.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use memmap2::Mmap;
+
+use crate::seq::packed::PackedDna;
+use crate::support::staging::StagedFile;
+
+pub fn pac_bytes(length: u64) -> u64 {
+    length / 4 + 2
+}
+
+pub fn write_pac(file: &StagedFile, text: &PackedDna) -> Result<()> {
+    const WORDS_AT_ONCE: usize = 1 << 19;
+    let size = text.len() as usize / 4 + 1;
+    let mut bytes = Vec::new();
+    for (index, words) in text.words()[..size.div_ceil(8)].chunks(WORDS_AT_ONCE).enumerate() {
+        let offset = index * WORDS_AT_ONCE * 8;
+        bytes.clear();
+        bytes.extend(words.iter().map(|word| word.to_be_bytes()));
+        file.write_at(offset as u64, &bytes.as_flattened()[..(bytes.len() * 8).min(size - offset)])?;
+    }
+    file.write_at(size as u64, &[(text.len() % 4) as u8])
+}
+
+/// A .pac file of the right size.
+pub struct PacFile {
+    pub length: u64,
+    pub bytes: Arc<Mmap>,
+}
+
+impl PacFile {
+    #[inline(always)]
+    pub fn base(&self, position: u64) -> u8 {
+        self.bytes[(position / 4) as usize] >> (6 - position % 4 * 2) & 3
+    }
+
+    /// The codes from `start` to `end`, as far as the reference goes.
+    pub fn bases(&self, start: u64, end: u64) -> impl DoubleEndedIterator<Item = u8> {
+        (start..end.min(self.length)).map(|position| self.base(position))
+    }
+}

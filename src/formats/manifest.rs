@@ -1,0 +1,79 @@
+//! `PREFIX.bwtsw`: which formats a prefix holds, what they were built from, and their files' digests.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::companions::Companion;
+
+use crate::support::digest::Digest;
+use crate::support::pending_file::with_suffix;
+
+pub const EXTENSION: &str = "bwtsw";
+const MAGIC: &[u8; 8] = b"BWTSWGPU";
+const VERSION: u32 = 1;
+const MAX_BYTES: usize = 1 << 16;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListedIndex {
+    /// Its place in the list of formats.
+    pub format: u32,
+    pub source: Digest,
+    pub sample_interval: u64,
+    /// By extension.
+    pub files: Vec<(String, Digest)>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub indexes: Vec<ListedIndex>,
+    /// Each with the digest of its source and its own.
+    pub companions: Vec<(Companion, Digest, Digest)>,
+}
+
+impl Manifest {
+    /// The magic, the version, the indexes in bincode's standard encoding, and a CRC-32 of all that.
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let indexes = bincode::serde::encode_to_vec(self, bincode::config::standard())?;
+        let body = [&MAGIC[..], &VERSION.to_le_bytes(), &indexes].concat();
+        Ok([&body[..], &crc32fast::hash(&body).to_le_bytes()].concat())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Manifest> {
+        const DAMAGED: &str = "the manifest is damaged; delete it to use the index unchecked, or build the index again";
+        let (body, checksum) = bytes.split_last_chunk().context(DAMAGED)?;
+        ensure!(crc32fast::hash(body) == u32::from_le_bytes(*checksum), DAMAGED);
+        let (version, indexes) = body.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).context(DAMAGED)?;
+        ensure!(
+            u32::from_le_bytes(*version) == VERSION,
+            "the manifest is from a later bwtsw-gpu; upgrade, or delete it"
+        );
+        let limited = bincode::config::standard().with_limit::<MAX_BYTES>();
+        Ok(bincode::serde::decode_from_slice(indexes, limited).context(DAMAGED)?.0)
+    }
+
+    /// The manifest of `prefix`, which is empty where there is no such file.
+    pub fn load(prefix: &Path) -> Result<Manifest> {
+        let path = with_suffix(prefix, EXTENSION);
+        let mut bytes = Vec::new();
+        match File::open(&path).and_then(|file| file.take(MAX_BYTES as u64).read_to_end(&mut bytes)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Manifest::default()),
+            outcome => {
+                outcome.map_err(Into::into).and_then(|_| Manifest::decode(&bytes)).context(path.display().to_string())
+            }
+        }
+    }
+
+    pub fn index(&self, format: u32) -> Option<&ListedIndex> {
+        self.indexes.iter().find(|index| index.format == format)
+    }
+}
+
+impl ListedIndex {
+    pub fn digest(&self, extension: &str) -> Option<Digest> {
+        self.files.iter().find(|file| file.0 == extension).map(|file| file.1)
+    }
+}

@@ -1,0 +1,91 @@
+//! What the writers of sorted rows share.
+
+use anyhow::Result;
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use crate::seq::packed::{PackedDna, copy_symbols, count_symbols};
+use crate::sufsort::Block;
+
+/// What is known of a BWT as a whole.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Header {
+    /// The row of the whole text.
+    pub primary: u64,
+    /// How many symbols are at most A, C, G and T.
+    pub cumulative: [u64; 4],
+}
+
+impl Header {
+    pub fn of(text: &PackedDna, primary: u64) -> Header {
+        let add = |left: [u64; 4], right: [u64; 4]| std::array::from_fn(|symbol| left[symbol] + right[symbol]);
+        let [_, c, g, t] = text.words().par_chunks(1 << 16).map(count_words).reduce(|| [0; 4], add);
+        Header { primary, cumulative: [c + g + t, g + t, t, 0].map(|greater| text.len() - greater) }
+    }
+
+    pub fn length(&self) -> u64 {
+        self.cumulative[3]
+    }
+
+    pub fn counts(&self) -> [u64; 4] {
+        std::array::from_fn(|symbol| self.cumulative[symbol] - self.before(symbol))
+    }
+
+    /// How many symbols are less than `symbol`.
+    pub fn before(&self, symbol: usize) -> u64 {
+        symbol.checked_sub(1).map_or(0, |lesser| self.cumulative[lesser])
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = u64> + use<> {
+        [self.primary].into_iter().chain(self.cumulative)
+    }
+}
+
+/// Turns sorted rows into one file.
+pub trait RowWriter: Send {
+    fn push(&mut self, block: &Block) -> Result<()>;
+    fn finish(&mut self, header: &Header) -> Result<()>;
+}
+
+/// Adds the 32 symbols of `word` to `counts`.
+#[inline(always)]
+pub fn count_word(word: u64, counts: &mut [u64; 4]) {
+    const LOW_BITS: u64 = 0x5555_5555_5555_5555;
+    let own = count_symbols(word >> 1 & LOW_BITS, word & LOW_BITS, 32);
+    counts.iter_mut().zip(own).for_each(|(count, own)| *count += own);
+}
+
+/// BWT symbols that wait until they fill whole blocks of a file.
+#[derive(Default)]
+pub struct SymbolQueue {
+    words: Vec<u64>,
+    length: u64,
+}
+
+impl SymbolQueue {
+    pub fn push(&mut self, words: &[u64], from: u64, count: u64) {
+        self.words.resize((self.length + count).div_ceil(32) as usize, 0);
+        copy_symbols(&mut self.words, self.length, words, from, count);
+        self.length += count;
+    }
+
+    pub fn push_without_primary(&mut self, block: &Block) {
+        block.around_primary().into_iter().for_each(|(from, count)| self.push(&block.symbols, from, count));
+    }
+
+    /// Hands over the most symbols that are a multiple of `multiple`, which is 1 or a multiple of 32.
+    pub fn drain<T>(&mut self, multiple: u64, take: impl FnOnce(&[u64], u64) -> T) -> T {
+        let symbols = self.length / multiple * multiple;
+        let taken = take(&self.words[..symbols.div_ceil(32) as usize], symbols);
+        self.words.drain(..symbols.div_ceil(32) as usize);
+        self.length -= symbols;
+        taken
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn count_words(words: &[u64]) -> [u64; 4] {
+    let mut counts = [0; 4];
+    words.iter().for_each(|&word| count_word(word, &mut counts));
+    counts
+}

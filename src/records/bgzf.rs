@@ -1,0 +1,28 @@
+//! Compresses into BGZF.
+
+use std::io::Write;
+
+use anyhow::Result;
+use libdeflater::{CompressionLvl, Compressor};
+
+/// The empty block that ends a BGZF file.
+pub const END_MARKER: &[u8] = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0\x1b\0\x03\0\0\0\0\0\0\0\0\0";
+
+pub fn compress(bytes: &[u8]) -> Result<Vec<u8>> {
+    // As in htslib, so that a block that does not compress still fits in 64 KiB.
+    const BLOCK: usize = 0xff00;
+    // The fastest level: the usual reader of this file is `samtools sort`.
+    let mut deflater = Compressor::new(CompressionLvl::new(1).expect("1 is a level"));
+    let mut output = Vec::with_capacity(bytes.len() / 2);
+    let mut deflated = vec![0; deflater.deflate_compress_bound(BLOCK)];
+    for block in bytes.chunks(BLOCK) {
+        let start = output.len();
+        let length = deflater.deflate_compress(block, &mut deflated)?;
+        output.extend_from_slice(&END_MARKER[..18]);
+        output.extend_from_slice(&deflated[..length]);
+        output.write_all(bytemuck::bytes_of(&[crc32fast::hash(block), block.len() as u32]))?;
+        let size = u16::try_from(output.len() - start - 1)?;
+        output[start + 16..start + 18].copy_from_slice(&size.to_le_bytes());
+    }
+    Ok(output)
+}

@@ -1,0 +1,52 @@
+//! An alignment record, as the SAM specification has it.
+
+use crate::dp::cigar::Operation;
+
+pub mod flag {
+    pub const PAIRED: u16 = 0x1;
+    pub const PROPER_PAIR: u16 = 0x2;
+    pub const UNMAPPED: u16 = 0x4;
+    pub const MATE_UNMAPPED: u16 = 0x8;
+    pub const REVERSE: u16 = 0x10;
+    pub const MATE_REVERSE: u16 = 0x20;
+    pub const FIRST: u16 = 0x40;
+    pub const SECOND: u16 = 0x80;
+}
+
+/// A contig's number and a position in it, from 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Locus {
+    pub contig: usize,
+    pub position: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Character(u8),
+    Number(u32),
+    Text(&'a [u8]),
+}
+
+/// An optional field. One without a value is left out.
+pub type Tag<'a> = (&'static [u8; 2], Option<Value<'a>>);
+
+pub struct Record<'a> {
+    pub name: &'a [u8],
+    pub flags: u16,
+    pub locus: Option<Locus>,
+    pub quality: u8,
+    pub cigar: &'a [(Operation, u32)],
+    pub mate: Option<Locus>,
+    pub template_length: i64,
+    /// Both as they lie on the forward strand. FASTA has no qualities.
+    pub codes: &'a [u8],
+    pub qualities: &'a [u8],
+    pub tags: &'a [Tag<'a>],
+}
+
+impl<'a> Record<'a> {
+    #[inline(always)]
+    pub fn tags(&self) -> impl Iterator<Item = (&'static [u8; 2], Value<'a>)> {
+        self.tags.iter().filter_map(|&(name, value)| Some((name, value?)))
+    }
+}

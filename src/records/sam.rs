@@ -1,0 +1,58 @@
+//! Records as SAM text.
+
+use anyhow::Result;
+
+use super::record::{Locus, Record, Value};
+use super::sink::Encoder;
+use crate::dp::cigar::write_operations;
+use crate::seq::contigs::Contigs;
+
+pub struct SamEncoder;
+
+#[inline(always)]
+fn put_field(block: &mut Vec<u8>, text: &[u8]) {
+    block.push(b'\t');
+    block.extend_from_slice(text);
+}
+
+#[inline(always)]
+fn put_number(block: &mut Vec<u8>, number: impl itoa::Integer) {
+    put_field(block, itoa::Buffer::new().format(number).as_bytes());
+}
+
+impl Encoder for SamEncoder {
+    fn header(&self, text: Vec<u8>, _: &Contigs) -> Result<Vec<u8>> {
+        Ok(text)
+    }
+
+    fn push(&self, record: &Record, contigs: &Contigs, block: &mut Vec<u8>) -> Result<()> {
+        let name_of = |locus: Option<Locus>| locus.map_or(&b"*"[..], |locus| contigs.get(locus.contig).title);
+        let position_of = |locus: Option<Locus>| locus.map_or(0, |locus| locus.position + 1);
+        let on_one_contig = record.mate.zip(record.locus).is_some_and(|(mate, own)| mate.contig == own.contig);
+        block.extend_from_slice(record.name);
+        put_number(block, record.flags);
+        put_field(block, name_of(record.locus));
+        put_number(block, position_of(record.locus));
+        put_number(block, record.quality);
+        put_field(block, if record.cigar.is_empty() { b"*" } else { b"" });
+        write_operations(record.cigar, block);
+        put_field(block, if on_one_contig { b"=" } else { name_of(record.mate) });
+        put_number(block, position_of(record.mate));
+        put_number(block, record.template_length);
+        block.push(b'\t');
+        block.extend(record.codes.iter().map(|&code| b"ACGTNNNN"[usize::from(code & 7)]));
+        put_field(block, if record.qualities.is_empty() { b"*" } else { record.qualities });
+        for (&[first, second], value) in record.tags() {
+            let mut number = itoa::Buffer::new();
+            let (kind, text) = match &value {
+                Value::Character(character) => (b'A', std::slice::from_ref(character)),
+                Value::Number(value) => (b'i', number.format(*value).as_bytes()),
+                Value::Text(text) => (b'Z', *text),
+            };
+            block.extend_from_slice(&[b'\t', first, second, b':', kind, b':']);
+            block.extend_from_slice(text);
+        }
+        block.push(b'\n');
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! The records of batches of pairs, and the command that makes them from .sai files.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::insert_size::{self, InsertSize};
+use super::slice::{PairOptions, Slice};
+use crate::align::hits::Hits;
+use crate::align::sai::SaiReader;
+use crate::formats::bwa::reader::IndexFiles;
+use crate::machine::Machine;
+use crate::records::RecordOptions;
+use crate::samse::choice::{Chosen, choose_all, slices};
+use crate::samse::context::{Context, load_genome};
+use crate::samse::placement;
+use crate::seq::mates;
+use crate::seq::rand48::Rand48;
+use crate::seq::reads::Batch;
+use crate::support::figures::{Count, Fact, Stage};
+use crate::support::monitor::Monitor;
+use crate::support::pipeline::{TryIter, ahead, flat_map, generate, map_on_cores};
+
+fn estimate_insert(context: &Context, options: &PairOptions, batch: &[Chosen; 2], slices: &[Slice]) -> InsertSize {
+    let length = |mate: usize, pair| batch[mate].reads.span(pair).len();
+    let confident = slices
+        .iter()
+        .flat_map(|slice| slice.pairs.clone().zip(&slice.placements))
+        .filter(|(_, mates)| mates.iter().all(|mate| mate.quality >= 20));
+    let sizes = confident.map(|(pair, mates)| {
+        let right = usize::from(mates[0].site.position < mates[1].site.position);
+        mates[right].site.position.wrapping_add(length(right, pair) as u64).wrapping_sub(mates[1 - right].site.position)
+    });
+    let longest = (0..batch[0].reads.len()).map(|pair| length(0, pair).max(length(1, pair))).max().unwrap_or(1);
+    insert_size::estimate(
+        sizes.filter(|&size| size < insert_size::MAX_SIZE).collect(),
+        longest,
+        options.chimera_rate,
+        context.genome.pac.length,
+    )
+}
+
+/// Logs the first estimate and every failure, and keeps the last estimate for the report.
+fn note_insert(monitor: &Monitor, estimate: InsertSize, previous: Option<InsertSize>) {
+    match (estimate, previous) {
+        (InsertSize::Known(known), _) => {
+            let facts = serde_json::json!({"mean": known.mean, "deviation": known.deviation, "longest": known.longest, "pairs": known.pairs});
+            monitor.record(Fact::InsertSize, facts);
+        }
+        (_, Some(_)) => monitor.say("a batch gives no insert size, so the last estimate is used"),
+        (InsertSize::Unknown, None) => {
+            monitor.warn("too few or too uniform pairs to estimate the insert size; pairing by -a, without mate rescue")
+        }
+        (InsertSize::TooShort, None) => monitor.warn(
+            "the inserts are shorter than the longest read, so nothing is paired, as in bwa; pass -A to pair by -a",
+        ),
+    }
+}
+
+/// The records of batches of pairs. `sources` name the hits of each mate.
+pub fn records(
+    context: &Arc<Context>,
+    batches: TryIter<[(Batch, Hits); 2]>,
+    options: PairOptions,
+    sources: [String; 2],
+) -> TryIter<Vec<u8>> {
+    let mut random = Rand48::new(context.genome.annotations.seed);
+    let batches = ahead(batches.map(move |batches| Ok(Arc::new(choose_all(batches?, &mut random)))), 0);
+    let shared = Arc::clone(context);
+    let mut previous = None;
+    let placed = flat_map(Box::new(batches), move |batch: Arc<[Chosen; 2]>| {
+        let place = |pairs: Range<usize>| {
+            let [first, second] = [0, 1].map(|mate| {
+                placement::place(&shared.genome, &batch[mate], pairs.clone(), &shared.budgets, 0, &sources[mate])
+            });
+            let placements = first?.into_iter().zip(second?).map(Into::into).collect();
+            Ok(Slice { batch: Arc::clone(&batch), pairs, placements, insert_size: InsertSize::Unknown })
+        };
+        let ranges: Vec<_> = slices(batch[0].reads.len()).collect();
+        let placed: Vec<Result<Slice>> =
+            ranges.into_par_iter().map(|pairs| shared.monitor.time(Stage::Locate, || place(pairs))).collect();
+        let mut slices = placed.into_iter().collect::<Result<Vec<_>>>()?;
+        if options.estimate_insert {
+            let estimate = estimate_insert(&shared, &options, &batch, &slices);
+            note_insert(&shared.monitor, estimate, previous);
+            previous = matches!(estimate, InsertSize::Known(_)).then_some(estimate).or(previous);
+            slices.iter_mut().for_each(|slice| slice.insert_size = previous.unwrap_or(estimate));
+        }
+        Ok(slices)
+    });
+    let context = Arc::clone(context);
+    map_on_cores(placed, move |slice| slice.records(&context, &options))
+}
+
+/// Logs what pairing achieved.
+pub fn summarise(monitor: &Monitor) {
+    let known =
+        monitor.fact(Fact::InsertSize).and_then(|facts| facts["mean"].as_f64().zip(facts["deviation"].as_f64()));
+    let insert = known.map_or("unknown".into(), |(mean, deviation)| format!("{mean:.1} +/- {deviation:.1}"));
+    monitor.say(format_args!(
+        "{} reads properly paired, {} by mate rescue; insert size {insert}",
+        monitor.count(Count::ProperlyPaired),
+        monitor.count(Count::Rescued)
+    ));
+}
+
+pub fn sampe(
+    machine: &Arc<Machine>,
+    prefix: &Path,
+    sais: [&Path; 2],
+    reads: [&Path; 2],
+    options: PairOptions,
+    record_options: RecordOptions,
+) -> Result<()> {
+    let files = IndexFiles::open(prefix)?;
+    let mut sais = [SaiReader::open(sais[0], &files)?, SaiReader::open(sais[1], &files)?];
+    let mut batches =
+        mates::from_two_files(&machine.monitor, reads, sais.each_ref().map(|sai| sai.options.read_options()))?;
+    let sink = record_options.open_sink(&machine.monitor)?;
+    // As in bwa, the second file's options decide the scores and the tags.
+    let context = Context::new(machine, load_genome(machine, &files)?, sais[1].options, record_options, &*sink);
+    let sources = sais.each_ref().map(|sai| sai.name.clone());
+    let batches = generate(move || {
+        let Some([first, second]) = batches.next().transpose()? else {
+            return sais.iter_mut().try_for_each(SaiReader::finish).map(|()| None);
+        };
+        let hits = [sais[0].next(first.len())?, sais[1].next(second.len())?];
+        let [first_hits, second_hits] = hits;
+        Ok(Some([(first, first_hits), (second, second_hits)]))
+    });
+    context.write(sink, records(&context, batches, options, sources))?;
+    summarise(&machine.monitor);
+    Ok(())
+}

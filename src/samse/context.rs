@@ -1,0 +1,73 @@
+//! What turning hits into records takes, whether the reads are single or paired.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::printer::Printer;
+use crate::align::options::Options;
+use crate::align::searcher::WORKING;
+use crate::fm::genome::Genome;
+use crate::fm::load::WorkingMemory;
+use crate::formats::bwa::reader::IndexFiles;
+use crate::machine::Machine;
+use crate::records::RecordOptions;
+use crate::records::header::header_text;
+use crate::records::sink::{BlockFormat, Sink};
+use crate::support::figures::{Count, Stage};
+use crate::support::monitor::Monitor;
+use crate::support::pipeline::TryIter;
+
+pub struct Context {
+    pub genome: Genome,
+    records: RecordOptions,
+    format: BlockFormat,
+    /// The options of the search, and the budget for each length of read that follows from them.
+    pub options: Options,
+    pub budgets: Vec<u8>,
+    pub monitor: Arc<Monitor>,
+}
+
+/// Loads an index for locating alone.
+pub fn load_genome(machine: &Machine, files: &IndexFiles) -> Result<Genome> {
+    let bwts = machine.monitor.time(Stage::CheckIndex, || files.bwts())?;
+    Ok(Genome::load(machine, files, &bwts, WorkingMemory { gpu: 0, ..WORKING }, |_| Ok(()))?.0)
+}
+
+impl Context {
+    pub fn new(
+        machine: &Machine,
+        genome: Genome,
+        options: Options,
+        records: RecordOptions,
+        sink: &dyn Sink,
+    ) -> Arc<Context> {
+        let monitor = Arc::clone(&machine.monitor);
+        Arc::new(Context { genome, records, format: sink.block_format(), options, budgets: options.budgets(), monitor })
+    }
+
+    pub fn printer(&self, reads: usize) -> Printer<'_> {
+        Printer::new(&self.genome, &self.records, &self.format, self.options.max_best, reads)
+    }
+
+    /// Writes the header and the blocks of records, and logs what became of the reads.
+    pub fn write(&self, mut sink: Box<dyn Sink>, blocks: TryIter<Vec<u8>>) -> Result<()> {
+        let Context { records, monitor, genome: Genome { annotations, .. }, .. } = self;
+        sink.start(
+            header_text(annotations, records.read_group.as_ref(), &records.command_line)?,
+            &annotations.contigs,
+        )?;
+        monitor.begin("reads", None);
+        for block in blocks {
+            let block = block?;
+            monitor.time(Stage::Write, || sink.write(block))?;
+        }
+        monitor.end();
+        sink.finish()?;
+        let [reads, mapped, unique, repeats] =
+            [Count::Reads, Count::Mapped, Count::Unique, Count::Repeats].map(|name| monitor.count(name));
+        let share = 100.0 * mapped as f64 / reads.max(1) as f64;
+        monitor.say(format_args!("{reads} reads: {mapped} mapped ({share:.2}%), {unique} unique, {repeats} repeats"));
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! The codes of bases, and the letters that may stand for them.
+
+use std::borrow::Cow;
+
+/// The code of N, and of every other letter that is not A, C, G or T.
+pub const AMBIGUOUS: u8 = 4;
+
+/// A, C, G and T in either case are 0 to 3. Has no branch or table, so that loops over it vectorise.
+#[inline(always)]
+pub fn encode(letter: u8) -> u8 {
+    let upper = letter & !0x20;
+    let known = (upper == b'A') | (upper == b'C') | (upper == b'G') | (upper == b'T');
+    if known { (letter >> 1 ^ letter >> 2) & 3 } else { AMBIGUOUS }
+}
+
+#[inline(always)]
+pub fn complement(code: u8) -> u8 {
+    if code < AMBIGUOUS { 3 - code } else { code }
+}
+
+/// The codes as they lie on the forward strand of the reference.
+pub fn oriented(codes: &[u8], reverse: bool) -> Cow<'_, [u8]> {
+    if reverse { codes.iter().rev().map(|&code| complement(code)).collect() } else { codes.into() }
+}
+
+/// Whether a byte can stand for a base: a letter, or one of the signs for a gap or a stop.
+#[inline(always)]
+pub(super) fn is_sequence_letter(byte: u8) -> bool {
+    ((byte | 0x20).wrapping_sub(b'a') < 26) | (byte == b'-') | (byte == b'.') | (byte == b'*')
+}
+
+/// Whether any byte fails `test`. Does not stop early, so that it vectorises.
+#[inline(always)]
+pub(super) fn any_fails(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
+    bytes.iter().fold(false, |failed, &byte| failed | !test(byte))
+}
+
+/// Why `byte` cannot be in a sequence line, and what to do.
+pub(super) fn misplaced(byte: u8) -> String {
+    match byte {
+        b'>' => "a '>' inside a sequence line, as when two files are joined; put a line break before it".into(),
+        b'\r' => "a carriage return inside a line; convert the line ends to LF or CRLF".into(),
+        _ => format!("'{}' in a sequence line, where only letters belong; mend the line", byte.escape_ascii()),
+    }
+}

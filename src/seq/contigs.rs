@@ -1,0 +1,102 @@
+//! Where the contigs and the ambiguous runs of a reference lie.
+
+/// bwa and BAM hold a contig's length in a signed 32-bit integer.
+pub const MAX_CONTIG_BASES: u64 = (1 << 31) - 1;
+pub const MAX_CONTIGS: usize = 100_000_000;
+/// bwa reads a name into a buffer of this size.
+pub const MAX_NAME_BYTES: usize = 1023;
+
+/// A title line's name, which ends at the first white space, and the rest of the line if there is any.
+pub fn split_title(title: &[u8]) -> (&[u8], Option<&[u8]>) {
+    match memchr::memchr2(b' ', b'\t', title) {
+        Some(end) => (&title[..end], Some(&title[end + 1..])),
+        None => (title, None),
+    }
+}
+
+/// A run of one letter that is not A, C, G or T.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hole {
+    pub offset: u64,
+    pub length: u64,
+    pub letter: u8,
+}
+
+impl Hole {
+    pub fn end(&self) -> u64 {
+        self.offset + self.length
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Contig<'a> {
+    /// Its header line, without the '>'. A loaded index has only the name.
+    pub title: &'a [u8],
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl<'a> Contig<'a> {
+    pub fn name(&self) -> &'a [u8] {
+        split_title(self.title).0
+    }
+
+    pub fn end(&self) -> u64 {
+        self.offset + self.length
+    }
+}
+
+/// Contigs in order, without an allocation for each, for there may be millions.
+#[derive(Debug, PartialEq)]
+pub struct Contigs {
+    titles: Vec<u8>,
+    /// Where each contig starts in `titles` and in the text, and where the last one ends.
+    title_starts: Vec<usize>,
+    offsets: Vec<u64>,
+}
+
+impl Default for Contigs {
+    fn default() -> Self {
+        Contigs { titles: Vec::new(), title_starts: vec![0], offsets: vec![0] }
+    }
+}
+
+impl Contigs {
+    /// The memory of each, beside its title.
+    pub const BYTES_EACH: u64 = (size_of::<usize>() + size_of::<u64>()) as u64;
+
+    pub fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    /// The bases of all.
+    pub fn bases(&self) -> u64 {
+        self.offsets[self.len()]
+    }
+
+    pub fn title_bytes(&self) -> u64 {
+        self.titles.len() as u64
+    }
+
+    pub fn push(&mut self, title: &[u8], length: u64) {
+        self.titles.extend_from_slice(title);
+        self.title_starts.push(self.titles.len());
+        self.offsets.push(self.bases() + length);
+    }
+
+    #[inline]
+    pub fn get(&self, number: usize) -> Contig<'_> {
+        let title = &self.titles[self.title_starts[number]..self.title_starts[number + 1]];
+        Contig { title, offset: self.offsets[number], length: self.offsets[number + 1] - self.offsets[number] }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Contig<'_>> + Clone {
+        (0..self.len()).map(|number| self.get(number))
+    }
+
+    /// The number of the contig that holds `position`, or of the last.
+    #[inline]
+    pub fn at(&self, position: u64) -> usize {
+        self.offsets[..self.len()].partition_point(|&offset| offset <= position) - 1
+    }
+}

@@ -1,0 +1,69 @@
+//! Sorted rows, and what a device must do to give them.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::plan::{Counts, Run, Selection};
+
+/// Consecutive rows of the suffix array. Row 0 of a text is its empty suffix; a set has no such row.
+pub struct Block {
+    pub first_row: u64,
+    pub rows: u64,
+    /// The symbol before each row's suffix, packed as the text is; 0 in the primary row.
+    pub symbols: Vec<u64>,
+    /// The row of the whole text, if it is among these.
+    pub primary: Option<u64>,
+    /// The positions of the rows that the sampling interval divides.
+    pub samples: Vec<u64>,
+}
+
+impl Block {
+    /// Keeps the samples and the symbols of a block to a few megabytes each.
+    pub fn most_rows(interval: u64) -> u64 {
+        interval.min(16) << 20
+    }
+
+    /// The symbols before the primary row and those after it, each as a start and a count.
+    pub fn around_primary(&self) -> [(u64, u64); 2] {
+        let before = self.primary.map_or(self.rows, |row| row - self.first_row);
+        [(0, before), (before + 1, self.rows.saturating_sub(before + 1))]
+    }
+
+    /// The positions of the rows that `interval` divides, where this block was sampled by `sampled`.
+    pub fn thinned_samples(&self, sampled: u64, interval: u64) -> impl Iterator<Item = u64> {
+        let skipped = (self.first_row.next_multiple_of(interval) - self.first_row) / sampled;
+        self.samples.iter().skip(skipped as usize).step_by((interval / sampled) as usize).copied()
+    }
+}
+
+/// A sampling interval that only row 0 meets.
+pub const NO_SAMPLES: u64 = 1 << 62;
+
+pub type BlockSink<'a> = dyn FnMut(Block) -> Result<()> + 'a;
+
+/// Where sorted suffixes will stand, and so which of them are sampled.
+///
+/// Tied suffixes that all follow the same symbol, and of which none is sampled or is the whole text,
+/// give the same blocks in any order. Sorters leave those unsorted, which spares most long repeats.
+#[derive(Clone, Copy)]
+pub struct RowSampling {
+    pub first_row: u64,
+    pub interval: u64,
+}
+
+impl RowSampling {
+    pub const EVERY_ROW: RowSampling = RowSampling { first_row: 0, interval: 1 };
+}
+
+/// One device's part in the scheme.
+pub trait BlockSorter: Send {
+    /// Ranks the suffixes of the difference cover, and counts all suffixes by bucket.
+    fn prepare(&mut self) -> Result<Counts>;
+    /// Tells which runs will be asked for, in order.
+    fn expect(&mut self, _runs: &[Run]) {}
+    /// Counts the selected suffixes and, if they fit, sorts them.
+    fn sort(&mut self, selection: Selection, sampling: RowSampling) -> Result<u64>;
+    /// A range of the suffixes sorted last, as the rows from `first_row` on.
+    fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block>;
+}

@@ -1,0 +1,4 @@
+//! The CPU's block sorter.
+
+pub mod sorter;
+pub mod ties;

@@ -1,0 +1,121 @@
+//! Super-blocks: the positions of several runs' suffixes, found in one scan of a set on the host.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::kernels::{CoverView, TextView, position_of};
+use super::workspace::Workspace;
+use crate::gpu::Buffer;
+use crate::sufsort::plan::{Run, Selection};
+use crate::sufsort::text::{Text, scan};
+
+type Set<'a> = Text<'a, 4>;
+
+pub const BYTES_PER_SUFFIX: u64 = 4;
+
+/// A set cut into chunks, within which a position fits in 32 bits.
+#[derive(Clone, Copy)]
+pub struct Chunks<'a> {
+    pub set: Set<'a>,
+    /// A whole number of words.
+    pub symbols: u64,
+}
+
+impl Chunks<'_> {
+    pub fn count(&self) -> usize {
+        self.set.length.div_ceil(self.symbols) as usize
+    }
+
+    pub fn start(&self, chunk: usize) -> u64 {
+        chunk as u64 * self.symbols
+    }
+
+    fn words(&self, chunk: usize) -> Range<usize> {
+        (self.start(chunk) / 16) as usize..self.start(chunk + 1).min(self.set.length).div_ceil(16) as usize
+    }
+
+    /// Calls `found` with the offset in `chunk` of each suffix in the selected buckets.
+    pub fn scan(&self, chunk: usize, selection: &Selection, mut found: impl FnMut(u32)) {
+        let start = self.start(chunk);
+        scan(self.set, &[], selection, self.words(chunk), &mut |position| found((position - start) as u32));
+    }
+}
+
+/// One chunk's offsets, run after run. Those of equal suffixes ascend.
+struct Lists {
+    offsets: Vec<u32>,
+    starts: Vec<usize>,
+}
+
+#[derive(Default)]
+pub struct SuperBlock {
+    runs: Vec<Run>,
+    chunks: Vec<Lists>,
+}
+
+fn selection_of(runs: &[Run]) -> Selection {
+    Selection::buckets(runs[0].buckets.start, runs[runs.len() - 1].buckets.end)
+}
+
+impl SuperBlock {
+    /// The host bucketer: each thread scans whole chunks.
+    pub fn on_host(chunks: Chunks, runs: &[Run]) -> SuperBlock {
+        // Another GPU's runs may lie between these; they go to a list of their own that is dropped.
+        let run_of = |slot| {
+            let bucket = Set::bucket_of_slot(slot);
+            let run = runs.partition_point(|run| run.buckets.end <= bucket);
+            runs.get(run).filter(|run| run.buckets.contains(&bucket)).map_or(runs.len(), |_| run) as u32
+        };
+        let run_of: Vec<u32> = (0..Set::SLOTS).into_par_iter().map(run_of).collect();
+        let list_chunk = |lists: &mut Vec<Vec<u32>>, chunk| {
+            lists.iter_mut().for_each(Vec::clear);
+            chunks.scan(chunk, &selection_of(runs), |offset| {
+                let bucket = Set::bucket(chunks.set.window(chunks.start(chunk) + u64::from(offset)));
+                lists[run_of[Set::slot(bucket)] as usize].push(offset);
+            });
+            let starts =
+                lists.iter().scan(0, |start, list| Some(std::mem::replace(start, *start + list.len()))).collect();
+            Lists { offsets: lists[..runs.len()].concat(), starts }
+        };
+        let lists = (0..chunks.count()).into_par_iter().map_init(|| vec![Vec::new(); runs.len() + 1], list_chunk);
+        SuperBlock { runs: runs.to_vec(), chunks: lists.collect() }
+    }
+
+    /// The device bucketer: each chunk goes into `buffer`, and its suffixes come back sorted by bucket.
+    pub fn on_device(
+        chunks: Chunks,
+        runs: &[Run],
+        work: &mut Workspace<4>,
+        buffer: &Buffer<u64>,
+    ) -> Result<SuperBlock> {
+        let list_chunk = |chunk| {
+            let words = chunks.words(chunk);
+            let start = chunks.start(chunk);
+            work.stream.upload_large(buffer, &chunks.set.words[words.start..words.end + 2])?;
+            let view = TextView { words: buffer.pointer(), length: chunks.symbols.min(chunks.set.length - start) };
+            let count = work.collect(view, CoverView::default(), selection_of(runs))?;
+            work.pairs.sort_by_bytes(&work.stream, count, 5..8)?;
+            let items = work.stream.download(&work.pairs.values[0], 0..count as usize)?;
+            let before =
+                |bucket| items.partition_point(|&item| Set::bucket(chunks.set.key(start + position_of(item))) < bucket);
+            let parts: Vec<_> =
+                runs.iter().map(|run| &items[before(run.buckets.start)..before(run.buckets.end)]).collect();
+            let mut lists =
+                Lists { offsets: Vec::with_capacity(parts.iter().map(|part| part.len()).sum()), starts: vec![0] };
+            for part in parts {
+                lists.offsets.extend(part.iter().map(|&item| position_of(item) as u32));
+                lists.starts.push(lists.offsets.len());
+            }
+            Ok(lists)
+        };
+        Ok(SuperBlock { runs: runs.to_vec(), chunks: (0..chunks.count()).map(list_chunk).collect::<Result<_>>()? })
+    }
+
+    /// Each chunk's offsets in the run that starts at `bucket`, if that run is here.
+    pub fn offsets(&self, bucket: u64) -> Option<Vec<&[u32]>> {
+        let run = self.runs.iter().position(|run| run.buckets.start == bucket)?;
+        Some(self.chunks.iter().map(|lists| &lists.offsets[lists.starts[run]..lists.starts[run + 1]]).collect())
+    }
+}

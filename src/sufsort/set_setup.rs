@@ -1,0 +1,134 @@
+//! Chooses where a string set is kept while it is sorted, from the budgets.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::block::{BlockSink, BlockSorter, NO_SAMPLES};
+use super::driver::Driver;
+use super::gpu::compact::{self, Layout};
+use super::gpu::stored::{self, Shares, StoredSorter};
+use super::gpu::streamed::{self, Bucketer, HOST_BYTES_PER_BLOCK_SUFFIX, Shape, StreamedSorter};
+use super::plan::Plan;
+use super::setup::SortInput;
+use super::text::Text;
+use crate::gpu::Gpu;
+use crate::machine::{Machine, with_available_memory};
+use crate::seq::string_set::StringSet;
+use crate::support::figures::{Fact, Stage};
+
+/// Where a string set is kept while a GPU sorts it, and what finds the suffixes of each block.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arrangement {
+    /// The whole set is on the GPU.
+    Resident,
+    /// The set is on the host, and the GPU scans it in chunks.
+    Device,
+    /// The set is on the host, and the CPU's threads scan it.
+    Host,
+}
+
+impl SortInput<'_, 4> {
+    fn fits_on(&self, gpu: &Gpu) -> Result<bool> {
+        // Each block of a resident set costs a scan on the GPU, which beats the host up to many blocks.
+        Ok(self.resident_plan(gpu.available()?).is_ok_and(|plan| self.text.length / plan.capacity < 2000))
+    }
+
+    /// Sorts with super-blocks on the GPUs. Returns false, with nothing done, unless the set and the budgets suit.
+    fn run_stored(&self, gpus: &[Arc<Gpu>], strands: u64, interval: u64, sink: &mut BlockSink) -> Result<bool> {
+        let SortInput { machine, text, longest, reserved } = *self;
+        let monitor = &machine.monitor;
+        let chunk_words = with_available_memory(gpus, |available| Ok(stored::chunk_words(text.length, available)))?;
+        let Some(chunk_words) = chunk_words.filter(|_| interval == NO_SAMPLES && longest <= compact::LONGEST) else {
+            return Ok(false);
+        };
+        let layout = monitor.time(Stage::Compact, || Layout::new(text, strands, chunk_words));
+        let uploader_bytes = layout.gpu_bytes();
+        if reserved + layout.bytes() > machine.host_room() {
+            return Ok(false);
+        }
+        let compact = monitor.time(Stage::Compact, || layout.encode())?;
+        let _pinning = monitor.time(Stage::Compact, || gpus[0].pin(bytemuck::cast_slice(&compact.words)));
+        let sorters = with_available_memory(gpus, |available| {
+            let Some(shares) = Shares::new(text.length, longest, available.saturating_sub(uploader_bytes)) else {
+                return Ok(None);
+            };
+            let sorter = |gpu| {
+                let sorter = monitor.time(Stage::RankSample, || StoredSorter::new(gpu, &compact, shares, monitor))?;
+                Ok(sorter.map(|sorter| Box::new(sorter) as Box<dyn BlockSorter>))
+            };
+            Ok(gpus.iter().map(sorter).collect::<Result<Option<_>>>()?.map(|sorters| (shares.plan, sorters)))
+        })?;
+        let Some((plan, sorters)) = sorters else { return Ok(false) };
+        Driver { text, plan, interval, monitor }.run(sorters, sink).map(|()| true)
+    }
+
+    /// A block's size for a set on the host, whose cover, if it needs one, is on the host too.
+    fn streamed_plan(&self, available: u64) -> Result<Plan, u64> {
+        Plan::new(self.text.length.max(2), 1, available, &streamed::costs(self.longest))
+    }
+
+    fn run_streamed(&self, gpus: &[Arc<Gpu>], bucketer: Bucketer, interval: u64, sink: &mut BlockSink) -> Result<()> {
+        let SortInput { machine, longest, reserved, .. } = *self;
+        let (cover_plan, mut sorter) = self.on_cpu()?;
+        let counts = machine.monitor.time(Stage::RankSample, || sorter.prepare())?;
+        let suffixes = { sorter }.suffixes;
+        let reserved = reserved + 4 * suffixes.ranks.len() as u64;
+        let shares = gpus.len() as u64;
+        let least_capacity = (self.text.length >> 12).max(64);
+        machine.require_host(reserved + 2 * shares * least_capacity * HOST_BYTES_PER_BLOCK_SUFFIX)?;
+        let room = (machine.host_room() - reserved) / shares;
+        let sorters = with_available_memory(gpus, |available| {
+            let planned = self.streamed_plan(available).map_err(|least| gpus[0].shortage(least))?;
+            let capacity = planned.capacity.min(room / 2 / HOST_BYTES_PER_BLOCK_SUFFIX);
+            // A tenth is left for the lists that the bucketer's threads are still filling.
+            let super_block_bytes = (room - capacity * HOST_BYTES_PER_BLOCK_SUFFIX) / 10 * 9;
+            let shape = Shape { capacity, super_block_bytes, slot_words: streamed::slot_words(longest), bucketer };
+            let sorter = |gpu| {
+                Ok(Box::new(StreamedSorter::new(gpu, &suffixes, &counts, shape, &machine.monitor)?)
+                    as Box<dyn BlockSorter>)
+            };
+            Ok((Plan { capacity, ..cover_plan }, gpus.iter().map(sorter).collect::<Result<_>>()?))
+        })?;
+        self.run(Some(sorters), interval, sink)
+    }
+}
+
+/// Sorts a string set as `sort` does a text. The `arrangement` follows from the budgets unless it is given, and means
+/// nothing on the CPU.
+pub fn sort_set(
+    machine: &Machine,
+    set: &StringSet,
+    arrangement: Option<Arrangement>,
+    interval: u64,
+    reserved: u64,
+    sink: &mut BlockSink,
+) -> Result<()> {
+    machine.require_host(reserved)?;
+    let input = SortInput::<4> {
+        machine,
+        text: Text { words: set.words(), length: set.symbols() },
+        longest: set.longest(),
+        reserved,
+    };
+    let chosen = machine.on_gpus(|gpus| {
+        if arrangement.map_or_else(|| input.fits_on(&gpus[0]), |asked| Ok(asked == Arrangement::Resident))? {
+            return Ok((gpus.to_vec(), Some(input.resident(gpus)?)));
+        }
+        gpus.iter().try_for_each(|gpu| gpu.require(input.streamed_plan(0).err().unwrap_or(0)))?;
+        Ok((gpus.to_vec(), None))
+    })?;
+    let Some((gpus, resident)) = chosen else { return input.run(None, interval, sink) };
+    let record = |bucketer: &str| machine.monitor.record(Fact::Bucketer, bucketer);
+    if resident.is_some() {
+        record("resident");
+        return input.run(resident, interval, sink);
+    }
+    record("device");
+    if arrangement != Some(Arrangement::Host) && input.run_stored(&gpus, set.strands, interval, sink)? {
+        return Ok(());
+    }
+    let on_device = arrangement.map_or(rayon::current_num_threads() < 4, |asked| asked == Arrangement::Device);
+    record(if on_device { "device" } else { "host" });
+    input.run_streamed(&gpus, if on_device { Bucketer::Device } else { Bucketer::Host }, interval, sink)
+}

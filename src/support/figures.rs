@@ -1,0 +1,110 @@
+//! The figures of `--report`. Programs read these names, so they stay.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+/// What time is spent on. A name with a dot is part of the stage before the dot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    OpenDevice,
+    ReadReference,
+    ReadReads,
+    CheckIndex,
+    CheckFiles,
+    LoadIndex,
+    Companions,
+    FillHoles,
+    WritePac,
+    WriteSymbols,
+    Allocate,
+    UploadText,
+    Compact,
+    RankSample,
+    SplitBuckets,
+    SortBlocks,
+    #[serde(rename = "sort_blocks.bucket")]
+    SortBlocksBucket,
+    #[serde(rename = "sort_blocks.collect")]
+    SortBlocksCollect,
+    #[serde(rename = "sort_blocks.upload")]
+    SortBlocksUpload,
+    #[serde(rename = "sort_blocks.first_keys")]
+    SortBlocksFirstKeys,
+    #[serde(rename = "sort_blocks.ties")]
+    SortBlocksTies,
+    #[serde(rename = "sort_blocks.ties_on_cpu")]
+    SortBlocksTiesOnCpu,
+    Emit,
+    WaitForWriters,
+    Walk,
+    SearchOnGpu,
+    #[serde(rename = "search_on_gpu.kernels")]
+    SearchOnGpuKernels,
+    SearchOnCpu,
+    Locate,
+    Pair,
+    Format,
+    Write,
+    Flush,
+}
+
+/// What is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Count {
+    Bases,
+    Contigs,
+    UpToDate,
+    Strings,
+    Symbols,
+    Blocks,
+    SplitBuckets,
+    CoverTies,
+    SuperBlocks,
+    SuperBlocksOnGpu,
+    TiesSettledOnCpu,
+    EmptyReads,
+    FilteredReads,
+    Searched,
+    FinishedInFirstPass,
+    FinishedInLaterPasses,
+    FinishedOnCpu,
+    CutShort,
+    RuledOut,
+    RowsLocated,
+    Reads,
+    Mapped,
+    Unique,
+    Repeats,
+    Rescued,
+    ProperlyPaired,
+}
+
+/// What has one value for a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    Version,
+    Command,
+    Threads,
+    Device,
+    Seconds,
+    IndexReadySeconds,
+    PeakHostBytes,
+    PeakGpuBytes,
+    CoverPeriod,
+    BlockCapacity,
+    Bucketer,
+    InsertSize,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Figures {
+    /// In seconds. Stages overlap, and several threads may be in one.
+    pub stages: BTreeMap<Stage, f64>,
+    pub counts: BTreeMap<Count, u64>,
+    #[serde(flatten)]
+    pub facts: BTreeMap<Fact, serde_json::Value>,
+}

@@ -1,0 +1,50 @@
+//! What only the unit tests need.
+
+use proptest::strategy::Strategy;
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+
+use super::runner::first_gpu;
+pub(crate) use crate::fuzzing::input_in_chunks;
+use crate::gpu::Buffer;
+pub(crate) use crate::machine::Device;
+
+/// Runs test bodies, which take a `Device`, on each device. The GPU's are ignored unless asked for.
+macro_rules! on_both_devices {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[test]
+            fn cpu() {
+                super::$name(&crate::Device::Cpu);
+            }
+
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn gpu() {
+                super::$name(&crate::Device::Gpu);
+            }
+        }
+    )+};
+}
+pub(crate) use on_both_devices;
+
+/// Runs `property` on the same values every time, and shrinks one that makes it panic.
+#[track_caller]
+pub fn check_property<S: Strategy>(cases: u32, values: S, property: impl Fn(S::Value)) {
+    let config = Config { cases, failure_persistence: None, max_shrink_iters: 200, ..Config::default() };
+    let outcome =
+        TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha)).run(&values, |value| {
+            property(value);
+            Ok(())
+        });
+    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+pub fn codes_of(letters: &str) -> Vec<u8> {
+    letters.bytes().map(crate::seq::encode).collect()
+}
+
+/// Takes all but `left` bytes of the GPU's memory, as another job would, until the result is dropped.
+pub fn crowd_gpu(left: u64) -> Buffer<u8> {
+    let gpu = first_gpu();
+    gpu.allocate(gpu.available().unwrap().saturating_sub(left) as usize).unwrap()
+}

@@ -1,0 +1,1 @@
+// Only CUB's own radix sort uses this.
