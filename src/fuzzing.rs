@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::cli::run_on;
 use crate::machine::{Device, Machine, Resources};
 use crate::seq::input::Input;
-use crate::seq::reads::{BatchSize, ReadOptions, Reader};
+use crate::seq::reads::{BatchSize, ReadOptions, Reader, Shard};
 use crate::seq::reference::{Case, ParseOptions, Reference};
 use crate::support::monitor::{Monitor, Verbosity};
 
@@ -37,8 +37,7 @@ pub fn reference(data: &[u8]) -> bool {
     let read = |size| {
         let options =
             ParseOptions { case: Case::Recorded, line_layouts: size % 2 == 0, ..ParseOptions::up_to(1 << 20) };
-        let mut reference =
-            Reference::read(input_in_chunks(&[b">", fasta].concat(), size), &options, &MACHINE.monitor).ok()?;
+        let mut reference = Reference::read(input_in_chunks(&[b">", fasta].concat(), size), &options, &MACHINE).ok()?;
         reference.fill_holes("A", || 0);
         assert_eq!(reference.contigs.iter().map(|contig| contig.length).sum::<u64>(), reference.text.len());
         Some((
@@ -74,11 +73,13 @@ pub fn reads(data: &[u8]) -> bool {
             ..ReadOptions::default()
         };
         let mut reads = Vec::new();
-        for batch in Reader::new(input, options, &MACHINE.monitor)?.batches(BatchSize { reads: 3, bytes: 1000 }) {
+        for batch in Reader::new(input, options, &MACHINE)?
+            .batches(BatchSize { reads: 3, bytes: 1000, working_bytes: 0, in_flight: 1 }, Shard::ALL)
+        {
             let batch = batch?;
             for read in (0..batch.len()).map(|index| batch.read(index)) {
                 assert!(
-                    (1..=read.codes.len()).contains(&read.length)
+                    (read.codes.len().min(1)..=read.codes.len()).contains(&read.length)
                         && [0, read.codes.len()].contains(&read.qualities.len())
                 );
                 assert!(
@@ -99,12 +100,17 @@ pub fn reads(data: &[u8]) -> bool {
 pub fn compressed(data: &[u8]) -> bool {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, data).unwrap();
-    let Ok(Ok(chunks)) = Input::open(file.path()).map(|input| input.chunks.take(8).collect::<Result<Vec<_>>>()) else {
+    let Ok(Ok(chunks)) =
+        Input::open(file.path(), &MACHINE).map(|input| input.chunks.take(8).collect::<Result<Vec<_>>>())
+    else {
         return false;
     };
     if data.starts_with(&[0x1f, 0x8b]) && chunks.len() < 8 {
         let mut expected = Vec::new();
-        std::io::Read::read_to_end(&mut flate2::bufread::MultiGzDecoder::new(data), &mut expected).unwrap();
+        let mut rest = data;
+        while rest.starts_with(&[0x1f, 0x8b]) {
+            std::io::Read::read_to_end(&mut flate2::bufread::GzDecoder::new(&mut rest), &mut expected).unwrap();
+        }
         assert_eq!(chunks.concat(), expected.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&expected));
     }
     true

@@ -41,4 +41,4 @@ pub use library::{Bwt, Dna, Error, Index, Occurrence, SetSuffix, Sorter};
 pub use machine::{Device, Resources};
 
 #[doc(hidden)]
-pub use cli::main as run_command_line;
+pub use cli::{Allocator, main as run_command_line};

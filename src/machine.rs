@@ -1,25 +1,27 @@
 //! The devices and the memory that a job may use.
 
 use std::str::FromStr;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::gpu::{self, Gpu, OutOfMemory};
+use crate::gpu::{self, Description, DriverFailure, Gpu, OutOfMemory};
+use crate::support::budget::{Budget, Kept};
 use crate::support::figures::{Fact, Stage};
-use crate::support::memory::{self, MIB, Size};
+use crate::support::memory::{self, MIB};
 use crate::support::monitor::Monitor;
+use crate::support::{lock, threads};
 
 /// Where the work runs. The choice never changes a result.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// The best GPU, or the CPU if there is none or the job does not fit on it.
+    /// The best GPU that works and has room for the job, or else the CPU.
     #[default]
     Auto,
     /// All cores of rayon's thread pool.
     Cpu,
-    /// The best GPU, or an error.
+    /// The best GPU that works and has room for the job, or an error.
     Gpu,
     /// These GPUs, numbered as `bwtsw-gpu devices` lists them, or an error.
     Numbered(Vec<usize>),
@@ -53,74 +55,140 @@ pub struct Resources {
     pub host_memory: Option<u64>,
 }
 
-/// Counted against the host budget for the program, its threads and its file buffers.
-const PROGRAM_BYTES: u64 = 192 * MIB;
-/// The same for the driver and the transfer buffers of one GPU.
-const DRIVER_HOST_BYTES: u64 = 320 * MIB;
+/// Counted against the host budget for the driver and the transfer buffers of one GPU, as measured.
+pub const DRIVER_HOST_BYTES: u64 = 320 * MIB;
+
+/// GPUs that could run a job together.
+struct Candidate {
+    cards: Vec<Description>,
+    open: Option<(Vec<Arc<Gpu>>, Kept)>,
+    /// Why it cannot be used.
+    failure: Option<String>,
+}
+
+/// The candidates, best first, or why there is none.
+type Candidates = Option<Result<Vec<Candidate>, String>>;
 
 pub struct Machine {
     resources: Resources,
-    host_budget: u64,
-    /// The open GPUs, or why they could not be opened.
-    gpus: OnceLock<Result<Vec<Arc<Gpu>>, String>>,
+    pub host: Arc<Budget>,
+    candidates: Mutex<Candidates>,
+    /// The candidate that the last job was prepared on.
+    chosen: Mutex<usize>,
     pub monitor: Arc<Monitor>,
 }
 
-fn open_gpus(resources: &Resources) -> Result<Vec<Arc<Gpu>>> {
-    if resources.device == Device::Cpu {
-        return Ok(Vec::new());
-    }
-    let mut devices = gpu::devices()?;
-    if let Device::Numbered(numbers) = &resources.device {
+fn list_candidates(device: &Device) -> Result<Vec<Candidate>> {
+    let candidate = |cards| Candidate { cards, open: None, failure: None };
+    let mut cards = gpu::devices()?;
+    if let Device::Numbered(numbers) = device {
         ensure!(!numbers.is_empty(), "the list of GPUs is empty");
-        let open = |&number: &usize| {
-            let device = devices.get(number).with_context(|| format!("there is no GPU {number}"))?;
-            Gpu::open(device, resources.gpu_memory)
-        };
-        return numbers.iter().map(open).collect();
+        let card = |&number: &usize| cards.get(number).cloned().with_context(|| format!("there is no GPU {number}"));
+        return Ok(vec![candidate(numbers.iter().map(card).collect::<Result<_>>()?)]);
     }
-    devices.sort_by_key(|device| std::cmp::Reverse((device.is_supported(), device.multiprocessors, device.memory)));
-    let mut failure = None;
-    for device in &devices {
-        match Gpu::open(device, resources.gpu_memory) {
-            Ok(gpu) => return Ok(vec![gpu]),
-            Err(error) => drop(failure.get_or_insert(error)),
-        }
-    }
-    Err(failure.unwrap_or(anyhow!("NVIDIA's driver sees no GPU")))
+    ensure!(!cards.is_empty(), "NVIDIA's driver sees no GPU");
+    cards.sort_by_key(|card| {
+        std::cmp::Reverse((card.is_supported(), card.multiprocessors, !card.has_watchdog, card.memory))
+    });
+    Ok(cards.into_iter().map(|card| candidate(vec![card])).collect())
 }
 
 impl Machine {
-    /// Starts opening the GPUs, which takes long enough to be worth overlapping with the first reads.
+    /// Starts opening the best GPU, which takes long enough to be worth overlapping with the first reads.
     pub fn new(resources: Resources, monitor: Monitor) -> Arc<Machine> {
-        let host_budget = resources.host_memory.unwrap_or_else(memory::available);
-        let machine = Arc::new(Machine { resources, host_budget, gpus: OnceLock::new(), monitor: monitor.into() });
-        let opener = Arc::clone(&machine);
-        std::thread::spawn(move || drop(opener.gpus()));
+        let host = Budget::new(resources.host_memory);
+        let machine = Arc::new(Machine {
+            resources,
+            host,
+            candidates: Mutex::default(),
+            chosen: 0.into(),
+            monitor: monitor.into(),
+        });
+        if machine.may_use_gpus() {
+            let opener = Arc::clone(&machine);
+            // Without this thread, the first job opens the GPU itself.
+            let _ = threads::spawn(move || drop(opener.open(0)));
+        }
         machine
     }
 
-    fn gpus(&self) -> Result<&[Arc<Gpu>]> {
-        let open = || self.monitor.time(Stage::OpenDevice, || open_gpus(&self.resources));
-        let gpus = self.gpus.get_or_init(|| open().map_err(|error| format!("{error:#}")));
-        gpus.as_deref().map_err(|reason| anyhow!("{reason}"))
+    pub fn may_use_gpus(&self) -> bool {
+        self.resources.device != Device::Cpu
     }
 
-    /// Prepares a job on the GPUs. Gives `None`, and says why, if the job is to run on the CPU.
-    pub fn on_gpus<T>(&self, prepare: impl FnOnce(&[Arc<Gpu>]) -> Result<T>) -> Result<Option<T>> {
-        let reason = match self.gpus() {
-            Ok([]) => None,
-            Ok(gpus) => match prepare(gpus) {
-                Ok(prepared) => {
-                    let name = |gpu: &Arc<Gpu>| gpu.description.to_string();
-                    self.announce(gpus.iter().map(name).collect::<Vec<_>>().join(", "), "");
+    fn candidates(&self) -> MutexGuard<'_, Candidates> {
+        let mut candidates = lock(&self.candidates);
+        let list = || list_candidates(&self.resources.device).map_err(|error| format!("{error:#}"));
+        candidates.get_or_insert_with(|| self.monitor.time(Stage::OpenDevice, list));
+        candidates
+    }
+
+    /// The budget of `card`, and what that takes of the host's. An integrated card's memory is the host's, so
+    /// the two share what is free.
+    fn budget_of(&self, card: &Description) -> (Option<u64>, u64) {
+        match (card.is_integrated, self.resources.gpu_memory, self.host.is_given) {
+            (false, given, _) | (true, given @ Some(_), true) => (given, 0),
+            (true, None, true) => (Some(memory::available().saturating_sub(self.host.total())), 0),
+            (true, given, false) => (given.or(Some(self.host.total() / 2)), given.unwrap_or(self.host.total() / 2)),
+        }
+    }
+
+    fn open_cards(&self, cards: &[Description]) -> Result<(Vec<Arc<Gpu>>, Kept)> {
+        let gpus = cards.iter().map(|card| Gpu::open(card, self.budget_of(card).0)).collect::<Result<_>>()?;
+        Ok((gpus, self.host.keep(cards.iter().map(|card| DRIVER_HOST_BYTES + self.budget_of(card).1).sum())))
+    }
+
+    /// The GPUs of the candidate at `place`, if there are that many candidates.
+    fn open(&self, place: usize) -> Option<Result<Vec<Arc<Gpu>>>> {
+        let mut candidates = self.candidates();
+        let candidate = match candidates.as_mut()? {
+            Ok(candidates) => candidates.get_mut(place)?,
+            Err(reason) => return (place == 0).then(|| Err(anyhow!("{reason}"))),
+        };
+        if candidate.open.is_none() && candidate.failure.is_none() {
+            match self.monitor.time(Stage::OpenDevice, || self.open_cards(&candidate.cards)) {
+                Ok(open) => candidate.open = Some(open),
+                Err(error) => candidate.failure = Some(format!("{error:#}")),
+            }
+        }
+        match &candidate.failure {
+            Some(reason) => Some(Err(anyhow!("{reason}"))),
+            None => candidate.open.as_ref().map(|open| Ok(open.0.clone())),
+        }
+    }
+
+    fn mark_failed(&self, place: usize, error: &anyhow::Error) {
+        for candidate in self.candidates().iter_mut().flatten().filter_map(|candidates| candidates.get_mut(place)) {
+            candidate.failure.get_or_insert_with(|| format!("{}: {error:#}", candidate.cards[0]));
+        }
+    }
+
+    /// Prepares a job on the best GPUs that can take it. Gives `None`, and says why, if it is to run on the CPU.
+    pub fn on_gpus<T>(&self, mut prepare: impl FnMut(&[Arc<Gpu>]) -> Result<T>) -> Result<Option<T>> {
+        let mut reason = None;
+        for (place, gpus) in (0..).map_while(|place| Some((place, self.may_use_gpus().then(|| self.open(place))??))) {
+            let error = match gpus.map(|gpus| (prepare(&gpus), gpus)) {
+                Ok((Ok(prepared), gpus)) => {
+                    *lock(&self.chosen) = place;
+                    let device = gpus.iter().map(|gpu| gpu.description.to_string()).collect::<Vec<_>>().join(", ");
+                    if self.is_new_device(&device) {
+                        self.monitor.say(format_args!("running on {device}"));
+                    }
                     return Ok(Some(prepared));
                 }
-                Err(error) if error.is::<OutOfMemory>() => Some(error),
-                Err(error) => return Err(error),
-            },
-            Err(error) => Some(error),
-        };
+                Ok((Err(error), _)) if error.is::<DriverFailure>() => {
+                    self.mark_failed(place, &error);
+                    error
+                }
+                Ok((Err(error), _)) if !error.is::<OutOfMemory>() => return Err(error),
+                Ok((Err(error), _)) | Err(error) => error,
+            };
+            reason.get_or_insert(error);
+        }
+        self.turn_to_cpu(reason).map(|()| None)
+    }
+
+    fn turn_to_cpu(&self, reason: Option<anyhow::Error>) -> Result<()> {
         if let Some(reason) = reason.as_ref().filter(|_| self.resources.device != Device::Auto) {
             let remedy = if reason.is::<OutOfMemory>() {
                 "raise --gpu-memory or free the card"
@@ -129,50 +197,42 @@ impl Machine {
             };
             return Err(anyhow!("cannot use the GPU: {reason:#}; {remedy}, or pass --device cpu"));
         }
-        let reason = reason.map(|reason| format!(": {reason:#}")).unwrap_or_default();
-        self.announce("CPU".into(), &format!(" with {} threads{reason}", rayon::current_num_threads()));
-        Ok(None)
-    }
-
-    fn announce(&self, device: String, detail: &str) {
-        if self.monitor.fact(Fact::Device).is_none_or(|known| known != device) {
-            self.monitor.say(format_args!("running on {device}{detail}"));
-            self.monitor.record(Fact::Device, device);
+        let line = format!("running on CPU with {} threads", rayon::current_num_threads());
+        match (self.is_new_device("CPU"), reason) {
+            (false, _) => {}
+            (true, None) => self.monitor.say(line),
+            (true, Some(reason)) => self.monitor.warn(format_args!("{line}: {reason:#}")),
         }
-    }
-
-    fn host_overhead(&self) -> u64 {
-        PROGRAM_BYTES + self.gpus().map_or(0, |gpus| gpus.len() as u64) * DRIVER_HOST_BYTES
-    }
-
-    /// The whole host budget, which does not wait for the GPUs to open.
-    pub fn host_budget(&self) -> u64 {
-        self.host_budget
-    }
-
-    /// The host memory left for a job's own data.
-    pub fn host_room(&self) -> u64 {
-        self.host_budget.saturating_sub(self.host_overhead())
-    }
-
-    /// Fails, naming the amount, unless `bytes` of data fit on the host.
-    pub fn require_host(&self, bytes: u64) -> Result<()> {
-        let needed = bytes + self.host_overhead();
-        let budget = self.host_budget;
-        let remedy =
-            if self.resources.host_memory.is_some() { "raise --host-memory" } else { "give the job more memory" };
-        ensure!(
-            needed <= budget,
-            "this needs {} of host memory and has {}; {remedy}",
-            Size(needed),
-            Size(budget / MIB * MIB)
-        );
         Ok(())
+    }
+
+    /// Takes the `error` of a job that was running on GPUs. Returns it, unless the GPUs failed and the CPU may go on.
+    pub fn survive(&self, error: anyhow::Error) -> Result<()> {
+        if !error.is::<DriverFailure>() {
+            return Err(error);
+        }
+        self.mark_failed(*lock(&self.chosen), &error);
+        self.turn_to_cpu(Some(error))
+    }
+
+    /// What `work` gives on the GPUs that a job was prepared on. `None` once they have failed, if the CPU may go on.
+    pub fn unless_failed<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+        let chosen = *lock(&self.chosen);
+        if self.resources.device == Device::Auto && self.open(chosen).is_some_and(|gpus| gpus.is_err()) {
+            return Ok(None);
+        }
+        work().map(Some).or_else(|error| self.survive(error).map(|()| None))
+    }
+
+    fn is_new_device(&self, device: &str) -> bool {
+        self.monitor.record(Fact::Device, device).is_none_or(|known| known != device)
     }
 
     /// The most that any one GPU held.
     pub fn gpu_peak(&self) -> u64 {
-        self.gpus().map_or(0, |gpus| gpus.iter().map(|gpu| gpu.peak()).max().unwrap_or(0))
+        let candidates = lock(&self.candidates);
+        let open = candidates.iter().flatten().flatten().filter_map(|candidate| candidate.open.as_ref());
+        open.flat_map(|open| &open.0).map(|gpu| gpu.peak()).max().unwrap_or(0)
     }
 }
 

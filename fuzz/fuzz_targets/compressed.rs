@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| _ = bwtsw_gpu::fuzzing::compressed(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    _ = bwtsw_gpu::fuzzing::compressed(data);
+});

@@ -7,12 +7,14 @@ use anyhow::Result;
 
 use super::options::Options;
 use super::rules::Settings;
-use super::searcher::{Searcher, batch_size};
+use super::searcher::{LEAST_BATCH_BYTES, Searcher, batch_size};
 use super::{sai, shards};
+use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::seq::input::Input;
 use crate::seq::reads::{ReadOptions, Reader, Shard};
+use crate::support::digest::Digest;
 use crate::support::figures::Stage;
 use crate::support::lock;
 use crate::support::output::Output;
@@ -27,29 +29,34 @@ pub fn align(
     output: Option<&Path>,
 ) -> Result<()> {
     let monitor = &machine.monitor;
-    let files = IndexFiles::open(prefix)?;
-    let reading = ReadOptions { codes_only: true, ..options.read_options() };
-    let input = Input::open(reads)?;
+    let index = PlannedIndex::new(machine, IndexFiles::open(prefix)?, Searcher::working_memory())?;
+    let input = Input::open(reads, machine)?;
+    machine.host.require(LEAST_BATCH_BYTES)?;
     let summary = Arc::clone(&input.summary);
-    let batches =
-        shard.into_iter().fold(Reader::new(input, reading, monitor)?, Reader::only).batches(batch_size(options));
-    let mut output = Output::create(output, monitor)?;
-    let searcher = Searcher::load(machine, &files)?;
-    let settings = Settings::new(options, &files);
-    let dialect = files.dialect;
-    let records = searcher.overlap(batches, move |searcher, batch| {
-        Ok((batch.len(), sai::encode(dialect, &searcher.search(&settings, &batch)?)))
+    let reader = Reader::new(input, ReadOptions { codes_only: true, ..options.read_options() }, machine)?;
+    let batches = reader.batches(batch_size(options), shard.unwrap_or(Shard::ALL));
+    let mut output = Output::create(output)?;
+    let searcher = Searcher::load(&index)?;
+    let settings = Settings::new(options, &index.files);
+    let dialect = index.files.dialect;
+    let records = searcher.overlap(batches, move |searcher, mut batch| {
+        Ok((sai::encode(dialect, &searcher.search(&settings, &batch)?), batch.loan.take()))
     });
-    output.write(&shard.map(|shard| shards::part_start(shard, &files)).unwrap_or_default())?;
-    output.write(&sai::header(dialect, options))?;
-    monitor.begin("reads", None);
+
+    let mut written = Digest::default();
+    let mut write = |bytes: &[u8]| {
+        shard.inspect(|_| written.extend(bytes));
+        monitor.time(Stage::Write, || output.write(bytes))
+    };
+    write(&shard.map(|shard| shards::part_start(shard, &index.files)).unwrap_or_default())?;
+    write(&sai::header(dialect, options))?;
     for batch in records {
-        let (reads, bytes) = batch?;
-        monitor.time(Stage::Write, || output.write(&bytes))?;
-        monitor.advance(reads as u64);
+        let (bytes, _loan) = batch?;
+        write(&bytes)?;
     }
     monitor.end();
-    output.write(&shard.map(|_| shards::part_end(lock(&summary).digest)).unwrap_or_default())?;
+    output.write(&shard.map(|_| shards::part_end(lock(&summary).digest, written)).unwrap_or_default())?;
+    index.files.ensure_unchanged()?;
     searcher.summarise();
     output.finish()
 }

@@ -1,4 +1,7 @@
 //! Searches a batch on all cores, each of which takes turns among several reads.
+//!
+//! Where memory is short, the queues of a first pass are small. The few reads that fill theirs are searched again
+//! in further passes, fewer at a time.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -6,43 +9,74 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::hits::Hits;
-use super::rules::Settings;
-use super::search::Search;
+use super::hits::{Ending, Hits, Meter};
+use super::options::Options;
+use super::rules::{Rules, Settings};
+use super::search::{ENTRY_BYTES, Search};
 use crate::fm::rank::Ranks;
-use crate::seq::reads::Batch;
+use crate::seq::batch::Batch;
 use crate::support::lock;
 
 /// Enough to hide the latency of memory.
-const MAX_TURNS: u64 = 8;
+const MAX_TURNS: usize = 8;
+/// Nearly every read does with a queue of this many entries.
+const USUAL_ENTRIES: u64 = 1 << 15;
 
-/// How many reads a core may search at once, if each could fill its queue and `room` bytes are free.
-pub fn turns(settings: &Settings, room: u64) -> usize {
-    let queue_bytes = 24 * settings.rules.max_entries as u64 + 1;
-    (room / rayon::current_num_threads() as u64 / queue_bytes).clamp(1, MAX_TURNS) as usize
+/// Room for one queue that is full by the default `-m`, and for a usual one on each core.
+pub fn least_queue_bytes() -> u64 {
+    ENTRY_BYTES * (Options::default().max_entries as u64).max(USUAL_ENTRIES * rayon::current_num_threads() as u64)
+}
+
+/// Room for every queue to be full.
+pub fn most_queue_bytes(rules: &Rules) -> u64 {
+    ENTRY_BYTES * (rules.max_entries as u64 + 1) * (MAX_TURNS * rayon::current_num_threads()) as u64
+}
+
+/// What the cores of a pass share.
+struct Pass<'a> {
+    /// With `-m` lowered to what fits.
+    rules: Rules,
+    settings: &'a Settings,
+    bwts: &'a [Ranks],
+    batch: &'a Batch,
+    reads: &'a [usize],
+    taken: AtomicUsize,
+    /// The hits, and the reads for the next pass.
+    results: Mutex<(&'a mut Hits, Vec<usize>)>,
+    meter: &'a Meter<'a>,
+}
+
+impl Pass<'_> {
+    fn next(&self) -> Option<usize> {
+        self.reads.get(self.taken.fetch_add(1, Relaxed)).copied()
+    }
+
+    fn finish(&self, read: usize, search: &Search) {
+        if search.ending == Ending::CutShort && self.rules.max_entries < self.settings.rules.max_entries {
+            return lock(&self.results).1.push(read);
+        }
+        lock(&self.results).0.set(read, search.hits.iter().copied(), search.ending);
+        if read % 16 == 15 {
+            self.meter.advance(16);
+        }
+    }
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn work(
-    settings: &Settings,
-    bwts: &[Ranks],
-    batch: &Batch,
-    turns: usize,
-    next: &dyn Fn() -> Option<usize>,
-    hits: &Mutex<&mut Hits>,
-) {
-    let rules = &settings.rules;
+fn work(pass: &Pass, turns: usize) {
+    let Pass { rules, bwts, batch, settings, .. } = pass;
     let start = |search: &mut _, read: usize| {
         let codes = batch.read(read).trimmed();
         Search::start(search, rules, bwts, codes, settings.budgets[codes.len()]);
     };
-    let mut searches: Vec<_> = std::iter::from_fn(next).take(turns).map(|read| (read, Search::default())).collect();
+    let mut searches: Vec<_> =
+        std::iter::from_fn(|| pass.next()).take(turns).map(|read| (read, Search::default())).collect();
     searches.iter_mut().for_each(|(read, search)| start(search, *read));
     let mut turn = 0;
     while let Some((read, search)) = searches.get_mut(turn) {
         if !search.step(rules, bwts) {
-            lock(hits).set(*read, search.hits.iter().copied(), search.ending);
-            match next() {
+            pass.finish(*read, search);
+            match pass.next() {
                 Some(another) => {
                     *read = another;
                     start(search, another);
@@ -54,12 +88,30 @@ fn work(
     }
 }
 
-/// Searches the listed reads of `batch`.
-pub fn search(settings: &Settings, bwts: &[Ranks], batch: &Batch, reads: &[usize], turns: usize, hits: &mut Hits) {
-    let taken = AtomicUsize::new(0);
-    let hits = Mutex::new(hits);
+/// Searches the listed reads of `batch`, with `queue_bytes` for all queues. One alone may take more.
+pub fn search(
+    settings: &Settings,
+    bwts: &[Ranks],
+    batch: &Batch,
+    mut reads: Vec<usize>,
+    queue_bytes: u64,
+    hits: &mut Hits,
+    meter: &Meter,
+) {
     let threads = rayon::current_num_threads();
-    let next = || reads.get(taken.fetch_add(1, Relaxed)).copied();
-    let turns = turns.min(reads.len().div_ceil(threads));
-    (0..threads).into_par_iter().with_max_len(1).for_each(|_| work(settings, bwts, batch, turns, &next, &hits));
+    let entries = queue_bytes / ENTRY_BYTES;
+    let mut least_entries = USUAL_ENTRIES;
+    while !reads.is_empty() {
+        let fitting = entries / least_entries.min(settings.rules.max_entries as u64 + 1);
+        let at_once = (fitting as usize).clamp(1, MAX_TURNS * threads).min(reads.len());
+        let most = if at_once == 1 { u64::MAX } else { entries / at_once as u64 };
+        let rules = Rules { max_entries: most.min(settings.rules.max_entries as u64) as i32, ..settings.rules };
+        let results = Mutex::new((&mut *hits, Vec::new()));
+        let pass = Pass { rules, settings, bwts, batch, reads: &reads, taken: 0.into(), results, meter };
+        let workers = at_once.min(threads);
+        (0..workers).into_par_iter().with_max_len(1).for_each(|_| work(&pass, at_once / workers));
+        let unfinished = std::mem::take(&mut lock(&pass.results).1);
+        reads = unfinished;
+        least_entries = most.saturating_mul(8);
+    }
 }

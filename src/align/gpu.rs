@@ -8,16 +8,15 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::gpu_launch::{Buffers, Limits, Sizes, Tasks};
-use super::hits::Hits;
+use super::hits::{Hits, Meter};
 use super::kernels::{MAX_GAPS, Outcome, WARPS_PER_MULTIPROCESSOR, status};
 use super::rules::Settings;
 use super::search::SCORE_WRAP;
 use crate::fm::gpu_index::GpuIndex;
 use crate::gpu::{OutOfMemory, Stream};
-use crate::seq::reads::Batch;
+use crate::seq::batch::Batch;
 use crate::support::figures::{Count, Stage};
 use crate::support::memory::{GIB, MIB};
-use crate::support::monitor::Monitor;
 
 /// Longer reads need so much shared memory that they would slow the others, so they have their own passes.
 const SHORT_READ: usize = 256;
@@ -40,7 +39,7 @@ struct Progress<'a> {
     settings: &'a Settings,
     batch: &'a Batch,
     hits: &'a mut Hits,
-    monitor: &'a Monitor,
+    meter: &'a Meter<'a>,
     /// The reads for the next pass, and those for the CPU.
     unfinished: Vec<usize>,
     for_cpu: Vec<usize>,
@@ -54,17 +53,18 @@ impl GpuSearcher {
         Ok(GpuSearcher { index: Arc::clone(index), stream: Stream::new(&index.gpu)?, buffers: None, share, sizes })
     }
 
-    /// Searches `batch`, and returns the reads that are left for the CPU.
+    /// Searches the listed reads of `batch`, which ascend, and returns those that are left for the CPU.
     pub fn search(
         &mut self,
         settings: &Settings,
         batch: &Batch,
+        reads: &[usize],
         hits: &mut Hits,
-        monitor: &Monitor,
+        meter: &Meter,
     ) -> Result<Vec<usize>> {
         let rules = &settings.rules;
         let mut groups = [const { Vec::new() }; 3];
-        for read in 0..batch.len() {
+        for &read in reads {
             let length = batch.span(read).len();
             let budget = settings.budgets[length];
             let fits = length <= LONGEST_READ
@@ -73,7 +73,7 @@ impl GpuSearcher {
             groups[if fits { usize::from(length > SHORT_READ) } else { 2 }].push(read);
         }
         let [short, long, for_cpu] = groups;
-        let mut progress = Progress { settings, batch, hits, monitor, unfinished: Vec::new(), for_cpu };
+        let mut progress = Progress { settings, batch, hits, meter, unfinished: Vec::new(), for_cpu };
         [short, long].into_iter().try_for_each(|reads| self.run_passes(reads, &mut progress))?;
         Ok(progress.for_cpu)
     }
@@ -87,7 +87,7 @@ impl GpuSearcher {
             self.sizes.warps = self.sizes.warps.min(reads.len() as u64);
             self.run_pass(&reads, progress)?;
             let finished = reads.len() - progress.unfinished.len() - (progress.for_cpu.len() - left_before);
-            progress.monitor.add(std::mem::replace(&mut tier, Count::FinishedInLaterPasses), finished as u64);
+            progress.meter.monitor.add(std::mem::replace(&mut tier, Count::FinishedInLaterPasses), finished as u64);
             reads = std::mem::take(&mut progress.unfinished);
             if self.sizes.hits == hit_capacity {
                 if self.sizes.warps == 1 && finished == 0 {
@@ -131,13 +131,20 @@ impl GpuSearcher {
         buffers.reserve(&rules, &tasks, self.sizes, &limits)?;
         buffers.upload(&mut self.stream, progress.batch, &tasks)?;
         buffers.queue(&self.stream, &self.index, rules, &tasks, self.sizes.warps)?;
-        progress.monitor.time(Stage::SearchOnGpuKernels, || self.stream.sleep())?;
+        let mut shown = 0;
+        let show = |started: usize| {
+            let done = started.min(tasks.tasks.len()).saturating_sub(self.sizes.warps as usize);
+            progress.meter.advance(done.saturating_sub(shown));
+            shown = shown.max(done);
+        };
+        progress.meter.monitor.time(Stage::SearchOnGpuKernels, || buffers.wait(&self.stream, show))?;
 
         let mut outcomes = self.stream.download(&buffers.outcomes, 0..tasks.tasks.len())?;
         if self.index.gpu.description.has_watchdog {
             outcomes.truncate(outcomes.partition_point(|outcome| outcome.status != status::PENDING).max(1));
         }
         let finished = outcomes.iter().filter(|outcome| outcome.ending().is_some());
+        progress.meter.advance(finished.clone().count().saturating_sub(shown));
         let stored = finished.map(|outcome| outcome.first_hit + outcome.hits).max();
         let found = self.stream.download(&buffers.hits, 0..stored.unwrap_or(0) as usize)?;
         for (&read, outcome) in reads.iter().zip(&outcomes) {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -11,7 +13,8 @@ use super::kernels::{
 use super::rules::{Rules, Settings};
 use crate::fm::gpu_index::GpuIndex;
 use crate::gpu::{Buffer, Gpu, Grid, Stream, WARP};
-use crate::seq::reads::Batch;
+use crate::seq::batch::Batch;
+use crate::support::threads;
 
 const SLAB_NODES: u64 = (SLAB_PAGES * PAGE_NODES) as u64;
 
@@ -105,7 +108,9 @@ pub struct Buffers {
     /// The bits of the taken slabs, and then the links of the slabs and of the pages.
     links: Buffer<u32>,
     /// The tasks started, the hits stored and the slabs borrowed.
-    pub counters: Buffer<u64>,
+    counters: Buffer<u64>,
+    /// Reads the counters while the search runs.
+    probe: Stream,
 }
 
 /// Which of three scores `penalty` leads to. Equal penalties share one.
@@ -116,7 +121,11 @@ fn target(rules: &Rules, penalty: i32) -> u32 {
 
 impl Buffers {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Buffers> {
+        let mut probe = Stream::new(gpu)?;
+        // This gives the probe its pinned memory, whose allocation could wait for a running kernel.
+        let counters = probe.buffer_of(&[0; 3])?;
         Ok(Buffers {
+            probe,
             bases: gpu.allocate(0)?,
             tasks: gpu.allocate(0)?,
             outcomes: gpu.allocate(0)?,
@@ -126,7 +135,7 @@ impl Buffers {
             hits: gpu.allocate(0)?,
             pages: gpu.allocate(0)?,
             links: gpu.allocate(0)?,
-            counters: gpu.allocate(3)?,
+            counters,
         })
     }
 
@@ -169,6 +178,21 @@ impl Buffers {
             borrowed: self.counters.at(2).cast(),
             slabs: slabs as u64,
         }
+    }
+
+    /// Waits for the search in `stream`. Each second, tells `show` how many reads have been started.
+    pub fn wait(&mut self, stream: &Stream, mut show: impl FnMut(usize) + Send) -> Result<()> {
+        let (running, end) = channel::<()>();
+        std::thread::scope(|scope| {
+            threads::spawn_in(scope, move || {
+                while end.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+                    self.probe.download(&self.counters, 0..1).into_iter().for_each(|started| show(started[0] as usize));
+                }
+            })?;
+            let outcome = stream.sleep();
+            drop(running);
+            outcome
+        })
     }
 
     /// Queues the bounds and the search of the uploaded `tasks`.

@@ -1,6 +1,11 @@
 //! What a search finds.
 
+use std::sync::Mutex;
+
 use crate::fm::locate::SECOND_BWT;
+use crate::support::figures::Count;
+use crate::support::lock;
+use crate::support::monitor::Monitor;
 
 /// The occurrences of one string that is close to a read: a half-open interval of rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -56,6 +61,9 @@ pub struct Hits {
 }
 
 impl Hits {
+    /// For a read with as many hits as is usual.
+    pub const BYTES_PER_READ: usize = size_of::<(usize, usize)>() + 2 * size_of::<Hit>();
+
     pub fn new(reads: usize) -> Hits {
         Hits { hits: Vec::with_capacity(reads + reads / 2), spans: vec![(0, 0); reads], ..Hits::default() }
     }
@@ -82,5 +90,24 @@ impl Hits {
         let (start, end) = self.spans[read];
         self.hits.push(hit);
         self.spans[read] = (self.hits.len() - 1 - (end - start), self.hits.len());
+    }
+}
+
+/// Counts the reads of a batch as searched while the search goes on, and none twice.
+pub struct Meter<'a> {
+    pub monitor: &'a Monitor,
+    left: Mutex<usize>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(monitor: &'a Monitor, reads: usize) -> Self {
+        Meter { monitor, left: reads.into() }
+    }
+
+    pub fn advance(&self, reads: usize) {
+        let mut left = lock(&self.left);
+        let reads = reads.min(*left);
+        *left -= reads;
+        self.monitor.add(Count::Searched, reads as u64);
     }
 }

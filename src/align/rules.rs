@@ -23,7 +23,7 @@ shared_struct! {
         pub exhaustive: i32,
         /// One for each BWT. Root `r` takes its bounds from BWT `r` and searches the other one, if any.
         pub roots: i32,
-        padding: i32,
+        pub padding: i32,
     }
 }
 

@@ -15,7 +15,7 @@ use crate::seq::input::open_file;
 
 const MAGIC: &[u8; 4] = b"SAI\x01";
 /// What the part of a shard starts with instead.
-pub const PART_MAGIC: [u8; 8] = *b"SAIPART\x01";
+pub const PART_MAGIC: [u8; 7] = *b"SAIPART";
 pub const REALIGN: &str = "run `align` again on these reads with this index";
 
 pub fn header(dialect: Dialect, options: &Options) -> Vec<u8> {
@@ -64,7 +64,7 @@ pub struct SaiReader {
 impl SaiReader {
     pub fn open(path: &Path, index: &IndexFiles) -> Result<SaiReader> {
         let (file, name) = open_file(path)?;
-        let reader = BufReader::with_capacity(1 << 20, file);
+        let reader = BufReader::with_capacity(1 << 18, file);
         let mut sai = SaiReader {
             name,
             options: Options::default(),

@@ -32,6 +32,9 @@ struct Node {
     last: Last,
 }
 
+/// What an entry of the queue costs, with the room that a growing stack has to spare.
+pub const ENTRY_BYTES: u64 = 2 * size_of::<Node>() as u64;
+
 impl Node {
     fn in_gap(&self) -> bool {
         matches!(self.last, Last::Insertion | Last::Deletion)
@@ -81,7 +84,7 @@ impl<'a> Search<'a> {
         for stack in &mut self.stacks {
             stack.clear();
             // One heavy read should not hold its memory for the rest of the batch.
-            stack.shrink_to(1 << 16);
+            stack.shrink_to((rules.max_entries as usize / 32).min(1 << 16));
         }
         self.stacks.resize_with(self.stacks.len().max(rules.scores(budget)), Vec::new);
         self.bounds.iter_mut().for_each(|bounds| bounds.clear(bwts[0].rows));

@@ -6,43 +6,40 @@ use anyhow::Result;
 
 use super::cpu;
 use super::gpu::{GpuSearcher, LEAST_BYTES};
-use super::hits::Hits;
+use super::hits::{Ending, Hit, Hits, Meter};
 use super::options::{Options, mode};
 use super::rules::Settings;
 use crate::fm::genome::Genome;
 use crate::fm::gpu_index::GpuIndex;
-use crate::fm::load::{Loaded, WorkingMemory, load, load_on_host};
-use crate::fm::rank::Ranks;
-use crate::formats::bwa::reader::{BwtFile, IndexFiles};
-use crate::machine::Machine;
-use crate::seq::reads::{Batch, BatchSize};
+use crate::fm::load::{PlannedIndex, WorkingMemory};
+use crate::seq::batch::Batch;
+use crate::seq::reads::BatchSize;
 use crate::support::figures::{Count, Stage};
 use crate::support::lock;
 use crate::support::memory::{GIB, MIB};
 use crate::support::pipeline::{Pool, TryIter, map_on_threads};
 
 const SEARCHERS_PER_GPU: u64 = 4;
-/// Host memory for the batches in flight.
-const BATCH_BYTES: u64 = 768 * MIB;
+/// With less for its batches, a device would mostly wait for the slowest read of each.
+pub const LEAST_BATCH_BYTES: u64 = 48 * MIB;
 
 /// A batch keeps all warps of a GPU busy for about as long as its slowest read takes. With -N every read is
 /// slow, and may have thousands of hits to hold.
 pub fn batch_size(options: &Options) -> BatchSize {
-    BatchSize { reads: if options.has(mode::EXHAUSTIVE) { 1 << 12 } else { 1 << 19 }, bytes: 64 << 20 }
+    let reads = if options.has(mode::EXHAUSTIVE) { 1 << 12 } else { 1 << 19 };
+    // A read is listed by its number, and its hits come from the device and go to a file.
+    let working_bytes = Hits::BYTES_PER_READ + 2 * size_of::<usize>() + 2 * size_of::<Hit>();
+    BatchSize { reads, bytes: 64 << 20, working_bytes, in_flight: SEARCHERS_PER_GPU as usize + 1 }
 }
 
 pub struct Searcher {
-    machine: Arc<Machine>,
-    bwts: Vec<BwtFile>,
+    index: Arc<PlannedIndex>,
     gpu: Option<Pool<GpuSearcher>>,
-    /// With a GPU, loaded only if a read is left to the CPU.
-    host: Mutex<Option<Arc<[Ranks]>>>,
+    /// Held by the search that uses the memory which is set aside for the CPU's queues.
+    queues: Mutex<()>,
 }
 
-pub const WORKING: WorkingMemory =
-    WorkingMemory { gpu: LEAST_BYTES, host_with_gpus: BATCH_BYTES, host_alone: BATCH_BYTES / 3 };
-
-fn equip(indexes: &[Arc<GpuIndex>]) -> Result<Vec<GpuSearcher>> {
+fn equip(indexes: &[Arc<GpuIndex>]) -> Result<Pool<GpuSearcher>> {
     let mut searchers = Vec::new();
     for index in indexes {
         // Further searchers fill the GPU while one waits for its slowest reads.
@@ -52,67 +49,88 @@ fn equip(indexes: &[Arc<GpuIndex>]) -> Result<Vec<GpuSearcher>> {
             searchers.push(GpuSearcher::new(index, available / count)?);
         }
     }
-    Ok(searchers)
+    Ok(Pool::new(searchers))
 }
 
 impl Searcher {
-    pub fn load(machine: &Arc<Machine>, files: &IndexFiles) -> Result<Arc<Searcher>> {
-        let bwts = machine.monitor.time(Stage::CheckIndex, || files.bwts())?;
-        let loaded = load(machine, files, &bwts, &[], WORKING, equip)?;
-        Ok(Searcher::new(machine, bwts, loaded))
+    pub fn working_memory() -> WorkingMemory {
+        WorkingMemory { gpu: LEAST_BYTES, host: 0, cpu: cpu::least_queue_bytes() }
+    }
+
+    pub fn load(index: &Arc<PlannedIndex>) -> Result<Arc<Searcher>> {
+        Ok(Arc::new(Searcher { index: Arc::clone(index), gpu: index.load(&[], equip)?, queues: Mutex::default() }))
     }
 
     /// Loads the index once, for locating too.
-    pub fn load_with_genome(machine: &Arc<Machine>, files: &IndexFiles) -> Result<(Arc<Searcher>, Genome)> {
-        let bwts = machine.monitor.time(Stage::CheckIndex, || files.bwts())?;
-        let (genome, loaded) = Genome::load(machine, files, &bwts, WORKING, equip)?;
-        Ok((Searcher::new(machine, bwts, loaded), genome))
+    pub fn load_with_genome(index: &Arc<PlannedIndex>) -> Result<(Arc<Searcher>, Genome)> {
+        let (genome, gpu) = Genome::load(index, equip)?;
+        Ok((Arc::new(Searcher { index: Arc::clone(index), gpu, queues: Mutex::default() }), genome))
     }
 
-    fn new(machine: &Arc<Machine>, bwts: Vec<BwtFile>, loaded: Loaded<Vec<GpuSearcher>>) -> Arc<Searcher> {
-        let (gpu, host) = match loaded {
-            Loaded::Gpus(searchers) => (Some(Pool::new(searchers)), None),
-            Loaded::Host(ranks) => (None, Some(ranks)),
-        };
-        Arc::new(Searcher { machine: Arc::clone(machine), bwts, gpu, host: host.into() })
+    /// A record of a BAM file can have no bases. Each root of its search is a hit at once.
+    fn settle_empty(&self, settings: &Settings, read: usize, hits: &mut Hits) {
+        let roots = self.index.files.bwt_count();
+        let hit =
+            |root| Hit { high: self.index.files.rows(), in_second_bwt: roots == 2 && root == 0, ..Hit::default() };
+        match roots as i32 <= settings.rules.max_entries {
+            true => hits.set(read, (0..roots).rev().map(hit), Ending::Whole),
+            false => hits.set(read, [], Ending::CutShort),
+        }
     }
 
-    fn host_index(&self) -> Result<Arc<[Ranks]>> {
-        let mut host = lock(&self.host);
-        let ranks = host.take().map_or_else(|| load_on_host(&self.machine, &self.bwts, BATCH_BYTES), Ok)?;
-        Ok(Arc::clone(host.insert(ranks)))
+    fn search_on_cpu(
+        &self,
+        settings: &Settings,
+        batch: &Batch,
+        reads: Vec<usize>,
+        hits: &mut Hits,
+        meter: &Meter,
+    ) -> Result<()> {
+        let bwts = self.index.host_ranks()?;
+        let machine = &self.index.machine;
+        let wanted = cpu::most_queue_bytes(&settings.rules);
+        let loan = machine.host.lend(wanted.min(machine.host.room() / 4));
+        let turn = (loan.bytes() < wanted).then(|| lock(&self.queues));
+        let bytes = loan.bytes() + turn.as_ref().map_or(0, |_| cpu::least_queue_bytes());
+        machine.monitor.time(Stage::SearchOnCpu, || cpu::search(settings, &bwts, batch, reads, bytes, hits, meter));
+        Ok(())
     }
 
     /// Must not be called from a rayon job, for it waits for them.
     pub fn search(&self, settings: &Settings, batch: &Batch) -> Result<Hits> {
-        let monitor = &self.machine.monitor;
-        let mut hits = Hits::new(batch.len());
-        let left = match &self.gpu {
-            Some(searchers) => searchers.with(|searcher| {
-                monitor.time(Stage::SearchOnGpu, || searcher.search(settings, batch, &mut hits, monitor))
-            })?,
-            None => (0..batch.len()).collect(),
+        let machine = &self.index.machine;
+        let monitor = &machine.monitor;
+        let meter = Meter::new(monitor, batch.len());
+        let (empty, reads): (Vec<_>, Vec<_>) = (0..batch.len()).partition(|&read| batch.span(read).is_empty());
+        let on_gpu = |searcher: &mut GpuSearcher| {
+            let mut hits = Hits::new(batch.len());
+            let left =
+                monitor.time(Stage::SearchOnGpu, || searcher.search(settings, batch, &reads, &mut hits, &meter))?;
+            Ok((hits, left))
         };
-        if !left.is_empty() {
-            let bwts = self.host_index()?;
-            let room = self.machine.host_room().saturating_sub(Ranks::bytes_for(&self.bwts));
-            monitor.time(Stage::SearchOnCpu, || {
-                cpu::search(settings, &bwts, batch, &left, cpu::turns(settings, room), &mut hits)
-            });
-        }
-        monitor.add(Count::Searched, batch.len() as u64);
+        let searched =
+            self.gpu.as_ref().map_or(Ok(None), |searchers| machine.unless_failed(|| searchers.with(on_gpu)))?;
+        let (mut hits, left) = searched.unwrap_or_else(|| (Hits::new(batch.len()), reads));
+        empty.into_iter().for_each(|read| self.settle_empty(settings, read, &mut hits));
         monitor.add(Count::FinishedOnCpu, left.len() as u64);
+        if !left.is_empty() {
+            self.search_on_cpu(settings, batch, left, &mut hits, &meter)?;
+        }
+        meter.advance(batch.len());
         monitor.add(Count::CutShort, hits.cut_short);
         monitor.add(Count::RuledOut, hits.ruled_out);
         Ok(hits)
     }
 
-    /// Runs `work`, which searches, on enough batches at once to keep the device busy.
+    /// Runs `work`, which searches, on enough batches at once to keep the device busy, and shows the progress.
     pub fn overlap<T: Send + 'static, U: Send + 'static>(
         self: &Arc<Self>,
         batches: TryIter<T>,
         work: impl Fn(&Searcher, T) -> Result<U> + Send + Sync + 'static,
     ) -> TryIter<U> {
+        let monitor = &self.index.machine.monitor;
+        monitor.add(Count::Searched, 0);
+        monitor.begin("reads", Count::Searched);
         let searcher = Arc::clone(self);
         let depth = self.gpu.as_ref().map_or(0, |gpu| gpu.size - 1);
         map_on_threads(batches, depth, move |batch| work(&searcher, batch))
@@ -120,7 +138,7 @@ impl Searcher {
 
     /// Logs how the searches went.
     pub fn summarise(&self) {
-        let monitor = &self.machine.monitor;
+        let monitor = &self.index.machine.monitor;
         let [searched, on_cpu, cut_short] =
             [Count::Searched, Count::FinishedOnCpu, Count::CutShort].map(|name| monitor.count(name));
         let share = if self.gpu.is_some() { format!(", of which the CPU finished {on_cpu}") } else { String::new() };

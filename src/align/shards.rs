@@ -1,13 +1,14 @@
 //! Parts of a search that ran as separate jobs, and joining them into one .sai file.
 //!
 //! Shard I of N searches every Nth read, from the Ith on. Its part is a `PartHeader`, an ordinary .sai
-//! file of those reads, a hit count of all ones, and the size and the CRC-32 of the file of reads.
+//! file of those reads, a hit count of all ones, the size and the CRC-32 of the file of reads, and the
+//! CRC-32 of all that. A part of version 1 lacks the last.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 
 use super::options::Options;
@@ -20,13 +21,15 @@ use crate::support::digest::Digest;
 use crate::support::monitor::Monitor;
 use crate::support::output::Output;
 
+const VERSION: u8 = 2;
 const END: u32 = u32::MAX;
 const SHORT: &str = "the part is truncated or damaged; run its shard again";
 
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 struct PartHeader {
-    magic: [u8; 8],
+    magic: [u8; 7],
+    version: u8,
     /// From 0.
     shard: u32,
     shards: u32,
@@ -39,6 +42,7 @@ struct PartHeader {
 pub fn part_start(shard: Shard, files: &IndexFiles) -> Vec<u8> {
     bytes_of(&PartHeader {
         magic: sai::PART_MAGIC,
+        version: VERSION,
         shard: shard.index,
         shards: shard.count,
         bwts: files.bwt_count() as u64,
@@ -47,8 +51,11 @@ pub fn part_start(shard: Shard, files: &IndexFiles) -> Vec<u8> {
     .to_vec()
 }
 
-pub fn part_end(reads: Digest) -> Vec<u8> {
-    [bytes_of(&END), bytes_of(&reads.size), bytes_of(&reads.checksum)].concat()
+/// `written` is the digest of the part so far.
+pub fn part_end(reads: Digest, mut written: Digest) -> Vec<u8> {
+    let end = [bytes_of(&END), bytes_of(&reads.size), bytes_of(&reads.checksum)].concat();
+    written.extend(&end);
+    [&end, bytes_of(&written.checksum)].concat()
 }
 
 struct Part {
@@ -56,12 +63,15 @@ struct Part {
     reader: BufReader<File>,
     header: PartHeader,
     options: Options,
+    /// Of what has been read.
+    checksum: crc32fast::Hasher,
 }
 
 impl Part {
     fn take<T: Pod>(&mut self) -> Result<T> {
         let mut value = T::zeroed();
         self.reader.read_exact(bytes_of_mut(&mut value)).with_context(|| format!("{}: {SHORT}", self.name))?;
+        self.checksum.update(bytes_of(&value));
         Ok(value)
     }
 
@@ -76,9 +86,15 @@ impl Part {
             reader: BufReader::with_capacity(1 << 16, file),
             header: Zeroable::zeroed(),
             options: Options::default(),
+            checksum: Default::default(),
         };
         part.header = part.take()?;
         ensure!(part.header.magic == sai::PART_MAGIC, "{}: this is not a part that `align --shard` wrote", part.name);
+        ensure!(
+            (1..=VERSION).contains(&part.header.version),
+            "{}: the part is damaged, or is from a later bwtsw-gpu",
+            part.name
+        );
         if part.dialect() == Dialect::Modern {
             part.take::<u32>()?;
         }
@@ -93,8 +109,21 @@ impl Part {
             let size = u64::from(hits) * sai::hit_bytes(self.dialect());
             bytes.extend_from_slice(bytes_of(&hits));
             ensure!(self.reader.by_ref().take(size).read_to_end(bytes)? as u64 == size, "{}: {SHORT}", self.name);
+            self.checksum.update(&bytes[bytes.len() - size as usize..]);
         }
         Ok(hits != END)
+    }
+
+    /// Reads what follows the last record, and gives the digest of the file of reads.
+    fn finish(&mut self) -> Result<[u8; 12]> {
+        let reads = self.take()?;
+        let checksum = self.checksum.clone().finalize();
+        ensure!(
+            (self.header.version == 1 || self.take::<u32>()? == checksum) && self.reader.fill_buf()?.is_empty(),
+            "{}: {SHORT}",
+            self.name
+        );
+        Ok(reads)
     }
 }
 
@@ -106,7 +135,7 @@ pub fn join(paths: &[PathBuf], output: Option<&Path>, monitor: &Monitor) -> Resu
     let options = parts[0].options;
     let first_name = parts[0].name.clone();
     for (shard, part) in (0..).zip(&parts) {
-        let same = PartHeader { shard: first.shard, ..part.header } == first
+        let same = PartHeader { shard: first.shard, version: first.version, ..part.header } == first
             && bytes_of(&Options { threads: options.threads, ..part.options }) == bytes_of(&options);
         ensure!(
             same,
@@ -119,7 +148,7 @@ pub fn join(paths: &[PathBuf], output: Option<&Path>, monitor: &Monitor) -> Resu
             first.shards
         );
     }
-    let mut output = Output::create(output, monitor)?;
+    let mut output = Output::create(output)?;
     let mut bytes = sai::header(parts[0].dialect(), &options);
     let mut reads = 0;
     while parts[reads % paths.len()].copy_record(&mut bytes)? {
@@ -129,15 +158,20 @@ pub fn join(paths: &[PathBuf], output: Option<&Path>, monitor: &Monitor) -> Resu
         }
     }
     let mut source = None;
+    let mut other = None;
     for (shard, part) in parts.iter_mut().enumerate() {
-        let ended = shard == reads % paths.len() || part.take::<u32>()? == END;
-        let digest = part.take::<[u8; 12]>()?;
-        ensure!(
-            ended && *source.get_or_insert(digest) == digest,
-            "{first_name} and {} are from different files of reads; join the parts of one search",
-            part.name
-        );
-        ensure!(part.reader.fill_buf()?.is_empty(), "{}: {SHORT}", part.name);
+        let mut ended = true;
+        // A part that goes on is read to its end, so that damage is told from a part of another search.
+        while shard != reads % paths.len() && part.copy_record(&mut Vec::new())? {
+            ended = false;
+        }
+        let digest = part.finish()?;
+        if !ended || *source.get_or_insert(digest) != digest {
+            other = other.or(Some(part.name.clone()));
+        }
+    }
+    if let Some(other) = other {
+        bail!("{first_name} and {other} are from different files of reads; join the parts of one search");
     }
     output.write(&bytes)?;
     monitor.say(format_args!("joined {reads} reads from {} parts", parts.len()));

@@ -4,20 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::bounds::Guide;
-use super::hits::{Ending, Hit, Hits};
+use super::hits::{Ending, Hit, Hits, Meter};
 use super::options::{Options, mode};
 use super::rules::{Rules, Settings};
 use super::searcher::{Searcher, batch_size};
-use super::{filter, gpu};
+use super::{cpu, filter, gpu};
 use crate::cli::run_on;
 use crate::fm::genome::Genome;
 use crate::fm::gpu_index::GpuIndex;
 use crate::fm::rank::Ranks;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
-use crate::samse::context::load_genome;
+
 use crate::samse::placement;
-use crate::seq::reads::{Batch, ReadOptions, Reader};
+use crate::seq::batch::Batch;
+use crate::seq::reads::{ReadOptions, Reader, Shard};
 use crate::support::figures::Count;
 use crate::testing::*;
 
@@ -35,18 +36,18 @@ impl Case {
         std::fs::write(&prefix, format!(">text\n{}\n", letters(text))).unwrap();
         run_on(machine, &format!("build --format {format} {}", prefix.display())).unwrap();
         let fasta: String = reads.iter().map(|read| format!(">read\n{}\n", letters(read))).collect();
-        let reader = Reader::new(input_in_chunks(fasta.as_bytes(), 1000), ReadOptions::default(), &machine.monitor);
-        let batch = reader.unwrap().batches(batch_size(&Options::default())).next().unwrap().unwrap();
+        let reader = Reader::new(input_in_chunks(fasta.as_bytes(), 1000), ReadOptions::default(), machine);
+        let batch = reader.unwrap().batches(batch_size(&Options::default()), Shard::ALL).next().unwrap().unwrap();
         Case { machine: Arc::clone(machine), files: IndexFiles::open(&prefix).unwrap(), batch, _folder: folder }
     }
 
     fn search(&self, machine: &Arc<Machine>, options: &Options) -> Hits {
-        let searcher = Searcher::load(machine, &self.files).unwrap();
+        let searcher = Searcher::load(&planned_index(machine, &self.files.prefix)).unwrap();
         searcher.search(&Settings::new(options, &self.files), &self.batch).unwrap()
     }
 
     fn genome(&self) -> Genome {
-        load_genome(&self.machine, &self.files).unwrap()
+        genome_at(&self.machine, &self.files.prefix)
     }
 }
 
@@ -240,6 +241,32 @@ fn assert_same(left: &Hits, right: &Hits) {
 }
 
 #[test]
+fn small_queues_on_the_cpu_change_no_hit() {
+    let machine = machine(&Device::Cpu);
+    let mut random = Random(17);
+    let text = repeat_rich(&mut random, 200_000);
+    let reads: Vec<_> = (0..30).map(|_| random.codes(14)).collect();
+    let case = Case::new(&machine, "bwa", &text, &reads);
+    let options =
+        Options { max_differences: 4, missed_fraction: -1.0, end_skip: 0, max_entries: 70_000, ..Options::default() };
+    let options = Options { mode: options.mode | mode::EXHAUSTIVE, max_opens: 3, ..options };
+    let bwts = [Ranks::load(&case.files.bwts().unwrap()[0]).unwrap()];
+    let mut hits = Hits::new(reads.len());
+    let settings = Settings::new(&options, &case.files);
+    cpu::search(
+        &settings,
+        &bwts,
+        &case.batch,
+        (0..reads.len()).collect(),
+        7 << 20,
+        &mut hits,
+        &Meter::new(&silent(), 0),
+    );
+    assert!(hits.cut_short > 0);
+    assert_same(&hits, &case.search(&machine, &options));
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn the_gpu_stops_at_the_same_entry_as_the_cpu() {
     let gpu = machine(&Device::Gpu);
@@ -278,12 +305,23 @@ fn heavy_reads_finish_in_later_passes_or_on_the_cpu() {
     let mode = defaults.mode | mode::EXHAUSTIVE;
     let options =
         Options { mode, max_differences: 5, missed_fraction: -1.0, max_opens: 0, max_best: i32::MAX, ..defaults };
-    let index = Arc::new(GpuIndex::load(&first_gpu(), &case.files.bwts().unwrap(), &[], 0).unwrap());
+    let index = Arc::new(GpuIndex::load(&first_gpu(), &case.files.bwts().unwrap(), &[]).unwrap());
     let mut hits = Hits::new(reads.len());
     let monitor = silent();
     let expected = case.search(&cpu, &options);
     let mut searcher = gpu::GpuSearcher::new(&index, gpu::LEAST_BYTES).unwrap();
-    assert_eq!(searcher.search(&Settings::new(&options, &case.files), &case.batch, &mut hits, &monitor).unwrap(), [40]);
+    assert_eq!(
+        searcher
+            .search(
+                &Settings::new(&options, &case.files),
+                &case.batch,
+                &Vec::from_iter(0..41),
+                &mut hits,
+                &Meter::new(&monitor, 41)
+            )
+            .unwrap(),
+        [40]
+    );
     assert!(monitor.count(Count::FinishedInLaterPasses) > 0);
     hits.set(40, expected.of(40).iter().copied(), Ending::Whole);
     assert_same(&hits, &expected);

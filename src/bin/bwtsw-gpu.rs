@@ -1,8 +1,7 @@
 //! The whole command line.
 
-// Reuses freed memory, where the system allocator would fault fresh pages for every batch.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: bwtsw_gpu::Allocator = bwtsw_gpu::Allocator;
 
 fn main() {
     bwtsw_gpu::run_command_line(None)

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use super::choices;
+use super::numbers::{up_to, whole};
 use super::search_flags::SearchFlags;
 use crate::formats::Format;
 use crate::index::set::SetFormat;
@@ -32,10 +33,10 @@ pub struct Shared {
     #[arg(long, global = true, env = "BWTSW_DEVICE", default_value = "auto")]
     pub device: Device,
     /// The GPU to use, as BarraCUDA spells it
-    #[arg(short = 'C', global = true, value_name = "N")]
+    #[arg(short = 'C', global = true, value_name = "N", value_parser = whole::<usize>)]
     pub card: Option<usize>,
     /// CPU threads [default: all of the job's cores]
-    #[arg(short = 't', long, global = true, value_name = "INT", value_parser = clap::value_parser!(u32).range(..=4096))]
+    #[arg(short = 't', long, global = true, value_name = "INT", value_parser = up_to::<4096>)]
     pub threads: Option<u32>,
     /// Most memory to use on each GPU, such as 4GiB [default: what is free]
     #[arg(long, global = true, env = "BWTSW_GPU_MEMORY", value_name = "SIZE")]
@@ -170,7 +171,7 @@ pub struct Align {
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct RecordFlags {
-    /// Write to FILE instead of standard output, as BAM if it ends in .bam
+    /// Write to FILE instead of standard output, as BAM if it ends in .bam and compressed if in .gz
     #[arg(short = 'f', long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// A header line such as '@RG\tID:lane1\tSM:sample'
@@ -193,7 +194,7 @@ pub struct Samse {
     /// The reads that were searched
     pub reads: PathBuf,
     /// List a read's other hits in XA if there are at most this many
-    #[arg(short = 'n', long, value_name = "INT", default_value_t = 3)]
+    #[arg(short = 'n', long, value_name = "INT", default_value_t = 3, value_parser = whole::<i32>)]
     pub max_alternatives: i32,
     #[command(flatten)]
     pub records: RecordFlags,
@@ -204,16 +205,16 @@ pub struct Samse {
 #[command(next_help_heading = "Pairing")]
 pub struct PairFlags {
     /// List a read's other hits in XA if there are at most this many
-    #[arg(long, value_name = "INT", default_value_t = 3)]
+    #[arg(long, value_name = "INT", default_value_t = 3, value_parser = whole::<i32>)]
     pub max_alternatives: i32,
     /// The same for the reads of a discordant pair
-    #[arg(long, value_name = "INT", default_value_t = 10)]
+    #[arg(long, value_name = "INT", default_value_t = 10, value_parser = whole::<i32>)]
     max_discordant_alternatives: i32,
     /// Longest insert, where the pairs give no estimate
-    #[arg(long, value_name = "INT", default_value_t = 500)]
+    #[arg(long, value_name = "INT", default_value_t = 500, value_parser = whole::<u64>)]
     max_insert: u64,
     /// Do not pair a read with more occurrences than this
-    #[arg(long, value_name = "INT", default_value_t = 100_000)]
+    #[arg(long, value_name = "INT", default_value_t = 100_000, value_parser = whole::<u32>)]
     max_occurrences: u32,
     /// Least share of pairs taken to be chimeric
     #[arg(long, value_name = "FLOAT", default_value_t = 1e-5)]
@@ -303,9 +304,10 @@ pub struct BuildSet {
     /// Where the BWT goes; - for standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
-    /// The format to write
-    #[arg(long, default_value = "plain", value_parser = choices::set_format())]
-    pub format: SetFormat,
+    /// The format to write [default: fmd if the name ends in .fmd, and otherwise plain]
+
+    #[arg(long,  value_parser = choices::set_format())]
+    pub format: Option<SetFormat>,
     /// Leave out the reverse complements
     #[arg(long)]
     pub forward_only: bool,

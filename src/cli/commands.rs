@@ -1,5 +1,6 @@
 //! From parsed arguments to the library's jobs.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,17 +8,19 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::{ArgMatches, CommandFactory};
 
-use super::arguments::{Arguments, Command, IndexFlags, RecordFlags};
+use super::arguments::{Arguments, BuildSet, Command, IndexFlags, Map, RecordFlags, Sampe, Samse};
 use crate::formats::Format;
 use crate::formats::format::Settings;
 use crate::index::build::{Request, build};
+use crate::index::set::SetFormat;
 use crate::index::{Overwrite, set};
 use crate::machine::Machine;
 use crate::records::RecordOptions;
 use crate::seq::string_set::Strands;
 use crate::support::memory::MIB;
+use crate::support::naming::{Content, promise};
 use crate::support::output::Output;
-use crate::support::pending_file::with_suffix;
+use crate::support::paths::{RunFiles, with_suffix};
 use crate::{align, gpu, index, map, sampe, samse};
 
 fn request(reference: &Path, default_prefix: PathBuf, formats: &[Format], flags: &IndexFlags) -> Result<Request> {
@@ -51,20 +54,94 @@ fn record_options(flags: &RecordFlags) -> RecordOptions {
     }
 }
 
-/// Refuses to read standard input twice, or to write over an input.
-fn check_paths(inputs: &[&Path], output: Option<&Path>) -> Result<()> {
-    ensure!(
-        inputs.iter().filter(|input| **input == Path::new("-")).count() < 2,
-        "only one input can be standard input"
-    );
-    if let Some(output) = output.and_then(|output| output.canonicalize().ok()).filter(|output| output.is_file()) {
-        let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == output));
-        ensure!(!is_input, "{} is both an input and the output; choose another name for the output", output.display());
+/// The builds that a command asks for.
+fn requests(command: &Command) -> Result<Vec<Request>> {
+    match command {
+        Command::Build(given) => {
+            ensure!(
+                given.references.len() == 1 || given.flags.prefix.is_none(),
+                "-p names one index, and there are several references; leave it out to index each beside its file"
+            );
+            let mut seen = HashSet::new();
+            let references = given.references.iter().filter(|reference| seen.insert(*reference));
+            references.map(|reference| request(reference, reference.clone(), &given.format, &given.flags)).collect()
+        }
+        Command::Index(given) => {
+            let prefix = if given.sixty_four { with_suffix(&given.reference, "64") } else { given.reference.clone() };
+            Ok(vec![request(&given.reference, prefix, Format::named("bwa").as_slice(), &given.flags)?])
+        }
+        _ => Ok(Vec::new()),
     }
-    Ok(())
 }
 
-fn list_devices(machine: &Machine) -> Result<()> {
+fn set_format(given: &BuildSet) -> SetFormat {
+    given.format.unwrap_or(if promise(&given.output).is_some_and(|promise| promise == "fmd") {
+        SetFormat::Fmd
+    } else {
+        SetFormat::Plain
+    })
+}
+
+const SAI: Content = Content { description: "a binary .sai file", endings: &["sai"], is_binary: true };
+const FMD: Content = Content { description: "a binary FMD file", endings: &["fmd"], is_binary: true };
+const TEXT: Content = Content { description: "plain text", endings: &[], is_binary: false };
+
+/// Every file that `command` reads, must spare or writes. Checks each output's name against what it will hold.
+pub fn files(command: &Command) -> Result<RunFiles> {
+    let (prefix, inputs, output, content): (_, Vec<&PathBuf>, _, _) = match command {
+        Command::Align(given) => (Some(&given.prefix), vec![&given.reads], given.output.as_ref(), Some(SAI)),
+        Command::JoinSai { parts, output } => (None, parts.iter().collect(), output.as_ref(), Some(SAI)),
+        Command::Samse(Samse { prefix, sai, reads, records, .. }) => {
+            (Some(prefix), vec![sai, reads], records.output.as_ref(), Some(RecordOptions::CONTENT))
+        }
+        Command::Sampe(Sampe { prefix, sai1, sai2, reads1, reads2, records, .. }) => {
+            (Some(prefix), vec![sai1, sai2, reads1, reads2], records.output.as_ref(), Some(RecordOptions::CONTENT))
+        }
+        Command::Map(Map { prefix, reads, reads2, records, .. }) => (
+            Some(prefix),
+            [reads].into_iter().chain(reads2).collect(),
+            records.output.as_ref(),
+            Some(RecordOptions::CONTENT),
+        ),
+        Command::BuildSet(given) => (
+            None,
+            given.reads.iter().collect(),
+            Some(&given.output),
+            Some(if set_format(given) == SetFormat::Fmd { FMD } else { TEXT }),
+        ),
+        Command::Verify { prefix } => (Some(prefix), Vec::new(), None, None),
+        Command::Devices | Command::Completions { .. } => (None, Vec::new(), None, Some(TEXT)),
+        Command::Build(_) | Command::Index(_) | Command::ManPages { .. } => (None, Vec::new(), None, None),
+    };
+    let mut files = RunFiles::default();
+    inputs.into_iter().for_each(|path| files.read(path));
+    prefix.into_iter().flat_map(|prefix| index::files_on(prefix)).for_each(|path| files.read(path));
+    let end_markers = if let Command::BuildSet(given) = command { given.end_markers.as_deref() } else { None };
+    let outputs = content.map(|content| (output.map_or(Path::new("-"), PathBuf::as_path), content));
+    for (path, content) in outputs.into_iter().chain(end_markers.map(|path| (path, TEXT))) {
+        content.check(path)?;
+        files.write(path);
+    }
+    let mut built = HashSet::new();
+    let mut spared = Vec::new();
+    for request in requests(command)? {
+        files.read(&request.reference);
+        let written = request.paths();
+        spared.extend(index::files_on(&request.prefix));
+        // ref.fa and ref.fasta have one .dict file, which the later build replaces.
+        written.into_iter().filter(|path| built.insert(path.clone())).for_each(|path| files.write(path));
+    }
+    spared.into_iter().filter(|path| !built.contains(path)).for_each(|path| files.read(path));
+    Ok(files)
+}
+
+fn print(text: &[u8]) -> Result<()> {
+    let mut output = Output::create(None)?;
+    output.write(text)?;
+    output.finish()
+}
+
+fn list_devices() -> Result<()> {
     let mut text = String::new();
     match gpu::devices() {
         Err(reason) => writeln!(text, "no GPU: {reason:#}")?,
@@ -82,64 +159,41 @@ fn list_devices(machine: &Machine) -> Result<()> {
         }
     }
     writeln!(text, "cpu\t{} threads", rayon::current_num_threads())?;
-    Output::create(None, &machine.monitor)?.write(text.as_bytes())
+    print(text.as_bytes())
 }
 
 /// `matches` are the subcommand's, and `threads` is `-t` as given.
 pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machine: &Arc<Machine>) -> Result<()> {
     match command {
-        Command::Build(given) => {
-            ensure!(
-                given.references.len() == 1 || given.flags.prefix.is_none(),
-                "-p names one index, and there are several references; leave it out to index each beside its file"
-            );
-            let requests = given
-                .references
-                .iter()
-                .map(|reference| request(reference, reference.clone(), &given.format, &given.flags));
-            requests.collect::<Result<Vec<_>>>()?.iter().try_for_each(|request| build(machine, request))
+        Command::Build(_) | Command::Index(_) => {
+            requests(command)?.iter().try_for_each(|request| build(machine, request))
         }
-        Command::Index(given) => {
-            let prefix = if given.sixty_four { with_suffix(&given.reference, "64") } else { given.reference.clone() };
-            build(machine, &request(&given.reference, prefix, Format::named("bwa").as_slice(), &given.flags)?)
-        }
-        Command::Align(given) => {
-            check_paths(&[&given.reads], given.output.as_deref())?;
-            align::align(
-                machine,
-                &given.prefix,
-                &given.reads,
-                &given.search.options(matches, threads)?,
-                given.shard,
-                given.output.as_deref(),
-            )
-        }
-        Command::JoinSai { parts, output } => {
-            check_paths(&parts.iter().map(PathBuf::as_path).collect::<Vec<_>>(), output.as_deref())?;
-            align::shards::join(parts, output.as_deref(), &machine.monitor)
-        }
-        Command::Samse(given) => {
-            check_paths(&[&given.sai, &given.reads], given.records.output.as_deref())?;
-            samse::samse(
-                machine,
-                &given.prefix,
-                &given.sai,
-                &given.reads,
-                given.max_alternatives,
-                record_options(&given.records),
-            )
-        }
+        Command::Align(given) => align::align(
+            machine,
+            &given.prefix,
+            &given.reads,
+            &given.search.options(matches, threads)?,
+            given.shard,
+            given.output.as_deref(),
+        ),
+        Command::JoinSai { parts, output } => align::shards::join(parts, output.as_deref(), &machine.monitor),
+        Command::Samse(given) => samse::samse(
+            machine,
+            &given.prefix,
+            &given.sai,
+            &given.reads,
+            given.max_alternatives,
+            record_options(&given.records),
+        ),
         Command::Sampe(given) => {
             let sais = [&*given.sai1, &given.sai2];
             let reads = [&*given.reads1, &given.reads2];
-            check_paths(&[sais, reads].concat(), given.records.output.as_deref())?;
             sampe::sampe(machine, &given.prefix, sais, reads, given.pairing.options(), record_options(&given.records))
         }
         Command::Map(given) => {
             let options = given.search.options(matches, threads)?;
             let records = record_options(&given.records);
             let second = given.reads2.as_deref();
-            check_paths(&[&[&*given.reads], second.as_slice()].concat(), records.path.as_deref())?;
             match given.interleaved || second.is_some() {
                 true => map::map_pairs(
                     machine,
@@ -161,16 +215,10 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             }
         }
         Command::BuildSet(given) => {
-            let inputs: Vec<&Path> = given.reads.iter().map(PathBuf::as_path).collect();
-            given
-                .end_markers
-                .iter()
-                .chain([&given.output])
-                .try_for_each(|output| check_paths(&inputs, Some(output)))?;
             let request = set::Request {
                 inputs: given.reads.clone(),
                 output: given.output.clone(),
-                format: given.format,
+                format: set_format(given),
                 strands: if given.forward_only { Strands::Forward } else { Strands::Both },
                 end_markers: given.end_markers.clone(),
                 arrangement: given.bucketer,
@@ -178,11 +226,11 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             set::build_set(machine, &request)
         }
         Command::Verify { prefix } => index::verify::verify(machine, prefix),
-        Command::Devices => list_devices(machine),
+        Command::Devices => list_devices(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Arguments::command(), "bwtsw-gpu", &mut script);
-            Output::create(None, &machine.monitor)?.write(&script)
+            print(&script)
         }
         Command::ManPages { folder } => std::fs::create_dir_all(folder)
             .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::{ArgMatches, Args};
 
+use super::numbers::{up_to, whole};
 use crate::align::options::{Options, mode};
 use crate::seq::reads::MAX_BARCODE_BASES;
 
@@ -27,16 +28,6 @@ fn differences(text: &str) -> Result<Differences, String> {
         .ok_or("expected a whole number of differences, or a fraction above 0 written with a dot, such as 0.01".into())
 }
 
-/// Pipelines pass numbers such as 2000000.0000000002, of which bwa reads the whole part.
-fn whole_part(text: &str) -> Result<i32, String> {
-    let (whole, decimals) = text.split_once('.').unwrap_or((text, ""));
-    whole
-        .parse()
-        .ok()
-        .filter(|_| decimals.bytes().all(|byte| byte.is_ascii_digit()))
-        .ok_or("expected a number below 2^31, written without an exponent".into())
-}
-
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Preset {
     /// -l 1024 -n 0.01 -o 2, as ancient-DNA pipelines run bwa aln
@@ -50,37 +41,37 @@ pub struct SearchFlags {
     #[arg(short = 'n', value_name = "NUM", value_parser = differences)]
     differences: Option<Differences>,
     /// Most gap opens [default: 1]
-    #[arg(short = 'o', value_name = "INT")]
+    #[arg(short = 'o', value_name = "INT", value_parser = whole::<i32>)]
     opens: Option<i32>,
     /// Most gap extensions; -1 allows no long gaps [default: -1]
-    #[arg(short = 'e', value_name = "INT", allow_negative_numbers = true)]
+    #[arg(short = 'e', value_name = "INT", value_parser = whole::<i32>)]
     extensions: Option<i32>,
     /// No indel within this many bases of an end [default: 5]
-    #[arg(short = 'i', value_name = "INT")]
+    #[arg(short = 'i', value_name = "INT", value_parser = whole::<i32>)]
     end_skip: Option<i32>,
     /// Extend a long deletion only below this many occurrences [default: 10]
-    #[arg(short = 'd', value_name = "INT")]
+    #[arg(short = 'd', value_name = "INT", value_parser = whole::<i32>)]
     deletion_occurrences: Option<i32>,
     /// Seed length [default: 32]
-    #[arg(short = 'l', value_name = "INT")]
+    #[arg(short = 'l', value_name = "INT", value_parser = whole::<i32>)]
     seed_length: Option<i32>,
     /// Most differences in the seed [default: 2]
-    #[arg(short = 'k', value_name = "INT")]
+    #[arg(short = 'k', value_name = "INT", value_parser = whole::<i32>)]
     seed_differences: Option<i32>,
     /// Most entries in the queue [default: 2000000]
-    #[arg(short = 'm', value_name = "INT", value_parser = whole_part)]
+    #[arg(short = 'm', value_name = "INT", value_parser = whole::<i32>)]
     max_entries: Option<i32>,
     /// Mismatch penalty [default: 3]
-    #[arg(short = 'M', value_name = "INT")]
+    #[arg(short = 'M', value_name = "INT", value_parser = whole::<i32>)]
     mismatch_penalty: Option<i32>,
     /// Gap open penalty [default: 11]
-    #[arg(short = 'O', value_name = "INT")]
+    #[arg(short = 'O', value_name = "INT", value_parser = whole::<i32>)]
     open_penalty: Option<i32>,
     /// Gap extension penalty [default: 4]
-    #[arg(short = 'E', value_name = "INT")]
+    #[arg(short = 'E', value_name = "INT", value_parser = whole::<i32>)]
     extension_penalty: Option<i32>,
     /// Look for worse hits only up to this many best ones [default: 30]
-    #[arg(short = 'R', value_name = "INT")]
+    #[arg(short = 'R', value_name = "INT", value_parser = whole::<i32>)]
     max_best: Option<i32>,
     /// Let the distance of a gap from the ends grow with the logarithm of its length
     #[arg(short = 'L')]
@@ -93,11 +84,11 @@ pub struct SearchFlags {
     preset: Option<Preset>,
 
     /// Trim the 3' end by this quality, down to 35 bases [default: 0]
-    #[arg(short = 'q', value_name = "INT", help_heading = "Reads")]
+    #[arg(short = 'q', value_name = "INT", help_heading = "Reads", value_parser = whole::<i32>)]
     trim_quality: Option<i32>,
     /// Bases of barcode at the 5' end [default: 0]
-    #[arg(short = 'B', value_name = "INT", help_heading = "Reads", value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_BARCODE_BASES)))]
-    barcode_bases: Option<u8>,
+    #[arg(short = 'B', value_name = "INT", help_heading = "Reads", value_parser = up_to::<{ MAX_BARCODE_BASES as u32 }>)]
+    barcode_bases: Option<u32>,
     /// Qualities are Phred+64 (Illumina 1.3 to 1.7)
     #[arg(short = 'I', help_heading = "Reads")]
     illumina_qualities: bool,
@@ -162,7 +153,7 @@ impl SearchFlags {
             (mode::BAM_FIRST, self.bam_first),
             (mode::BAM_SECOND, self.bam_second),
         ];
-        let barcode = u32::from(self.barcode_bases.unwrap_or(0)) << 24;
+        let barcode = self.barcode_bases.unwrap_or(0) << 24;
         options.mode = modes.iter().filter(|mode| mode.1).fold(barcode, |bits, mode| bits | mode.0);
         options.validate()?;
         Ok(options)

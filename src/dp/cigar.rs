@@ -64,9 +64,12 @@ impl Cigar {
         if self.0[0].0 == Operation::Deletion { self.0.remove(0).1.into() } else { 0 }
     }
 
-    /// Appends the MD tag's text, and returns the number of mismatches. `reference` may end early.
-    pub fn describe(&self, read: &[u8], mut reference: impl Iterator<Item = u8>, text: &mut Vec<u8>) -> u32 {
+    /// Appends the MD tag's text, and returns the number of mismatches. `reference` is in upper-case letters,
+    /// and may end early.
+    pub fn describe(&self, read: &[u8], reference: &[u8], text: &mut Vec<u8>) -> u32 {
         let mut read = read.iter();
+        // MD cannot hold the signs for a gap or a stop.
+        let mut reference = reference.iter().map(|&letter| if letter.is_ascii_uppercase() { letter } else { b'N' });
         let mut run = 0u32;
         let mut mismatches = 0;
         let end_run = |run: &mut u32, text: &mut Vec<u8>| {
@@ -77,11 +80,11 @@ impl Cigar {
             match operation {
                 Operation::Match => {
                     for (base, &code) in bases.zip(read.by_ref()) {
-                        if base == code {
+                        if base == b"ACGTNNNN"[usize::from(code & 7)] {
                             run += 1;
                         } else {
                             end_run(&mut run, text);
-                            text.push(b"ACGT"[usize::from(base)]);
+                            text.push(base);
                             mismatches += 1;
                         }
                     }
@@ -89,7 +92,7 @@ impl Cigar {
                 Operation::Deletion => {
                     end_run(&mut run, text);
                     text.push(b'^');
-                    text.extend(bases.map(|base| b"ACGT"[usize::from(base)]));
+                    text.extend(bases);
                 }
                 Operation::Insertion | Operation::Clip => read.by_ref().take(length as usize).for_each(drop),
             }
@@ -109,7 +112,7 @@ mod tests {
     fn the_md_tag_has_a_number_between_any_two_differences() {
         let cigar = Cigar(vec![(Clip, 1), (Match, 4), (Deletion, 2), (Match, 2), (Insertion, 1), (Match, 2)]);
         let mut text = Vec::new();
-        let mismatches = cigar.describe(&codes_of("GTTGTNAGCA"), codes_of("ACGTGGCACT").into_iter(), &mut text);
+        let mismatches = cigar.describe(&codes_of("GTTGTNAGCA"), b"ACGTGGCACT", &mut text);
         assert_eq!((mismatches, &text[..]), (4, &b"0A0C2^GG0C2T0"[..]));
         assert_eq!(cigar.reference_length(), 10);
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::rank::{self, RankBlock, Ranks};
+use super::rank::{self, RankBlock};
 use crate::formats::bwa::reader::{BwtFile, SaFile};
 use crate::gpu::{Buffer, Gpu, Pointer, Stream, kernel_module, shared_struct};
 
@@ -49,11 +49,7 @@ pub struct GpuIndex {
 }
 
 impl GpuIndex {
-    /// Fails with `OutOfMemory` unless `working` bytes are left over.
-    pub fn load(gpu: &Arc<Gpu>, bwts: &[BwtFile], samples: &[SaFile], working: u64) -> Result<GpuIndex> {
-        gpu.require(
-            Ranks::bytes_for(bwts) + samples.iter().map(|file| file.values().len() as u64).sum::<u64>() + working,
-        )?;
+    pub fn load(gpu: &Arc<Gpu>, bwts: &[BwtFile], samples: &[SaFile]) -> Result<GpuIndex> {
         let mut stream = Stream::new(gpu)?;
         let bases = stream.buffer_of(&bwts.iter().flat_map(rank::bases).collect::<Vec<_>>())?;
         let mut ranks = RanksView {

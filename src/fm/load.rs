@@ -1,56 +1,98 @@
-//! Loads an index on the device that the machine has.
+//! Plans the memory of a job on an index, and loads the index on the device that the machine has.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
 use super::gpu_index::GpuIndex;
 use super::rank::Ranks;
 use crate::formats::bwa::reader::{BwtFile, IndexFiles, SaFile};
-use crate::machine::Machine;
+use crate::formats::manifest;
+use crate::gpu::Gpu;
+use crate::machine::{DRIVER_HOST_BYTES, Machine};
+use crate::support::budget::Kept;
 use crate::support::figures::{Fact, Stage};
+use crate::support::memory::GIB;
+use crate::support::{lock, threads};
 
-/// The BWTs on the host, or what their user made of them on the GPUs.
-pub enum Loaded<T> {
-    Host(Arc<[Ranks]>),
-    Gpus(T),
-}
-
-/// What a job takes beside the index.
-#[derive(Clone, Copy)]
+/// What a job takes beside the BWTs and its batches of reads.
+#[derive(Clone, Copy, Default)]
 pub struct WorkingMemory {
     /// At least, on each GPU.
     pub gpu: u64,
-    /// On the host, if the job runs on GPUs and if it does not.
-    pub host_with_gpus: u64,
-    pub host_alone: u64,
+    /// On the host; and what it takes there on top of that if it runs on the CPU.
+    pub host: u64,
+    pub cpu: u64,
 }
 
-/// Loads BWTs into host memory, if the budget has room for them and for `working` bytes more.
-pub fn load_on_host(machine: &Machine, bwts: &[BwtFile], working: u64) -> Result<Arc<[Ranks]>> {
-    machine.require_host(Ranks::bytes_for(bwts) + working)?;
-    machine.monitor.time(Stage::LoadIndex, || bwts.iter().map(Ranks::load).collect())
+impl std::ops::Add for WorkingMemory {
+    type Output = WorkingMemory;
+
+    fn add(self, other: WorkingMemory) -> WorkingMemory {
+        WorkingMemory { gpu: self.gpu + other.gpu, host: self.host + other.host, cpu: self.cpu + other.cpu }
+    }
 }
 
-/// Loads `bwts` and `samples` on each GPU and calls `equip`, or if the job is to run on the CPU loads the BWTs there.
-pub fn load<T>(
-    machine: &Machine,
-    files: &IndexFiles,
-    bwts: &[BwtFile],
-    samples: &[SaFile],
-    working: WorkingMemory,
-    equip: impl Fn(&[Arc<GpuIndex>]) -> Result<T>,
-) -> Result<Loaded<T>> {
-    let monitor = &machine.monitor;
-    let on_gpus = machine.on_gpus(|gpus| {
-        let load = |gpu| GpuIndex::load(gpu, bwts, samples, working.gpu).map(Arc::new);
-        equip(&monitor.time(Stage::LoadIndex, || gpus.iter().map(load).collect::<Result<Vec<_>>>())?)
-    })?;
-    let loaded = match on_gpus {
-        Some(equipped) => machine.require_host(working.host_with_gpus).map(|()| Loaded::Gpus(equipped))?,
-        None => Loaded::Host(load_on_host(machine, bwts, working.host_alone)?),
-    };
-    monitor.say(format_args!("loaded the {} index {}", files.dialect, files.prefix.display()));
-    monitor.record(Fact::IndexReadySeconds, monitor.seconds());
-    Ok(loaded)
+/// An index whose memory is planned. Its BWTs come into host memory when the CPU first needs them.
+pub struct PlannedIndex {
+    pub machine: Arc<Machine>,
+    pub files: IndexFiles,
+    /// With the BWTs.
+    memory: WorkingMemory,
+    on_host: Mutex<(Kept, Option<Arc<[Ranks]>>)>,
+}
+
+impl PlannedIndex {
+    /// Sets the job's host memory aside, so that reads can be batched in the rest while the index loads.
+    /// Whether it fits shows at the next `require`.
+    pub fn new(machine: &Arc<Machine>, files: IndexFiles, working: WorkingMemory) -> Result<Arc<PlannedIndex>> {
+        let ranks = files.loaded_bytes().0;
+        let memory = working + WorkingMemory { gpu: ranks, host: 0, cpu: ranks };
+        // Only where memory is short is it worth waiting to learn the device.
+        let is_ample = machine.host.fits(memory.host + memory.cpu + DRIVER_HOST_BYTES + 8 * GIB);
+        let on_gpus =
+            !is_ample && machine.on_gpus(|gpus| gpus.iter().try_for_each(|gpu| gpu.require(memory.gpu)))?.is_some();
+        let kept = machine.host.keep(memory.host + if on_gpus { 0 } else { memory.cpu });
+        Ok(Arc::new(PlannedIndex { machine: Arc::clone(machine), files, memory, on_host: (kept, None).into() }))
+    }
+
+    /// Any thread may ask, a rayon job too.
+    pub fn host_ranks(&self) -> Result<Arc<[Ranks]>> {
+        let (kept, ranks) = &mut *lock(&self.on_host);
+        if ranks.is_none() {
+            kept.raise_to(self.memory.host + self.memory.cpu);
+            self.machine.host.require(0)?;
+            let load = || threads::in_own_pool(|| self.files.bwts()?.iter().map(Ranks::load).collect());
+            *ranks = Some(self.machine.monitor.time(Stage::LoadIndex, load)?);
+        }
+        Ok(ranks.clone().expect("they were just loaded"))
+    }
+
+    /// Loads the BWTs and `samples` on each GPU and gives what `equip` makes of them. If the job is to run on the
+    /// CPU, loads the BWTs there.
+    pub fn load<T>(&self, samples: &[SaFile], equip: impl Fn(&[Arc<GpuIndex>]) -> Result<T>) -> Result<Option<T>> {
+        let PlannedIndex { machine, files, .. } = self;
+        let monitor = &machine.monitor;
+        let bwts: Vec<BwtFile> = monitor.time(Stage::CheckIndex, || files.bwts())?;
+        let equipped = machine.on_gpus(|gpus| {
+            let load = |gpu: &Arc<Gpu>| {
+                gpu.require(self.memory.gpu)?;
+                GpuIndex::load(gpu, &bwts, samples).map(Arc::new)
+            };
+            equip(&monitor.time(Stage::LoadIndex, || gpus.iter().map(load).collect::<Result<Vec<_>>>())?)
+        })?;
+        if equipped.is_none() {
+            self.host_ranks()?;
+        }
+        if files.has_stale_manifest {
+            let manifest = files.path(manifest::EXTENSION);
+            monitor.warn(format_args!(
+                "{} is of an index that another program has replaced, and is ignored",
+                manifest.display()
+            ));
+        }
+        monitor.say(format_args!("loaded the {} index {}", files.dialect, files.prefix.display()));
+        monitor.record(Fact::IndexReadySeconds, monitor.seconds());
+        Ok(equipped)
+    }
 }

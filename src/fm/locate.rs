@@ -1,19 +1,20 @@
 //! Turns rows of the suffix array into positions, on either device.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use multiversion::multiversion;
 
 use super::gpu_index::{GpuIndex, locate};
+use super::load::PlannedIndex;
 use super::rank::Ranks;
-use crate::formats::bwa::reader::{IndexFiles, SaFile, damaged};
+use crate::formats::bwa::reader::{SaFile, damaged};
 use crate::gpu::{Buffer, Grid, Stream};
 use crate::support::pipeline::Pool;
 
 /// Marks a row of a classic index's second BWT, that of the reversed text.
 pub const SECOND_BWT: u64 = 1 << 63;
+pub const LEFT_THE_REFERENCE: &str = "a look-up left the reference, so the index is damaged";
 const ROWS_PER_LAUNCH: usize = 1 << 20;
 const STREAMS_PER_GPU: usize = 4;
 /// The GPU memory that a locator takes beside the index.
@@ -26,29 +27,22 @@ pub struct LocateStream {
     index: Arc<GpuIndex>,
 }
 
-pub enum LocateDevice {
-    Cpu(Arc<[Ranks]>, Vec<SaFile>),
-    Gpu(Pool<LocateStream>),
-}
-
-impl LocateDevice {
-    pub fn on_gpus(indexes: &[Arc<GpuIndex>]) -> Result<LocateDevice> {
-        let stream_on = |index: &Arc<GpuIndex>| {
-            Ok(LocateStream {
-                stream: Stream::urgent(&index.gpu)?,
-                buffer: index.gpu.allocate(ROWS_PER_LAUNCH)?,
-                index: Arc::clone(index),
-            })
-        };
-        let streams = indexes.iter().cycle().take(indexes.len() * STREAMS_PER_GPU).map(stream_on);
-        Ok(LocateDevice::Gpu(Pool::new(streams.collect::<Result<_>>()?)))
-    }
+pub fn locate_streams(indexes: &[Arc<GpuIndex>]) -> Result<Pool<LocateStream>> {
+    let stream_on = |index: &Arc<GpuIndex>| {
+        Ok(LocateStream {
+            stream: Stream::urgent(&index.gpu)?,
+            buffer: index.gpu.allocate(ROWS_PER_LAUNCH)?,
+            index: Arc::clone(index),
+        })
+    };
+    let streams = indexes.iter().cycle().take(indexes.len() * STREAMS_PER_GPU).map(stream_on);
+    Ok(Pool::new(streams.collect::<Result<_>>()?))
 }
 
 /// Walks several rows at once, so that their cache misses overlap. A walk that comes back to its start,
 /// which only a damaged index allows, gives all ones.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn locate_on_cpu(bwts: &[Ranks], samples: &[SaFile], rows: &mut [u64]) {
+pub fn locate_on_cpu(bwts: &[Ranks], samples: &[SaFile], rows: &mut [u64]) {
     let mut walks = Vec::new();
     let mut waiting = 0..rows.len();
     loop {
@@ -72,51 +66,48 @@ fn locate_on_cpu(bwts: &[Ranks], samples: &[SaFile], rows: &mut [u64]) {
     }
 }
 
+/// Whether each row's position could be one, in a text of `length` symbols.
+pub fn are_possible(rows: &[u64], positions: &[u64], length: u64) -> bool {
+    rows.iter()
+        .zip(positions)
+        .all(|(&row, &position)| position < length || (position == length && row & !SECOND_BWT == 0))
+}
+
+impl LocateStream {
+    fn locate(&mut self, rows: &[u64]) -> Result<Vec<u64>> {
+        let LocateStream { stream, buffer, index } = self;
+        let count = rows.len() as u64;
+        let [forward, reverse] = index.samples;
+        stream.upload(buffer, rows)?;
+        locate::locate_rows(stream, Grid::of_threads(count), index.ranks, forward, reverse, buffer.pointer(), count)?;
+        stream.sleep()?;
+        stream.download(buffer, 0..rows.len())
+    }
+}
+
 pub struct Locator {
-    pub device: LocateDevice,
-    text_length: u64,
-    samples_path: PathBuf,
+    pub index: Arc<PlannedIndex>,
+    pub samples: Vec<SaFile>,
+    pub streams: Option<Pool<LocateStream>>,
 }
 
 impl Locator {
-    pub fn new(files: &IndexFiles, device: LocateDevice) -> Locator {
-        Locator { device, text_length: files.rows() - 1, samples_path: files.path("sa") }
+    /// What `work` gives on a GPU, or `None` if the CPU is to do it.
+    pub fn on_gpu<T>(&self, work: impl FnOnce(&mut LocateStream) -> Result<T>) -> Result<Option<T>> {
+        self.streams.as_ref().map_or(Ok(None), |streams| self.index.machine.unless_failed(|| streams.with(work)))
     }
 
     /// The position of each row in the text of its BWT. The rows must exist.
     pub fn locate(&self, rows: &[u64]) -> Result<Vec<u64>> {
-        let mut positions = Vec::with_capacity(rows.len());
-        match &self.device {
-            LocateDevice::Cpu(bwts, samples) => {
-                positions.extend_from_slice(rows);
-                locate_on_cpu(bwts, samples, &mut positions);
-            }
-            LocateDevice::Gpu(streams) => {
-                for rows in rows.chunks(ROWS_PER_LAUNCH) {
-                    positions.extend(streams.with(|LocateStream { stream, buffer, index }| {
-                        let count = rows.len() as u64;
-                        stream.upload(buffer, rows)?;
-                        locate::locate_rows(
-                            stream,
-                            Grid::of_threads(count),
-                            index.ranks,
-                            index.samples[0],
-                            index.samples[1],
-                            buffer.pointer(),
-                            count,
-                        )?;
-                        stream.sleep()?;
-                        stream.download(buffer, 0..rows.len())
-                    })?);
-                }
+        let mut positions = rows.to_vec();
+        for rows in positions.chunks_mut(ROWS_PER_LAUNCH) {
+            match self.on_gpu(|stream| stream.locate(rows))? {
+                Some(found) => rows.copy_from_slice(&found),
+                None => locate_on_cpu(&self.index.host_ranks()?, &self.samples, rows),
             }
         }
-        let possible = |(&row, &position): (&u64, &u64)| {
-            position < self.text_length || (position == self.text_length && row & !SECOND_BWT == 0)
-        };
-        if !rows.iter().zip(&positions).all(possible) {
-            return Err(damaged(&self.samples_path, "a look-up left the reference, so the index is damaged"));
-        }
+        let files = &self.index.files;
+        ensure!(are_possible(rows, &positions, files.rows() - 1), damaged(&files.path("sa"), LEFT_THE_REFERENCE));
         Ok(positions)
     }
 }

@@ -3,6 +3,7 @@
 pub mod genome;
 pub mod gpu_index;
 pub mod load;
+
 pub mod locate;
 pub mod rank;
 pub mod walk;

@@ -123,11 +123,6 @@ impl Ranks {
         Ok(Ranks { blocks, bases: bases(file), primary: file.header.primary, rows: file.header.length() + 1 })
     }
 
-    /// The memory that `files` take once loaded, on either device.
-    pub fn bytes_for(files: &[BwtFile]) -> u64 {
-        files.iter().map(|file| (block_count(file) * size_of::<RankBlock>()) as u64).sum()
-    }
-
     /// The primary row has no symbol.
     #[inline(always)]
     fn position(&self, row: u64) -> u64 {

@@ -5,16 +5,18 @@
 //! from row 0 on join into one that spells the whole text and so visits every row.
 
 use std::slice::from_ref;
+use std::sync::Arc;
 
 use anyhow::Result;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::gpu_index::{DnaView, GpuIndex, locate};
-use super::load::load_on_host;
+use crate::support::monitor::Monitor;
+
 use super::rank::Ranks;
-use crate::formats::bwa::reader::{BwtFile, SaFile};
-use crate::gpu::Stream;
+use crate::formats::bwa::reader::{BwtFile, IndexFiles, SaFile};
+use crate::gpu::{Gpu, Stream};
 use crate::machine::Machine;
 use crate::seq::packed::PackedDna;
 use crate::support::figures::Stage;
@@ -55,31 +57,33 @@ fn check_on_cpu(bwt: &Ranks, samples: &SaFile, text: &PackedDna, rows: std::ops:
     }
 }
 
+/// Fails unless the walks fit in the budgets, beside `host_bytes`.
+pub fn require_memory(machine: &Machine, files: &IndexFiles, host_bytes: u64) -> Result<()> {
+    let (ranks, samples) = files.loaded_bytes();
+    let bwts = files.bwt_count() as u64;
+    let on_gpu =
+        machine.on_gpus(|gpus| gpus[0].require((ranks + samples) / bwts + PackedDna::bytes_for(files.rows())))?;
+    machine.host.require(host_bytes + on_gpu.map_or(ranks / bwts, |()| 0))
+}
+
+fn walk_on_gpu(gpu: &Arc<Gpu>, bwt: &BwtFile, samples: &SaFile, text: &PackedDna, monitor: &Monitor) -> Result<u64> {
+    let index = monitor.time(Stage::LoadIndex, || GpuIndex::load(gpu, from_ref(bwt), from_ref(samples)))?;
+    let mut stream = Stream::new(gpu)?;
+    let words = stream.buffer_of(text.words())?;
+    let first_bad = stream.buffer_of(&[u64::MAX])?;
+    let grid = gpu.striding(text.len() / samples.interval + 1);
+    let text = DnaView { words: words.pointer(), length: text.len() };
+    locate::check_walks(&stream, grid, index.ranks, index.samples[0], text, first_bad.pointer())?;
+    Ok(monitor.time(Stage::Walk, || stream.download(&first_bad, 0..1))?[0])
+}
+
 /// The first sampled row whose walk disagrees with `text`.
 pub fn first_bad_row(machine: &Machine, bwt: &BwtFile, samples: &SaFile, text: &PackedDna) -> Result<Option<u64>> {
     let monitor = &machine.monitor;
-    let text_bytes = PackedDna::bytes_for(text.len());
-    let load = |gpus: &[_]| {
-        let index = monitor
-            .time(Stage::LoadIndex, || GpuIndex::load(&gpus[0], from_ref(bwt), from_ref(samples), text_bytes))?;
-        let mut stream = Stream::new(&index.gpu)?;
-        Ok((stream.buffer_of(text.words())?, stream.buffer_of(&[u64::MAX])?, stream, index))
-    };
-    if let Some((words, first_bad, mut stream, index)) = machine.on_gpus(load)? {
-        let grid = index.gpu.striding(text.len() / samples.interval + 1);
-        locate::check_walks(
-            &stream,
-            grid,
-            index.ranks,
-            index.samples[0],
-            DnaView { words: words.pointer(), length: text.len() },
-            first_bad.pointer(),
-        )?;
-        return Ok(
-            Some(monitor.time(Stage::Walk, || stream.download(&first_bad, 0..1))?[0]).filter(|&row| row != u64::MAX)
-        );
+    if let Some(row) = machine.on_gpus(|gpus| walk_on_gpu(&gpus[0], bwt, samples, text, monitor))? {
+        return Ok(Some(row).filter(|&row| row != u64::MAX));
     }
-    let ranks = &load_on_host(machine, from_ref(bwt), text_bytes)?[0];
+    let ranks = &monitor.time(Stage::LoadIndex, || Ranks::load(bwt))?;
     let part = samples.interval.max(1 << 20);
     let check = |index| check_on_cpu(ranks, samples, text, index * part..ranks.rows.min((index + 1) * part));
     Ok(monitor.time(Stage::Walk, || (0..ranks.rows.div_ceil(part)).into_par_iter().find_map_first(check)))

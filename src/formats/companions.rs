@@ -8,9 +8,9 @@ use md5::{Digest, Md5};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::seq::contigs::Contig;
-use crate::seq::reference::Reference;
-use crate::support::pending_file::with_suffix;
+use crate::seq::contigs::{Contig, restore_holes};
+use crate::seq::reference::{Census, Reference};
+use crate::support::paths::with_suffix;
 use crate::support::quote;
 
 /// The manifest stores a companion by its place in this list.
@@ -46,6 +46,31 @@ impl Companion {
         with_suffix(&stem, extension)
     }
 
+    /// The most memory that its contents take.
+    pub fn bytes_for(self, census: &Census, source: &Path) -> u64 {
+        let each = match self {
+            Companion::Fai => 48,
+            Companion::Gzi => return 0,
+            Companion::Dict => 96 + std::path::absolute(source).map_or(0, |path| path.as_os_str().len() as u64),
+        };
+        (census.title_bytes + census.contigs * each) * 3 / 2
+    }
+
+    /// Whether `contents` list the names and the lengths of the reference's contigs, whoever wrote them.
+    pub fn describes(self, contents: &[u8], reference: &Reference) -> bool {
+        let mut lines =
+            contents.split(|&byte| byte == b'\n').filter(|line| self == Companion::Fai || line.starts_with(b"@SQ"));
+        let is_listed = |contig: Contig| {
+            let length = contig.length.to_string();
+            let wanted = [contig.name(), length.as_bytes()];
+            lines.any(|line| {
+                let mut fields = line.split(|&byte| byte == b'\t');
+                wanted.iter().all(|wanted| fields.any(|field| field == *wanted || field.get(3..) == Some(wanted)))
+            })
+        };
+        self == Companion::Gzi || reference.contigs.iter().filter(|contig| contig.length > 0).all(is_listed)
+    }
+
     /// `source` is the path of the FASTA file.
     pub fn contents(self, reference: &Reference, source: &Path) -> Result<Vec<u8>> {
         match self {
@@ -75,21 +100,17 @@ fn fai(reference: &Reference, source: &Path) -> Result<Vec<u8>> {
 }
 
 /// The MD5 of a contig's letters in upper case.
-fn md5(reference: &Reference, contig: Contig) -> String {
+fn md5(reference: &Reference, contig: Contig) -> [u8; 16] {
     let mut hasher = Md5::new();
     let mut letters = Vec::new();
     let end = contig.end();
     for start in (contig.offset..end).step_by(1 << 16) {
         let end = end.min(start + (1 << 16));
         reference.text.unpack(start..end, b"ACGT", &mut letters);
-        let holes = &reference.holes[reference.holes.partition_point(|hole| hole.end() <= start)..];
-        for hole in holes.iter().take_while(|hole| hole.offset < end) {
-            letters[hole.offset.saturating_sub(start) as usize..(hole.end().min(end) - start) as usize]
-                .fill(hole.letter.to_ascii_uppercase());
-        }
+        restore_holes(&reference.holes, start, &mut letters);
         hasher.update(&letters);
     }
-    format!("{:x}", hasher.finalize())
+    hasher.finalize().into()
 }
 
 fn dict(reference: &Reference, source: &Path) -> Result<Vec<u8>> {
@@ -98,7 +119,7 @@ fn dict(reference: &Reference, source: &Path) -> Result<Vec<u8>> {
         .filter(|path| !path.contains(char::is_control))
         .map(|path| format!("\tUR:file://{path}"))
         .unwrap_or_default();
-    let digests: Vec<String> = (0..reference.contigs.len())
+    let digests: Vec<[u8; 16]> = (0..reference.contigs.len())
         .into_par_iter()
         .with_max_len(1)
         .map(|number| md5(reference, reference.contigs.get(number)))
@@ -107,7 +128,7 @@ fn dict(reference: &Reference, source: &Path) -> Result<Vec<u8>> {
     for (contig, digest) in reference.contigs.iter().zip(digests) {
         text.extend_from_slice(b"@SQ\tSN:");
         text.extend_from_slice(contig.name());
-        writeln!(text, "\tLN:{}\tM5:{digest}{address}", contig.length)?;
+        writeln!(text, "\tLN:{}\tM5:{:032x}{address}", contig.length, u128::from_be_bytes(digest))?;
     }
     Ok(text)
 }

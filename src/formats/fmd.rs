@@ -154,12 +154,11 @@ mod tests {
     use sha2::{Digest, Sha256};
 
     use super::*;
-    use crate::testing::silent;
 
     #[test]
     fn a_run_of_a_billion_takes_the_widest_header() {
         let folder = tempfile::tempdir().unwrap();
-        let mut output = Output::create(Some(&folder.path().join("bwt")), &silent()).unwrap();
+        let mut output = Output::create(Some(&folder.path().join("bwt"))).unwrap();
         let mut encoder = Encoder::new(&output).unwrap();
         encoder.push(&[3 << 3, 1 << 33 | 1, 5 << 3 | 1, 20_000 << 3 | 2, 1 << 3 | 5]).unwrap();
         encoder.push(&runs(&[1, 2, 3, 4].repeat(200))).unwrap();

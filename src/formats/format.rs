@@ -1,13 +1,13 @@
 //! What a format tells the builder: its files, the texts to sort, and how sorted rows become bytes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::rows::RowWriter;
 use crate::seq::packed::PackedDna;
 use crate::seq::reference::{ParseOptions, Reference};
-use crate::support::pending_file::with_suffix;
+use crate::support::paths::with_suffix;
 use crate::support::staging::Staging;
 
 pub struct Description {
@@ -55,6 +55,11 @@ pub trait IndexFormat: Sync {
     /// Whether `prefix` holds this format, whoever built it.
     fn is_on(&self, prefix: &Path) -> bool {
         with_suffix(prefix, self.description().extensions[0]).exists()
+    }
+
+    /// Another prefix that its readers prefer to `prefix`, if that holds an index.
+    fn preferred_prefix(&self, _prefix: &Path) -> Option<PathBuf> {
+        None
     }
 
     /// The rows whose positions it keeps are those that this power of two divides.

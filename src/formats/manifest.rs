@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::companions::Companion;
 
 use crate::support::digest::Digest;
-use crate::support::pending_file::with_suffix;
+use crate::support::paths::with_suffix;
 
 pub const EXTENSION: &str = "bwtsw";
 const MAGIC: &[u8; 8] = b"BWTSWGPU";

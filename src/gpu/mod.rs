@@ -9,6 +9,7 @@ mod stream;
 
 pub use device::{Description, Gpu, OutOfMemory, devices};
 
+pub use driver::DriverFailure;
 pub use interface::{Grid, Pointer, WARP};
 pub(crate) use interface::{kernel_module, shared_struct};
 pub use memory::Buffer;

@@ -14,7 +14,7 @@ use super::interface::{Grid, Module, Pointer};
 use super::memory::{Buffer, Pinned};
 
 /// The most pinned host memory that a stream holds.
-pub const STAGING_BYTES: usize = 32 << 20;
+const STAGING_BYTES: usize = 32 << 20;
 
 pub struct Stream {
     pub gpu: Arc<Gpu>,

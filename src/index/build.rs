@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::replace::{Overwrite, Replacement};
-use super::writers::{WRITER_BYTES, write_sorted};
+use super::writers::{write_sorted, writer_bytes};
 use crate::formats::Format;
 use crate::formats::companions::Companion;
 use crate::formats::format::{Settings, Sort, Text};
-use crate::formats::manifest::{ListedIndex, Manifest};
+use crate::formats::manifest::{self, ListedIndex, Manifest};
 use crate::machine::Machine;
 use crate::seq::input::{Compression, Input};
 use crate::seq::packed::MAX_LENGTH;
@@ -17,7 +17,7 @@ use crate::seq::reference::{ParseOptions, Reference};
 use crate::sufsort;
 use crate::support::digest::Digest;
 use crate::support::figures::{Count, Stage};
-use crate::support::pending_file::with_suffix;
+use crate::support::paths::with_suffix;
 use crate::support::staging::Staging;
 
 pub struct Request {
@@ -63,6 +63,9 @@ impl Request {
             .map(|&wanted| manifest.companions.iter().find(|listed| listed.0 == wanted))
             .collect::<Option<_>>()?;
         let source = Digest::of_file(&self.reference)?;
+        if self.formats.iter().any(|format| format.preferred_prefix(&self.prefix).is_some()) {
+            return Some(false);
+        }
         let is_whole = |path: PathBuf, digest: &Digest| Digest::of_file(&path) == Some(*digest);
         let mut files = indexes.iter().flat_map(|index| &index.files);
         Some(
@@ -74,10 +77,8 @@ impl Request {
         )
     }
 
-    fn parse_options(&self, machine: &Machine) -> ParseOptions {
-        // Past half of the budget, the bases are only counted, so that the refusal can name the need.
-        let stored_bases = machine.host_budget().saturating_mul(2);
-        let mut options = ParseOptions { stored_bases, line_layouts: self.fai, ..ParseOptions::up_to(MAX_LENGTH / 2) };
+    fn parse_options(&self) -> ParseOptions {
+        let mut options = ParseOptions { line_layouts: self.fai, ..ParseOptions::up_to(MAX_LENGTH / 2) };
         self.formats.iter().for_each(|format| format.adjust(&mut options));
         options
     }
@@ -98,16 +99,41 @@ impl Request {
     fn read_reference(&self, machine: &Machine, input: Input) -> Result<Reference> {
         let monitor = &machine.monitor;
         let reference =
-            monitor.time(Stage::ReadReference, || Reference::read(input, &self.parse_options(machine), monitor))?;
-        let contigs = reference.contigs.len();
+            monitor.time(Stage::ReadReference, || Reference::read(input, &self.parse_options(), machine))?;
+        let contigs = reference.census.contigs;
         monitor.say(format_args!(
             "read {} bases in {contigs} contigs from {}",
             reference.length,
             self.reference.display()
         ));
         monitor.add(Count::Bases, reference.length);
-        monitor.add(Count::Contigs, contigs as u64);
+        monitor.add(Count::Contigs, contigs);
         Ok(reference)
+    }
+
+    /// The host memory that is not the sorter's to use.
+    fn reserved_bytes(&self, reference: &Reference, sorts: &[SharedSort], companions: &[Companion]) -> u64 {
+        let census = &reference.census;
+        let sorting = |sort: &SharedSort| {
+            sort.text.bytes
+                + writer_bytes(sort.text.symbols, sort.interval(&self.settings), 2 * sort.formats.len() as u64)
+        };
+        // A format spells out each contig and each run, in a buffer that grows.
+        let listing = (census.title_bytes + 48 * census.contigs + 32 * (census.holes + census.lower_case_runs)) * 3 / 2;
+        let listing =
+            companions.iter().map(|companion| companion.bytes_for(census, &self.reference)).fold(listing, u64::max);
+        sorts.iter().map(sorting).max().unwrap_or(0) + census.bytes(&self.parse_options()) + listing
+    }
+
+    /// Every file that it may write.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let mut extensions: Vec<_> =
+            self.formats.iter().flat_map(|format| format.extensions()).chain(&[manifest::EXTENSION]).collect();
+        extensions.sort();
+        extensions.dedup();
+        let companions = [(Companion::Fai, self.fai), (Companion::Gzi, self.fai), (Companion::Dict, self.dict)];
+        let companions = companions.into_iter().filter(|wanted| wanted.1).map(|wanted| wanted.0.path(&self.prefix));
+        extensions.into_iter().map(|extension| with_suffix(&self.prefix, extension)).chain(companions).collect()
     }
 
     /// The manifest's lines for the staged files.
@@ -128,6 +154,10 @@ impl Request {
 }
 
 impl SharedSort {
+    fn interval(&self, settings: &Settings) -> u64 {
+        self.formats.iter().map(|format| format.sample_interval(settings)).min().expect("a format wants it")
+    }
+
     /// Feeds the writers of all its formats. `reserved` is the host memory that is not the sorter's to use.
     fn run(
         &self,
@@ -139,8 +169,7 @@ impl SharedSort {
     ) -> Result<()> {
         let made = (self.text.make)(reference)?;
         let text = made.as_ref().unwrap_or(&reference.text);
-        let interval =
-            self.formats.iter().map(|format| format.sample_interval(settings)).min().expect("a format wants it");
+        let interval = self.interval(settings);
         let sort = Sort { name: self.text.name, text, interval, settings, files };
         let mut writers = Vec::new();
         for format in &self.formats {
@@ -158,7 +187,7 @@ pub fn build(machine: &Machine, request: &Request) -> Result<()> {
             anyhow::bail!("{other} and {format} indexes share file names; build them on two prefixes");
         }
     }
-    let input = Input::open(&request.reference)?;
+    let input = Input::open_listing_blocks(&request.reference, machine)?;
     let companions = request.companions(input.compression)?;
     // An index that is up to date may well be in a folder that cannot be written.
     let replacement = Replacement::begin(prefix, formats, request.overwrite, monitor);
@@ -173,9 +202,8 @@ pub fn build(machine: &Machine, request: &Request) -> Result<()> {
     let mut reference = request.read_reference(machine, input)?;
 
     let sorts = request.sorts(&reference);
-    let largest = |size: fn(&Text) -> u64| sorts.iter().map(|sort| size(&sort.text)).max().unwrap_or(0);
-    let reserved = largest(|text| text.bytes) + reference.annotation_bytes() + WRITER_BYTES;
-    sufsort::require_memory(machine, largest(|text| text.symbols), reserved)?;
+    let reserved = request.reserved_bytes(&reference, &sorts, &companions);
+    sufsort::require_memory(machine, sorts.iter().map(|sort| sort.text.symbols).max().unwrap_or(0), reserved)?;
 
     let mut files = Staging::new(prefix, monitor);
     for companion in &companions {
@@ -185,6 +213,7 @@ pub fn build(machine: &Machine, request: &Request) -> Result<()> {
     }
     formats.iter().try_for_each(|format| format.stage(&mut reference, settings, &mut files))?;
     replacement.check_shared(&files.files)?;
+    replacement.check_others(&reference, &companions, monitor);
     sorts.iter().try_for_each(|sort| sort.run(machine, &mut reference, settings, &files, reserved))?;
 
     let manifest = request.list(reference.source, &companions, &files);

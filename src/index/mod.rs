@@ -6,4 +6,4 @@ pub mod set;
 pub mod verify;
 mod writers;
 
-pub use replace::Overwrite;
+pub use replace::{Overwrite, files_on};

@@ -2,16 +2,19 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
 use crate::formats::Format;
 use crate::formats::companions::Companion;
 use crate::formats::manifest::{self, Manifest};
+use crate::seq::reference::Reference;
+use crate::support::cleanup::uninterrupted;
 use crate::support::digest::Digest;
 use crate::support::monitor::Monitor;
-use crate::support::pending_file::{PendingFile, remove_abandoned, uninterrupted, with_suffix};
+use crate::support::paths::{behind_links, folder_of, with_suffix};
+use crate::support::pending_file::{PendingFile, flush, remove_abandoned};
 use crate::support::staging::StagedFile;
 
 /// What a build does to the files that are there.
@@ -20,6 +23,18 @@ pub enum Overwrite {
     /// It replaces only its own formats, and only if they are out of date.
     IfOutdated,
     Always,
+}
+
+/// The files of every index on `prefix`, with their companions and the FASTA file of that name.
+pub fn files_on(prefix: &Path) -> Vec<PathBuf> {
+    let prefixes = Format::all().filter_map(|format| format.preferred_prefix(prefix)).take(1).chain([prefix.into()]);
+    let extensions = Format::all().flat_map(Format::extensions).chain(&["alt", manifest::EXTENSION]);
+    let files = prefixes.flat_map(|prefix| extensions.clone().map(move |extension| with_suffix(&prefix, extension)));
+    files
+        .chain(Companion::ALL.map(|companion| companion.path(prefix)))
+        .chain([prefix.into()])
+        .filter(|path| path.is_file())
+        .collect()
 }
 
 fn remove(path: &Path) -> Result<()> {
@@ -42,11 +57,13 @@ pub struct Replacement<'a> {
     /// The other formats on the prefix that stay, and those that go.
     kept: Vec<Format>,
     displaced: Vec<Format>,
+    /// Other files that describe the old reference, or that would hide the new index.
+    stale: Vec<PathBuf>,
 }
 
 impl<'a> Replacement<'a> {
     pub fn begin(prefix: &'a Path, formats: &'a [Format], overwrite: Overwrite, monitor: &Monitor) -> Result<Self> {
-        let manifest_file = PendingFile::create(&with_suffix(prefix, manifest::EXTENSION), monitor)?;
+        let manifest_file = PendingFile::create_in_turn(&with_suffix(prefix, manifest::EXTENSION), monitor)?;
         for extension in Format::all().flat_map(|format| format.extensions()) {
             remove_abandoned(&with_suffix(prefix, extension))?;
         }
@@ -66,7 +83,7 @@ impl<'a> Replacement<'a> {
         }
         // A manifest that cannot be read is simply replaced.
         let old_manifest = Manifest::load(prefix).unwrap_or_default();
-        Ok(Replacement { prefix, formats, overwrite, manifest_file, old_manifest, kept, displaced })
+        Ok(Replacement { prefix, formats, overwrite, manifest_file, old_manifest, kept, displaced, stale: Vec::new() })
     }
 
     /// Refuses to change, under another format, the `files` that it shares with this build.
@@ -84,7 +101,64 @@ impl<'a> Replacement<'a> {
                 ),
             }
         }
+        self.check_hidden(files)
+    }
+
+    /// Refuses to build an index that its readers would pass over for one of another reference.
+    fn check_hidden(&mut self, files: &[StagedFile]) -> Result<()> {
+        let Some(preferred) = self.formats.iter().find_map(|format| format.preferred_prefix(self.prefix)) else {
+            return Ok(());
+        };
+        let is_same =
+            |file: &StagedFile| Digest::of_file(&with_suffix(&preferred, file.extension)) == Some(file.digest());
+        if files.iter().filter(|file| ["pac", "ann"].contains(&file.extension)).all(is_same) {
+            return Ok(());
+        } else if self.overwrite == Overwrite::IfOutdated {
+            bail!(
+                "{}.* is an index of another reference, which would be used instead of this one; remove it, or pass --force",
+                preferred.display()
+            );
+        }
+        let extensions = self.formats.iter().flat_map(|format| format.extensions()).chain(&[manifest::EXTENSION]);
+        self.stale.extend(extensions.map(|extension| with_suffix(&preferred, extension)));
         Ok(())
+    }
+
+    /// Plans to remove the companions that an earlier build wrote for another reference, and warns of any other
+    /// file that is left from one. `renewed` are those that this build writes.
+    pub fn check_others(&mut self, reference: &Reference, renewed: &[Companion], monitor: &Monitor) {
+        for companion in Companion::ALL.into_iter().filter(|companion| !renewed.contains(companion)) {
+            let path = companion.path(self.prefix);
+            let is_current = |listed: &(Companion, Digest, Digest)| {
+                listed.1 == reference.source && Digest::of_file(&path) == Some(listed.2)
+            };
+            let outdated = self
+                .old_manifest
+                .companions
+                .extract_if(.., |listed| listed.0 == companion && !is_current(listed))
+                .next();
+            if outdated.is_some_and(|listed| Digest::of_file(&path) == Some(listed.2)) {
+                monitor.warn(format_args!(
+                    "{} is of the old reference, and is removed; --fai and --dict write such files",
+                    path.display()
+                ));
+                self.stale.push(path);
+            } else if path.is_file() && fs::read(&path).is_ok_and(|contents| !companion.describes(&contents, reference))
+            {
+                monitor.warn(format_args!(
+                    "{} describes another reference; remove it, or pass --fai or --dict",
+                    path.display()
+                ));
+            }
+        }
+        for format in &self.kept {
+            if self.old_manifest.index(format.number()).is_some_and(|listed| listed.source != reference.source) {
+                monitor.warn(format_args!(
+                    "the {format} index {} is from another FASTA file; add {format} to --format",
+                    self.prefix.display()
+                ));
+            }
+        }
     }
 
     /// Flushes the files and renames them into place.
@@ -103,7 +177,7 @@ impl<'a> Replacement<'a> {
         let manifest = manifest.encode()?;
         let file = &mut self.manifest_file.file;
         file.write_all(&manifest)
-            .and_then(|()| file.sync_data())
+            .and_then(|()| flush(file))
             .context("cannot write the manifest; check the free space")?;
 
         let keys: Vec<&str> = self.formats.iter().chain(&self.displaced).map(|format| format.key()).collect();
@@ -118,13 +192,18 @@ impl<'a> Replacement<'a> {
             .map(|file| Ok((keys.contains(&file.extension), file.flush()?)))
             .collect::<Result<Vec<_>>>()?;
         let (key_files, other_files): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.0);
-        let folder = self.prefix.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        let folder = folder_of(self.prefix);
         // Not every file system can flush a folder, and the files themselves are safe already.
         let flush_folder = || drop(File::open(folder).and_then(|folder| folder.sync_all()));
         // The new manifest goes last, for its name is the lock. Until then the index loads without one.
         let manifest_path = self.manifest_file.target.clone();
         uninterrupted(|| {
-            keys.iter().chain(leftovers).try_for_each(|extension| remove(&with_suffix(self.prefix, extension)))?;
+            // Through a link, the file that it leads to is replaced.
+            keys.iter().try_for_each(|extension| remove(&behind_links(&with_suffix(self.prefix, extension))))?;
+            leftovers
+                .map(|extension| with_suffix(self.prefix, extension))
+                .chain(self.stale)
+                .try_for_each(|path| remove(&path))?;
             remove(&manifest_path)?;
             flush_folder();
             other_files.into_iter().chain(key_files).try_for_each(|file| file.1.rename_into_place())?;

@@ -1,6 +1,7 @@
 //! `build-set`: the BWT of a string set, as ropebwt3 writes it.
 
 use std::io::Write;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
@@ -14,11 +15,10 @@ use crate::sufsort::{self, Arrangement, Block, NO_SAMPLES};
 use crate::support::figures::{Count, Stage};
 use crate::support::output::Output;
 use crate::support::pipeline::{TryIter, map_on_cores};
+use crate::support::threads;
 
-/// The words of a block that one core turns into output.
-const SLICE_WORDS: usize = 1 << 15;
-/// Host memory for the blocks and the slices in flight.
-const OUTPUT_BYTES: u64 = 256 << 20;
+/// The slices that may wait for the writer.
+const WAITING_SLICES: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum SetFormat {
@@ -37,13 +37,13 @@ pub struct Request {
     pub arrangement: Option<Arrangement>,
 }
 
-/// A block, and the word at which the slice starts.
-struct BwtSlice(Arc<Block>, usize);
+/// A block, and the words of it that one core turns into output.
+struct BwtSlice(Arc<Block>, Range<usize>);
 
 impl BwtSlice {
     fn map<T>(self, convert: fn(&[u64], u64) -> T) -> T {
-        let BwtSlice(block, first) = self;
-        convert(&block.symbols[first..block.symbols.len().min(first + SLICE_WORDS)], block.rows - 16 * first as u64)
+        let BwtSlice(block, words) = self;
+        convert(&block.symbols[words.clone()], block.rows - 16 * words.start as u64)
     }
 }
 
@@ -71,30 +71,36 @@ fn end_marker_lines(set: &StringSet, block: &Block) -> Result<Vec<u8>> {
 pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
     let monitor = &machine.monitor;
     let format = request.format;
-    let mut output = Output::create(Some(&request.output), monitor)?;
-    let mut end_markers = request.end_markers.as_deref().map(|path| Output::create(Some(path), monitor)).transpose()?;
-    let mut set = StringSet::new(machine.host_budget())?;
+    let mut output = Output::create(Some(&request.output))?;
+    let mut end_markers = request.end_markers.as_deref().map(|path| Output::create(Some(path))).transpose()?;
+    let mut set = StringSet::new()?;
     if end_markers.is_some() {
         set.keep_starts();
     }
-    monitor.time(Stage::ReadReads, || set.read(&request.inputs, request.strands, monitor))?;
+    monitor.time(Stage::ReadReads, || set.read(&request.inputs, request.strands, machine))?;
     ensure!(set.strings > 0, "{}: there are no sequences, so there is no BWT to write", request.inputs[0].display());
     monitor.say(format_args!("read {} strings of {} symbols", set.strings, set.symbols()));
     monitor.add(Count::Strings, set.strings);
     monitor.add(Count::Symbols, set.symbols());
 
+    let interval = if end_markers.is_some() { 1 } else { NO_SAMPLES };
+    // The runs of a slice take at most two chunks.
+    let slice_words = machine.host.chunk_bytes() / 64;
     // FMD's frames take up to a sixteenth of a byte for each symbol.
-    let reserved = set.bytes() + OUTPUT_BYTES + if format == SetFormat::Fmd { set.symbols() / 16 } else { 0 };
-    let (sender, slices) = sync_channel(256);
+    let frames = if format == SetFormat::Fmd { set.symbols() / 16 } else { 0 };
+    let writing = Block::most_bytes(3, set.symbols(), 4, interval) + frames;
+    let reserved = set.reading_bytes().max(set.bytes() + writing);
+    let (sender, slices) = sync_channel(WAITING_SLICES);
     std::thread::scope(|scope| {
-        let writer =
-            scope.spawn(|| monitor.time(Stage::Write, || write(Box::new(slices.into_iter()), format, &mut output)));
-        let interval = if end_markers.is_some() { 1 } else { NO_SAMPLES };
+        let writer = threads::spawn_in(scope, || {
+            monitor.time(Stage::Write, || write(Box::new(slices.into_iter()), format, &mut output))
+        })?;
         let sorted = sufsort::sort_set(machine, &set, request.arrangement, interval, reserved, &mut |block| {
             end_markers.iter_mut().try_for_each(|file| file.write(&end_marker_lines(&set, &block)?))?;
-            let mut firsts = (0..block.symbols.len()).step_by(SLICE_WORDS);
+            let words = block.symbols.len();
+            let mut ranges = (0..words).step_by(slice_words).map(|first| first..words.min(first + slice_words));
             let block = Arc::new(Block { samples: Vec::new(), ..block });
-            let sent = firsts.try_for_each(|first| sender.send(Ok(BwtSlice(Arc::clone(&block), first))));
+            let sent = ranges.try_for_each(|range| sender.send(Ok(BwtSlice(Arc::clone(&block), range))));
             sent.map_err(|_| anyhow!("the writer stopped"))
         });
         // The writer must not finish a stream that the sort left short, and its own error says more.
@@ -102,7 +108,7 @@ pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
         drop(sender);
         writer.join().expect("the writer panicked")
     })?;
-    end_markers.into_iter().chain([output]).try_for_each(Output::finish)?;
+    Output::finish_all(end_markers.into_iter().chain([output]).collect())?;
     monitor.say(format_args!(
         "sorted the suffixes in {} blocks and wrote {}",
         monitor.count(Count::Blocks),

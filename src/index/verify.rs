@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use crate::fm::walk::first_bad_row;
+use crate::fm::walk::{first_bad_row, require_memory};
 use crate::formats::Format;
 use crate::formats::bwa::Dialect;
 use crate::formats::bwa::reader::{IndexFiles, damaged};
@@ -13,40 +13,43 @@ use crate::machine::Machine;
 use crate::seq::packed::PackedDna;
 use crate::support::digest::Digest;
 use crate::support::figures::Stage;
-use crate::support::pending_file::with_suffix;
+use crate::support::paths::with_suffix;
 
-/// Checks the formats that only other tools read against the manifest. Returns whether there are any.
-fn check_other_formats(machine: &Machine, prefix: &Path) -> Result<bool> {
-    let others: Vec<_> =
-        Manifest::load(prefix)?.indexes.into_iter().filter(|listed| listed.digest("bwt").is_none()).collect();
+fn check_file(path: &Path, listed: Digest) -> Result<()> {
+    ensure!(Digest::of_file(path) == Some(listed), damaged(path, "the file is missing or does not match the manifest"));
+    Ok(())
+}
+
+/// Checks the companions, and the formats that only other tools read. Returns whether those are all that there is.
+fn check_listed(machine: &Machine, prefix: &Path) -> Result<bool> {
+    let manifest = Manifest::load(prefix)?;
+    manifest.companions.iter().try_for_each(|(companion, _, digest)| check_file(&companion.path(prefix), *digest))?;
+    let (provable, others): (Vec<_>, Vec<_>) =
+        manifest.indexes.iter().partition(|listed| listed.digest("bwt").is_some());
     for listed in &others {
-        for (path, digest) in listed.files.iter().map(|(extension, digest)| (with_suffix(prefix, extension), digest)) {
-            if Digest::of_file(&path) != Some(*digest) {
-                return Err(damaged(&path, "the file is missing or does not match the manifest"));
-            }
-        }
-        machine.monitor.say(format_args!(
-            "the {} files of {} match the manifest",
-            Format::numbered(listed.format).map_or("other".into(), |format| format.to_string()),
-            prefix.display()
-        ));
+        listed.files.iter().try_for_each(|(extension, digest)| check_file(&with_suffix(prefix, extension), *digest))?;
+        let format = Format::numbered(listed.format).map_or("other".into(), |format| format.to_string());
+        machine.monitor.say(format_args!("the {format} files of {} match the manifest", prefix.display()));
     }
-    Ok(!others.is_empty())
+    Ok(!others.is_empty()
+        && provable.is_empty()
+        && !["bwt", "sa"].iter().any(|extension| with_suffix(prefix, extension).exists()))
 }
 
 pub fn verify(machine: &Machine, prefix: &Path) -> Result<()> {
-    if check_other_formats(machine, prefix)?
-        && !["bwt", "sa"].iter().any(|extension| with_suffix(prefix, extension).exists())
-    {
+    if check_listed(machine, prefix)? {
         return Ok(());
     }
     let files = IndexFiles::open(prefix)?;
+    // A classic index has its text reversed too, and the .rpac file to compare that with.
+    let texts = (1 + files.bwt_count() as u64) * PackedDna::bytes_for(files.bases());
+    require_memory(machine, &files, texts + files.annotation_bytes())?;
     let open = || -> Result<_> {
         let bwts = files.bwts()?;
         Ok((files.samples(&bwts)?, bwts, files.pac("pac")?, files.annotations()?))
     };
     let (samples, bwts, pac, _) = machine.monitor.time(Stage::CheckFiles, open)?;
-    machine.require_host(2 * PackedDna::bytes_for(pac.length))?;
+
     let mut text = PackedDna::from_bytes(&pac.bytes, pac.length)?;
     for (which, (bwt, samples)) in bwts.iter().zip(&samples).enumerate() {
         if files.dialect == Dialect::Modern {
@@ -64,7 +67,12 @@ pub fn verify(machine: &Machine, prefix: &Path) -> Result<()> {
             ));
         }
     }
-    let checksums = if files.has_manifest() { "its files match the manifest" } else { "it has no manifest" };
+    files.ensure_unchanged()?;
+    let checksums = match (files.has_manifest(), files.has_stale_manifest) {
+        (true, _) => "its files match the manifest",
+        (false, true) => "its manifest is of an earlier index",
+        (false, false) => "it has no manifest",
+    };
     machine.monitor.say(format_args!(
         "{} is a sound {} index of {} bases; {checksums}",
         prefix.display(),

@@ -10,11 +10,17 @@ use crate::machine::Machine;
 use crate::seq::packed::PackedDna;
 use crate::sufsort::{self, Block};
 use crate::support::figures::Stage;
+use crate::support::threads;
 
 /// Blocks that may wait for a writer, so that a slow write does not stall the sort.
 const WAITING_BLOCKS: usize = 8;
-/// Host memory for the blocks in flight and the writers' buffers.
-pub const WRITER_BYTES: u64 = 192 << 20;
+
+/// The host memory of the blocks in flight, and of the buffers of `writers` writers.
+pub fn writer_bytes(length: u64, interval: u64, writers: u64) -> u64 {
+    // A writer has a block's symbols in its queue, and then with their counts at up to a byte a row.
+    Block::most_bytes(WAITING_BLOCKS as u64 + 2, length, 2, interval)
+        + writers * Block::most_bytes(1, length, 2 + 8, interval)
+}
 
 /// Sorts `text`, sampling every `interval`-th row, and feeds every writer.
 pub fn write_sorted(
@@ -33,9 +39,9 @@ pub fn write_sorted(
             .iter_mut()
             .map(|writer| {
                 let (sender, blocks) = sync_channel(WAITING_BLOCKS);
-                (sender, scope.spawn(move || feed(writer, blocks)))
+                Ok((sender, threads::spawn_in(scope, move || feed(writer, blocks))?))
             })
-            .unzip();
+            .collect::<Result<_>>()?;
         let sorted = sufsort::sort(machine, text, interval, reserved, &mut |block| {
             primary = block.primary.unwrap_or(primary);
             let block = Arc::new(block);

@@ -1,16 +1,18 @@
 //! Exact matching against an index on disk.
 
 use std::ops::Range;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
 use super::error::Error;
-use crate::fm::genome::{Genome, NOWHERE};
-use crate::fm::locate::{LocateDevice, Locator, SECOND_BWT};
+use crate::fm::genome::{NOWHERE, on_both_strands, orient};
+use crate::fm::locate::{LEFT_THE_REFERENCE, SECOND_BWT, are_possible, locate_on_cpu};
 use crate::fm::rank::Ranks;
-use crate::formats::bwa::reader::IndexFiles;
+use crate::formats::bwa::annotations::Annotations;
+use crate::formats::bwa::pac::PacFile;
+use crate::formats::bwa::reader::{IndexFiles, SaFile, damaged};
 use crate::seq::contigs::Contig;
 use crate::seq::{AMBIGUOUS, complement, encode};
+use crate::support::mapped::copy_of;
 
 /// Where a pattern occurs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,8 +44,11 @@ pub struct Occurrence {
 /// # Ok::<_, bwtsw_gpu::Error>(())
 /// ```
 pub struct Index {
-    bwts: Arc<[Ranks]>,
-    genome: Genome,
+    bwts: Vec<Ranks>,
+    samples: Vec<SaFile>,
+    samples_path: PathBuf,
+    pac: PacFile,
+    annotations: Annotations,
 }
 
 impl Index {
@@ -52,16 +57,19 @@ impl Index {
         let open = || -> anyhow::Result<Index> {
             let files = IndexFiles::open(prefix.as_ref())?;
             let stored = files.bwts()?;
-            let bwts: Arc<[Ranks]> = stored.iter().map(Ranks::load).collect::<anyhow::Result<_>>()?;
-            let locator = Locator::new(&files, LocateDevice::Cpu(Arc::clone(&bwts), files.samples(&stored)?));
-            Ok(Index { bwts, genome: Genome::new(&files, locator)? })
+            let bwts = stored.iter().map(Ranks::load).collect::<anyhow::Result<_>>()?;
+            // A mapped file that is cut short later would end the caller's process.
+            let mut samples = files.samples(&stored)?;
+            samples.iter_mut().try_for_each(SaFile::copy_into_memory)?;
+            let pac = PacFile { length: files.bases(), bytes: copy_of(&files.pac("pac")?.bytes)? };
+            Ok(Index { bwts, samples, samples_path: files.path("sa"), pac, annotations: files.annotations()? })
         };
         open().map_err(Error)
     }
 
     /// Each contig's name and length.
     pub fn contigs(&self) -> impl ExactSizeIterator<Item = (&[u8], u64)> {
-        self.genome.annotations.contigs.iter().map(|contig| (contig.title, contig.length))
+        self.annotations.contigs.iter().map(|contig| (contig.title, contig.length))
     }
 
     /// The rows of the pattern's reverse complement in the first BWT, and of its reverse in any second.
@@ -78,7 +86,7 @@ impl Index {
     /// How many occurrences [`locate`](Index::locate) gives, without locating them.
     pub fn count(&self, pattern: &[u8]) -> u64 {
         let codes: Vec<u8> = pattern.iter().map(|&letter| encode(letter)).collect();
-        let pac = &self.genome.pac;
+        let pac = &self.pac;
         let rows: u64 = self.rows(&codes).iter().map(|rows| rows.end - rows.start).sum();
         if rows == 0 || self.bwts.len() == 2 {
             return rows;
@@ -93,11 +101,17 @@ impl Index {
     /// empty, or has a letter other than A, C, G and T in either case, has none.
     pub fn locate(&self, pattern: &[u8]) -> Result<Vec<Occurrence>, Error> {
         let codes: Vec<u8> = pattern.iter().map(|&letter| encode(letter)).collect();
-        let annotations = &self.genome.annotations;
-        let starts = self.genome.locate(&self.rows(&codes).into_iter().flatten().collect::<Vec<_>>()).map_err(Error)?;
+        let annotations = &self.annotations;
+        let rows: Vec<u64> = self.rows(&codes).into_iter().flatten().collect();
+        let mut positions = rows.clone();
+        locate_on_cpu(&self.bwts, &self.samples, &mut positions);
+        if !are_possible(&rows, &positions, self.bwts[0].rows - 1) {
+            return Err(Error(damaged(&self.samples_path, LEFT_THE_REFERENCE)));
+        }
+        let starts = on_both_strands(&rows, positions, self.pac.length);
         let places = starts
             .into_iter()
-            .map(|start| self.genome.orient(start, codes.len() as i64))
+            .map(|start| orient(start, codes.len() as i64, self.pac.length))
             .filter(|place| place.0 != NOWHERE);
         let occurrence = |(start, reverse): (u64, bool)| {
             let contig = annotations.contigs.at(start);

@@ -2,7 +2,7 @@
 
 use super::error::Error;
 use super::sorter::Sorter;
-use crate::seq::string_set::{Sequences, Strands, StringSet, pack, spell};
+use crate::seq::string_set::{Strands, StringSet, Strings, spell};
 use crate::sufsort::{self, Block, NO_SAMPLES};
 
 /// A suffix of one string of a set.
@@ -22,17 +22,14 @@ impl Sorter {
         interval: u64,
         take: impl Fn(&StringSet, Block, &mut Vec<T>),
     ) -> anyhow::Result<Vec<T>> {
-        let mut set = StringSet::new(u64::MAX)?;
+        let mut set = StringSet::new()?;
         if interval == 1 {
             set.keep_starts();
         }
         for strings in strings.chunks(1 << 12) {
-            let mut sequences = Sequences::default();
-            // A zero byte would end the string; like any other stray byte, it is an N.
-            strings.iter().for_each(|string| {
-                sequences.push(&string.as_ref().iter().map(|&byte| byte.max(1)).collect::<Vec<_>>())
-            });
-            set.append(&pack(&sequences, Strands::Forward))?;
+            let mut packed = Strings::new(Strands::Forward);
+            strings.iter().for_each(|string| packed.push(string.as_ref()));
+            set.append(packed)?;
         }
         let mut rows = Vec::new();
         let reserved = set.bytes() + set.symbols() * size_of::<T>() as u64;

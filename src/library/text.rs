@@ -10,6 +10,7 @@ use super::sorter::Sorter;
 use crate::seq::packed::PackedDna;
 use crate::seq::{AMBIGUOUS, encode};
 use crate::sufsort::{self, Block, NO_SAMPLES};
+use crate::support::threads;
 
 /// A text of A, C, G and T, at two bits a base.
 pub struct Dna(PackedDna);
@@ -120,7 +121,7 @@ impl Sorter {
     pub fn bwt(&self, text: &Dna) -> Result<Bwt, Error> {
         let (sender, blocks) = sync_channel::<Block>(8);
         // Fresh memory is slow to touch, so the result is put together beside the sort.
-        let joiner = std::thread::spawn(move || {
+        let joiner = threads::spawn(move || {
             let mut symbols = PackedDna::zeroed(0)?;
             let mut primary = 0;
             for block in blocks {
@@ -132,6 +133,7 @@ impl Sorter {
             }
             Ok(Bwt { symbols: Dna(symbols), primary })
         });
+        let joiner = joiner.map_err(Error)?;
         let mut send = move |block| sender.send(block).map_err(|_| anyhow!("the result could not be stored"));
         let sorted = sufsort::sort(&self.machine, &text.0, NO_SAMPLES, 2 * PackedDna::bytes_for(text.len()), &mut send);
         drop(send);

@@ -30,7 +30,7 @@ fn fixed_fields(record: &Record) -> [u32; 9] {
         position,
         u32::from(bin) << 16 | u32::from(record.quality) << 8 | (record.name.len() as u32 + 1),
         u32::from(record.flags) << 16 | record.cigar.len() as u32,
-        record.codes.len() as u32,
+        record.codes.unwrap_or_default().len() as u32,
         mate_contig,
         mate_position,
         record.template_length as u32,
@@ -85,11 +85,12 @@ impl Encoder for BamEncoder {
             record.cigar.iter().flat_map(|&(operation, length)| (length << 4 | operation as u32).to_le_bytes()),
         );
         let nibble = |code: &u8| [1, 2, 4, 8, 15, 15, 15, 15][usize::from(code & 7)];
-        block.extend(record.codes.chunks(2).map(|pair| nibble(&pair[0]) << 4 | pair.get(1).map_or(0, nibble)));
+        let codes = record.codes.unwrap_or_default();
+        block.extend(codes.chunks(2).map(|pair| nibble(&pair[0]) << 4 | pair.get(1).map_or(0, nibble)));
         // In SAM a lone '*' means that there are no qualities, and BAM must say the same.
         match record.qualities {
-            b"" | b"*" => block.resize(block.len() + record.codes.len(), 0xff),
-            qualities => block.extend(qualities.iter().map(|quality| quality - b'!')),
+            None | Some(b"*") => block.resize(block.len() + codes.len(), 0xff),
+            Some(qualities) => block.extend(qualities.iter().map(|quality| quality - b'!')),
         }
         for (name, value) in record.tags() {
             block.extend_from_slice(name);

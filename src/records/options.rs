@@ -9,7 +9,7 @@ use super::bam::BamEncoder;
 use super::header::ReadGroup;
 use super::sam::SamEncoder;
 use super::sink::{BlockFormat, Compression, FileSink, Sink};
-use crate::support::monitor::Monitor;
+use crate::support::naming::{Content, promise};
 use crate::support::output::Output;
 
 #[derive(Clone, Default)]
@@ -23,12 +23,18 @@ pub struct RecordOptions {
 }
 
 impl RecordOptions {
-    pub fn open_sink(&self, monitor: &Monitor) -> Result<Box<dyn Sink>> {
-        let extension = self.path.as_ref().and_then(|path| path.extension());
-        let format = match extension.is_some_and(|extension| extension.eq_ignore_ascii_case("bam")) {
-            true => BlockFormat { encoder: Arc::new(BamEncoder), compression: Compression::Bgzf },
-            false => BlockFormat { encoder: Arc::new(SamEncoder), compression: Compression::None },
+    pub const CONTENT: Content = Content {
+        description: "SAM, or by its name BAM (.bam) or compressed SAM (.sam.gz)",
+        endings: &["sam", "bam", "sam.gz", "sam.bgz", "gz", "bgz"],
+        is_binary: false,
+    };
+
+    pub fn open_sink(&self) -> Result<Box<dyn Sink>> {
+        let format = match self.path.as_deref().and_then(promise).as_deref() {
+            Some("bam") => BlockFormat { encoder: Arc::new(BamEncoder), compression: Compression::Bgzf },
+            None | Some("sam") => BlockFormat { encoder: Arc::new(SamEncoder), compression: Compression::None },
+            Some(_) => BlockFormat { encoder: Arc::new(SamEncoder), compression: Compression::Bgzf },
         };
-        Ok(Box::new(FileSink { output: Output::create(self.path.as_deref(), monitor)?, format }))
+        Ok(Box::new(FileSink { output: Output::create(self.path.as_deref())?, format }))
     }
 }

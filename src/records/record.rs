@@ -38,9 +38,9 @@ pub struct Record<'a> {
     pub cigar: &'a [(Operation, u32)],
     pub mate: Option<Locus>,
     pub template_length: i64,
-    /// Both as they lie on the forward strand. FASTA has no qualities.
-    pub codes: &'a [u8],
-    pub qualities: &'a [u8],
+    /// Both as they lie on the forward strand. SAM has `*` for none, and bwa prints nothing for an empty read.
+    pub codes: Option<&'a [u8]>,
+    pub qualities: Option<&'a [u8]>,
     pub tags: &'a [Tag<'a>],
 }
 

@@ -39,9 +39,9 @@ impl Encoder for SamEncoder {
         put_field(block, if on_one_contig { b"=" } else { name_of(record.mate) });
         put_number(block, position_of(record.mate));
         put_number(block, record.template_length);
-        block.push(b'\t');
-        block.extend(record.codes.iter().map(|&code| b"ACGTNNNN"[usize::from(code & 7)]));
-        put_field(block, if record.qualities.is_empty() { b"*" } else { record.qualities });
+        put_field(block, if record.codes.is_some() { b"" } else { b"*" });
+        block.extend(record.codes.unwrap_or_default().iter().map(|&code| b"ACGTNNNN"[usize::from(code & 7)]));
+        put_field(block, record.qualities.unwrap_or(b"*"));
         for (&[first, second], value) in record.tags() {
             let mut number = itoa::Buffer::new();
             let (kind, text) = match &value {

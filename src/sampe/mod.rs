@@ -6,5 +6,5 @@ mod pairing;
 mod rescue;
 mod slice;
 
-pub use paired::{records, sampe, summarise};
+pub use paired::{BATCH, records, sampe, summarise};
 pub use slice::PairOptions;

@@ -11,18 +11,29 @@ use super::insert_size::{self, InsertSize};
 use super::slice::{PairOptions, Slice};
 use crate::align::hits::Hits;
 use crate::align::sai::SaiReader;
+use crate::fm::genome::Genome;
+use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::records::RecordOptions;
-use crate::samse::choice::{Chosen, choose_all, slices};
-use crate::samse::context::{Context, load_genome};
-use crate::samse::placement;
+use crate::samse::choice::{self, Chosen, choose_all, slices};
+use crate::samse::context::Context;
+use crate::samse::placement::{self, Placement};
+use crate::seq::batch::Batch;
 use crate::seq::mates;
 use crate::seq::rand48::Rand48;
-use crate::seq::reads::Batch;
+use crate::seq::reads::BatchSize;
 use crate::support::figures::{Count, Fact, Stage};
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::{TryIter, ahead, flat_map, generate, map_on_cores};
+
+/// bwa estimates the insert size anew for each batch of this many pairs.
+pub const BATCH: BatchSize = BatchSize {
+    reads: 1 << 18,
+    bytes: usize::MAX,
+    working_bytes: choice::WORKING_BYTES + size_of::<Placement>() + size_of::<u64>(),
+    in_flight: 1,
+};
 
 fn estimate_insert(context: &Context, options: &PairOptions, batch: &[Chosen; 2], slices: &[Slice]) -> InsertSize {
     let length = |mate: usize, pair| batch[mate].reads.span(pair).len();
@@ -79,7 +90,7 @@ pub fn records(
             let placements = first?.into_iter().zip(second?).map(Into::into).collect();
             Ok(Slice { batch: Arc::clone(&batch), pairs, placements, insert_size: InsertSize::Unknown })
         };
-        let ranges: Vec<_> = slices(batch[0].reads.len()).collect();
+        let ranges: Vec<_> = slices(&*batch, shared.block_bytes).collect();
         let placed: Vec<Result<Slice>> =
             ranges.into_par_iter().map(|pairs| shared.monitor.time(Stage::Locate, || place(pairs))).collect();
         let mut slices = placed.into_iter().collect::<Result<Vec<_>>>()?;
@@ -117,11 +128,14 @@ pub fn sampe(
 ) -> Result<()> {
     let files = IndexFiles::open(prefix)?;
     let mut sais = [SaiReader::open(sais[0], &files)?, SaiReader::open(sais[1], &files)?];
+    let working = Genome::working_memory(&files);
+    let index = PlannedIndex::new(machine, files, working)?;
     let mut batches =
-        mates::from_two_files(&machine.monitor, reads, sais.each_ref().map(|sai| sai.options.read_options()))?;
-    let sink = record_options.open_sink(&machine.monitor)?;
+        mates::from_two_files(machine, reads, sais.each_ref().map(|sai| sai.options.read_options()), BATCH)?;
+    let sink = record_options.open_sink()?;
     // As in bwa, the second file's options decide the scores and the tags.
-    let context = Context::new(machine, load_genome(machine, &files)?, sais[1].options, record_options, &*sink);
+    let context = Context::new(Genome::load(&index, |_| Ok(()))?.0, sais[1].options, record_options, &*sink);
+    machine.monitor.begin("reads", Count::Reads);
     let sources = sais.each_ref().map(|sai| sai.name.clone());
     let batches = generate(move || {
         let Some([first, second]) = batches.next().transpose()? else {

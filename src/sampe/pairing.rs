@@ -7,7 +7,7 @@ use crate::align::hits::Hit;
 use crate::fm::genome::NOWHERE;
 use crate::samse::placement::Placement;
 use crate::samse::quality::RIVAL_PENALTIES;
-use crate::seq::reads::Read;
+use crate::seq::batch::Read;
 use crate::support::c_math::{erfc, phred, truncate};
 
 /// One place where a mate could be. Sorts in bwa's order.

@@ -8,7 +8,7 @@ use crate::dp::global::align_globally;
 use crate::dp::local::align_locally;
 use crate::fm::genome::Genome;
 use crate::samse::placement::{BAND, Kind, Placement, Site};
-use crate::seq::reads::Read;
+use crate::seq::batch::Read;
 use crate::seq::{AMBIGUOUS, oriented};
 use crate::support::c_math::{erfc, phred, truncate};
 
@@ -123,8 +123,6 @@ mod tests {
     use super::*;
     use crate::cli::run_on;
     use crate::dp::cigar::Cigar;
-    use crate::formats::bwa::reader::IndexFiles;
-    use crate::samse::context::load_genome;
     use crate::testing::*;
 
     const INSERTS: Distribution =
@@ -137,7 +135,7 @@ mod tests {
         let prefix = folder.path().join("text");
         std::fs::write(&prefix, format!(">text\n{}\n", letters(text))).unwrap();
         run_on(&machine, &format!("index {}", prefix.display())).unwrap();
-        let genome = load_genome(&machine, &IndexFiles::open(&prefix).unwrap()).unwrap();
+        let genome = genome_at(&machine, &prefix);
         let mate = reverse_complement(mate);
         let reads = [&text[100..150], &mate].map(|codes| Read {
             name: b"",

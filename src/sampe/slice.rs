@@ -14,9 +14,6 @@ use crate::samse::context::Context;
 use crate::samse::placement::{self, Placement, listed_rows};
 use crate::support::figures::{Count, Stage};
 
-/// The rows that a core looks up at once, so that repeats do not decide the memory.
-const ROWS_AT_ONCE: usize = 1 << 19;
-
 /// The flags of `bwa sampe`.
 #[derive(Clone, Copy)]
 pub struct PairOptions {
@@ -126,13 +123,15 @@ impl Slice {
     }
 
     pub fn records(mut self, context: &Context, options: &PairOptions) -> Result<Vec<u8>> {
-        let mut printer = context.printer(2 * self.pairs.len());
+        let mut printer = context.printer();
+        // So many rows are looked up at once, so that repeats do not decide the memory.
+        let most_rows = context.block_bytes / 4;
         let mut occurrences = Vec::new();
         let mut waiting = self.pairs.clone().zip(std::mem::take(&mut self.placements)).peekable();
         while waiting.peek().is_some() {
             let mut rows = Vec::new();
             let mut group = Vec::new();
-            while let Some((pair, placements)) = waiting.next_if(|_| rows.len() < ROWS_AT_ONCE) {
+            while let Some((pair, placements)) = waiting.next_if(|_| rows.len() < most_rows) {
                 let spans = [0, 1].map(|mate| {
                     let start = rows.len();
                     rows.extend(self.rows(options, pair, mate, &placements));

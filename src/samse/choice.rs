@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::align::hits::{Hit, Hits};
+use crate::seq::batch::Batch;
 use crate::seq::rand48::Rand48;
-use crate::seq::reads::Batch;
 
 /// bwa keeps a count of occurrences in 28 bits.
 const COUNT_MASK: u32 = (1 << 28) - 1;
@@ -52,8 +52,14 @@ pub fn choose_all<const N: usize>(batches: [(Batch, Hits); N], random: &mut Rand
     chosen
 }
 
-/// Cuts `reads` reads into the ranges that one core handles at a time.
-pub fn slices(reads: usize) -> impl Iterator<Item = Range<usize>> {
-    const SLICE: usize = 4096;
-    (0..reads).step_by(SLICE).map(move |start| start..reads.min(start + SLICE))
+/// The memory of what is worked out from a read, unless it has more hits than is usual.
+pub const WORKING_BYTES: usize = Hits::BYTES_PER_READ + size_of::<Option<Choice>>();
+
+/// Cuts batches of mates, or one batch, into the ranges that one core turns into a block of about `block_bytes`.
+pub fn slices(batches: &[Chosen], block_bytes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    const FIELD_BYTES: usize = 160;
+    let reads = batches[0].reads.len();
+    let bytes: usize = batches.iter().map(|batch| batch.reads.bytes_of(0..reads) + reads * FIELD_BYTES).sum();
+    let size = (block_bytes * reads / bytes.max(1)).clamp(1, 4096);
+    (0..reads).step_by(size).map(move |start| start..reads.min(start + size))
 }

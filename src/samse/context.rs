@@ -6,11 +6,9 @@ use anyhow::Result;
 
 use super::printer::Printer;
 use crate::align::options::Options;
-use crate::align::searcher::WORKING;
+
 use crate::fm::genome::Genome;
-use crate::fm::load::WorkingMemory;
-use crate::formats::bwa::reader::IndexFiles;
-use crate::machine::Machine;
+
 use crate::records::RecordOptions;
 use crate::records::header::header_text;
 use crate::records::sink::{BlockFormat, Sink};
@@ -26,28 +24,28 @@ pub struct Context {
     pub options: Options,
     pub budgets: Vec<u8>,
     pub monitor: Arc<Monitor>,
-}
-
-/// Loads an index for locating alone.
-pub fn load_genome(machine: &Machine, files: &IndexFiles) -> Result<Genome> {
-    let bwts = machine.monitor.time(Stage::CheckIndex, || files.bwts())?;
-    Ok(Genome::load(machine, files, &bwts, WorkingMemory { gpu: 0, ..WORKING }, |_| Ok(()))?.0)
+    /// About how large a block of records should be.
+    pub block_bytes: usize,
 }
 
 impl Context {
-    pub fn new(
-        machine: &Machine,
-        genome: Genome,
-        options: Options,
-        records: RecordOptions,
-        sink: &dyn Sink,
-    ) -> Arc<Context> {
+    pub fn new(genome: Genome, options: Options, records: RecordOptions, sink: &dyn Sink) -> Arc<Context> {
+        let machine = &genome.locator.index.machine;
         let monitor = Arc::clone(&machine.monitor);
-        Arc::new(Context { genome, records, format: sink.block_format(), options, budgets: options.budgets(), monitor })
+        let block_bytes = machine.host.chunk_bytes();
+        Arc::new(Context {
+            genome,
+            records,
+            format: sink.block_format(),
+            options,
+            budgets: options.budgets(),
+            monitor,
+            block_bytes,
+        })
     }
 
-    pub fn printer(&self, reads: usize) -> Printer<'_> {
-        Printer::new(&self.genome, &self.records, &self.format, self.options.max_best, reads)
+    pub fn printer(&self) -> Printer<'_> {
+        Printer::new(&self.genome, &self.records, &self.format, self.options.max_best, self.block_bytes)
     }
 
     /// Writes the header and the blocks of records, and logs what became of the reads.
@@ -57,12 +55,13 @@ impl Context {
             header_text(annotations, records.read_group.as_ref(), &records.command_line)?,
             &annotations.contigs,
         )?;
-        monitor.begin("reads", None);
+
         for block in blocks {
             let block = block?;
             monitor.time(Stage::Write, || sink.write(block))?;
         }
         monitor.end();
+        self.genome.files().ensure_unchanged()?;
         sink.finish()?;
         let [reads, mapped, unique, repeats] =
             [Count::Reads, Count::Mapped, Count::Unique, Count::Repeats].map(|name| monitor.count(name));

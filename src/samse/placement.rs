@@ -12,8 +12,8 @@ use crate::dp::cigar::Cigar;
 use crate::dp::global::align_globally;
 use crate::fm::genome::{Genome, NOWHERE};
 use crate::formats::bwa::Dialect;
+use crate::seq::batch::Read;
 use crate::seq::oriented;
-use crate::seq::reads::Read;
 use crate::support::quote;
 
 /// The least band of a global alignment.
@@ -71,7 +71,7 @@ pub fn listed_rows(hits: &[Hit], limit: i32) -> impl Iterator<Item = u64> {
 /// way of splitting that is aligned, and the best one wins.
 fn shift(genome: &Genome, hit: &Hit, codes: &[u8], start: u64) -> i32 {
     let gaps = hit.gaps() as i32;
-    if genome.dialect != Dialect::Classic || gaps == 0 {
+    if genome.files().dialect != Dialect::Classic || gaps == 0 {
         return i32::from(hit.deletions) - i32::from(hit.insertions);
     }
     let score = |&shift: &i32| {

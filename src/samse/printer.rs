@@ -9,8 +9,9 @@ use crate::records::RecordOptions;
 use crate::records::record::flag::*;
 use crate::records::record::{Locus, Record, Value};
 use crate::records::sink::BlockFormat;
+use crate::seq::batch::Read;
+use crate::seq::contigs::restore_holes;
 use crate::seq::oriented;
-use crate::seq::reads::Read;
 use crate::support::figures::Count;
 use crate::support::monitor::Monitor;
 
@@ -54,8 +55,9 @@ pub struct Printer<'a> {
     max_best: i32,
     format: &'a BlockFormat,
     block: Vec<u8>,
-    /// The record's qualities, and the texts of its MD and XA tags.
+    /// The record's qualities, the reference under it, and the texts of its MD and XA tags.
     qualities: Vec<u8>,
+    letters: Vec<u8>,
     differences: Vec<u8>,
     alternatives: Vec<u8>,
     counts: Counts,
@@ -67,10 +69,10 @@ impl<'a> Printer<'a> {
         options: &'a RecordOptions,
         format: &'a BlockFormat,
         max_best: i32,
-        reads: usize,
+        block_bytes: usize,
     ) -> Self {
-        let [qualities, differences, alternatives] = Default::default();
-        let block = Vec::with_capacity(reads * 400);
+        let [qualities, letters, differences, alternatives] = Default::default();
+        let block = Vec::with_capacity(block_bytes);
         Printer {
             genome,
             options,
@@ -78,6 +80,7 @@ impl<'a> Printer<'a> {
             format,
             block,
             qualities,
+            letters,
             differences,
             alternatives,
             counts: Counts::default(),
@@ -214,6 +217,7 @@ impl<'a> Printer<'a> {
             (b"MD", text(&self.differences)),
             (b"XA", text(&self.alternatives)),
         ];
+        let prints_empty = codes.is_empty() && !self.options.strict;
         let record = Record {
             name: read.name,
             flags: flags.iter().filter(|flag| flag.1).fold(role, |flags, flag| flags | flag.0),
@@ -222,8 +226,8 @@ impl<'a> Printer<'a> {
             cigar: if locus.is_some() { &own.cigar.0 } else { &[] },
             mate: mate.and_then(|mate| mate.locus.or(locus)),
             template_length: same_contig.map_or(0, |mate| mate.five_prime_end() - own.five_prime_end()),
-            codes: &codes,
-            qualities: &self.qualities,
+            codes: Some(&codes[..]).filter(|codes| prints_empty || !codes.is_empty()),
+            qualities: Some(&self.qualities[..]).filter(|qualities| prints_empty || !qualities.is_empty()),
             tags: &tags,
         };
         self.format.encoder.push(&record, &self.genome.annotations.contigs, &mut self.block)
@@ -237,7 +241,12 @@ impl<'a> Printer<'a> {
         }
         let start = own.placement.site.position;
         let end = start + own.cigar.reference_length();
-        let mismatches = own.cigar.describe(codes, self.genome.pac.bases(start, end), &mut self.differences);
+        self.letters.clear();
+        self.letters.extend(self.genome.pac.bases(start, end).map(|base| b"ACGT"[usize::from(base)]));
+        if self.options.strict {
+            restore_holes(&self.genome.annotations.holes, start, &mut self.letters);
+        }
+        let mismatches = own.cigar.describe(codes, &self.letters, &mut self.differences);
         let gaps = own.cigar.total(Operation::Insertion) + own.cigar.total(Operation::Deletion);
         (mismatches + gaps as u32, self.genome.annotations.ambiguous_bases(start, end) as u32)
     }
@@ -270,7 +279,7 @@ impl<'a> Printer<'a> {
         monitor.add(Count::Repeats, repeats);
         monitor.add(Count::Rescued, rescued);
         monitor.add(Count::ProperlyPaired, properly_paired);
-        monitor.advance(reads);
+
         self.format.seal(self.block)
     }
 }

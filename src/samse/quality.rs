@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
-use crate::fm::locate::{LocateDevice, LocateStream, Locator};
+use crate::fm::locate::{LocateStream, Locator};
 use crate::gpu::{Grid, Pointer, kernel_module, shared_struct};
 
 /// The Phred cost of `n` rival alignments, up to 255 of them.
@@ -40,33 +40,34 @@ fn quality(evidence: &Evidence) -> u8 {
 
 /// The quality for each piece of evidence, from one slice of reads.
 pub fn qualities(locator: &Locator, evidence: &[Evidence]) -> Result<Vec<u8>> {
-    let LocateDevice::Gpu(streams) = &locator.device else { return Ok(evidence.iter().map(quality).collect()) };
+    let on_gpu = locator.on_gpu(|stream| qualities_on_gpu(stream, evidence))?;
+    Ok(on_gpu.unwrap_or_else(|| evidence.iter().map(quality).collect()))
+}
+
+fn qualities_on_gpu(LocateStream { stream, buffer, .. }: &mut LocateStream, evidence: &[Evidence]) -> Result<Vec<u8>> {
     // The buffer holds the penalties, the evidence, and then the qualities.
     let mut bytes = [&RIVAL_PENALTIES[..], bytemuck::cast_slice(evidence)].concat();
     bytes.resize(bytes.len().next_multiple_of(8) + evidence.len().next_multiple_of(8), 0);
     let words = bytemuck::pod_collect_to_vec::<u8, u64>(&bytes);
     let count = evidence.len() as u64;
     let results = words.len() - evidence.len().div_ceil(8)..words.len();
-    streams.with(|LocateStream { stream, buffer, .. }| {
-        stream.upload(buffer, &words)?;
-        quality::mapping_qualities(
-            stream,
-            Grid::of_threads(count),
-            buffer.at(256 / 8).cast(),
-            count,
-            buffer.pointer().cast(),
-            buffer.at(results.start).cast(),
-        )?;
-        Ok(bytemuck::cast_slice(&stream.download(buffer, results)?)[..evidence.len()].to_vec())
-    })
+
+    stream.upload(buffer, &words)?;
+    quality::mapping_qualities(
+        stream,
+        Grid::of_threads(count),
+        buffer.at(256 / 8).cast(),
+        count,
+        buffer.pointer().cast(),
+        buffer.at(results.start).cast(),
+    )?;
+    Ok(bytemuck::cast_slice(&stream.download(buffer, results)?)[..evidence.len()].to_vec())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::cli::run_on;
-    use crate::formats::bwa::reader::IndexFiles;
-    use crate::samse::context::load_genome;
     use crate::testing::*;
 
     fn the_quality_falls_with_the_rivals(device: &Device) {
@@ -74,7 +75,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let prefix = folder.path().join("index");
         run_on(&machine, &format!("index -p {} tests/fixtures/v1/ref.fa", prefix.display())).unwrap();
-        let genome = load_genome(&machine, &IndexFiles::open(&prefix).unwrap()).unwrap();
+        let genome = genome_at(&machine, &prefix);
         // The best hits, the second best and whether the budget is spent; and bwa's MAPQ.
         let cases = [
             ([0, 0, 0], 23),

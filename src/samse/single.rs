@@ -5,21 +5,25 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::choice::{choose_all, slices};
-use super::context::{Context, load_genome};
+use super::choice::{WORKING_BYTES, choose_all, slices};
+use super::context::Context;
 use super::placement;
 use crate::align::hits::Hits;
 use crate::align::sai::SaiReader;
+use crate::align::searcher::LEAST_BATCH_BYTES;
+use crate::fm::genome::Genome;
+use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::records::RecordOptions;
+use crate::seq::batch::Batch;
 use crate::seq::input::Input;
 use crate::seq::rand48::Rand48;
-use crate::seq::reads::{Batch, BatchSize, Reader};
-use crate::support::figures::Stage;
+use crate::seq::reads::{BatchSize, Reader, Shard};
+use crate::support::figures::{Count, Stage};
 use crate::support::pipeline::{TryIter, flat_map, generate, map_on_cores};
 
-const BATCH: BatchSize = BatchSize { reads: 1 << 16, bytes: 16 << 20 };
+const BATCH: BatchSize = BatchSize { reads: 1 << 16, bytes: 16 << 20, working_bytes: WORKING_BYTES, in_flight: 3 };
 
 /// Joins batches of reads with their hits from a .sai file, which must end when they do.
 fn with_hits(mut batches: TryIter<Batch>, mut sai: SaiReader) -> TryIter<(Batch, Hits)> {
@@ -38,16 +42,17 @@ pub fn records(
 ) -> TryIter<Vec<u8>> {
     let mut random = Rand48::new(context.genome.annotations.seed);
     let context = Arc::clone(context);
+    let block_bytes = context.block_bytes;
     let sliced = flat_map(batches, move |batch| {
         let [batch] = choose_all([batch], &mut random).map(Arc::new);
-        Ok(slices(batch.reads.len()).map(|slice| (Arc::clone(&batch), slice)).collect())
+        Ok(slices(std::slice::from_ref(&batch), block_bytes).map(|slice| (Arc::clone(&batch), slice)).collect())
     });
     map_on_cores(sliced, move |(batch, slice)| {
         let place =
             || placement::place(&context.genome, &batch, slice.clone(), &context.budgets, alternatives, &source);
         let placements = context.monitor.time(Stage::Locate, place)?;
         context.monitor.time(Stage::Format, || {
-            let mut printer = context.printer(slice.len());
+            let mut printer = context.printer();
             slice
                 .zip(placements)
                 .try_for_each(|(read, placement)| printer.single(batch.reads.read(read), placement))?;
@@ -66,9 +71,14 @@ pub fn samse(
 ) -> Result<()> {
     let files = IndexFiles::open(prefix)?;
     let sai = SaiReader::open(sai, &files)?;
-    let batches = Reader::new(Input::open(reads)?, sai.options.read_options(), &machine.monitor)?.batches(BATCH);
-    let sink = record_options.open_sink(&machine.monitor)?;
-    let context = Context::new(machine, load_genome(machine, &files)?, sai.options, record_options, &*sink);
+    let working = Genome::working_memory(&files);
+    let index = PlannedIndex::new(machine, files, working)?;
+    let reader = Reader::new(Input::open(reads, machine)?, sai.options.read_options(), machine)?;
+    machine.host.require(LEAST_BATCH_BYTES)?;
+    let batches = reader.batches(BATCH, Shard::ALL);
+    let sink = record_options.open_sink()?;
+    let context = Context::new(Genome::load(&index, |_| Ok(()))?.0, sai.options, record_options, &*sink);
+    machine.monitor.begin("reads", Count::Reads);
     let source = sai.name.clone();
     context.write(sink, records(&context, with_hits(batches, sai), alternatives, source))
 }

@@ -52,6 +52,10 @@ impl BamParser {
         Ok(parser)
     }
 
+    pub fn bytes_read(&self) -> u64 {
+        self.reader.bytes_read()
+    }
+
     fn skip(&mut self, count: usize) -> Result<()> {
         ensure!(self.reader.bytes(count, |_| {})?, DAMAGED);
         Ok(())

@@ -7,13 +7,13 @@ use anyhow::{Result, ensure};
 use flate2::bufread::MultiGzDecoder;
 
 use super::chunks::{Summary, chunks_of, damaged};
+use super::gzip::{Members, Warn, may_start_member, skip_trailer};
 use crate::support::lock;
 use crate::support::pipeline::{TryIter, generate, map_on_cores};
 
 pub const HEADER_BYTES: usize = 18;
 /// A block inflates to 64 KiB at most.
 const MAX_BLOCK: usize = 1 << 16;
-const BLOCKS_PER_CHUNK: usize = 32;
 
 /// The size of the whole block that starts with `header`, if that is a BGZF header.
 pub fn block_size(header: &[u8]) -> Option<usize> {
@@ -25,7 +25,7 @@ pub fn block_size(header: &[u8]) -> Option<usize> {
     }
 }
 
-enum Members {
+enum Segment {
     Blocks(Vec<u8>),
     /// From an ordinary gzip member that follows the blocks.
     Inflated(Vec<u8>),
@@ -38,56 +38,76 @@ struct Splitter<R> {
     /// Where the next block starts, in the file and in the text.
     offsets: [u64; 2],
     summary: Arc<Mutex<Summary>>,
+    chunk_bytes: usize,
+    warn: Warn,
 }
 
 impl<R: BufRead + Send + 'static> Splitter<R> {
-    fn next(&mut self) -> Result<Option<Members>> {
+    fn next(&mut self) -> Result<Option<Segment>> {
         let Some(mut reader) = self.reader.take() else {
-            return Ok(self.rest.as_mut().and_then(Iterator::next).transpose()?.map(Members::Inflated));
+            return Ok(self.rest.as_mut().and_then(Iterator::next).transpose()?.map(Segment::Inflated));
         };
         let mut blocks = Vec::new();
-        for _ in 0..BLOCKS_PER_CHUNK {
+        for _ in 0..self.chunk_bytes / MAX_BLOCK {
             let start = blocks.len();
             reader.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut blocks)?;
             let Some(size) = block_size(&blocks[start..]) else {
                 let header = blocks.split_off(start);
-                if header.is_empty() {
+                if may_start_member(&header) {
+                    let members = Members::new(Cursor::new(header).chain(reader), Arc::clone(&self.warn));
+                    self.rest = Some(chunks_of(members, self.chunk_bytes, Arc::clone(&self.summary)));
+                } else {
                     ensure!(
                         self.after_end_marker,
-                        "the BGZF data is truncated, for it has no end marker; copy or download the file again"
+                        "the BGZF data has no end marker, so it may be truncated; copy or download the file again or, if it is known to be whole, pass it through `zcat`"
                     );
-                } else {
-                    self.rest = Some(chunks_of(MultiGzDecoder::new(Cursor::new(header).chain(reader))));
+                    skip_trailer(Cursor::new(header).chain(reader), &self.warn)?;
                 }
-                return Ok(Some(Members::Blocks(blocks)));
+                return Ok(Some(Segment::Blocks(blocks)));
             };
             blocks.resize(start + size, 0);
             reader.read_exact(&mut blocks[start + HEADER_BYTES..]).map_err(damaged)?;
             let inflated: u32 = bytemuck::pod_read_unaligned(&blocks[blocks.len() - 4..]);
             self.after_end_marker = inflated == 0;
-            lock(&self.summary).blocks.extend((inflated > 0 && self.offsets[0] > 0).then_some(self.offsets));
+            let mut summary = lock(&self.summary);
+            if let Some(starts) = &mut summary.blocks {
+                starts.extend((inflated > 0 && self.offsets[0] > 0).then_some(self.offsets));
+            }
             self.offsets = [self.offsets[0] + size as u64, self.offsets[1] + u64::from(inflated)];
+            summary.inflated = self.offsets;
         }
         self.reader = Some(reader);
-        Ok(Some(Members::Blocks(blocks)))
+        Ok(Some(Segment::Blocks(blocks)))
     }
 }
 
-fn inflate(members: Members) -> Result<Vec<u8>> {
-    match members {
-        Members::Blocks(blocks) if !blocks.is_empty() => {
-            let limit = BLOCKS_PER_CHUNK * MAX_BLOCK;
+fn inflate(segment: Segment, limit: usize) -> Result<Vec<u8>> {
+    match segment {
+        Segment::Blocks(blocks) if !blocks.is_empty() => {
             let mut chunk = Vec::with_capacity(limit + 1);
             MultiGzDecoder::new(&blocks[..]).take(limit as u64 + 1).read_to_end(&mut chunk).map_err(damaged)?;
             ensure!(chunk.len() <= limit, "a BGZF block is larger than the format allows; compress the file again");
             Ok(chunk)
         }
-        Members::Blocks(chunk) | Members::Inflated(chunk) => Ok(chunk),
+        Segment::Blocks(chunk) | Segment::Inflated(chunk) => Ok(chunk),
     }
 }
 
-pub fn chunks(reader: impl BufRead + Send + 'static, summary: Arc<Mutex<Summary>>) -> TryIter<Vec<u8>> {
-    let mut splitter = Splitter { reader: Some(reader), rest: None, after_end_marker: false, offsets: [0; 2], summary };
-    let chunks = map_on_cores(generate(move || splitter.next()), inflate);
+pub fn chunks(
+    reader: impl BufRead + Send + 'static,
+    chunk_bytes: usize,
+    summary: Arc<Mutex<Summary>>,
+    warn: Warn,
+) -> TryIter<Vec<u8>> {
+    let mut splitter = Splitter {
+        reader: Some(reader),
+        rest: None,
+        after_end_marker: false,
+        offsets: [0; 2],
+        summary,
+        chunk_bytes,
+        warn,
+    };
+    let chunks = map_on_cores(generate(move || splitter.next()), move |segment| inflate(segment, chunk_bytes));
     Box::new(chunks.filter(|chunk| !chunk.as_ref().is_ok_and(Vec::is_empty)))
 }

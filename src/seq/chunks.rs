@@ -1,34 +1,54 @@
 //! A file's bytes in chunks, and reading them by lines.
 
 use std::io::{self, ErrorKind, Read};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow};
 
 use crate::support::digest::Digest;
+use crate::support::lock;
 use crate::support::pipeline::{TryIter, generate};
 
-pub const CHUNK_BYTES: usize = 2 << 20;
-
-/// What is known of a file once its chunks have ended.
+/// What is known of a file so far.
 #[derive(Default)]
 pub struct Summary {
+    /// Of the bytes that have been read.
     pub digest: Digest,
-    /// Where each BGZF block after the first starts, in the file and in the text.
-    pub blocks: Vec<[u64; 2]>,
+    /// That of the whole, for a regular file.
+    pub size: Option<u64>,
+    /// The bytes of the file that have been inflated, and those of text that they gave.
+    pub inflated: [u64; 2],
+    /// If asked for, where each BGZF block after the first starts, in the file and in the text.
+    pub blocks: Option<Vec<[u64; 2]>>,
+}
+
+impl Summary {
+    /// About how many bytes of text the whole file holds.
+    pub fn expected_text(&self) -> Option<f64> {
+        let [stored, text] = self.inflated.map(|bytes| bytes.max(1) as f64);
+        Some(self.size? as f64 * text / stored)
+    }
 }
 
 pub fn damaged(error: io::Error) -> anyhow::Error {
     match error.kind() {
+        ErrorKind::OutOfMemory => anyhow!("{error}"),
         _ if error.raw_os_error().is_some() => error.into(),
         ErrorKind::UnexpectedEof => anyhow!("the compressed data is truncated; copy or download the file again"),
         _ => anyhow!("the compressed data is damaged ({error}); copy or download the file again"),
     }
 }
 
-pub fn chunks_of(mut reader: impl Read + Send + 'static) -> TryIter<Vec<u8>> {
+pub fn chunks_of(
+    mut reader: impl Read + Send + 'static,
+    size: usize,
+    summary: Arc<Mutex<Summary>>,
+) -> TryIter<Vec<u8>> {
     generate(move || {
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-        reader.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut chunk).map_err(damaged)?;
+        let mut chunk = Vec::with_capacity(size);
+        reader.by_ref().take(size as u64).read_to_end(&mut chunk).map_err(damaged)?;
+        let mut summary = lock(&summary);
+        summary.inflated = [summary.digest.size, summary.inflated[1] + chunk.len() as u64];
         Ok((!chunk.is_empty()).then_some(chunk))
     })
 }
@@ -41,17 +61,34 @@ pub struct ChunkReader {
     /// Holds a line that spans chunks.
     joined: Vec<u8>,
     pub line_number: u64,
+    /// The bytes of the chunks before this one.
+    earlier: u64,
 }
 
 impl ChunkReader {
     pub fn new(chunks: TryIter<Vec<u8>>) -> Self {
-        ChunkReader { chunks, chunk: Vec::new(), position: 0, joined: Vec::new(), line_number: 0 }
+        ChunkReader { chunks, chunk: Vec::new(), position: 0, joined: Vec::new(), line_number: 0, earlier: 0 }
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.earlier + self.position as u64
+    }
+
+    /// The rest of the line as far as this chunk has it, and whether that is all. A final CR stays.
+    #[inline]
+    pub fn part_of_line(&mut self) -> Result<(&[u8], bool)> {
+        let at_end = self.peek()?.is_none();
+        let rest = &self.chunk[self.position..];
+        let length = memchr::memchr(b'\n', rest);
+        self.position += length.map_or(rest.len(), |length| length + 1);
+        Ok((&rest[..length.unwrap_or(rest.len())], at_end || length.is_some()))
     }
 
     /// The next byte, which stays unread.
     #[inline]
     pub fn peek(&mut self) -> Result<Option<u8>> {
         if self.position == self.chunk.len() {
+            self.earlier += self.chunk.len() as u64;
             self.chunk = self.chunks.next().transpose()?.unwrap_or_default();
             self.position = 0;
         }

@@ -28,6 +28,15 @@ impl Hole {
     }
 }
 
+/// Gives the ambiguous ones among `letters`, which start at `start`, their letter of the FASTA file in upper case.
+pub fn restore_holes(holes: &[Hole], start: u64, letters: &mut [u8]) {
+    let end = start + letters.len() as u64;
+    for hole in holes[holes.partition_point(|hole| hole.end() <= start)..].iter().take_while(|hole| hole.offset < end) {
+        letters[hole.offset.saturating_sub(start) as usize..(hole.end().min(end) - start) as usize]
+            .fill(hole.letter.to_ascii_uppercase());
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Contig<'a> {
     /// Its header line, without the '>'. A loaded index has only the name.
@@ -37,8 +46,9 @@ pub struct Contig<'a> {
 }
 
 impl<'a> Contig<'a> {
+    /// Blanks before it are skipped, as bwa does when it loads an index.
     pub fn name(&self) -> &'a [u8] {
-        split_title(self.title).0
+        split_title(self.title.trim_ascii_start()).0
     }
 
     pub fn end(&self) -> u64 {
@@ -65,6 +75,13 @@ impl Contigs {
     /// The memory of each, beside its title.
     pub const BYTES_EACH: u64 = (size_of::<usize>() + size_of::<u64>()) as u64;
 
+    pub fn with_capacity(contigs: usize) -> Contigs {
+        let mut empty = Contigs::default();
+        empty.title_starts.reserve_exact(contigs);
+        empty.offsets.reserve_exact(contigs);
+        empty
+    }
+
     pub fn len(&self) -> usize {
         self.offsets.len() - 1
     }
@@ -72,10 +89,6 @@ impl Contigs {
     /// The bases of all.
     pub fn bases(&self) -> u64 {
         self.offsets[self.len()]
-    }
-
-    pub fn title_bytes(&self) -> u64 {
-        self.titles.len() as u64
     }
 
     pub fn push(&mut self, title: &[u8], length: u64) {

@@ -5,24 +5,41 @@ use anyhow::{Result, anyhow, bail, ensure};
 use super::alphabet::{any_fails, is_sequence_letter, misplaced};
 use super::chunks::ChunkReader;
 use super::contigs::split_title;
-use super::raw_read::RawRead;
+use super::raw_read::{Lengths, RawRead};
 use crate::support::quote;
 
 const MAX_TITLE_BYTES: usize = 1 << 20;
 const RECOPY: &str = "the file is truncated or damaged; copy it again";
 
+/// Appends a sequence line's letters, leaving out blanks.
+#[cold]
+fn append_untidy(letters: &mut Vec<u8>, line: &[u8]) -> Result<()> {
+    for &byte in line.iter().filter(|byte| !matches!(byte, b' ' | b'\t')) {
+        // SOLiD writes one base of primer, or none, and then a digit for each colour.
+        let is_colour = (b'0'..=b'3').contains(&byte) && letters.iter().skip(1).all(|&letter| letter == b'.');
+        ensure!(!is_colour, "this is a colour-space (SOLiD) read, which bwa 0.6 and later do not align either");
+        ensure!(is_sequence_letter(byte), misplaced(byte));
+        letters.push(byte);
+    }
+    Ok(())
+}
+
 pub struct FastxParser {
     reader: ChunkReader,
     /// '@' or '>', once the first record has been seen.
     marker: Option<u8>,
-    max_bases: usize,
+    lengths: Lengths,
     /// Whether there was text above the first record.
     pub skipped_text: bool,
 }
 
 impl FastxParser {
-    pub fn new(reader: ChunkReader, max_bases: usize) -> Self {
-        FastxParser { reader, marker: None, max_bases, skipped_text: false }
+    pub fn new(reader: ChunkReader, lengths: Lengths) -> Self {
+        FastxParser { reader, marker: None, lengths, skipped_text: false }
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.reader.bytes_read()
     }
 
     pub fn line_number(&self) -> u64 {
@@ -67,21 +84,36 @@ impl FastxParser {
         let is_fastq = self.marker == Some(b'@');
         let end = if is_fastq { b'+' } else { b'>' };
         while self.reader.peek()?.is_some_and(|next| next != end) {
-            let line = self.reader.line(2 * self.max_bases)?.unwrap_or_default();
-            if any_fails(line, is_sequence_letter) {
-                ensure!(!is_fastq || !line.starts_with(b"@"), "the record has no '+' line and no qualities; {RECOPY}");
-                for &byte in line.iter().filter(|byte| !matches!(byte, b' ' | b'\t')) {
-                    ensure!(is_sequence_letter(byte), misplaced(byte));
-                    read.letters.push(byte);
+            self.reader.line_number += 1;
+            let mut line_bytes = 0;
+            // A line may be a whole chromosome, so it is taken in parts.
+            loop {
+                let (part, is_last) = self.reader.part_of_line()?;
+                let text = part.strip_suffix(b"\r").unwrap_or(part);
+                let awaits_line_feed = !is_last && text.len() < part.len();
+                if any_fails(text, is_sequence_letter) {
+                    ensure!(
+                        !is_fastq || line_bytes > 0 || !text.starts_with(b"@"),
+                        "the record has no '+' line and no qualities; {RECOPY}"
+                    );
+                    append_untidy(&mut read.letters, text)?;
+                } else {
+                    read.letters.extend_from_slice(text);
                 }
-            } else {
-                read.letters.extend_from_slice(line);
+                line_bytes += text.len();
+                ensure!(
+                    (read.dropped + read.letters.len()).max(line_bytes / 2) <= self.lengths.most,
+                    "the read is over the limit of {} bases; filter such reads out",
+                    self.lengths.most
+                );
+                if !is_fastq && read.letters.len() > self.lengths.held {
+                    read.dropped += read.letters.drain(..).len();
+                }
+                if is_last {
+                    break;
+                }
+                ensure!(!awaits_line_feed || self.reader.peek()?.is_none_or(|next| next == b'\n'), misplaced(b'\r'));
             }
-            ensure!(
-                read.letters.len().max(line.len() / 2) <= self.max_bases,
-                "the read is over the limit of {} bases; filter such reads out",
-                self.max_bases
-            );
         }
         Ok(())
     }
@@ -94,7 +126,7 @@ impl FastxParser {
             .ok_or_else(|| anyhow!("the record ends before its qualities; {RECOPY}"))?;
         ensure!(plus.len() <= MAX_TITLE_BYTES, "the '+' line is over the limit of 1 MiB; check the file's line breaks");
         while read.qualities.len() < read.letters.len() {
-            let Some(line) = self.reader.line(2 * self.max_bases)? else { break };
+            let Some(line) = self.reader.line(2 * self.lengths.most)? else { break };
             let blanks = line.iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
             read.qualities.extend_from_slice(&line[..line.len() - blanks]);
         }

@@ -6,10 +6,12 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
-use flate2::bufread::MultiGzDecoder;
 
-use super::bgzf;
-use super::chunks::{CHUNK_BYTES, Summary, chunks_of};
+use super::chunks::{Summary, chunks_of};
+use super::gzip::{Members, Warn};
+use super::{bgzf, zstd};
+use crate::machine::Machine;
+use crate::support::budget::WAITING_CHUNKS;
 use crate::support::lock;
 use crate::support::pipeline::{TryIter, ahead};
 
@@ -35,7 +37,8 @@ pub fn open_file(path: &Path) -> Result<(File, String)> {
 
 /// What a file is that starts like this, if it is something that is not read.
 fn foreign_kind(start: &[u8]) -> Option<&'static str> {
-    let kinds: [(&[&[u8]], &str); 7] = [
+    let kinds: [(&[&[u8]], &str); 8] = [
+        (&[b"\x43\x27\x41\x1a", b"\x1a\x41\x27\x43"], "a UCSC .2bit file; convert it with `twoBitToFa`"),
         (&[b"BZh"], "compressed with bzip2; pass it through `bzcat`"),
         (&[b"\xfd7zXZ\0"], "compressed with xz; pass it through `xzcat`"),
         (&[b"PK\x03\x04"], "a zip archive; unpack it"),
@@ -47,6 +50,9 @@ fn foreign_kind(start: &[u8]) -> Option<&'static str> {
         (&[b"LOCUS ", b"ID   "], "a GenBank or EMBL file; convert it to FASTA"),
         (&[b"CRAM", b"@HD\tVN:", b"@SQ\tSN:"], "a SAM or CRAM file; convert it with `samtools fastq`"),
     ];
+    if matches!(start.get(257..263), Some(b"ustar\0" | b"ustar ")) && start[..257].contains(&0) {
+        return Some("a tar archive; unpack it, or pass it through `tar -xO`");
+    }
     kinds.iter().find(|(marks, _)| marks.iter().any(|mark| start.starts_with(mark))).map(|kind| kind.1)
 }
 
@@ -67,32 +73,59 @@ pub struct Input {
     pub summary: Arc<Mutex<Summary>>,
 }
 
+/// Enough to tell what a file is, and to hold any text above its first header.
+const FIRST_CHUNK_BYTES: usize = 1 << 20;
+
 impl Input {
-    pub fn open(path: &Path) -> Result<Input> {
-        let (file, name) = open_file(path)?;
-        Input::start(file, name.clone()).context(name)
+    pub fn open(path: &Path, machine: &Machine) -> Result<Input> {
+        Input::open_with(path, machine, Summary::default())
     }
 
-    fn start(file: File, name: String) -> Result<Input> {
-        let summary = Arc::default();
+    /// The same, with a summary that lists the blocks of a BGZF file.
+    pub fn open_listing_blocks(path: &Path, machine: &Machine) -> Result<Input> {
+        Input::open_with(path, machine, Summary { blocks: Some(Vec::new()), ..Summary::default() })
+    }
+
+    fn open_with(path: &Path, machine: &Machine, summary: Summary) -> Result<Input> {
+        let (file, name) = open_file(path)?;
+        let size = file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+        Input::start(file, name.clone(), machine, Summary { size, ..summary }).context(name)
+    }
+
+    fn start(file: File, name: String, machine: &Machine, summary: Summary) -> Result<Input> {
+        // One program may write two pipes in turn, the one far faster than the other. Each is therefore read
+        // further ahead, in smaller chunks.
+        let (chunk_bytes, waiting) = match (summary.size, machine.host.chunk_bytes()) {
+            (Some(_), bytes) => (bytes, WAITING_CHUNKS),
+            (None, bytes) => ((bytes / 2).max(64 << 10), 8 * WAITING_CHUNKS),
+        };
+        let warn: Warn = {
+            let monitor = Arc::clone(&machine.monitor);
+            let name = name.clone();
+            Arc::new(move |message| monitor.warn(format_args!("{name}: {message}")))
+        };
+        let summary = Arc::new(Mutex::new(summary));
         let mut magic = Vec::new();
         let mut file = Digesting(file, Arc::clone(&summary));
         file.by_ref().take(bgzf::HEADER_BYTES as u64).read_to_end(&mut magic)?;
-        let raw = BufReader::with_capacity(1 << 18, Cursor::new(magic.clone()).chain(file));
+        let raw = BufReader::with_capacity(chunk_bytes / 8, Cursor::new(magic.clone()).chain(file));
+        let shared = Arc::clone(&summary);
         let (mut chunks, compression) = match magic[..] {
             _ if bgzf::block_size(&magic).is_some() => {
-                (bgzf::chunks(raw, Arc::clone(&summary)), Some(Compression::Bgzf))
+                (bgzf::chunks(raw, chunk_bytes, shared, warn), Some(Compression::Bgzf))
             }
-            [0x1f, 0x8b, ..] => (chunks_of(MultiGzDecoder::new(raw)), Some(Compression::Stream)),
+            [0x1f, 0x8b, ..] => (chunks_of(Members::new(raw, warn), chunk_bytes, shared), Some(Compression::Stream)),
             // A frame, or the skippable frame that pzstd starts with.
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                (chunks_of(zstd::Decoder::with_buffer(raw)?), Some(Compression::Stream))
-            }
-            _ => (chunks_of(raw), None),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => (
+                chunks_of(zstd::Inflater::new(raw, &magic, &machine.host)?, chunk_bytes, shared),
+                Some(Compression::Stream),
+            ),
+            _ => (chunks_of(raw, chunk_bytes, shared), None),
         };
-        // The first chunk holds enough to tell what the file is, however it was compressed.
+
         let mut first = chunks.next().transpose()?.unwrap_or_default();
-        while first.len() < CHUNK_BYTES / 2
+        // A file that starts with a header is known at once, and its reader may be waiting for another pipe.
+        while first.len() < if first.starts_with(b"@") || first.starts_with(b">") { 512 } else { FIRST_CHUNK_BYTES }
             && let Some(chunk) = chunks.next().transpose()?
         {
             first.extend(chunk);
@@ -102,7 +135,7 @@ impl Input {
         }
         let skipped_bytes = first.drain(..if first.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 }).count();
         let is_bam = first.starts_with(b"BAM\x01");
-        let chunks = Box::new(ahead((!first.is_empty()).then_some(Ok(first)).into_iter().chain(chunks), 4));
+        let chunks = ahead((!first.is_empty()).then_some(Ok(first)).into_iter().chain(chunks), waiting);
         Ok(Input { name, chunks, is_bam, compression, skipped_bytes, summary })
     }
 }

@@ -3,81 +3,240 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
+use super::batch::{Batch, Read};
 use super::input::Input;
-use super::reads::{Batch, BatchSize, ReadOptions, Reader};
-use crate::support::monitor::Monitor;
-use crate::support::pipeline::{TryIter, generate};
-use crate::support::quote;
+use super::reads::{BatchSize, ReadOptions, Reader};
+use crate::machine::Machine;
+use crate::support::budget::Loan;
+use crate::support::figures::{Count, Stage};
+use crate::support::pipeline::{TryIter, ahead, generate};
+use crate::support::{quote, threads};
 
-/// bwa estimates the insert size anew for each batch of this many pairs.
-const BATCH: BatchSize = BatchSize { reads: 1 << 18, bytes: usize::MAX };
+/// The reads that wait to be paired: of two files, or of one that has the mates in turn.
+enum Files {
+    Two(Box<[Reader; 2]>),
+    /// With the mates that have been taken from it.
+    Interleaved(Box<(Reader, [Batch; 2])>, usize),
+}
 
-/// `names` are the files' and `earlier` counts the pairs before this batch.
-fn check_names([first, second]: &[Batch; 2], names: &str, earlier: usize) -> Result<()> {
-    let name = |batch, pair| Batch::read(batch, pair).name;
-    if let Some(pair) = (0..first.len().min(second.len())).find(|&pair| name(first, pair) != name(second, pair)) {
-        let first = quote(name(first, pair));
-        let second = quote(name(second, pair));
-        bail!(
-            "{names}: the mates of pair {} are named {first} and {second}, so they are out of step; put both in the same order",
-            earlier + pair + 1
-        );
+struct Pairs {
+    files: Files,
+    names: String,
+    size: BatchSize,
+    is_bam: bool,
+    /// Those before the waiting ones.
+    earlier: usize,
+}
+
+/// Whether two names differ only in a last digit that follows a separator.
+fn differ_by_suffix(first: &[u8], second: &[u8]) -> bool {
+    fn stem(name: &[u8]) -> &[u8] {
+        if let [stem @ .., b'.' | b'_' | b'/' | b':' | b'-', b'1'..=b'4'] = name { stem } else { name }
     }
-    Ok(())
+    stem(first) == stem(second) || stem(first) == second || first == stem(second)
+}
+
+impl Files {
+    fn reader(&self) -> &Reader {
+        match self {
+            Files::Two(readers) => &readers[0],
+            Files::Interleaved(parts, _) => &parts.0,
+        }
+    }
+
+    /// Gives how many of each mate wait, which is 0 only at the end.
+    fn refill(&mut self) -> Result<[usize; 2]> {
+        let (parts, taken) = match self {
+            Files::Two(readers) => return Ok([readers[0].refill()?, readers[1].refill()?]),
+            Files::Interleaved(parts, taken) => (parts, taken),
+        };
+        let (reader, mates) = &mut **parts;
+        while *taken == mates[1].len() && reader.refill()? > 0 {
+            let mut next = [Batch::default(), Batch::default()];
+            next[0].extend_from(&mates[0], *taken..mates[0].len());
+            let (batch, first) = reader.waiting();
+            for read in first..batch.len() {
+                next[next[0].len() - next[1].len()].extend_from(batch, read..read + 1);
+            }
+            reader.advance(batch.len() - first);
+            *mates = next;
+            *taken = 0;
+        }
+        Ok(mates.each_ref().map(|mate| mate.len() - *taken))
+    }
+
+    fn waiting(&self) -> [(&Batch, usize); 2] {
+        match self {
+            Files::Two(readers) => readers.each_ref().map(Reader::waiting),
+            Files::Interleaved(parts, taken) => parts.1.each_ref().map(|mate| (mate, *taken)),
+        }
+    }
+
+    fn advance(&mut self, pairs: usize) {
+        match self {
+            Files::Two(readers) => readers.iter_mut().for_each(|reader| reader.advance(pairs)),
+            Files::Interleaved(_, taken) => *taken += pairs,
+        }
+    }
+}
+
+impl Pairs {
+    fn uneven(&mut self) -> Result<anyhow::Error> {
+        let Files::Two(readers) = &mut self.files else {
+            bail!(
+                "{} has {} reads, and interleaved pairs need an even number; check that it is whole",
+                self.names,
+                2 * self.earlier + 1
+            );
+        };
+        let mut totals = [self.earlier; 2];
+        for (total, reader) in totals.iter_mut().zip(readers.iter_mut()) {
+            while let reads @ 1.. = reader.refill()? {
+                *total += reads;
+                reader.advance(reads);
+            }
+        }
+        bail!(
+            "{} have {} and {} reads, and mate files must have as many; check that both are whole",
+            self.names,
+            totals[0],
+            totals[1]
+        )
+    }
+
+    /// Whether the pair is kept. bwa leaves out a read with no bases, unless it is from BAM.
+    fn check(&self, [first, second]: [Read; 2], pair: usize) -> Result<bool> {
+        let names = &self.names;
+        let pair = self.earlier + pair + 1;
+        ensure!(
+            self.is_bam || first.codes.is_empty() == second.codes.is_empty(),
+            "{names}: one mate of pair {pair}, {}, is empty, which would put the mates out of step; remove the pair",
+            quote(if first.codes.is_empty() { first.name } else { second.name })
+        );
+        if first.name != second.name {
+            let problem = match differ_by_suffix(first.name, second.name) {
+                true => {
+                    "and only the suffixes /1 and /2 are taken off, as in bwa; remove the suffixes, or make them those"
+                }
+                false => "so they are out of step; put both in the same order",
+            };
+            bail!(
+                "{names}: the mates of pair {pair} are named {} and {}, {problem}",
+                quote(first.name),
+                quote(second.name)
+            );
+        }
+        Ok(self.is_bam || !first.codes.is_empty())
+    }
+
+    /// Takes up to `wanted` pairs that are kept, or one that is not. Gives how many are kept, and what they cost.
+    /// They join `batches` if the loan can grow.
+    fn take(&mut self, wanted: usize, batches: &mut [Batch; 2], loan: &mut Option<Loan>) -> Result<(usize, u64)> {
+        let waiting = self.files.waiting();
+        let mut kept = 0;
+        while kept < wanted && self.check(waiting.map(|(batch, first)| batch.read(first + kept)), kept)? {
+            kept += 1;
+        }
+        let cost = waiting.iter().map(|&(batch, first)| self.size.cost(batch, first..first + kept)).sum();
+        if loan.take_if(|loan| !loan.grow(cost)).is_some() {
+            *batches = Default::default();
+        }
+        for (batch, (source, first)) in batches.iter_mut().zip(waiting).filter(|_| loan.is_some()) {
+            if batch.len() == 0 {
+                batch.reserve_like(source, self.size.reads);
+            }
+            batch.extend_from(source, first..first + kept);
+        }
+        if kept == 0 {
+            self.files.reader().monitor.add(Count::EmptyReads, 2);
+        }
+        self.files.advance(kept.max(1));
+        self.earlier += kept.max(1);
+        Ok((kept, cost))
+    }
+
+    /// A batch has a fixed number of pairs. One that does not fit is only measured, for the refusal.
+    fn next_batch(&mut self) -> Result<Option<[Batch; 2]>> {
+        let host = Arc::clone(&self.files.reader().host);
+        let mut batches: [Batch; 2] = Default::default();
+        let mut loan = Some(host.lend(0)).filter(|_| host.fits(0));
+        let mut pairs = 0;
+        let mut bytes = 0;
+        while pairs < self.size.reads {
+            match self.files.refill()? {
+                [0, 0] => break,
+                [0, _] | [_, 0] => return Err(self.uneven()?),
+                [first, second] => {
+                    let (kept, cost) =
+                        self.take(first.min(second).min(self.size.reads - pairs), &mut batches, &mut loan)?;
+                    pairs += kept;
+                    bytes += cost;
+                }
+            }
+        }
+        // Later batches may have longer names or reads.
+        ensure!(loan.is_some(), host.refusal(bytes + bytes / 8));
+        let reader = self.files.reader();
+        reader.monitor.expect(reader.expected_reads() * if matches!(self.files, Files::Two(_)) { 2 } else { 1 });
+        ensure!(
+            !self.is_bam || pairs < 10 || batches[0].codes() != batches[1].codes(),
+            "{}: each read would be paired with itself; search the first mates with -b -1 and the second with -b -2",
+            self.names
+        );
+        batches[0].loan = loan;
+        Ok((pairs > 0).then_some(batches))
+    }
+
+    fn batches(mut self) -> Result<TryIter<[Batch; 2]>> {
+        let reader = self.files.reader();
+        let monitor = Arc::clone(&reader.monitor);
+        if !reader.host.fits(0) {
+            // The refusal comes before the index is loaded, and counts a batch.
+            self.next_batch()?;
+        }
+        Ok(ahead(generate(move || monitor.time(Stage::ReadReads, || self.next_batch())), 1))
+    }
 }
 
 pub fn from_two_files(
-    monitor: &Arc<Monitor>,
+    machine: &Arc<Machine>,
     paths: [&Path; 2],
     options: [ReadOptions; 2],
+    size: BatchSize,
 ) -> Result<TryIter<[Batch; 2]>> {
-    let open = |mate: usize| {
-        Ok::<_, anyhow::Error>(
-            Reader::new(Input::open(paths[mate])?, ReadOptions { paired: true, ..options[mate] }, monitor)?
-                .batches(BATCH),
-        )
-    };
-    let mut files = [open(0)?, open(1)?];
-    let mut pairs = 0;
-    let names = format!("{} and {}", paths[0].display(), paths[1].display());
-    Ok(generate(move || {
-        let [first, second] = files.each_mut().map(|file| file.next().transpose());
-        let batches = [first?.unwrap_or_default(), second?.unwrap_or_default()];
-        check_names(&batches, &names, pairs)?;
-        if batches[0].len() != batches[1].len() {
-            let mut total = |mate: usize| {
-                files[mate]
-                    .by_ref()
-                    .try_fold(pairs + batches[mate].len(), |total, batch| batch.map(|batch| total + batch.len()))
-            };
-            bail!(
-                "{names} have {} and {} reads, and mate files must have as many; check that both are whole",
-                total(0)?,
-                total(1)?
-            );
-        }
-        pairs += batches[0].len();
-        Ok((batches[0].len() > 0).then_some(batches))
-    }))
+    // One program may be writing both, and may open either first.
+    let (sender, opened) = std::sync::mpsc::channel();
+    for (mate, path) in paths.map(Path::to_path_buf).into_iter().enumerate() {
+        let machine = Arc::clone(machine);
+        let sender = sender.clone();
+        let open =
+            move || Reader::new(Input::open(&path, &machine)?, ReadOptions { paired: true, ..options[mate] }, &machine);
+        threads::spawn(move || drop(sender.send(open().map(|reader| (mate, reader)))))?;
+    }
+    let mut readers = [opened.recv()??, opened.recv()??];
+    readers.sort_by_key(|reader| reader.0);
+    let readers = readers.map(|reader| reader.1);
+    let names = format!("{} and {}", readers[0].name, readers[1].name);
+    Pairs { files: Files::Two(readers.into()), names, size, is_bam: options[0].bam && options[1].bam, earlier: 0 }
+        .batches()
 }
 
-pub fn interleaved(monitor: &Arc<Monitor>, path: &Path, options: ReadOptions) -> Result<TryIter<[Batch; 2]>> {
-    let input = Input::open(path)?;
-    let name = input.name.clone();
-    let mut pairs = 0;
-    let batches = Reader::new(input, ReadOptions { paired: true, ..options }, monitor)?.interleaved(BATCH);
-    Ok(Box::new(batches.map(move |batches| {
-        let batches = batches?;
-        check_names(&batches, &name, pairs)?;
-        pairs += batches[1].len();
-        if batches[0].len() != batches[1].len() {
-            bail!(
-                "{name} has {} reads, and interleaved pairs need an even number; check that it is whole",
-                2 * pairs + 1
-            );
-        }
-        Ok(batches)
-    })))
+pub fn interleaved(
+    machine: &Machine,
+    path: &Path,
+    options: ReadOptions,
+    size: BatchSize,
+) -> Result<TryIter<[Batch; 2]>> {
+    let reader = Reader::new(Input::open(path, machine)?, ReadOptions { paired: true, ..options }, machine)?;
+    let names = reader.name.clone();
+    Pairs {
+        files: Files::Interleaved((reader, Default::default()).into(), 0),
+        names,
+        size,
+        is_bam: options.bam,
+        earlier: 0,
+    }
+    .batches()
 }

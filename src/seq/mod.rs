@@ -2,11 +2,13 @@
 
 mod alphabet;
 mod bam;
+pub mod batch;
 mod bgzf;
 mod chunks;
 pub mod contigs;
 mod fasta_chunk;
 mod fastx;
+mod gzip;
 pub mod input;
 mod layout;
 pub mod mates;
@@ -17,5 +19,6 @@ mod raw_read;
 pub mod reads;
 pub mod reference;
 pub mod string_set;
+mod zstd;
 
 pub use alphabet::{AMBIGUOUS, complement, encode, oriented};

@@ -14,19 +14,19 @@ use super::bam::{BamParser, Mates};
 use super::chunks::ChunkReader;
 use super::fastx::FastxParser;
 use super::input::Input;
-use super::raw_read::RawRead;
+use super::raw_read::{Lengths, RawRead};
+use crate::machine::Machine;
+use crate::support::budget::PARSING_CORES;
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::{TryIter, generate, map_on_some_cores};
 use crate::support::quote;
 
-/// As many as it takes to keep up with the thread that reads the file.
-const PARSING_CORES: usize = 8;
-/// The bytes of records that a collector takes where no cut ends it.
-const COLLECTOR_BYTES: usize = 1 << 20;
-
 /// What consecutive records are gathered in. A collector may be discarded, so it must change nothing else.
 pub trait Collector: Send + 'static {
     fn add(&mut self, read: &mut RawRead) -> Result<()>;
+
+    /// Tells it the bytes of text that its records took.
+    fn close(&mut self, _bytes: u64) {}
 }
 
 enum Parser {
@@ -46,6 +46,13 @@ impl Records {
         if let Parser::Fastx(parser) = &self.parser { Some(parser.line_number()) } else { None }
     }
 
+    fn bytes_read(&self) -> u64 {
+        match &self.parser {
+            Parser::Fastx(parser) => parser.bytes_read(),
+            Parser::Bam(parser) => parser.bytes_read(),
+        }
+    }
+
     /// The place and the name of the current record in `file`.
     fn place(&self, file: &str) -> String {
         let line = self.line_number().map(|line| format!(", line {line}")).unwrap_or_default();
@@ -58,6 +65,7 @@ impl Records {
 /// Adds about `bytes` of records to `piece`. Returns false if there were none.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn gather<C: Collector>(records: &mut Records, collector: &mut C, mut bytes: usize) -> Result<bool> {
+    let start = records.bytes_read();
     let read = &mut records.current;
     let before = records.count;
     while bytes > 0 {
@@ -73,6 +81,7 @@ fn gather<C: Collector>(records: &mut Records, collector: &mut C, mut bytes: usi
         records.count += 1;
         bytes = bytes.saturating_sub(1 + read.name.len() + read.letters.len() + read.qualities.len());
     }
+    collector.close(records.bytes_read() - start);
     Ok(records.count > before)
 }
 
@@ -100,7 +109,7 @@ struct Parsed<C> {
 /// The chunks, each with its records if its cut was right and `wanted` is still set.
 fn parse_ahead<C: Collector>(
     chunks: TryIter<Vec<u8>>,
-    max_bases: usize,
+    lengths: Lengths,
     wanted: Arc<AtomicBool>,
     empty: Arc<impl Fn(usize) -> C + Send + Sync + 'static>,
 ) -> TryIter<(Vec<u8>, Option<Parsed<C>>)> {
@@ -115,7 +124,7 @@ fn parse_ahead<C: Collector>(
     map_on_some_cores(Box::new(texts), PARSING_CORES, move |(chunk, start)| {
         let parse = |(head, cut): (Vec<u8>, usize)| {
             let reader = ChunkReader::new(Box::new([Ok([&head, &chunk[..cut]].concat())].into_iter()));
-            let parser = Parser::Fastx(FastxParser::new(reader, max_bases));
+            let parser = Parser::Fastx(FastxParser::new(reader, lengths));
             let mut records = Records { current: RawRead::default(), parser, count: 0 };
             let mut collector = empty(cut);
             gather(&mut records, &mut collector, usize::MAX).ok()?;
@@ -131,13 +140,14 @@ fn parse_in_turn<C: Collector>(
     parser: Parser,
     count: u64,
     file: String,
+    chunk_bytes: usize,
     monitor: Arc<Monitor>,
     empty: Arc<impl Fn(usize) -> C + Send + Sync + 'static>,
 ) -> TryIter<C> {
     let mut records = Records { current: RawRead::default(), parser, count };
     generate(move || {
-        let mut collector = empty(COLLECTOR_BYTES);
-        let found = gather(&mut records, &mut collector, COLLECTOR_BYTES);
+        let mut collector = empty(chunk_bytes / 2);
+        let found = gather(&mut records, &mut collector, chunk_bytes / 2);
         if let Parser::Fastx(parser) = &mut records.parser
             && std::mem::take(&mut parser.skipped_text)
         {
@@ -152,18 +162,19 @@ fn parse_in_turn<C: Collector>(
 pub fn collect_reads<C: Collector>(
     input: Input,
     bam: Option<Mates>,
-    max_bases: usize,
-    monitor: &Arc<Monitor>,
+    lengths: Lengths,
+    machine: &Machine,
     empty: impl Fn(usize) -> C + Send + Sync + 'static,
 ) -> Result<TryIter<C>> {
     let name = input.name;
-    let monitor = Arc::clone(monitor);
+    let monitor = Arc::clone(&machine.monitor);
+    let chunk_bytes = machine.host.chunk_bytes();
     let empty = Arc::new(empty);
     match (input.is_bam, bam) {
         (false, None) => {}
         (true, Some(mates)) => {
-            let parser = BamParser::new(ChunkReader::new(input.chunks), mates, max_bases).context(name.clone())?;
-            return Ok(parse_in_turn(Parser::Bam(parser), 0, name, monitor, empty));
+            let parser = BamParser::new(ChunkReader::new(input.chunks), mates, lengths.most).context(name.clone())?;
+            return Ok(parse_in_turn(Parser::Bam(parser), 0, name, chunk_bytes, monitor, empty));
         }
         (true, None) => {
             bail!("{name}: this is a BAM file; pass -b to `align` or `map`, or convert it with `samtools fastq`")
@@ -171,7 +182,7 @@ pub fn collect_reads<C: Collector>(
         (false, Some(_)) => bail!("{name}: this is not a BAM file, which -b says it is; leave -b out"),
     }
     let wanted = Arc::new(AtomicBool::new(true));
-    let mut ahead = Some(parse_ahead(input.chunks, max_bases, Arc::clone(&wanted), Arc::clone(&empty)));
+    let mut ahead = Some(parse_ahead(input.chunks, lengths, Arc::clone(&wanted), Arc::clone(&empty)));
     let mut tail = Vec::new();
     let mut lines = 0;
     let mut count = 0;
@@ -191,8 +202,9 @@ pub fn collect_reads<C: Collector>(
             let chunks = next.into_iter().chain(later).map(|item| item.map(|(chunk, _)| chunk));
             let mut reader = ChunkReader::new(Box::new(start.into_iter().chain(chunks)));
             reader.line_number = lines;
-            let parser = Parser::Fastx(FastxParser::new(reader, max_bases));
-            rest = Some(parse_in_turn(parser, count, name.clone(), Arc::clone(&monitor), Arc::clone(&empty)));
+            let parser = Parser::Fastx(FastxParser::new(reader, lengths));
+            rest =
+                Some(parse_in_turn(parser, count, name.clone(), chunk_bytes, Arc::clone(&monitor), Arc::clone(&empty)));
         }
         rest.as_mut().and_then(Iterator::next).transpose()
     }))
@@ -205,7 +217,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{check_property, input_in_chunks, silent};
+    use crate::testing::{Device, check_property, input_in_chunks, machine};
 
     type Fields = Vec<[Vec<u8>; 3]>;
 
@@ -218,7 +230,13 @@ mod tests {
 
     /// The records or the error, and the number of collectors.
     fn parse(text: &[u8], chunk_bytes: usize) -> (Result<Fields, String>, usize) {
-        let stream = collect_reads(input_in_chunks(text, chunk_bytes), None, 100, &silent().into(), |_| Vec::new());
+        let stream = collect_reads(
+            input_in_chunks(text, chunk_bytes),
+            None,
+            Lengths::up_to(100),
+            &machine(&Device::Cpu),
+            |_| Vec::new(),
+        );
         let all: Result<Vec<_>> = stream.unwrap().collect();
         let count = all.as_ref().map_or(0, Vec::len);
         (all.map(|all| all.concat()).map_err(|error| format!("{error:#}")), count)

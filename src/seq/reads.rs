@@ -1,18 +1,24 @@
-//! Reads in batches, filtered, stripped of barcodes and trimmed as bwa does it.
+//! The reads of one file, filtered, stripped of barcodes and trimmed as bwa does it.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::alphabet::{any_fails, encode};
-pub use super::bam::Mates;
+use super::alphabet::any_fails;
+use super::batch::{Batch, Read};
+use super::chunks::Summary;
 use super::input::Input;
 use super::parse::{Collector, collect_reads};
-use super::raw_read::RawRead;
+use super::raw_read::{Lengths, RawRead};
+use crate::machine::Machine;
+use crate::support::budget::Budget;
 use crate::support::figures::{Count, Stage};
+use crate::support::lock;
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::{TryIter, ahead, generate};
 
+pub use super::bam::Mates;
 /// bwa holds the length of a CIGAR operation in 14 bits.
 pub const MAX_READ_BASES: usize = 16_383;
 pub const MAX_NAME_BYTES: usize = 4096;
@@ -33,7 +39,7 @@ pub struct ReadOptions {
     pub mates: Mates,
     /// Keeps no names, barcodes or qualities, which the search does not need.
     pub codes_only: bool,
-    /// Dropping a mate would put the two files out of step.
+    /// Keeps empty reads, for dropping one mate would put the two files out of step.
     pub paired: bool,
 }
 
@@ -44,112 +50,8 @@ pub struct Shard {
     pub count: u32,
 }
 
-/// One read of a batch.
-#[derive(Clone, Copy)]
-pub struct Read<'a> {
-    pub name: &'a [u8],
-    pub barcode: &'a [u8],
-    /// All bases but the barcode, as codes.
-    pub codes: &'a [u8],
-    /// Empty for FASTA.
-    pub qualities: &'a [u8],
-    /// The bases that trimming left.
-    pub length: usize,
-}
-
-impl<'a> Read<'a> {
-    /// The codes that are aligned.
-    pub fn trimmed(&self) -> &'a [u8] {
-        &self.codes[..self.length]
-    }
-}
-
-#[derive(Clone, Copy)]
-struct ReadLayout {
-    text: usize,
-    codes: usize,
-    name_length: u16,
-    barcode_length: u16,
-    quality_length: u16,
-    full_length: u16,
-    length: u16,
-}
-
-#[derive(Default)]
-pub struct Batch {
-    /// Each read's name, barcode and qualities.
-    text: Vec<u8>,
-    codes: Vec<u8>,
-    layouts: Vec<ReadLayout>,
-}
-
-impl Batch {
-    pub fn len(&self) -> usize {
-        self.layouts.len()
-    }
-
-    pub fn read(&self, index: usize) -> Read<'_> {
-        let layout = self.layouts[index];
-        let (name, rest) = self.text[layout.text..].split_at(layout.name_length.into());
-        let (barcode, rest) = rest.split_at(layout.barcode_length.into());
-        let codes = &self.codes[layout.codes..][..layout.full_length.into()];
-        Read { name, barcode, codes, qualities: &rest[..layout.quality_length.into()], length: layout.length.into() }
-    }
-
-    /// The codes of all reads.
-    pub fn codes(&self) -> &[u8] {
-        &self.codes
-    }
-
-    /// Where a read's trimmed codes are among `codes`.
-    pub fn span(&self, index: usize) -> std::ops::Range<usize> {
-        let layout = &self.layouts[index];
-        layout.codes..layout.codes + usize::from(layout.length)
-    }
-
-    /// An empty batch with room for as much as this one holds, and a little more.
-    fn successor(&self) -> Batch {
-        let room = |length: usize| length + length / 16;
-        Batch {
-            text: Vec::with_capacity(room(self.text.len())),
-            codes: Vec::with_capacity(room(self.codes.len())),
-            layouts: Vec::with_capacity(self.len()),
-        }
-    }
-
-    /// Appends a read of another batch.
-    fn copy(&mut self, other: &Batch, index: usize) {
-        let layout = other.layouts[index];
-        let text_length = usize::from(layout.name_length + layout.barcode_length + layout.quality_length);
-        self.layouts.push(ReadLayout { text: self.text.len(), codes: self.codes.len(), ..layout });
-        self.text.extend_from_slice(&other.text[layout.text..][..text_length]);
-        self.codes.extend_from_slice(&other.codes[layout.codes..][..layout.full_length.into()]);
-    }
-
-    #[inline(always)]
-    fn push(&mut self, name: &[u8], raw: &RawRead, barcode_bases: usize, options: &ReadOptions) {
-        let (barcode, letters) = raw.letters.split_at(barcode_bases);
-        let qualities = raw.qualities.get(barcode_bases..).unwrap_or_default();
-        let length = trimmed_length(qualities, options.trim_quality).unwrap_or(letters.len());
-        let [name, barcode, qualities] =
-            [name, barcode, qualities].map(|text| if options.codes_only { &[] } else { text });
-        self.layouts.push(ReadLayout {
-            text: self.text.len(),
-            codes: self.codes.len(),
-            name_length: name.len() as u16,
-            barcode_length: barcode.len() as u16,
-            quality_length: qualities.len() as u16,
-            full_length: letters.len() as u16,
-            length: length as u16,
-        });
-        self.text.extend_from_slice(name);
-        self.text.extend(barcode.iter().enumerate().map(|(index, letter)| match raw.qualities.get(index) {
-            Some(&quality) if quality < LOW_BARCODE_QUALITY => letter.to_ascii_lowercase(),
-            _ => letter.to_ascii_uppercase(),
-        }));
-        self.text.extend_from_slice(qualities);
-        self.codes.extend(letters.iter().map(|&letter| encode(letter)));
-    }
+impl Shard {
+    pub const ALL: Shard = Shard { index: 0, count: 1 };
 }
 
 /// Where to cut so that the 3' end falls short of `threshold` by the most, if anywhere.
@@ -170,13 +72,6 @@ fn trimmed_length(qualities: &[u8], threshold: i32) -> Option<usize> {
     best.1
 }
 
-/// How many reads, or bases, a batch may hold.
-#[derive(Clone, Copy)]
-pub struct BatchSize {
-    pub reads: usize,
-    pub bytes: usize,
-}
-
 /// The reads that bwa keeps of some records, and how many it drops.
 #[derive(Default)]
 struct Admitted {
@@ -185,6 +80,7 @@ struct Admitted {
     reads: Batch,
     filtered: u64,
     empty: u64,
+    text_bytes: u64,
 }
 
 impl Collector for Admitted {
@@ -197,100 +93,173 @@ impl Collector for Admitted {
             !any_fails(&raw.name, |byte| !byte.is_ascii_control()),
             "the name has a control character, which SAM cannot hold; remove it"
         );
-        ensure!(
-            !options.paired || !raw.letters.is_empty(),
-            "the read is empty, which would put the mates out of step; remove the pair from both files"
-        );
         let barcode_bases = if options.bam { 0 } else { options.barcode_bases.into() };
         let after_colon = || raw.comment.iter().skip_while(|&&byte| byte != b':').nth(1);
         if options.drop_filtered && after_colon() == Some(&b'Y') {
             self.filtered += 1;
             return Ok(());
-        } else if raw.letters.len() <= barcode_bases {
+        } else if raw.letters.len() <= barcode_bases && !options.bam && !(options.paired && raw.letters.is_empty()) {
             self.empty += 1;
             return Ok(());
         }
         if options.illumina_qualities && !options.bam {
-            ensure!(
-                !any_fails(&raw.qualities, |quality| quality >= b'@'),
-                "a quality is below '@', so these are not Phred+64 reads; leave -I out"
-            );
+            check_phred64(&raw.qualities)?;
             raw.qualities.iter_mut().for_each(|quality| *quality -= b'@' - b'!');
         }
         let has_mate_suffix = !options.bam && matches!(raw.name[..], [_, .., b'/', b'1' | b'2']);
-        self.reads.push(&raw.name[..raw.name.len() - 2 * usize::from(has_mate_suffix)], raw, barcode_bases, options);
+        let (barcode, letters) = raw.letters.split_at_mut_checked(barcode_bases).unwrap_or_default();
+        for (index, letter) in barcode.iter_mut().enumerate() {
+            let is_poor = raw.qualities.get(index).is_some_and(|&quality| quality < LOW_BARCODE_QUALITY);
+            *letter = if is_poor { letter.to_ascii_lowercase() } else { letter.to_ascii_uppercase() };
+        }
+        let qualities = raw.qualities.get(barcode_bases..).unwrap_or_default();
+        let length = trimmed_length(qualities, options.trim_quality).unwrap_or(letters.len());
+        let name = &raw.name[..raw.name.len() - 2 * usize::from(has_mate_suffix)];
+        let [name, barcode, qualities] =
+            [name, barcode, qualities].map(|text| if options.codes_only { &[] } else { text });
+        self.reads.push(Read { name, barcode, codes: letters, qualities, length });
         Ok(())
+    }
+
+    fn close(&mut self, bytes: u64) {
+        self.text_bytes = bytes;
+    }
+}
+
+fn check_phred64(qualities: &[u8]) -> Result<()> {
+    if !any_fails(qualities, |quality| quality >= b'@') {
+        return Ok(());
+    } else if qualities.iter().all(|&quality| quality >= b';') && qualities.iter().any(|&quality| quality > b'N') {
+        bail!(
+            "these are Solexa qualities, which go below '@'; convert them to Phred+33, for without -I they would be read as far too high"
+        );
+    }
+    bail!("a quality is below '@', so these are not Phred+64 reads; leave -I out")
+}
+
+/// How large batches may be.
+#[derive(Clone, Copy)]
+pub struct BatchSize {
+    pub reads: usize,
+    pub bytes: usize,
+    /// The memory of what is worked out from each read while its batch lives.
+    pub working_bytes: usize,
+    /// The batches that are worked on at once.
+    pub in_flight: usize,
+}
+
+impl BatchSize {
+    /// The memory of some reads of `batch`, and of the work on them.
+    pub fn cost(&self, batch: &Batch, reads: Range<usize>) -> u64 {
+        (batch.bytes_of(reads.clone()) + reads.len() * self.working_bytes) as u64
     }
 }
 
 pub struct Reader {
+    pub name: String,
     parsed: TryIter<Admitted>,
+    /// The reads of one chunk, and how many of them have been taken.
     current: Batch,
-    /// The reads of `current` that have been dealt or skipped.
     taken: usize,
-    shard: Shard,
-    /// The reads before the next one of the shard.
-    to_skip: u32,
-    monitor: Arc<Monitor>,
+    /// The reads and the bytes of text that have been parsed.
+    reads: u64,
+    text_bytes: u64,
+    summary: Arc<Mutex<Summary>>,
+    pub monitor: Arc<Monitor>,
+    pub host: Arc<Budget>,
 }
 
 impl Reader {
-    pub fn new(input: Input, options: ReadOptions, monitor: &Arc<Monitor>) -> Result<Self> {
+    pub fn new(input: Input, options: ReadOptions, machine: &Machine) -> Result<Self> {
         let empty = move |bytes: usize| {
-            let text = Vec::with_capacity(if options.codes_only { 0 } else { bytes / 3 * 2 });
-            let reads = Batch { text, codes: Vec::with_capacity(bytes / 2), layouts: Vec::new() };
+            let reads = Batch::with_capacity(if options.codes_only { 0 } else { bytes / 3 * 2 }, bytes / 2);
             Admitted { options, reads, ..Admitted::default() }
         };
         Ok(Reader {
-            parsed: collect_reads(input, options.bam.then_some(options.mates), MAX_READ_BASES, monitor, empty)?,
+            name: input.name.clone(),
+            summary: Arc::clone(&input.summary),
+            parsed: collect_reads(
+                input,
+                options.bam.then_some(options.mates),
+                Lengths::up_to(MAX_READ_BASES),
+                machine,
+                empty,
+            )?,
             current: Batch::default(),
             taken: 0,
-            shard: Shard { index: 0, count: 1 },
-            to_skip: 0,
-            monitor: Arc::clone(monitor),
+            reads: 0,
+            text_bytes: 0,
+            monitor: Arc::clone(&machine.monitor),
+            host: Arc::clone(&machine.host),
         })
     }
 
-    /// Deals reads to the `batches` in turn until these are full or the file ends.
-    fn fill(&mut self, batches: &mut [Batch], size: BatchSize) -> Result<()> {
-        let mut turn = 0;
-        while turn > 0 || (batches[0].len() < size.reads && batches[0].text.len() + batches[0].codes.len() < size.bytes)
-        {
-            if self.taken == self.current.len() {
-                let Some(admitted) = self.parsed.next().transpose()? else { break };
-                self.monitor.add(Count::FilteredReads, admitted.filtered);
-                self.monitor.add(Count::EmptyReads, admitted.empty);
-                self.current = admitted.reads;
-                self.taken = 0;
-                continue;
-            }
-            if self.to_skip == 0 {
-                batches[turn].copy(&self.current, self.taken);
-                turn = if turn + 1 < batches.len() { turn + 1 } else { 0 };
-            }
-            self.taken += 1;
-            self.to_skip = self.to_skip.checked_sub(1).unwrap_or(self.shard.count - 1);
+    /// Parses on until a read waits. Gives how many do, which is 0 only at the end.
+    pub fn refill(&mut self) -> Result<usize> {
+        while self.taken == self.current.len() {
+            let Some(admitted) = self.parsed.next().transpose()? else { break };
+            self.monitor.add(Count::FilteredReads, admitted.filtered);
+            self.monitor.add(Count::EmptyReads, admitted.empty);
+            self.reads += admitted.reads.len() as u64;
+            self.text_bytes += admitted.text_bytes;
+            self.current = admitted.reads;
+            self.taken = 0;
         }
-        Ok(())
+        Ok(self.current.len() - self.taken)
     }
 
-    pub fn only(self, shard: Shard) -> Self {
-        Reader { shard, to_skip: shard.index, ..self }
+    /// The batch that holds the waiting reads, and the first of them.
+    pub fn waiting(&self) -> (&Batch, usize) {
+        (&self.current, self.taken)
     }
 
-    /// The file's reads, dealt in turn, by a thread of their own, to `N` batches at a time.
-    pub fn interleaved<const N: usize>(mut self, size: BatchSize) -> TryIter<[Batch; N]> {
-        let mut next: [Batch; N] = std::array::from_fn(|_| Batch::default());
-        let batches = generate(move || {
-            let monitor = Arc::clone(&self.monitor);
-            monitor.time(Stage::ReadReads, || self.fill(&mut next, size))?;
-            let successors = next.each_ref().map(Batch::successor);
-            Ok(Some(std::mem::replace(&mut next, successors)).filter(|batches| batches[0].len() > 0))
-        });
-        Box::new(ahead(batches, 1))
+    pub fn advance(&mut self, reads: usize) {
+        self.taken += reads;
     }
 
-    pub fn batches(self, size: BatchSize) -> TryIter<Batch> {
-        Box::new(self.interleaved(size).map(|batches| batches.map(|[batch]| batch)))
+    /// About how many reads the file has, or 0 if that is unknown.
+    pub fn expected_reads(&self) -> u64 {
+        let text = lock(&self.summary).expected_text().unwrap_or(0.0);
+        (self.reads as f64 * text / self.text_bytes.max(1) as f64) as u64
+    }
+
+    /// `skipped` reads come before the next of the shard.
+    fn next_batch(&mut self, size: BatchSize, shard: Shard, skipped: &mut usize) -> Result<Option<Batch>> {
+        let mut batch = Batch::default();
+        let mut loan = self.host.lend(0);
+        while batch.len() < size.reads && self.refill()? > 0 {
+            // The batches in flight share what the budget has left.
+            let most = (self.host.room() / (size.in_flight as u64 + 2))
+                .min((size.bytes + size.reads * size.working_bytes) as u64);
+            let each = size.cost(&self.current, 0..self.current.len()).div_ceil(self.current.len() as u64);
+            let wanted = (most.saturating_sub(loan.bytes()) / each) as usize;
+            let wanted = wanted.min(size.reads - batch.len()).max(usize::from(batch.len() == 0));
+            if wanted == 0 {
+                break;
+            } else if batch.len() == 0 {
+                batch.reserve_like(&self.current, wanted);
+            }
+            let step = shard.count as usize;
+            let first = self.taken + *skipped;
+            let count = self.current.len().saturating_sub(first).div_ceil(step).min(wanted);
+            // Without shards, the reads are one run.
+            let run_length = if step == 1 { count } else { 1 };
+            let runs = (first..).step_by(step).take(count / run_length).map(|read| read..read + run_length);
+            let cost = runs.clone().map(|run| size.cost(&self.current, run)).sum();
+            ensure!(loan.grow(cost), self.host.refusal(loan.bytes() + cost));
+            runs.for_each(|run| batch.extend_from(&self.current, run));
+            self.taken = self.current.len().min(first + count * step);
+            *skipped = first + count * step - self.taken;
+        }
+        self.monitor.expect(self.expected_reads() / u64::from(shard.count));
+        batch.loan = Some(loan);
+        Ok(Some(batch).filter(|batch| batch.len() > 0))
+    }
+
+    /// The reads of `shard`, which a thread of their own gathers.
+    pub fn batches(mut self, size: BatchSize, shard: Shard) -> TryIter<Batch> {
+        let monitor = Arc::clone(&self.monitor);
+        let mut skipped = shard.index as usize;
+        ahead(generate(move || monitor.time(Stage::ReadReads, || self.next_batch(size, shard, &mut skipped))), 1)
     }
 }

@@ -13,8 +13,9 @@ use super::fasta_chunk::{self, Chunk, Header, Parsed};
 use super::input::Input;
 use super::layout::{Layout, Layouts};
 use super::packed::PackedDna;
+use crate::machine::Machine;
+use crate::support::budget::Budget;
 use crate::support::digest::Digest;
-use crate::support::monitor::Monitor;
 use crate::support::pipeline::map_on_cores;
 use crate::support::{lock, quote};
 
@@ -23,8 +24,7 @@ pub struct ParseOptions {
     /// The most bases, and what to say past that.
     pub bases: u64,
     pub remedy: &'static str,
-    /// The most bases that fit in memory.
-    pub stored_bases: u64,
+
     pub case: Case,
     pub line_layouts: bool,
 }
@@ -34,15 +34,35 @@ impl ParseOptions {
         ParseOptions {
             bases,
             remedy: ", which is the limit; index it in parts",
-            stored_bases: bases,
+
             case: Case::Ignored,
             line_layouts: false,
         }
     }
 }
 
+/// How large a reference is.
+#[derive(Clone, Copy, Default)]
+pub struct Census {
+    pub contigs: u64,
+    pub title_bytes: u64,
+    pub holes: u64,
+    pub lower_case_runs: u64,
+}
+
+impl Census {
+    /// The most memory that all but the bases take, while lists grow and while names are checked.
+    pub fn bytes(&self, options: &ParseOptions) -> u64 {
+        let layout = if options.line_layouts { size_of::<Layout>() as u64 } else { 0 };
+        let each = Contigs::BYTES_EACH + (size_of::<u64>() + size_of::<u32>()) as u64 + layout;
+        let runs = self.holes * size_of::<Hole>() as u64 + self.lower_case_runs * size_of::<Range<u64>>() as u64;
+        (self.contigs * each + self.title_bytes + runs) * 3 / 2
+    }
+}
+
+/// If it does not fit in the host budget, only its `length` and its `census` are right.
 pub struct Reference {
-    /// Shorter than `length` if the reference was past `ParseOptions::stored_bases`.
+    pub census: Census,
     pub text: PackedDna,
     pub length: u64,
     pub contigs: Contigs,
@@ -66,6 +86,9 @@ struct Builder<'a> {
     title: Vec<u8>,
     start: u64,
     amino_acids: u64,
+    host: &'a Budget,
+    /// Once the budget has run out, things are only counted, so that the refusal can name the need.
+    is_storing: bool,
 }
 
 impl Builder<'_> {
@@ -80,7 +103,7 @@ impl Builder<'_> {
 
     fn end_contig(&mut self, end: u64) -> Result<()> {
         self.check_length(end)?;
-        if !self.header_lines.is_empty() {
+        if self.is_storing && self.reference.census.contigs > 0 {
             self.reference.contigs.push(&self.title, end - self.start);
         }
         self.start = end;
@@ -103,15 +126,22 @@ impl Builder<'_> {
             quote(name)
         );
         ensure!(
-            self.header_lines.len() < MAX_CONTIGS,
+            self.reference.census.contigs < MAX_CONTIGS as u64,
             "line {line}: more than the limit of {MAX_CONTIGS} contigs; is this a file of reads?"
         );
         self.title.clone_from(&header.title);
-        self.header_lines.push(line);
+        self.header_lines.extend(self.is_storing.then_some(line));
+        self.reference.census.contigs += 1;
+        self.reference.census.title_bytes += header.title.len() as u64;
         Ok(())
     }
 
     fn append(&mut self, parsed: Parsed) -> Result<()> {
+        let stored =
+            PackedDna::bytes_for(self.reference.length + parsed.bases) + self.reference.census.bytes(self.options);
+        self.is_storing &= self.host.fits(stored);
+        self.reference.census.holes += parsed.holes.len() as u64;
+        self.reference.census.lower_case_runs += parsed.case_changes.len() as u64 / 2;
         // A header at the very end of the previous chunk starts a contig here too.
         let continues_contig =
             self.start < self.reference.length && parsed.headers.first().is_none_or(|header| header.bases > 0);
@@ -149,8 +179,11 @@ impl Builder<'_> {
             }
         }
         self.reference.length = end;
-        if end <= self.options.stored_bases {
+        if self.is_storing {
             self.reference.text.append(&parsed.words, 0, parsed.bases)?;
+        } else {
+            self.reference.holes = Vec::new();
+            self.reference.lower_case = Vec::new();
         }
         Ok(())
     }
@@ -172,13 +205,13 @@ impl Builder<'_> {
 }
 
 impl Reference {
-    pub fn read(input: Input, options: &ParseOptions, monitor: &Monitor) -> Result<Reference> {
+    pub fn read(input: Input, options: &ParseOptions, machine: &Machine) -> Result<Reference> {
         let name = input.name.clone();
-        let warn = |message: String| monitor.warn(format_args!("{name}: {message}"));
-        Reference::parse(input, options, &warn).context(name)
+        let warn = |message: String| machine.monitor.warn(format_args!("{name}: {message}"));
+        Reference::parse(input, options, &machine.host, &warn).context(name)
     }
 
-    fn parse(input: Input, options: &ParseOptions, warn: &dyn Fn(String)) -> Result<Reference> {
+    fn parse(input: Input, options: &ParseOptions, host: &Budget, warn: &dyn Fn(String)) -> Result<Reference> {
         ensure!(!input.is_bam, "this is a BAM file, and a reference must be FASTA");
         let mut chunks = input.chunks;
         let mut first = chunks.next().context("the file is empty, and a reference must be FASTA")??;
@@ -187,6 +220,7 @@ impl Reference {
             warn("the text above the first '>' is skipped".into());
         }
         let reference = Reference {
+            census: Census::default(),
             text: PackedDna::zeroed(0)?,
             length: 0,
             contigs: Contigs::default(),
@@ -206,6 +240,8 @@ impl Reference {
             title: Vec::new(),
             start: 0,
             amino_acids: 0,
+            host,
+            is_storing: true,
         };
         let layouts = Arc::new(Mutex::new(Layouts::starting_at((input.skipped_bytes + above.len()) as u64)));
         let follower = options.line_layouts.then(|| Arc::clone(&layouts));
@@ -216,12 +252,20 @@ impl Reference {
         let chunks = fasta_chunk::cut(Box::new([Ok(first)].into_iter().chain(chunks).inspect(follow)));
         for parsed in map_on_cores(chunks, move |chunk: Chunk| Ok(fasta_chunk::parse(&chunk, case))) {
             builder.append(parsed?)?;
+            if !builder.is_storing {
+                take(&mut *lock(&layouts));
+            }
         }
         builder.end_contig(builder.reference.length)?;
         builder.check_names()?;
         let summary = take(&mut *lock(&input.summary));
         let layouts = take(&mut *lock(&layouts)).finish();
-        let reference = Reference { source: summary.digest, blocks: summary.blocks, layouts, ..builder.reference };
+        let reference = Reference {
+            source: summary.digest,
+            blocks: summary.blocks.unwrap_or_default(),
+            layouts,
+            ..builder.reference
+        };
         ensure!(
             reference.length > 0,
             "there are headers but no bases; put each sequence on the lines after its header"
@@ -259,13 +303,6 @@ impl Reference {
             self.holes.iter().for_each(|hole| self.text.overwrite(hole.offset..hole.end(), &mut next));
         }
     }
-
-    /// The host memory that the contigs and the holes take.
-    pub fn annotation_bytes(&self) -> u64 {
-        208 * self.contigs.len() as u64
-            + 2 * self.contigs.title_bytes()
-            + (self.holes.len() + self.lower_case.len()) as u64 * 64
-    }
 }
 
 #[cfg(test)]
@@ -274,10 +311,10 @@ mod tests {
 
     use super::*;
     use crate::seq::{AMBIGUOUS, encode};
-    use crate::testing::{check_property, input_in_chunks, silent};
+    use crate::testing::{Device, check_property, input_in_chunks, machine};
 
     fn read(text: &[u8], chunk: usize) -> Result<Reference> {
-        Reference::read(input_in_chunks(text, chunk), &ParseOptions::up_to(1000), &silent())
+        Reference::read(input_in_chunks(text, chunk), &ParseOptions::up_to(1000), &machine(&Device::Cpu))
     }
 
     #[test]

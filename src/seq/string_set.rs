@@ -1,51 +1,24 @@
 //! A set of strings over $ACGTN, joined into one text of four bits a symbol.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use multiversion::multiversion;
 
 use super::alphabet::{complement, encode};
 use super::input::Input;
 use super::packed::{MAX_LENGTH, PackedDna};
 use super::parse::{Collector, collect_reads};
-use super::raw_read::RawRead;
+use super::raw_read::{Lengths, RawRead};
+use crate::machine::Machine;
 use crate::support::figures::Count;
-use crate::support::monitor::Monitor;
-use crate::support::pipeline::map_on_some_cores;
 
 /// The letter of each code. The end marker is 0.
 const LETTERS: &[u8; 8] = b"$ACGTN??";
 /// The longest string, which is held whole while it is read.
 const MAX_STRING_BASES: usize = (1 << 32) - 1;
-
-/// Sequences as they were read, each followed by a zero byte.
-#[derive(Default)]
-pub struct Sequences(Vec<u8>);
-
-impl Sequences {
-    /// `letters` must hold no zero byte.
-    pub fn push(&mut self, letters: &[u8]) {
-        self.0.extend_from_slice(letters);
-        self.0.push(0);
-    }
-}
-
-/// Sequences from a file, and how many empty ones were left out.
-struct Gathered(Sequences, u64);
-
-impl Collector for Gathered {
-    #[inline(always)]
-    fn add(&mut self, read: &mut RawRead) -> Result<()> {
-        if read.letters.is_empty() {
-            self.1 += 1
-        } else {
-            self.0.push(&read.letters)
-        }
-        Ok(())
-    }
-}
+const CODES_AT_ONCE: usize = 1 << 13;
+/// For each base of the string that is being read: its letter, as much again while those grow, and both strands.
+const READING_BYTES: u64 = 3;
 
 /// The strings that a sequence gives: itself, or its reverse complement too.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,32 +27,69 @@ pub enum Strands {
     Both = 2,
 }
 
-pub struct Packed {
+/// Strings that are about to join a set.
+pub struct Strings {
     words: Vec<u64>,
+    /// Codes that do not fill a word yet.
+    codes: Vec<u8>,
     /// Each with its end marker.
     lengths: Vec<u64>,
     strands: Strands,
+    /// The sequences that were left out for being empty.
+    empty: u64,
 }
 
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-pub fn pack(sequences: &Sequences, strands: Strands) -> Packed {
-    let mut codes = Vec::with_capacity(2 * sequences.0.len() + 16);
-    let mut lengths = Vec::new();
-    let mut start = 0;
-    for end in memchr::memchr_iter(0, &sequences.0) {
-        let letters = &sequences.0[std::mem::replace(&mut start, end + 1)..end];
-        codes.extend(letters.iter().map(|&letter| encode(letter) + 1));
-        codes.push(0);
-        if strands == Strands::Both {
-            codes.extend(letters.iter().rev().map(|&letter| complement(encode(letter)) + 1));
-            codes.push(0);
-        }
-        lengths.extend(std::iter::repeat_n(letters.len() as u64 + 1, strands as usize));
+impl Strings {
+    pub fn new(strands: Strands) -> Strings {
+        Strings { words: Vec::new(), codes: Vec::new(), lengths: Vec::new(), strands, empty: 0 }
     }
-    codes.resize(codes.len().next_multiple_of(16), 0);
-    let word =
-        |codes: &[u8; 16]| u64::from_be_bytes(std::array::from_fn(|byte| codes[2 * byte] << 4 | codes[2 * byte + 1]));
-    Packed { words: codes.as_chunks().0.iter().map(word).collect(), lengths, strands }
+
+    #[inline(always)]
+    fn pack(&mut self) {
+        let word = |codes: &[u8; 16]| {
+            u64::from_be_bytes(std::array::from_fn(|byte| codes[2 * byte] << 4 | codes[2 * byte + 1]))
+        };
+        self.words.extend(self.codes.as_chunks().0.iter().map(word));
+        self.codes.drain(..self.codes.len() / 16 * 16);
+    }
+
+    #[inline(always)]
+    fn push_codes(&mut self, codes: impl Iterator<Item = u8>) {
+        self.codes.extend(codes);
+        if self.codes.len() >= CODES_AT_ONCE {
+            self.pack();
+        }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, letters: &[u8]) {
+        self.words.reserve((letters.len() + 1) * self.strands as usize / 16);
+        letters
+            .chunks(CODES_AT_ONCE)
+            .for_each(|letters| self.push_codes(letters.iter().map(|&letter| encode(letter) + 1)));
+        self.codes.push(0);
+        if self.strands == Strands::Both {
+            for letters in letters.rchunks(CODES_AT_ONCE) {
+                self.push_codes(letters.iter().rev().map(|&letter| complement(encode(letter)) + 1));
+            }
+            self.codes.push(0);
+        }
+        self.lengths.extend(std::iter::repeat_n(letters.len() as u64 + 1, self.strands as usize));
+    }
+}
+
+impl Collector for Strings {
+    #[inline(always)]
+    fn add(&mut self, read: &mut RawRead) -> Result<()> {
+        match (read.dropped, read.letters.len()) {
+            (0, 0) => self.empty += 1,
+            (0, _) => self.push(&read.letters),
+            (dropped, held) => {
+                self.lengths.extend(std::iter::repeat_n((dropped + held) as u64 + 1, self.strands as usize))
+            }
+        }
+        Ok(())
+    }
 }
 
 pub struct StringSet {
@@ -92,12 +102,12 @@ pub struct StringSet {
     pub strands: u64,
     /// Where each string starts, if that is kept.
     pub starts: Option<Vec<u64>>,
-    /// Past this many bytes, symbols are only counted, so that a refusal can name the need.
-    most_bytes: u64,
+    /// Once the budget has run out, symbols are only counted, so that the refusal can name the need.
+    is_storing: bool,
 }
 
 impl StringSet {
-    pub fn new(most_bytes: u64) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         Ok(StringSet {
             text: PackedDna::zeroed(0)?,
             symbols: 0,
@@ -105,7 +115,7 @@ impl StringSet {
             strings: 0,
             strands: 2,
             starts: None,
-            most_bytes,
+            is_storing: true,
         })
     }
 
@@ -114,7 +124,9 @@ impl StringSet {
         self.starts = Some(Vec::new());
     }
 
-    pub fn append(&mut self, packed: &Packed) -> Result<()> {
+    pub fn append(&mut self, mut packed: Strings) -> Result<()> {
+        packed.codes.resize(packed.codes.len().next_multiple_of(16), 0);
+        packed.pack();
         let before = self.symbols;
         let added = packed.lengths.iter().sum::<u64>();
         ensure!(
@@ -125,7 +137,7 @@ impl StringSet {
         self.longest = packed.lengths.iter().copied().fold(self.longest, u64::max);
         self.symbols = before + added;
         self.strings += packed.lengths.len() as u64;
-        if self.bytes() <= self.most_bytes {
+        if self.is_storing {
             self.text.append(&packed.words, 0, 2 * added)?;
             let starts =
                 packed.lengths.iter().scan(before, |start, length| Some(std::mem::replace(start, *start + length)));
@@ -137,20 +149,28 @@ impl StringSet {
     }
 
     /// Adds the sequences of FASTA or FASTQ files.
-    pub fn read(&mut self, paths: &[PathBuf], strands: Strands, monitor: &Arc<Monitor>) -> Result<()> {
+    pub fn read(&mut self, paths: &[PathBuf], strands: Strands, machine: &Machine) -> Result<()> {
         // A mistyped name should not wait for the files before it.
         paths.iter().filter(|path| !path.exists()).try_for_each(|path| super::input::open_file(path).map(drop))?;
         for path in paths {
-            let empty = |bytes| Gathered(Sequences(Vec::with_capacity(bytes)), 0);
-            let gathered = collect_reads(Input::open(path)?, None, MAX_STRING_BASES, monitor, empty)?;
-            let pack = move |Gathered(sequences, empty)| Ok((pack(&sequences, strands), empty));
-            for packed in map_on_some_cores(gathered, 8, pack) {
-                let (packed, empty) = packed?;
-                monitor.add(Count::EmptyReads, empty);
-                self.append(&packed)?;
+            let held = machine.host.room().saturating_sub(self.bytes()) / READING_BYTES;
+            let lengths = Lengths { most: MAX_STRING_BASES, held: held as usize };
+            for strings in
+                collect_reads(Input::open(path, machine)?, None, lengths, machine, move |_| Strings::new(strands))?
+            {
+                let strings = strings?;
+                machine.monitor.add(Count::EmptyReads, strings.empty);
+                let longest = strings.lengths.iter().copied().fold(self.longest, u64::max);
+                self.is_storing &= machine.host.fits(self.bytes() + READING_BYTES * longest);
+                self.append(strings)?;
             }
         }
         Ok(())
+    }
+
+    /// The host memory that reading took. If that does not fit, the set has no text.
+    pub fn reading_bytes(&self) -> u64 {
+        self.bytes() + READING_BYTES * self.longest
     }
 
     pub fn words(&self) -> &[u64] {

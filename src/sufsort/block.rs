@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::plan::{Counts, Run, Selection};
+use super::plan::{Counts, Run, Selection, wanted_capacity};
+use crate::seq::packed::copy_symbols;
 
 /// Consecutive rows of the suffix array. Row 0 of a text is its empty suffix; a set has no such row.
 pub struct Block {
@@ -22,6 +23,25 @@ impl Block {
     /// Keeps the samples and the symbols of a block to a few megabytes each.
     pub fn most_rows(interval: u64) -> u64 {
         interval.min(16) << 20
+    }
+
+    /// The most memory that `count` consecutive blocks take, of a text of `length` symbols of `bits` bits.
+    pub fn most_bytes(count: u64, length: u64, bits: u64, interval: u64) -> u64 {
+        let rows = length.min(count * Block::most_rows(interval).min(wanted_capacity(length)));
+        rows * bits / 8 + rows / interval * 8
+    }
+
+    /// The block from `row` on, if it reaches that far. Its symbols have `bits` bits.
+    pub(super) fn starting_at(self, row: u64, bits: u64, interval: u64) -> Option<Block> {
+        let skipped = row.saturating_sub(self.first_row);
+        let rows = self.rows.checked_sub(skipped).filter(|&rows| rows > 0)?;
+        if skipped == 0 {
+            return Some(self);
+        }
+        let mut symbols = vec![0; (rows * bits).div_ceil(64) as usize];
+        copy_symbols(&mut symbols, 0, &self.symbols, skipped * bits / 2, rows * bits / 2);
+        let samples = self.samples[(row.div_ceil(interval) - self.first_row.div_ceil(interval)) as usize..].to_vec();
+        Some(Block { first_row: row, rows, symbols, primary: self.primary.filter(|&primary| primary >= row), samples })
     }
 
     /// The symbols before the primary row and those after it, each as a start and a count.

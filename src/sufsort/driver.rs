@@ -9,6 +9,7 @@ use super::plan::{self, Plan, Run, Selection};
 use super::text::Text;
 use crate::support::figures::{Count, Fact, Stage};
 use crate::support::monitor::Monitor;
+use crate::support::threads;
 
 pub struct Driver<'a, const BITS: u64> {
     pub text: Text<'a, BITS>,
@@ -33,7 +34,8 @@ impl<const BITS: u64> Driver<'_, BITS> {
         for name in [Count::SplitBuckets, Count::CoverTies] {
             self.monitor.add(name, 0);
         }
-        self.monitor.begin("suffixes", Some(length));
+        self.monitor.expect(length);
+        self.monitor.begin("suffixes", Count::Suffixes);
         match &mut sorters[..] {
             [sorter] => self.sort_share(&mut **sorter, 0, 1, &mut |block| block.map_or(Ok(()), &mut *sink)),
             _ => self.share_out(sorters, sink),
@@ -48,15 +50,15 @@ impl<const BITS: u64> Driver<'_, BITS> {
         std::thread::scope(|scope| {
             let start = |(share, mut sorter): (usize, Box<dyn BlockSorter + 's>)| {
                 let (sender, receiver) = sync_channel(8);
-                scope.spawn(move || {
+                threads::spawn_in(scope, move || {
                     let mut send = |block| sender.send(Ok(block)).map_err(|_| anyhow!("the sort was abandoned"));
                     if let Err(error) = self.sort_share(&mut *sorter, share, shares, &mut send) {
                         let _ = sender.send(Err(error));
                     }
-                });
-                receiver
+                })?;
+                Ok(receiver)
             };
-            let receivers: Vec<_> = sorters.into_iter().enumerate().map(start).collect();
+            let receivers: Vec<_> = sorters.into_iter().enumerate().map(start).collect::<Result<_>>()?;
             let mut turn = 0;
             while let Ok(message) = receivers[turn % shares].recv() {
                 match message? {
@@ -110,7 +112,7 @@ impl<const BITS: u64> Driver<'_, BITS> {
             }
             row += count;
             self.monitor.add(Count::Blocks, 1);
-            self.monitor.advance(count);
+            self.monitor.add(Count::Suffixes, count);
         }
         ensure!(
             row == Self::FIRST_ROW + run.before + run.suffixes,

@@ -31,12 +31,46 @@ pub struct Plan {
     pub covered: bool,
 }
 
+/// Each block costs a scan of the text, so there are a few dozen at most if memory allows. There are several even
+/// if one would fit, so that writing overlaps sorting.
+pub fn wanted_capacity(length: u64) -> u64 {
+    (length / 8).clamp(1 << 22, 1 << 27).max(length / 48).min(length).clamp(64, MAX_PAIRS)
+}
+
+/// The memory that a sort can do with.
+#[derive(Clone, Copy, Default)]
+pub struct Need {
+    pub least: u64,
+    /// With less, blocks are so many and the period so long that repeats take many times as long.
+    pub practical: u64,
+}
+
+impl Need {
+    pub fn of(length: u64, longest: u64, costs: &Costs) -> Need {
+        let least = Plan::new(length, longest, 0, costs).err().unwrap_or(0);
+        let half = wanted_capacity(length).div_ceil(2);
+        let is_practical = |budget| {
+            let plan = Plan::new(length, longest, budget, costs);
+            plan.is_ok_and(|plan| plan.capacity >= half && (plan.period <= 4 * best_period(length, longest, costs)))
+        };
+        let step = |budget: &u64| Some(budget + budget / 64 + 1);
+        let practical = std::iter::successors(Some(least), step).find(|&budget| is_practical(budget));
+        Need { least, practical: practical.expect("the best plan is practical") }
+    }
+
+    pub fn plus(self, bytes: u64) -> Need {
+        Need { least: self.least + bytes, practical: self.practical + bytes }
+    }
+}
+
+fn best_period(length: u64, longest: u64, costs: &Costs) -> u64 {
+    Plan::new(length, longest, u64::MAX, costs).map_or(MAX_PERIOD, |plan| plan.period)
+}
+
 impl Plan {
     /// The plan for `length` symbols whose longest suffix has `longest`, or the least budget that has one.
     pub fn new(length: u64, longest: u64, budget: u64, costs: &Costs) -> Result<Plan, u64> {
-        // Each block costs a scan of the text, so there are a few dozen at most if memory allows. There
-        // are several even if one would fit, so that writing overlaps sorting.
-        let wanted = (length / 8).clamp(1 << 22, 1 << 27).max(length / 48).min(length).clamp(64, MAX_PAIRS);
+        let wanted = wanted_capacity(length);
         let mut least = u64::MAX;
         let mut fallback = None;
         // A short period settles long repeats sooner, and a long one has a smaller sample.

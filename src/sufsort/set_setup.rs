@@ -5,12 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::block::{BlockSink, BlockSorter, NO_SAMPLES};
-use super::driver::Driver;
+use super::cpu::sorter;
 use super::gpu::compact::{self, Layout};
 use super::gpu::stored::{self, Shares, StoredSorter};
 use super::gpu::streamed::{self, Bucketer, HOST_BYTES_PER_BLOCK_SUFFIX, Shape, StreamedSorter};
-use super::plan::Plan;
-use super::setup::SortInput;
+use super::plan::{Need, Plan, wanted_capacity};
+use super::setup::{SortInput, require_on_gpu, require_on_host};
 use super::text::Text;
 use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
@@ -44,7 +44,7 @@ impl SortInput<'_, 4> {
         };
         let layout = monitor.time(Stage::Compact, || Layout::new(text, strands, chunk_words));
         let uploader_bytes = layout.gpu_bytes();
-        if reserved + layout.bytes() > machine.host_room() {
+        if reserved + layout.bytes() > machine.host.room() {
             return Ok(false);
         }
         let compact = monitor.time(Stage::Compact, || layout.encode())?;
@@ -59,13 +59,21 @@ impl SortInput<'_, 4> {
             };
             Ok(gpus.iter().map(sorter).collect::<Result<Option<_>>>()?.map(|sorters| (shares.plan, sorters)))
         })?;
-        let Some((plan, sorters)) = sorters else { return Ok(false) };
-        Driver { text, plan, interval, monitor }.run(sorters, sink).map(|()| true)
+        sorters.map_or(Ok(false), |sorters| self.run(sorters, interval, sink).map(|()| true))
     }
 
     /// A block's size for a set on the host, whose cover, if it needs one, is on the host too.
     fn streamed_plan(&self, available: u64) -> Result<Plan, u64> {
         Plan::new(self.text.length.max(2), 1, available, &streamed::costs(self.longest))
+    }
+
+    /// What it takes to list and copy blocks for `gpus` GPUs, beside the cover.
+    fn streamed_need(&self, gpus: usize) -> Need {
+        let bytes = |capacity| 2 * gpus as u64 * capacity * HOST_BYTES_PER_BLOCK_SUFFIX;
+        Need {
+            least: bytes((self.text.length >> 12).max(64)),
+            practical: bytes(wanted_capacity(self.text.length) / 4 + 64),
+        }
     }
 
     fn run_streamed(&self, gpus: &[Arc<Gpu>], bucketer: Bucketer, interval: u64, sink: &mut BlockSink) -> Result<()> {
@@ -75,9 +83,8 @@ impl SortInput<'_, 4> {
         let suffixes = { sorter }.suffixes;
         let reserved = reserved + 4 * suffixes.ranks.len() as u64;
         let shares = gpus.len() as u64;
-        let least_capacity = (self.text.length >> 12).max(64);
-        machine.require_host(reserved + 2 * shares * least_capacity * HOST_BYTES_PER_BLOCK_SUFFIX)?;
-        let room = (machine.host_room() - reserved) / shares;
+        machine.host.require(reserved + self.streamed_need(gpus.len()).least)?;
+        let room = (machine.host.room() - reserved) / shares;
         let sorters = with_available_memory(gpus, |available| {
             let planned = self.streamed_plan(available).map_err(|least| gpus[0].shortage(least))?;
             let capacity = planned.capacity.min(room / 2 / HOST_BYTES_PER_BLOCK_SUFFIX);
@@ -90,7 +97,7 @@ impl SortInput<'_, 4> {
             };
             Ok((Plan { capacity, ..cover_plan }, gpus.iter().map(sorter).collect::<Result<_>>()?))
         })?;
-        self.run(Some(sorters), interval, sink)
+        self.run(sorters, interval, sink)
     }
 }
 
@@ -104,31 +111,45 @@ pub fn sort_set(
     reserved: u64,
     sink: &mut BlockSink,
 ) -> Result<()> {
-    machine.require_host(reserved)?;
-    let input = SortInput::<4> {
-        machine,
-        text: Text { words: set.words(), length: set.symbols() },
-        longest: set.longest(),
-        reserved,
-    };
+    let text = Text { words: set.words(), length: set.symbols() };
+    let input = SortInput::<4> { machine, text, longest: set.longest(), reserved };
+    // The set may only have been counted, so its text is not touched before the budget is checked.
     let chosen = machine.on_gpus(|gpus| {
-        if arrangement.map_or_else(|| input.fits_on(&gpus[0]), |asked| Ok(asked == Arrangement::Resident))? {
-            return Ok((gpus.to_vec(), Some(input.resident(gpus)?)));
-        }
-        gpus.iter().try_for_each(|gpu| gpu.require(input.streamed_plan(0).err().unwrap_or(0)))?;
-        Ok((gpus.to_vec(), None))
+        let is_resident =
+            arrangement.map_or_else(|| input.fits_on(&gpus[0]), |asked| Ok(asked == Arrangement::Resident))?;
+        let need = if is_resident {
+            input.resident_need()
+        } else {
+            Need::of(text.length.max(2), 1, &streamed::costs(set.longest()))
+        };
+        gpus.iter().try_for_each(|gpu| require_on_gpu(machine, gpu, need))?;
+        Ok((gpus.to_vec(), is_resident))
     })?;
-    let Some((gpus, resident)) = chosen else { return input.run(None, interval, sink) };
+    let on_cpu = Need::of(text.length, set.longest(), &sorter::costs::<4>());
+    let need = match &chosen {
+        None => on_cpu,
+        Some((_, true)) => Need::default(),
+        Some((gpus, false)) => {
+            let streamed = input.streamed_need(gpus.len());
+            Need { least: on_cpu.least + streamed.least, practical: on_cpu.practical + streamed.practical }
+        }
+    };
+    require_on_host(machine, need.plus(reserved))?;
     let record = |bucketer: &str| machine.monitor.record(Fact::Bucketer, bucketer);
-    if resident.is_some() {
-        record("resident");
-        return input.run(resident, interval, sink);
-    }
-    record("device");
-    if arrangement != Some(Arrangement::Host) && input.run_stored(&gpus, set.strands, interval, sink)? {
-        return Ok(());
-    }
-    let on_device = arrangement.map_or(rayon::current_num_threads() < 4, |asked| asked == Arrangement::Device);
-    record(if on_device { "device" } else { "host" });
-    input.run_streamed(&gpus, if on_device { Bucketer::Device } else { Bucketer::Host }, interval, sink)
+    input.sort(interval, sink, |sink| {
+        let Some((gpus, is_resident)) = chosen else { return Ok(false) };
+        if is_resident {
+            record("resident");
+            return input.run(input.resident(&gpus)?, interval, sink).map(|()| true);
+        }
+        record("device");
+        if arrangement != Some(Arrangement::Host) && input.run_stored(&gpus, set.strands, interval, sink)? {
+            return Ok(true);
+        }
+        let on_device = arrangement.map_or(rayon::current_num_threads() < 4, |asked| asked == Arrangement::Device);
+        record(if on_device { "device" } else { "host" });
+        input
+            .run_streamed(&gpus, if on_device { Bucketer::Device } else { Bucketer::Host }, interval, sink)
+            .map(|()| true)
+    })
 }

@@ -4,26 +4,46 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::block::{BlockSink, BlockSorter};
+use super::block::{Block, BlockSink, BlockSorter};
 use super::cpu::sorter::{self, CpuSorter};
 use super::driver::Driver;
 use super::gpu::resident::{self, GpuSorter};
-use super::plan::{Costs, Plan};
+use super::plan::{Need, Plan};
 use super::text::Text;
 use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
 use crate::seq::packed::{MAX_LENGTH, PackedDna};
+use crate::support::memory::{MIB, Size};
 
-fn least_memory(length: u64, longest: u64, costs: &Costs) -> u64 {
-    Plan::new(length, longest, 0, costs).err().unwrap_or(0)
+/// Refuses a host budget that is too small, and names a practical one. Warns of one in between.
+pub fn require_on_host(machine: &Machine, need: Need) -> Result<()> {
+    // Going slowly is not worth a small saving.
+    ensure!(machine.host.fits(need.practical.min(need.least + 128 * MIB)), machine.host.refusal(need.practical));
+    if !machine.host.fits(need.practical) {
+        let practical = machine.host.needed_for(need.practical);
+        machine.monitor.warn(format_args!("with less than {practical} of host memory, this sort may be very slow"));
+    }
+    Ok(())
+}
+
+/// The same for a GPU.
+pub fn require_on_gpu(machine: &Machine, gpu: &Gpu, need: Need) -> Result<()> {
+    let available = gpu.available()?;
+    ensure!(need.least <= available, gpu.shortage(need.practical));
+    if need.practical / 4 > available {
+        let practical = Size(gpu.shortage(need.practical).needed);
+        machine.monitor.warn(format_args!("with less than {practical} of GPU memory, this sort may be very slow"));
+    }
+    Ok(())
 }
 
 /// Fails as `sort` would for lack of memory, before the text exists.
 pub fn require_memory(machine: &Machine, length: u64, reserved: u64) -> Result<()> {
     ensure!(length <= MAX_LENGTH, "the text has more than {MAX_LENGTH} symbols, which is the limit");
-    let least = least_memory(length, length, &resident::costs::<2>(PackedDna::bytes_for(length)));
-    let on_gpus = machine.on_gpus(|gpus| gpus.iter().try_for_each(|gpu| gpu.require(least)))?;
-    machine.require_host(reserved + on_gpus.map_or(least_memory(length, length, &sorter::COSTS), |()| 0))
+    let need = Need::of(length, length, &resident::costs::<2>(PackedDna::bytes_for(length)));
+    let on_gpus = machine.on_gpus(|gpus| gpus.iter().try_for_each(|gpu| require_on_gpu(machine, gpu, need)))?;
+    let need = on_gpus.map_or_else(|| Need::of(length, length, &sorter::costs::<2>()), |()| Need::default());
+    require_on_host(machine, need.plus(reserved))
 }
 
 pub type Sorters<'a> = (Plan, Vec<Box<dyn BlockSorter + 'a>>);
@@ -41,13 +61,21 @@ impl<'a, const BITS: u64> SortInput<'a, BITS> {
             self.text.length,
             self.longest,
             available,
-            &resident::costs::<BITS>(size_of_val(self.text.words) as u64),
+            &resident::costs::<BITS>(PackedDna::bytes_for(self.text.length * BITS / 2)),
+        )
+    }
+
+    pub fn resident_need(&self) -> Need {
+        Need::of(
+            self.text.length,
+            self.longest,
+            &resident::costs::<BITS>(PackedDna::bytes_for(self.text.length * BITS / 2)),
         )
     }
 
     pub fn resident(&self, gpus: &[Arc<Gpu>]) -> Result<Sorters<'a>> {
         with_available_memory(gpus, |available| {
-            let plan = self.resident_plan(available).map_err(|least| gpus[0].shortage(least))?;
+            let plan = self.resident_plan(available).map_err(|_| gpus[0].shortage(self.resident_need().practical))?;
             let sorter = |gpu| {
                 Ok(Box::new(GpuSorter::new(gpu, self.text, plan, &self.machine.monitor)?) as Box<dyn BlockSorter>)
             };
@@ -57,17 +85,35 @@ impl<'a, const BITS: u64> SortInput<'a, BITS> {
 
     pub fn on_cpu(&self) -> Result<(Plan, CpuSorter<'a, BITS>)> {
         let SortInput { machine, text, longest, reserved } = *self;
-        machine.require_host(reserved + least_memory(text.length, longest, &sorter::COSTS))?;
-        let plan =
-            Plan::new(text.length, longest, machine.host_room() - reserved, &sorter::COSTS).expect("the least fits");
+        let costs = sorter::costs::<BITS>();
+        require_on_host(machine, Need::of(text.length, longest, &costs).plus(reserved))?;
+        let plan = Plan::new(text.length, longest, machine.host.room() - reserved, &costs).expect("the least fits");
         Ok((plan, CpuSorter::new(text, plan, &machine.monitor)?))
     }
 
-    /// Runs the sorters or, if there are none, the CPU's.
-    pub fn run(&self, sorters: Option<Sorters>, interval: u64, sink: &mut BlockSink) -> Result<()> {
-        let on_cpu = || self.on_cpu().map(|(plan, sorter)| (plan, vec![Box::new(sorter) as Box<dyn BlockSorter>]));
-        let (plan, sorters) = sorters.map_or_else(on_cpu, Ok)?;
+    pub fn run(&self, (plan, sorters): Sorters, interval: u64, sink: &mut BlockSink) -> Result<()> {
         Driver { text: self.text, plan, interval, monitor: &self.machine.monitor }.run(sorters, sink)
+    }
+
+    /// Has `on_gpus` sort, and sorts on the CPU if that returns false. If a GPU fails, the CPU goes on where it stopped.
+    pub fn sort(
+        &self,
+        interval: u64,
+        sink: &mut BlockSink,
+        on_gpus: impl FnOnce(&mut BlockSink) -> Result<bool>,
+    ) -> Result<()> {
+        let mut next_row = 0;
+        let sorted = on_gpus(&mut |block: Block| {
+            next_row = block.first_row + block.rows;
+            sink(block)
+        });
+        if sorted.or_else(|error| self.machine.survive(error).map(|()| false))? {
+            return Ok(());
+        }
+        let (plan, sorter) = self.on_cpu()?;
+        self.run((plan, vec![Box::new(sorter)]), interval, &mut |block| {
+            block.starting_at(next_row, BITS, interval).map_or(Ok(()), &mut *sink)
+        })
     }
 }
 
@@ -81,5 +127,8 @@ pub fn sort(machine: &Machine, text: &PackedDna, interval: u64, reserved: u64, s
         longest: text.len(),
         reserved,
     };
-    input.run(machine.on_gpus(|gpus| input.resident(gpus))?, interval, sink)
+    input.sort(interval, sink, |sink| {
+        let sorters = machine.on_gpus(|gpus| input.resident(gpus))?;
+        sorters.map_or(Ok(false), |sorters| input.run(sorters, interval, sink).map(|()| true))
+    })
 }

@@ -14,7 +14,7 @@ use super::plan::Plan;
 use super::text::Text;
 use super::*;
 use crate::seq::packed::{MAX_LENGTH, PackedDna, window};
-use crate::seq::string_set::{Sequences, Strands, StringSet, pack, unpack};
+use crate::seq::string_set::{Strands, StringSet, Strings, unpack};
 use crate::support::figures::Count;
 use crate::support::monitor::Monitor;
 use crate::testing::*;
@@ -116,11 +116,11 @@ fn hard_sets(random: &mut Random) -> Vec<Vec<Vec<u8>>> {
 }
 
 fn set_of(strings: &[Vec<u8>], strands: Strands) -> StringSet {
-    let mut sequences = Sequences::default();
-    let mut set = StringSet::new(u64::MAX).unwrap();
+    let mut sequences = Strings::new(strands);
+    let mut set = StringSet::new().unwrap();
     set.keep_starts();
     strings.iter().for_each(|string| sequences.push(letters(string).as_bytes()));
-    set.append(&pack(&sequences, strands)).unwrap();
+    set.append(sequences).unwrap();
     set
 }
 
@@ -245,7 +245,7 @@ fn the_longest_text_fits_every_field_that_holds_a_position_or_a_rank() {
     let furthest =
         (MAX_LENGTH + 32 * crate::seq::packed::PADDING_WORDS as u64).max(crate::gpu::pairs::MAX_PAIRS * 20 * 16);
     assert!(furthest < 1 << super::gpu::kernels::POSITION_BITS);
-    let plan = Plan::new(MAX_LENGTH, MAX_LENGTH, u64::MAX, &super::cpu::sorter::COSTS).unwrap();
+    let plan = Plan::new(MAX_LENGTH, MAX_LENGTH, u64::MAX, &super::cpu::sorter::costs::<2>()).unwrap();
     assert!(2 * sample_count(plan.period, MAX_LENGTH) <= u32::MAX.into());
 }
 

@@ -59,6 +59,7 @@ pub enum Count {
     UpToDate,
     Strings,
     Symbols,
+    Suffixes,
     Blocks,
     SplitBuckets,
     CoverTies,

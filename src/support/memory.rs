@@ -73,15 +73,22 @@ fn control_group_room(root: &Path) -> Option<u64> {
 
 /// What Slurm granted, which not every cluster enforces through a control group. Zero means all.
 fn slurm_grant(variable: impl Fn(&str) -> Option<u64>) -> Option<u64> {
-    let per_core = || variable("SLURM_MEM_PER_CPU")?.checked_mul(variable("SLURM_CPUS_ON_NODE")?);
-    variable("SLURM_MEM_PER_NODE").or_else(per_core).filter(|&grant| grant > 0)?.checked_mul(MIB)
+    let cores = || variable("SLURM_CPUS_PER_TASK").or_else(|| variable("SLURM_CPUS_ON_NODE"));
+    let per_core = || variable("SLURM_MEM_PER_CPU")?.checked_mul(cores().unwrap_or(1));
+    let per_gpu = || variable("SLURM_MEM_PER_GPU")?.checked_mul(variable("SLURM_GPUS_ON_NODE").unwrap_or(1));
+    variable("SLURM_MEM_PER_NODE").or_else(per_gpu).or_else(per_core).filter(|&grant| grant > 0)?.checked_mul(MIB)
 }
 
 /// The host memory that this job can use.
 pub fn available() -> u64 {
     let free = field(Path::new("/proc/meminfo"), "MemAvailable:").map(|kibibytes| kibibytes << 10);
     let granted = slurm_grant(|name| std::env::var(name).ok()?.parse().ok());
-    [free, control_group_room(Path::new("/")), granted].into_iter().flatten().min().unwrap_or(u64::MAX)
+    let limits = ["Max address space", "Max data size"].map(|name| field(Path::new("/proc/self/limits"), name));
+    [free, control_group_room(Path::new("/")), granted, limits[0], limits[1]]
+        .into_iter()
+        .flatten()
+        .min()
+        .unwrap_or(u64::MAX)
 }
 
 /// The most memory that this process has had resident.
@@ -127,6 +134,11 @@ mod tests {
         let grant = |set: &[(&str, u64)]| slurm_grant(|name| Some(set.iter().find(|pair| pair.0 == name)?.1));
         assert_eq!(grant(&[("SLURM_MEM_PER_NODE", 2048)]), Some(2 * GIB));
         assert_eq!(grant(&[("SLURM_MEM_PER_CPU", 512), ("SLURM_CPUS_ON_NODE", 8)]), Some(4 * GIB));
+        assert_eq!(
+            grant(&[("SLURM_MEM_PER_CPU", 512), ("SLURM_CPUS_ON_NODE", 8), ("SLURM_CPUS_PER_TASK", 2)]),
+            Some(GIB)
+        );
+        assert_eq!(grant(&[("SLURM_MEM_PER_GPU", 1024), ("SLURM_GPUS_ON_NODE", 3)]), Some(3 * GIB));
         assert_eq!(grant(&[("SLURM_MEM_PER_NODE", 0)]), None);
     }
 }

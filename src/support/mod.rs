@@ -1,15 +1,21 @@
 //! Plumbing that knows nothing of DNA.
 
+pub mod budget;
 pub mod c_math;
+pub mod cleanup;
 pub mod digest;
 pub mod figures;
 mod helpers;
+pub mod mapped;
 pub mod memory;
 pub mod monitor;
+pub mod naming;
 pub mod output;
+pub mod paths;
 pub mod pending_file;
 pub mod pipeline;
 pub mod region;
 pub mod staging;
+pub mod threads;
 
 pub use helpers::{bit_length, lock, prefetch, quote, scramble};

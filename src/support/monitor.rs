@@ -1,8 +1,10 @@
 //! What a run tells its user: timed log lines, a progress bar, and the figures of `--report`.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -17,24 +19,42 @@ pub enum Verbosity {
     Everything,
 }
 
+/// A count that is shown as it grows.
 struct Progress {
     unit: &'static str,
-    total: Option<u64>,
-    done: u64,
-    last_line: Instant,
+    count: Count,
+    /// What it stood at, and when.
+    before: u64,
+    start: Instant,
+    /// The seconds after which a log gets its next line.
+    next_line: f64,
     bar: Option<ProgressBar>,
+}
+
+fn spell_time(seconds: f64) -> String {
+    indicatif::HumanDuration(Duration::from_secs_f64(seconds.min(1e9))).to_string()
 }
 
 pub struct Monitor {
     verbosity: Verbosity,
     start: Instant,
     figures: Mutex<Figures>,
+    warnings: Mutex<HashSet<String>>,
     progress: Mutex<Option<Progress>>,
+    /// Where the count will end, as far as is known, or 0.
+    expected: AtomicU64,
 }
 
 impl Monitor {
     pub fn new(verbosity: Verbosity) -> Self {
-        Monitor { verbosity, start: Instant::now(), figures: Mutex::default(), progress: Mutex::default() }
+        Monitor {
+            verbosity,
+            start: Instant::now(),
+            figures: Mutex::default(),
+            warnings: Mutex::default(),
+            progress: Mutex::default(),
+            expected: 0.into(),
+        }
     }
 
     pub fn seconds(&self) -> f64 {
@@ -58,8 +78,12 @@ impl Monitor {
         self.print(Verbosity::Everything, message);
     }
 
+    /// Says the same thing only once.
     pub fn warn(&self, message: impl Display) {
-        self.print(Verbosity::Warnings, format_args!("warning: {message}"));
+        let line = format!("warning: {message}");
+        if lock(&self.warnings).insert(line.clone()) {
+            self.print(Verbosity::Warnings, line);
+        }
     }
 
     /// Runs `work` and adds its time to `stage`.
@@ -78,8 +102,9 @@ impl Monitor {
         lock(&self.figures).counts.get(&name).copied().unwrap_or(0)
     }
 
-    pub fn record(&self, name: Fact, value: impl Into<serde_json::Value>) {
-        lock(&self.figures).facts.insert(name, value.into());
+    /// Gives the value that it replaces.
+    pub fn record(&self, name: Fact, value: impl Into<serde_json::Value>) -> Option<serde_json::Value> {
+        lock(&self.figures).facts.insert(name, value.into())
     }
 
     pub fn fact(&self, name: Fact) -> Option<serde_json::Value> {
@@ -90,30 +115,44 @@ impl Monitor {
         lock(&self.figures).clone()
     }
 
-    /// Starts showing progress: a bar on a terminal, and a line now and then in a log.
-    pub fn begin(&self, unit: &'static str, total: Option<u64>) {
+    /// Starts showing how `count` grows: a bar on a terminal, and a line now and then in a log.
+    pub fn begin(&self, unit: &'static str, count: Count) {
         self.end();
         let bar = (self.verbosity == Verbosity::Everything && std::io::stderr().is_terminal()).then(|| {
-            let (bar, template) = match total {
-                Some(total) => (ProgressBar::new(total), "{wide_bar} {percent}% of {human_len} {msg}, {eta} left"),
-                None => (ProgressBar::new_spinner(), "{spinner} {human_pos} {msg} in {elapsed}"),
-            };
-            let style = ProgressStyle::with_template(template).expect("the templates are valid");
-            bar.with_style(style).with_message(unit)
+            ProgressBar::no_length()
+                .with_style(ProgressStyle::with_template("{bar:30} {msg}").expect("the template is valid"))
         });
-        *lock(&self.progress) = Some(Progress { unit, total, done: 0, last_line: Instant::now(), bar });
+        let before = self.count(count);
+        *lock(&self.progress) = Some(Progress { unit, count, before, start: Instant::now(), next_line: 3.0, bar });
     }
 
-    pub fn advance(&self, amount: u64) {
+    /// Tells, or estimates, how far the count will grow.
+    pub fn expect(&self, total: u64) {
+        self.expected.store(total, Relaxed);
+    }
+
+    /// Shows the progress. To be called a few times a second.
+    pub fn tick(&self) {
         let mut guard = lock(&self.progress);
         let Some(progress) = guard.as_mut() else { return };
-        progress.done += amount;
+        let done = self.count(progress.count) - progress.before;
+        let seconds = progress.start.elapsed().as_secs_f64();
+        let total = self.expected.load(Relaxed);
+        let line = match (done, total) {
+            (0, _) => return,
+            (_, 0) => format!("{done} {} done, {:.0} a second", progress.unit, done as f64 / seconds),
+            _ => {
+                let left = spell_time(seconds * total.saturating_sub(done) as f64 / done as f64);
+                format!("{done} {} done ({}%), about {left} left", progress.unit, (100 * done / total).min(99))
+            }
+        };
         if let Some(bar) = &progress.bar {
-            bar.inc(amount);
-        } else if progress.last_line.elapsed() > Duration::from_secs(10) {
-            progress.last_line = Instant::now();
-            let of = progress.total.map(|total| format!(" of {total}")).unwrap_or_default();
-            let line = format!("{}{of} {} done", progress.done, progress.unit);
+            bar.set_length(total.max(1));
+            bar.set_position(done.min(total));
+            bar.set_message(line);
+        } else if seconds >= progress.next_line {
+            // Ever rarer, so that the log of a long run stays short.
+            progress.next_line = seconds + (2.0 * seconds).min(1800.0);
             drop(guard);
             self.say(line);
         }

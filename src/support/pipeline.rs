@@ -6,7 +6,9 @@ use std::thread::JoinHandle;
 
 use anyhow::Result;
 
+use super::budget::MOST_CORES;
 use super::helpers::lock;
+use super::threads;
 
 /// An iterator whose items can fail. Its consumer stops at the first error.
 pub type TryIter<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
@@ -44,18 +46,14 @@ impl<T> Iterator for Ahead<T> {
 
 /// Runs `items` on its own thread, with at most `depth` results waiting.
 pub fn ahead<T: Send + 'static>(
-    items: impl Iterator<Item = T> + Send + 'static,
+    mut items: impl Iterator<Item = Result<T>> + Send + 'static,
     depth: usize,
-) -> impl Iterator<Item = T> + Send {
+) -> TryIter<T> {
     let (sender, receiver) = sync_channel(depth);
-    let producer = std::thread::spawn(move || {
-        for item in items {
-            if sender.send(item).is_err() {
-                break;
-            }
-        }
-    });
-    Ahead { items: receiver, producer: Some(producer) }
+    match threads::spawn(move || drop(items.try_for_each(|item| sender.send(item)))) {
+        Ok(producer) => Box::new(Ahead { items: receiver, producer: Some(producer) }),
+        Err(error) => Box::new([Err(error)].into_iter()),
+    }
 }
 
 type Closure = Box<dyn FnOnce() + Send>;
@@ -63,17 +61,17 @@ type Closure = Box<dyn FnOnce() + Send>;
 fn map_with<T: Send + 'static, U: Send + 'static>(
     items: TryIter<T>,
     depth: usize,
-    spawn: fn(Closure),
+    spawn: fn(Closure) -> Result<()>,
     work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
 ) -> TryIter<U> {
     let work = Arc::new(work);
     let started = items.map(move |item| {
         let (sender, receiver) = sync_channel(1);
         let work = Arc::clone(&work);
-        spawn(Box::new(move || drop(sender.send(item.and_then(&*work)))));
-        receiver
+        spawn(Box::new(move || drop(sender.send(item.and_then(&*work)))))?;
+        Ok(receiver)
     });
-    Box::new(ahead(started, depth).map(|result| result.recv().expect("a worker panicked")))
+    Box::new(ahead(started, depth).map(|result| result?.recv().expect("a worker panicked")))
 }
 
 /// Applies `work` to the items on all cores, and yields the results in order.
@@ -81,7 +79,7 @@ pub fn map_on_cores<T: Send + 'static, U: Send + 'static>(
     items: TryIter<T>,
     work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
 ) -> TryIter<U> {
-    map_on_some_cores(items, 32, work)
+    map_on_some_cores(items, MOST_CORES, work)
 }
 
 /// The same on about `cores` at most.
@@ -90,7 +88,11 @@ pub fn map_on_some_cores<T: Send + 'static, U: Send + 'static>(
     cores: usize,
     work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
 ) -> TryIter<U> {
-    map_with(items, rayon::current_num_threads().min(cores), rayon::spawn, work)
+    let spawn = |closure| {
+        rayon::spawn(closure);
+        Ok(())
+    };
+    map_with(items, rayon::current_num_threads().min(cores), spawn, work)
 }
 
 /// The same for work that mostly waits: each of up to `depth + 2` items gets a thread.
@@ -99,7 +101,7 @@ pub fn map_on_threads<T: Send + 'static, U: Send + 'static>(
     depth: usize,
     work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
 ) -> TryIter<U> {
-    map_with(items, depth, |job| drop(std::thread::spawn(job)), work)
+    map_with(items, depth, |closure| threads::spawn(closure).map(drop), work)
 }
 
 /// Equipment that threads take turns with.

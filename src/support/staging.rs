@@ -14,7 +14,9 @@ use crc32fast::Hasher;
 use super::digest::Digest;
 use super::helpers::lock;
 use super::monitor::Monitor;
-use super::pending_file::{PendingFile, with_suffix};
+use super::paths::with_suffix;
+use super::pending_file::{PendingFile, flush};
+use super::threads;
 
 pub struct StagedFile {
     pub extension: &'static str,
@@ -33,7 +35,7 @@ fn failure(target: &Path) -> String {
 impl StagedFile {
     /// Claims the space at once, so that a full disk shows before the sort.
     fn create(prefix: &Path, extension: &'static str, size: u64, monitor: &Monitor) -> Result<Self> {
-        let pending = PendingFile::create(&with_suffix(prefix, extension), monitor)?;
+        let pending = PendingFile::create_in_turn(&with_suffix(prefix, extension), monitor)?;
         // SAFETY: the descriptor is open, and no memory is passed.
         if unsafe { libc::fallocate(pending.file.as_raw_fd(), 0, 0, size as libc::off_t) } != 0 {
             let error = io::Error::last_os_error();
@@ -45,7 +47,7 @@ impl StagedFile {
         // The disk is the slowest stage, so it starts on the first bytes instead of after the last.
         let (written, wake) = sync_channel(1);
         let file = pending.file.try_clone()?;
-        let flusher = std::thread::spawn(move || wake.iter().try_for_each(|()| file.sync_data()));
+        let flusher = threads::spawn(move || wake.iter().try_for_each(|()| flush(&file)))?;
         Ok(StagedFile { extension, pending, size, writes: Mutex::default(), written, flusher })
     }
 

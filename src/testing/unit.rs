@@ -1,12 +1,19 @@
 //! What only the unit tests need.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use super::runner::first_gpu;
+use crate::fm::genome::Genome;
+use crate::fm::load::PlannedIndex;
+use crate::formats::bwa::reader::IndexFiles;
 pub(crate) use crate::fuzzing::input_in_chunks;
 use crate::gpu::Buffer;
 pub(crate) use crate::machine::Device;
+use crate::machine::Machine;
 
 /// Runs test bodies, which take a `Device`, on each device. The GPU's are ignored unless asked for.
 macro_rules! on_both_devices {
@@ -47,4 +54,12 @@ pub fn codes_of(letters: &str) -> Vec<u8> {
 pub fn crowd_gpu(left: u64) -> Buffer<u8> {
     let gpu = first_gpu();
     gpu.allocate(gpu.available().unwrap().saturating_sub(left) as usize).unwrap()
+}
+
+pub fn planned_index(machine: &Arc<Machine>, prefix: &Path) -> Arc<PlannedIndex> {
+    PlannedIndex::new(machine, IndexFiles::open(prefix).unwrap(), Default::default()).unwrap()
+}
+
+pub fn genome_at(machine: &Arc<Machine>, prefix: &Path) -> Genome {
+    Genome::load(&planned_index(machine, prefix), |_| Ok(())).unwrap().0
 }

@@ -79,6 +79,15 @@ impl Scratch {
         serde_json::from_slice(&self.read(name)).unwrap()
     }
 
+    /// What runs ./bwtsw-gpu as a user whom modes and limits bind, as they do not bind root.
+    pub fn unprivileged(&self) -> Option<&'static str> {
+        self.run("cp $(command -v bwtsw-gpu) .; chmod -R a+rwX .");
+        match self.text("id -u").as_str() {
+            "0\n" => installed("setpriv").then_some("setpriv --reuid 65534 --regid 65534 --clear-groups"),
+            _ => Some(""),
+        }
+    }
+
     pub fn command(&self, script: &str) -> Command {
         let mut command = Command::new("bash");
         command

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Stdio};
 
+use crate::commands::*;
 use crate::common::*;
 
 const WHOLE: &str = "i.amb i.ann i.bwt i.bwtsw i.pac i.sa\n";
@@ -149,4 +150,60 @@ fn a_closed_pipe_is_a_quiet_exit() {
         let Outcome { code, output, log } = scratch.attempt(&format!("bwtsw-gpu --quiet {command} | head -c 1"));
         assert_eq!((code, output.len(), log.as_str()), (Some(0), 1, ""));
     }
+}
+
+#[test]
+fn an_index_that_is_written_over_during_a_run_is_an_error() {
+    let scratch = prepared();
+    scratch.run("mkdir whole; cp ref.fa.* whole; mkfifo slow");
+    let changes = [
+        ("truncate -s 0 ref.fa.{bwt,sa,pac}", Some(1)),
+        ("printf X | dd of=ref.fa.bwt bs=1 seek=99 conv=notrunc", Some(1)),
+        ("touch ref.fa.*", Some(0)),
+    ];
+    for usage in USAGES.iter().filter(|usage| usage.loads_index() && usage.line.contains(" 1.fq")) {
+        for (change, code) in changes {
+            // The reads start with enough to be opened, and end only after the change.
+            let feed = format!(
+                "(cat 1.fq; head -c 3000000 /dev/zero | tr '\\0' '\\n'; until grep -q loaded log; do sleep 0.01; done; {change}) >slow"
+            );
+            let line = usage.line.replace("1.fq", "slow");
+            let outcome =
+                scratch.attempt(&format!("cp whole/* .; rm -f out; : >log; {feed} & bwtsw-gpu {line} -f out 2>log"));
+            let log = scratch.text("cat log; find . -name '*.partial'");
+            assert!(
+                outcome.code == code && scratch.path("out").exists() == (code == Some(0)),
+                "{line}, {change}: {log}"
+            );
+            assert!(code == Some(0) || (log.contains("error: ") && !log.contains("./out")), "{log}");
+        }
+    }
+}
+
+#[test]
+fn mates_that_one_program_deals_to_two_pipes_are_read_in_step() {
+    let scratch = prepared();
+    scratch.run("for m in 1 2; do for copy in $(seq 20); do gzip -dc $m.fq.gz; done >$m.fq; done; mkfifo a b");
+    scratch.run(
+        "sed -i '2~2s/^\\(.\\{20\\}\\).*/\\1/' 1.fq; for m in 1 2; do bwtsw-gpu aln -n 0 ref.fa $m.fq >$m.sai; done",
+    );
+    for usage in USAGES.iter().filter(|usage| usage.line.ends_with("1.fq 2.fq")) {
+        let line = format!("bwtsw-gpu {} {}", usage.line, if usage.name() == "map" { "-n 0" } else { "" });
+        let deal = r#"paste 1.fq 2.fq | awk -F '\t' '{ print $2 >"b"; print $1 >"a" }'"#;
+        assert!(
+            scratch.sam(&line) == scratch.sam(&format!("{deal} & timeout 60 {}", line.replace("1.fq 2.fq", "a b")))
+        );
+    }
+    scratch.refuses("bwtsw-gpu map ref.fa a ./a", &["one pipe"]);
+}
+
+#[test]
+fn every_lock_is_taken_on_a_descriptor_that_can_write_as_nfs_demands() {
+    if !installed("strace") {
+        return;
+    }
+    let scratch = Scratch::new("cpu");
+    let calls = scratch
+        .text("touch ref.fa.sa.partial; strace -f -o calls -e trace=openat bwtsw-gpu index ref.fa; grep partial calls");
+    assert!(calls.lines().count() > 6 && !calls.contains("O_RDONLY"), "{calls}");
 }

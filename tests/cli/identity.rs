@@ -33,12 +33,12 @@ fn the_sibling_binaries_equal_the_subcommands(device: &'static str) {
     assert!(scratch.sam("bwtsw-samse ref.fa 1.sai 1.fq.gz") == scratch.sam("bwtsw-gpu samse ref.fa - 1.fq.gz <1.sai"));
 }
 
-/// The least budget that a refusal names works, forces many blocks, and changes no byte.
+/// The budget that a refusal names works, takes several blocks, and changes no byte.
 fn the_least_budget_gives_the_same_index(device: &'static str) {
     let scratch = Scratch::new(device);
     let flag = if device == "gpu" { "--gpu-memory" } else { "--host-memory" };
-    let repeat = random_bases(1, 300_000);
-    scratch.write("hard.fa", format!(">a\n{repeat}{}\n>b\n{repeat}\n", "A".repeat(400_000)));
+    let repeat = random_bases(1, 100_000);
+    scratch.write("hard.fa", format!(">a\n{repeat}{}\n>b\n{repeat}\n", "A".repeat(1_000_000)));
     let refusal = scratch.attempt(&format!("bwtsw-gpu index {flag} 1MiB hard.fa")).log;
     let least = refusal.split_once("this needs ").unwrap_or_else(|| panic!("{refusal}")).1.split(' ').next().unwrap();
     scratch
@@ -46,7 +46,7 @@ fn the_least_budget_gives_the_same_index(device: &'static str) {
     scratch.run("for file in bwt sa pac; do cmp small.$file hard.fa.$file; done; bwtsw-gpu verify small");
     let counts = &scratch.report("small.json")["counts"];
     let [blocks, splits, ties] = ["blocks", "split_buckets", "cover_ties"].map(|name| counts[name].as_u64().unwrap());
-    assert!(blocks > 20 && splits >= 2 && ties > 100_000, "{counts}");
+    assert!((2..20).contains(&blocks) && splits < blocks && ties > 100_000, "{counts}");
 }
 
 on_both_devices!(

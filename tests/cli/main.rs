@@ -1,10 +1,15 @@
 //! The binaries, run as their users run them.
 
+mod budgets;
+mod commands;
 mod common;
 mod differential;
+mod emulated;
 mod faults;
 mod formats;
 mod identity;
+mod messages;
+mod outputs;
 mod pipelines;
 mod project;
 mod reads;

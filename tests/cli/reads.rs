@@ -94,6 +94,26 @@ fn empty_files_and_empty_reads() {
 }
 
 #[test]
+fn what_bwa_takes_gives_bwas_bytes() {
+    if !installed("bwa") || !installed("samtools") {
+        return;
+    }
+    let scratch = crate::commands::prepared();
+    scratch.run("sed -i 's/^>/> /' ref.fa; bwtsw-gpu index ref.fa; sed -i '6s/.*//; 8s/.*//' 1.fq 2.fq");
+    scratch.run(r#"samtools import -1 1.fq -2 2.fq -o pairs.bam; cp pairs.bam copy.bam; samtools view pairs.bam | grep -q '\*	\*$'"#);
+    let stages = [
+        "for m in 1 2; do bwa aln ref.fa $m.fq | tee $m.sai | cksum; done; bwa sampe ref.fa [12].sai [12].fq",
+        "for m in 1 2; do bwa aln -b -$m ref.fa pairs.bam | tee $m.sai | cksum; done; bwa samse ref.fa 1.sai pairs.bam",
+        "bwa sampe ref.fa [12].sai pairs.bam pairs.bam",
+    ];
+    stages
+        .iter()
+        .for_each(|script| assert_eq!(scratch.sam(&script.replace("bwa ", "bwtsw-gpu ")), scratch.sam(script)));
+    assert_eq!(scratch.sam("bwtsw-gpu map -b ref.fa pairs.bam ./pairs.bam"), scratch.sam(stages[2]));
+    scratch.refuses("bwtsw-gpu map -b ref.fa pairs.bam copy.bam", &["paired with itself"]);
+}
+
+#[test]
 fn mates_out_of_step_are_refused() {
     let scratch = with_clean_reads();
     for command in ["sampe ref.fa 1.sai 1.sai", "map ref.fa"] {

@@ -89,6 +89,26 @@ fn strict_output_mends_bridging_reads_and_passes_picard() {
 }
 
 #[test]
+fn strict_output_counts_differences_against_the_fasta_and_not_its_filled_bases() {
+    let scratch = Scratch::new("cpu");
+    scratch.run("sed -i '/^>/!s/./N/20; /^>/!s/./r/50' ref.fa; bwtsw-gpu index --fai --dict ref.fa");
+    let map = r"bwtsw-gpu map --strict-sam -r '@RG\tID:a\tSM:b\tPL:ILLUMINA' ref.fa [12].fq.gz";
+    let spells = |letter| {
+        scratch
+            .sam(map)
+            .split(['\t', '\n'])
+            .filter(|tag| tag.strip_prefix("MD:Z:").is_some_and(|text| text.contains(letter)))
+            .count()
+    };
+    assert!(spells('N') > 100 && spells('R') > 100);
+    if installed("PicardCommandLine") {
+        scratch.run(&format!(
+            "{map} | samtools sort -o out.bam; PicardCommandLine ValidateSamFile I=out.bam R=ref.fa IGNORE_WARNINGS=true >&2"
+        ));
+    }
+}
+
+#[test]
 fn no_unmapped_keeps_the_mates_of_mapped_reads_and_the_report_counts_them_all() {
     let scratch = Scratch::indexed("cpu");
     for (reads, dropped) in [("1.fq.gz", 4), ("[12].fq.gz", 12)] {

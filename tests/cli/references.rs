@@ -17,16 +17,22 @@ fn ordinary_variations_give_the_clean_files_index() {
         r"printf '\357\273\277'; cat ref.fa",
         r"printf 'downloaded on Monday\n\n'; cat ref.fa",
         r"gzip <ref.fa",
+        r"gzip <ref.fa; head -c 512 /dev/zero",
+        r"gzip <ref.fa; printf '\0\0\0\1 an index'",
         r"head -c 1000 ref.fa | gzip; tail -c +1001 ref.fa | gzip",
         r"printf '\357\273\277' | cat - ref.fa | gzip",
     ];
     variations.extend(
         installed("bgzip")
-            .then_some(["bgzip <ref.fa", "head -c 99 ref.fa | bgzip; tail -c +100 ref.fa | gzip"])
+            .then_some([
+                "bgzip <ref.fa",
+                "bgzip <ref.fa; echo a trailer",
+                "head -c 99 ref.fa | bgzip; tail -c +100 ref.fa | gzip",
+            ])
             .into_iter()
             .flatten(),
     );
-    variations.extend(installed("zstd").then_some("zstd <ref.fa"));
+    variations.extend(installed("zstd").then_some("cat ref.fa | zstd --long=31"));
     for variation in variations {
         let compare = format!("for file in {FILES}; do cmp 'out é'.$file ref.fa.$file; done; rm out*");
         scratch
@@ -44,6 +50,7 @@ fn oddities_give_bwas_bytes_and_a_warning() {
         (">a\nACGUACGuAC\n", "U is indexed as an ambiguous base"),
         (">a\n>b\nACGTN\n>c\n", "\"a\" (and 1 more) is empty"),
         (">a;b\nACGT\n>c,d\nACGT\n", "XA tags"),
+        (">  a b\nACGT\n>\tc\nAC\n", ""),
         ("a title\n>a\nACGT\n", "above the first '>'"),
     ];
     for (fasta, warning) in cases {
@@ -80,13 +87,14 @@ fn damage_is_refused_by_name_and_the_old_index_stays() {
         (r"printf '>a\n1 ACGT\n'", &["line 2", "'1'"]),
         (r"printf '>a\nAC\0\0GT\n'", &["line 2", r"\x00"]),
         (r"printf '>a x\nACGT\n>b\nAC\n>a y\nACGT\n'", &["line 5", "\"a\"", "line 1"]),
-        (r"printf '>a\nACGT\n> b\nACGT\n'", &["line 3", "no name"]),
+        (r"printf '>a\nACGT\n> \nACGT\n'", &["line 3", "no name"]),
         (r"printf '>a\001\nACGT\n'", &["line 1", "control character"]),
         (r"printf '>%02000d\nACGT\n' 1", &["line 1", "1023"]),
         ("gzip <ref.fa | head -c -5", &["truncated"]),
+        (r"gzip <ref.fa; printf '\37'", &["truncated"]),
         ("gzip <ref.fa | head -c -8; printf 12345678", &["damaged"]),
     ];
-    cases.extend(installed("bgzip").then_some(("bgzip <ref.fa | head -c -28", &["no end marker"][..])));
+    cases.extend(installed("bgzip").then_some(("bgzip <ref.fa | head -c -28", &["no end marker", "zcat"][..])));
     cases.extend(installed("zstd").then_some(("zstd <ref.fa | head -c 2000", &["truncated"][..])));
     for (damage, words) in cases {
         scratch.refuses(

@@ -59,7 +59,7 @@ fn a_set_that_cannot_be_built_leaves_no_file() {
     let scratch = Scratch::new("cpu");
     scratch.refuses("bwtsw-gpu build-set 1.fq.gz absent.fq -o out", &["absent.fq"]);
     scratch.refuses("bwtsw-gpu build-set /dev/null -o out", &["no sequences"]);
-    scratch.refuses("bwtsw-gpu build-set 1.fq.gz -o out --host-memory 100MiB", &["this needs", "--host-memory"]);
+    scratch.refuses("bwtsw-gpu build-set 1.fq.gz -o out --host-memory 10MiB", &["this needs", "--host-memory"]);
     scratch.refuses("bwtsw-gpu build-set 1.fq.gz -o out --end-markers out", &["two outputs"]);
     assert_eq!(scratch.text("ls"), "1.fq.gz\n2.fq.gz\nref.fa\n");
 }

@@ -53,12 +53,76 @@ fn a_missing_short_or_foreign_index_file_is_named() {
 fn a_stale_or_damaged_manifest_says_what_to_do() {
     let scratch = Scratch::indexed("cpu");
     scratch.run("cp ref.fa.bwtsw old; sed -i 2d ref.fa; bwtsw-gpu index ref.fa");
-    scratch.refuses("cp old ref.fa.bwtsw; bwtsw-gpu aln ref.fa 1.fq.gz", &["another indexer", "delete ref.fa.bwtsw"]);
+    let replaced = scratch.attempt("cp old ref.fa.bwtsw; bwtsw-gpu aln ref.fa 1.fq.gz");
+    assert!(replaced.code == Some(0) && replaced.log.contains("another program has replaced"), "{}", replaced.log);
     scratch.refuses(
         "truncate -s -1 ref.fa.bwtsw; bwtsw-gpu aln ref.fa 1.fq.gz",
         &["ref.fa.bwtsw", "damaged", "delete it"],
     );
     scratch.run("bwtsw-gpu index ref.fa; bwtsw-gpu verify ref.fa");
+}
+
+#[test]
+fn an_index_that_bwa_built_over_ours_is_used() {
+    if !installed("bwa") {
+        return;
+    }
+    for (ours, change) in [
+        ("index", "sed -i 2d ref.fa"),
+        ("index", "sed -i 1s/gi/GI/ ref.fa"),
+        ("index --sa-interval 8", "true"),
+        ("build", "true"),
+    ] {
+        let scratch = Scratch::new("cpu");
+        scratch
+            .run(&format!("bwtsw-gpu {ours} ref.fa; {change}; sleep 0.02; bwa index ref.fa; bwtsw-gpu verify ref.fa"));
+        assert!(
+            scratch.sam("bwtsw-gpu map ref.fa 1.fq.gz")
+                == scratch.sam("bwa aln ref.fa 1.fq.gz | bwa samse ref.fa - 1.fq.gz")
+        );
+    }
+}
+
+#[test]
+fn every_command_refuses_an_index_or_a_part_in_which_a_byte_has_changed() {
+    let scratch = crate::commands::prepared();
+    for usage in crate::commands::USAGES.iter().filter(|usage| usage.loads_index() || usage.name() == "join-sai") {
+        let name = if usage.loads_index() { "ref.fa.bwt" } else { "1.part" };
+        let whole = scratch.read(name);
+        for place in (0..whole.len()).rev().step_by(whole.len() / 20) {
+            let mut damaged = whole.clone();
+            damaged[place] ^= 1;
+            scratch.write(name, damaged);
+            scratch.refuses(&format!("bwtsw-gpu {} # byte {place}", usage.line), &[]);
+        }
+        scratch.write(name, whole);
+    }
+}
+
+#[test]
+fn verify_misses_no_file_that_the_manifest_lists() {
+    let scratch = Scratch::new("cpu");
+    scratch.run("mkdir whole; bwtsw-gpu build --format bwa,bwa-mem2,minibwa --fai --dict -p whole/i ref.fa");
+    for name in scratch.text("ls whole").lines().filter(|name| *name != "i.bwtsw") {
+        for damage in ["rm", "echo junk >"] {
+            scratch.refuses(&format!("cp whole/* .; {damage} {name}; bwtsw-gpu verify i"), &[name]);
+        }
+    }
+    scratch.refuses("cp whole/* .; rm i.bwt i.sa; bwtsw-gpu verify i", &["i.bwt"]);
+}
+
+#[test]
+fn no_file_of_the_old_reference_outlives_a_rebuild_unnoticed() {
+    let scratch = Scratch::new("cpu");
+    let log = scratch
+        .attempt("bwtsw-gpu index --fai --dict ref.fa; cp ref.fa.fai old; sed -i 2d ref.fa; bwtsw-gpu index ref.fa")
+        .log;
+    assert!(log.contains("ref.dict is of the old") && !scratch.path("ref.fa.fai").exists(), "{log}");
+    let log = scratch.attempt("bwtsw-gpu verify ref.fa; cp old ref.fa.fai; bwtsw-gpu index --force ref.fa").log;
+    assert!(log.contains("ref.fa.fai describes another") && scratch.path("ref.fa.fai").exists(), "{log}");
+    scratch.run("bwtsw-gpu index -6 ref.fa; bwtsw-gpu index ref.fa");
+    scratch.refuses("sed -i 2d ref.fa; bwtsw-gpu index ref.fa", &["ref.fa.64.*", "--force"]);
+    scratch.run("bwtsw-gpu index --force ref.fa; test ! -e ref.fa.64.bwt");
 }
 
 /// Swapping symbols within a block keeps every count right, and cuts the LF mapping into cycles.
@@ -79,7 +143,7 @@ fn a_scrambled_bwt_neither_hangs_nor_passes(device: &'static str) {
 
 on_both_devices!(a_scrambled_bwt_neither_hangs_nor_passes);
 
-/// tests/fixtures/v1 holds the first release's files. They must never be regenerated.
+/// tests/fixtures/v1 holds the first release's files, and v2 the parts with a checksum. They must never be regenerated.
 #[test]
 fn the_first_releases_indexes_open() {
     let scratch = Scratch::new("cpu");
@@ -89,5 +153,11 @@ fn the_first_releases_indexes_open() {
         assert!(verified.code == Some(0) && verified.log.contains("match the manifest"), "{}", verified.log);
         let places = scratch.sam(&format!("bwtsw-gpu samse {format} {format}.sai reads.fa | grep -v ^@ | cut -f 1-6"));
         assert_eq!(places, "forward\t0\tfirst\t1\t37\t40M\ngapped\t16\tsecond\t11\t37\t25M1D24M\n");
+        for part in [
+            format!("{format}.part"),
+            std::path::absolute(format!("tests/fixtures/v2/{format}.part")).unwrap().display().to_string(),
+        ] {
+            assert!(scratch.run(&format!("bwtsw-gpu join-sai '{part}'")) == scratch.read(&format!("{format}.sai")));
+        }
     }
 }

@@ -81,15 +81,36 @@ pub struct Annotations {
     pub alternates: HashSet<Vec<u8>>,
 }
 
+/// What a contig takes in a .ann file beside its name.
+const LEAST_CONTIG_BYTES: usize = 9;
+
 impl Annotations {
+    /// The most memory that those in the files `ann` and `amb` take, with a SAM or BAM header that lists them.
+    pub fn bytes_for(ann: &[u8], amb: &[u8]) -> u64 {
+        let count =
+            |text: &[u8], field: usize| Lines { rest: text, number: 0 }.numbers().map_or(0, |numbers| numbers[field]);
+        let contigs = count(ann, 1).min((ann.len() / LEAST_CONTIG_BYTES) as u64);
+        let names = ann.len() as u64 - contigs * LEAST_CONTIG_BYTES as u64;
+        // BAM has each name twice, and then compressed.
+        let header = 3 * names + contigs * b"@SQ\tSN:\tLN:2147483647\n123456789".len() as u64;
+        names
+            + contigs * Contigs::BYTES_EACH
+            + header
+            + 2 * count(amb, 2).min(amb.len() as u64) * size_of::<Hole>() as u64
+    }
+
     /// Parses the .ann file of a text of `length` bases.
     pub fn parse(text: &[u8], length: u64) -> Result<Annotations> {
         let annotations = Lines::parse(text, |lines| {
             let [_, count, seed] = lines.numbers().filter(|numbers| numbers[0] == length)?;
-            let mut contigs = Contigs::default();
+            let mut contigs = Contigs::with_capacity((count as usize).min(text.len() / LEAST_CONTIG_BYTES));
             for _ in 0..count {
-                let name =
-                    lines.fields()?.nth(1).filter(|name| !name.is_empty() && !name.iter().any(u8::is_ascii_control))?;
+                // After `> name`, the name is empty and the comment stands in for it.
+                let name = lines
+                    .fields()?
+                    .skip(1)
+                    .find(|name| !name.is_empty())
+                    .filter(|name| !name.iter().any(u8::is_ascii_control))?;
                 let [_, length, _] = lines
                     .numbers()
                     .filter(|numbers| numbers[0] == contigs.bases() && numbers[1] <= MAX_CONTIG_BASES)?;

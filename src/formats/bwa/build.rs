@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use super::annotations::{SEED, amb_text, ann_text};
-use super::layout::Dialect;
+use super::layout::{Dialect, sixty_four};
 use super::pac::{pac_bytes, write_pac};
 use super::writer::{BwtWriter, SaWriter};
 use crate::formats::format::{Description, IndexFormat, Settings, Sort, Text};
@@ -17,7 +17,7 @@ use crate::seq::rand48::Rand48;
 use crate::seq::reference::{ParseOptions, Reference};
 use crate::support::digest::Digest;
 use crate::support::figures::Stage;
-use crate::support::pending_file::with_suffix;
+use crate::support::paths::with_suffix;
 use crate::support::staging::Staging;
 
 static CLASSIC: Description = Description {
@@ -86,6 +86,10 @@ impl IndexFormat for Dialect {
             Some(Dialect::of_bwt(&start, size)?.0)
         });
         dialect == Some(*self)
+    }
+
+    fn preferred_prefix(&self, prefix: &Path) -> Option<PathBuf> {
+        sixty_four(prefix)
     }
 
     fn sample_interval(&self, settings: &Settings) -> u64 {

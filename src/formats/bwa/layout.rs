@@ -1,7 +1,10 @@
 //! The integers and the sizes of .bwt and .sa files.
 
+use std::path::{Path, PathBuf};
+
 use crate::formats::rows::Header;
 use crate::seq::packed::MAX_LENGTH;
+use crate::support::paths::with_suffix;
 
 /// Which bwa an index is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,4 +83,9 @@ impl Dialect {
             Dialect::Modern => bytemuck::pod_read_unaligned(&bytes[..8 * N]),
         }
     }
+}
+
+/// The prefix that `bwa index -6` uses, if there is an index on it. bwa then loads that one.
+pub fn sixty_four(prefix: &Path) -> Option<PathBuf> {
+    Some(with_suffix(prefix, "64")).filter(|prefix| with_suffix(prefix, "bwt").exists())
 }

@@ -9,26 +9,23 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use memmap2::Mmap;
 
 use super::annotations::Annotations;
-use super::layout::Dialect;
+use super::layout::{Dialect, sixty_four};
 use super::pac::{PacFile, pac_bytes};
 use crate::formats::manifest::{self, ListedIndex, Manifest};
 use crate::formats::rows::Header;
 use crate::support::digest::Digest;
-use crate::support::pending_file::{names, with_suffix};
+use crate::support::mapped::{MappedFile, copy_of};
 
-const REBUILD: &str = "build the index again with `bwtsw-gpu build`";
+use crate::support::paths::{names, with_suffix};
 
-fn map(file: &File) -> std::io::Result<Mmap> {
-    // SAFETY: indexes are replaced by renaming, which leaves a mapped file as it is. No value read from
-    // the map is used as an address without a bounds check.
-    unsafe { Mmap::map(file) }
-}
+const BUILD: &str = "with `bwtsw-gpu index`, or with `bwtsw-gpu build` for another format";
 
 pub fn damaged(path: &Path, problem: impl std::fmt::Display) -> anyhow::Error {
-    anyhow!("{}: {problem}; {REBUILD}", path.display())
+    anyhow!("{}: {problem}; build the index again {BUILD}", path.display())
 }
 
 /// A .bwt or .rbwt file of the right size.
+#[derive(Clone)]
 pub struct BwtFile {
     pub path: PathBuf,
     pub dialect: Dialect,
@@ -37,6 +34,7 @@ pub struct BwtFile {
 }
 
 /// A .sa or .rsa file that belongs to its BWT.
+#[derive(Clone)]
 pub struct SaFile {
     pub dialect: Dialect,
     pub interval: u64,
@@ -45,6 +43,12 @@ pub struct SaFile {
 }
 
 impl SaFile {
+    /// Stops depending on the file.
+    pub fn copy_into_memory(&mut self) -> Result<()> {
+        self.bytes = copy_of(&self.bytes)?;
+        Ok(())
+    }
+
     /// The positions of rows 1, 2, ... times the interval.
     pub fn values(&self) -> &[u8] {
         &self.bytes[7 * self.dialect.width()..]
@@ -66,20 +70,20 @@ pub struct IndexFiles {
     pub dialect: Dialect,
     header: Header,
     /// By extension; a file that is not needed may be missing.
-    files: Vec<(&'static str, std::io::Result<Arc<Mmap>>)>,
+    files: Vec<(&'static str, std::io::Result<MappedFile>)>,
     listed: Option<ListedIndex>,
+    /// The manifest is of an index that another program has built this one over.
+    pub has_stale_manifest: bool,
 }
 
 impl IndexFiles {
     pub fn open(given: &Path) -> Result<IndexFiles> {
-        // As in bwa, the files of `bwa index -6` are preferred.
-        let prefix =
-            Some(with_suffix(given, "64")).filter(|prefix| with_suffix(prefix, "bwt").exists()).unwrap_or(given.into());
+        let prefix = sixty_four(given).unwrap_or(given.into());
         let path = with_suffix(&prefix, "bwt");
         loop {
             let key = match File::open(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => bail!(
-                    "no index at {0}: tried {0}.64.bwt and {0}.bwt; check the prefix, or build the index with `bwtsw-gpu build`",
+                    "no index at {0}: tried {0}.64.bwt and {0}.bwt; check the prefix, or build the index {BUILD}",
                     given.display()
                 ),
                 outcome => outcome.with_context(|| format!("cannot open {}", path.display()))?,
@@ -94,35 +98,86 @@ impl IndexFiles {
 
     fn open_beside(prefix: &Path, key: &File) -> Result<IndexFiles> {
         let path = with_suffix(prefix, "bwt");
-        let bytes = map(key).with_context(|| format!("cannot read {}", path.display()))?;
-        let (dialect, header) = Dialect::of_bwt(&bytes, bytes.len() as u64)
+        let bwt =
+            key.try_clone().and_then(MappedFile::new).with_context(|| format!("cannot read {}", path.display()))?;
+        let (dialect, header) = Dialect::of_bwt(&bwt.bytes, bwt.bytes.len() as u64)
             .ok_or_else(|| damaged(&path, "the file is truncated, damaged or not a BWT"))?;
         let open = |&extension: &&'static str| {
-            (extension, File::open(with_suffix(prefix, extension)).and_then(|file| map(&file)).map(Arc::new))
+            (extension, File::open(with_suffix(prefix, extension)).and_then(MappedFile::new))
         };
-        let files = [("bwt", Ok(Arc::new(bytes)))]
-            .into_iter()
-            .chain(dialect.extensions()[1..].iter().chain(&["alt"]).map(open))
-            .collect();
+        let files =
+            [("bwt", Ok(bwt))].into_iter().chain(dialect.extensions()[1..].iter().chain(&["alt"]).map(open)).collect();
         let listed = Manifest::load(prefix)?.indexes.into_iter().find(|index| index.digest("bwt").is_some());
-        let index = IndexFiles { prefix: prefix.into(), dialect, header, files, listed };
+        let mut index = IndexFiles { prefix: prefix.into(), dialect, header, files, listed, has_stale_manifest: false };
+        index.has_stale_manifest = index.was_built_over();
+        index.listed.take_if(|_| index.has_stale_manifest);
         if index.listed.as_ref().is_some_and(|listed| listed.files.len() != dialect.extensions().len()) {
             return Err(index.unlisted("bwt"));
         }
         // Sizes cost nothing to check, so a mix of two builds is refused even by a command that needs few files.
-        for (extension, bytes) in
-            index.files.iter().filter_map(|(extension, bytes)| Some((extension, bytes.as_ref().ok()?)))
-        {
-            if index
-                .listed
-                .as_ref()
-                .and_then(|listed| listed.digest(extension))
-                .is_some_and(|digest| digest.size != bytes.len() as u64)
-            {
-                return Err(index.unlisted(extension));
-            }
+        let differs_in_size = |extension: &&&str| {
+            index
+                .opened(extension)
+                .zip(index.listed(extension))
+                .is_some_and(|(file, listed)| listed.size != file.bytes.len() as u64)
+        };
+        match dialect.extensions().iter().find(differs_in_size) {
+            Some(extension) => Err(index.unlisted(extension)),
+            None => Ok(index),
         }
-        Ok(index)
+    }
+
+    fn opened(&self, extension: &str) -> Option<&MappedFile> {
+        self.files.iter().find(|file| file.0 == extension)?.1.as_ref().ok()
+    }
+
+    fn listed(&self, extension: &str) -> Option<Digest> {
+        self.listed.as_ref()?.digest(extension)
+    }
+
+    /// Whether the files differ from the manifest as they do after `bwa index`, and not as they do after damage.
+    fn was_built_over(&self) -> bool {
+        let differs = |extension| {
+            self.opened(extension).zip(self.listed(extension)).is_some_and(|(file, listed)| file.digest() != listed)
+        };
+        if differs("bwt") {
+            let other_dialect = self.listed("rbwt").is_some() != (self.dialect == Dialect::Classic);
+            return differs("sa") && (differs("pac") || other_dialect);
+        }
+        // With the same bases, only the names or the sampling can differ, and every file has been written again.
+        let written = self.path(manifest::EXTENSION).metadata().and_then(|metadata| metadata.modified()).ok();
+        let is_later = |extension: &&str| self.opened(extension).is_some_and(|file| Some(file.modified) > written);
+        let resampled = || {
+            self.opened("sa")
+                .zip(self.listed("sa"))
+                .is_some_and(|(file, listed)| file.bytes.len() as u64 != listed.size)
+        };
+        self.dialect.extensions().iter().all(is_later)
+            && (differs("ann") || differs("amb") || resampled())
+            && !differs("pac")
+    }
+
+    /// To be called before any output is put in place.
+    pub fn ensure_unchanged(&self) -> Result<()> {
+        match self.files.iter().find(|file| file.1.as_ref().is_ok_and(MappedFile::has_changed)) {
+            Some((extension, _)) => bail!(
+                "{} was written over during the run; replace an index by renaming, and run again",
+                self.path(extension).display()
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// The memory of the BWTs once they are loaded, and that of the samples.
+    pub fn loaded_bytes(&self) -> (u64, u64) {
+        let size = |extension| self.opened(extension).map_or(0, |file| file.bytes.len() as u64);
+        (self.bwt_count() as u64 * (self.header.length() / 2 + 64), size("sa") + size("rsa"))
+    }
+
+    pub fn annotation_bytes(&self) -> u64 {
+        let [ann, amb, alt] =
+            ["ann", "amb", "alt"].map(|extension| self.opened(extension).map_or(&[][..], |file| &file.bytes));
+        Annotations::bytes_for(ann, amb) + alt.len() as u64
     }
 
     pub fn path(&self, extension: &str) -> PathBuf {
@@ -138,7 +193,7 @@ impl IndexFiles {
         let manifest = self.path(manifest::EXTENSION);
         let manifest = manifest.display();
         anyhow!(
-            "{} is not the file that {manifest} lists; if another indexer rebuilt this index, delete {manifest}; otherwise {REBUILD}",
+            "{} is not the file that {manifest} lists, so it is damaged or from another build; build the index again {BUILD}, or delete {manifest} to use it unchecked",
             path.display()
         )
     }
@@ -146,12 +201,12 @@ impl IndexFiles {
     /// A file's bytes, checked against the manifest.
     fn bytes(&self, extension: &str) -> Result<Arc<Mmap>> {
         let opened = &self.files.iter().find(|file| file.0 == extension).expect("the dialect has this file").1;
-        let bytes = opened
+        let file = opened
             .as_ref()
             .map_err(|error| damaged(&self.path(extension), format_args!("cannot open it ({error})")))?;
-        let listed = self.listed.as_ref().and_then(|listed| listed.digest(extension));
-        ensure!(listed.is_none_or(|digest| digest == Digest::of(bytes)), self.unlisted(extension));
-        Ok(Arc::clone(bytes))
+        let digest = file.digest();
+        ensure!(self.listed(extension).is_none_or(|listed| listed == digest), self.unlisted(extension));
+        Ok(Arc::clone(&file.bytes))
     }
 
     /// How many BWTs the index has: a classic index has a second one, of the reversed text.
@@ -188,8 +243,8 @@ impl IndexFiles {
         let bwts: Vec<BwtFile> = ["bwt", "rbwt"][..self.bwt_count()].iter().map(open).collect::<Result<_>>()?;
         // Nothing else in a .bwt file repeats its primary row, but the .sa file does.
         for (bwt, extension) in bwts.iter().zip(["sa", "rsa"]) {
-            if let Some((_, Ok(bytes))) = self.files.iter().find(|file| file.0 == extension) {
-                self.check_samples(bwt, extension, bytes)?;
+            if let Some(file) = self.opened(extension) {
+                self.check_samples(bwt, extension, &file.bytes)?;
             }
         }
         Ok(bwts)

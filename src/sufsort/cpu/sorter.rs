@@ -17,7 +17,13 @@ use crate::support::monitor::Monitor;
 use crate::support::region::Region;
 
 /// A sample costs its rank and, while ranks are doubled, its share of two lists of groups.
-pub const COSTS: Costs = Costs { fixed: 1 << 20, per_block_suffix: size_of::<Item>() as u64, per_sample: 4 + 16 };
+pub fn costs<const BITS: u64>() -> Costs {
+    // A thread's items that wait for their regions; or its counts, and those that they are added to.
+    let waiting = 2 * REGIONS as usize * FLUSH * size_of::<Item>();
+    let counts = 3 * Text::<BITS>::SLOTS * size_of::<u64>();
+    let fixed = rayon::current_num_threads() * waiting.max(counts) + counts;
+    Costs { fixed: fixed as u64, per_block_suffix: size_of::<Item>() as u64, per_sample: 4 + 16 }
+}
 
 /// A block is cut into about this many regions, each of whole buckets, which threads sort on their own.
 const REGIONS: u64 = 512;

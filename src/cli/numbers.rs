@@ -1,0 +1,18 @@
+//! Numbers as bwa reads them.
+
+/// bwa reads the whole part of any integer, and pipelines pass 2.0 or 2000000.0000000002. It would read `2e6` as 2,
+/// so that is refused.
+pub fn whole<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
+    let (whole, decimals) = text.split_once('.').unwrap_or((text, ""));
+    let number = match whole {
+        "" if !decimals.is_empty() => Some(0),
+        _ => whole.parse::<i64>().ok(),
+    };
+    let number = number.filter(|_| decimals.bytes().all(|byte| byte.is_ascii_digit()));
+    let number = number.ok_or("expected a number, written without an exponent")?;
+    T::try_from(number).map_err(|_| if number < 0 { "it cannot be negative" } else { "it is too large" }.into())
+}
+
+pub fn up_to<const MOST: u32>(text: &str) -> Result<u32, String> {
+    whole(text).and_then(|number| if number <= MOST { Ok(number) } else { Err(format!("it must be from 0 to {MOST}")) })
+}

@@ -1,0 +1,123 @@
+//! How the process ends: with no unfinished file left, and with a message, whatever went wrong.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::Result;
+use mimalloc::MiMalloc;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+
+use crate::support::memory::GIB;
+use crate::support::{cleanup, threads};
+
+/// Allocates nothing. Of several threads that come here, the first decides.
+pub fn exit(code: i32, message: &str) -> ! {
+    static EXITING: AtomicBool = AtomicBool::new(false);
+    while EXITING.swap(true, Relaxed) {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    }
+    for part in ["bwtsw-gpu: error: ", message, "\n"].into_iter().filter(|_| !message.is_empty()) {
+        // SAFETY: the bytes are the string's. A closed log changes nothing.
+        unsafe { libc::write(libc::STDERR_FILENO, part.as_ptr().cast(), part.len()) };
+    }
+    cleanup::abandon_all();
+    // SAFETY: all output is unbuffered. Exit handlers are skipped because the CUDA driver's would race
+    // with any worker thread that an error left running.
+    unsafe { libc::_exit(code) }
+}
+
+/// Reuses freed memory, where the system's allocator would fault fresh pages for every batch.
+pub struct Allocator;
+
+fn unless_null(memory: *mut u8) -> *mut u8 {
+    if memory.is_null() {
+        exit(1, "out of host memory; give the job more or raise `ulimit -v`, or set --host-memory to what it has");
+    }
+    memory
+}
+
+// SAFETY: every call is passed on as it is.
+unsafe impl GlobalAlloc for Allocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as the caller promises.
+        unless_null(unsafe { MiMalloc.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as the caller promises.
+        unless_null(unsafe { MiMalloc.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: as the caller promises.
+        unless_null(unsafe { MiMalloc.realloc(memory, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: as the caller promises.
+        unsafe { MiMalloc.dealloc(memory, layout) }
+    }
+}
+
+/// In a small budget, freed memory goes back to the system at once instead of waiting to be used again.
+pub fn fit_allocator_to(budget: u64) {
+    /// `mi_option_purge_delay` of mimalloc.h, which the crate does not name.
+    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+    if budget < 8 * GIB {
+        // SAFETY: it sets one number, which the allocator reads whenever it frees.
+        unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 0) };
+    }
+    // The allocator's huge pages, each partly used, come to some tens of MiB for each thread.
+    if budget < rayon::current_num_threads() as u64 * GIB / 4 {
+        // SAFETY: it takes only numbers. If it fails, the pages stay as they were.
+        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1u64, 0u64, 0u64, 0u64) };
+    }
+}
+
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+extern "C" fn on_bus_error(_: i32) {
+    exit(1, "a file of the index was cut short during the run; replace an index by renaming, and run again");
+}
+
+/// Removes unfinished files on an interrupt, and then dies of it. `nohup` stays in force.
+pub fn end_cleanly() -> Result<()> {
+    std::panic::set_hook(Box::new(|panic| {
+        let problem = panic
+            .payload()
+            .downcast_ref::<&str>()
+            .copied()
+            .or(panic.payload().downcast_ref::<String>().map(String::as_str));
+        let place = panic.location().map(ToString::to_string).unwrap_or_default();
+        exit(
+            1,
+            &format!(
+                "{}, at {place}; unless memory or threads ran out, this is a fault to report",
+                problem.unwrap_or("a fault")
+            ),
+        );
+    }));
+    // SAFETY: the handler calls only what a handler may. The C library's own arenas would each take 64 MiB of
+    // address space, for a handful of allocations.
+    unsafe {
+        libc::signal(libc::SIGBUS, on_bus_error as extern "C" fn(i32) as libc::sighandler_t);
+        #[cfg(target_env = "gnu")]
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+    let caught = [SIGINT, SIGTERM, SIGHUP, SIGXFSZ].into_iter().filter(|&signal| !is_ignored(signal));
+    let mut signals = signal_hook::iterator::Signals::new(caught)?;
+    threads::spawn(move || {
+        // A file past `ulimit -f` is reported by the write that fails.
+        if let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) {
+            cleanup::abandon_all();
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    })
+    .map(drop)
+}

@@ -1,0 +1,63 @@
+//! Parses the command line, and words help and errors for the name that the command was called by.
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, Write};
+
+use clap::error::ContextKind;
+use clap::{Arg, ArgMatches, CommandFactory};
+
+use super::arguments::Arguments;
+
+/// A negative value is taken as one, so that its error can name it.
+fn with_negative_values(argument: Arg) -> Arg {
+    let is_number = argument
+        .get_value_names()
+        .is_some_and(|names| ["INT", "NUM", "N", "FLOAT", "SIZE"].contains(&names[0].as_str()));
+    if is_number { argument.allow_negative_numbers(true) } else { argument }
+}
+
+pub fn parser() -> clap::Command {
+    Arguments::command()
+        .bin_name("bwtsw-gpu")
+        .mut_args(with_negative_values)
+        .mut_subcommands(|command| command.mut_args(with_negative_values))
+}
+
+/// The flag that someone who is used to `bwa mem` or samtools probably meant.
+fn meant_flag(error: &clap::Error, command: &clap::Command) -> Option<&'static str> {
+    let has = |flag, id: &str| {
+        command.get_arguments().any(|argument| argument.get_short() == Some(flag) && argument.get_id() == id)
+    };
+    let given = error.get(ContextKind::InvalidArg)?.to_string();
+    let is_a_name = error.get(ContextKind::InvalidValue).is_none_or(|value| value.to_string().parse::<f64>().is_err());
+    match given.split(' ').next()? {
+        "-o" | "--max-occurrences" if is_a_name && has('f', "output") => Some("-f names the output here"),
+        "-R" if is_a_name && has('r', "read_group") => Some("-r gives the read group here"),
+        _ => None,
+    }
+}
+
+/// `called` is how the user spelt the program and the command, if that was not as `words` have them.
+pub fn parse(words: &[OsString], called: Option<String>) -> ArgMatches {
+    parser().try_get_matches_from(words).unwrap_or_else(|error| {
+        let is_terminal =
+            if error.use_stderr() { std::io::stderr().is_terminal() } else { std::io::stdout().is_terminal() };
+        let coloured = is_terminal && std::env::var_os("NO_COLOR").is_none();
+        let mut text = if coloured { error.render().ansi().to_string() } else { error.render().to_string() };
+        let parser = parser();
+        if let Some((word, command)) = words.iter().skip(1).find_map(|word| Some((word, parser.find_subcommand(word)?)))
+        {
+            let called = called.unwrap_or_else(|| format!("bwtsw-gpu {}", word.display()));
+            text = text.replace(&format!("bwtsw-gpu {}", command.get_name()), &called);
+            if let Some(tip) = meant_flag(&error, command) {
+                text = text.replacen('\n', &format!("\n\n  tip: {tip}\n"), 1);
+            }
+        }
+        let _ = if error.use_stderr() {
+            std::io::stderr().write_all(text.as_bytes())
+        } else {
+            std::io::stdout().write_all(text.as_bytes())
+        };
+        std::process::exit(error.exit_code())
+    })
+}

@@ -1,0 +1,125 @@
+//! Many reads in a few flat arrays.
+
+use std::ops::Range;
+
+use super::alphabet::encode;
+use crate::support::budget::Loan;
+
+/// One read of a batch.
+#[derive(Clone, Copy)]
+pub struct Read<'a> {
+    pub name: &'a [u8],
+    pub barcode: &'a [u8],
+    /// All bases but the barcode, as codes.
+    pub codes: &'a [u8],
+    /// Empty for FASTA.
+    pub qualities: &'a [u8],
+    /// The bases that trimming left.
+    pub length: usize,
+}
+
+impl<'a> Read<'a> {
+    /// The codes that are aligned.
+    pub fn trimmed(&self) -> &'a [u8] {
+        &self.codes[..self.length]
+    }
+}
+
+#[derive(Clone, Copy)]
+struct ReadLayout {
+    text: usize,
+    codes: usize,
+    name_length: u16,
+    barcode_length: u16,
+    quality_length: u16,
+    full_length: u16,
+    length: u16,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    /// Each read's name, barcode and qualities.
+    text: Vec<u8>,
+    codes: Vec<u8>,
+    layouts: Vec<ReadLayout>,
+    /// Its part of the host budget, which also covers what is worked out from it.
+    pub loan: Option<Loan>,
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.layouts.len()
+    }
+
+    pub fn read(&self, index: usize) -> Read<'_> {
+        let layout = self.layouts[index];
+        let (name, rest) = self.text[layout.text..].split_at(layout.name_length.into());
+        let (barcode, rest) = rest.split_at(layout.barcode_length.into());
+        let codes = &self.codes[layout.codes..][..layout.full_length.into()];
+        Read { name, barcode, codes, qualities: &rest[..layout.quality_length.into()], length: layout.length.into() }
+    }
+
+    /// The codes of all reads.
+    pub fn codes(&self) -> &[u8] {
+        &self.codes
+    }
+
+    /// Where a read's trimmed codes are among `codes`.
+    pub fn span(&self, index: usize) -> Range<usize> {
+        let layout = &self.layouts[index];
+        layout.codes..layout.codes + usize::from(layout.length)
+    }
+
+    /// The memory that some of its reads take.
+    pub fn bytes_of(&self, reads: Range<usize>) -> usize {
+        let [start, end] = [reads.start, reads.end].map(|read| self.starts(read));
+        end.0 - start.0 + end.1 - start.1 + reads.len() * size_of::<ReadLayout>()
+    }
+
+    /// Where a read starts in the text and in the codes, or where they end.
+    fn starts(&self, read: usize) -> (usize, usize) {
+        self.layouts.get(read).map_or((self.text.len(), self.codes.len()), |layout| (layout.text, layout.codes))
+    }
+
+    /// Makes room for `reads` reads like those of `sample`, and a little more.
+    pub fn reserve_like(&mut self, sample: &Batch, reads: usize) {
+        let room = |bytes: usize| (bytes + bytes / 16).div_ceil(sample.len().max(1)) * reads;
+        self.text.reserve(room(sample.text.len()));
+        self.codes.reserve(room(sample.codes.len()));
+        self.layouts.reserve(reads);
+    }
+
+    pub fn with_capacity(text: usize, codes: usize) -> Batch {
+        Batch { text: Vec::with_capacity(text), codes: Vec::with_capacity(codes), ..Batch::default() }
+    }
+
+    /// Appends reads of another batch.
+    pub fn extend_from(&mut self, other: &Batch, reads: Range<usize>) {
+        let [start, end] = [reads.start, reads.end].map(|read| other.starts(read));
+        let own = self.starts(self.len());
+        let moved = |layout: &ReadLayout| ReadLayout {
+            text: layout.text - start.0 + own.0,
+            codes: layout.codes - start.1 + own.1,
+            ..*layout
+        };
+        self.layouts.extend(other.layouts[reads].iter().map(moved));
+        self.text.extend_from_slice(&other.text[start.0..end.0]);
+        self.codes.extend_from_slice(&other.codes[start.1..end.1]);
+    }
+
+    /// Adds a read whose `codes` are still letters.
+    #[inline(always)]
+    pub fn push(&mut self, read: Read) {
+        self.layouts.push(ReadLayout {
+            text: self.text.len(),
+            codes: self.codes.len(),
+            name_length: read.name.len() as u16,
+            barcode_length: read.barcode.len() as u16,
+            quality_length: read.qualities.len() as u16,
+            full_length: read.codes.len() as u16,
+            length: read.length as u16,
+        });
+        [read.name, read.barcode, read.qualities].into_iter().for_each(|text| self.text.extend_from_slice(text));
+        self.codes.extend(read.codes.iter().map(|&letter| encode(letter)));
+    }
+}

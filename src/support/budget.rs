@@ -1,0 +1,210 @@
+//! The host memory of a job: what is kept for all of it, and what batches borrow in turn.
+//!
+//! Every job also has the program itself, and its chunks of input and output in flight. Chunks are smaller in a
+//! small budget, so that they never take more than a sixteenth of it.
+
+use std::sync::{Arc, Condvar, Mutex};
+
+use anyhow::{Result, anyhow};
+
+use super::helpers::lock;
+use super::memory::{self, MIB, Size};
+
+/// The program's code and stacks, and the allocator's pages for each thread, as measured.
+const PROGRAM_BYTES: u64 = 28 * MIB;
+const THREAD_BYTES: u64 = 2 * MIB;
+const CHUNK_BYTES: [u64; 2] = [64 << 10, 2 * MIB];
+
+/// The most cores that one stage of a pipeline uses, and those that parse a file of reads.
+pub const MOST_CORES: usize = 32;
+pub const PARSING_CORES: usize = 8;
+/// The chunks that wait between a file and its parser.
+pub const WAITING_CHUNKS: usize = 4;
+
+/// Of the command with the most: two files of reads, and records.
+fn chunks_in_flight() -> u64 {
+    // A stage holds an item for each core, and one at either end.
+    let items = |cores: usize| rayon::current_num_threads().min(cores) + 2;
+    let inflating = 2 * items(MOST_CORES);
+    let parsing = 3 * items(PARSING_CORES);
+    let formatting = 8 * items(MOST_CORES);
+    (2 * (WAITING_CHUNKS + 2 + inflating + parsing) + formatting) as u64
+}
+
+#[derive(Default)]
+struct Ledger {
+    kept: u64,
+    lent: u64,
+}
+
+pub struct Budget {
+    total: u64,
+    /// The user set it, as opposed to it being what the job has.
+    pub is_given: bool,
+    threads: u64,
+    chunks: u64,
+    ledger: Mutex<Ledger>,
+    returned: Condvar,
+}
+
+impl Budget {
+    pub fn new(given: Option<u64>) -> Arc<Budget> {
+        Arc::new(Budget {
+            total: given.unwrap_or_else(memory::available),
+            is_given: given.is_some(),
+            threads: rayon::current_num_threads() as u64,
+            chunks: chunks_in_flight(),
+            ledger: Mutex::default(),
+            returned: Condvar::new(),
+        })
+    }
+
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    /// The size of a chunk of input, or of a block of output.
+    pub fn chunk_bytes(&self) -> usize {
+        (self.total / 16 / self.chunks).clamp(CHUNK_BYTES[0], CHUNK_BYTES[1]) as usize
+    }
+
+    /// The least total that has room for `bytes` beside what is `kept`.
+    fn total_for(&self, bytes: u64, kept: u64) -> u64 {
+        let others = bytes.saturating_add(kept + PROGRAM_BYTES + self.threads * THREAD_BYTES);
+        others.saturating_add(others.div_ceil(15).clamp(self.chunks * CHUNK_BYTES[0], self.chunks * CHUNK_BYTES[1]))
+    }
+
+    fn room_beside(&self, kept: u64) -> u64 {
+        let chunks = (self.total / 16).clamp(self.chunks * CHUNK_BYTES[0], self.chunks * CHUNK_BYTES[1]);
+        self.total.saturating_sub(chunks + kept + PROGRAM_BYTES + self.threads * THREAD_BYTES)
+    }
+
+    /// What is left beside all that is kept.
+    pub fn room(&self) -> u64 {
+        self.room_beside(lock(&self.ledger).kept)
+    }
+
+    /// The budget that would leave room for `bytes`.
+    pub fn needed_for(&self, bytes: u64) -> Size {
+        Size(self.total_for(bytes, lock(&self.ledger).kept))
+    }
+
+    /// The error that names that budget.
+    pub fn refusal(&self, bytes: u64) -> anyhow::Error {
+        let remedy = if self.is_given { "raise --host-memory" } else { "give the job more memory" };
+        anyhow!(
+            "this needs {} of host memory and has {}; {remedy}",
+            self.needed_for(bytes),
+            Size(self.total / MIB * MIB)
+        )
+    }
+
+    pub fn fits(&self, bytes: u64) -> bool {
+        self.needed_for(bytes).0 <= self.total
+    }
+
+    pub fn require(&self, bytes: u64) -> Result<()> {
+        if self.fits(bytes) { Ok(()) } else { Err(self.refusal(bytes)) }
+    }
+
+    /// Sets `bytes` aside, whether they fit or not. The next `require` then names all that is needed.
+    pub fn keep(self: &Arc<Self>, bytes: u64) -> Kept {
+        let mut kept = Kept { budget: Arc::clone(self), bytes: 0 };
+        kept.raise_to(bytes);
+        kept
+    }
+
+    /// Lends as much of `wanted` as is free now.
+    pub fn lend(self: &Arc<Self>, wanted: u64) -> Loan {
+        let mut ledger = lock(&self.ledger);
+        let bytes = wanted.min(self.room_beside(ledger.kept).saturating_sub(ledger.lent));
+        ledger.lent += bytes;
+        Loan { budget: Arc::clone(self), bytes }
+    }
+}
+
+/// Memory that is not given back before the job ends.
+pub struct Kept {
+    budget: Arc<Budget>,
+    bytes: u64,
+}
+
+impl Kept {
+    pub fn raise_to(&mut self, bytes: u64) {
+        lock(&self.budget.ledger).kept += bytes.saturating_sub(self.bytes);
+        self.bytes = self.bytes.max(bytes);
+        self.budget.returned.notify_all();
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        lock(&self.budget.ledger).kept -= self.bytes;
+        self.budget.returned.notify_all();
+    }
+}
+
+/// Memory that will be given back without more being needed first.
+pub struct Loan {
+    budget: Arc<Budget>,
+    bytes: u64,
+}
+
+impl Loan {
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Waits until other loans leave room for `more`. Returns false if not even their end would.
+    pub fn grow(&mut self, more: u64) -> bool {
+        let budget = &self.budget;
+        let possible = |ledger: &Ledger| self.bytes + more <= budget.room_beside(ledger.kept);
+        let must_wait = |ledger: &mut Ledger| possible(ledger) && ledger.lent + more > budget.room_beside(ledger.kept);
+        let mut ledger =
+            budget.returned.wait_while(lock(&budget.ledger), must_wait).expect("nothing panics under this lock");
+        let granted = possible(&ledger);
+        if granted {
+            ledger.lent += more;
+            self.bytes += more;
+        }
+        granted
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        lock(&self.budget.ledger).lent -= self.bytes;
+        self.budget.returned.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_named_budget_and_every_larger_one_has_the_room() {
+        for bytes in (0..40).map(|bits| 3 << bits) {
+            let named = Budget::new(Some(0)).needed_for(bytes).0;
+            assert!(!Budget::new(Some(named - 1)).fits(bytes));
+            for total in [named, named + 1, named + MIB, 3 * named] {
+                let budget = Budget::new(Some(total));
+                assert!(budget.fits(bytes) && budget.room() >= bytes, "{bytes} in {total}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_loan_waits_for_other_loans_but_not_for_what_is_kept() {
+        let budget = Budget::new(Some(1000 * MIB));
+        let room = budget.room();
+        let _kept = budget.keep(room - 100);
+        let first = budget.lend(u64::MAX);
+        let mut second = budget.lend(50);
+        assert_eq!((first.bytes(), second.bytes(), second.grow(101)), (100, 0, false));
+        std::thread::scope(|scope| {
+            scope.spawn(|| drop(first));
+            assert!(second.grow(100));
+        });
+    }
+}

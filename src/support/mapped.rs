@@ -1,0 +1,47 @@
+//! A file that is mapped into memory, and that another program might write over meanwhile.
+
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use memmap2::{Mmap, MmapMut};
+
+use super::digest::Digest;
+
+pub struct MappedFile {
+    pub file: File,
+    pub bytes: Arc<Mmap>,
+    pub modified: SystemTime,
+    digest: OnceLock<Digest>,
+}
+
+impl MappedFile {
+    pub fn new(file: File) -> io::Result<MappedFile> {
+        let modified = file.metadata()?.modified()?;
+        // SAFETY: no value read from the map is used as an address without a bounds check. If the file is cut
+        // short, the program ends on SIGBUS with a message; if it is written over, `has_changed` tells.
+        let bytes = Arc::new(unsafe { Mmap::map(&file) }?);
+        Ok(MappedFile { file, bytes, modified, digest: OnceLock::new() })
+    }
+
+    /// As it was when it was first asked for.
+    pub fn digest(&self) -> Digest {
+        *self.digest.get_or_init(|| Digest::of(&self.bytes))
+    }
+
+    /// Whether its bytes differ from those of its digest, if that was taken. Touching or replacing it is no change.
+    pub fn has_changed(&self) -> bool {
+        let now = self.file.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?)));
+        self.digest.get().zip(now.ok()).is_some_and(|(digest, (size, modified))| {
+            size != digest.size || (modified != self.modified && Digest::of(&self.bytes) != *digest)
+        })
+    }
+}
+
+/// The same bytes in memory that no file is behind.
+pub fn copy_of(bytes: &[u8]) -> io::Result<Arc<Mmap>> {
+    let mut copy = MmapMut::map_anon(bytes.len())?;
+    copy.copy_from_slice(bytes);
+    copy.make_read_only().map(Arc::new)
+}

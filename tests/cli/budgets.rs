@@ -1,0 +1,87 @@
+//! Every command keeps to its host budget, and ends with a message when the system gives it too little.
+
+use crate::commands::*;
+use crate::common::*;
+
+const MIB: u64 = 1 << 20;
+
+/// Runs `line` in the budget that its refusal names, and then in the least that it accepts.
+fn keeps_to_its_budget(scratch: &Scratch, line: &str) {
+    let mapped: u64 = ["bwt", "sa", "pac", "ann", "amb"]
+        .iter()
+        .map(|name| scratch.read(&format!("ref.fa.{name}")).len() as u64)
+        .sum();
+    let script =
+        |budget: u64| format!("bwtsw-gpu {line} -t 4 --host-memory {budget}MiB --report report.json >/dev/null");
+    let refusal = scratch.attempt(&script(1)).log;
+    let named = refusal.split_once("this needs ").and_then(|(_, rest)| rest.split_once("MiB")?.0.parse().ok());
+    // A command with no data of its own accepts any budget.
+    let budget: u64 = named.unwrap_or(40);
+    scratch.run(&script(budget));
+    let peak = scratch.report("report.json")["peak_host_bytes"].as_u64().unwrap();
+    assert!(peak - mapped.min(peak) <= budget * MIB, "{line}: {} MiB in {budget}", peak / MIB);
+    assert!(named.is_none() || scratch.attempt(&script(budget * 4 / 5)).code == Some(1), "{line} accepts far less");
+}
+
+#[test]
+fn every_command_keeps_to_the_budget_that_it_names() {
+    let scratch = Scratch::new("cpu");
+    let text = random_bases(1, 3_000_000);
+    scratch.write("ref.fa", format!(">a\n{text}\n"));
+    // More than a batch of pairs.
+    for (name, shift) in [("1.fq", 0), ("2.fq", 200)] {
+        let read =
+            |number: usize| format!("@read{number}\n{}\n+\n{}\n", &text[number * 9 + shift..][..40], "I".repeat(40));
+        scratch.write(name, (0..300_000).map(read).collect::<String>());
+    }
+    scratch.run(&PREPARE.replace(" aln ", " aln -n 0 "));
+    for usage in USAGES {
+        let quick = if ["align", "map"].contains(&usage.name()) { "-n 0" } else { "" };
+        keeps_to_its_budget(&scratch, &format!("{} {quick}", usage.line));
+    }
+}
+
+#[test]
+fn contigs_count_against_the_budget() {
+    let scratch = prepared();
+    let contig = |number: u64| format!(">contig{number} a comment\n{}N\n", random_bases(number, 4));
+    scratch.write("ref.fa", (0..600_000).map(contig).collect::<String>());
+    keeps_to_its_budget(&scratch, "index --force --fai --dict ref.fa");
+    keeps_to_its_budget(&scratch, "map -n 0 ref.fa 1.fq -f out.bam");
+}
+
+#[test]
+fn slurms_grant_is_the_default() {
+    let scratch = prepared();
+    scratch.run("env -u RAYON_NUM_THREADS SLURM_CPUS_PER_TASK=1 bwtsw-gpu verify ref.fa --report report.json");
+    assert_eq!(scratch.report("report.json")["threads"], 1);
+    scratch.refuses(
+        "SLURM_CPUS_PER_TASK=2 SLURM_MEM_PER_CPU=10 bwtsw-gpu map ref.fa 1.fq",
+        &["has 20MiB", "give the job more"],
+    );
+}
+
+#[test]
+fn too_few_threads_or_too_little_address_space_give_the_result_or_a_message() {
+    let scratch = prepared();
+    let Some(user) = scratch.unprivileged() else { return };
+    let mut refused = 0;
+    for usage in USAGES {
+        let output = usage.streams.first().map_or(String::new(), |flag| format!("{flag} out"));
+        for limit in ["-u 1", "-u 3", "-u 5", "-u 6", "-u 7", "-u 9", "-v 30000", "-v 60000", "-v 150000", "-v 250000"]
+        {
+            let script = format!(
+                "timeout 20 {user} bash -c 'ulimit -c 0 {limit}; exec ./bwtsw-gpu -t 2 {} {output}'",
+                usage.line
+            );
+            let Outcome { code, log, .. } = scratch.attempt(&script);
+            assert!(
+                code == Some(0) || (code == Some(1) && log.matches("error: ").count() == 1),
+                "{script}: {code:?} {log}"
+            );
+            assert_eq!(scratch.text("find . -name '*.partial'"), "", "{script}");
+            refused += usize::from(code == Some(1));
+        }
+    }
+    assert!(refused > USAGES.len());
+}

@@ -1,0 +1,81 @@
+//! Every command and every output flag, for the tests that must hold for all of them.
+
+use crate::common::*;
+
+pub struct Usage {
+    /// A command line that works in the folder that `prepared` makes.
+    pub line: &'static str,
+    /// The files that it reads or must spare.
+    pub inputs: &'static [&'static str],
+    /// The flags that name a stream of output, beside `--report`. Without the first, that is standard output.
+    pub streams: &'static [&'static str],
+}
+
+const ALIGNING: &[&str] = &["1.fq", "ref.fa", "ref.fa.bwt", "ref.fa.pac", "ref.fa.bwtsw", "ref.fa.fai"];
+
+pub const USAGES: &[Usage] = &[
+    Usage { line: "build --force -p new ref.fa", inputs: &["ref.fa"], streams: &[] },
+    Usage { line: "index --force -p new ref.fa", inputs: &["ref.fa"], streams: &[] },
+    Usage { line: "align ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
+    Usage { line: "join-sai 1.part", inputs: &["1.part"], streams: &["-f"] },
+    Usage { line: "samse ref.fa 1.sai 1.fq", inputs: &["1.sai", "1.fq", "ref.fa.sa"], streams: &["-f"] },
+    Usage { line: "sampe ref.fa 1.sai 2.sai 1.fq 2.fq", inputs: &["2.sai", "2.fq", "ref.fa.ann"], streams: &["-f"] },
+    Usage { line: "map ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
+    Usage { line: "map ref.fa 1.fq 2.fq", inputs: &["2.fq"], streams: &["-f"] },
+    Usage { line: "build-set 1.fq -o set", inputs: &["1.fq"], streams: &["-o", "--end-markers"] },
+    Usage { line: "verify ref.fa", inputs: &["ref.fa.sa", "ref.fa.fai"], streams: &[] },
+    Usage { line: "devices", inputs: &[], streams: &[] },
+    Usage { line: "completions bash", inputs: &[], streams: &[] },
+    Usage { line: "man-pages man", inputs: &[], streams: &[] },
+];
+
+impl Usage {
+    pub fn name(&self) -> &'static str {
+        self.line.split(' ').next().unwrap()
+    }
+
+    /// Whether it loads the index ref.fa.
+    pub fn loads_index(&self) -> bool {
+        self.line.split(' ').nth(1) == Some("ref.fa")
+    }
+}
+
+/// Each command line, followed by each of its output flags.
+pub fn with_each_output() -> impl Iterator<Item = (&'static Usage, String)> {
+    let flags = |usage: &'static Usage| usage.streams.iter().chain(&["--report"]);
+    USAGES.iter().flat_map(move |usage| {
+        flags(usage).map(move |flag| (usage, format!("bwtsw-gpu --quiet {} {flag}", usage.line)))
+    })
+}
+
+/// Makes the hits that the command lines need, from ref.fa, 1.fq and 2.fq.
+pub const PREPARE: &str = "bwtsw-gpu index --fai ref.fa; bwtsw-gpu aln --shard 1/1 ref.fa 1.fq >1.part
+    bwtsw-gpu join-sai 1.part >1.sai; bwtsw-gpu aln ref.fa 2.fq >2.sai";
+
+pub fn prepared() -> Scratch {
+    let scratch = Scratch::new("cpu");
+    scratch.run(&format!("for m in 1 2; do gzip -dc $m.fq.gz | sed -n 1,200p >$m.fq; done; {PREPARE}"));
+    scratch
+}
+
+#[test]
+fn the_table_has_every_command_and_every_flag_that_names_an_output() {
+    let scratch = Scratch::new("cpu");
+    let help = scratch.text("bwtsw-gpu --help");
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let names: Vec<_> =
+        listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help").collect();
+    assert!(names.len() > 10);
+    for name in names {
+        let usage =
+            USAGES.iter().find(|usage| usage.name() == name).unwrap_or_else(|| panic!("{name} is not in the table"));
+        for line in scratch
+            .text(&format!("bwtsw-gpu {name} -h"))
+            .lines()
+            .filter(|line| line.starts_with(' ') && line.contains(" <FILE"))
+        {
+            let mut flags = line.split([' ', ',']).take_while(|word| !word.starts_with('<'));
+            assert!(flags.any(|flag| flag == "--report" || usage.streams.contains(&flag)), "{name}: {line}");
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Machines that are not at hand, as tests/emulator/driver.cpp makes them up. Only scripts/test-kernels runs these.
+
+use crate::commands::*;
+use crate::common::*;
+
+/// What the command wrote, without the lines that name the device.
+fn result(scratch: &Scratch, settings: &str, line: &str) -> (Vec<u8>, String) {
+    let script = format!(
+        "rm -f new.* set; {settings} bwtsw-gpu --quiet {line} | sed /^@PG/d; find new.* set -exec cat {{}} + 2>/dev/null || true"
+    );
+    let outcome = scratch.attempt(&script);
+    assert_eq!(outcome.code, Some(0), "{script}\n{}", outcome.log);
+    (outcome.output, outcome.log)
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn when_a_card_fails_the_cpu_finishes_with_a_warning() {
+    let scratch = prepared();
+    for usage in USAGES.iter().filter(|usage| !usage.inputs.is_empty() && usage.name() != "join-sai") {
+        let (expected, _) = result(&scratch, "", usage.line);
+        for failure in ["allocate:1", "launch:1", "launch:2", "launch:60", "launch:130"] {
+            let (output, log) = result(&scratch, &format!("BWTSW_DEVICE=auto EMULATOR_FAIL={failure}"), usage.line);
+            let warned = log.matches("warning: running on CPU").count() == 1 && log.contains("LAUNCH_FAILED");
+            assert!(output == expected && (warned || !failure.ends_with(":1")), "{} {failure}: {log}", usage.line);
+        }
+        scratch.refuses(
+            &format!("EMULATOR_FAIL=launch:1 bwtsw-gpu --device gpu {} >/dev/null", usage.line),
+            &["LAUNCH_FAILED"],
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn a_sort_goes_on_from_the_block_at_which_the_card_failed() {
+    let scratch = Scratch::indexed("cpu");
+    let script = "bwtsw-gpu index --device auto --gpu-memory 641MiB --report report.json -p new ref.fa";
+    scratch.run(&format!("EMULATOR_FAIL=launch:170 {script}; cmp new.bwt ref.fa.bwt; cmp new.sa ref.fa.sa"));
+    let report = scratch.report("report.json");
+    assert!(report["device"] == "CPU" && report["counts"]["blocks"].as_u64() > Some(1), "{report}");
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn a_second_card_is_tried_and_a_stub_is_named_or_passed_over() {
+    let scratch = prepared();
+    let device = |settings: &str| {
+        let outcome = scratch.attempt(&format!("{settings} bwtsw-gpu aln --device auto ref.fa 1.fq | cmp - 1.sai"));
+        assert_eq!(outcome.code, Some(0), "{}", outcome.log);
+        outcome.log
+    };
+    assert!(device("EMULATOR_CARDS=2 EMULATOR_FAIL=allocate:1").contains("running on GPU 1"));
+    assert!(device("EMULATOR_STUB=1").contains("toolkit's stub"));
+    assert!(
+        device("mkdir stubs; echo | cc -shared -o stubs/libcuda.so -x c -; LD_LIBRARY_PATH=stubs:$LD_LIBRARY_PATH")
+            .contains("running on GPU 0")
+    );
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn on_a_card_with_a_display_a_long_search_is_cut_into_launches() {
+    let scratch = Scratch::indexed("cpu");
+    // The emulator is slow enough for these reads to pass the time limit several times.
+    let search = "bwtsw-gpu aln --preset ancient ref.fa 1.fq.gz";
+    assert!(scratch.run(search) == scratch.run(&format!("EMULATOR_DISPLAY=1 {search} --device gpu")));
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn an_integrated_card_shares_the_jobs_memory_with_the_host() {
+    let scratch = prepared();
+    let script = "SLURM_MEM_PER_NODE=1400 bwtsw-gpu aln --device gpu ref.fa 1.fq";
+    scratch.run(script);
+    scratch.refuses(&format!("EMULATOR_INTEGRATED=1 {script}"), &["of GPU memory and has 700MiB"]);
+    scratch.refuses(&format!("EMULATOR_INTEGRATED=1 {script} --gpu-memory 1200MiB"), &["of host memory"]);
+}
