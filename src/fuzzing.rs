@@ -10,6 +10,7 @@ use anyhow::Result;
 use crate::cli::run_on;
 use crate::machine::{Device, Machine, Resources};
 use crate::seq::input::Input;
+use crate::seq::layout::Detail;
 use crate::seq::reads::{BatchSize, ReadOptions, Reader, Shard};
 use crate::seq::reference::{Case, ParseOptions, Reference};
 use crate::support::monitor::{Monitor, Verbosity};
@@ -35,9 +36,13 @@ pub(crate) fn input_in_chunks(bytes: &[u8], size: usize) -> Input {
 pub fn reference(data: &[u8]) -> bool {
     let [size, fasta @ ..] = data else { return false };
     let read = |size| {
-        let options =
-            ParseOptions { case: Case::Recorded, line_layouts: size % 2 == 0, ..ParseOptions::up_to(1 << 20) };
-        let mut reference = Reference::read(input_in_chunks(&[b">", fasta].concat(), size), &options, &MACHINE).ok()?;
+        let options = ParseOptions {
+            case: Case::Recorded,
+            lines: [Detail::EveryLine, Detail::None][size % 2],
+            ..ParseOptions::up_to(1 << 20)
+        };
+        let mut reference =
+            Reference::read([Ok(input_in_chunks(&[b">", fasta].concat(), size))], &options, &MACHINE).ok()?;
         reference.fill_holes("A", || 0);
         assert_eq!(reference.contigs.iter().map(|contig| contig.length).sum::<u64>(), reference.text.len());
         Some((
@@ -45,6 +50,7 @@ pub fn reference(data: &[u8]) -> bool {
             reference.holes,
             reference.lower_case,
             reference.layouts,
+            reference.lines,
             reference.text.words()[..=reference.length as usize / 32].to_vec(),
         ))
     };

@@ -4,10 +4,10 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, Run, check_digests, gibibytes, row, shell, table};
-use crate::workload::{self, Rng};
+use crate::workload::Rng;
 use crate::{index, inputs};
 
 const ANCIENT: &str = "-l 1024 -n 0.01 -o 2";
@@ -75,10 +75,7 @@ fn print(name: &str, run: &Run, theirs: Option<f64>) {
 }
 
 pub fn chromosome(bench: &Bench, real: Option<&Path>) -> Result<()> {
-    fs::create_dir_all("chr20")?;
-    let _ = fs::remove_file("real");
-    std::os::unix::fs::symlink(real.context("this suite needs --real")?, "real")?;
-    shell("rm -f chr20/*; gzip -dc real/human_GRCh37_chr20.fa.gz >chr20/ref.fa; sync")?;
+    inputs::chromosome(real)?;
     table("Indexing human chromosome 20", index::COLUMNS);
     index::print("`index`", &bench.run("index chr20/ref.fa")?);
     index::print("`build` (classic)", &bench.run("build -p chr20/classic chr20/ref.fa")?);
@@ -91,8 +88,8 @@ pub fn chromosome(bench: &Bench, real: Option<&Path>) -> Result<()> {
 
     let lines = BufReader::new(fs::File::open("chr20/ref.fa")?).split(b'\n').skip(1);
     let genome = [lines.collect::<Result<Vec<_>, _>>()?.concat()];
-    workload::write_modern(Rng(1), &genome, 1_000_000, Path::new("chr20"))?;
-    workload::write_guides(Rng(1), &genome, 50_000, Path::new("chr20"))?;
+    crate::reads::write_modern(Rng(1), &genome, 1_000_000, Path::new("chr20"))?;
+    crate::reads::write_guides(Rng(1), &genome, 50_000, Path::new("chr20"))?;
     shell("cat chr20/modern_[12].fq >chr20/modern.fq")?;
     table("Aligning to human chromosome 20", COLUMNS);
     let searches = Searches::new(bench, "chr20/ref.fa")?;

@@ -80,6 +80,8 @@ impl Run {
 pub struct Bench {
     pub program: PathBuf,
     pub peers: bool,
+    /// None stands for all.
+    pub formats: Vec<String>,
 }
 
 impl Bench {
@@ -88,7 +90,7 @@ impl Bench {
         let program = program.canonicalize().with_context(|| format!("no program at {}", program.display()))?;
         std::fs::create_dir_all(folder)?;
         std::env::set_current_dir(folder)?;
-        Ok(Bench { program, peers: true })
+        Ok(Bench { program, peers: true, formats: Vec::new() })
     }
 
     /// The start of a command line that runs the program, on the GPU unless it is told otherwise.

@@ -170,19 +170,9 @@ pub fn large(bench: &Bench) -> Result<()> {
     Ok(fs::remove_dir_all("large")?)
 }
 
-pub fn other_formats(bench: &Bench) -> Result<()> {
+pub fn again(bench: &Bench) -> Result<()> {
     inputs::human_size_indexed(bench, &["bwa"])?;
-    table("Other formats of the synthetic 3.1 Gbp genome, and re-indexing", COLUMNS);
-    for format in ["bwa-mem2", "minibwa"] {
-        print(&format!("`--format {format}`"), &bench.run(&format!("build --format {format} -p other ref.fa"))?);
-        bench.run("verify other; du -cb other.* | tail -n 1 | cut -f 1 >size; rm other.*; sync")?;
-        let bytes: u64 = fs::read_to_string("size")?.trim().parse()?;
-        let seconds = shell(&format!(
-            "dd if=/dev/zero of=zeros bs=16M count={bytes} iflag=count_bytes oflag=direct conv=fdatasync"
-        ))?;
-        print_peer(&format!("writing its {:.1} GB with `dd oflag=direct`", bytes as f64 / 1e9), Some(seconds));
-        shell("rm zeros; sync")?;
-    }
+    table("Re-indexing", COLUMNS);
     let run = bench.run("index -p bwa/ref.fa ref.fa")?;
     ensure!(run.count("up_to_date") == 1.0, "the unchanged reference was indexed again");
     print("an unchanged reference", &run);

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use flate2::{Compression, GzBuilder};
 use rayon::prelude::*;
 
@@ -20,16 +20,29 @@ pub fn genome(bases: usize) -> (Vec<Vec<u8>>, Rng, Rng) {
     (genome, rng.fork(), rng.fork())
 }
 
+pub fn annotate(genome: &[Vec<u8>], folder: &Path) -> std::io::Result<()> {
+    let contigs: Vec<_> = genome.iter().zip(1..).map(|(bases, number)| (format!("chr{number}"), bases.len())).collect();
+    workload::write_annotation(Rng(4), &contigs, folder)
+}
+
+/// Unpacks the real chromosome into chr20/, and links the folder of real data as real.
+pub fn chromosome(real: Option<&Path>) -> Result<()> {
+    let _ = fs::remove_file("real");
+    std::os::unix::fs::symlink(real.context("this suite needs --real")?, "real")?;
+    shell("rm -rf chr20; mkdir chr20; gzip -dc real/human_GRCh37_chr20.fa.gz >chr20/ref.fa; sync").map(drop)
+}
+
 /// The 3.1 Gbp genome and all its reads.
 pub fn human_size() -> Result<()> {
     if !Path::new("a.fq").exists() {
         let (genome, modern, ancient) = genome(HUMAN_BASES);
         let here = Path::new(".");
-        let jobs: [&(dyn Fn() -> std::io::Result<()> + Sync); 5] = [
-            &|| workload::write_modern(modern.clone(), &genome, 5_000_000, here),
-            &|| workload::write_ancient(ancient.clone(), &genome, 2_000_000, here),
-            &|| workload::write_long_ancient(Rng(2), &genome, 100_000, here),
-            &|| workload::write_guides(Rng(3), &genome, 10_000, here),
+        let jobs: [&(dyn Fn() -> std::io::Result<()> + Sync); 6] = [
+            &|| annotate(&genome, here),
+            &|| crate::reads::write_modern(modern.clone(), &genome, 5_000_000, here),
+            &|| crate::reads::write_ancient(ancient.clone(), &genome, 2_000_000, here),
+            &|| crate::reads::write_long_ancient(Rng(2), &genome, 100_000, here),
+            &|| crate::reads::write_guides(Rng(3), &genome, 10_000, here),
             &|| workload::write_reference(&genome, here),
         ];
         jobs.par_iter().with_max_len(1).try_for_each(|job| job())?;

@@ -5,8 +5,10 @@
 
 mod align;
 mod bench;
+mod formats;
 mod index;
 mod inputs;
+mod reads;
 mod set;
 mod workload;
 
@@ -37,8 +39,14 @@ enum Suite {
     Map,
     /// samse and sampe on the 3.1 Gbp genome
     Records,
-    /// bwa-mem2 and minibwa indexes, an unchanged reference, and many small ones
+    /// The other aligners' indexes of the 3.1 Gbp genome, beside the disk's speed
     Formats,
+    /// Those of a 500 Mbp genome, against the real builders' digests
+    FormatDigests,
+    /// Those of a real chromosome, beside the real builders; needs --real
+    Builders,
+    /// An unchanged reference, and many small ones
+    Reindex,
     /// build-set on 10 million reads
     Set,
     /// build-set on 100 million reads, in small budgets
@@ -56,6 +64,9 @@ struct Arguments {
     /// The bwtsw-gpu to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_bwtsw-gpu"))]
     program: PathBuf,
+    /// Of the suites of formats, build only these
+    #[arg(long, value_delimiter = ',')]
+    formats: Vec<String>,
     /// Run no other tools, even if they are on the PATH
     #[arg(long)]
     no_peers: bool,
@@ -67,7 +78,11 @@ struct Arguments {
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let real = arguments.real.map(|folder| folder.canonicalize()).transpose()?;
-    let bench = Bench { peers: !arguments.no_peers, ..Bench::enter(&arguments.folder, &arguments.program)? };
+    let bench = Bench {
+        peers: !arguments.no_peers,
+        formats: arguments.formats,
+        ..Bench::enter(&arguments.folder, &arguments.program)?
+    };
     for suite in arguments.suites {
         match suite {
             Suite::Chromosome => align::chromosome(&bench, real.as_deref()),
@@ -79,7 +94,10 @@ fn main() -> Result<()> {
             Suite::Search => align::search(&bench),
             Suite::Map => align::map(&bench),
             Suite::Records => align::records(&bench),
-            Suite::Formats => index::other_formats(&bench),
+            Suite::Formats => formats::human_size(&bench),
+            Suite::FormatDigests => formats::digests(&bench),
+            Suite::Builders => formats::chromosome(&bench, real.as_deref()),
+            Suite::Reindex => index::again(&bench),
             Suite::Set => set::ten_million(&bench),
             Suite::LargeSet => set::hundred_million(&bench),
         }?;

@@ -23,7 +23,7 @@ fn reads(folder: &str, pairs: usize) -> Result<()> {
             let rng = if part == 0 { first.clone() } else { workload::Rng(part as u64) };
             let folder = Path::new(folder).join(part.to_string());
             scope.spawn(move || {
-                fs::create_dir_all(&folder).and_then(|()| workload::write_modern(rng, genome, PART, &folder))
+                fs::create_dir_all(&folder).and_then(|()| crate::reads::write_modern(rng, genome, PART, &folder))
             })
         };
         (0..pairs / PART)

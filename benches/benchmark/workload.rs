@@ -1,7 +1,5 @@
-//! A synthetic, repeat-rich genome and reads from it, the same bytes on every machine.
+//! A synthetic, repeat-rich genome and its annotation, the same bytes on every machine.
 //!
-//! Modern reads are 100 bp pairs. Ancient ones are deaminated, and half of them are foreign. A read's
-//! name holds its origin.
 //! The genome imitates what makes a mammalian one hard to sort and search: interspersed repeat
 //! families, satellites, segmental duplications, CpG depletion, N gaps and soft masking.
 
@@ -30,11 +28,11 @@ impl Rng {
         ((u128::from(self.next()) * n as u128) >> 64) as usize
     }
 
-    fn between(&mut self, low: usize, high: usize) -> usize {
+    pub fn between(&mut self, low: usize, high: usize) -> usize {
         low + self.below(high - low + 1)
     }
 
-    fn base(&mut self) -> u8 {
+    pub fn base(&mut self) -> u8 {
         b"ACGT"[self.below(4)]
     }
 
@@ -59,7 +57,7 @@ pub fn background(rng: &mut Rng, len: usize) -> Vec<u8> {
 }
 
 /// A copy with about `rate` changes per 10,000 bases, one in ten of them an indel.
-fn mutate(rng: &mut Rng, seq: &[u8], rate: usize) -> Vec<u8> {
+pub fn mutate(rng: &mut Rng, seq: &[u8], rate: usize) -> Vec<u8> {
     let mut out = Vec::with_capacity(seq.len() + 16);
     for &base in seq {
         if rng.below(10_000) >= rate {
@@ -75,7 +73,7 @@ fn mutate(rng: &mut Rng, seq: &[u8], rate: usize) -> Vec<u8> {
     out
 }
 
-fn other_base(rng: &mut Rng, base: u8) -> u8 {
+pub fn other_base(rng: &mut Rng, base: u8) -> u8 {
     loop {
         let new = rng.base();
         if new != base.to_ascii_uppercase() {
@@ -145,7 +143,7 @@ impl Families {
     }
 }
 
-fn overwrite(seq: &mut [u8], at: usize, with: &[u8]) {
+pub fn overwrite(seq: &mut [u8], at: usize, with: &[u8]) {
     let len = with.len().min(seq.len() - at);
     seq[at..at + len].copy_from_slice(&with[..len]);
 }
@@ -214,55 +212,6 @@ pub fn genome(rng: &mut Rng, total: usize) -> Vec<Vec<u8>> {
     genome
 }
 
-/// A gap-free stretch of the genome on either strand, and where it came from.
-pub fn fragment(rng: &mut Rng, genome: &[Vec<u8>], len: usize) -> (String, Vec<u8>) {
-    loop {
-        let which = rng.below(genome.len());
-        let start = rng.below(genome[0].len());
-        let Some(seq) = genome[which].get(start..start + len) else { continue };
-        if seq.contains(&b'N') {
-            continue;
-        }
-        let mut seq = seq.to_ascii_uppercase();
-        let reverse = rng.below(2) == 0;
-        if reverse {
-            reverse_complement(&mut seq);
-        }
-        let strand = if reverse { '-' } else { '+' };
-        return (format!("chr{}:{}-{}:{strand}", which + 1, start + 1, start + len), seq);
-    }
-}
-
-/// Writes a FASTQ record, with errors that grow from 0.1% to about 1% along the read.
-fn sequence(rng: &mut Rng, out: &mut impl Write, name: &str, template: &[u8]) -> io::Result<()> {
-    let mut bases = template.to_vec();
-    let mut qualities = vec![b'F'; template.len()];
-    for i in 0..bases.len() {
-        if rng.below(10_000) < 10 + i {
-            bases[i] = if rng.below(30) == 0 { b'N' } else { other_base(rng, bases[i]) };
-            qualities[i] = b'#' + rng.below(20) as u8;
-        }
-    }
-    out.write_all(&[b"@", name.as_bytes(), b"\n", &bases, b"\n+\n", &qualities, b"\n"].concat())
-}
-
-fn deaminate(rng: &mut Rng, seq: &mut [u8]) {
-    for (depth, percent) in [30, 16, 9, 5, 3].into_iter().enumerate() {
-        for (at, from, to) in [(depth, b'C', b'T'), (seq.len() - 1 - depth, b'G', b'A')] {
-            if seq[at] == from && rng.below(100) < percent {
-                seq[at] = to;
-            }
-        }
-    }
-}
-
-/// Writes a fragment as an ancient read: diverged, damaged and then sequenced.
-fn sequence_ancient(rng: &mut Rng, out: &mut impl Write, name: &str, fragment: &[u8]) -> io::Result<()> {
-    let mut seq = mutate(rng, fragment, 12);
-    deaminate(rng, &mut seq);
-    sequence(rng, out, name, &seq)
-}
-
 pub fn create(dir: &Path, name: &str) -> io::Result<BufWriter<File>> {
     Ok(BufWriter::with_capacity(1 << 22, File::create(dir.join(name))?))
 }
@@ -279,53 +228,29 @@ pub fn write_reference(genome: &[Vec<u8>], dir: &Path) -> io::Result<()> {
     out.flush()
 }
 
-pub fn write_modern(mut rng: Rng, genome: &[Vec<u8>], reads: usize, dir: &Path) -> io::Result<()> {
-    let mut first = create(dir, "modern_1.fq")?;
-    let mut second = create(dir, "modern_2.fq")?;
-    for i in 0..reads {
-        let insert = 200 + (0..4).map(|_| rng.below(75)).sum::<usize>();
-        let (origin, seq) = fragment(&mut rng, genome, insert);
-        let mut seq = mutate(&mut rng, &seq, 12);
-        sequence(&mut rng, &mut first, &format!("r{i}:{origin}/1"), &seq[..100])?;
-        reverse_complement(&mut seq);
-        sequence(&mut rng, &mut second, &format!("r{i}:{origin}/2"), &seq[..100])?;
-    }
-    first.flush()?;
-    second.flush()
-}
-
-pub fn write_ancient(mut rng: Rng, genome: &[Vec<u8>], reads: usize, dir: &Path) -> io::Result<()> {
-    let mut out = create(dir, "ancient.fq")?;
-    for i in 0..reads {
-        let len = 30 + rng.below(61).min(rng.below(61));
-        let (origin, seq) = match rng.below(2) {
-            0 => fragment(&mut rng, genome, len),
-            _ => ("foreign".to_string(), (0..len).map(|_| rng.base()).collect()),
-        };
-        sequence_ancient(&mut rng, &mut out, &format!("r{i}:{origin}"), &seq)?;
-    }
-    out.flush()
-}
-
-/// Merged ancient reads of 100 to 250 bp, all from the genome.
-pub fn write_long_ancient(mut rng: Rng, genome: &[Vec<u8>], reads: usize, dir: &Path) -> io::Result<()> {
-    let mut out = create(dir, "long.fq")?;
-    for i in 0..reads {
-        let len = rng.between(100, 250);
-        let (origin, seq) = fragment(&mut rng, genome, len);
-        sequence_ancient(&mut rng, &mut out, &format!("r{i}:{origin}"), &seq)?;
-    }
-    out.flush()
-}
-
-/// CRISPR guides of 20 bp, from outside the masked repeats where the genome is soft-masked.
-pub fn write_guides(mut rng: Rng, genome: &[Vec<u8>], guides: usize, dir: &Path) -> io::Result<()> {
-    let mut out = create(dir, "guides.fa")?;
-    let candidates = std::iter::repeat_with(|| &genome[0][rng.below(genome[0].len() - 20)..][..20]);
-    for (i, guide) in
-        candidates.filter(|guide| guide.iter().all(|base| b"ACGT".contains(base))).take(guides).enumerate()
-    {
-        out.write_all(&[format!(">g{i}\n").as_bytes(), guide, b"\n"].concat())?;
+/// A gene for each 50 kbp, with four transcripts that each skip some of its exons. That is GENCODE's density.
+pub fn write_annotation(mut rng: Rng, contigs: &[(String, usize)], dir: &Path) -> io::Result<()> {
+    const SPACING: usize = 50_000;
+    let mut out = create(dir, "genes.gtf")?;
+    for (contig, length) in contigs {
+        for gene in 0..length / SPACING {
+            let mut end = gene * SPACING;
+            let mut exon = |_| {
+                let start = end + rng.between(80, 3000);
+                end = start + rng.between(30, 300);
+                (start, end)
+            };
+            let exons: Vec<_> = (0..7).map(&mut exon).collect();
+            let strand = ['+', '-'][rng.below(2)];
+            for transcript in 0..4 {
+                for (start, end) in exons.iter().filter(|_| rng.below(12) > 0) {
+                    writeln!(
+                        out,
+                        "{contig}\tsynthetic\texon\t{start}\t{end}\t.\t{strand}\t.\tgene_id \"{contig}.{gene}\"; transcript_id \"{contig}.{gene}.{transcript}\";"
+                    )?;
+                }
+            }
+        }
     }
     out.flush()
 }

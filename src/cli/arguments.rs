@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use super::choices;
+use super::index_flags::{Build, Index};
 use super::numbers::{up_to, whole};
 use super::search_flags::SearchFlags;
-use crate::formats::Format;
+
 use crate::index::set::SetFormat;
 use crate::machine::Device;
 use crate::records::header::ReadGroup;
@@ -55,7 +56,7 @@ pub struct Shared {
 #[derive(Subcommand)]
 pub enum Command {
     /// Index FASTA files
-    Build(Build),
+    Build(Box<Build>),
     /// Index a FASTA file in the bwa format, with the flags of `bwa index`
     Index(Index),
     /// Search reads as `bwa aln` does, and write a .sai file
@@ -80,7 +81,7 @@ pub enum Command {
     BuildSet(BuildSet),
     /// Check that an index is whole and is the index of its packed text
     Verify {
-        /// The index
+        /// The index, or its folder
         prefix: PathBuf,
     },
     /// List the GPUs
@@ -97,59 +98,6 @@ fn shard(text: &str) -> Result<Shard, String> {
         .filter(|&(number, count)| (1..=count).contains(&number))
         .ok_or("expected I/N with I from 1 to N, such as 2/8")?;
     Ok(Shard { index: number - 1, count })
-}
-
-fn sampling_interval(text: &str) -> Result<u64, String> {
-    let interval = text.parse().ok().filter(|interval: &u64| interval.is_power_of_two() && *interval <= 1 << 30);
-    interval.ok_or("expected a power of two from 1 to 2^30".into())
-}
-
-#[derive(Args)]
-pub struct IndexFlags {
-    /// Where the index goes [default: the reference's path]
-    #[arg(short, long)]
-    pub prefix: Option<PathBuf>,
-    /// Keep every Nth position in the .sa file; less is larger and faster to look up
-    #[arg(long, value_name = "N", default_value_t = 32, value_parser = sampling_interval)]
-    pub sa_interval: u64,
-    /// Also write PREFIX.fai, as `samtools faidx` does
-    #[arg(long)]
-    pub fai: bool,
-    /// Also write a .dict file, as `samtools dict` does
-    #[arg(long)]
-    pub dict: bool,
-    /// Build even if the index is up to date, and replace an index of another format
-    #[arg(long)]
-    pub force: bool,
-}
-
-#[derive(Args)]
-pub struct Build {
-    /// FASTA, plain or compressed with gzip or zstd; - for standard input
-    #[arg(required = true)]
-    pub references: Vec<PathBuf>,
-    /// The formats to write
-    #[arg(long, value_delimiter = ',', default_value = "classic", value_parser = choices::index_format())]
-    pub format: Vec<Format>,
-    #[command(flatten)]
-    pub flags: IndexFlags,
-}
-
-#[derive(Args)]
-pub struct Index {
-    /// FASTA, plain or compressed with gzip or zstd; - for standard input
-    pub reference: PathBuf,
-    #[command(flatten)]
-    pub flags: IndexFlags,
-    /// Name the files REFERENCE.64.*
-    #[arg(short = '6')]
-    pub sixty_four: bool,
-    /// Ignored: every algorithm of bwa's gives the same files
-    #[arg(short = 'a', value_name = "ALGORITHM", value_parser = ["is", "bwtsw", "rb2"])]
-    algorithm: Option<String>,
-    /// Ignored: the block size follows from the memory
-    #[arg(short = 'b', value_name = "SIZE")]
-    block_size: Option<Size>,
 }
 
 #[derive(Args)]

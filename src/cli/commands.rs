@@ -5,71 +5,39 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{ArgMatches, CommandFactory};
 
-use super::arguments::{Arguments, BuildSet, Command, IndexFlags, Map, RecordFlags, Sampe, Samse};
-use crate::formats::Format;
-use crate::formats::format::Settings;
-use crate::index::build::{Request, build};
-use crate::index::set::SetFormat;
-use crate::index::{Overwrite, set};
+use super::arguments::{Arguments, BuildSet, Command, Map, RecordFlags, Sampe, Samse};
+use super::process;
+use crate::index::build::build;
+use crate::index::request::Request;
+use crate::index::set::{self, SetFormat};
 use crate::machine::Machine;
 use crate::records::RecordOptions;
+use crate::seq::input::Compression;
 use crate::seq::string_set::Strands;
 use crate::support::memory::MIB;
 use crate::support::naming::{Content, promise};
 use crate::support::output::Output;
-use crate::support::paths::{RunFiles, with_suffix};
+use crate::support::paths::RunFiles;
 use crate::{align, gpu, index, map, sampe, samse};
 
-fn request(reference: &Path, default_prefix: PathBuf, formats: &[Format], flags: &IndexFlags) -> Result<Request> {
-    let has_name = reference != Path::new("-")
-        && !reference.starts_with("/dev/fd")
-        && !reference.starts_with("/proc")
-        && reference != Path::new("/dev/stdin");
-    ensure!(has_name || flags.prefix.is_some(), "a reference on a pipe has no name to give its index; pass -p PREFIX");
-    let mut formats = formats.to_vec();
-    formats.sort();
-    formats.dedup();
-    Ok(Request {
-        reference: reference.into(),
-        prefix: flags.prefix.clone().unwrap_or(default_prefix),
-        formats,
-        settings: Settings { sa_interval: flags.sa_interval },
-        fai: flags.fai,
-        dict: flags.dict,
-        overwrite: if flags.force { Overwrite::Always } else { Overwrite::IfOutdated },
-    })
-}
-
 fn record_options(flags: &RecordFlags) -> RecordOptions {
-    let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
     RecordOptions {
         path: flags.output.clone(),
         read_group: flags.read_group.clone(),
         strict: flags.strict_sam,
         no_unmapped: flags.no_unmapped,
-        command_line: words.join(" "),
+        command_line: process::command_line(),
     }
 }
 
 /// The builds that a command asks for.
-fn requests(command: &Command) -> Result<Vec<Request>> {
+fn requests(command: &Command, matches: &ArgMatches) -> Result<Vec<Request>> {
     match command {
-        Command::Build(given) => {
-            ensure!(
-                given.references.len() == 1 || given.flags.prefix.is_none(),
-                "-p names one index, and there are several references; leave it out to index each beside its file"
-            );
-            let mut seen = HashSet::new();
-            let references = given.references.iter().filter(|reference| seen.insert(*reference));
-            references.map(|reference| request(reference, reference.clone(), &given.format, &given.flags)).collect()
-        }
-        Command::Index(given) => {
-            let prefix = if given.sixty_four { with_suffix(&given.reference, "64") } else { given.reference.clone() };
-            Ok(vec![request(&given.reference, prefix, Format::named("bwa").as_slice(), &given.flags)?])
-        }
+        Command::Build(given) => given.requests(matches),
+        Command::Index(given) => Ok(vec![given.request()?]),
         _ => Ok(Vec::new()),
     }
 }
@@ -87,7 +55,7 @@ const FMD: Content = Content { description: "a binary FMD file", endings: &["fmd
 const TEXT: Content = Content { description: "plain text", endings: &[], is_binary: false };
 
 /// Every file that `command` reads, must spare or writes. Checks each output's name against what it will hold.
-pub fn files(command: &Command) -> Result<RunFiles> {
+pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     let (prefix, inputs, output, content): (_, Vec<&PathBuf>, _, _) = match command {
         Command::Align(given) => (Some(&given.prefix), vec![&given.reads], given.output.as_ref(), Some(SAI)),
         Command::JoinSai { parts, output } => (None, parts.iter().collect(), output.as_ref(), Some(SAI)),
@@ -115,7 +83,11 @@ pub fn files(command: &Command) -> Result<RunFiles> {
     };
     let mut files = RunFiles::default();
     inputs.into_iter().for_each(|path| files.read(path));
-    prefix.into_iter().flat_map(|prefix| index::files_on(prefix)).for_each(|path| files.read(path));
+    prefix
+        .into_iter()
+        .flat_map(|prefix| index::verify::places(prefix))
+        .flat_map(|place| index::files_on(&place))
+        .for_each(|path| files.read(path));
     let end_markers = if let Command::BuildSet(given) = command { given.end_markers.as_deref() } else { None };
     let outputs = content.map(|content| (output.map_or(Path::new("-"), PathBuf::as_path), content));
     for (path, content) in outputs.into_iter().chain(end_markers.map(|path| (path, TEXT))) {
@@ -124,12 +96,18 @@ pub fn files(command: &Command) -> Result<RunFiles> {
     }
     let mut built = HashSet::new();
     let mut spared = Vec::new();
-    for request in requests(command)? {
-        files.read(&request.reference);
-        let written = request.paths();
-        spared.extend(index::files_on(&request.prefix));
-        // ref.fa and ref.fasta have one .dict file, which the later build replaces.
-        written.into_iter().filter(|path| built.insert(path.clone())).for_each(|path| files.write(path));
+    for request in requests(command, matches)? {
+        request
+            .settings
+            .sources
+            .iter()
+            .chain(request.settings.star.annotation_files())
+            .for_each(|path| files.read(path));
+        for target in request.targets(Some(Compression::Bgzf))? {
+            spared.extend(index::files_on(&target.place));
+            // ref.fa and ref.fasta have one .dict file, which the later build replaces.
+            target.paths().into_iter().filter(|path| built.insert(path.clone())).for_each(|path| files.write(path));
+        }
     }
     spared.into_iter().filter(|path| !built.contains(path)).for_each(|path| files.read(path));
     Ok(files)
@@ -166,7 +144,7 @@ fn list_devices() -> Result<()> {
 pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machine: &Arc<Machine>) -> Result<()> {
     match command {
         Command::Build(_) | Command::Index(_) => {
-            requests(command)?.iter().try_for_each(|request| build(machine, request))
+            requests(command, matches)?.iter().try_for_each(|request| build(machine, request))
         }
         Command::Align(given) => align::align(
             machine,

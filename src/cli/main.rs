@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::FromArgMatches;
 
 use super::arguments::{Arguments, Command, Shared};
-use super::{commands, links, process, usage};
+use super::{builder_links, commands, links, process, usage};
 use crate::machine::{Device, Machine, Resources};
 use crate::support::figures::{Count, Fact};
 use crate::support::monitor::{Monitor, Verbosity};
@@ -73,6 +73,9 @@ fn own_words(mut given: Vec<OsString>, subcommand: Option<&str>) -> Result<(Vec<
     }
     let command = given.get(1).filter(|command| !command.as_encoded_bytes().starts_with(b"-"));
     let called = command.filter(|_| program != "bwtsw-gpu").map(|command| format!("{program} {}", command.display()));
+    if let Some(words) = builder_links::translate(&program, given.get(1..).unwrap_or_default()) {
+        return Ok((words?, Some(program)));
+    }
     Ok((links::translate(given)?, called))
 }
 
@@ -81,7 +84,7 @@ fn run(given: Vec<OsString>, subcommand: Option<&str>) -> Result<()> {
     let matches = usage::parse(&words, called);
     let Arguments { command, shared } = Arguments::from_arg_matches(&matches)?;
     let (name, own_matches) = matches.subcommand().expect("clap requires a subcommand");
-    let mut files = commands::files(&command)?;
+    let mut files = commands::files(&command, own_matches)?;
     if let Some(report) = &shared.report {
         REPORT.check(report)?;
         files.write(report);

@@ -1,12 +1,15 @@
 //! The command line: the only user of clap.
 
 mod arguments;
+mod builder_links;
 mod choices;
 mod commands;
+mod index_flags;
 mod links;
 mod main;
 mod numbers;
 mod process;
+mod real_tool;
 mod search_flags;
 mod usage;
 

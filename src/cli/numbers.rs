@@ -13,6 +13,12 @@ pub fn whole<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
     T::try_from(number).map_err(|_| if number < 0 { "it cannot be negative" } else { "it is too large" }.into())
 }
 
+pub fn within<const LEAST: u32, const MOST: u32>(text: &str) -> Result<u32, String> {
+    Some(whole(text)?)
+        .filter(|number| (LEAST..=MOST).contains(number))
+        .ok_or(format!("it must be from {LEAST} to {MOST}"))
+}
+
 pub fn up_to<const MOST: u32>(text: &str) -> Result<u32, String> {
-    whole(text).and_then(|number| if number <= MOST { Ok(number) } else { Err(format!("it must be from 0 to {MOST}")) })
+    within::<0, MOST>(text)
 }

@@ -10,6 +10,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use crate::support::memory::GIB;
 use crate::support::{cleanup, threads};
 
+/// The words that started it, for the files that record them.
+pub fn command_line() -> String {
+    std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>().join(" ")
+}
+
 /// Allocates nothing. Of several threads that come here, the first decides.
 pub fn exit(code: i32, message: &str) -> ! {
     static EXITING: AtomicBool = AtomicBool::new(false);

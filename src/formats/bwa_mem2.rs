@@ -6,9 +6,11 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::bwa::Dialect;
-use super::bwa::build::{both_strands, stage_genome};
-use super::format::{Description, IndexFormat, Settings, Sort, Text};
+use super::bwa::build::{both_strands, make_both_strands, stage_genome};
+use super::format::{Build, Description, IndexFormat, Sort, Symbols, Text, Work};
 use super::rows::{Header, RowWriter, SymbolQueue};
+use super::settings::Settings;
+use crate::machine::Machine;
 use crate::seq::packed::{PackedDna, split_planes};
 use crate::seq::reference::Reference;
 use crate::sufsort::Block;
@@ -22,32 +24,41 @@ pub struct BwaMem2;
 
 impl IndexFormat for BwaMem2 {
     fn description(&self) -> &'static Description {
-        &Description {
-            name: "bwa-mem2",
-            summary: "For bwa-mem2 2.2",
-            readers: "bwa-mem2 2.2",
-            extensions: &["bwt.2bit.64", "0123", "pac", "ann", "amb"],
-        }
+        &Description { name: "bwa-mem2", summary: "For bwa-mem2 2.2", readers: "bwa-mem2 2.2" }
     }
 
-    fn sample_interval(&self, _: &Settings) -> u64 {
-        INTERVAL
+    fn names(&self) -> Vec<String> {
+        ["bwt.2bit.64", "0123", "pac", "ann", "amb"].map(Into::into).into()
     }
 
+    fn fingerprint(&self, _: &Settings) -> Option<u64> {
+        Some(INTERVAL)
+    }
+
+    fn begin(&self, _: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+        Ok(Box::new(BwaMem2))
+    }
+}
+
+impl Build for BwaMem2 {
     fn texts(&self, reference: &Reference) -> Vec<Text> {
-        vec![both_strands(reference)]
+        vec![both_strands(reference, INTERVAL)]
     }
 
-    fn stage(&self, reference: &mut Reference, _: &Settings, files: &mut Staging) -> Result<()> {
+    fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
         stage_genome(reference, Dialect::Modern, files)?;
         files.claim("bwt.2bit.64", bwt_bytes(2 * reference.length))?;
         files.claim("0123", 2 * reference.length).map(drop)
     }
 
-    fn writers<'a>(&self, sort: &Sort<'a>) -> Result<Vec<Box<dyn RowWriter + 'a>>> {
+    fn make(&self, _: &str, reference: &mut Reference) -> Result<Symbols> {
+        make_both_strands(reference)
+    }
+
+    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
         let files = sort.files;
-        files.monitor.time(Stage::WriteSymbols, || write_symbols(files.file("0123"), sort.text))?;
-        Ok(vec![Box::new(Mem2Writer::new(files.file("bwt.2bit.64"), sort.text.len(), sort.interval))])
+        files.monitor.time(Stage::WriteSymbols, || write_symbols(files.file("0123"), sort.dna()))?;
+        Ok(Work::default().with_writer(Mem2Writer::new(files.file("bwt.2bit.64"), sort.dna().len(), sort.interval)))
     }
 }
 

@@ -8,7 +8,7 @@ use md5::{Digest, Md5};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::seq::contigs::{Contig, restore_holes};
+use crate::seq::contigs::Contig;
 use crate::seq::reference::{Census, Reference};
 use crate::support::paths::with_suffix;
 use crate::support::quote;
@@ -106,8 +106,7 @@ fn md5(reference: &Reference, contig: Contig) -> [u8; 16] {
     let end = contig.end();
     for start in (contig.offset..end).step_by(1 << 16) {
         let end = end.min(start + (1 << 16));
-        reference.text.unpack(start..end, b"ACGT", &mut letters);
-        restore_holes(&reference.holes, start, &mut letters);
+        reference.spell(start..end, b"ACGT", |letter| letter.to_ascii_uppercase(), &mut letters);
         hasher.update(&letters);
     }
     hasher.finalize().into()

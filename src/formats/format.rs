@@ -5,9 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::rows::RowWriter;
+use super::settings::Settings;
+use crate::machine::Machine;
 use crate::seq::packed::PackedDna;
 use crate::seq::reference::{ParseOptions, Reference};
-use crate::support::paths::with_suffix;
+use crate::seq::string_set::StringSet;
+use crate::sufsort::Rows;
+use crate::support::paths::Place;
 use crate::support::staging::Staging;
 
 pub struct Description {
@@ -16,45 +20,90 @@ pub struct Description {
     /// For the help, and for the log of a build.
     pub summary: &'static str,
     pub readers: &'static str,
-    /// Its files. Without the first, no tool takes the others for an index.
-    pub extensions: &'static [&'static str],
 }
 
-/// The flags that change a format's bytes.
-#[derive(Clone, Copy)]
-pub struct Settings {
-    /// The sampling interval of .sa files.
-    pub sa_interval: u64,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Alphabet {
+    Dna,
+    StringSet,
 }
 
-/// A text whose suffixes a format needs sorted.
+/// A text whose suffixes a format needs sorted. Its sizes are upper bounds, which the reference's census gives.
 #[derive(Clone, Copy)]
 pub struct Text {
     /// Texts of one name are the same, and share a sort.
     pub name: &'static str,
+    pub alphabet: Alphabet,
     pub symbols: u64,
-    /// The host memory of the reference's bases and the text together.
-    pub bytes: u64,
-    /// Gives the text, or `None` if it has turned the reference's own into it.
-    pub make: fn(&mut Reference) -> Result<Option<PackedDna>>,
+    /// Whether it takes the place of the reference's own bases.
+    pub is_in_reference: bool,
+    /// The rows whose positions are needed are those that this power of two divides.
+    pub interval: u64,
+}
+
+/// A text that has been made.
+pub enum Symbols {
+    InReference,
+    Dna(PackedDna, Rows),
+    Set(StringSet, Rows),
 }
 
 /// A sort that is about to start.
 pub struct Sort<'a> {
     pub name: &'static str,
-    pub text: &'a PackedDna,
+    pub symbols: &'a Symbols,
     /// Its blocks have the position of every `interval`-th row.
     pub interval: u64,
-    pub settings: &'a Settings,
+    pub reference: &'a Reference,
     pub files: &'a Staging<'a>,
+}
+
+impl<'a> Sort<'a> {
+    /// The text, unless it is a set.
+    pub fn dna(&self) -> &'a PackedDna {
+        if let Symbols::Dna(text, _) = self.symbols { text } else { &self.reference.text }
+    }
+}
+
+/// What goes on during a sort, each on a thread of its own.
+#[derive(Default)]
+pub struct Work<'a> {
+    pub writers: Vec<Box<dyn RowWriter + 'a>>,
+    /// These write what needs no sorted rows.
+    pub jobs: Vec<Box<dyn FnOnce() -> Result<()> + Send + 'a>>,
+}
+
+impl<'a> Work<'a> {
+    pub fn with_writer(mut self, writer: impl RowWriter + 'a) -> Self {
+        self.writers.push(Box::new(writer));
+        self
+    }
+
+    pub fn with_job(mut self, job: impl FnOnce() -> Result<()> + Send + 'a) -> Self {
+        self.jobs.push(Box::new(job));
+        self
+    }
 }
 
 pub trait IndexFormat: Sync {
     fn description(&self) -> &'static Description;
 
-    /// Whether `prefix` holds this format, whoever built it.
-    fn is_on(&self, prefix: &Path) -> bool {
-        with_suffix(prefix, self.description().extensions[0]).exists()
+    /// Every file that it may have. A build removes those that it does not write.
+    fn names(&self) -> Vec<String>;
+
+    /// Whether `name` is one of the files without which no tool takes the others for an index.
+    fn is_key(&self, name: &str) -> bool {
+        self.names()[0] == name
+    }
+
+    /// Where it goes, from `-p` or else from the path of the FASTA file.
+    fn place(&self, prefix: Option<&Path>, reference: &Path) -> Place {
+        Place::Prefix(prefix.unwrap_or(reference).into())
+    }
+
+    /// Whether `place` holds this format, whoever built it.
+    fn is_on(&self, place: &Place) -> bool {
+        self.names().iter().any(|name| self.is_key(name) && place.file(name).exists())
     }
 
     /// Another prefix that its readers prefer to `prefix`, if that holds an index.
@@ -62,17 +111,30 @@ pub trait IndexFormat: Sync {
         None
     }
 
-    /// The rows whose positions it keeps are those that this power of two divides.
-    fn sample_interval(&self, settings: &Settings) -> u64;
+    /// Stands for all but the reference that decides its bytes, unless some of that cannot be read twice.
+    fn fingerprint(&self, settings: &Settings) -> Option<u64>;
 
     /// Asks for what it needs of the FASTA file beside the bases, and sets its limit.
     fn adjust(&self, _options: &mut ParseOptions) {}
 
+    /// Reads whatever other files the settings name.
+    fn begin(&self, settings: &Settings, machine: &Machine) -> Result<Box<dyn Build>>;
+}
+
+/// One format's part in one build.
+pub trait Build: Sync {
     fn texts(&self, reference: &Reference) -> Vec<Text>;
 
-    /// Claims all its files, and writes those that need no sort.
-    fn stage(&self, reference: &mut Reference, settings: &Settings, files: &mut Staging) -> Result<()>;
+    /// The most host memory that it takes beside its texts and the blocks in flight, by the reference's census.
+    fn bytes(&self, _reference: &Reference) -> u64 {
+        0
+    }
 
-    /// The writers for the sort of one of its texts.
-    fn writers<'a>(&self, sort: &Sort<'a>) -> Result<Vec<Box<dyn RowWriter + 'a>>>;
+    /// Claims all its files, and writes the small ones.
+    fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()>;
+
+    /// Makes one of its texts.
+    fn make(&self, name: &str, reference: &mut Reference) -> Result<Symbols>;
+
+    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>>;
 }

@@ -3,13 +3,29 @@
 use std::fmt;
 use std::ops::Deref;
 
+use super::bismark::Bismark;
+use super::bowtie::Builder;
 use super::bwa::Dialect;
 use super::bwa_mem2::BwaMem2;
+use super::bwa_meth::BwaMeth;
 use super::format::IndexFormat;
 use super::minibwa::Minibwa;
+use super::star::Star;
+use crate::support::paths::Place;
 
 /// The manifest stores a format by its place here, so a new one goes at the end.
-static FORMATS: &[&dyn IndexFormat] = &[&Dialect::Classic, &Dialect::Modern, &BwaMem2, &Minibwa];
+static FORMATS: &[&dyn IndexFormat] = &[
+    &Dialect::Classic,
+    &Dialect::Modern,
+    &BwaMem2,
+    &Minibwa,
+    &Builder::Bowtie2,
+    &Builder::Bowtie,
+    &Builder::Hisat2,
+    &Star,
+    &Bismark,
+    &BwaMeth,
+];
 
 /// One of the list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,13 +48,13 @@ impl Format {
         self.0
     }
 
-    pub fn extensions(self) -> &'static [&'static str] {
-        self.description().extensions
+    /// Those that can be on `place`.
+    pub fn all_for(place: &Place) -> impl Iterator<Item = Format> + Clone {
+        Format::all().filter(move |format| format.place(Some(place.path()), place.path()) == *place)
     }
 
-    /// The file without which no tool takes the others for an index.
-    pub fn key(self) -> &'static str {
-        self.extensions()[0]
+    pub fn keys(self) -> Vec<String> {
+        self.names().into_iter().filter(|name| self.is_key(name)).collect()
     }
 }
 

@@ -1,8 +1,8 @@
-//! `PREFIX.bwtsw`: which formats a prefix holds, what they were built from, and their files' digests.
+//! `PREFIX.bwtsw` or `FOLDER/index.bwtsw`: which formats a place holds, what they were built from, and their files' digests.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::companions::Companion;
 
 use crate::support::digest::Digest;
-use crate::support::paths::with_suffix;
+use crate::support::paths::Place;
 
 pub const EXTENSION: &str = "bwtsw";
 const MAGIC: &[u8; 8] = b"BWTSWGPU";
@@ -22,8 +22,9 @@ pub struct ListedIndex {
     /// Its place in the list of formats.
     pub format: u32,
     pub source: Digest,
-    pub sample_interval: u64,
-    /// By extension.
+    /// That of its settings, which for bwa's formats is the sampling interval.
+    pub fingerprint: u64,
+    /// By name.
     pub files: Vec<(String, Digest)>,
 }
 
@@ -55,12 +56,18 @@ impl Manifest {
         Ok(bincode::serde::decode_from_slice(indexes, limited).context(DAMAGED)?.0)
     }
 
-    /// The manifest of `prefix`, which is empty where there is no such file.
-    pub fn load(prefix: &Path) -> Result<Manifest> {
-        let path = with_suffix(prefix, EXTENSION);
+    pub fn path(place: &Place) -> PathBuf {
+        place.file(if matches!(place, Place::Folder(_)) { "index.bwtsw" } else { EXTENSION })
+    }
+
+    /// The manifest of `place`, which is empty where there is no such file.
+    pub fn load(place: &Place) -> Result<Manifest> {
+        let path = Manifest::path(place);
         let mut bytes = Vec::new();
         match File::open(&path).and_then(|file| file.take(MAX_BYTES as u64).read_to_end(&mut bytes)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Manifest::default()),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                Ok(Manifest::default())
+            }
             outcome => {
                 outcome.map_err(Into::into).and_then(|_| Manifest::decode(&bytes)).context(path.display().to_string())
             }
@@ -73,7 +80,7 @@ impl Manifest {
 }
 
 impl ListedIndex {
-    pub fn digest(&self, extension: &str) -> Option<Digest> {
-        self.files.iter().find(|file| file.0 == extension).map(|file| file.1)
+    pub fn digest(&self, name: &str) -> Option<Digest> {
+        self.files.iter().find(|file| file.0 == name).map(|file| file.1)
     }
 }

@@ -7,8 +7,10 @@ use bytemuck::{bytes_of, cast_slice};
 use multiversion::multiversion;
 
 use super::bwa::build::both_strands;
-use super::format::{Description, IndexFormat, Settings, Sort, Text};
+use super::format::{Build, Description, IndexFormat, Sort, Symbols, Text, Work};
 use super::rows::{Header, RowWriter, SymbolQueue, count_word};
+use super::settings::Settings;
+use crate::machine::Machine;
 use crate::seq::contigs::{Contigs, split_title};
 use crate::seq::packed::reverse_symbols;
 use crate::seq::reference::{Case, ParseOptions, Reference};
@@ -24,39 +26,47 @@ pub struct Minibwa;
 
 impl IndexFormat for Minibwa {
     fn description(&self) -> &'static Description {
-        &Description { name: "minibwa", summary: "For minibwa", readers: "minibwa", extensions: &["mbw", "l2b"] }
+        &Description { name: "minibwa", summary: "For minibwa", readers: "minibwa" }
     }
 
-    fn sample_interval(&self, _: &Settings) -> u64 {
-        INTERVAL
+    fn names(&self) -> Vec<String> {
+        ["mbw", "l2b"].map(Into::into).into()
+    }
+
+    fn fingerprint(&self, _: &Settings) -> Option<u64> {
+        Some(INTERVAL)
     }
 
     fn adjust(&self, options: &mut ParseOptions) {
         options.case = Case::Recorded;
     }
 
+    fn begin(&self, _: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+        Ok(Box::new(Minibwa))
+    }
+}
+
+impl Build for Minibwa {
     /// Without ambiguous bases, the text is bwa's.
     fn texts(&self, reference: &Reference) -> Vec<Text> {
-        let make = |reference: &mut Reference| {
-            fill_holes(reference);
-            reference.text.append_reverse_complement().map(|()| None)
-        };
-        let as_bwa = both_strands(reference);
-        vec![if reference.holes.is_empty() {
-            as_bwa
-        } else {
-            Text { name: "both strands, filled as minibwa does", make, ..as_bwa }
-        }]
+        let as_bwa = both_strands(reference, INTERVAL);
+        let own = Text { name: "both strands, filled as minibwa does", ..as_bwa };
+        vec![if reference.holes.is_empty() { as_bwa } else { own }]
     }
 
-    fn stage(&self, reference: &mut Reference, _: &Settings, files: &mut Staging) -> Result<()> {
+    fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
         files.claim("mbw", mbw_bytes(2 * reference.length))?;
         files.monitor.time(Stage::FillHoles, || fill_holes(reference));
         write_l2b(reference, files)
     }
 
-    fn writers<'a>(&self, sort: &Sort<'a>) -> Result<Vec<Box<dyn RowWriter + 'a>>> {
-        Ok(vec![Box::new(MbwWriter::new(sort.files.file("mbw"), sort.text.len(), sort.interval))])
+    fn make(&self, _: &str, reference: &mut Reference) -> Result<Symbols> {
+        fill_holes(reference);
+        reference.text.append_reverse_complement().map(|()| Symbols::InReference)
+    }
+
+    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
+        Ok(Work::default().with_writer(MbwWriter::new(sort.files.file("mbw"), sort.dna().len(), sort.interval)))
     }
 }
 

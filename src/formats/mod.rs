@@ -1,7 +1,11 @@
 //! The index formats, one module each, and the files that go with any of them. docs/formats.md has the layouts.
 
+mod bismark;
+mod bisulfite;
+mod bowtie;
 pub mod bwa;
 mod bwa_mem2;
+mod bwa_meth;
 pub mod companions;
 pub mod fmd;
 pub mod format;
@@ -9,5 +13,7 @@ mod list;
 pub mod manifest;
 mod minibwa;
 pub mod rows;
+pub mod settings;
+mod star;
 
 pub use list::Format;

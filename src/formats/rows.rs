@@ -7,8 +7,8 @@ use rayon::prelude::*;
 use crate::seq::packed::{PackedDna, copy_symbols, count_symbols};
 use crate::sufsort::Block;
 
-/// What is known of a BWT as a whole.
-#[derive(Clone, Copy, PartialEq)]
+/// What is known of the BWT of DNA as a whole.
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Header {
     /// The row of the whole text.
     pub primary: u64,
@@ -71,6 +71,12 @@ impl SymbolQueue {
 
     pub fn push_without_primary(&mut self, block: &Block) {
         block.around_primary().into_iter().for_each(|(from, count)| self.push(&block.symbols, from, count));
+    }
+
+    /// Changes the symbol that is `back` places from the end from an A to a T.
+    pub fn complement_a(&mut self, back: u64) {
+        let position = self.length - back;
+        self.words[(position / 32) as usize] |= 3 << (62 - position % 32 * 2);
     }
 
     /// Hands over the most symbols that are a multiple of `multiple`, which is 1 or a multiple of 32.

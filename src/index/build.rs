@@ -1,229 +1,152 @@
 //! Builds the index files of one reference.
 
-use std::path::PathBuf;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::replace::{Overwrite, Replacement};
-use super::writers::{write_sorted, writer_bytes};
+use super::request::{Request, Target};
+use super::sorts::{Part, Sorts};
 use crate::formats::Format;
 use crate::formats::companions::Companion;
-use crate::formats::format::{Settings, Sort, Text};
-use crate::formats::manifest::{self, ListedIndex, Manifest};
+use crate::formats::manifest::{ListedIndex, Manifest};
 use crate::machine::Machine;
-use crate::seq::input::{Compression, Input};
+use crate::seq::input::{Input, open_file};
+use crate::seq::layout::Detail;
 use crate::seq::packed::MAX_LENGTH;
 use crate::seq::reference::{ParseOptions, Reference};
-use crate::sufsort;
 use crate::support::digest::Digest;
 use crate::support::figures::{Count, Stage};
-use crate::support::paths::with_suffix;
-use crate::support::staging::Staging;
+use crate::support::paths::{NewFolders, Place, folder_of};
+use crate::support::staging::{Staging, require_space};
 
-pub struct Request {
-    pub reference: PathBuf,
-    pub prefix: PathBuf,
-    /// In the order of the list, each once.
-    pub formats: Vec<Format>,
-    pub settings: Settings,
-    pub fai: bool,
-    pub dict: bool,
-    pub overwrite: Overwrite,
+fn parse_options(request: &Request) -> ParseOptions {
+    let lines = if request.fai { Detail::Contigs } else { Detail::None };
+    let mut options = ParseOptions { lines, ..ParseOptions::up_to(MAX_LENGTH / 2) };
+    request.formats.iter().for_each(|format| format.adjust(&mut options));
+    options
 }
 
-/// A text, and the formats that need it sorted.
-struct SharedSort {
-    text: Text,
-    formats: Vec<Format>,
+/// `first` is the first of the request's files.
+fn read_reference(machine: &Machine, request: &Request, first: Input) -> Result<Reference> {
+    let monitor = &machine.monitor;
+    let sources = &request.settings.sources;
+    // A mistyped name should not wait for the files before it.
+    sources[1..].iter().filter(|path| !path.exists()).try_for_each(|path| open_file(path).map(drop))?;
+    let inputs = [Ok(first)].into_iter().chain(sources[1..].iter().map(|path| Input::open(path, machine)));
+    let reference = monitor.time(Stage::ReadReference, || Reference::read(inputs, &parse_options(request), machine))?;
+    let contigs = reference.census.contigs;
+    let from = if let [only] = &sources[..] { only.display().to_string() } else { format!("{} files", sources.len()) };
+    monitor.say(format_args!("read {} bases in {contigs} contigs from {from}", reference.length));
+    monitor.add(Count::Bases, reference.length);
+    monitor.add(Count::Contigs, contigs);
+    Ok(reference)
 }
 
-impl Request {
-    fn companions(&self, compression: Option<Compression>) -> Result<Vec<Companion>> {
-        let bgzf = compression == Some(Compression::Bgzf);
-        ensure!(
-            !self.fai || bgzf || compression.is_none(),
-            "{}: a .fai cannot point into this kind of compressed file; decompress it or use bgzip, or leave --fai out",
-            self.reference.display()
-        );
-        let wanted = [(Companion::Fai, self.fai), (Companion::Gzi, self.fai && bgzf), (Companion::Dict, self.dict)];
-        Ok(wanted.into_iter().filter(|wanted| wanted.1).map(|wanted| wanted.0).collect())
-    }
-
-    /// Whether the manifest shows that this very build has been done, and that its files are whole.
-    fn is_done(&self, companions: &[Companion]) -> Option<bool> {
-        let manifest = Manifest::load(&self.prefix).ok()?;
-        let listed = |format: &Format| {
-            manifest
-                .index(format.number())
-                .filter(|index| index.sample_interval == format.sample_interval(&self.settings))
-        };
-        let indexes: Vec<&ListedIndex> = self.formats.iter().map(listed).collect::<Option<_>>()?;
-        let extras: Vec<_> = companions
-            .iter()
-            .map(|&wanted| manifest.companions.iter().find(|listed| listed.0 == wanted))
-            .collect::<Option<_>>()?;
-        let source = Digest::of_file(&self.reference)?;
-        if self.formats.iter().any(|format| format.preferred_prefix(&self.prefix).is_some()) {
-            return Some(false);
-        }
-        let is_whole = |path: PathBuf, digest: &Digest| Digest::of_file(&path) == Some(*digest);
-        let mut files = indexes.iter().flat_map(|index| &index.files);
-        Some(
-            indexes.iter().all(|index| index.source == source)
-                && extras
-                    .iter()
-                    .all(|(companion, from, digest)| *from == source && is_whole(companion.path(&self.prefix), digest))
-                && files.all(|(extension, digest)| is_whole(with_suffix(&self.prefix, extension), digest)),
-        )
-    }
-
-    fn parse_options(&self) -> ParseOptions {
-        let mut options = ParseOptions { line_layouts: self.fai, ..ParseOptions::up_to(MAX_LENGTH / 2) };
-        self.formats.iter().for_each(|format| format.adjust(&mut options));
-        options
-    }
-
-    fn sorts(&self, reference: &Reference) -> Vec<SharedSort> {
-        let mut sorts: Vec<SharedSort> = Vec::new();
-        for &format in &self.formats {
-            for text in format.texts(reference) {
-                match sorts.iter_mut().find(|sort| sort.text.name == text.name) {
-                    Some(sort) => sort.formats.push(format),
-                    None => sorts.push(SharedSort { text, formats: vec![format] }),
-                }
-            }
-        }
-        sorts
-    }
-
-    fn read_reference(&self, machine: &Machine, input: Input) -> Result<Reference> {
-        let monitor = &machine.monitor;
-        let reference =
-            monitor.time(Stage::ReadReference, || Reference::read(input, &self.parse_options(), machine))?;
-        let contigs = reference.census.contigs;
-        monitor.say(format_args!(
-            "read {} bases in {contigs} contigs from {}",
-            reference.length,
-            self.reference.display()
-        ));
-        monitor.add(Count::Bases, reference.length);
-        monitor.add(Count::Contigs, contigs);
-        Ok(reference)
-    }
-
-    /// The host memory that is not the sorter's to use.
-    fn reserved_bytes(&self, reference: &Reference, sorts: &[SharedSort], companions: &[Companion]) -> u64 {
-        let census = &reference.census;
-        let sorting = |sort: &SharedSort| {
-            sort.text.bytes
-                + writer_bytes(sort.text.symbols, sort.interval(&self.settings), 2 * sort.formats.len() as u64)
-        };
-        // A format spells out each contig and each run, in a buffer that grows.
-        let listing = (census.title_bytes + 48 * census.contigs + 32 * (census.holes + census.lower_case_runs)) * 3 / 2;
-        let listing =
-            companions.iter().map(|companion| companion.bytes_for(census, &self.reference)).fold(listing, u64::max);
-        sorts.iter().map(sorting).max().unwrap_or(0) + census.bytes(&self.parse_options()) + listing
-    }
-
-    /// Every file that it may write.
-    pub fn paths(&self) -> Vec<PathBuf> {
-        let mut extensions: Vec<_> =
-            self.formats.iter().flat_map(|format| format.extensions()).chain(&[manifest::EXTENSION]).collect();
-        extensions.sort();
-        extensions.dedup();
-        let companions = [(Companion::Fai, self.fai), (Companion::Gzi, self.fai), (Companion::Dict, self.dict)];
-        let companions = companions.into_iter().filter(|wanted| wanted.1).map(|wanted| wanted.0.path(&self.prefix));
-        extensions.into_iter().map(|extension| with_suffix(&self.prefix, extension)).chain(companions).collect()
-    }
-
-    /// The manifest's lines for the staged files.
-    fn list(&self, source: Digest, companions: &[Companion], files: &Staging) -> Manifest {
-        let digest = |extension| files.file(extension).digest();
-        let index = |format: &Format| ListedIndex {
-            format: format.number(),
-            source,
-            sample_interval: format.sample_interval(&self.settings),
-            files: format.extensions().iter().map(|&extension| (extension.into(), digest(extension))).collect(),
-        };
-        let companion = |&companion: &Companion| (companion, source, digest(companion.name(&self.prefix).1));
-        Manifest {
-            indexes: self.formats.iter().map(index).collect(),
-            companions: companions.iter().map(companion).collect(),
-        }
-    }
+/// The host memory of all but the bases of a reference, and of the files that list it.
+fn listing_bytes(request: &Request, targets: &[Target], reference: &Reference) -> u64 {
+    let census = &reference.census;
+    // A format spells out each contig and each run, in a buffer that grows.
+    let listing = (census.title_bytes + 48 * census.contigs + 32 * (census.holes + census.lower_case_runs)) * 3 / 2;
+    let companions = targets.iter().flat_map(|target| &target.companions);
+    companions.map(|companion| companion.bytes_for(census, request.first_source())).fold(listing, u64::max)
+        + census.bytes(&parse_options(request))
 }
 
-impl SharedSort {
-    fn interval(&self, settings: &Settings) -> u64 {
-        self.formats.iter().map(|format| format.sample_interval(settings)).min().expect("a format wants it")
+/// Makes the folders of a target, and takes its turn there.
+fn begin<'a>(
+    machine: &Machine,
+    request: &Request,
+    target: &'a Target,
+    folders: &mut NewFolders,
+) -> Result<Replacement<'a>> {
+    if matches!(target.place, Place::Folder(_)) {
+        target.paths().iter().try_for_each(|path| folders.make(folder_of(path)))?;
     }
+    Replacement::begin(&target.place, &target.formats, request.overwrite, &machine.monitor)
+}
 
-    /// Feeds the writers of all its formats. `reserved` is the host memory that is not the sorter's to use.
-    fn run(
-        &self,
-        machine: &Machine,
-        reference: &mut Reference,
-        settings: &Settings,
-        files: &Staging,
-        reserved: u64,
-    ) -> Result<()> {
-        let made = (self.text.make)(reference)?;
-        let text = made.as_ref().unwrap_or(&reference.text);
-        let interval = self.interval(settings);
-        let sort = Sort { name: self.text.name, text, interval, settings, files };
-        let mut writers = Vec::new();
-        for format in &self.formats {
-            writers.extend(format.writers(&sort)?);
-        }
-        write_sorted(machine, text, interval, reserved, &mut writers)
+fn stage_companions(request: &Request, target: &Target, reference: &Reference, files: &mut Staging) -> Result<()> {
+    let prefix = target.place.path();
+    for companion in &target.companions {
+        let contents =
+            files.monitor.time(Stage::Companions, || companion.contents(reference, request.first_source()))?;
+        files
+            .claim_at(companion.path(prefix), companion.name(prefix).1, contents.len() as u64)?
+            .write_at(0, &contents)?;
+    }
+    Ok(())
+}
+
+/// The manifest's lines for the staged files. `fingerprints` are those of the target's formats.
+fn list(target: &Target, fingerprints: &[Option<u64>], source: Digest, files: &Staging) -> Manifest {
+    let staged = |name: String| files.find(&name).map(|file| (name, file.digest()));
+    let index = |(format, fingerprint): (&Format, &Option<u64>)| ListedIndex {
+        format: format.number(),
+        source,
+        fingerprint: fingerprint.unwrap_or(0),
+        files: format.names().into_iter().filter_map(staged).collect(),
+    };
+    let companion =
+        |&companion: &Companion| (companion, source, files.file(companion.name(target.place.path()).1).digest());
+    Manifest {
+        indexes: target.formats.iter().zip(fingerprints).map(index).collect(),
+        companions: target.companions.iter().map(companion).collect(),
     }
 }
 
 pub fn build(machine: &Machine, request: &Request) -> Result<()> {
-    let Request { prefix, formats, settings, .. } = request;
     let monitor = &machine.monitor;
-    for (index, format) in formats.iter().enumerate() {
-        if let Some(other) = formats[..index].iter().find(|other| other.key() == format.key()) {
-            anyhow::bail!("{other} and {format} indexes share file names; build them on two prefixes");
-        }
-    }
-    let input = Input::open_listing_blocks(&request.reference, machine)?;
-    let companions = request.companions(input.compression)?;
+    let settings = &request.settings;
+    let first = Input::open_listing_blocks(request.first_source(), machine)?;
+    let targets = request.targets(first.compression)?;
+    let mut folders = NewFolders::default();
     // An index that is up to date may well be in a folder that cannot be written.
-    let replacement = Replacement::begin(prefix, formats, request.overwrite, monitor);
-    if request.overwrite == Overwrite::IfOutdated
-        && monitor.time(Stage::CheckIndex, || request.is_done(&companions)) == Some(true)
-    {
-        monitor.say(format_args!("the index {} is up to date; --force builds it again", prefix.display()));
+    let replacements: Result<Vec<_>> =
+        targets.iter().map(|target| begin(machine, request, target, &mut folders)).collect();
+    if request.overwrite == Overwrite::IfOutdated && monitor.time(Stage::CheckIndex, || request.is_done(&targets)) {
+        for Target { place, .. } in &targets {
+            monitor.say(format_args!("the index {place} is up to date; --force builds it again"));
+        }
         monitor.add(Count::UpToDate, 1);
         return Ok(());
     }
-    let mut replacement = replacement?;
-    let mut reference = request.read_reference(machine, input)?;
-
-    let sorts = request.sorts(&reference);
-    let reserved = request.reserved_bytes(&reference, &sorts, &companions);
-    sufsort::require_memory(machine, sorts.iter().map(|sort| sort.text.symbols).max().unwrap_or(0), reserved)?;
-
-    let mut files = Staging::new(prefix, monitor);
-    for companion in &companions {
-        let (stem, extension) = companion.name(prefix);
-        let contents = monitor.time(Stage::Companions, || companion.contents(&reference, &request.reference))?;
-        files.claim_beside(&stem, extension, contents.len() as u64)?.write_at(0, &contents)?;
+    let mut replacements = replacements?;
+    let fingerprints = |target: &Target| target.formats.iter().map(|format| format.fingerprint(settings)).collect();
+    let fingerprints: Vec<Vec<_>> = targets.iter().map(fingerprints).collect();
+    let mut parts = Vec::new();
+    for (target, Target { formats, .. }) in targets.iter().enumerate() {
+        for format in formats {
+            parts.push(Part { build: format.begin(settings, machine)?, target });
+        }
     }
-    formats.iter().try_for_each(|format| format.stage(&mut reference, settings, &mut files))?;
-    replacement.check_shared(&files.files)?;
-    replacement.check_others(&reference, &companions, monitor);
-    sorts.iter().try_for_each(|sort| sort.run(machine, &mut reference, settings, &files, reserved))?;
+    let mut reference = read_reference(machine, request, first)?;
+    let sorts = Sorts::new(&parts, &reference, listing_bytes(request, &targets, &reference));
+    sorts.require_memory(machine)?;
 
-    let manifest = request.list(reference.source, &companions, &files);
-    monitor.time(Stage::Flush, || replacement.commit(manifest, files.files))?;
-    for format in formats {
-        monitor.say(format_args!(
-            "wrote the {format} index {}, for {}",
-            prefix.display(),
-            format.description().readers
-        ));
+    let mut files: Vec<_> = targets.iter().map(|target| Staging::new(&target.place, monitor)).collect();
+    targets
+        .iter()
+        .zip(&mut files)
+        .try_for_each(|(target, files)| stage_companions(request, target, &reference, files))?;
+    parts.iter_mut().try_for_each(|part| part.build.stage(&mut reference, &mut files[part.target]))?;
+    require_space(files.iter().flat_map(|own| &own.files))?;
+    for ((replacement, target), own) in replacements.iter_mut().zip(&targets).zip(&files) {
+        replacement.check_shared(&own.files)?;
+        replacement.check_others(&reference, &target.companions, monitor);
+    }
+    sorts.run(machine, &parts, &mut reference, &files)?;
+
+    for (((replacement, target), own), fingerprints) in
+        replacements.into_iter().zip(&targets).zip(files).zip(fingerprints)
+    {
+        let manifest = list(target, &fingerprints, reference.source, &own);
+        monitor.time(Stage::Flush, || replacement.commit(manifest, own.files))?;
+        for format in &target.formats {
+            monitor.say(format_args!(
+                "wrote the {format} index {}, for {}",
+                target.place,
+                format.description().readers
+            ));
+        }
     }
     Ok(())
 }

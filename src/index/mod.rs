@@ -2,7 +2,9 @@
 
 pub mod build;
 mod replace;
+pub mod request;
 pub mod set;
+mod sorts;
 pub mod verify;
 mod writers;
 

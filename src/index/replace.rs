@@ -1,19 +1,20 @@
-//! What a build may replace on its prefix, and putting the new files in place.
+//! What a build may replace in its place, and putting the new files there.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 
 use crate::formats::Format;
 use crate::formats::companions::Companion;
-use crate::formats::manifest::{self, Manifest};
+use crate::formats::manifest::Manifest;
 use crate::seq::reference::Reference;
 use crate::support::cleanup::uninterrupted;
 use crate::support::digest::Digest;
 use crate::support::monitor::Monitor;
-use crate::support::paths::{behind_links, folder_of, with_suffix};
+use crate::support::paths::{Place, behind_links, folder_of};
 use crate::support::pending_file::{PendingFile, flush, remove_abandoned};
 use crate::support::staging::StagedFile;
 
@@ -25,16 +26,24 @@ pub enum Overwrite {
     Always,
 }
 
-/// The files of every index on `prefix`, with their companions and the FASTA file of that name.
-pub fn files_on(prefix: &Path) -> Vec<PathBuf> {
-    let prefixes = Format::all().filter_map(|format| format.preferred_prefix(prefix)).take(1).chain([prefix.into()]);
-    let extensions = Format::all().flat_map(Format::extensions).chain(&["alt", manifest::EXTENSION]);
-    let files = prefixes.flat_map(|prefix| extensions.clone().map(move |extension| with_suffix(&prefix, extension)));
+/// The files of every index on `place`, with their companions and the FASTA file of that name.
+pub fn files_on(place: &Place) -> Vec<PathBuf> {
+    let prefix = place.path();
+    let preferred = Format::all_for(place).find_map(|format| format.preferred_prefix(prefix)).map(Place::Prefix);
+    let names: Vec<String> = Format::all_for(place).flat_map(|format| format.names()).chain(["alt".into()]).collect();
+    let files = preferred
+        .iter()
+        .chain([place])
+        .flat_map(|place| names.iter().map(|name| place.file(name)).chain([Manifest::path(place)]));
     files
-        .chain(Companion::ALL.map(|companion| companion.path(prefix)))
+        .chain(companions_on(place).iter().map(|companion| companion.path(prefix)))
         .chain([prefix.into()])
         .filter(|path| path.is_file())
         .collect()
+}
+
+fn companions_on(place: &Place) -> &'static [Companion] {
+    if matches!(place, Place::Prefix(_)) { &Companion::ALL } else { &[] }
 }
 
 fn remove(path: &Path) -> Result<()> {
@@ -46,15 +55,15 @@ fn remove(path: &Path) -> Result<()> {
     }
 }
 
-/// The right to change a prefix, which one build has at a time.
+/// The right to change a place, which one build has at a time.
 pub struct Replacement<'a> {
-    prefix: &'a Path,
+    place: &'a Place,
     formats: &'a [Format],
     overwrite: Overwrite,
-    /// The new manifest, whose lock stands for the whole prefix.
+    /// The new manifest, whose lock stands for the whole place.
     manifest_file: PendingFile,
     old_manifest: Manifest,
-    /// The other formats on the prefix that stay, and those that go.
+    /// The other formats there that stay, and those that go.
     kept: Vec<Format>,
     displaced: Vec<Format>,
     /// Other files that describe the old reference, or that would hide the new index.
@@ -62,42 +71,41 @@ pub struct Replacement<'a> {
 }
 
 impl<'a> Replacement<'a> {
-    pub fn begin(prefix: &'a Path, formats: &'a [Format], overwrite: Overwrite, monitor: &Monitor) -> Result<Self> {
-        let manifest_file = PendingFile::create_in_turn(&with_suffix(prefix, manifest::EXTENSION), monitor)?;
-        for extension in Format::all().flat_map(|format| format.extensions()) {
-            remove_abandoned(&with_suffix(prefix, extension))?;
+    pub fn begin(place: &'a Place, formats: &'a [Format], overwrite: Overwrite, monitor: &Monitor) -> Result<Self> {
+        let manifest_file = PendingFile::create_in_turn(&Manifest::path(place), monitor)?;
+        for name in Format::all_for(place).flat_map(|format| format.names()) {
+            remove_abandoned(&place.file(&name))?;
         }
-        for companion in Companion::ALL {
-            remove_abandoned(&companion.path(prefix))?;
+        for companion in companions_on(place) {
+            remove_abandoned(&companion.path(place.path()))?;
         }
-        let shares_key = |other: &Format| formats.iter().any(|format| format.key() == other.key());
+        let shares_key = |other: &Format| formats.iter().any(|format| format.keys() == other.keys());
         let (displaced, kept): (Vec<_>, _) =
-            Format::all().filter(|other| !formats.contains(other) && other.is_on(prefix)).partition(shares_key);
+            Format::all_for(place).filter(|other| !formats.contains(other) && other.is_on(place)).partition(shares_key);
         if let Some(other) = displaced.first()
             && overwrite == Overwrite::IfOutdated
         {
             bail!(
-                "{} holds a {other} index, whose files this build would replace; pass --force, or choose another prefix with -p",
-                prefix.display()
+                "{place} holds a {other} index, whose files this build would replace; pass --force, or choose another prefix with -p"
             );
         }
         // A manifest that cannot be read is simply replaced.
-        let old_manifest = Manifest::load(prefix).unwrap_or_default();
-        Ok(Replacement { prefix, formats, overwrite, manifest_file, old_manifest, kept, displaced, stale: Vec::new() })
+        let old_manifest = Manifest::load(place).unwrap_or_default();
+        Ok(Replacement { place, formats, overwrite, manifest_file, old_manifest, kept, displaced, stale: Vec::new() })
     }
 
     /// Refuses to change, under another format, the `files` that it shares with this build.
     pub fn check_shared(&mut self, files: &[StagedFile]) -> Result<()> {
         for other in std::mem::take(&mut self.kept) {
-            let mut shared = files.iter().filter(|file| other.extensions().contains(&file.extension));
-            match shared.find(|file| Digest::of_file(&with_suffix(self.prefix, file.extension)) != Some(file.digest()))
-            {
+            let names = other.names();
+            let mut shared = files.iter().filter(|file| names.contains(&file.name));
+            match shared.find(|file| Digest::of_file(&self.place.file(&file.name)) != Some(file.digest())) {
                 None => self.kept.push(other),
                 Some(_) if self.overwrite == Overwrite::Always => self.displaced.push(other),
                 Some(file) => bail!(
                     "{} holds a {other} index whose .{} file this build would change; add {other} to --format, pass --force to remove it, or choose another prefix with -p",
-                    self.prefix.display(),
-                    file.extension
+                    self.place,
+                    file.name
                 ),
             }
         }
@@ -106,29 +114,30 @@ impl<'a> Replacement<'a> {
 
     /// Refuses to build an index that its readers would pass over for one of another reference.
     fn check_hidden(&mut self, files: &[StagedFile]) -> Result<()> {
-        let Some(preferred) = self.formats.iter().find_map(|format| format.preferred_prefix(self.prefix)) else {
+        let Some(preferred) =
+            self.formats.iter().find_map(|format| format.preferred_prefix(self.place.path())).map(Place::Prefix)
+        else {
             return Ok(());
         };
-        let is_same =
-            |file: &StagedFile| Digest::of_file(&with_suffix(&preferred, file.extension)) == Some(file.digest());
-        if files.iter().filter(|file| ["pac", "ann"].contains(&file.extension)).all(is_same) {
+        let is_same = |file: &StagedFile| Digest::of_file(&preferred.file(&file.name)) == Some(file.digest());
+        if files.iter().filter(|file| ["pac", "ann"].contains(&&*file.name)).all(is_same) {
             return Ok(());
         } else if self.overwrite == Overwrite::IfOutdated {
             bail!(
-                "{}.* is an index of another reference, which would be used instead of this one; remove it, or pass --force",
-                preferred.display()
+                "{preferred}.* is an index of another reference, which would be used instead of this one; remove it, or pass --force"
             );
         }
-        let extensions = self.formats.iter().flat_map(|format| format.extensions()).chain(&[manifest::EXTENSION]);
-        self.stale.extend(extensions.map(|extension| with_suffix(&preferred, extension)));
+        let hidden = self.formats.iter().filter(|format| format.preferred_prefix(self.place.path()).is_some());
+        self.stale.extend(hidden.flat_map(|format| format.names()).map(|name| preferred.file(&name)));
+        self.stale.push(Manifest::path(&preferred));
         Ok(())
     }
 
     /// Plans to remove the companions that an earlier build wrote for another reference, and warns of any other
     /// file that is left from one. `renewed` are those that this build writes.
     pub fn check_others(&mut self, reference: &Reference, renewed: &[Companion], monitor: &Monitor) {
-        for companion in Companion::ALL.into_iter().filter(|companion| !renewed.contains(companion)) {
-            let path = companion.path(self.prefix);
+        for &companion in companions_on(self.place).iter().filter(|companion| !renewed.contains(companion)) {
+            let path = companion.path(self.place.path());
             let is_current = |listed: &(Companion, Digest, Digest)| {
                 listed.1 == reference.source && Digest::of_file(&path) == Some(listed.2)
             };
@@ -155,7 +164,7 @@ impl<'a> Replacement<'a> {
             if self.old_manifest.index(format.number()).is_some_and(|listed| listed.source != reference.source) {
                 monitor.warn(format_args!(
                     "the {format} index {} is from another FASTA file; add {format} to --format",
-                    self.prefix.display()
+                    self.place
                 ));
             }
         }
@@ -163,8 +172,8 @@ impl<'a> Replacement<'a> {
 
     /// Flushes the files and renames them into place.
     ///
-    /// Each format's first file is removed before any rename and comes back last. A build that is
-    /// killed in between therefore leaves a prefix that every tool refuses, never a mix that one reads.
+    /// Each format's key files are removed before any rename and come back last. A build that is
+    /// killed in between therefore leaves a place that every tool refuses, never a mix that one reads.
     pub fn commit(mut self, mut manifest: Manifest, files: Vec<StagedFile>) -> Result<()> {
         let kept = self
             .old_manifest
@@ -180,30 +189,30 @@ impl<'a> Replacement<'a> {
             .and_then(|()| flush(file))
             .context("cannot write the manifest; check the free space")?;
 
-        let keys: Vec<&str> = self.formats.iter().chain(&self.displaced).map(|format| format.key()).collect();
-        let wanted = |extension: &&&str| {
-            self.formats.iter().chain(&self.kept).any(|format| format.extensions().contains(extension))
-        };
-        // A killed build may have left files of a format whose first file is gone.
-        let gone = Format::all().filter(|format| keys.contains(&format.key()));
-        let leftovers = gone.flat_map(|format| format.extensions()).filter(|extension| !wanted(extension));
-        let files = files
-            .into_iter()
-            .map(|file| Ok((keys.contains(&file.extension), file.flush()?)))
-            .collect::<Result<Vec<_>>>()?;
+        let keys: Vec<String> = self.formats.iter().chain(&self.displaced).flat_map(|format| format.keys()).collect();
+        let staged = files.iter().map(|file| file.name.clone());
+        let wanted: Vec<String> = self.kept.iter().flat_map(|format| format.names()).chain(staged).collect();
+        // A killed build may have left files of a format whose key file is gone.
+        let gone = Format::all_for(self.place).filter(|format| keys.contains(&format.keys()[0]));
+        let leftovers = gone.flat_map(|format| format.names()).filter(|name| !wanted.contains(name));
+        // bwa-meth refuses an index that is older than its FASTA file.
+        let now = SystemTime::now();
+        let files =
+            files.into_iter().map(|file| Ok((keys.contains(&file.name), file.flush()?))).collect::<Result<Vec<_>>>()?;
+        files.iter().map(|file| &file.1).chain([&self.manifest_file]).for_each(|own| drop(own.file.set_modified(now)));
+        let mut folders: Vec<PathBuf> = files.iter().map(|file| folder_of(&file.1.target).into()).collect();
+        folders.dedup();
         let (key_files, other_files): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.0);
-        let folder = folder_of(self.prefix);
+
         // Not every file system can flush a folder, and the files themselves are safe already.
-        let flush_folder = || drop(File::open(folder).and_then(|folder| folder.sync_all()));
+        let flush_folder =
+            || folders.iter().for_each(|folder| drop(File::open(folder).and_then(|folder| folder.sync_all())));
         // The new manifest goes last, for its name is the lock. Until then the index loads without one.
         let manifest_path = self.manifest_file.target.clone();
         uninterrupted(|| {
             // Through a link, the file that it leads to is replaced.
-            keys.iter().try_for_each(|extension| remove(&behind_links(&with_suffix(self.prefix, extension))))?;
-            leftovers
-                .map(|extension| with_suffix(self.prefix, extension))
-                .chain(self.stale)
-                .try_for_each(|path| remove(&path))?;
+            keys.iter().try_for_each(|name| remove(&behind_links(&self.place.file(name))))?;
+            leftovers.map(|name| self.place.file(&name)).chain(self.stale).try_for_each(|path| remove(&path))?;
             remove(&manifest_path)?;
             flush_folder();
             other_files.into_iter().chain(key_files).try_for_each(|file| file.1.rename_into_place())?;

@@ -11,6 +11,7 @@ use anyhow::{Result, anyhow, ensure};
 use crate::formats::fmd;
 use crate::machine::Machine;
 use crate::seq::string_set::{Strands, StringSet, spell, unpack};
+use crate::sufsort::Rows;
 use crate::sufsort::{self, Arrangement, Block, NO_SAMPLES};
 use crate::support::figures::{Count, Stage};
 use crate::support::output::Output;
@@ -95,14 +96,15 @@ pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
         let writer = threads::spawn_in(scope, || {
             monitor.time(Stage::Write, || write(Box::new(slices.into_iter()), format, &mut output))
         })?;
-        let sorted = sufsort::sort_set(machine, &set, request.arrangement, interval, reserved, &mut |block| {
-            end_markers.iter_mut().try_for_each(|file| file.write(&end_marker_lines(&set, &block)?))?;
-            let words = block.symbols.len();
-            let mut ranges = (0..words).step_by(slice_words).map(|first| first..words.min(first + slice_words));
-            let block = Arc::new(Block { samples: Vec::new(), ..block });
-            let sent = ranges.try_for_each(|range| sender.send(Ok(BwtSlice(Arc::clone(&block), range))));
-            sent.map_err(|_| anyhow!("the writer stopped"))
-        });
+        let sorted =
+            sufsort::sort_set(machine, &set, request.arrangement, Rows::ALL, interval, reserved, &mut |block| {
+                end_markers.iter_mut().try_for_each(|file| file.write(&end_marker_lines(&set, &block)?))?;
+                let words = block.symbols.len();
+                let mut ranges = (0..words).step_by(slice_words).map(|first| first..words.min(first + slice_words));
+                let block = Arc::new(Block { samples: Vec::new(), ..block });
+                let sent = ranges.try_for_each(|range| sender.send(Ok(BwtSlice(Arc::clone(&block), range))));
+                sent.map_err(|_| anyhow!("the writer stopped"))
+            });
         // The writer must not finish a stream that the sort left short, and its own error says more.
         let _ = sorted.map_err(|error| sender.send(Err(error)));
         drop(sender);

@@ -1,8 +1,8 @@
-//! `verify`: checks the files of a prefix against its manifest, and proves a `classic` or a `bwa` index.
+//! `verify`: checks the files of an index against its manifest, and proves a `classic` or a `bwa` index.
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::fm::walk::{first_bad_row, require_memory};
 use crate::formats::Format;
@@ -13,32 +13,48 @@ use crate::machine::Machine;
 use crate::seq::packed::PackedDna;
 use crate::support::digest::Digest;
 use crate::support::figures::Stage;
-use crate::support::paths::with_suffix;
+use crate::support::paths::{Place, with_suffix};
 
 fn check_file(path: &Path, listed: Digest) -> Result<()> {
     ensure!(Digest::of_file(path) == Some(listed), damaged(path, "the file is missing or does not match the manifest"));
     Ok(())
 }
 
-/// Checks the companions, and the formats that only other tools read. Returns whether those are all that there is.
-fn check_listed(machine: &Machine, prefix: &Path) -> Result<bool> {
-    let manifest = Manifest::load(prefix)?;
-    manifest.companions.iter().try_for_each(|(companion, _, digest)| check_file(&companion.path(prefix), *digest))?;
+/// Checks the companions, and the formats that only other tools read. Returns how many such formats there are, unless
+/// there is one that can be proved.
+fn check_listed(machine: &Machine, place: &Place) -> Result<Option<usize>> {
+    let manifest = Manifest::load(place)?;
+    manifest
+        .companions
+        .iter()
+        .try_for_each(|(companion, _, digest)| check_file(&companion.path(place.path()), *digest))?;
     let (provable, others): (Vec<_>, Vec<_>) =
         manifest.indexes.iter().partition(|listed| listed.digest("bwt").is_some());
     for listed in &others {
-        listed.files.iter().try_for_each(|(extension, digest)| check_file(&with_suffix(prefix, extension), *digest))?;
+        listed.files.iter().try_for_each(|(name, digest)| check_file(&place.file(name), *digest))?;
         let format = Format::numbered(listed.format).map_or("other".into(), |format| format.to_string());
-        machine.monitor.say(format_args!("the {format} files of {} match the manifest", prefix.display()));
+        machine.monitor.say(format_args!("the {format} files of {place} match the manifest"));
     }
-    Ok(!others.is_empty()
-        && provable.is_empty()
-        && !["bwt", "sa"].iter().any(|extension| with_suffix(prefix, extension).exists()))
+    Ok((provable.is_empty() && !["bwt", "sa"].iter().any(|name| place.file(name).exists())).then_some(others.len()))
+}
+
+/// The places that `verify` looks at: the prefix, the folder of that name, and STAR's beside it.
+pub fn places(prefix: &Path) -> [Place; 3] {
+    [Place::Prefix(prefix.into()), Place::Folder(prefix.into()), Place::Folder(with_suffix(prefix, "star"))]
 }
 
 pub fn verify(machine: &Machine, prefix: &Path) -> Result<()> {
-    if check_listed(machine, prefix)? {
-        return Ok(());
+    let listed = places(prefix).iter().map(|place| check_listed(machine, place)).collect::<Result<Vec<_>>>()?;
+    match listed.into_iter().sum() {
+        Some(1..) => return Ok(()),
+        Some(0) => {
+            for place in places(prefix) {
+                if let Some(format) = Format::all_for(&place).find(|format| format.is_on(&place)) {
+                    bail!("{place} has no manifest, so its {format} index cannot be checked; build it with bwtsw-gpu");
+                }
+            }
+        }
+        None => {}
     }
     let files = IndexFiles::open(prefix)?;
     // A classic index has its text reversed too, and the .rpac file to compare that with.

@@ -1,14 +1,14 @@
-//! Runs one sort into several file writers, each on its own thread.
+//! Runs one sort into several file writers, each on its own thread, beside the jobs that need no rows.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 
 use anyhow::{Result, anyhow};
 
+use crate::formats::format::{Sort, Symbols, Work};
 use crate::formats::rows::{Header, RowWriter};
 use crate::machine::Machine;
-use crate::seq::packed::PackedDna;
-use crate::sufsort::{self, Block};
+use crate::sufsort::{self, Block, Rows};
 use crate::support::figures::Stage;
 use crate::support::threads;
 
@@ -22,38 +22,45 @@ pub fn writer_bytes(length: u64, interval: u64, writers: u64) -> u64 {
         + writers * Block::most_bytes(1, length, 2 + 8, interval)
 }
 
-/// Sorts `text`, sampling every `interval`-th row, and feeds every writer.
-pub fn write_sorted(
-    machine: &Machine,
-    text: &PackedDna,
-    interval: u64,
-    reserved: u64,
-    writers: &mut [Box<dyn RowWriter + '_>],
-) -> Result<()> {
+/// `reserved` is the host memory that is not the sorter's to use.
+pub fn write_sorted(machine: &Machine, sort: &Sort, reserved: u64, work: Work) -> Result<()> {
+    let Work { mut writers, mut jobs } = work;
     let mut primary = 0;
     std::thread::scope(|scope| {
         let feed = |writer: &mut Box<dyn RowWriter + '_>, blocks: Receiver<Arc<Block>>| {
             blocks.iter().try_for_each(|block| machine.monitor.time(Stage::Write, || writer.push(&block)))
         };
-        let (senders, threads): (Vec<_>, Vec<_>) = writers
+        let (senders, mut threads): (Vec<_>, Vec<_>) = writers
             .iter_mut()
             .map(|writer| {
                 let (sender, blocks) = sync_channel(WAITING_BLOCKS);
                 Ok((sender, threads::spawn_in(scope, move || feed(writer, blocks))?))
             })
             .collect::<Result<_>>()?;
-        let sorted = sufsort::sort(machine, text, interval, reserved, &mut |block| {
+        let sink = &mut |block: Block| {
+            // Jobs wait for the first block, since the text's upload needs the cores before that.
+            for job in jobs.drain(..) {
+                threads.push(threads::spawn_in(scope, job)?);
+            }
             primary = block.primary.unwrap_or(primary);
             let block = Arc::new(block);
             senders
                 .iter()
                 .try_for_each(|sender| sender.send(Arc::clone(&block)))
                 .map_err(|_| anyhow!("a writer stopped"))
-        });
+        };
+        let sorted = match sort.symbols {
+            Symbols::InReference => sufsort::sort(machine, sort.dna(), Rows::ALL, sort.interval, reserved, sink),
+            Symbols::Dna(text, rows) => sufsort::sort(machine, text, rows.clone(), sort.interval, reserved, sink),
+            Symbols::Set(set, rows) => {
+                sufsort::sort_set(machine, set, None, rows.clone(), sort.interval, reserved, sink)
+            }
+        };
         drop(senders);
         // A writer's own error says more than that it stopped.
         threads.into_iter().try_for_each(|thread| thread.join().expect("a writer panicked")).and(sorted)
     })?;
-    let header = Header::of(text, primary);
+    let header =
+        if matches!(sort.symbols, Symbols::Set(..)) { Header::default() } else { Header::of(sort.dna(), primary) };
     writers.iter_mut().try_for_each(|writer| writer.finish(&header))
 }

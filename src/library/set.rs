@@ -3,6 +3,7 @@
 use super::error::Error;
 use super::sorter::Sorter;
 use crate::seq::string_set::{Strands, StringSet, Strings, spell};
+use crate::sufsort::Rows;
 use crate::sufsort::{self, Block, NO_SAMPLES};
 
 /// A suffix of one string of a set.
@@ -33,7 +34,7 @@ impl Sorter {
         }
         let mut rows = Vec::new();
         let reserved = set.bytes() + set.symbols() * size_of::<T>() as u64;
-        sufsort::sort_set(&self.machine, &set, None, interval, reserved, &mut |block| {
+        sufsort::sort_set(&self.machine, &set, None, Rows::ALL, interval, reserved, &mut |block| {
             rows.reserve_exact(set.symbols() as usize - rows.len());
             take(&set, block, &mut rows);
             Ok(())

@@ -9,6 +9,7 @@ use super::error::Error;
 use super::sorter::Sorter;
 use crate::seq::packed::PackedDna;
 use crate::seq::{AMBIGUOUS, encode};
+use crate::sufsort::Rows;
 use crate::sufsort::{self, Block, NO_SAMPLES};
 use crate::support::threads;
 
@@ -81,14 +82,20 @@ impl Sorter {
         mut sink: impl FnMut(&[u64]) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut taken = Ok(());
-        let sorted =
-            sufsort::sort(&self.machine, &text.0, 1, PackedDna::bytes_for(text.len()) + kept_bytes, &mut |block| {
+        let sorted = sufsort::sort(
+            &self.machine,
+            &text.0,
+            Rows::ALL,
+            1,
+            PackedDna::bytes_for(text.len()) + kept_bytes,
+            &mut |block| {
                 if block.first_row > 0 {
                     taken = sink(&block.samples);
                 }
                 ensure!(taken.is_ok(), "the sink stopped the sort");
                 Ok(())
-            });
+            },
+        );
         taken.and(sorted.map_err(|error| Error(error).into()))
     }
 
@@ -135,7 +142,14 @@ impl Sorter {
         });
         let joiner = joiner.map_err(Error)?;
         let mut send = move |block| sender.send(block).map_err(|_| anyhow!("the result could not be stored"));
-        let sorted = sufsort::sort(&self.machine, &text.0, NO_SAMPLES, 2 * PackedDna::bytes_for(text.len()), &mut send);
+        let sorted = sufsort::sort(
+            &self.machine,
+            &text.0,
+            Rows::ALL,
+            NO_SAMPLES,
+            2 * PackedDna::bytes_for(text.len()),
+            &mut send,
+        );
         drop(send);
         let bwt: anyhow::Result<Bwt> = joiner.join().expect("joining blocks does not panic");
         bwt.and_then(|bwt| sorted.map(|()| bwt)).map_err(Error)

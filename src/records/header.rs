@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result, ensure};
 
 use crate::formats::bwa::annotations::Annotations;
+use crate::support::on_one_line;
 
 #[derive(Clone)]
 pub struct ReadGroup {
@@ -57,10 +58,7 @@ pub fn header_text(annotations: &Annotations, read_group: Option<&ReadGroup>, co
     if let Some(read_group) = read_group {
         writeln!(text, "{}", read_group.line)?;
     }
-    let escape = |character: char| {
-        if character.is_control() { character.escape_default().to_string() } else { character.into() }
-    };
-    let command_line: String = command_line.chars().map(escape).collect();
+    let command_line = on_one_line(command_line);
     writeln!(text, "@PG\tID:bwtsw-gpu\tPN:bwtsw-gpu\tVN:{}\tCL:{command_line}", env!("CARGO_PKG_VERSION"))?;
     Ok(text)
 }

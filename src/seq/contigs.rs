@@ -28,12 +28,19 @@ impl Hole {
     }
 }
 
+/// The parts of `holes` that lie in `range`.
+pub fn holes_in(holes: &[Hole], range: std::ops::Range<u64>) -> impl Iterator<Item = Hole> {
+    let later = &holes[holes.partition_point(|hole| hole.end() <= range.start)..];
+    later.iter().take_while(move |hole| hole.offset < range.end).map(move |hole| {
+        let offset = hole.offset.max(range.start);
+        Hole { offset, length: hole.end().min(range.end) - offset, letter: hole.letter }
+    })
+}
+
 /// Gives the ambiguous ones among `letters`, which start at `start`, their letter of the FASTA file in upper case.
 pub fn restore_holes(holes: &[Hole], start: u64, letters: &mut [u8]) {
-    let end = start + letters.len() as u64;
-    for hole in holes[holes.partition_point(|hole| hole.end() <= start)..].iter().take_while(|hole| hole.offset < end) {
-        letters[hole.offset.saturating_sub(start) as usize..(hole.end().min(end) - start) as usize]
-            .fill(hole.letter.to_ascii_uppercase());
+    for hole in holes_in(holes, start..start + letters.len() as u64) {
+        letters[(hole.offset - start) as usize..][..hole.length as usize].fill(hole.letter.to_ascii_uppercase());
     }
 }
 

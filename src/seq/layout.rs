@@ -15,18 +15,41 @@ pub struct Layout {
     ended: bool,
 }
 
+/// Neighbouring lines of a file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lines {
+    Header,
+    /// So many lines that are alike. Only the last of a file can have no ending.
+    Sequence {
+        count: u64,
+        characters: u64,
+        ending: &'static [u8],
+    },
+}
+
+/// What is recorded of a file's lines.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Eq, Ord)]
+pub enum Detail {
+    #[default]
+    None,
+    Contigs,
+    EveryLine,
+}
+
 /// Follows a file from its first header on.
 #[derive(Default)]
 pub struct Layouts {
     contigs: Vec<Layout>,
+    detail: Detail,
+    lines: Vec<Lines>,
     offset: u64,
     /// The line so far: its bytes, and its first and last one.
     line: (u64, u8, u8),
 }
 
 impl Layouts {
-    pub fn starting_at(offset: u64) -> Layouts {
-        Layouts { offset, ..Layouts::default() }
+    pub fn starting_at(offset: u64, detail: Detail) -> Layouts {
+        Layouts { offset, detail, ..Layouts::default() }
     }
 
     fn extend_line(&mut self, bytes: &[u8]) {
@@ -35,10 +58,31 @@ impl Layouts {
         }
     }
 
-    fn end_line(&mut self) {
+    fn record(&mut self, first: u8, characters: u64, ending: &'static [u8]) {
+        match self.lines.last_mut() {
+            _ if first == b'>' => self.lines.push(Lines::Header),
+            Some(Lines::Sequence { count, characters: usual, ending: usual_ending })
+                if *usual == characters && usual_ending.len() == ending.len() =>
+            {
+                *count += 1
+            }
+            _ => self.lines.push(Lines::Sequence { count: 1, characters, ending }),
+        }
+    }
+
+    /// The lines that are recorded so far, as runs.
+    pub fn runs(&self) -> u64 {
+        self.lines.len() as u64
+    }
+
+    /// `endings` are those of a line without a carriage return and of one with it.
+    fn end_line(&mut self, endings: [&'static [u8]; 2]) {
         let (length, first, last) = std::mem::take(&mut self.line);
         let bases = length - u64::from(last == b'\r');
         let bytes = length + 1;
+        if self.detail == Detail::EveryLine {
+            self.record(first, bases, endings[usize::from(last == b'\r')]);
+        }
         self.offset += bytes;
         match self.contigs.last_mut() {
             Some(contig) if first != b'>' => {
@@ -58,16 +102,16 @@ impl Layouts {
         let mut start = 0;
         for end in memchr_iter(b'\n', bytes) {
             self.extend_line(&bytes[start..end]);
-            self.end_line();
+            self.end_line([b"\n", b"\r\n"]);
             start = end + 1;
         }
         self.extend_line(&bytes[start..]);
     }
 
-    pub fn finish(mut self) -> Vec<Layout> {
+    pub fn finish(mut self) -> (Vec<Layout>, Vec<Lines>) {
         if self.line.0 > 0 {
-            self.end_line();
+            self.end_line([b""; 2]);
         }
-        self.contigs
+        (self.contigs, self.lines)
     }
 }

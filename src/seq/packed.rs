@@ -80,6 +80,33 @@ pub fn count_symbols(high: u64, low: u64, length: u64) -> [u64; 4] {
     [length + both - high - low, low - both, high - both, both]
 }
 
+/// Some symbols of one text, as part of another.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub from: u64,
+    pub length: u64,
+    pub is_reversed: bool,
+    /// Changes the 32 symbols of a word, each on its own.
+    pub convert: fn(u64) -> u64,
+}
+
+impl Piece {
+    /// Adds its symbols in `range` to `target`, from symbol `at` on.
+    fn copy(&self, source: &[u64], range: std::ops::Range<u64>, target: &mut [u64], mut at: u64) {
+        let mut offset = range.start;
+        while offset < range.end {
+            let count = (32 - at % 32).min(range.end - offset);
+            let symbols = match self.is_reversed {
+                false => window(source, self.from + offset),
+                true => reverse_symbols(window(source, self.from + self.length - offset - count)) << (64 - 2 * count),
+            };
+            target[(at / 32) as usize] |= ((self.convert)(symbols) & first_symbols(count)) >> (at % 32 * 2);
+            offset += count;
+            at += count;
+        }
+    }
+}
+
 /// A text over A, C, G and T, which are 0 to 3.
 pub struct PackedDna {
     words: Region<u64>,
@@ -187,6 +214,33 @@ impl PackedDna {
         bytes.truncate(count);
     }
 
+    /// Pieces of the text, one after the other.
+    pub fn gather(&self, pieces: &[Piece]) -> Result<PackedDna> {
+        let ends = pieces.iter().scan(0, |end, piece| {
+            *end += piece.length;
+            Some(*end)
+        });
+        let ends: Vec<u64> = ends.collect();
+        let mut text = PackedDna::zeroed(ends.last().copied().unwrap_or(0))?;
+        text.fill_in_parts(|first, target| {
+            let last = first + 32 * target.len() as u64;
+            let skipped = ends.partition_point(|&end| end <= first);
+            let starts = pieces[skipped..].iter().zip(&ends[skipped..]).map(|(piece, end)| (piece, end - piece.length));
+            for (piece, start) in starts.take_while(|&(_, start)| start < last) {
+                let range = first.saturating_sub(start)..piece.length.min(last - start);
+                piece.copy(&self.words, range, target, start.saturating_sub(first));
+            }
+        });
+        Ok(text)
+    }
+
+    /// Has all cores call `fill` with the first position and the words of each part. The last word ends in zeros.
+    pub fn fill_in_parts(&mut self, fill: impl Fn(u64, &mut [u64]) + Sync) {
+        const WORDS: usize = 1 << 18;
+        let parts = self.words[..self.length.div_ceil(32) as usize].par_chunks_mut(WORDS).enumerate();
+        parts.for_each(|(number, words)| fill((number * WORDS * 32) as u64, words));
+    }
+
     /// The text backwards, not complemented.
     pub fn reversed(&self) -> Result<PackedDna> {
         let mut reversed = PackedDna::zeroed(self.length)?;
@@ -242,6 +296,13 @@ mod tests {
                 text.append(PackedDna::from_codes(&backwards).unwrap().words(), 0, length as u64 / 2).unwrap();
                 codes.extend(&backwards[..length / 2]);
                 let start = start.index(length);
+                let piece =
+                    Piece { from: start as u64, length: length as u64, is_reversed: false, convert: |word| word };
+                let pieces = [piece, Piece { is_reversed: true, convert: |word| !word, ..piece }];
+                let part = &codes[start..][..length];
+                let gathered = part.iter().copied().chain(part.iter().rev().map(|code| 3 - code));
+                assert_holds(&text.gather(&pieces).unwrap(), &gathered.collect::<Vec<_>>());
+
                 text.overwrite(start as u64..length as u64, || 2);
                 codes[start..length].fill(2);
                 assert_holds(&text, &codes);

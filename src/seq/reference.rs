@@ -7,15 +7,16 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
-use super::contigs::{Contig, Contigs, Hole, MAX_CONTIG_BASES, MAX_CONTIGS, MAX_NAME_BYTES};
+use super::contigs::{Contig, Contigs, Hole, MAX_CONTIG_BASES, MAX_CONTIGS, MAX_NAME_BYTES, holes_in};
 pub use super::fasta_chunk::Case;
 use super::fasta_chunk::{self, Chunk, Header, Parsed};
 use super::input::Input;
-use super::layout::{Layout, Layouts};
+use super::layout::{Detail, Layout, Layouts, Lines};
 use super::packed::PackedDna;
 use crate::machine::Machine;
 use crate::support::budget::Budget;
 use crate::support::digest::Digest;
+use crate::support::monitor::Monitor;
 use crate::support::pipeline::map_on_cores;
 use crate::support::{lock, quote};
 
@@ -26,7 +27,7 @@ pub struct ParseOptions {
     pub remedy: &'static str,
 
     pub case: Case,
-    pub line_layouts: bool,
+    pub lines: Detail,
 }
 
 impl ParseOptions {
@@ -36,7 +37,7 @@ impl ParseOptions {
             remedy: ", which is the limit; index it in parts",
 
             case: Case::Ignored,
-            line_layouts: false,
+            lines: Detail::None,
         }
     }
 }
@@ -48,14 +49,17 @@ pub struct Census {
     pub title_bytes: u64,
     pub holes: u64,
     pub lower_case_runs: u64,
+    pub line_runs: u64,
 }
 
 impl Census {
     /// The most memory that all but the bases take, while lists grow and while names are checked.
     pub fn bytes(&self, options: &ParseOptions) -> u64 {
-        let layout = if options.line_layouts { size_of::<Layout>() as u64 } else { 0 };
+        let layout = if options.lines > Detail::None { size_of::<Layout>() as u64 } else { 0 };
         let each = Contigs::BYTES_EACH + (size_of::<u64>() + size_of::<u32>()) as u64 + layout;
-        let runs = self.holes * size_of::<Hole>() as u64 + self.lower_case_runs * size_of::<Range<u64>>() as u64;
+        let runs = self.line_runs * size_of::<Lines>() as u64
+            + self.holes * size_of::<Hole>() as u64
+            + self.lower_case_runs * size_of::<Range<u64>>() as u64;
         (self.contigs * each + self.title_bytes + runs) * 3 / 2
     }
 }
@@ -70,7 +74,14 @@ pub struct Reference {
     /// The runs of letters outside A to Z, and each contig's lines, if these were asked for.
     pub lower_case: Vec<Range<u64>>,
     pub layouts: Vec<Layout>,
+    pub lines: Vec<Lines>,
+    /// The contigs whose header has no line after it, not even a blank one.
+    pub bare_headers: Vec<usize>,
+    /// How many contigs there are up to the end of each file.
+    pub file_ends: Vec<usize>,
+    /// The files as they are stored, and their size once they are decompressed.
     pub source: Digest,
+    pub text_bytes: u64,
     /// See `Summary::blocks`.
     pub blocks: Vec<[u64; 2]>,
     /// The name of what filled the holes last.
@@ -80,8 +91,10 @@ pub struct Reference {
 struct Builder<'a> {
     reference: Reference,
     options: &'a ParseOptions,
+    /// The line breaks of the file that is being read, and the line of each header in its own file.
     lines: u64,
     header_lines: Vec<u64>,
+    names: Vec<String>,
     /// The contig that is being read: its title, and where it starts.
     title: Vec<u8>,
     start: u64,
@@ -101,9 +114,13 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn end_contig(&mut self, end: u64) -> Result<()> {
+    /// Ends the contig that is being read, if there is one. `next_line` is the first that is not its own.
+    fn end_contig(&mut self, end: u64, next_line: u64) -> Result<()> {
         self.check_length(end)?;
-        if self.is_storing && self.reference.census.contigs > 0 {
+        let number = self.reference.contigs.len();
+        if self.is_storing && number < self.header_lines.len() {
+            let is_bare = end == self.start && self.header_lines[number] + 1 >= next_line;
+            self.reference.bare_headers.extend(is_bare.then_some(number));
             self.reference.contigs.push(&self.title, end - self.start);
         }
         self.start = end;
@@ -113,7 +130,7 @@ impl Builder<'_> {
     fn start_contig(&mut self, header: &Header) -> Result<()> {
         let offset = self.reference.length + header.bases;
         let line = self.lines + header.lines + 1;
-        self.end_contig(offset)?;
+        self.end_contig(offset, line)?;
         let name = Contig { title: &header.title, offset, length: 0 }.name();
         ensure!(!name.is_empty(), "line {line}: the contig has no name; put one straight after the '>'");
         ensure!(
@@ -194,84 +211,124 @@ impl Builder<'_> {
         numbers.par_sort_unstable_by_key(|&number| (name(number), number));
         let repeats = numbers.par_windows(2).filter(|pair| name(pair[0]) == name(pair[1]));
         if let Some(&[first, second]) = repeats.min_by_key(|pair| pair[1]) {
+            let file_of = |number: u32| self.reference.file_ends.partition_point(|&end| end <= number as usize);
             let [earlier, line] = [first, second].map(|number| self.header_lines[number as usize]);
+            let other = Some(file_of(first)).filter(|&file| file != file_of(second));
             bail!(
-                "line {line}: the contig name {} was used on line {earlier} already; rename or remove one",
-                quote(name(first))
+                "{}: line {line}: the contig name {} was used on line {earlier}{} already; rename or remove one",
+                self.names[file_of(second)],
+                quote(name(first)),
+                other.map(|file| format!(" of {}", self.names[file])).unwrap_or_default()
             );
         }
         Ok(())
     }
-}
 
-impl Reference {
-    pub fn read(input: Input, options: &ParseOptions, machine: &Machine) -> Result<Reference> {
-        let name = input.name.clone();
-        let warn = |message: String| machine.monitor.warn(format_args!("{name}: {message}"));
-        Reference::parse(input, options, &machine.host, &warn).context(name)
-    }
-
-    fn parse(input: Input, options: &ParseOptions, host: &Budget, warn: &dyn Fn(String)) -> Result<Reference> {
+    fn read_file(&mut self, input: Input, monitor: &Monitor) -> Result<()> {
         ensure!(!input.is_bam, "this is a BAM file, and a reference must be FASTA");
         let mut chunks = input.chunks;
         let mut first = chunks.next().context("the file is empty, and a reference must be FASTA")??;
         let above: Vec<u8> = first.drain(..fasta_chunk::first_header(&first)?).collect();
         if !above.trim_ascii().is_empty() {
-            warn("the text above the first '>' is skipped".into());
+            monitor.warn(format_args!("{}: the text above the first '>' is skipped", input.name));
         }
-        let reference = Reference {
-            census: Census::default(),
-            text: PackedDna::zeroed(0)?,
-            length: 0,
-            contigs: Contigs::default(),
-            filler: None,
-            holes: Vec::new(),
-            lower_case: Vec::new(),
-            layouts: Vec::new(),
-            source: Digest::default(),
-            blocks: Vec::new(),
-        };
-        let lines = memchr::memchr_iter(b'\n', &above).count() as u64;
-        let mut builder = Builder {
-            reference,
-            options,
-            lines,
-            header_lines: Vec::new(),
-            title: Vec::new(),
-            start: 0,
-            amino_acids: 0,
-            host,
-            is_storing: true,
-        };
-        let layouts = Arc::new(Mutex::new(Layouts::starting_at((input.skipped_bytes + above.len()) as u64)));
-        let follower = options.line_layouts.then(|| Arc::clone(&layouts));
-        let case = options.case;
+        self.lines = memchr::memchr_iter(b'\n', &above).count() as u64;
+        let start = (input.skipped_bytes + above.len()) as u64;
+        let layouts = Arc::new(Mutex::new(Layouts::starting_at(start, self.options.lines)));
+        let follower = (self.options.lines > Detail::None).then(|| Arc::clone(&layouts));
+        let case = self.options.case;
         let follow = move |chunk: &Result<Vec<u8>>| {
             follower.iter().zip(chunk).for_each(|(layouts, chunk)| lock(layouts).push(chunk))
         };
         let chunks = fasta_chunk::cut(Box::new([Ok(first)].into_iter().chain(chunks).inspect(follow)));
+        let mut earlier_runs = self.reference.census.line_runs;
         for parsed in map_on_cores(chunks, move |chunk: Chunk| Ok(fasta_chunk::parse(&chunk, case))) {
-            builder.append(parsed?)?;
-            if !builder.is_storing {
-                take(&mut *lock(&layouts));
+            self.append(parsed?)?;
+            let mut layouts = lock(&layouts);
+            self.reference.census.line_runs = earlier_runs + layouts.runs();
+            if !self.is_storing {
+                earlier_runs += layouts.runs();
+                *layouts = Layouts::starting_at(0, self.options.lines);
             }
         }
-        builder.end_contig(builder.reference.length)?;
-        builder.check_names()?;
+        self.end_contig(self.reference.length, self.lines + 1)?;
         let summary = take(&mut *lock(&input.summary));
-        let layouts = take(&mut *lock(&layouts)).finish();
-        let reference = Reference {
-            source: summary.digest,
-            blocks: summary.blocks.unwrap_or_default(),
-            layouts,
-            ..builder.reference
+        let (layouts, lines) = take(&mut *lock(&layouts)).finish();
+        let reference = &mut self.reference;
+        reference.layouts.extend(layouts);
+        reference.lines.extend(lines);
+        reference.file_ends.push(reference.contigs.len());
+        reference.source = reference.source.followed_by(summary.digest);
+        reference.text_bytes += summary.inflated[1];
+        reference.blocks = summary.blocks.unwrap_or_default();
+        Ok(())
+    }
+}
+
+impl Reference {
+    /// One that is made of another, and of no file.
+    pub fn derived(contigs: Contigs, holes: Vec<Hole>) -> Result<Reference> {
+        Ok(Reference {
+            census: Census::default(),
+            text: PackedDna::zeroed(0)?,
+            length: contigs.bases(),
+            contigs,
+            filler: None,
+            holes,
+            lower_case: Vec::new(),
+            layouts: Vec::new(),
+            lines: Vec::new(),
+            bare_headers: Vec::new(),
+            file_ends: Vec::new(),
+            source: Digest::default(),
+            text_bytes: 0,
+            blocks: Vec::new(),
+        })
+    }
+
+    /// Reads one genome from one file or from several.
+    pub fn read(
+        inputs: impl IntoIterator<Item = Result<Input>>,
+        options: &ParseOptions,
+        machine: &Machine,
+    ) -> Result<Reference> {
+        let mut builder = Builder {
+            reference: Reference::derived(Contigs::default(), Vec::new())?,
+            options,
+            lines: 0,
+            header_lines: Vec::new(),
+            names: Vec::new(),
+            title: Vec::new(),
+            start: 0,
+            amino_acids: 0,
+            host: &machine.host,
+            is_storing: true,
         };
+        for input in inputs {
+            let input = input?;
+            let name = input.name.clone();
+            builder.names.push(name.clone());
+            builder.read_file(input, &machine.monitor).context(name)?;
+        }
+        if builder.is_storing {
+            builder.check_names()?;
+        }
+        let names = builder.names.join(", ");
+        let reference = builder.reference;
         ensure!(
             reference.length > 0,
-            "there are headers but no bases; put each sequence on the lines after its header"
+            "{names}: there are headers but no bases; put each sequence on the lines after its header"
         );
-        reference.warn_of_oddities(warn);
+        reference.warn_of_oddities(&|message| machine.monitor.warn(format_args!("{names}: {message}")));
         Ok(reference)
+    }
+
+    /// Replaces `letters` by the bases in `range`, spelled as `alphabet` says. `ambiguous` respells any other letter.
+    pub fn spell(&self, range: Range<u64>, alphabet: &[u8; 4], ambiguous: impl Fn(u8) -> u8, letters: &mut Vec<u8>) {
+        self.text.unpack(range.clone(), alphabet, letters);
+        for hole in holes_in(&self.holes, range.clone()) {
+            letters[(hole.offset - range.start) as usize..][..hole.length as usize].fill(ambiguous(hole.letter));
+        }
     }
 
     fn warn_of_oddities(&self, warn: &dyn Fn(String)) {
@@ -289,7 +346,7 @@ impl Reference {
             "has ';' or ',' in its name, which makes XA tags ambiguous",
         );
         if self.holes.iter().any(|hole| hole.letter.eq_ignore_ascii_case(&b'U')) {
-            warn("U is indexed as an ambiguous base, as bwa does; change it to T if this is RNA".into());
+            warn("U is indexed as an ambiguous base or left out, as by the tool that is replaced; change it to T if this is RNA".into());
         }
     }
 
@@ -314,7 +371,7 @@ mod tests {
     use crate::testing::{Device, check_property, input_in_chunks, machine};
 
     fn read(text: &[u8], chunk: usize) -> Result<Reference> {
-        Reference::read(input_in_chunks(text, chunk), &ParseOptions::up_to(1000), &machine(&Device::Cpu))
+        Reference::read([Ok(input_in_chunks(text, chunk))], &ParseOptions::up_to(1000), &machine(&Device::Cpu))
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! A set of strings over $ACGTN, joined into one text of four bits a symbol.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -27,6 +28,11 @@ pub enum Strands {
     Both = 2,
 }
 
+#[inline(always)]
+fn pack_word(codes: &[u8; 16]) -> u64 {
+    u64::from_be_bytes(std::array::from_fn(|byte| codes[2 * byte] << 4 | codes[2 * byte + 1]))
+}
+
 /// Strings that are about to join a set.
 pub struct Strings {
     words: Vec<u64>,
@@ -46,10 +52,7 @@ impl Strings {
 
     #[inline(always)]
     fn pack(&mut self) {
-        let word = |codes: &[u8; 16]| {
-            u64::from_be_bytes(std::array::from_fn(|byte| codes[2 * byte] << 4 | codes[2 * byte + 1]))
-        };
-        self.words.extend(self.codes.as_chunks().0.iter().map(word));
+        self.words.extend(self.codes.as_chunks().0.iter().map(pack_word));
         self.codes.drain(..self.codes.len() / 16 * 16);
     }
 
@@ -117,6 +120,26 @@ impl StringSet {
             starts: None,
             is_storing: true,
         })
+    }
+
+    /// A set of `strings` whose `symbols` are those that `spell` appends for each range, on all cores.
+    pub fn spelled(
+        symbols: u64,
+        strings: u64,
+        longest: u64,
+        spell: impl Fn(Range<u64>, &mut Vec<u8>) + Sync,
+    ) -> Result<Self> {
+        let mut text = PackedDna::zeroed(2 * symbols)?;
+        text.fill_in_parts(|first, words| {
+            let mut codes = Vec::new();
+            for (words, start) in words.chunks_mut(CODES_AT_ONCE).zip((first / 2..).step_by(16 * CODES_AT_ONCE)) {
+                codes.clear();
+                spell(start..symbols.min(start + 16 * words.len() as u64), &mut codes);
+                codes.resize(16 * words.len(), 0);
+                words.iter_mut().zip(codes.as_chunks().0).for_each(|(word, codes)| *word = pack_word(codes));
+            }
+        });
+        Ok(StringSet { text, symbols, longest, strings, strands: 1, starts: None, is_storing: true })
     }
 
     /// Makes an empty set able to tell which string holds a position.

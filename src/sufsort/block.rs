@@ -57,6 +57,19 @@ impl Block {
     }
 }
 
+/// Which suffixes get a row, and how rows are numbered.
+#[derive(Clone)]
+pub struct Rows {
+    /// The number of the first, which decides what rows an interval samples.
+    pub first: u64,
+    /// Suffixes that start with any other symbol are left out.
+    pub first_symbols: Range<u64>,
+}
+
+impl Rows {
+    pub const ALL: Rows = Rows { first: 0, first_symbols: 0..16 };
+}
+
 /// A sampling interval that only row 0 meets.
 pub const NO_SAMPLES: u64 = 1 << 62;
 

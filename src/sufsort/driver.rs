@@ -4,7 +4,7 @@ use std::sync::mpsc::sync_channel;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::block::{Block, BlockSink, BlockSorter, RowSampling};
+use super::block::{Block, BlockSink, BlockSorter, RowSampling, Rows};
 use super::plan::{self, Plan, Run, Selection};
 use super::text::Text;
 use crate::support::figures::{Count, Fact, Stage};
@@ -15,19 +15,24 @@ pub struct Driver<'a, const BITS: u64> {
     pub text: Text<'a, BITS>,
     pub plan: Plan,
     pub interval: u64,
+    pub rows: Rows,
     pub monitor: &'a Monitor,
 }
 
 impl<const BITS: u64> Driver<'_, BITS> {
-    /// The rows before those of the text's own positions.
-    const FIRST_ROW: u64 = !Text::<BITS>::ENDS as u64;
+    /// The first row of the text's own positions, which follows that of the empty suffix.
+    fn first_row(&self) -> u64 {
+        self.rows.first + u64::from(!Text::<BITS>::ENDS)
+    }
 
     pub fn run(&self, mut sorters: Vec<Box<dyn BlockSorter + '_>>, sink: &mut BlockSink) -> Result<()> {
         let length = self.text.length;
-        if Self::FIRST_ROW == 1 {
+        if !Text::<BITS>::ENDS {
+            let first_row = self.rows.first;
             let symbols = vec![self.text.preceding(length) << 62];
-            let primary = (length == 0).then_some(0);
-            sink(Block { first_row: 0, rows: 1, symbols, primary, samples: vec![length] })?;
+            let primary = (length == 0).then_some(first_row);
+            let samples = first_row.is_multiple_of(self.interval).then_some(length).into_iter().collect();
+            sink(Block { first_row, rows: 1, symbols, primary, samples })?;
         }
         self.monitor.record(Fact::CoverPeriod, self.plan.period);
         self.monitor.record(Fact::BlockCapacity, self.plan.capacity);
@@ -79,7 +84,9 @@ impl<const BITS: u64> Driver<'_, BITS> {
         send: &mut dyn FnMut(Option<Block>) -> Result<()>,
     ) -> Result<()> {
         let counts = self.monitor.time(Stage::RankSample, || sorter.prepare())?;
-        let runs: Vec<Run> = plan::runs(&counts, self.plan.capacity).into_iter().skip(share).step_by(shares).collect();
+        let buckets = Text::<BITS>::buckets_from(&self.rows.first_symbols);
+        let runs = plan::runs_within(&counts, buckets, self.plan.capacity);
+        let runs: Vec<Run> = runs.into_iter().skip(share).step_by(shares).collect();
         sorter.expect(&runs);
         for run in runs {
             self.sort_run(sorter, &run, &mut |block| send(Some(block)))?;
@@ -96,7 +103,7 @@ impl<const BITS: u64> Driver<'_, BITS> {
             waiting = self.split(sorter, whole, run.suffixes)?;
         }
         let most_rows = Block::most_rows(self.interval);
-        let mut row = Self::FIRST_ROW + run.before;
+        let mut row = self.first_row() + run.before;
         while let Some(selection) = waiting.pop() {
             let count = self.monitor.time(Stage::SortBlocks, || {
                 sorter.sort(selection, RowSampling { first_row: row, interval: self.interval })
@@ -115,7 +122,7 @@ impl<const BITS: u64> Driver<'_, BITS> {
             self.monitor.add(Count::Suffixes, count);
         }
         ensure!(
-            row == Self::FIRST_ROW + run.before + run.suffixes,
+            row == self.first_row() + run.before + run.suffixes,
             "the sorter lost suffixes; check the device, and report this"
         );
         Ok(())

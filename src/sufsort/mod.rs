@@ -8,10 +8,12 @@ mod gpu;
 mod plan;
 mod set_setup;
 mod setup;
+mod small;
 #[cfg(test)]
 mod tests;
 mod text;
 
-pub use block::{Block, NO_SAMPLES};
-pub use set_setup::{Arrangement, sort_set};
+pub use block::{Block, NO_SAMPLES, Rows};
+pub use set_setup::{Arrangement, require_set_memory, sort_set};
 pub use setup::{require_memory, sort};
+pub use small::SmallSorter;

@@ -155,6 +155,14 @@ pub fn runs(counts: &[(u64, u64)], capacity: u64) -> Vec<Run> {
     runs
 }
 
+/// The runs of some `buckets` alone.
+pub fn runs_within(counts: &[(u64, u64)], buckets: std::ops::Range<u64>, capacity: u64) -> Vec<Run> {
+    let [start, end] = [buckets.start, buckets.end].map(|bucket| counts.partition_point(|count| count.0 < bucket));
+    let mut runs = runs(&counts[start..end], capacity);
+    runs.last_mut().into_iter().for_each(|last| last.buckets.end = buckets.end);
+    runs
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

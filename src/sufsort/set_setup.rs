@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::block::{BlockSink, BlockSorter, NO_SAMPLES};
+use super::block::{BlockSink, BlockSorter, NO_SAMPLES, Rows};
 use super::cpu::sorter;
 use super::gpu::compact::{self, Layout};
 use super::gpu::stored::{self, Shares, StoredSorter};
@@ -14,6 +14,7 @@ use super::setup::{SortInput, require_on_gpu, require_on_host};
 use super::text::Text;
 use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
+use crate::seq::packed::MAX_LENGTH;
 use crate::seq::string_set::StringSet;
 use crate::support::figures::{Fact, Stage};
 
@@ -36,7 +37,7 @@ impl SortInput<'_, 4> {
 
     /// Sorts with super-blocks on the GPUs. Returns false, with nothing done, unless the set and the budgets suit.
     fn run_stored(&self, gpus: &[Arc<Gpu>], strands: u64, interval: u64, sink: &mut BlockSink) -> Result<bool> {
-        let SortInput { machine, text, longest, reserved } = *self;
+        let SortInput { machine, text, longest, reserved, .. } = *self;
         let monitor = &machine.monitor;
         let chunk_words = with_available_memory(gpus, |available| Ok(stored::chunk_words(text.length, available)))?;
         let Some(chunk_words) = chunk_words.filter(|_| interval == NO_SAMPLES && longest <= compact::LONGEST) else {
@@ -99,6 +100,39 @@ impl SortInput<'_, 4> {
         })?;
         self.run(sorters, interval, sink)
     }
+
+    /// The GPUs that can sort the set and whether it stays on them, if the budgets suffice. Does not touch its text.
+    fn choose(&self, arrangement: Option<Arrangement>) -> Result<Option<(Vec<Arc<Gpu>>, bool)>> {
+        let SortInput { machine, text, longest, reserved, .. } = *self;
+        let chosen = machine.on_gpus(|gpus| {
+            let is_resident =
+                arrangement.map_or_else(|| self.fits_on(&gpus[0]), |asked| Ok(asked == Arrangement::Resident))?;
+            let need = if is_resident {
+                self.resident_need()
+            } else {
+                Need::of(text.length.max(2), 1, &streamed::costs(longest))
+            };
+            gpus.iter().try_for_each(|gpu| require_on_gpu(machine, gpu, need))?;
+            Ok((gpus.to_vec(), is_resident))
+        })?;
+        let on_cpu = Need::of(text.length, longest, &sorter::costs::<4>());
+        let need = match &chosen {
+            None => on_cpu,
+            Some((_, true)) => Need::default(),
+            Some((gpus, false)) => {
+                let streamed = self.streamed_need(gpus.len());
+                Need { least: on_cpu.least + streamed.least, practical: on_cpu.practical + streamed.practical }
+            }
+        };
+        require_on_host(machine, need.plus(reserved)).map(|()| chosen)
+    }
+}
+
+/// Fails as `sort_set` would for lack of memory, before a set of long strings exists.
+pub fn require_set_memory(machine: &Machine, length: u64, reserved: u64) -> Result<()> {
+    ensure!(length <= MAX_LENGTH, "the text has more than {MAX_LENGTH} symbols, which is the limit");
+    let text = Text { words: &[], length };
+    SortInput::<4> { machine, text, longest: length, reserved, rows: Rows::ALL }.choose(None).map(drop)
 }
 
 /// Sorts a string set as `sort` does a text. The `arrangement` follows from the budgets unless it is given, and means
@@ -107,34 +141,15 @@ pub fn sort_set(
     machine: &Machine,
     set: &StringSet,
     arrangement: Option<Arrangement>,
+    rows: Rows,
     interval: u64,
     reserved: u64,
     sink: &mut BlockSink,
 ) -> Result<()> {
     let text = Text { words: set.words(), length: set.symbols() };
-    let input = SortInput::<4> { machine, text, longest: set.longest(), reserved };
-    // The set may only have been counted, so its text is not touched before the budget is checked.
-    let chosen = machine.on_gpus(|gpus| {
-        let is_resident =
-            arrangement.map_or_else(|| input.fits_on(&gpus[0]), |asked| Ok(asked == Arrangement::Resident))?;
-        let need = if is_resident {
-            input.resident_need()
-        } else {
-            Need::of(text.length.max(2), 1, &streamed::costs(set.longest()))
-        };
-        gpus.iter().try_for_each(|gpu| require_on_gpu(machine, gpu, need))?;
-        Ok((gpus.to_vec(), is_resident))
-    })?;
-    let on_cpu = Need::of(text.length, set.longest(), &sorter::costs::<4>());
-    let need = match &chosen {
-        None => on_cpu,
-        Some((_, true)) => Need::default(),
-        Some((gpus, false)) => {
-            let streamed = input.streamed_need(gpus.len());
-            Need { least: on_cpu.least + streamed.least, practical: on_cpu.practical + streamed.practical }
-        }
-    };
-    require_on_host(machine, need.plus(reserved))?;
+    let input = SortInput::<4> { machine, text, longest: set.longest(), reserved, rows };
+    // The set may only have been counted.
+    let chosen = input.choose(arrangement)?;
     let record = |bucketer: &str| machine.monitor.record(Fact::Bucketer, bucketer);
     input.sort(interval, sink, |sink| {
         let Some((gpus, is_resident)) = chosen else { return Ok(false) };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::block::{Block, BlockSink, BlockSorter};
+use super::block::{Block, BlockSink, BlockSorter, Rows};
 use super::cpu::sorter::{self, CpuSorter};
 use super::driver::Driver;
 use super::gpu::resident::{self, GpuSorter};
@@ -53,6 +53,7 @@ pub struct SortInput<'a, const BITS: u64> {
     pub text: Text<'a, BITS>,
     pub longest: u64,
     pub reserved: u64,
+    pub rows: Rows,
 }
 
 impl<'a, const BITS: u64> SortInput<'a, BITS> {
@@ -84,7 +85,7 @@ impl<'a, const BITS: u64> SortInput<'a, BITS> {
     }
 
     pub fn on_cpu(&self) -> Result<(Plan, CpuSorter<'a, BITS>)> {
-        let SortInput { machine, text, longest, reserved } = *self;
+        let SortInput { machine, text, longest, reserved, .. } = *self;
         let costs = sorter::costs::<BITS>();
         require_on_host(machine, Need::of(text.length, longest, &costs).plus(reserved))?;
         let plan = Plan::new(text.length, longest, machine.host.room() - reserved, &costs).expect("the least fits");
@@ -92,7 +93,8 @@ impl<'a, const BITS: u64> SortInput<'a, BITS> {
     }
 
     pub fn run(&self, (plan, sorters): Sorters, interval: u64, sink: &mut BlockSink) -> Result<()> {
-        Driver { text: self.text, plan, interval, monitor: &self.machine.monitor }.run(sorters, sink)
+        Driver { text: self.text, plan, interval, rows: self.rows.clone(), monitor: &self.machine.monitor }
+            .run(sorters, sink)
     }
 
     /// Has `on_gpus` sort, and sorts on the CPU if that returns false. If a GPU fails, the CPU goes on where it stopped.
@@ -119,13 +121,21 @@ impl<'a, const BITS: u64> SortInput<'a, BITS> {
 
 /// Sorts the suffixes of `text` and hands them to `sink` in order, with every `interval`-th row's
 /// position. The caller keeps `reserved` bytes of host memory for itself and the text.
-pub fn sort(machine: &Machine, text: &PackedDna, interval: u64, reserved: u64, sink: &mut BlockSink) -> Result<()> {
+pub fn sort(
+    machine: &Machine,
+    text: &PackedDna,
+    rows: Rows,
+    interval: u64,
+    reserved: u64,
+    sink: &mut BlockSink,
+) -> Result<()> {
     require_memory(machine, text.len(), reserved)?;
     let input = SortInput::<2> {
         machine,
         text: Text { words: text.words(), length: text.len() },
         longest: text.len(),
         reserved,
+        rows,
     };
     input.sort(interval, sink, |sink| {
         let sorters = machine.on_gpus(|gpus| input.resident(gpus))?;

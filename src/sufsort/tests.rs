@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 
+use super::Rows;
 use super::block::BlockSorter;
 use super::cover::sample_count;
 use super::cpu::sorter::CpuSorter;
@@ -61,7 +62,9 @@ fn check(device: &Device, codes: &[u8], plan: Plan, interval: u64, sorters: usiz
         }
         Ok(())
     };
-    Driver { text, plan, interval, monitor: &monitor }.run((0..sorters).map(sorter).collect(), &mut sink).unwrap();
+    Driver { text, plan, interval, rows: Rows::ALL, monitor: &monitor }
+        .run((0..sorters).map(sorter).collect(), &mut sink)
+        .unwrap();
     assert_eq!(next_row, text.length + 1, "{context}");
     monitor
 }
@@ -146,7 +149,7 @@ fn check_set(random: &mut Random, strings: &[Vec<u8>], device: &Device, arrangem
         _ => Box::new(StreamedSorter::new(&first_gpu(), &host.suffixes, &counts, shape, &monitor).unwrap()),
     };
     let sorters = (0..1 + random.below(2)).map(sorter).collect();
-    assert_naive_order(strings, &set, Driver { text, plan, interval, monitor: &monitor }, sorters);
+    assert_naive_order(strings, &set, Driver { text, plan, interval, rows: Rows::ALL, monitor: &monitor }, sorters);
 }
 
 fn assert_naive_order(
@@ -214,7 +217,7 @@ fn super_blocks_on_the_gpu_sort_a_set_naively() {
                 Some(sorters) => assert_naive_order(
                     &strings,
                     &set,
-                    Driver { text, plan, interval: NO_SAMPLES, monitor: &monitor },
+                    Driver { text, plan, interval: NO_SAMPLES, rows: Rows::ALL, monitor: &monitor },
                     sorters,
                 ),
                 None => refused += 1,

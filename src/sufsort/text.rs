@@ -108,6 +108,12 @@ impl<const BITS: u64> Text<'_, BITS> {
         key >> (64 - BUCKET_SYMBOLS * BITS)
     }
 
+    /// The buckets that start with one of `symbols`.
+    pub fn buckets_from(symbols: &Range<u64>) -> Range<u64> {
+        let shift = (BUCKET_SYMBOLS - 1) * BITS;
+        symbols.start << shift..symbols.end << shift
+    }
+
     /// A bucket without its unused bits, to index a table with.
     #[inline(always)]
     pub fn slot(bucket: u64) -> usize {

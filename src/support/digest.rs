@@ -40,6 +40,13 @@ impl Digest {
         Some(Digest::of(&unsafe { Mmap::map(&file) }.ok()?))
     }
 
+    /// That of this file and the `next`, one after the other.
+    pub fn followed_by(self, next: Digest) -> Digest {
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.checksum);
+        hasher.combine(&crc32fast::Hasher::new_with_initial_len(next.checksum, next.size));
+        Digest { size: self.size + next.size, checksum: hasher.finalize() }
+    }
+
     /// Takes in the next bytes of the file.
     pub fn extend(&mut self, bytes: &[u8]) {
         let mut hasher = crc32fast::Hasher::new_with_initial(self.checksum);

@@ -10,6 +10,7 @@ use serde::Serialize;
 pub enum Stage {
     OpenDevice,
     ReadReference,
+    ReadAnnotations,
     ReadReads,
     CheckIndex,
     CheckFiles,
@@ -18,6 +19,9 @@ pub enum Stage {
     FillHoles,
     WritePac,
     WriteSymbols,
+    MakeText,
+    LookupTable,
+    LocalIndexesOnCpu,
     Allocate,
     UploadText,
     Compact,

@@ -34,3 +34,11 @@ pub fn quote(bytes: &[u8]) -> String {
     let shown = String::from_utf8_lossy(&bytes[..bytes.len().min(80)]);
     format!("{shown:?}{}", if bytes.len() > 80 { "..." } else { "" })
 }
+
+/// Text for a line of a header, in which no tab or line break may stand.
+pub fn on_one_line(text: &str) -> String {
+    let escape = |character: char| {
+        if character.is_control() { character.escape_default().to_string() } else { character.into() }
+    };
+    text.chars().map(escape).collect()
+}

@@ -18,4 +18,4 @@ pub mod region;
 pub mod staging;
 pub mod threads;
 
-pub use helpers::{bit_length, lock, prefetch, quote, scramble};
+pub use helpers::{bit_length, lock, on_one_line, prefetch, quote, scramble};

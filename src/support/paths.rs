@@ -7,7 +7,7 @@ use std::os::fd::RawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 /// `path` with `.extension` added, whatever it ends in already.
 pub fn with_suffix(path: &Path, extension: &str) -> PathBuf {
@@ -15,6 +15,53 @@ pub fn with_suffix(path: &Path, extension: &str) -> PathBuf {
     name.push(".");
     name.push(extension);
     name.into()
+}
+
+/// Where the files of an index lie.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Place {
+    /// Their names follow it and a dot.
+    Prefix(PathBuf),
+    Folder(PathBuf),
+}
+
+impl Place {
+    pub fn path(&self) -> &Path {
+        let (Place::Prefix(path) | Place::Folder(path)) = self;
+        path
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        match self {
+            Place::Prefix(prefix) => with_suffix(prefix, name),
+            Place::Folder(folder) => folder.join(name),
+        }
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path().display().fmt(formatter)
+    }
+}
+
+/// Folders that were made for a job's files. Those that it leaves empty are removed again.
+#[derive(Default)]
+pub struct NewFolders(Vec<PathBuf>);
+
+impl NewFolders {
+    pub fn make(&mut self, folder: &Path) -> Result<()> {
+        let missing = folder.ancestors().take_while(|folder| *folder != Path::new("") && !folder.exists());
+        self.0.splice(..0, missing.map(Into::into));
+        fs::create_dir_all(folder)
+            .with_context(|| format!("cannot make the folder {}; choose another with -p", folder.display()))
+    }
+}
+
+impl Drop for NewFolders {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+    }
 }
 
 pub fn folder_of(path: &Path) -> &Path {

@@ -1,27 +1,39 @@
 //! The files of a build while they are written: beside their targets, checksummed, and flushed as they grow.
 
-use std::io;
+use std::io::{self, BufWriter, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use crc32fast::Hasher;
 
 use super::digest::Digest;
 use super::helpers::lock;
+use super::memory::Size;
 use super::monitor::Monitor;
-use super::paths::with_suffix;
+use super::paths::{Place, folder_of};
 use super::pending_file::{PendingFile, flush};
 use super::threads;
 
+/// What became of the claim to a file's space.
+#[derive(Clone, Copy, PartialEq)]
+enum Space {
+    Claimed,
+    /// Not every file system can claim space.
+    Unclaimed,
+    /// Nothing is written, and `require_space` fails once all files are known.
+    Refused,
+}
+
 pub struct StagedFile {
-    pub extension: &'static str,
+    pub name: String,
     pending: PendingFile,
     size: u64,
+    space: Space,
     /// The offset, the length and the checksum of each write.
     writes: Mutex<Vec<(u64, u64, Hasher)>>,
     written: SyncSender<()>,
@@ -34,32 +46,51 @@ fn failure(target: &Path) -> String {
 
 impl StagedFile {
     /// Claims the space at once, so that a full disk shows before the sort.
-    fn create(prefix: &Path, extension: &'static str, size: u64, monitor: &Monitor) -> Result<Self> {
-        let pending = PendingFile::create_in_turn(&with_suffix(prefix, extension), monitor)?;
+    fn create(target: &Path, name: &str, size: u64, monitor: &Monitor) -> Result<Self> {
+        let pending = PendingFile::create_in_turn(target, monitor)?;
         // SAFETY: the descriptor is open, and no memory is passed.
-        if unsafe { libc::fallocate(pending.file.as_raw_fd(), 0, 0, size as libc::off_t) } != 0 {
-            let error = io::Error::last_os_error();
-            // Any other error only says that this file system cannot claim space.
-            if matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT | libc::EFBIG)) {
-                return Err(error).context(failure(&pending.target));
-            }
-        }
+        let space = match unsafe { libc::fallocate(pending.file.as_raw_fd(), 0, 0, size as libc::off_t) } {
+            0 => Space::Claimed,
+            _ => match io::Error::last_os_error().raw_os_error() {
+                Some(libc::ENOSPC | libc::EDQUOT) => pending.file.set_len(0).map(|()| Space::Refused)?,
+                Some(libc::EFBIG) => return Err(io::Error::last_os_error()).context(failure(&pending.target)),
+                _ => Space::Unclaimed,
+            },
+        };
         // The disk is the slowest stage, so it starts on the first bytes instead of after the last.
         let (written, wake) = sync_channel(1);
         let file = pending.file.try_clone()?;
         let flusher = threads::spawn(move || wake.iter().try_for_each(|()| flush(&file)))?;
-        Ok(StagedFile { extension, pending, size, writes: Mutex::default(), written, flusher })
+        Ok(StagedFile { name: name.into(), pending, size, space, writes: Mutex::default(), written, flusher })
     }
 
     /// Every byte of the file must be written exactly once.
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         let mut hasher = Hasher::new();
         hasher.update(bytes);
-        self.pending.file.write_all_at(bytes, offset).with_context(|| failure(&self.pending.target))?;
+        if self.space != Space::Refused {
+            self.pending.file.write_all_at(bytes, offset).with_context(|| failure(&self.pending.target))?;
+        }
         lock(&self.writes).push((offset, bytes.len() as u64, hasher));
         // A flush that is already due covers this write too.
         let _ = self.written.try_send(());
         Ok(())
+    }
+
+    /// Writes what `spell` gives it, from `offset` on.
+    pub fn write_from(&self, offset: u64, spell: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let mut writer = BufWriter::with_capacity(1 << 20, Appender { file: self, offset });
+        Ok(spell(&mut writer).and_then(|()| writer.flush())?)
+    }
+
+    /// The bytes that are free on its file system, if that says.
+    fn free_space(&self) -> Option<u64> {
+        // SAFETY: all zeros is a valid `statvfs`, which the call only fills in.
+        let (status, space) = unsafe {
+            let mut space: libc::statvfs = std::mem::zeroed();
+            (libc::fstatvfs(self.pending.file.as_raw_fd(), &mut space), space)
+        };
+        (status == 0 && space.f_blocks > 0).then(|| space.f_bavail.saturating_mul(space.f_frsize))
     }
 
     pub fn digest(&self) -> Digest {
@@ -68,11 +99,11 @@ impl StagedFile {
         let mut whole = Hasher::new();
         writes.sort_by_key(|write| (write.0, write.1));
         for (offset, length, hasher) in writes.iter() {
-            assert_eq!(*offset, size, "the .{} file has a gap or an overlap", self.extension);
+            assert_eq!(*offset, size, "the file {} has a gap or an overlap", self.name);
             whole.combine(hasher);
             size += length;
         }
-        assert_eq!(size, self.size, "the .{} file has the wrong size", self.extension);
+        assert_eq!(size, self.size, "the file {} has the wrong size", self.name);
         Digest { size, checksum: whole.finalize() }
     }
 
@@ -84,38 +115,76 @@ impl StagedFile {
     }
 }
 
-/// The files of one prefix, by their extensions.
+struct Appender<'a> {
+    file: &'a StagedFile,
+    offset: u64,
+}
+
+impl Write for Appender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_at(self.offset, bytes).map_err(|error| io::Error::other(format!("{error:#}")))?;
+        self.offset += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The files of one place, by their names.
 pub struct Staging<'a> {
-    prefix: &'a Path,
+    place: &'a Place,
     pub files: Vec<StagedFile>,
     pub monitor: &'a Monitor,
 }
 
 impl<'a> Staging<'a> {
-    pub fn new(prefix: &'a Path, monitor: &'a Monitor) -> Self {
-        Staging { prefix, files: Vec::new(), monitor }
+    pub fn new(place: &'a Place, monitor: &'a Monitor) -> Self {
+        Staging { place, files: Vec::new(), monitor }
     }
 
-    pub fn find(&self, extension: &str) -> Option<&StagedFile> {
-        self.files.iter().find(|file| file.extension == extension)
+    pub fn find(&self, name: &str) -> Option<&StagedFile> {
+        self.files.iter().find(|file| file.name == name)
     }
 
     /// The file must have been claimed.
-    pub fn file(&self, extension: &str) -> &StagedFile {
-        self.find(extension).expect("the file is staged")
+    pub fn file(&self, name: &str) -> &StagedFile {
+        self.find(name).expect("the file is staged")
     }
 
-    pub fn claim(&mut self, extension: &'static str, size: u64) -> Result<&StagedFile> {
-        self.claim_beside(self.prefix, extension, size)
+    pub fn claim(&mut self, name: &str, size: u64) -> Result<&StagedFile> {
+        self.claim_at(self.place.file(name), name, size)
     }
 
-    /// For a file whose name does not start with the whole prefix.
-    pub fn claim_beside(&mut self, stem: &Path, extension: &'static str, size: u64) -> Result<&StagedFile> {
-        self.files.push(StagedFile::create(stem, extension, size, self.monitor)?);
-        Ok(self.file(extension))
+    /// For a file whose path does not follow from the place.
+    pub fn claim_at(&mut self, path: PathBuf, name: &str, size: u64) -> Result<&StagedFile> {
+        self.files.push(StagedFile::create(&path, name, size, self.monitor)?);
+        Ok(self.file(name))
     }
 
-    pub fn write(&mut self, extension: &'static str, bytes: &[u8]) -> Result<()> {
-        self.claim(extension, bytes.len() as u64)?.write_at(0, bytes)
+    pub fn write(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.claim(name, bytes.len() as u64)?.write_at(0, bytes)
     }
+}
+
+/// Refuses files that their disk cannot hold, and names the space that all of them take.
+pub fn require_space<'a>(files: impl Iterator<Item = &'a StagedFile> + Clone) -> Result<()> {
+    let bytes = |wanted: &dyn Fn(Space) -> bool| -> u64 {
+        files.clone().filter(|file| wanted(file.space)).map(|file| file.size).sum()
+    };
+    let unclaimed = bytes(&|space| space == Space::Unclaimed);
+    let lacks_space = |file: &&StagedFile| match file.space {
+        Space::Unclaimed => file.free_space().is_some_and(|free| free < unclaimed),
+        space => space == Space::Refused,
+    };
+    if let Some(file) = files.clone().find(lacks_space) {
+        bail!(
+            "cannot write {}: No space left; the new files need {} of free space beside any old ones; make room in {}, or choose another place with -p",
+            file.pending.target.display(),
+            Size(bytes(&|_| true)),
+            folder_of(&file.pending.target).display()
+        );
+    }
+    Ok(())
 }

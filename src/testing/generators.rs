@@ -9,6 +9,14 @@ impl Random {
         (crate::support::scramble(self.0) % limit as u64) as usize
     }
 
+    pub fn one_in(&mut self, chances: usize) -> bool {
+        self.below(chances) == 0
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
     pub fn codes(&mut self, length: usize) -> Vec<u8> {
         (0..length).map(|_| self.below(4) as u8).collect()
     }
@@ -79,4 +87,18 @@ pub fn repeat_rich(random: &mut Random, length: usize) -> Vec<u8> {
     }
     codes.truncate(length);
     codes
+}
+
+/// Each flag with one chance in four, and then one of its values.
+pub fn flags(random: &mut Random, choices: &[(&str, &[&str])]) -> String {
+    let mut flag =
+        |(flag, values): &(&str, &[&str])| random.one_in(4).then(|| format!("{flag} {} ", random.pick(values)));
+    choices.iter().filter_map(&mut flag).collect()
+}
+
+/// Those of a differential test. BWTSW_TEST_CASES sets their number and BWTSW_TEST_SEED the first.
+pub fn seeds(usual_count: u64) -> std::ops::Range<u64> {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let first = setting("BWTSW_TEST_SEED", 0);
+    first..first + setting("BWTSW_TEST_CASES", usual_count)
 }

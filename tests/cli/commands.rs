@@ -15,6 +15,11 @@ const ALIGNING: &[&str] = &["1.fq", "ref.fa", "ref.fa.bwt", "ref.fa.pac", "ref.f
 
 pub const USAGES: &[Usage] = &[
     Usage { line: "build --force -p new ref.fa", inputs: &["ref.fa"], streams: &[] },
+    Usage {
+        line: "build --force -p new.all ref.fa --format bowtie2,bowtie,hisat2,star,bismark,bwa-meth --genomeSAindexNbases 4 --sjdbFileChrStartEnd introns",
+        inputs: &["introns", "ref.fa"],
+        streams: &[],
+    },
     Usage { line: "index --force -p new ref.fa", inputs: &["ref.fa"], streams: &[] },
     Usage { line: "align ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
     Usage { line: "join-sai 1.part", inputs: &["1.part"], streams: &["-f"] },
@@ -50,7 +55,7 @@ pub fn with_each_output() -> impl Iterator<Item = (&'static Usage, String)> {
 
 /// Makes the hits that the command lines need, from ref.fa, 1.fq and 2.fq.
 pub const PREPARE: &str = "bwtsw-gpu index --fai ref.fa; bwtsw-gpu aln --shard 1/1 ref.fa 1.fq >1.part
-    bwtsw-gpu join-sai 1.part >1.sai; bwtsw-gpu aln ref.fa 2.fq >2.sai";
+    bwtsw-gpu join-sai 1.part >1.sai; bwtsw-gpu aln ref.fa 2.fq >2.sai; echo $(head -n 1 ref.fa.fai | cut -f 1) 100 200 + >introns";
 
 pub fn prepared() -> Scratch {
     let scratch = Scratch::new("cpu");

@@ -67,6 +67,12 @@ impl Scratch {
         self.folder.path().join(name)
     }
 
+    /// Leaves the folder for a look after a failure.
+    pub fn keep(&mut self) -> &Path {
+        self.folder.disable_cleanup(true);
+        self.folder.path()
+    }
+
     pub fn read(&self, name: &str) -> Vec<u8> {
         std::fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }

@@ -70,14 +70,6 @@ fn pairs(random: &mut Random, text: &[u8], longest: usize, offset: u8) -> [Strin
     files
 }
 
-/// Each flag with one chance in four, and then one of its values.
-fn flags(random: &mut Random, choices: &[(&str, &[&str])]) -> String {
-    let mut flag = |(flag, values): &(&str, &[&str])| {
-        (random.below(4) == 0).then(|| format!("{flag} {} ", values[random.below(values.len())]))
-    };
-    choices.iter().filter_map(&mut flag).collect()
-}
-
 const SEARCH: &[(&str, &[&str])] = &[
     ("-n", &["0", "1", "2", "3", "4", "0.01", "0.2"]),
     ("-o", &["0", "2", "3"]),
@@ -201,14 +193,13 @@ fn random_flags_give_bwas_bytes(device: &str) {
     if !installed("bwa") {
         return;
     }
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let cases = setting("BWTSW_TEST_CASES", 100);
-    let first_seed = setting("BWTSW_TEST_SEED", 0);
+    let seeds = seeds(100);
+    let cases = seeds.end - seeds.start;
     let old_bwa = std::env::var("BWTSW_TEST_OLD_BWA").ok();
     let mut trial = Trial { runner: Runner::new(device), folder: tempfile::tempdir().unwrap(), seed: 0, crashes: 0 };
     let mut text = Vec::new();
     let mut indexed = None;
-    for seed in (first_seed..first_seed + cases).chain(RARE_CASES) {
+    for seed in seeds.chain(RARE_CASES) {
         trial.seed = seed;
         if indexed.replace(seed / CASES_PER_REFERENCE) != Some(seed / CASES_PER_REFERENCE) {
             let fasta;

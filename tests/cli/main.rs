@@ -1,6 +1,8 @@
 //! The binaries, run as their users run them.
 
 mod budgets;
+mod builders;
+mod builders_differential;
 mod commands;
 mod common;
 mod differential;

@@ -85,7 +85,12 @@ fn binary_output_is_not_sent_to_a_terminal() {
 fn the_log_is_short_and_a_fall_back_to_the_cpu_is_a_warning() {
     let scratch = prepared();
     for usage in USAGES {
-        assert!(scratch.attempt(&format!("bwtsw-gpu {}", usage.line)).log.lines().count() <= 7, "{}", usage.line);
+        assert!(
+            scratch.attempt(&format!("bwtsw-gpu {}", usage.line)).log.lines().count()
+                <= 7 + usage.line.matches(',').count() * 2,
+            "{}",
+            usage.line
+        );
     }
     let log = scratch.attempt("CUDA_VISIBLE_DEVICES= bwtsw-gpu --quiet --device auto aln ref.fa 1.fq").log;
     assert!(log.contains("warning: running on CPU"), "{log}");

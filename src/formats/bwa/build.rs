@@ -10,30 +10,30 @@ use super::annotations::{SEED, amb_text, ann_text};
 use super::layout::{Dialect, sixty_four};
 use super::pac::{pac_bytes, write_pac};
 use super::writer::{BwtWriter, SaWriter};
-use crate::formats::format::{Description, IndexFormat, Settings, Sort, Text};
-use crate::formats::rows::RowWriter;
-use crate::seq::packed::PackedDna;
+use crate::formats::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
+use crate::formats::settings::Settings;
+use crate::machine::Machine;
 use crate::seq::rand48::Rand48;
 use crate::seq::reference::{ParseOptions, Reference};
+use crate::sufsort::Rows;
 use crate::support::digest::Digest;
 use crate::support::figures::Stage;
-use crate::support::paths::with_suffix;
+use crate::support::paths::Place;
 use crate::support::staging::Staging;
 
 static CLASSIC: Description = Description {
     name: Dialect::Classic.name(),
     summary: "For bwa 0.5 and BarraCUDA 0.6; under 2^32 bases",
     readers: "bwtsw-gpu, bwa 0.5 and BarraCUDA 0.6; bwa 0.6 and later need --format bwa",
-    extensions: Dialect::Classic.extensions(),
 };
 
 static MODERN: Description = Description {
     name: Dialect::Modern.name(),
     summary: "For bwa 0.6 and later, `bwa mem` included",
     readers: "bwtsw-gpu, bwa 0.6 and later, and BarraCUDA 0.7",
-    extensions: Dialect::Modern.extensions(),
 };
 
+const FORWARD: &str = "forward, filled as bwa does";
 const REVERSED: &str = "reversed, filled as bwa does";
 
 fn fill_holes(reference: &mut Reference) {
@@ -42,13 +42,14 @@ fn fill_holes(reference: &mut Reference) {
 }
 
 /// The reference and then its reverse complement.
-pub fn both_strands(reference: &Reference) -> Text {
-    let make = |reference: &mut Reference| {
-        fill_holes(reference);
-        reference.text.append_reverse_complement().map(|()| None)
-    };
-    let symbols = 2 * reference.length;
-    Text { name: "both strands, filled as bwa does", symbols, bytes: PackedDna::bytes_for(symbols), make }
+pub fn both_strands(reference: &Reference, interval: u64) -> Text {
+    let name = "both strands, filled as bwa does";
+    Text { name, alphabet: Alphabet::Dna, symbols: 2 * reference.length, is_in_reference: true, interval }
+}
+
+pub fn make_both_strands(reference: &mut Reference) -> Result<Symbols> {
+    fill_holes(reference);
+    reference.text.append_reverse_complement().map(|()| Symbols::InReference)
 }
 
 /// Writes the .pac, .ann and .amb files, unless another format has.
@@ -66,7 +67,7 @@ pub fn stage_genome(reference: &mut Reference, dialect: Dialect, files: &mut Sta
     let monitor = files.monitor;
     monitor.time(Stage::FillHoles, || fill_holes(reference));
     let pac = files.claim("pac", pac_bytes(reference.length))?;
-    monitor.time(Stage::WritePac, || write_pac(pac, &reference.text))
+    monitor.time(Stage::WritePac, || write_pac(pac, &reference.text, reference.length))
 }
 
 impl IndexFormat for Dialect {
@@ -77,9 +78,13 @@ impl IndexFormat for Dialect {
         }
     }
 
+    fn names(&self) -> Vec<String> {
+        self.extensions().iter().map(|&name| name.into()).collect()
+    }
+
     /// The dialects share their file names, so the contents decide.
-    fn is_on(&self, prefix: &Path) -> bool {
-        let dialect = File::open(with_suffix(prefix, "bwt")).ok().and_then(|file| {
+    fn is_on(&self, place: &Place) -> bool {
+        let dialect = File::open(place.file("bwt")).ok().and_then(|file| {
             let size = file.metadata().ok()?.len();
             let mut start = Vec::new();
             file.take(40).read_to_end(&mut start).ok()?;
@@ -92,8 +97,8 @@ impl IndexFormat for Dialect {
         sixty_four(prefix)
     }
 
-    fn sample_interval(&self, settings: &Settings) -> u64 {
-        settings.sa_interval
+    fn fingerprint(&self, settings: &Settings) -> Option<u64> {
+        Some(settings.sa_interval)
     }
 
     fn adjust(&self, options: &mut ParseOptions) {
@@ -103,48 +108,71 @@ impl IndexFormat for Dialect {
         }
     }
 
-    fn texts(&self, reference: &Reference) -> Vec<Text> {
-        if *self == Dialect::Modern {
-            return vec![both_strands(reference)];
-        }
-        let forward = |reference: &mut Reference| {
-            fill_holes(reference);
-            Ok(None)
-        };
-        let reversed = |reference: &mut Reference| {
-            fill_holes(reference);
-            reference.text.reversed().map(Some)
-        };
-        let symbols = reference.length;
-        let bytes = PackedDna::bytes_for(symbols);
-        vec![
-            Text { name: "forward, filled as bwa does", symbols, bytes, make: forward },
-            Text { name: REVERSED, symbols, bytes: 2 * bytes, make: reversed },
-        ]
+    fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+        Ok(Box::new(BwaBuild { dialect: *self, interval: settings.sa_interval }))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct BwaBuild {
+    pub dialect: Dialect,
+    pub interval: u64,
+}
+
+impl BwaBuild {
+    /// Claims a .bwt file and its .sa file.
+    pub fn claim(self, [bwt, sa]: [&str; 2], symbols: u64, files: &mut Staging) -> Result<()> {
+        files.claim(bwt, self.dialect.bwt_bytes(symbols))?;
+        files.claim(sa, self.dialect.sa_bytes(symbols, self.interval)).map(drop)
     }
 
-    fn stage(&self, reference: &mut Reference, settings: &Settings, files: &mut Staging) -> Result<()> {
-        stage_genome(reference, *self, files)?;
-        for (text, [bwt, sa]) in self.texts(reference).iter().zip([["bwt", "sa"], ["rbwt", "rsa"]]) {
-            files.claim(bwt, self.bwt_bytes(text.symbols))?;
-            files.claim(sa, self.sa_bytes(text.symbols, settings.sa_interval))?;
+    pub fn writers<'a>(self, [bwt, sa]: [&str; 2], sort: &Sort<'a>) -> Work<'a> {
+        Work::default().with_writer(BwtWriter::new(sort.files.file(bwt), self.dialect)).with_writer(SaWriter::new(
+            sort.files.file(sa),
+            self.dialect,
+            self.interval,
+            sort.interval,
+        ))
+    }
+}
+
+impl Build for BwaBuild {
+    fn texts(&self, reference: &Reference) -> Vec<Text> {
+        let both = both_strands(reference, self.interval);
+        let forward = Text { name: FORWARD, symbols: reference.length, ..both };
+        match self.dialect {
+            Dialect::Modern => vec![both],
+            Dialect::Classic => vec![forward, Text { name: REVERSED, is_in_reference: false, ..forward }],
         }
-        if *self == Dialect::Classic {
+    }
+
+    fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
+        stage_genome(reference, self.dialect, files)?;
+        for (text, names) in self.texts(reference).iter().zip([["bwt", "sa"], ["rbwt", "rsa"]]) {
+            self.claim(names, text.symbols, files)?;
+        }
+        if self.dialect == Dialect::Classic {
             files.claim("rpac", pac_bytes(reference.length))?;
         }
         Ok(())
     }
 
-    fn writers<'a>(&self, sort: &Sort<'a>) -> Result<Vec<Box<dyn RowWriter + 'a>>> {
-        let files = sort.files;
-        if sort.name == REVERSED {
-            files.monitor.time(Stage::WritePac, || write_pac(files.file("rpac"), sort.text))?;
+    fn make(&self, name: &str, reference: &mut Reference) -> Result<Symbols> {
+        fill_holes(reference);
+        match name {
+            FORWARD => Ok(Symbols::InReference),
+            REVERSED => Ok(Symbols::Dna(reference.text.reversed()?, Rows::ALL)),
+            _ => make_both_strands(reference),
         }
-        let [bwt, sa] =
-            if sort.name == REVERSED { ["rbwt", "rsa"] } else { ["bwt", "sa"] }.map(|name| files.file(name));
-        Ok(vec![
-            Box::new(BwtWriter::new(bwt, *self)),
-            Box::new(SaWriter::new(sa, *self, sort.settings.sa_interval, sort.interval)),
-        ])
+    }
+
+    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
+        if sort.name != REVERSED {
+            return Ok(self.writers(["bwt", "sa"], sort));
+        }
+        let text = sort.dna();
+        let files = sort.files;
+        let write = move || files.monitor.time(Stage::WritePac, || write_pac(files.file("rpac"), text, text.len()));
+        Ok(self.writers(["rbwt", "rsa"], sort).with_job(write))
     }
 }

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use anyhow::Result;
 use memmap2::Mmap;
 
-use crate::seq::packed::PackedDna;
+use crate::seq::packed::{PackedDna, window};
 use crate::support::staging::StagedFile;
 
 pub fn pac_bytes(length: u64) -> u64 {
     length / 4 + 2
 }
 
-pub fn write_pac(file: &StagedFile, text: &PackedDna) -> Result<()> {
+/// Writes the first `length` bases of `text`.
+pub fn write_pac(file: &StagedFile, text: &PackedDna, length: u64) -> Result<()> {
     const WORDS_AT_ONCE: usize = 1 << 19;
-    let size = text.len() as usize / 4 + 1;
+    let size = length as usize / 4;
     let mut bytes = Vec::new();
     for (index, words) in text.words()[..size.div_ceil(8)].chunks(WORDS_AT_ONCE).enumerate() {
         let offset = index * WORDS_AT_ONCE * 8;
@@ -22,7 +23,8 @@ pub fn write_pac(file: &StagedFile, text: &PackedDna) -> Result<()> {
         bytes.extend(words.iter().map(|word| word.to_be_bytes()));
         file.write_at(offset as u64, &bytes.as_flattened()[..(bytes.len() * 8).min(size - offset)])?;
     }
-    file.write_at(size as u64, &[(text.len() % 4) as u8])
+    let last = (window(text.words(), length / 4 * 4) >> 56) as u8 & !(0xff >> (length % 4 * 2));
+    file.write_at(size as u64, &[last, (length % 4) as u8])
 }
 
 /// A .pac file of the right size.

@@ -15,6 +15,7 @@ use crate::formats::manifest::{self, ListedIndex, Manifest};
 use crate::formats::rows::Header;
 use crate::support::digest::Digest;
 use crate::support::mapped::{MappedFile, copy_of};
+use crate::support::paths::Place;
 
 use crate::support::paths::{names, with_suffix};
 
@@ -107,7 +108,10 @@ impl IndexFiles {
         };
         let files =
             [("bwt", Ok(bwt))].into_iter().chain(dialect.extensions()[1..].iter().chain(&["alt"]).map(open)).collect();
-        let listed = Manifest::load(prefix)?.indexes.into_iter().find(|index| index.digest("bwt").is_some());
+        let listed = Manifest::load(&Place::Prefix(prefix.into()))?
+            .indexes
+            .into_iter()
+            .find(|index| index.digest("bwt").is_some());
         let mut index = IndexFiles { prefix: prefix.into(), dialect, header, files, listed, has_stale_manifest: false };
         index.has_stale_manifest = index.was_built_over();
         index.listed.take_if(|_| index.has_stale_manifest);

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::ties::{Item, Suffixes};
 use crate::sufsort::block::{Block, BlockSorter, RowSampling};
 use crate::sufsort::cover::{Cover, sample_count};
-use crate::sufsort::plan::{Costs, Counts, Plan, Selection};
+use crate::sufsort::plan::{Costs, Counts, Plan, Selection, runs_within};
 use crate::sufsort::text::{Text, scan};
 use crate::support::figures::{Count, Stage};
 use crate::support::lock;
@@ -51,9 +51,7 @@ impl<'a, const BITS: u64> CpuSorter<'a, BITS> {
         if selection.is_filtered() || selection.sample_only != 0 {
             return vec![(0, capacity)];
         }
-        let [start, end] = [selection.first_bucket, selection.end_bucket]
-            .map(|bucket| self.counts.partition_point(|count| count.0 < bucket));
-        let runs = crate::sufsort::plan::runs(&self.counts[start..end], capacity / REGIONS);
+        let runs = runs_within(&self.counts, selection.first_bucket..selection.end_bucket, capacity / REGIONS);
         runs.into_iter().map(|run| (run.buckets.start, run.suffixes)).collect()
     }
 

@@ -1,0 +1,180 @@
+//! The suites that build the other aligners' indexes.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use crate::bench::{Bench, Run, check_digests, gibibytes, row, shell, table};
+use crate::inputs;
+use crate::workload::{self, Rng};
+
+struct Case {
+    name: &'static str,
+    /// These build from ref.fa and genes.gtf into the folder out.
+    ours: &'static str,
+    theirs: &'static str,
+    /// Aligns ends.fa to that index, and writes SAM.
+    aligner: &'static str,
+}
+
+const CASES: &[Case] = &[
+    Case {
+        name: "bowtie2",
+        ours: "bowtie2 -p out/ref",
+        theirs: "bowtie2-build --threads 16 ref.fa out/ref",
+        aligner: "bowtie2 --mm -f -x out/ref -U ends.fa",
+    },
+    Case { name: "bowtie", ours: "bowtie -p out/ref", theirs: "bowtie-build --threads 16 ref.fa out/ref", aligner: "" },
+    Case { name: "hisat2", ours: "hisat2 -p out/ref", theirs: "hisat2-build -p 16 ref.fa out/ref", aligner: "" },
+    Case {
+        name: "star",
+        ours: "star -p out",
+        theirs: "STAR --runMode genomeGenerate --runThreadN 16 --genomeDir out --genomeFastaFiles ref.fa",
+        aligner: "",
+    },
+    Case {
+        name: "star-gtf",
+        ours: "star -p out --sjdbGTFfile genes.gtf",
+        theirs: "STAR --runMode genomeGenerate --runThreadN 16 --genomeDir out --genomeFastaFiles ref.fa --sjdbGTFfile genes.gtf",
+        aligner: "STAR --genomeDir out --readFilesIn ends.fa --outStd SAM --outFileNamePrefix aligned/",
+    },
+    Case {
+        name: "bismark",
+        ours: "bismark -p out",
+        theirs: "bismark_genome_preparation --parallel 8 out",
+        aligner: "",
+    },
+    Case { name: "bwa-meth", ours: "bwa-meth -p out/ref.fa", theirs: "bwameth.py index out/ref.fa", aligner: "" },
+    Case { name: "bwa-mem2", ours: "bwa-mem2 -p out/ref", theirs: "", aligner: "" },
+    Case { name: "minibwa", ours: "minibwa -p out/ref", theirs: "", aligner: "" },
+];
+
+fn cases(bench: &Bench) -> impl Iterator<Item = &'static Case> {
+    CASES.iter().filter(|case| bench.formats.is_empty() || bench.formats.iter().any(|name| name == case.name))
+}
+
+impl Case {
+    fn build(&self, bench: &Bench, flags: &str) -> Result<Run> {
+        shell("rm -rf out; mkdir out; sync")?;
+        bench.run(&format!("build {flags} --format {} ref.fa", self.ours))
+    }
+
+    fn verify(&self, bench: &Bench) -> Result<()> {
+        bench.run(&format!("verify {}", self.ours.split(' ').nth(2).unwrap_or_default())).map(drop)
+    }
+
+    /// Checks the digest of the digests of its files, of which STAR's command line is no part.
+    fn check(&self, genome: &str) -> Result<()> {
+        let sums = format!("{genome}-{}.sha256", self.name);
+        shell(&format!(
+            "cd out; [ ! -e genomeParameters.txt ] || sed -i 1d genomeParameters.txt
+            find . -type f ! -name '*.bwtsw' ! -name Log.out | xargs -P16 -n1 sha256sum | LC_ALL=C sort -k2 >../{sums}"
+        ))?;
+        check_digests(&[sums])
+    }
+}
+
+/// Writes as many bytes as the folder out has, in its place. Gives them and the seconds.
+fn disk_time() -> Result<(f64, f64)> {
+    shell("du -sb out | cut -f 1 >size; rm -r out; sync")?;
+    let bytes: u64 = fs::read_to_string("size")?.trim().parse()?;
+    let seconds =
+        shell(&format!("dd if=/dev/zero of=zeros bs=16M count={bytes} iflag=count_bytes oflag=direct conv=fdatasync"))?;
+    shell("rm zeros; sync").map(|_| (bytes as f64, seconds))
+}
+
+/// Runs `work` in `folder`.
+fn inside(folder: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    std::env::set_current_dir(folder)?;
+    let outcome = work();
+    outcome.and(Ok(std::env::set_current_dir("..")?))
+}
+
+/// Reads from the end of the last chromosome must be placed where they came from, if anywhere with confidence.
+fn check_aligner(bench: &Bench, case: &Case) -> Result<()> {
+    shell(
+        r#"start=$(grep -b '^>chr24' ref.fa | cut -d : -f 1); tail -c +$((start + 1)) ref.fa |
+        awk 'NR > 1 && length == 60 && !/[^ACGT]/ { print ">" (NR - 2) * 60 + 1 "\n" $0 }' | tail -n 2000 >ends.fa"#,
+    )?;
+    if bench.peer(&format!("{} >ends.sam", case.aligner))?.is_some() {
+        let sam = fs::read_to_string("ends.sam")?;
+        let records =
+            sam.lines().filter(|line| !line.starts_with('@')).map(|line| line.split('\t').collect::<Vec<_>>());
+        let confident: Vec<_> =
+            records.filter(|fields| fields[4].parse::<u8>().is_ok_and(|quality| quality >= 30)).collect();
+        let is_right = confident.iter().all(|fields| fields[2] == "chr24" && fields[3] == fields[0]);
+        ensure!(is_right && confident.len() > 500, "{}: reads from the end of the genome are misplaced", case.name);
+        row(&[&format!("its aligner placed {} of 1,000 reads with confidence, all rightly", confident.len())]);
+    }
+    Ok(())
+}
+
+pub fn human_size(bench: &Bench) -> Result<()> {
+    inputs::human_size()?;
+    table(
+        "Other formats of the synthetic 3.1 Gbp genome",
+        &["format", "time", "size", "`dd`", "host peak", "GPU peak", "seconds by stage"],
+    );
+    for case in cases(bench).filter(|case| case.name != "star") {
+        let run = case.build(bench, "")?;
+        case.verify(bench)?;
+        if !case.aligner.is_empty() {
+            check_aligner(bench, case)?;
+        }
+        let (bytes, disk) = disk_time()?;
+        let [host, gpu] = ["peak_host_bytes", "peak_gpu_bytes"].map(|name| gibibytes(run.figure(name)));
+        row(&[
+            case.name,
+            &run.time(),
+            &format!("{:.1} GB", bytes / 1e9),
+            &format!("{disk:.2} s"),
+            &host,
+            &gpu,
+            &run.stages(),
+        ]);
+    }
+    Ok(())
+}
+
+pub fn digests(bench: &Bench) -> Result<()> {
+    fs::create_dir_all("500")?;
+    inside("500", || {
+        let genome = inputs::genome(500_000_000).0;
+        workload::write_reference(&genome, Path::new("."))?;
+        inputs::annotate(&genome, Path::new("."))?;
+        table("A synthetic 500 Mbp genome, with the real builders' bytes", &["format", "time"]);
+        for case in cases(bench).filter(|case| !case.theirs.is_empty()) {
+            let run = case.build(bench, "")?;
+            case.check("500")?;
+            row(&[case.name, &run.time()]);
+        }
+        Ok(())
+    })?;
+    Ok(fs::remove_dir_all("500")?)
+}
+
+pub fn chromosome(bench: &Bench, real: Option<&Path>) -> Result<()> {
+    inputs::chromosome(real)?;
+    inside("chr20", || {
+        workload::write_annotation(Rng(4), &[("20".into(), 63_025_520)], Path::new("."))?;
+        table(
+            "Human chromosome 20, with the real builders' bytes",
+            &["format", "time", "`--device cpu`", "real builder", "ratio", "`dd`", "seconds by stage"],
+        );
+        for case in cases(bench).filter(|case| !case.theirs.is_empty()) {
+            let run = case.build(bench, "")?;
+            case.check("chr20")?;
+            let on_cpu = case.build(bench, "--device cpu -t 16")?;
+            case.check("chr20")?;
+            let (_, disk) = disk_time()?;
+            shell("mkdir out; ln -s ../ref.fa out")?;
+            let theirs = bench.peer(case.theirs)?;
+            let (theirs, ratio) = theirs
+                .map(|seconds| (format!("{seconds:.1} s"), format!("{:.0}x", seconds / run.seconds)))
+                .unwrap_or_default();
+            row(&[case.name, &run.time(), &on_cpu.time(), &theirs, &ratio, &format!("{disk:.2} s"), &run.stages()]);
+        }
+        shell("rm -rf out").map(drop)
+    })
+}

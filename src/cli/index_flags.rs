@@ -1,0 +1,279 @@
+//! The flags of `build` and `index`, and the builds that they ask for.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
+
+use super::choices;
+use super::numbers::{up_to, within};
+use crate::formats::Format;
+use crate::formats::settings::{BowtieSettings, GtfWords, Settings, StarSettings};
+use crate::index::Overwrite;
+use crate::index::request::Request;
+use crate::support::memory::Size;
+use crate::support::paths::with_suffix;
+
+fn sampling_interval(text: &str) -> Result<u64, String> {
+    let interval = text.parse().ok().filter(|interval: &u64| interval.is_power_of_two() && *interval <= 1 << 30);
+    interval.ok_or("expected a power of two from 1 to 2^30".into())
+}
+
+#[derive(Args)]
+pub struct IndexFlags {
+    /// Where the index goes [default: the reference's path]
+    #[arg(short, long)]
+    prefix: Option<PathBuf>,
+    /// Keep every Nth position in the .sa file; less is larger and faster to look up
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = sampling_interval)]
+    sa_interval: u64,
+    /// Also write PREFIX.fai, as `samtools faidx` does
+    #[arg(long)]
+    fai: bool,
+    /// Also write a .dict file, as `samtools dict` does
+    #[arg(long)]
+    dict: bool,
+    /// Build even if the index is up to date, and replace an index of another format
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(clap::Parser)]
+#[command(next_help_heading = "Bowtie, Bowtie 2, HISAT2 and Bismark", about = None, long_about = None)]
+struct BowtieFlags {
+    /// Keep the position of every 2^N-th row [default: 4, and 5 for bowtie]
+    #[arg(long, value_name = "N", value_parser = up_to::<30>)]
+    offrate: Option<u32>,
+    /// The bases that the look-up table resolves
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = within::<1, 16>)]
+    ftabchars: u32,
+    /// --offrate for HISAT2's local indexes
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = up_to::<15>)]
+    localoffrate: u32,
+    /// --ftabchars for HISAT2's local indexes
+    #[arg(long, value_name = "N", default_value_t = 6, value_parser = within::<1, 7>)]
+    localftabchars: u32,
+    /// Write the large variant, which FASTA files of over 4 GiB get anyway
+    #[arg(long)]
+    large_index: bool,
+    /// Give Bismark HISAT2 indexes instead of Bowtie 2's
+    #[arg(long)]
+    bismark_hisat2: bool,
+}
+
+#[derive(clap::Parser)]
+#[command(next_help_heading = "STAR", about = None, long_about = None)]
+pub struct StarFlags {
+    /// The annotation, as GTF or GFF3
+    #[arg(long = "sjdbGTFfile", value_name = "GTF")]
+    gtf: Option<PathBuf>,
+    /// More introns, each a line of contig, start, end and strand
+    #[arg(long = "sjdbFileChrStartEnd", value_name = "TABLE", num_args = 1..)]
+    junction_files: Vec<PathBuf>,
+    /// The bases on each side of a junction; at best the reads' length less 1 [default: 100]
+    #[arg(long = "sjdbOverhang", value_name = "N", value_parser = up_to::<100_000>)]
+    overhang: Option<u32>,
+    /// What the FASTA file has before the annotation's contig names, such as chr
+    #[arg(long = "sjdbGTFchrPrefix", value_name = "TEXT")]
+    contig_prefix: Option<String>,
+    /// The feature of an exon
+    #[arg(long = "sjdbGTFfeatureExon", value_name = "WORD", default_value = "exon")]
+    exon: String,
+    /// The attribute that names an exon's transcript
+    #[arg(long = "sjdbGTFtagExonParentTranscript", value_name = "WORD", default_value = "transcript_id")]
+    transcript: String,
+    /// The attribute that identifies its gene
+    #[arg(long = "sjdbGTFtagExonParentGene", value_name = "WORD", default_value = "gene_id")]
+    gene: String,
+    /// The attributes that may name its gene
+    #[arg(long = "sjdbGTFtagExonParentGeneName", value_name = "WORD", num_args = 1.., default_value = "gene_name")]
+    gene_name: Vec<String>,
+    /// The attributes that may give its gene's type
+    #[arg(long = "sjdbGTFtagExonParentGeneType", value_name = "WORD", num_args = 1.., default_values = ["gene_type", "gene_biotype"])]
+    gene_type: Vec<String>,
+    /// The most junctions, with those that the aligner adds
+    #[arg(long = "limitSjdbInsertNsj", value_name = "N", default_value_t = 1_000_000, value_parser = up_to::<1_000_000_000>)]
+    most_junctions: u32,
+    /// The bases that the look-up table resolves; small genomes need fewer
+    #[arg(long = "genomeSAindexNbases", value_name = "N", default_value_t = 14, value_parser = within::<1, 16>)]
+    lookup_bases: u32,
+    /// Pad each contig to a multiple of 2^N; many contigs need less
+    #[arg(long = "genomeChrBinNbits", value_name = "N", default_value_t = 18, value_parser = within::<1, 30>)]
+    bin_bits: u32,
+    /// Keep every Nth suffix
+    #[arg(long = "genomeSAsparseD", value_name = "N", default_value_t = 1, value_parser = within::<1, 1_000_000>)]
+    sparsity: u32,
+}
+
+#[derive(Args)]
+pub struct Build {
+    /// FASTA, plain or compressed with gzip or zstd; - for standard input
+    #[arg(required = true)]
+    references: Vec<PathBuf>,
+    /// The formats to write
+    #[arg(long, value_delimiter = ',', default_value = "classic", value_parser = choices::index_format())]
+    format: Vec<Format>,
+    /// Index all the FASTA files as one genome
+    #[arg(long, conflicts_with_all = ["fai", "dict"])]
+    join: bool,
+    #[command(flatten)]
+    flags: IndexFlags,
+    #[command(flatten)]
+    bowtie: BowtieFlags,
+    #[command(flatten)]
+    star: StarFlags,
+}
+
+#[derive(Args)]
+pub struct Index {
+    /// FASTA, plain or compressed with gzip or zstd; - for standard input
+    reference: PathBuf,
+    #[command(flatten)]
+    flags: IndexFlags,
+    /// Name the files REFERENCE.64.*
+    #[arg(short = '6')]
+    sixty_four: bool,
+    /// Ignored: every algorithm of bwa's gives the same files
+    #[arg(short = 'a', value_name = "ALGORITHM", value_parser = ["is", "bwtsw", "rb2"])]
+    algorithm: Option<String>,
+    /// Ignored: the block size follows from the memory
+    #[arg(short = 'b', value_name = "SIZE")]
+    block_size: Option<Size>,
+}
+
+impl BowtieFlags {
+    fn settings(&self) -> BowtieSettings {
+        BowtieSettings {
+            offrate: self.offrate,
+            lookup_bases: self.ftabchars,
+            local_offrate: self.localoffrate,
+            local_lookup_bases: self.localftabchars,
+            is_large: self.large_index,
+            bismark_uses_hisat2: self.bismark_hisat2,
+        }
+    }
+}
+
+impl StarFlags {
+    /// For STAR, `-` stands for no value.
+    fn settings(&self) -> StarSettings {
+        StarSettings {
+            lookup_bases: self.lookup_bases,
+            bin_bits: self.bin_bits,
+            sparsity: self.sparsity.into(),
+            overhang: self.overhang.map(Into::into),
+            most_junctions: self.most_junctions.into(),
+            junction_files: self.junction_files.iter().filter(|path| *path != Path::new("-")).cloned().collect(),
+            gtf: self.gtf.clone().filter(|path| path != Path::new("-")),
+            gtf_words: GtfWords {
+                contig_prefix: self.contig_prefix.clone().filter(|prefix| prefix != "-"),
+                exon: self.exon.clone(),
+                transcript: self.transcript.clone(),
+                gene: self.gene.clone(),
+                gene_name: self.gene_name.clone(),
+                gene_type: self.gene_type.clone(),
+            },
+        }
+    }
+}
+
+impl IndexFlags {
+    fn request(
+        &self,
+        sources: &[PathBuf],
+        formats: &[Format],
+        bowtie: &BowtieFlags,
+        star: &StarFlags,
+    ) -> Result<Request> {
+        let first = &sources[0];
+        let is_pipe = first == Path::new("-")
+            || first == Path::new("/dev/stdin")
+            || first.starts_with("/dev/fd")
+            || first.starts_with("/proc");
+        ensure!(
+            !is_pipe || self.prefix.is_some(),
+            "a reference on a pipe has no name to give its index; pass -p PREFIX"
+        );
+        let mut formats = formats.to_vec();
+        formats.sort();
+        formats.dedup();
+        Ok(Request {
+            prefix: self.prefix.clone(),
+            formats,
+            settings: Settings {
+                sa_interval: self.sa_interval,
+                bowtie: bowtie.settings(),
+                star: star.settings(),
+                sources: sources.into(),
+                command_line: super::process::command_line(),
+            },
+            fai: self.fai,
+            dict: self.dict,
+            overwrite: if self.force { Overwrite::Always } else { Overwrite::IfOutdated },
+        })
+    }
+}
+
+impl Build {
+    /// Refuses a flag that none of the formats would heed.
+    fn check_flags(&self, matches: &ArgMatches) -> Result<()> {
+        let star = <StarFlags as clap::CommandFactory>::command();
+        let bowtie = <BowtieFlags as clap::CommandFactory>::command();
+        let bowtie_users = |flag: &str| match flag {
+            "bismark-hisat2" => &["bismark"][..],
+            "localoffrate" | "localftabchars" => &["hisat2", "bismark"],
+            _ => &["bowtie2", "bowtie", "hisat2", "bismark"],
+        };
+        for (flag, is_star) in
+            star.get_arguments().map(|flag| (flag, true)).chain(bowtie.get_arguments().map(|flag| (flag, false)))
+        {
+            let name = flag.get_long().unwrap_or_default();
+            let users = if is_star { &["star"] } else { bowtie_users(name) };
+            if matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+                && !self.format.iter().any(|format| users.contains(&format.description().name))
+            {
+                bail!("--{name} is for --format {}; add that, or leave the flag out", users.join(" or "));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn requests(&self, matches: &ArgMatches) -> Result<Vec<Request>> {
+        self.check_flags(matches)?;
+        let request = |sources| self.flags.request(sources, &self.format, &self.bowtie, &self.star);
+        if self.join {
+            return Ok(vec![request(&self.references)?]);
+        }
+        ensure!(
+            self.references.len() == 1 || self.flags.prefix.is_none(),
+            "-p names one index, and there are several references; pass --join to make one of them, or leave -p out to index each beside its file"
+        );
+        let mut seen = HashSet::new();
+        let references: Vec<_> = self.references.iter().filter(|reference| seen.insert(*reference)).collect();
+        for format in &self.format {
+            let mut places = HashSet::new();
+            let mut own = references.iter().map(|reference| format.place(None, reference));
+            if let Some(place) = own.find(|place| !places.insert(place.path().to_owned())) {
+                bail!("{place} holds one {format} index, and has several references; pass --join to make one of them");
+            }
+        }
+        references.into_iter().map(|reference| request(std::slice::from_ref(reference))).collect()
+    }
+}
+
+impl Index {
+    pub fn request(&self) -> Result<Request> {
+        let bowtie = clap::Parser::parse_from([""]);
+        let star = clap::Parser::parse_from([""]);
+        let mut request = self.flags.request(
+            std::slice::from_ref(&self.reference),
+            Format::named("bwa").as_slice(),
+            &bowtie,
+            &star,
+        )?;
+        request.prefix = request.prefix.or(self.sixty_four.then(|| with_suffix(&self.reference, "64")));
+        Ok(request)
+    }
+}

@@ -1,0 +1,260 @@
+//! The texts and the files of a Bowtie, a Bowtie 2 or a HISAT2 index.
+
+use anyhow::{Result, ensure};
+
+use super::fragments::{self, Fragment, Fragments, put_tables};
+use super::layout::{BYTE_ORDER, Builder, Layout};
+use super::local::{self, LocalIndexes};
+use super::lookup;
+use super::writer::{SampleWriter, SideWriter, write_bases, write_lookup};
+use crate::formats::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
+use crate::formats::settings::{BowtieSettings, Settings};
+use crate::machine::Machine;
+use crate::seq::reference::Reference;
+use crate::sufsort::Rows;
+use crate::support::figures::Stage;
+use crate::support::monitor::Monitor;
+use crate::support::quote;
+use crate::support::staging::Staging;
+
+/// The builders' wrappers choose a large index for FASTA files of more bytes than this.
+const MOST_SMALL_BYTES: u64 = (1 << 32) - 200;
+
+/// The genome that is indexed: the reference, or one of Bismark's conversions of it.
+pub struct Source {
+    /// What the names of its files start with.
+    pub stem: &'static str,
+    /// The names of its forward and its reversed text.
+    pub texts: [&'static str; 2],
+    pub name_suffix: Option<&'static str>,
+    /// From the reference's bases to those that are sorted.
+    pub convert: fn(u64) -> u64,
+}
+
+static REFERENCE: Source = Source {
+    stem: "",
+    texts: ["fragments, complemented", "fragments, reverse complemented"],
+    name_suffix: None,
+    convert: |word| !word,
+};
+
+impl Builder {
+    /// The ending of a small index's files, to which a large one's adds an l.
+    fn ending(self) -> &'static str {
+        match self {
+            Builder::Bowtie => "ebwt",
+            Builder::Bowtie2 => "bt2",
+            Builder::Hisat2 => "ht2",
+        }
+    }
+
+    fn offrate(self, settings: &BowtieSettings) -> u32 {
+        settings.offrate.unwrap_or(if self == Builder::Bowtie { 5 } else { 4 })
+    }
+}
+
+impl IndexFormat for Builder {
+    fn description(&self) -> &'static Description {
+        match self {
+            Builder::Bowtie => &Description { name: "bowtie", summary: "For Bowtie 1", readers: "Bowtie" },
+            Builder::Bowtie2 => &Description { name: "bowtie2", summary: "For Bowtie 2", readers: "Bowtie 2" },
+            Builder::Hisat2 => &Description {
+                name: "hisat2",
+                summary: "For HISAT2, without variants or splice sites",
+                readers: "HISAT2",
+            },
+        }
+    }
+
+    fn names(&self) -> Vec<String> {
+        let others = if *self == Builder::Hisat2 { &["5", "6", "7", "8"][..] } else { &["rev.1", "rev.2"] };
+        let parts = ["1", "2", "3", "4"].iter().chain(others);
+        parts.flat_map(|part| ["", "l"].map(|size| format!("{part}.{}{size}", self.ending()))).collect()
+    }
+
+    fn is_key(&self, name: &str) -> bool {
+        name.starts_with("1.")
+    }
+
+    fn fingerprint(&self, settings: &Settings) -> Option<u64> {
+        let BowtieSettings { lookup_bases, local_offrate, local_lookup_bases, is_large, .. } = settings.bowtie;
+        let local = if *self == Builder::Hisat2 { [local_offrate, local_lookup_bases] } else { [0; 2] };
+        let values = [self.offrate(&settings.bowtie), lookup_bases, local[0], local[1], is_large.into()];
+        Some(values.into_iter().fold(0, |all, value| all << 8 | u64::from(value)))
+    }
+
+    fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+        Ok(Box::new(BowtieBuild::new(*self, settings.bowtie, &REFERENCE)))
+    }
+}
+
+pub struct BowtieBuild {
+    settings: BowtieSettings,
+    source: &'static Source,
+    layout: Layout,
+    fragments: Fragments,
+    /// Where the first side starts in a .1 file.
+    sides_offset: u64,
+    local: Option<LocalIndexes>,
+}
+
+impl BowtieBuild {
+    pub fn new(builder: Builder, settings: BowtieSettings, source: &'static Source) -> Self {
+        let layout = Layout {
+            builder,
+            word: 4,
+            offrate: builder.offrate(&settings),
+            lookup_bases: settings.lookup_bases,
+            length: 0,
+        };
+        BowtieBuild { settings, source, layout, fragments: Fragments::default(), sides_offset: 0, local: None }
+    }
+
+    fn name(&self, part: &str) -> String {
+        let size = if self.layout.word == 8 { "l" } else { "" };
+        format!("{}{part}.{}{size}", self.source.stem, self.layout.builder.ending())
+    }
+
+    /// Its texts, each with what the names of its files start with.
+    fn directions(&self) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
+        let [forward, reversed] = self.source.texts;
+        let reversed = match self.layout.builder {
+            Builder::Bowtie => Some("fragments, each reverse complemented"),
+            Builder::Bowtie2 => Some(reversed),
+            Builder::Hisat2 => None,
+        };
+        [(forward, "")].into_iter().chain(reversed.map(|text| (text, "rev.")))
+    }
+
+    /// A .1 file up to its first side.
+    fn head(&self, direction: &str) -> Vec<u8> {
+        let BowtieBuild { layout, fragments, .. } = self;
+        let is_mirrored = !direction.is_empty() && layout.builder == Builder::Bowtie2;
+        let mut bytes = Vec::new();
+        layout.put_header(&mut bytes, if is_mirrored { -5 } else { -1 });
+        let list = fragments.list.iter().copied();
+        let mirror = |own: Fragment| Fragment { start: layout.length - own.start - own.length, ..own };
+        match is_mirrored {
+            false => put_tables(layout, &mut bytes, &fragments.lengths, list),
+            true => put_tables(layout, &mut bytes, &fragments.lengths, list.rev().map(mirror)),
+        }
+        bytes
+    }
+
+    fn warn_of_quirks(&self, reference: &Reference, monitor: &Monitor) {
+        if let Some(letter) = self.fragments.left_out {
+            monitor.warn(format_args!(
+                "Bowtie and HISAT2 give the letter {} no position, so later ones are shifted; change it to N",
+                char::from(letter)
+            ));
+        }
+        if let Some(number) = self.fragments.joined {
+            monitor.warn(format_args!(
+                "the header of the empty contig {} becomes part of the next one's name, as in Bowtie; remove empty contigs",
+                quote(reference.contigs.get(number).name())
+            ));
+        }
+    }
+
+    /// Stages the index of a FASTA file that the builder's wrapper would find to have `fasta_bytes`.
+    pub fn stage_for(&mut self, reference: &Reference, fasta_bytes: u64, files: &mut Staging) -> Result<()> {
+        let builder = self.layout.builder;
+        self.fragments = Fragments::new(reference, builder, self.source.name_suffix);
+        let length = self.fragments.bases();
+        ensure!(length > 0, "the reference has no A, C, G or T, so there is nothing to index; check the file");
+        self.warn_of_quirks(reference, files.monitor);
+        let is_large = self.settings.is_large || fasta_bytes.max(length) > MOST_SMALL_BYTES;
+        self.layout = Layout { word: if is_large { 8 } else { 4 }, length, ..self.layout };
+        let layout = self.layout;
+        for (_, direction) in self.directions() {
+            let head = self.head(direction);
+            self.sides_offset = head.len() as u64;
+            let names_offset = self.sides_offset + layout.body_bytes();
+            let names = [&self.fragments.names[..], &[0]].concat();
+            let file = files.claim(&self.name(&format!("{direction}1")), names_offset + names.len() as u64)?;
+            file.write_at(0, &head)?;
+            file.write_at(names_offset, &names)?;
+            files.claim(&self.name(&format!("{direction}2")), BYTE_ORDER.len() as u64 + layout.sample_bytes())?;
+        }
+        files.write(&self.name("3"), &self.fragments.record_file(&layout))?;
+        files.claim(&self.name("4"), length.div_ceil(4))?;
+        if builder == Builder::Hisat2 {
+            let local = LocalIndexes::new(
+                &self.fragments,
+                layout,
+                self.settings.local_offrate,
+                self.settings.local_lookup_bases,
+            );
+            files.claim(&self.name("5"), local.file_bytes[0])?;
+            files.claim(&self.name("6"), local.file_bytes[1])?;
+            // These list variants and their names.
+            files.write(&self.name("7"), &[&BYTE_ORDER[..], &vec![0; 2 * layout.word]].concat())?;
+            files.write(&self.name("8"), &[&BYTE_ORDER[..], &vec![0; layout.word]].concat())?;
+            self.local = Some(local);
+        }
+        Ok(())
+    }
+}
+
+impl Build for BowtieBuild {
+    fn texts(&self, reference: &Reference) -> Vec<Text> {
+        let interval = 1 << self.layout.offrate;
+        let text = |(name, _)| Text {
+            name,
+            alphabet: Alphabet::Dna,
+            symbols: reference.length,
+            is_in_reference: false,
+            interval,
+        };
+        self.directions().map(text).collect()
+    }
+
+    fn bytes(&self, reference: &Reference) -> u64 {
+        let census = &reference.census;
+        let windows = 128 * (census.contigs + reference.length / local::STRIDE);
+        let local = windows + rayon::current_num_threads() as u64 * local::THREAD_BYTES;
+        3 * census.title_bytes
+            + fragments::BYTES_EACH * (census.contigs + census.holes)
+            + lookup::counting_bytes(self.layout.lookup_bases)
+            + if self.layout.builder == Builder::Hisat2 { local } else { 0 }
+    }
+
+    fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
+        // Only Bowtie 2's wrapper looks inside a compressed file.
+        let is_inflated = self.layout.builder == Builder::Bowtie2;
+        self.stage_for(reference, if is_inflated { reference.text_bytes } else { reference.source.size }, files)
+    }
+
+    fn make(&self, name: &str, reference: &mut Reference) -> Result<Symbols> {
+        let Source { texts, convert, .. } = *self.source;
+        let pieces = if name == texts[0] {
+            self.fragments.forward(convert)
+        } else {
+            self.fragments.reversed(self.layout.builder, convert)
+        };
+        Ok(Symbols::Dna(reference.text.gather(&pieces)?, Rows { first: self.layout.first_sorted_row(), ..Rows::ALL }))
+    }
+
+    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
+        let (_, direction) = self.directions().find(|own| own.0 == sort.name).expect("the text is its own");
+        let BowtieBuild { layout, sides_offset, .. } = *self;
+        let files = sort.files;
+        let monitor = files.monitor;
+        let text = sort.dna();
+        let file = move |part: &str| files.file(&self.name(&format!("{direction}{part}")));
+        let mut work = Work::default()
+            .with_writer(SideWriter::new(file("1"), layout, sides_offset, text))
+            .with_writer(SampleWriter { file: file("2"), layout, sorted_interval: sort.interval })
+            .with_job(move || {
+                monitor.time(Stage::LookupTable, || write_lookup(file("1"), &layout, sides_offset, text))
+            });
+        if direction.is_empty() {
+            work = work.with_job(move || monitor.time(Stage::WritePac, || write_bases(file("4"), text)));
+        }
+        if let Some(local) = &self.local {
+            let write = move || local.write(&self.fragments, text.words(), [file("5"), file("6")]);
+            work = work.with_job(move || monitor.time(Stage::LocalIndexesOnCpu, write));
+        }
+        Ok(work)
+    }
+}

@@ -1,0 +1,167 @@
+//! The text without its gaps, and the tables that say where its fragments came from.
+
+use std::ops::Range;
+
+use super::layout::{BYTE_ORDER, Builder, Layout};
+use crate::seq::contigs::{Contig, holes_in, split_title};
+use crate::seq::packed::Piece;
+use crate::seq::reference::Reference;
+
+/// A run of bases between gaps.
+#[derive(Clone, Copy)]
+pub struct Fragment {
+    /// Where it starts in the text.
+    pub start: u64,
+    pub length: u64,
+    pub contig: u64,
+    /// Where it starts in its contig.
+    pub offset: u64,
+}
+
+/// An entry of the .3 file.
+struct Record {
+    gaps: u64,
+    length: u64,
+    starts_contig: bool,
+}
+
+#[derive(Default)]
+pub struct Fragments {
+    pub list: Vec<Fragment>,
+    /// Those of the contigs that the index knows, gaps included.
+    pub lengths: Vec<u64>,
+    /// Each with a line break.
+    pub names: Vec<u8>,
+    records: Vec<Record>,
+    /// Where the text lies in the reference. A letter that is left out cuts a fragment in two of these.
+    runs: Vec<Range<u64>>,
+    /// The first letter that is neither a base nor a gap, and the first contig that is part of another's name.
+    pub left_out: Option<u8>,
+    pub joined: Option<usize>,
+}
+
+/// The most memory for each contig and each hole, with the tables that are made of them.
+pub const BYTES_EACH: u64 = 256;
+
+impl Fragments {
+    /// With a `name_suffix`, they are those of Bismark's converted file, in which every ambiguous letter is a gap.
+    pub fn new(reference: &Reference, builder: Builder, name_suffix: Option<&str>) -> Fragments {
+        let is_gap = |letter: u8| name_suffix.is_some() || b"BDHKMNRSVWXY-".contains(&letter.to_ascii_uppercase());
+        let file_ends = &reference.file_ends[name_suffix.map_or(0, |_| reference.file_ends.len() - 1)..];
+        let mut fragments = Fragments::default();
+        let mut name = Vec::new();
+        for (number, contig) in reference.contigs.iter().enumerate() {
+            let ends_file = file_ends.binary_search(&(number + 1)).is_ok();
+            match name_suffix {
+                Some(suffix) => name.extend(split_title(contig.title).0.iter().chain(suffix.as_bytes())),
+                None => name.extend_from_slice(contig.title),
+            }
+            if contig.length > 0 || ends_file {
+                let first = fragments.records.len();
+                fragments.cut(reference, contig, is_gap);
+                fragments.list_contig(first, builder, &name);
+            } else if builder == Builder::Bowtie {
+                fragments.joined.get_or_insert(number);
+                continue;
+            }
+            name.clear();
+        }
+        fragments
+    }
+
+    /// Adds the records and the runs of a contig.
+    fn cut(&mut self, reference: &Reference, contig: Contig, is_gap: impl Fn(u8) -> bool) {
+        let mut record = Record { gaps: 0, length: 0, starts_contig: true };
+        let mut position = contig.offset;
+        for hole in holes_in(&reference.holes, contig.offset..contig.end()).map(Some).chain([None]) {
+            let end = hole.map_or(contig.end(), |hole| hole.offset);
+            self.runs.extend(Some(position..end).filter(|run| !run.is_empty()));
+            record.length += end - position;
+            let Some(hole) = hole else { break };
+            position = hole.end();
+            if !is_gap(hole.letter) {
+                self.left_out.get_or_insert(hole.letter);
+            } else if record.length == 0 {
+                record.gaps += hole.length;
+            } else {
+                let next = Record { gaps: hole.length, length: 0, starts_contig: false };
+                self.records.push(std::mem::replace(&mut record, next));
+            }
+        }
+        self.records.push(record);
+    }
+
+    /// Enters the contig whose records start at `first`. Only Bowtie 2 keeps one that has no bases.
+    fn list_contig(&mut self, first: usize, builder: Builder, name: &[u8]) {
+        if self.records[first].length == 0 && builder != Builder::Bowtie2 {
+            self.records[first].starts_contig = false;
+            self.records.pop_if(|record| builder == Builder::Hisat2 || record.gaps == 0);
+            return;
+        }
+        let mut offset = 0;
+        for number in first..self.records.len() {
+            let Record { gaps, length, .. } = self.records[number];
+            let fragment =
+                Fragment { start: self.bases(), length, contig: self.lengths.len() as u64, offset: offset + gaps };
+            self.list.extend((length > 0).then_some(fragment));
+            offset += gaps + length;
+        }
+        self.lengths.push(offset);
+        self.names.extend(name.iter().chain(b"\n"));
+    }
+
+    pub fn bases(&self) -> u64 {
+        self.list.last().map_or(0, |last| last.start + last.length)
+    }
+
+    /// The pieces of the reference that make the text.
+    pub fn forward(&self, convert: fn(u64) -> u64) -> Vec<Piece> {
+        let piece =
+            |run: &Range<u64>| Piece { from: run.start, length: run.end - run.start, is_reversed: false, convert };
+        self.runs.iter().map(piece).collect()
+    }
+
+    /// The same for the reversed text, in which Bowtie reverses each fragment where it is.
+    pub fn reversed(&self, builder: Builder, convert: fn(u64) -> u64) -> Vec<Piece> {
+        let mut pieces = self.forward(convert);
+        pieces.iter_mut().for_each(|piece| piece.is_reversed = true);
+        if builder != Builder::Bowtie {
+            pieces.reverse();
+            return pieces;
+        }
+        let mut rest = &mut pieces[..];
+        for fragment in &self.list {
+            let mut bases = 0;
+            let is_last = |piece: &Piece| {
+                bases += piece.length;
+                bases == fragment.length
+            };
+            let last = rest.iter().position(is_last).expect("runs add up to fragments");
+            rest.split_off_mut(..=last).expect("they are there").reverse();
+        }
+        pieces
+    }
+
+    /// The .3 file.
+    pub fn record_file(&self, layout: &Layout) -> Vec<u8> {
+        let mut bytes = BYTE_ORDER.to_vec();
+        layout.put(&mut bytes, [self.records.len() as u64]);
+        for record in &self.records {
+            layout.put(&mut bytes, [record.gaps, record.length]);
+            bytes.push(record.starts_contig.into());
+        }
+        bytes
+    }
+}
+
+/// The contigs' lengths and the fragments, as they come before the first side.
+pub fn put_tables(
+    layout: &Layout,
+    bytes: &mut Vec<u8>,
+    lengths: &[u64],
+    fragments: impl ExactSizeIterator<Item = Fragment>,
+) {
+    layout
+        .put(bytes, [lengths.len() as u64].into_iter().chain(lengths.iter().copied()).chain([fragments.len() as u64]));
+    layout.put(bytes, fragments.flat_map(|fragment| [fragment.start, fragment.contig, fragment.offset]));
+}

@@ -1,0 +1,146 @@
+//! HISAT2's local indexes: a small index for each of many overlapping windows, sorted on the CPU's cores.
+
+use std::convert::Infallible;
+use std::ops::Range;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::fragments::{Fragment, Fragments, put_tables};
+use super::layout::{BYTE_ORDER, Layout, put_integers};
+use super::lookup;
+use super::sides::Sides;
+use crate::formats::rows::{Header, count_word};
+use crate::sufsort::SmallSorter;
+use crate::support::staging::StagedFile;
+
+const WINDOW: u64 = 57_344;
+pub const STRIDE: u64 = 56_320;
+const _: () = assert!(WINDOW < SmallSorter::MOST_SYMBOLS);
+/// The windows that are written at once.
+const BATCH: usize = 32;
+/// The memory that a thread takes for them.
+pub const THREAD_BYTES: u64 = 8 << 20;
+
+struct Window {
+    contig: u64,
+    /// In the contig, gaps included.
+    span: Range<u64>,
+    /// Its bases in the text, and the fragments that they are from.
+    bases: Range<u64>,
+    fragments: Range<usize>,
+    /// Where it starts in the .5 and the .6 file.
+    offsets: [u64; 2],
+}
+
+pub struct LocalIndexes {
+    global: Layout,
+    /// Without a length.
+    local: Layout,
+    windows: Vec<Window>,
+    pub file_bytes: [u64; 2],
+}
+
+impl LocalIndexes {
+    pub fn new(fragments: &Fragments, global: Layout, offrate: u32, lookup_bases: u32) -> LocalIndexes {
+        let local = Layout { word: 2, offrate, lookup_bases, length: 0, ..global };
+        let mut indexes = LocalIndexes { global, local, windows: Vec::new(), file_bytes: [0; 2] };
+        let mut offsets = indexes.headers().map(|header| header.len() as u64);
+        let list = &fragments.list;
+        for (contig, &length) in (0..).zip(&fragments.lengths) {
+            for start in (0..length).step_by(STRIDE as usize) {
+                let span = start..length.min(start + WINDOW);
+                let first = list.partition_point(|own| (own.contig, own.offset + own.length) <= (contig, span.start));
+                let end = list.partition_point(|own| (own.contig, own.offset) < (contig, span.end));
+                let in_text = |fragment: Option<&Fragment>, offset: u64| match fragment {
+                    Some(own) if own.contig == contig => own.start + offset.saturating_sub(own.offset).min(own.length),
+                    Some(own) => own.start,
+                    None => global.length,
+                };
+                let from = in_text(list.get(first), span.start);
+                let bases = from..list[first..end].last().map_or(from, |last| in_text(Some(last), span.end));
+                let window = Window { contig, span, bases, fragments: first..end, offsets };
+                let sizes = indexes.sizes(&window);
+                offsets = [0, 1].map(|file| offsets[file] + sizes[file]);
+                indexes.windows.push(window);
+            }
+        }
+        LocalIndexes { file_bytes: [offsets[0] + 1, offsets[1]], ..indexes }
+    }
+
+    fn headers(&self) -> [Vec<u8>; 2] {
+        let mut header = BYTE_ORDER.to_vec();
+        self.global.put(&mut header, [self.windows.len() as u64]);
+        self.local.put_rates(&mut header);
+        put_integers(&mut header, [-1]);
+        [header, BYTE_ORDER.to_vec()]
+    }
+
+    fn layout(&self, window: &Window) -> Layout {
+        Layout { length: window.bases.end - window.bases.start, ..self.local }
+    }
+
+    fn sizes(&self, window: &Window) -> [u64; 2] {
+        let layout = self.layout(window);
+        let header = self.global.words(3) + layout.words(4);
+        match layout.length {
+            0 => [header, 0],
+            _ => [
+                header + layout.words(3 + 3 * window.fragments.len() as u64) + layout.body_bytes(),
+                layout.sample_bytes(),
+            ],
+        }
+    }
+
+    /// Appends a window's part of each file.
+    fn encode(
+        &self,
+        window: &Window,
+        fragments: &Fragments,
+        words: &[u64],
+        sorter: &mut SmallSorter,
+        [index, samples]: &mut [Vec<u8>; 2],
+    ) {
+        let layout = self.layout(window);
+        self.global.put(index, [window.contig, window.span.start, window.bases.start]);
+        if layout.length == 0 {
+            return layout.put(index, [0; 4]);
+        }
+        layout.put(index, [layout.length, layout.length + 1, layout.length + 1, 2 * u64::from(layout.lookup_bases)]);
+        let own = fragments.list[window.fragments.clone()].iter().map(|fragment| Fragment {
+            start: fragment.start.saturating_sub(window.bases.start),
+            contig: 0,
+            offset: fragment.offset.saturating_sub(window.span.start),
+            ..*fragment
+        });
+        put_tables(&layout, index, &[window.span.end - window.span.start], own);
+
+        let block = sorter.sort(words, window.bases.clone(), layout.first_sorted_row(), 1 << layout.offrate);
+        let mut counts = [0; 4];
+        block.symbols.iter().for_each(|&word| count_word(word, &mut counts));
+        // The primary row and the rest of the last word hold zeros.
+        counts[0] -= 32 * block.symbols.len() as u64 - layout.length;
+        let mut sides = Vec::new();
+        Sides::new(layout, counts).push(&block, &mut sides);
+        index.extend(sides);
+        let cumulative = std::array::from_fn(|base| counts[..=base].iter().sum());
+        layout.put_totals(index, &Header { primary: block.primary.expect("the block is whole"), cumulative });
+        let strings = lookup::count_short(words, &window.bases, layout.lookup_bases);
+        let Ok(()) = lookup::table::<Infallible>(&layout, words, &window.bases, strings, |bytes| {
+            index.extend_from_slice(bytes);
+            Ok(())
+        });
+        layout.put(samples, block.samples.into_iter().rev());
+    }
+
+    /// `words` are the complemented text.
+    pub fn write(&self, fragments: &Fragments, words: &[u64], files: [&StagedFile; 2]) -> Result<()> {
+        files.iter().zip(self.headers()).try_for_each(|(file, header)| file.write_at(0, &header))?;
+        self.windows.chunks(BATCH).par_bridge().try_for_each_init(SmallSorter::default, |sorter, windows| {
+            let mut parts = Default::default();
+            windows.iter().for_each(|window| self.encode(window, fragments, words, sorter, &mut parts));
+            (0..2).try_for_each(|file| files[file].write_at(windows[0].offsets[file], &parts[file]))
+        })?;
+        files[0].write_at(self.file_bytes[0] - 1, &[0])
+    }
+}

@@ -1,0 +1,15 @@
+//! The indexes of Bowtie, Bowtie 2 and HISAT2, which are one design.
+//!
+//! Their end marker is the largest symbol. That order is the usual one of the complemented text, read backwards. So
+//! the complement is sorted, and each file is written from its end.
+
+mod build;
+mod fragments;
+mod layout;
+mod local;
+mod lookup;
+mod sides;
+mod writer;
+
+pub use build::{BowtieBuild, Source};
+pub use layout::Builder;

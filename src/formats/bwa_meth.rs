@@ -1,0 +1,154 @@
+//! The index of bwa-meth 0.2.9: a FASTA file with each contig converted both ways, and the `bwa` index of that.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+use super::bisulfite::{Conversion, LineWriter, c_to_t, g_to_a};
+use super::bwa::Dialect;
+use super::bwa::annotations::{amb_text, ann_text};
+use super::bwa::build::{BwaBuild, make_both_strands};
+use super::bwa::pac::{pac_bytes, write_pac};
+use super::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
+use super::settings::Settings;
+use crate::machine::Machine;
+use crate::seq::contigs::{Contig, Contigs, Hole, holes_in};
+use crate::seq::packed::{MAX_LENGTH, Piece};
+use crate::seq::reference::{ParseOptions, Reference};
+use crate::sufsort::Rows;
+use crate::support::figures::Stage;
+use crate::support::quote;
+use crate::support::staging::Staging;
+
+const FASTA: &str = "bwameth.c2t";
+const SORTED: [&str; 2] = ["bwameth.c2t.bwt", "bwameth.c2t.sa"];
+const PAC: &str = "bwameth.c2t.pac";
+const ANN: &str = "bwameth.c2t.ann";
+const AMB: &str = "bwameth.c2t.amb";
+const LINE_BASES: u64 = 100;
+/// The records of a contig, each with the letter before its title.
+const HALVES: [(u8, Conversion); 2] = [(b'r', Conversion::GToA), (b'f', Conversion::CToT)];
+
+pub struct BwaMeth;
+
+impl IndexFormat for BwaMeth {
+    fn description(&self) -> &'static Description {
+        &Description { name: "bwa-meth", summary: "For bwameth.py, with bwa", readers: "bwa-meth" }
+    }
+
+    fn names(&self) -> Vec<String> {
+        [SORTED[0], SORTED[1], PAC, ANN, AMB, FASTA].map(Into::into).into()
+    }
+
+    fn fingerprint(&self, settings: &Settings) -> Option<u64> {
+        Some(settings.sa_interval)
+    }
+
+    fn adjust(&self, options: &mut ParseOptions) {
+        options.bases = options.bases.min(MAX_LENGTH / 4);
+    }
+
+    fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+        Ok(Box::new(BwaMethBuild(BwaBuild { dialect: Dialect::Modern, interval: settings.sa_interval })))
+    }
+}
+
+/// The contigs as bwa-meth reads them: of headers with no line between them, the first gets the last one's bases.
+fn contigs(reference: &Reference) -> impl Iterator<Item = Contig<'_>> {
+    let mut title = None;
+    reference.contigs.iter().enumerate().filter_map(move |(number, contig)| {
+        let first = *title.get_or_insert(contig.title.trim_ascii());
+        let is_bare = reference.bare_headers.binary_search(&number).is_ok() && number + 1 < reference.contigs.len();
+        title.take_if(|_| !is_bare).map(|_| Contig { title: first, ..contig })
+    })
+}
+
+/// What bwa would read from the converted file, without the bases.
+fn converted(reference: &Reference) -> Result<Reference> {
+    let mut converted = Contigs::default();
+    let mut holes: Vec<Hole> = Vec::new();
+    for contig in contigs(reference) {
+        for (letter, _) in HALVES {
+            let start = converted.bases();
+            for hole in holes_in(&reference.holes, contig.offset..contig.end()) {
+                let offset = start + hole.offset - contig.offset;
+                let letter = hole.letter.to_ascii_uppercase();
+                match holes.last_mut() {
+                    Some(last) if offset > start && last.end() == offset && last.letter == letter => {
+                        last.length += hole.length
+                    }
+                    _ => holes.push(Hole { offset, letter, ..hole }),
+                }
+            }
+            converted.push(&[&[letter], contig.title].concat(), contig.length);
+        }
+    }
+    Reference::derived(converted, holes)
+}
+
+fn write_fasta(reference: &Reference, output: &mut dyn Write) -> io::Result<()> {
+    for contig in contigs(reference) {
+        for (letter, conversion) in HALVES {
+            output.write_all(&[&[b'>', letter], contig.title, b"\n"].concat())?;
+            let lines = LineWriter { reference, conversion, ambiguous: |letter| letter.to_ascii_uppercase() };
+            lines.write(contig.offset..contig.end(), LINE_BASES, b"\n", output)?;
+        }
+    }
+    Ok(())
+}
+
+struct BwaMethBuild(BwaBuild);
+
+impl Build for BwaMethBuild {
+    fn texts(&self, reference: &Reference) -> Vec<Text> {
+        let name = "both conversions on both strands";
+        let symbols = 4 * reference.length;
+        vec![Text { name, alphabet: Alphabet::Dna, symbols, is_in_reference: false, interval: self.0.interval }]
+    }
+
+    fn bytes(&self, reference: &Reference) -> u64 {
+        let census = &reference.census;
+        6 * census.title_bytes + 256 * census.contigs + 128 * census.holes
+    }
+
+    fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
+        if let Some(&number) = reference.bare_headers.first().filter(|&number| number + 1 < reference.contigs.len()) {
+            files.monitor.warn(format_args!(
+                "the empty contig {} takes the bases of the next, whose name is lost, as in bwa-meth; remove empty contigs",
+                quote(reference.contigs.get(number).name())
+            ));
+        }
+        let converted = converted(reference)?;
+        let record_bytes =
+            |contig: Contig| contig.title.len() as u64 + 2 + contig.length + contig.length.div_ceil(LINE_BASES);
+        files.claim(FASTA, converted.contigs.iter().map(record_bytes).sum())?;
+        files.write(ANN, &ann_text(&converted, Dialect::Modern)?)?;
+        files.write(AMB, &amb_text(&converted)?)?;
+        files.claim(PAC, pac_bytes(converted.length))?;
+        self.0.claim(SORTED, 2 * converted.length, files)
+    }
+
+    fn make(&self, _: &str, reference: &mut Reference) -> Result<Symbols> {
+        let halves = |contig: Contig| {
+            [g_to_a, c_to_t].map(|convert| Piece {
+                from: contig.offset,
+                length: contig.length,
+                is_reversed: false,
+                convert,
+            })
+        };
+        let mut converted = converted(reference)?;
+        converted.text = reference.text.gather(&contigs(reference).flat_map(halves).collect::<Vec<_>>())?;
+        make_both_strands(&mut converted)?;
+        Ok(Symbols::Dna(converted.text, Rows::ALL))
+    }
+
+    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
+        let Sort { reference, files, .. } = *sort;
+        let text = sort.dna();
+        let fasta = move || files.file(FASTA).write_from(0, |output| write_fasta(reference, output));
+        let pac = move || write_pac(files.file(PAC), text, text.len() / 2);
+        let work = self.0.writers(SORTED, sort).with_job(move || files.monitor.time(Stage::WriteSymbols, fasta));
+        Ok(work.with_job(move || files.monitor.time(Stage::WritePac, pac)))
+    }
+}

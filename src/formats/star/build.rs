@@ -1,0 +1,237 @@
+//! The files of STAR's genome folder, and its one sort.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::genome::Genome;
+use super::gtf::{Exon, Gtf};
+use super::junction_file::JunctionFile;
+use super::junctions::{self, Intron};
+use super::lookup::{self, LookupWriter};
+use super::strings::{self, Strings};
+use super::suffix_array::{self, SuffixWriter};
+use super::transcripts::{self, Transcripts, intron_file};
+use super::{packed, parameters};
+use crate::formats::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
+use crate::formats::settings::Settings;
+use crate::machine::Machine;
+use crate::seq::contigs::Contigs;
+use crate::seq::reference::Reference;
+use crate::sufsort::{Block, Rows};
+use crate::support::digest::Digest;
+use crate::support::figures::Stage;
+use crate::support::paths::{Place, with_suffix};
+use crate::support::quote;
+use crate::support::staging::Staging;
+
+const PARAMETERS: &str = "genomeParameters.txt";
+const CONTIG_FILES: [&str; 4] = ["chrName.txt", "chrLength.txt", "chrNameLength.txt", "chrStart.txt"];
+const GTF_FILES: [&str; 5] =
+    ["geneInfo.tab", "exonGeTrInfo.tab", "transcriptInfo.tab", "exonInfo.tab", "sjdbList.fromGTF.out.tab"];
+const JUNCTION_FILES: [&str; 2] = ["sjdbInfo.txt", "sjdbList.out.tab"];
+
+pub struct Star;
+
+impl IndexFormat for Star {
+    fn description(&self) -> &'static Description {
+        &Description {
+            name: "star",
+            summary: "For STAR 2.7.4a and later; -p names a folder [default: REFERENCE.star]",
+            readers: "STAR",
+        }
+    }
+
+    fn names(&self) -> Vec<String> {
+        let names = [&[PARAMETERS, "Genome", "SA", "SAindex"][..], &CONTIG_FILES, &GTF_FILES, &JUNCTION_FILES];
+        names.concat().into_iter().map(Into::into).collect()
+    }
+
+    fn place(&self, prefix: Option<&Path>, reference: &Path) -> Place {
+        Place::Folder(prefix.map_or_else(|| with_suffix(reference, "star"), Into::into))
+    }
+
+    fn fingerprint(&self, settings: &Settings) -> Option<u64> {
+        let digests: Vec<Digest> =
+            settings.star.annotation_files().map(|path| Digest::of_file(path)).collect::<Option<_>>()?;
+        let Digest { size, checksum } = Digest::of(format!("{:?} {digests:?}", settings.star).as_bytes());
+        Some(size << 32 | u64::from(checksum))
+    }
+
+    fn begin(&self, settings: &Settings, machine: &Machine) -> Result<Box<dyn Build>> {
+        let star = &settings.star;
+        let overhang = parameters::overhang(star)?;
+        let (gtf, junction_files) = machine.monitor.time(Stage::ReadAnnotations, || -> Result<(_, Vec<_>)> {
+            let gtf = star.gtf.as_ref().map(|path| Gtf::read(path, &star.gtf_words, machine)).transpose()?;
+            Ok((gtf, star.junction_files.iter().map(|path| JunctionFile::read(path, machine)).collect::<Result<_>>()?))
+        })?;
+        let introns = |gtf| Transcripts::new(gtf, |exon| Some(u64::from(exon.contig) << 32)).introns().len() as u64;
+        Ok(Box::new(StarBuild {
+            most_junctions: gtf.iter().map(introns).chain(junction_files.iter().map(JunctionFile::len)).sum(),
+            settings: settings.clone(),
+            overhang,
+            gtf,
+            junction_files,
+            genome: Genome::default(),
+            strings: Strings::default(),
+            strand_bit: 0,
+        }))
+    }
+}
+
+struct StarBuild {
+    settings: Settings,
+    overhang: u64,
+    gtf: Option<Gtf>,
+    junction_files: Vec<JunctionFile>,
+    /// Before the reference has ruled any out.
+    most_junctions: u64,
+    genome: Genome,
+    strings: Strings,
+    strand_bit: u32,
+}
+
+fn write_all<const N: usize>(names: [&str; N], texts: [Vec<u8>; N], files: &mut Staging) -> Result<()> {
+    names.iter().zip(texts).try_for_each(|(name, text)| files.write(name, &text))
+}
+
+impl StarBuild {
+    fn stage_contigs(&self, contigs: &Contigs, files: &mut Staging) -> Result<()> {
+        let [mut names, mut lengths, mut both, mut starts]: [Vec<u8>; 4] = Default::default();
+        for contig in contigs.iter() {
+            names.extend(contig.name().iter().chain(b"\n"));
+            writeln!(lengths, "{}", contig.length)?;
+            both.extend_from_slice(contig.name());
+            writeln!(both, "\t{}", contig.length)?;
+        }
+        self.genome.starts.iter().try_for_each(|start| writeln!(starts, "{start}"))?;
+        write_all(CONTIG_FILES, [names, lengths, both, starts], files)
+    }
+
+    /// Writes the files that describe the transcripts, and gives their introns.
+    fn stage_gtf(&self, gtf: &Gtf, contigs: &Contigs, files: &mut Staging) -> Result<Vec<Intron>> {
+        let Gtf { name, first_line, exons, .. } = gtf;
+        let numbers = gtf.contigs.among(contigs);
+        ensure!(
+            numbers.iter().any(Option::is_some),
+            "{name}: line {first_line}: neither {} nor any other of its contigs is in the reference, whose first is {}; give both the same names, or see --sjdbGTFchrPrefix",
+            quote(gtf.contigs.text(exons[0].contig)),
+            quote(contigs.get(0).name())
+        );
+        let contig_of = |exon: &Exon| {
+            numbers[exon.contig as usize].filter(|&number| u64::from(exon.end) <= contigs.get(number).length)
+        };
+        let transcripts = Transcripts::new(gtf, |exon| contig_of(exon).map(|number| self.genome.starts[number]));
+        ensure!(
+            transcripts.exon_count() > 0,
+            "{name}: line {first_line}: this exon and every other lies outside the reference; check that both are of one assembly"
+        );
+        if let Some(first) = exons.iter().find(|exon| contig_of(exon).is_none()) {
+            files.monitor.warn(format_args!(
+                "{name}: {} exons lie outside the reference and are left out, as by STAR; the first ends at {} of {}",
+                exons.len() - transcripts.exon_count(),
+                first.end,
+                quote(gtf.contigs.text(first.contig))
+            ));
+        }
+        let introns = transcripts.introns();
+        let [transcript_text, exon_text] = transcripts.transcript_files()?;
+        let intron_text = intron_file(&introns, &self.genome, contigs)?;
+        write_all(
+            GTF_FILES,
+            [transcripts.gene_file(), transcripts.exon_gene_file()?, transcript_text, exon_text, intron_text],
+            files,
+        )?;
+        Ok(introns.into_iter().map(|intron| intron.0).collect())
+    }
+
+    fn stage_junctions(&mut self, reference: &Reference, files: &mut Staging) -> Result<()> {
+        let contigs = &reference.contigs;
+        let mut introns = self.gtf.take().map_or(Ok(Vec::new()), |gtf| self.stage_gtf(&gtf, contigs, files))?;
+        for file in &self.junction_files {
+            introns.extend(file.introns(&self.genome, contigs)?);
+        }
+        let junctions = junctions::merge(introns, &self.genome, reference);
+        let most = self.settings.star.most_junctions;
+        ensure!(
+            junctions.len() as u64 <= most,
+            "there are more junctions than the limit of {most}; pass --limitSjdbInsertNsj {}",
+            junctions.len()
+        );
+        self.genome.junction_codes = junctions::codes(&junctions, self.overhang, &self.genome, reference);
+        write_all(JUNCTION_FILES, junctions::files(&junctions, self.overhang, &self.genome, contigs)?, files)
+    }
+
+    fn most_junction_bytes(&self) -> u64 {
+        self.most_junctions * (2 * self.overhang + 1)
+    }
+}
+
+impl Build for StarBuild {
+    fn texts(&self, reference: &Reference) -> Vec<Text> {
+        let endings = strings::ENDING * (reference.census.contigs + self.most_junctions);
+        let symbols = 2 * (reference.length + self.most_junction_bytes() + endings);
+        vec![Text {
+            name: "STAR's strings",
+            alphabet: Alphabet::StringSet,
+            symbols,
+            is_in_reference: false,
+            interval: 1,
+        }]
+    }
+
+    fn bytes(&self, reference: &Reference) -> u64 {
+        let census = &reference.census;
+        let gtf =
+            |gtf: &Gtf| gtf.exons.len() as u64 * transcripts::BYTES_PER_EXON + 2 * gtf.names.bytes + gtf.contigs.bytes;
+        let lookup = lookup::file_bytes(self.settings.star.lookup_bases, 32).min(8 * packed::BUFFER_BYTES);
+        self.gtf.as_ref().map_or(0, gtf)
+            + 3 * census.title_bytes
+            + (census.contigs + self.most_junctions) * 2 * strings::BYTES_EACH
+            + self.most_junctions * junctions::BYTES_EACH
+            + self.most_junction_bytes()
+            + packed::BUFFER_BYTES
+            + lookup
+            + Block::most_bytes(3, 2 * reference.length, 0, 1)
+    }
+
+    fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
+        parameters::warn_of_unsuitable(&self.settings.star, reference, files.monitor);
+        self.genome = Genome::new(reference, self.settings.star.bin_bits);
+        self.stage_contigs(&reference.contigs, files)?;
+        if self.overhang > 0 {
+            let monitor = files.monitor;
+            monitor.time(Stage::ReadAnnotations, || self.stage_junctions(reference, files))?;
+        }
+        let star = &self.settings.star;
+        self.strings = Strings::new(&self.genome, reference, star.sparsity);
+        ensure!(self.strings.rows[0] > 0, "the reference has no A, C, G or T to index; check the file");
+        self.strand_bit = parameters::strand_bit(star, self.genome.padded());
+        let sizes = [self.genome.len(), suffix_array::file_bytes(&self.strings, self.strand_bit)];
+        files.write(PARAMETERS, parameters::text(&self.settings, self.overhang, self.strand_bit, sizes).as_bytes())?;
+        files.claim("Genome", sizes[0])?;
+        files.claim("SA", sizes[1])?;
+        files.claim("SAindex", lookup::file_bytes(star.lookup_bases, self.strand_bit)).map(drop)
+    }
+
+    fn make(&self, _: &str, reference: &mut Reference) -> Result<Symbols> {
+        Ok(Symbols::Set(
+            self.strings.set(&self.genome, reference)?,
+            Rows { first_symbols: strings::BASES, ..Rows::ALL },
+        ))
+    }
+
+    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
+        let Sort { reference, files, symbols: Symbols::Set(set, _), .. } = *sort else {
+            unreachable!("its text is a set")
+        };
+        let StarBuild { strings, strand_bit, .. } = self;
+        let bases = self.settings.star.lookup_bases;
+        let genome = move || files.file("Genome").write_from(0, |output| self.genome.write(reference, output));
+        Ok(Work::default()
+            .with_writer(SuffixWriter::new(files.file("SA"), strings, *strand_bit))
+            .with_writer(LookupWriter::new(files.file("SAindex"), set.words(), strings, bases, *strand_bit))
+            .with_job(move || files.monitor.time(Stage::WriteSymbols, genome)))
+    }
+}

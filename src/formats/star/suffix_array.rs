@@ -1,0 +1,53 @@
+//! Writes the SA file: the position of every row.
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::packed::{self, PackedWriter, stream_bytes};
+use super::strings::Strings;
+use crate::formats::rows::{Header, RowWriter};
+use crate::sufsort::Block;
+use crate::support::staging::StagedFile;
+
+/// The rows that one core takes at a time.
+pub const TASK_ROWS: usize = 1 << 14;
+
+pub fn file_bytes(strings: &Strings, strand_bit: u32) -> u64 {
+    stream_bytes(strings.rows.iter().sum(), strand_bit + 1)
+}
+
+pub struct SuffixWriter<'a> {
+    file: &'a StagedFile,
+    strings: &'a Strings,
+    strand_bit: u32,
+    writer: PackedWriter<'a>,
+}
+
+impl<'a> SuffixWriter<'a> {
+    pub fn new(file: &'a StagedFile, strings: &'a Strings, strand_bit: u32) -> Self {
+        SuffixWriter {
+            file,
+            strings,
+            strand_bit,
+            writer: PackedWriter::new(file, 0, strings.rows.iter().sum(), strand_bit + 1),
+        }
+    }
+}
+
+impl RowWriter for SuffixWriter<'_> {
+    fn push(&mut self, block: &Block) -> Result<()> {
+        let SuffixWriter { strings, strand_bit, .. } = *self;
+        let stored = |positions: &[u64]| {
+            let mut values = Vec::with_capacity(positions.len());
+            let kept = positions.iter().filter(|&&position| strings.is_kept(position));
+            values.extend(kept.map(|&position| strings.stored(position, strand_bit)));
+            values
+        };
+        let parts: Vec<Vec<u64>> = block.samples.par_chunks(TASK_ROWS).map(stored).collect();
+        parts.into_iter().try_for_each(|values| self.writer.extend(values.into_iter()))
+    }
+
+    fn finish(&mut self, _: &Header) -> Result<()> {
+        packed::finish([&mut self.writer].into_iter(), self.file, 0, file_bytes(self.strings, self.strand_bit))
+    }
+}

@@ -1,0 +1,128 @@
+//! What a build is asked for, and whether that is there already.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use super::replace::Overwrite;
+use crate::formats::Format;
+use crate::formats::companions::Companion;
+use crate::formats::manifest::{ListedIndex, Manifest};
+use crate::formats::settings::Settings;
+use crate::seq::input::Compression;
+use crate::support::digest::Digest;
+use crate::support::paths::Place;
+
+/// One genome, whose FASTA files `settings` name.
+pub struct Request {
+    pub prefix: Option<PathBuf>,
+    /// In the order of the list, each once.
+    pub formats: Vec<Format>,
+    pub settings: Settings,
+    pub fai: bool,
+    pub dict: bool,
+    pub overwrite: Overwrite,
+}
+
+/// What goes to one place, under one manifest.
+pub struct Target {
+    pub place: Place,
+    pub formats: Vec<Format>,
+    pub companions: Vec<Companion>,
+}
+
+impl Request {
+    pub fn first_source(&self) -> &Path {
+        &self.settings.sources[0]
+    }
+
+    /// `compression` is that of the first FASTA file.
+    pub fn targets(&self, compression: Option<Compression>) -> Result<Vec<Target>> {
+        let mut targets: Vec<Target> = Vec::new();
+        for &format in &self.formats {
+            let place = format.place(self.prefix.as_deref(), self.first_source());
+            match targets.iter_mut().find(|target| target.place == place) {
+                Some(target) => {
+                    if let Some(other) = target.formats.iter().find(|other| other.keys() == format.keys()) {
+                        bail!("{other} and {format} indexes share file names; build them on two prefixes");
+                    }
+                    target.formats.push(format);
+                }
+                None => targets.push(Target { place, formats: vec![format], companions: Vec::new() }),
+            }
+        }
+        let companions = self.companions(compression)?;
+        match targets.iter_mut().find(|target| matches!(target.place, Place::Prefix(_))) {
+            Some(target) => target.companions = companions,
+            None if companions.is_empty() => {}
+            None => targets.insert(
+                0,
+                Target { place: Place::Prefix(self.first_source().into()), formats: Vec::new(), companions },
+            ),
+        }
+        Ok(targets)
+    }
+
+    fn companions(&self, compression: Option<Compression>) -> Result<Vec<Companion>> {
+        let bgzf = compression == Some(Compression::Bgzf);
+        ensure!(
+            !self.fai || bgzf || compression.is_none(),
+            "{}: a .fai cannot point into this kind of compressed file; decompress it or use bgzip, or leave --fai out",
+            self.first_source().display()
+        );
+        let wanted = [(Companion::Fai, self.fai), (Companion::Gzi, self.fai && bgzf), (Companion::Dict, self.dict)];
+        Ok(wanted.into_iter().filter(|wanted| wanted.1).map(|wanted| wanted.0).collect())
+    }
+
+    /// The digest of the FASTA files, if they can be read twice.
+    fn source(&self) -> Option<Digest> {
+        self.settings
+            .sources
+            .iter()
+            .try_fold(Digest::default(), |all, path| Some(all.followed_by(Digest::of_file(path)?)))
+    }
+
+    /// Whether the manifests show that this very build has been done, and that its files are whole.
+    pub fn is_done(&self, targets: &[Target]) -> bool {
+        let source = std::cell::LazyCell::new(|| self.source());
+        targets.iter().all(|target| target.is_done(&self.settings, || *source) == Some(true))
+    }
+}
+
+impl Target {
+    /// Every file that it may write.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let files = self.formats.iter().flat_map(|format| format.names()).map(|name| self.place.file(&name));
+        let companions = self.companions.iter().map(|companion| companion.path(self.place.path()));
+        files.chain(companions).chain([Manifest::path(&self.place)]).collect()
+    }
+
+    fn is_done(&self, settings: &Settings, source: impl Fn() -> Option<Digest>) -> Option<bool> {
+        let Target { place, formats, companions } = self;
+        let manifest = Manifest::load(place).ok()?;
+        let listed = |format: &Format| {
+            manifest.index(format.number()).filter(|index| Some(index.fingerprint) == format.fingerprint(settings))
+        };
+        let indexes: Vec<&ListedIndex> = formats.iter().map(listed).collect::<Option<_>>()?;
+        let extras: Vec<_> = companions
+            .iter()
+            .map(|&wanted| manifest.companions.iter().find(|listed| listed.0 == wanted))
+            .collect::<Option<_>>()?;
+        let source = source()?;
+        // A file of an earlier index, such as a small one's beside a large one's, could be taken for this one's.
+        let is_hidden = |(format, index): (&Format, &&ListedIndex)| {
+            let is_stray = |name: &String| index.digest(name).is_none() && place.file(name).exists();
+            format.preferred_prefix(place.path()).is_some() || format.names().iter().any(is_stray)
+        };
+        let is_whole = |path: PathBuf, digest: &Digest| Digest::of_file(&path) == Some(*digest);
+        let mut files = indexes.iter().flat_map(|index| &index.files);
+        Some(
+            !formats.iter().zip(&indexes).any(is_hidden)
+                && indexes.iter().all(|index| index.source == source)
+                && extras
+                    .iter()
+                    .all(|(companion, from, digest)| *from == source && is_whole(companion.path(place.path()), digest))
+                && files.all(|(name, digest)| is_whole(place.file(name), digest)),
+        )
+    }
+}

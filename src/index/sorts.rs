@@ -1,0 +1,88 @@
+//! The sorts of a build, which formats share, and the memory that they take.
+
+use anyhow::Result;
+
+use super::writers::{write_sorted, writer_bytes};
+use crate::formats::format::{Alphabet, Build, Sort, Text, Work};
+use crate::machine::Machine;
+use crate::seq::packed::PackedDna;
+use crate::seq::reference::Reference;
+use crate::sufsort;
+use crate::support::figures::Stage;
+use crate::support::staging::Staging;
+
+/// A format's build, and the number of the target that its files go to.
+pub struct Part {
+    pub build: Box<dyn Build>,
+    pub target: usize,
+}
+
+/// A text, with the least of its intervals, and the numbers of the parts that need it sorted.
+struct SharedSort {
+    text: Text,
+    parts: Vec<usize>,
+}
+
+pub struct Sorts {
+    list: Vec<SharedSort>,
+    /// The host memory that every sort leaves alone.
+    kept: u64,
+}
+
+impl Sorts {
+    /// `other_bytes` is the host memory of all but the parts, the texts and the sorts.
+    pub fn new(parts: &[Part], reference: &Reference, other_bytes: u64) -> Sorts {
+        let mut list: Vec<SharedSort> = Vec::new();
+        for (number, part) in parts.iter().enumerate() {
+            for text in part.build.texts(reference) {
+                match list.iter_mut().find(|sort| sort.text.name == text.name) {
+                    Some(sort) => {
+                        sort.text.interval = text.interval.min(sort.text.interval);
+                        sort.parts.push(number);
+                    }
+                    None => list.push(SharedSort { text, parts: vec![number] }),
+                }
+            }
+        }
+        let in_reference = list.iter().filter(|sort| sort.text.is_in_reference).map(|sort| sort.text.symbols);
+        let bases = PackedDna::bytes_for(in_reference.fold(reference.length, u64::max));
+        Sorts { list, kept: other_bytes + bases + parts.iter().map(|part| part.build.bytes(reference)).sum::<u64>() }
+    }
+
+    /// The host memory that is not the sorter's to use.
+    fn reserved_bytes(&self, SharedSort { text, parts }: &SharedSort) -> u64 {
+        let own = match text.alphabet {
+            _ if text.is_in_reference => 0,
+            Alphabet::Dna => PackedDna::bytes_for(text.symbols),
+            Alphabet::StringSet => PackedDna::bytes_for(2 * text.symbols),
+        };
+        self.kept + own + writer_bytes(text.symbols, text.interval, 2 * parts.len() as u64)
+    }
+
+    /// Refuses budgets that any sort would. A set needs more than DNA of its length, so one check stands for all.
+    pub fn require_memory(&self, machine: &Machine) -> Result<()> {
+        let symbols = self.list.iter().map(|sort| sort.text.symbols).max().unwrap_or(0);
+        let reserved = self.list.iter().map(|sort| self.reserved_bytes(sort)).max().unwrap_or(self.kept);
+        if self.list.iter().any(|sort| sort.text.alphabet == Alphabet::StringSet) {
+            sufsort::require_set_memory(machine, symbols, reserved)?;
+        }
+        sufsort::require_memory(machine, symbols, reserved)
+    }
+
+    pub fn run(&self, machine: &Machine, parts: &[Part], reference: &mut Reference, files: &[Staging]) -> Result<()> {
+        for shared in &self.list {
+            let Text { name, interval, .. } = shared.text;
+            let symbols =
+                &machine.monitor.time(Stage::MakeText, || parts[shared.parts[0]].build.make(name, reference))?;
+            let sort_of = |part: &Part| Sort { name, symbols, interval, reference, files: &files[part.target] };
+            let mut work = Work::default();
+            for part in shared.parts.iter().map(|&number| &parts[number]) {
+                let own = part.build.work(&sort_of(part))?;
+                work.writers.extend(own.writers);
+                work.jobs.extend(own.jobs);
+            }
+            write_sorted(machine, &sort_of(&parts[shared.parts[0]]), self.reserved_bytes(shared), work)?;
+        }
+        Ok(())
+    }
+}

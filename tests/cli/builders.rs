@@ -1,0 +1,195 @@
+//! The other aligners' indexes: their links, their flags and annotations, and what the aligners make of them.
+
+use crate::common::*;
+
+const LINKS: &str =
+    "mkdir links; for name in bowtie2-build bowtie-build hisat2-build STAR bismark_genome_preparation; do
+    ln -s $(command -v bwtsw-gpu) links/$name; done";
+const STAR: &str = "--genomeSAindexNbases 5 --genomeChrBinNbits 9";
+
+/// The sample, with two transcripts on its first contig.
+fn annotated(device: &'static str) -> Scratch {
+    let scratch = Scratch::new(device);
+    let name = scratch.text("sed -n '1{s/>//; s/ .*//p}' ref.fa");
+    let exon = |(start, end, transcript)| {
+        format!("{}\tx\texon\t{start}\t{end}\t.\t+\t.\tgene_id \"g\"; transcript_id \"{transcript}\";\n", name.trim())
+    };
+    scratch.write(
+        "genes.gtf",
+        [(100, 400, "a"), (900, 1300, "a"), (2000, 2500, "a"), (100, 400, "b"), (2000, 2400, "b")].map(exon).concat(),
+    );
+    scratch.run(LINKS);
+    scratch
+}
+
+/// tests/fixtures/builders.sha256 has the digests of the real builders' files.
+fn one_command_builds_every_format_from_shared_sorts(device: &'static str) {
+    let scratch = annotated(device);
+    let build = format!(
+        "bwtsw-gpu build --format bwa,bowtie2,bowtie,hisat2,star,bismark,bwa-meth {STAR} --sjdbGTFfile genes.gtf --report report.json ref.fa"
+    );
+    scratch.run(&format!(
+        "{build}; bwtsw-gpu verify ref.fa; bwtsw-gpu verify .; test ! ref.fa.bwameth.c2t -nt ref.fa.bwameth.c2t.amb"
+    ));
+    scratch.write("sums", std::fs::read("tests/fixtures/builders.sha256").unwrap());
+    assert_eq!(scratch.text("sha256sum -c sums | wc -l"), "54\n");
+    // Bowtie's three builders share their forward text, which leaves ten sorts of one block each.
+    assert_eq!(scratch.report("report.json")["counts"]["blocks"], 10);
+
+    assert!(scratch.attempt(&build).log.contains("up to date"));
+    for change in [
+        "sed -i 1d genes.gtf",
+        "rm ref.fa.star/SA",
+        "touch ref.fa.1.bt2l",
+        "echo >>Bisulfite_Genome/GA_conversion/BS_GA.3.bt2",
+    ] {
+        assert!(scratch.attempt(&format!("{change}; {build}")).log.contains("wrote the star index"), "{change}");
+    }
+    scratch.refuses("echo >>ref.fa.star/Genome; bwtsw-gpu verify ref.fa.star", &["Genome", "manifest"]);
+    scratch.refuses("rm index.bwtsw; bwtsw-gpu verify .", &["no manifest", "bismark"]);
+}
+
+on_both_devices!(one_command_builds_every_format_from_shared_sorts);
+
+#[test]
+fn a_build_removes_the_files_of_another_variant() {
+    let scratch = annotated("cpu");
+    scratch.run(
+        "bwtsw-gpu build --format bowtie2 -p i ref.fa; bwtsw-gpu build --format bowtie2 --large-index -p i ref.fa",
+    );
+    assert_eq!(scratch.text("echo i.*.bt2*"), "i.1.bt2l i.2.bt2l i.3.bt2l i.4.bt2l i.rev.1.bt2l i.rev.2.bt2l\n");
+    let star = format!("bwtsw-gpu build --format star {STAR} -p a/b ref.fa");
+    assert_eq!(scratch.text(&format!("{star} --sjdbGTFfile genes.gtf; {star}; ls a/b | wc -l")), "9\n");
+}
+
+#[test]
+fn links_take_the_builders_command_lines_and_the_aligners_give_the_same_records() {
+    if !["bowtie2", "bowtie", "hisat2", "STAR"].into_iter().all(installed) {
+        return;
+    }
+    let scratch = annotated("cpu");
+    scratch
+        .run("gzip -dc 1.fq.gz | sed -n 1,2000p >1.fq; csplit -s ref.fa '/>/' '{1}'; gzip -k xx02; mkdir ours theirs");
+    let star =
+        format!("--runThreadN 2 --limitGenomeGenerateRAM 9000000000 {STAR} --sjdbGTFfile genes.gtf --sjdbOverhang 50");
+    let cases = [
+        (
+            "bowtie2-build --threads 2 -q -o 3 -t 7 --bmax 999 -p xx01,xx02.gz $out/i".into(),
+            "bowtie2 -x $out/i -U 1.fq",
+        ),
+        ("bowtie2-build -f --large --seed 4 xx01 xx02 $out/l".into(), "bowtie2 -x $out/l -U 1.fq"),
+        ("bowtie-build --threads 2 -t7 --dcv 64 xx01,xx02 $out/b".into(), "bowtie -S -x $out/b 1.fq"),
+        ("hisat2-build -p 2 --localoffrate 2 ref.fa $out/h".into(), "hisat2 -x $out/h -U 1.fq"),
+        (
+            format!("STAR --runMode genomeGenerate --genomeDir $out --genomeFastaFiles xx01 xx02 {star}"),
+            "links/STAR --genomeDir $out --readFilesIn 1.fq --outStd SAM | grep -v ^@CO",
+        ),
+    ];
+    for (build, align) in cases {
+        let [ours, theirs] = [("ours", "links/"), ("theirs", "")]
+            .map(|(out, folder)| scratch.sam(&format!("out={out}; {folder}{build} >/dev/null; {align}")));
+        assert!(ours == theirs && ours.matches("NM:i:").count() + ours.matches("nM:i:").count() > 100, "{build}");
+    }
+    scratch
+        .run("sed -i 1d */genomeParameters.txt; diff -r -x '*.bwtsw' -x Log.out ours theirs; test -e ours/index.bwtsw");
+
+    scratch.run("mkdir g; mv xx02 g/a.fa; mv xx01 g/B.fa; cp ref.fa g/c.fasta; links/bismark_genome_preparation --parallel 2 --hisat2 g");
+    scratch.run("bwtsw-gpu build --format bismark --bismark-hisat2 --join -p j g/a.fa g/B.fa; diff -r g/Bisulfite_Genome j/Bisulfite_Genome");
+}
+
+#[test]
+fn what_a_link_does_not_do_is_handed_on_or_refused_by_name() {
+    let scratch = annotated("cpu");
+    scratch.run(r#"printf '#!/bin/sh\necho real "$@"\n' >real; chmod +x real"#);
+    let cases = [
+        ("hisat2-build", "--ss sites ref.fa i", "--ss"),
+        ("bowtie-build", "--ntoa ref.fa i", "--ntoa"),
+        ("bowtie2-build", "-c ACGT i", "-c"),
+        ("bismark_genome_preparation", "--slam .", "--slam"),
+        ("STAR", "--genomeDir i --readFilesIn 1.fq", "alignReads"),
+        (
+            "STAR",
+            "--runMode genomeGenerate --genomeFastaFiles ref.fa --genomeTransformType Haploid",
+            "--genomeTransformType",
+        ),
+    ];
+    for (name, arguments, word) in cases {
+        let variable = format!("BWTSW_{}", name.to_uppercase().replace('-', "_"));
+        assert_eq!(scratch.text(&format!("{variable}=./real links/{name} {arguments}")), format!("real {arguments}\n"));
+        scratch.refuses(&format!("PATH=links links/{name} {arguments}"), &[word, &variable]);
+    }
+    assert!(scratch.text("PATH=links STAR --version; links/bowtie2-build --version").starts_with("2.7.10b-"));
+    scratch.refuses("bwtsw-gpu build --format bowtie2 --sjdbGTFfile genes.gtf ref.fa", &["--sjdbGTFfile", "star"]);
+    scratch.refuses("bwtsw-gpu build --format bowtie2 --localoffrate 2 ref.fa", &["--localoffrate", "hisat2"]);
+    scratch.refuses("cp ref.fa b.fa; bwtsw-gpu build --format bismark ref.fa b.fa", &["--join"]);
+    scratch.refuses("links/bowtie2-build ref.fa,b.fa i", &["b.fa: line 1", "line 1 of ref.fa"]);
+}
+
+#[test]
+fn an_annotation_is_read_as_users_save_it_or_refused_by_its_line() {
+    let scratch = annotated("cpu");
+    let star = format!("bwtsw-gpu build --format star {STAR} ref.fa");
+    scratch.run(&format!("{star} -p clean --sjdbGTFfile genes.gtf"));
+    for variation in [r"sed 's/;$/\r/'", "gzip", r"sed '1s/^/\xef\xbb\xbf/; 2s/^/\n#\n/'", "head -c -1", r"tr '\t' ' '"]
+    {
+        scratch.run(&format!(
+            "{star} -p out --sjdbGTFfile <({variation} <genes.gtf); diff -r -x '*.bwtsw' -x genomeP* clean out"
+        ));
+    }
+    let faults = [
+        ("sed '3s/2000/2e3/'", "line 3: \"2e3\" is not a position"),
+        ("sed '2s/900/1900/'", "line 2: the start, 1900, is after"),
+        ("sed '4s/+/plus/'", "line 4: the strand"),
+        ("head -c -50", "line 5: it has too few fields"),
+        (r"sed '2s/\tx\t/\tmy source\t/'", "line 2: one of its first two fields"),
+        (r"tr '\n' '\r'", "line 1: it is over the limit of 1 MiB, or has a carriage return"),
+        ("sed s/^/chr/", "line 1: neither \"chr"),
+        ("sed s/exon/CDS/", "--sjdbGTFfeatureExon"),
+    ];
+    for (fault, words) in faults {
+        scratch.refuses(
+            &format!("{fault} <genes.gtf >bad.gtf; {star} -p new/folder --sjdbGTFfile bad.gtf"),
+            &["bad.gtf", words],
+        );
+        assert!(!scratch.path("new").exists());
+    }
+    scratch.refuses(
+        &format!("echo nowhere 5 9 + >table; {star} --sjdbFileChrStartEnd table"),
+        &["table: line 1", "nowhere"],
+    );
+    scratch.refuses(&format!("{star} --sjdbOverhang 9"), &["--sjdbGTFfile"]);
+    scratch.refuses(&format!("{star} --sjdbGTFfile genes.gtf --limitSjdbInsertNsj 2"), &["--limitSjdbInsertNsj 3"]);
+}
+
+#[test]
+fn unsuitable_settings_and_references_are_named() {
+    let scratch = annotated("cpu");
+    scratch.write(
+        "many.fa",
+        (0..5001).map(|number| format!(">c{number}\n{}\n", random_bases(number, 200))).collect::<String>(),
+    );
+    let log =
+        scratch.attempt("bwtsw-gpu build --format star --genomeSAindexNbases 9 --genomeChrBinNbits 9 many.fa").log;
+    assert!(
+        log.contains("asks for --genomeSAindexNbases 8") && log.contains("asks for --genomeChrBinNbits 7"),
+        "{log}"
+    );
+    for (format, fasta, words) in [
+        ("bowtie2", ">a\nAC.GT\n", "no position"),
+        ("bowtie", ">a\n>b\nACGT\n", "part of the next"),
+        ("bwa-meth", ">a\n>b\nACGT\n", "takes the bases"),
+    ] {
+        scratch.write("odd.fa", fasta);
+        assert!(scratch.attempt(&format!("bwtsw-gpu build --format {format} odd.fa")).log.contains(words), "{format}");
+    }
+    for format in ["bowtie2", "star"] {
+        scratch
+            .refuses(&format!(r"printf '>a\nNNNN\n' | bwtsw-gpu build --format {format} -p i -"), &["no A, C, G or T"]);
+    }
+    scratch.refuses("sed '2s/$/ /' ref.fa >odd.fa; bwtsw-gpu build --format bismark odd.fa", &["blanks"]);
+    if installed("strace") {
+        let full = "strace -f -o /dev/null -e inject=fallocate:error=ENOSPC:when=2+ bwtsw-gpu build --format star -p full ref.fa";
+        scratch.refuses(full, &["need 1495MiB of free space"]);
+        assert!(!scratch.path("full").exists());
+    }
+}
