@@ -94,6 +94,7 @@ impl Scratch {
         }
     }
 
+    /// A pipe fails if any part does, so no reader may stop early, as `grep -q` and `head -n 1` do.
     pub fn command(&self, script: &str) -> Command {
         let mut command = Command::new("bash");
         command

@@ -76,6 +76,7 @@ fn a_missing_or_malformed_reference_leaves_the_index_whole() {
     let scratch = Scratch::indexed("cpu");
     let before = scratch.text("sha256sum ref.fa*");
     scratch.refuses("bwtsw-gpu index -p ref.fa absent.fa", &["absent.fa"]);
-    scratch.refuses("gzip <ref.fa | head -c 3000 >cut.gz; bwtsw-gpu index -p ref.fa cut.gz", &["cut.gz", "truncated"]);
+    scratch.run("gzip <ref.fa >cut.gz; truncate -s 3000 cut.gz");
+    scratch.refuses("bwtsw-gpu index -p ref.fa cut.gz", &["cut.gz", "truncated"]);
     assert_eq!(scratch.text("sha256sum ref.fa*"), before);
 }

@@ -57,7 +57,7 @@ fn damage_is_refused_by_every_command_and_leaves_no_output() {
         ("head -c -20 clean.fq", &["record 100", "truncated"]),
         ("head -n -2 clean.fq", &["record 100", "truncated"]),
         ("head -n -3 clean.fq", &["record 100", "truncated"]),
-        ("gzip <clean.fq | head -c 3000", &["truncated"]),
+        ("head -c 3000 <(gzip <clean.fq)", &["truncated"]),
         (r"tr '\n' '\r' <clean.fq", &["carriage return"]),
         ("iconv -t UTF-16 clean.fq", &["UTF-16"]),
         ("cat ref.fa.bwt", &["in"]),
@@ -100,7 +100,7 @@ fn what_bwa_takes_gives_bwas_bytes() {
     }
     let scratch = crate::commands::prepared();
     scratch.run("sed -i 's/^>/> /' ref.fa; bwtsw-gpu index ref.fa; sed -i '6s/.*//; 8s/.*//' 1.fq 2.fq");
-    scratch.run(r#"samtools import -1 1.fq -2 2.fq -o pairs.bam; cp pairs.bam copy.bam; samtools view pairs.bam | grep -q '\*	\*$'"#);
+    scratch.run(r#"samtools import -1 1.fq -2 2.fq -o pairs.bam; cp pairs.bam copy.bam; samtools view pairs.bam | grep '\*	\*$'"#);
     let stages = [
         "for m in 1 2; do bwa aln ref.fa $m.fq | tee $m.sai | cksum; done; bwa sampe ref.fa [12].sai [12].fq",
         "for m in 1 2; do bwa aln -b -$m ref.fa pairs.bam | tee $m.sai | cksum; done; bwa samse ref.fa 1.sai pairs.bam",

@@ -95,7 +95,7 @@ fn damage_is_refused_by_name_and_the_old_index_stays() {
         ("gzip <ref.fa | head -c -8; printf 12345678", &["damaged"]),
     ];
     cases.extend(installed("bgzip").then_some(("bgzip <ref.fa | head -c -28", &["no end marker", "zcat"][..])));
-    cases.extend(installed("zstd").then_some(("zstd <ref.fa | head -c 2000", &["truncated"][..])));
+    cases.extend(installed("zstd").then_some(("head -c 2000 <(zstd <ref.fa)", &["truncated"][..])));
     for (damage, words) in cases {
         scratch.refuses(
             &format!("({damage}) >bad.fa || true; bwtsw-gpu index -p ref.fa bad.fa"),
