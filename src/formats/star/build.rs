@@ -185,14 +185,13 @@ impl Build for StarBuild {
         let census = &reference.census;
         let gtf =
             |gtf: &Gtf| gtf.exons.len() as u64 * transcripts::BYTES_PER_EXON + 2 * gtf.names.bytes + gtf.contigs.bytes;
-        let lookup = lookup::file_bytes(self.settings.star.lookup_bases, 32).min(8 * packed::BUFFER_BYTES);
         self.gtf.as_ref().map_or(0, gtf)
             + 3 * census.title_bytes
             + (census.contigs + self.most_junctions) * 2 * strings::BYTES_EACH
             + self.most_junctions * junctions::BYTES_EACH
             + self.most_junction_bytes()
             + packed::BUFFER_BYTES
-            + lookup
+            + lookup::writer_bytes(self.settings.star.lookup_bases)
             + Block::most_bytes(3, 2 * reference.length, 0, 1)
     }
 

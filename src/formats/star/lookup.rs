@@ -2,13 +2,13 @@
 //!
 //! STAR makes it for the contigs and then patches the junctions in. That shows in two places, which are marked here.
 
-use std::iter::repeat_n;
+use std::iter::{from_fn, once, repeat_n};
 
 use anyhow::Result;
 use bytemuck::cast_slice;
 use rayon::prelude::*;
 
-use super::packed::{self, PackedWriter, stream_bytes};
+use super::packed::{self, PackedWriter, Piece, Stream, stream_bytes};
 use super::strings::Strings;
 use super::suffix_array::TASK_ROWS;
 use crate::formats::rows::{Header, RowWriter};
@@ -16,6 +16,17 @@ use crate::seq::packed::window;
 use crate::sufsort::Block;
 use crate::support::prefetch;
 use crate::support::staging::StagedFile;
+
+/// The tasks whose pieces are in memory together.
+const TASKS_AT_ONCE: usize = 32;
+/// The most entries in a piece. Rows as sparse as to have more are left to the writer.
+const PIECE_ENTRIES: usize = 8 * TASK_ROWS;
+
+/// The memory of a writer: the buffers of its levels, and the pieces.
+pub fn writer_bytes(bases: u32) -> u64 {
+    let pieces = (TASKS_AT_ONCE * PIECE_ENTRIES * size_of::<u64>()) as u64;
+    [8 * packed::BUFFER_BYTES, pieces].map(|most| most.min(file_bytes(bases, 32))).iter().sum()
+}
 
 /// Where the entries of the strings of `bases` bases start.
 fn level_start(bases: u32) -> u64 {
@@ -50,6 +61,11 @@ impl Prefix {
         let codes = (codes | codes >> 8) & 0x0000_ffff_0000_ffff;
         Prefix { codes: (codes | codes >> 16) as u32, length: length as u8 }
     }
+
+    /// The number of its first `bases` bases among the strings of that length.
+    fn string(self, bases: u32) -> u64 {
+        (self.codes >> (32 - 2 * bases)).into()
+    }
 }
 
 /// Neighbouring rows with one prefix.
@@ -57,7 +73,31 @@ impl Prefix {
 struct Group {
     prefix: Prefix,
     is_junction: bool,
+    /// It has no part in the file.
+    is_overlooked: bool,
     rows: u32,
+}
+
+/// Counts of the rows of the contigs and of the junctions.
+type RowCounts = [u64; 2];
+
+/// The groups that are not overlooked, each with the rows before it.
+fn placed(groups: &[Group], mut rows: RowCounts) -> impl Iterator<Item = (Group, RowCounts)> {
+    groups.iter().filter_map(move |&group| {
+        let before = rows;
+        rows = add(rows, group.counts());
+        (!group.is_overlooked).then_some((group, before))
+    })
+}
+
+fn add(left: RowCounts, right: RowCounts) -> RowCounts {
+    [left[0] + right[0], left[1] + right[1]]
+}
+
+impl Group {
+    fn counts(&self) -> RowCounts {
+        if self.is_junction { [0, self.rows.into()] } else { [self.rows.into(), 0] }
+    }
 }
 
 fn groups(positions: &[u64], words: &[u64], strings: &Strings, bases: u32) -> Vec<Group> {
@@ -69,7 +109,7 @@ fn groups(positions: &[u64], words: &[u64], strings: &Strings, bases: u32) -> Ve
             let is_junction = strings.is_junction(position);
             match groups.last_mut() {
                 Some(last) if last.prefix == prefix && last.is_junction == is_junction => last.rows += 1,
-                _ => groups.push(Group { prefix, is_junction, rows: 1 }),
+                _ => groups.push(Group { prefix, is_junction, is_overlooked: false, rows: 1 }),
             }
         }
     }
@@ -87,26 +127,127 @@ struct Present {
 }
 
 /// The entries of the strings of one length.
-struct Level<'a> {
-    writer: PackedWriter<'a>,
+struct Level<S> {
+    stream: S,
+    bases: u32,
+    absent_bit: u64,
     /// The first string that is not written.
     next: u64,
     /// Those that may still be marked: the last that the contigs have, and all after it.
     open: Vec<Present>,
 }
 
-impl Level<'_> {
-    /// Writes the first `count` open strings. An absent string has the row of the next that is present.
+impl<S: Stream> Level<S> {
+    /// Writes the absent strings before an open one, which have its row.
     #[inline(always)]
-    fn close(&mut self, count: usize, absent_bit: u64) -> Result<()> {
-        for present in self.open.drain(..count) {
-            let absent = present.entry & !(absent_bit >> 1) | absent_bit;
-            let missing = (present.string - self.next) as usize;
-            self.writer.extend((0..missing + 1).map(|place| if place < missing { absent } else { present.entry }))?;
-            self.next = present.string + 1;
+    fn fill_up_to(&mut self, present: Present) -> Result<()> {
+        let missing = present.string - std::mem::replace(&mut self.next, present.string);
+        self.stream.extend(repeat_n(present.entry & !(self.absent_bit >> 1) | self.absent_bit, missing as usize))
+    }
+
+    /// Writes the first `count` open strings.
+    #[inline(always)]
+    fn close(&mut self, count: usize) -> Result<()> {
+        for index in 0..count {
+            self.fill_up_to(self.open[index])?;
+            self.stream.extend(once(self.open[index].entry))?;
+            self.next += 1;
+        }
+        self.open.drain(..count);
+        Ok(())
+    }
+
+    /// Takes the next group, and tells whether shorter strings may have to as well.
+    #[inline(always)]
+    fn enter(&mut self, group: Group, before: RowCounts) -> Result<bool> {
+        let is_in_contigs = !group.is_junction;
+        // A row that is cut short marks the string before it. The contigs' rows did so before there were junctions.
+        if u32::from(group.prefix.length) < self.bases {
+            let marked = if is_in_contigs {
+                self.open.first_mut().filter(|first| first.is_in_contigs)
+            } else {
+                self.open.last_mut()
+            };
+            marked.into_iter().for_each(|present| present.entry |= self.absent_bit >> 1);
+            return Ok(true);
+        }
+        let string = group.prefix.string(self.bases);
+        match self.open.last_mut() {
+            Some(last) if last.string == string && (last.is_in_contigs || group.is_junction) => return Ok(false),
+            Some(last) if last.string == string => last.is_in_contigs = true,
+            _ => {
+                let entry = before[0] + before[1];
+                self.open.push(Present { string, entry, junction_rows_before: before[1], is_in_contigs });
+            }
+        }
+        if is_in_contigs {
+            self.close(self.open.len() - 1)?;
+        }
+        Ok(true)
+    }
+}
+
+/// What one task makes of its groups for one level. Once a contig's row is known to be the first of its string, what
+/// came before has no bearing on the entries, so the task can make them alone.
+#[derive(Default)]
+struct Stretch {
+    /// The groups that the writer has to enter, up to and with that row's.
+    head: Vec<(Group, RowCounts)>,
+    /// The string of the last of them that has one, and whether the contigs have it.
+    last: Option<(u64, bool)>,
+    tail: Option<Level<Piece>>,
+}
+
+impl Stretch {
+    /// As `Level::enter`. `level` is the writer's, and `end` is the task's greatest prefix.
+    #[inline(always)]
+    fn enter(&mut self, group: Group, before: RowCounts, level: &Level<PackedWriter>, end: Prefix) -> Result<bool> {
+        if let Some(tail) = &mut self.tail {
+            return tail.enter(group, before);
+        }
+        let Level { bases, absent_bit, .. } = *level;
+        if u32::from(group.prefix.length) >= bases {
+            let string = group.prefix.string(bases);
+            let entries = end.string(bases).saturating_sub(string) as usize;
+            match self.last {
+                Some((last, is_in_contigs)) if last == string && (is_in_contigs || group.is_junction) => {
+                    return Ok(false);
+                }
+                Some((last, _)) if last != string && !group.is_junction && entries <= PIECE_ENTRIES => {
+                    let stream = Piece::new(entries, absent_bit.ilog2() + 1);
+                    let tail = Level { stream, bases, absent_bit, next: string, open: Vec::new() };
+                    self.tail.insert(tail).enter(group, before)?;
+                }
+                _ => self.last = Some((string, !group.is_junction)),
+            }
+        }
+        self.head.push((group, before));
+        Ok(true)
+    }
+
+    fn append_to(self, level: &mut Level<PackedWriter>) -> Result<()> {
+        self.head.into_iter().try_for_each(|(group, before)| level.enter(group, before).map(drop))?;
+        if let Some(tail) = self.tail {
+            level.fill_up_to(level.open[0])?;
+            level.stream.append(&tail.stream)?;
+            level.next = tail.next;
+            level.open = tail.open;
         }
         Ok(())
     }
+}
+
+fn stretches(groups: &[Group], before: RowCounts, levels: &[Level<PackedWriter>]) -> Result<Vec<Stretch>> {
+    let end = groups.iter().map(|group| group.prefix).max_by_key(|prefix| prefix.codes).unwrap_or_default();
+    let mut stretches: Vec<_> = levels.iter().map(|_| Stretch::default()).collect();
+    for (group, before) in placed(groups, before) {
+        for (stretch, level) in stretches.iter_mut().zip(levels).rev() {
+            if !stretch.enter(group, before, level, end)? {
+                break;
+            }
+        }
+    }
+    Ok(stretches)
 }
 
 pub struct LookupWriter<'a> {
@@ -114,9 +255,8 @@ pub struct LookupWriter<'a> {
     words: &'a [u64],
     strings: &'a Strings,
     strand_bit: u32,
-    levels: Vec<Level<'a>>,
-    /// The rows so far of the contigs and of the junctions.
-    rows: [u64; 2],
+    levels: Vec<Level<PackedWriter<'a>>>,
+    rows: RowCounts,
     /// The contigs' last prefix, and how many of their rows have it.
     last: (Prefix, u64),
 }
@@ -126,54 +266,31 @@ impl<'a> LookupWriter<'a> {
         let width = strand_bit + 3;
         let first_bit = 8 * size_of_val(&header(bases)[..]) as u64;
         let level = |bases: u32| {
-            let writer =
+            let stream =
                 PackedWriter::new(file, first_bit + level_start(bases) * u64::from(width), 1 << (2 * bases), width);
-            Level { writer, next: 0, open: Vec::new() }
+            Level { stream, bases, absent_bit: 4 << strand_bit, next: 0, open: Vec::new() }
         };
         let levels = (1..=bases).map(level).collect();
         LookupWriter { file, words, strings, strand_bit, levels, rows: [0; 2], last: Default::default() }
     }
 
     /// STAR strides through the contigs' rows. If a stride ends on the last but one, it never looks at the last.
-    fn is_overlooked(&mut self, group: &Group) -> bool {
-        let (previous, previous_rows) = self.last;
-        let is_new = group.prefix != previous;
-        self.last = (group.prefix, u64::from(group.rows) + if is_new { 0 } else { previous_rows });
-        let stride = (self.strings.rows[0] >> (2 * self.levels.len())) + 1;
-        self.rows[0] + 1 == self.strings.rows[0] && is_new && stride > 1 && (previous_rows - 1).is_multiple_of(stride)
-    }
-
-    #[inline(always)]
-    fn enter(&mut self, group: &Group) -> Result<()> {
-        let absent_bit = 4 << self.strand_bit;
-        let is_in_contigs = !group.is_junction;
-        let (whole, cut) = self.levels.split_at_mut(group.prefix.length.into());
-        // A row that is cut short marks the string before it. The contigs' rows did so before there were junctions.
-        for level in cut {
-            let marked = if is_in_contigs {
-                level.open.first_mut().filter(|first| first.is_in_contigs)
-            } else {
-                level.open.last_mut()
-            };
-            marked.into_iter().for_each(|present| present.entry |= absent_bit >> 1);
+    /// `backwards` are the newest groups, which `rows` counts already.
+    fn overlook<'b>(&mut self, backwards: impl Iterator<Item = &'b mut Group>) {
+        let mut backwards = backwards.filter(|group| !group.is_junction).peekable();
+        let total = self.strings.rows[0];
+        let last = backwards.next_if(|group| self.rows[0] == total && group.rows == 1);
+        if let Some(prefix) = backwards.peek().map(|group| group.prefix) {
+            let run = from_fn(|| backwards.next_if(|group| group.prefix == prefix));
+            let rows: u64 = run.map(|group| u64::from(group.rows)).sum();
+            let goes_on = backwards.peek().is_none() && self.last.0 == prefix;
+            self.last = (prefix, rows + if goes_on { self.last.1 } else { 0 });
         }
-        for (index, level) in whole.iter_mut().enumerate().rev() {
-            let string = u64::from(group.prefix.codes >> (30 - 2 * index));
-            match level.open.last_mut() {
-                Some(last) if last.string == string && (last.is_in_contigs || group.is_junction) => break,
-                Some(last) if last.string == string => last.is_in_contigs = true,
-                _ => level.open.push(Present {
-                    string,
-                    entry: self.rows[0] + self.rows[1],
-                    junction_rows_before: self.rows[1],
-                    is_in_contigs,
-                }),
-            }
-            if is_in_contigs {
-                level.close(level.open.len() - 1, absent_bit)?;
-            }
+        if let Some(last) = last {
+            let (previous, previous_rows) = self.last;
+            let stride = (total >> (2 * self.levels.len())) + 1;
+            last.is_overlooked = last.prefix != previous && stride > 1 && (previous_rows - 1).is_multiple_of(stride);
         }
-        Ok(())
     }
 }
 
@@ -181,31 +298,42 @@ impl RowWriter for LookupWriter<'_> {
     fn push(&mut self, block: &Block) -> Result<()> {
         let LookupWriter { words, strings, .. } = *self;
         let bases = self.levels.len() as u32;
-        let parts: Vec<_> =
-            block.samples.par_chunks(TASK_ROWS).map(|positions| groups(positions, words, strings, bases)).collect();
-        for group in parts.iter().flatten() {
-            if group.is_junction || !self.is_overlooked(group) {
-                self.enter(group)?;
+        let task = |positions| {
+            let groups = groups(positions, words, strings, bases);
+            let rows = groups.iter().map(Group::counts).fold([0; 2], add);
+            (groups, rows)
+        };
+        let mut tasks: Vec<_> = block.samples.par_chunks(TASK_ROWS).map(task).collect();
+        // Each task's rows become those before it.
+        for (_, rows) in &mut tasks {
+            (*rows, self.rows) = (self.rows, add(self.rows, *rows));
+        }
+        self.overlook(tasks.iter_mut().flat_map(|(groups, _)| groups).rev());
+        for tasks in tasks.chunks(TASKS_AT_ONCE) {
+            let made = tasks.par_iter().map(|(groups, before)| stretches(groups, *before, &self.levels));
+            for stretches in made.collect::<Result<Vec<_>>>()? {
+                stretches
+                    .into_iter()
+                    .zip(&mut self.levels)
+                    .try_for_each(|(stretch, level)| stretch.append_to(level))?;
             }
-            self.rows[usize::from(group.is_junction)] += u64::from(group.rows);
         }
         Ok(())
     }
 
     fn finish(&mut self, _: &Header) -> Result<()> {
-        let absent_bit = 4 << self.strand_bit;
         let [contig_rows, junction_rows] = self.rows;
-        for (level, bases) in self.levels.iter_mut().zip(1..) {
+        for level in &mut self.levels {
             // The patch reaches the absent strings at the end only if it has passed every junction's row before them.
             let passed = level.open.last().map_or(0, |last| last.junction_rows_before + u64::from(!last.is_in_contigs));
             let rows = contig_rows + if passed == junction_rows { junction_rows } else { 0 };
-            level.close(level.open.len(), absent_bit)?;
-            level.writer.extend(repeat_n(rows | absent_bit, ((1 << (2 * bases)) - level.next) as usize))?;
+            level.close(level.open.len())?;
+            level.stream.extend(repeat_n(rows | level.absent_bit, ((1 << (2 * level.bases)) - level.next) as usize))?;
         }
         let bases = self.levels.len() as u32;
         let header = header(bases);
         self.file.write_at(0, cast_slice(&header))?;
-        let writers = self.levels.iter_mut().map(|level| &mut level.writer);
+        let writers = self.levels.iter_mut().map(|level| &mut level.stream);
         packed::finish(writers, self.file, size_of_val(&header[..]) as u64, file_bytes(bases, self.strand_bit))
     }
 }

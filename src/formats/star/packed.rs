@@ -12,6 +12,45 @@ pub fn stream_bytes(count: u64, width: u32) -> u64 {
     (count - 1) * u64::from(width) / 8 + 8
 }
 
+pub trait Stream {
+    fn extend(&mut self, values: impl ExactSizeIterator<Item = u64>) -> Result<()>;
+}
+
+/// Values that one core packs in memory, for a writer to append.
+pub struct Piece {
+    width: u32,
+    /// Zeros follow the `bits`.
+    words: Vec<u64>,
+    bits: usize,
+}
+
+impl Piece {
+    /// For at most `count` values.
+    pub fn new(count: usize, width: u32) -> Piece {
+        Piece { width, words: vec![0; count * width as usize / 64 + 2], bits: 0 }
+    }
+
+    #[inline(always)]
+    pub fn pack(&mut self, values: impl Iterator<Item = u64>) {
+        let Piece { width, mut bits, .. } = *self;
+        for value in values {
+            let words = &mut self.words[bits / 64..][..2];
+            words[0] |= value << (bits % 64);
+            words[1] = value >> 1 >> (63 - bits % 64);
+            bits += width as usize;
+        }
+        self.bits = bits;
+    }
+}
+
+impl Stream for Piece {
+    #[inline(always)]
+    fn extend(&mut self, values: impl ExactSizeIterator<Item = u64>) -> Result<()> {
+        self.pack(values);
+        Ok(())
+    }
+}
+
 /// Writes one part of a stream. The parts beside it may share its first and its last byte.
 pub struct PackedWriter<'a> {
     file: &'a StagedFile,
@@ -43,9 +82,28 @@ impl<'a> PackedWriter<'a> {
         }
     }
 
+    pub fn append(&mut self, piece: &Piece) -> Result<()> {
+        let (mut words, last) = piece.words.split_at(piece.bits / 64);
+        while !words.is_empty() {
+            let PackedWriter { mut rest, rest_bits, .. } = *self;
+            let room = self.buffer[self.filled..].chunks_exact_mut(8);
+            let (now, later) = words.split_at(room.len().min(words.len()));
+            for (bytes, word) in room.zip(now) {
+                bytes.copy_from_slice(&(rest | word << rest_bits).to_le_bytes());
+                rest = word >> 1 >> (63 - rest_bits);
+            }
+            self.filled += size_of_val(now);
+            self.rest = rest;
+            words = later;
+            if !words.is_empty() {
+                self.flush()?;
+            }
+        }
+        self.pack((0..piece.bits % 64).map(|bit| last[0] >> bit & 1), 1)
+    }
+
     #[inline(always)]
-    pub fn extend(&mut self, mut values: impl ExactSizeIterator<Item = u64>) -> Result<()> {
-        let width = self.width;
+    fn pack(&mut self, mut values: impl ExactSizeIterator<Item = u64>, width: u32) -> Result<()> {
         while values.len() > 0 {
             let room = (self.buffer.len() - self.filled) / 8;
             let PackedWriter { mut filled, mut rest, mut rest_bits, .. } = *self;
@@ -74,6 +132,13 @@ impl<'a> PackedWriter<'a> {
         self.file.write_at(self.offset + skipped as u64, &self.buffer[skipped..self.filled])?;
         self.offset += std::mem::take(&mut self.filled) as u64;
         Ok(())
+    }
+}
+
+impl Stream for PackedWriter<'_> {
+    #[inline(always)]
+    fn extend(&mut self, values: impl ExactSizeIterator<Item = u64>) -> Result<()> {
+        self.pack(values, self.width)
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::packed::{self, PackedWriter, stream_bytes};
+use super::packed::{self, PackedWriter, Piece, stream_bytes};
 use super::strings::Strings;
 use crate::formats::rows::{Header, RowWriter};
 use crate::sufsort::Block;
@@ -38,13 +38,13 @@ impl RowWriter for SuffixWriter<'_> {
     fn push(&mut self, block: &Block) -> Result<()> {
         let SuffixWriter { strings, strand_bit, .. } = *self;
         let stored = |positions: &[u64]| {
-            let mut values = Vec::with_capacity(positions.len());
+            let mut piece = Piece::new(positions.len(), strand_bit + 1);
             let kept = positions.iter().filter(|&&position| strings.is_kept(position));
-            values.extend(kept.map(|&position| strings.stored(position, strand_bit)));
-            values
+            piece.pack(kept.map(|&position| strings.stored(position, strand_bit)));
+            piece
         };
-        let parts: Vec<Vec<u64>> = block.samples.par_chunks(TASK_ROWS).map(stored).collect();
-        parts.into_iter().try_for_each(|values| self.writer.extend(values.into_iter()))
+        let pieces: Vec<_> = block.samples.par_chunks(TASK_ROWS).map(stored).collect();
+        pieces.into_iter().try_for_each(|piece| self.writer.append(&piece))
     }
 
     fn finish(&mut self, _: &Header) -> Result<()> {
