@@ -241,8 +241,7 @@ impl<'a> Printer<'a> {
         }
         let start = own.placement.site.position;
         let end = start + own.cigar.reference_length();
-        self.letters.clear();
-        self.letters.extend(self.genome.pac.bases(start, end).map(|base| b"ACGT"[usize::from(base)]));
+        self.genome.pac.spell(start, end, &mut self.letters);
         if self.options.strict {
             restore_holes(&self.genome.annotations.holes, start, &mut self.letters);
         }

@@ -8,6 +8,17 @@ use memmap2::Mmap;
 use crate::seq::packed::{PackedDna, window};
 use crate::support::staging::StagedFile;
 
+/// The four letters of each byte.
+static LETTERS: [[u8; 4]; 256] = {
+    let mut letters = [[0; 4]; 256];
+    let mut index = 0;
+    while index < 1024 {
+        letters[index / 4][index % 4] = b"ACGT"[(index / 4) >> (6 - index % 4 * 2) & 3];
+        index += 1;
+    }
+    letters
+};
+
 pub fn pac_bytes(length: u64) -> u64 {
     length / 4 + 2
 }
@@ -42,5 +53,15 @@ impl PacFile {
     /// The codes from `start` to `end`, as far as the reference goes.
     pub fn bases(&self, start: u64, end: u64) -> impl DoubleEndedIterator<Item = u8> {
         (start..end.min(self.length)).map(|position| self.base(position))
+    }
+
+    /// Replaces `letters` with those bases as A, C, G and T.
+    pub fn spell(&self, start: u64, end: u64, letters: &mut Vec<u8>) {
+        let [start, end] = [start, end].map(|position| position.min(self.length) as usize);
+        let bytes = &self.bytes[start / 4..end.div_ceil(4)];
+        letters.resize(4 * bytes.len(), 0);
+        letters.as_chunks_mut().0.iter_mut().zip(bytes).for_each(|(four, &byte)| *four = LETTERS[usize::from(byte)]);
+        letters.truncate(end - start / 4 * 4);
+        letters.drain(..start % 4);
     }
 }
