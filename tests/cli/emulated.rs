@@ -6,7 +6,7 @@ use crate::common::*;
 /// What the command wrote, without the lines that name the device.
 fn result(scratch: &Scratch, settings: &str, line: &str) -> (Vec<u8>, String) {
     let script = format!(
-        "rm -f new.* set; {settings} bwtsw-gpu --quiet {line} | sed /^@PG/d; find new.* set -exec cat {{}} + 2>/dev/null || true"
+        "rm -rf new.* set; {settings} bwtsw-gpu --quiet {line} | sed /^@PG/d; find new.* set -type f 2>/dev/null | sort | xargs -r cat || true"
     );
     let outcome = scratch.attempt(&script);
     assert_eq!(outcome.code, Some(0), "{script}\n{}", outcome.log);
