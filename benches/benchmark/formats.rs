@@ -111,7 +111,7 @@ fn check_aligner(bench: &Bench, case: &Case) -> Result<()> {
 }
 
 pub fn human_size(bench: &Bench) -> Result<()> {
-    inputs::human_size()?;
+    inputs::annotated_genome(inputs::HUMAN_BASES)?;
     table(
         "Other formats of the synthetic 3.1 Gbp genome",
         &["format", "time", "size", "`dd`", "host peak", "GPU peak", "seconds by stage"],
@@ -140,9 +140,7 @@ pub fn human_size(bench: &Bench) -> Result<()> {
 pub fn digests(bench: &Bench) -> Result<()> {
     fs::create_dir_all("500")?;
     inside("500", || {
-        let genome = inputs::genome(500_000_000).0;
-        workload::write_reference(&genome, Path::new("."))?;
-        inputs::annotate(&genome, Path::new("."))?;
+        inputs::annotated_genome(500_000_000)?;
         table("A synthetic 500 Mbp genome, with the real builders' bytes", &["format", "time"]);
         for case in cases(bench).filter(|case| !case.theirs.is_empty()) {
             let run = case.build(bench, "")?;

@@ -20,7 +20,7 @@ pub fn genome(bases: usize) -> (Vec<Vec<u8>>, Rng, Rng) {
     (genome, rng.fork(), rng.fork())
 }
 
-pub fn annotate(genome: &[Vec<u8>], folder: &Path) -> std::io::Result<()> {
+fn annotate(genome: &[Vec<u8>], folder: &Path) -> std::io::Result<()> {
     let contigs: Vec<_> = genome.iter().zip(1..).map(|(bases, number)| (format!("chr{number}"), bases.len())).collect();
     workload::write_annotation(Rng(4), &contigs, folder)
 }
@@ -30,6 +30,17 @@ pub fn chromosome(real: Option<&Path>) -> Result<()> {
     let _ = fs::remove_file("real");
     std::os::unix::fs::symlink(real.context("this suite needs --real")?, "real")?;
     shell("rm -rf chr20; mkdir chr20; gzip -dc real/human_GRCh37_chr20.fa.gz >chr20/ref.fa; sync").map(drop)
+}
+
+/// The genome of `bases` bases and its annotation, without reads.
+pub fn annotated_genome(bases: usize) -> Result<()> {
+    if !Path::new("genes.gtf").exists() || !Path::new("ref.fa").exists() {
+        let genome = genome(bases).0;
+        workload::write_reference(&genome, Path::new("."))?;
+        annotate(&genome, Path::new("."))?;
+        shell("sync")?;
+    }
+    Ok(())
 }
 
 /// The 3.1 Gbp genome and all its reads.
