@@ -1,22 +1,8 @@
 // Walks along the BWT: suffix-array look-up, and the proof that `verify` runs. 
 // The host sides are src/fm/locate.rs and src/fm/walk.rs.
 #include "fm_index.cuh"
+#include "samples.cuh"
 #include "text.cuh"
-
-// The positions of rows 1, 2, ... times the interval, as the .sa file stores them.
-struct Samples {
-  const u8 *values;
-  u64 interval_bits;
-  u64 wide;
-
-  INLINE bool holds(u64 row) const { return (row & ((1ull << interval_bits) - 1)) == 0; }
-
-  INLINE u64 position(u64 row, u64 text_length) const {
-    if (row == 0) return text_length;
-    u64 index = (row >> interval_bits) - 1;
-    return wide ? reinterpret_cast<const u64 *>(values)[index] : reinterpret_cast<const u32 *>(values)[index];
-  }
-};
 
 // Replaces each row, whose top bit says which BWT it is in, by its position. A walk that comes back
 // to its start, which only a damaged index allows, gives all ones.

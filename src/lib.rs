@@ -27,6 +27,7 @@ mod library;
 mod limits;
 mod machine;
 mod map;
+mod mem;
 mod records;
 mod sampe;
 mod samse;

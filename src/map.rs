@@ -67,8 +67,8 @@ pub fn map_pairs(
     let index = plan(machine, prefix)?;
     let reading = options.read_options();
     // From BAM, each file gives its own mate, so one file may be named twice.
-    let own_mate =
-        [true, false].map(|first| ReadOptions { mates: Mates { single: false, first, second: !first }, ..reading });
+    let own_mate = [true, false]
+        .map(|first| ReadOptions { mates: Mates { first, second: !first, ..Mates::default() }, ..reading });
     // Only one mate is on the device at a time.
     let size = BatchSize {
         working_bytes: sampe::BATCH.working_bytes + (batch_size(options).working_bytes - Hits::BYTES_PER_READ) / 2,

@@ -2,8 +2,10 @@
 program: bwtsw-gpu
 # As --device. With cpu, no job asks for a GPU.
 device: auto
-# The jobs that share the search of each file of reads.
+# aln, for `align` and then `samse` or `sampe`, or mem.
+aligner: aln
+# The jobs that share the search of each file of reads, or with mem each sample's batches.
 shards: 4
-# For `align`, such as "--preset ancient", and for `samse` and `sampe`, such as "--strict-sam".
+# For `align`, such as "--preset ancient", and for `samse` and `sampe`, such as "--strict-sam". `mem` gets both.
 align_flags: ""
 record_flags: ""

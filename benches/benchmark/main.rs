@@ -8,6 +8,7 @@ mod bench;
 mod formats;
 mod index;
 mod inputs;
+mod mem;
 mod reads;
 mod set;
 mod workload;
@@ -33,6 +34,14 @@ enum Suite {
     Hard,
     /// A 16 Gbp genome
     Large,
+    /// mem on the 3.1 Gbp genome
+    Mem,
+    /// The same on the CPU
+    CpuMem,
+    /// mem on longer reads, on both devices
+    OtherMem,
+    /// mem on real reads; needs --real
+    RealMem,
     /// align on the 3.1 Gbp genome
     Search,
     /// map against align, from gzip
@@ -91,6 +100,10 @@ fn main() -> Result<()> {
             Suite::Sort => index::sort_alone(&bench),
             Suite::Hard => index::hard_texts(&bench),
             Suite::Large => index::large(&bench),
+            Suite::Mem => mem::human_size(&bench),
+            Suite::CpuMem => mem::on_cpu(&bench),
+            Suite::OtherMem => mem::other_reads(&bench),
+            Suite::RealMem => mem::real_reads(&bench, real.as_deref()),
             Suite::Search => align::search(&bench),
             Suite::Map => align::map(&bench),
             Suite::Records => align::records(&bench),

@@ -107,13 +107,14 @@ impl Options {
             illumina_qualities: self.has(mode::ILLUMINA_QUALITIES),
             drop_filtered: self.has(mode::DROP_FILTERED),
             bam: self.has(mode::BAM),
-            codes_only: false,
-            paired: false,
+
             mates: Mates {
                 single: self.has(mode::BAM_SINGLE),
                 first: self.has(mode::BAM_FIRST),
                 second: self.has(mode::BAM_SECOND),
+                primary_only: false,
             },
+            ..ReadOptions::default()
         }
     }
 

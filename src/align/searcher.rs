@@ -63,7 +63,7 @@ impl Searcher {
 
     /// Loads the index once, for locating too.
     pub fn load_with_genome(index: &Arc<PlannedIndex>) -> Result<(Arc<Searcher>, Genome)> {
-        let (genome, gpu) = Genome::load(index, equip)?;
+        let (genome, gpu) = Genome::load(index, |indexes, _, _| equip(indexes))?;
         Ok((Arc::new(Searcher { index: Arc::clone(index), gpu, queues: Mutex::default() }), genome))
     }
 

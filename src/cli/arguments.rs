@@ -6,7 +6,8 @@ use clap::{Args, Parser, Subcommand};
 
 use super::choices;
 use super::index_flags::{Build, Index};
-use super::numbers::{up_to, whole};
+use super::mem_flags::Mem;
+use super::numbers::{shard, up_to, whole};
 use super::search_flags::SearchFlags;
 
 use crate::index::set::SetFormat;
@@ -17,7 +18,7 @@ use crate::seq::reads::Shard;
 use crate::sufsort::Arrangement;
 use crate::support::memory::Size;
 
-/// Builds BWT indexes of DNA and aligns short reads on the GPU, with bwa's output byte for byte.
+/// Builds BWT indexes of DNA and aligns reads on the GPU, with bwa's output byte for byte.
 #[derive(Parser)]
 #[command(name = "bwtsw-gpu", version, propagate_version = true, args_override_self = true)]
 pub struct Arguments {
@@ -59,6 +60,11 @@ pub enum Command {
     Build(Box<Build>),
     /// Index a FASTA file in the bwa format, with the flags of `bwa index`
     Index(Index),
+    /// Align reads as `bwa mem` does, and write SAM or BAM
+    ///
+    /// The records are those of bwa 0.7.19 with the same flags. bwa's depend on where its batches end, so give the
+    /// -K, or else the -t, of the run that is to be matched. With -K, nothing else changes them.
+    Mem(Box<Mem>),
     /// Search reads as `bwa aln` does, and write a .sai file
     #[command(visible_alias = "aln")]
     Align(Align),
@@ -90,14 +96,6 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a folder
     ManPages { folder: PathBuf },
-}
-
-fn shard(text: &str) -> Result<Shard, String> {
-    let numbers = text.split_once('/').and_then(|(number, count)| number.parse::<u32>().ok().zip(count.parse().ok()));
-    let (number, count) = numbers
-        .filter(|&(number, count)| (1..=count).contains(&number))
-        .ok_or("expected I/N with I from 1 to N, such as 2/8")?;
-    Ok(Shard { index: number - 1, count })
 }
 
 #[derive(Args)]

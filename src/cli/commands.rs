@@ -21,11 +21,12 @@ use crate::support::memory::MIB;
 use crate::support::naming::{Content, promise};
 use crate::support::output::Output;
 use crate::support::paths::RunFiles;
-use crate::{align, gpu, index, map, sampe, samse};
+use crate::{align, gpu, index, map, mem, sampe, samse};
 
 fn record_options(flags: &RecordFlags) -> RecordOptions {
     RecordOptions {
         path: flags.output.clone(),
+        header_lines: Vec::new(),
         read_group: flags.read_group.clone(),
         strict: flags.strict_sam,
         no_unmapped: flags.no_unmapped,
@@ -71,6 +72,12 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
             records.output.as_ref(),
             Some(RecordOptions::CONTENT),
         ),
+        Command::Mem(given) => (
+            Some(&given.prefix),
+            [&given.reads].into_iter().chain(given.second_file()).collect(),
+            given.output.output.as_ref(),
+            Some(RecordOptions::CONTENT),
+        ),
         Command::BuildSet(given) => (
             None,
             given.reads.iter().collect(),
@@ -83,6 +90,9 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     };
     let mut files = RunFiles::default();
     inputs.into_iter().for_each(|path| files.read(path));
+    if let Command::Mem(given) = command {
+        given.header_files().for_each(|path| files.read(path));
+    }
     prefix
         .into_iter()
         .flat_map(|prefix| index::verify::places(prefix))
@@ -191,6 +201,11 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
                     records,
                 ),
             }
+        }
+        Command::Mem(given) => {
+            let options = given.options(threads, &machine.monitor)?;
+            let second = given.second_file().map(PathBuf::as_path);
+            mem::mem(machine, &given.prefix, &given.reads, second, options, given.record_options()?)
         }
         Command::BuildSet(given) => {
             let request = set::Request {

@@ -17,7 +17,13 @@ struct Tool {
 const TOOLS: &[Tool] = &[
     Tool {
         real: RealTool { name: "bwa", version: "0.7.19" },
-        commands: &[("index", &["index"]), ("aln", &["aln"]), ("samse", &["samse"]), ("sampe", &["sampe"])],
+        commands: &[
+            ("index", &["index"]),
+            ("mem", &["mem"]),
+            ("aln", &["aln"]),
+            ("samse", &["samse"]),
+            ("sampe", &["sampe"]),
+        ],
     },
     Tool {
         real: RealTool { name: "bwa-mem2", version: "2.2.1" },

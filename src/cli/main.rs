@@ -50,7 +50,8 @@ fn start_machine(command: &Command, shared: &Shared) -> Result<Arc<Machine>> {
         (_, None) => shared.device.clone(),
     };
     let [gpu_memory, host_memory] = [shared.gpu_memory, shared.host_memory].map(|size| size.map(|size| size.0));
-    let verbosity = if shared.quiet { Verbosity::Warnings } else { Verbosity::Everything };
+    let is_quiet = shared.quiet || matches!(command, Command::Mem(given) if given.verbosity < 3);
+    let verbosity = if is_quiet { Verbosity::Warnings } else { Verbosity::Everything };
     let machine = Machine::new(Resources { device, gpu_memory, host_memory }, Monitor::new(verbosity));
     process::fit_allocator_to(machine.host.total());
     let monitor = Arc::clone(&machine.monitor);

@@ -7,6 +7,7 @@ mod commands;
 mod index_flags;
 mod links;
 mod main;
+mod mem_flags;
 mod numbers;
 mod process;
 mod real_tool;

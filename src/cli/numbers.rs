@@ -1,5 +1,7 @@
 //! Numbers as bwa reads them.
 
+use crate::seq::reads::Shard;
+
 /// bwa reads the whole part of any integer, and pipelines pass 2.0 or 2000000.0000000002. It would read `2e6` as 2,
 /// so that is refused.
 pub fn whole<T: TryFrom<i64>>(text: &str) -> Result<T, String> {
@@ -21,4 +23,12 @@ pub fn within<const LEAST: u32, const MOST: u32>(text: &str) -> Result<u32, Stri
 
 pub fn up_to<const MOST: u32>(text: &str) -> Result<u32, String> {
     within::<0, MOST>(text)
+}
+
+pub fn shard(text: &str) -> Result<Shard, String> {
+    let numbers = text.split_once('/').and_then(|(number, count)| number.parse::<u32>().ok().zip(count.parse().ok()));
+    let (number, count) = numbers
+        .filter(|&(number, count)| (1..=count).contains(&number))
+        .ok_or("expected I/N with I from 1 to N, such as 2/8")?;
+    Ok(Shard { index: number - 1, count })
 }

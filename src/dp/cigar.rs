@@ -7,6 +7,7 @@ pub enum Operation {
     Insertion = 1,
     Deletion = 2,
     Clip = 4,
+    HardClip = 5,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,7 +21,7 @@ pub fn reference_length(operations: &[(Operation, u32)]) -> u64 {
 pub fn write_operations(operations: &[(Operation, u32)], text: &mut Vec<u8>) {
     for &(operation, length) in operations {
         text.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
-        text.push(b"MIDNS"[operation as usize]);
+        text.push(b"MIDNSH"[operation as usize]);
     }
 }
 
@@ -95,6 +96,7 @@ impl Cigar {
                     text.extend(bases);
                 }
                 Operation::Insertion | Operation::Clip => read.by_ref().take(length as usize).for_each(drop),
+                Operation::HardClip => {}
             }
         }
         end_run(&mut run, text);

@@ -1,7 +1,9 @@
 //! The banded global alignment that bwa makes CIGARs with.
 
+use std::hint::select_unpredictable;
+
 use super::cigar::{Cigar, Operation};
-use super::scores::{GAP_EXTEND, GAP_OPEN, pair_score};
+use super::scores::{Gap, Scoring};
 
 /// Low enough to lose to any alignment, and far enough from overflow.
 const IMPOSSIBLE: i32 = -0x4000_0000;
@@ -14,67 +16,91 @@ struct Trace {
     insertion_goes_on: bool,
 }
 
-/// Aligns all of `read` with all of `reference` within `band` diagonals of the main one.
+/// Aligns all of a read with all of a reference, within a band of diagonals on either side of the main one.
 ///
 /// Ties go to a match, then to a deletion, and to opening a gap over extending one. A gap opens only
 /// after a match. These choices decide where an indel lands, so they are bwa's.
-pub fn align_globally(read: &[u8], reference: &[u8], band: usize) -> (i32, Cigar) {
-    let gap = |length: usize| if length == 0 { 0 } else { -(GAP_OPEN + GAP_EXTEND * length as i32) };
-    let columns = |row: usize| row.saturating_sub(band).min(read.len())..read.len().min(row + band + 1);
-    let width = read.len().min(2 * band + 1);
-    // `above[c]` is the best score for the rows so far against the first `c` codes.
-    let mut above: Vec<i32> =
-        (0..=read.len()).map(|column| if column <= band { gap(column) } else { IMPOSSIBLE }).collect();
-    let mut deleting = vec![IMPOSSIBLE; read.len()];
-    let mut traces = vec![
-        Trace { best: Operation::Match, deletion_goes_on: false, insertion_goes_on: false };
-        width * reference.len()
-    ];
-    for (row, &base) in reference.iter().enumerate() {
-        let span = columns(row);
-        let edge = if span.start == 0 { gap(row + 1) } else { IMPOSSIBLE };
-        let mut diagonal = std::mem::replace(&mut above[span.start], edge);
-        let mut inserting = IMPOSSIBLE;
-        let cells = above[span.start + 1..].iter_mut().zip(&mut deleting[span.clone()]).zip(&read[span]);
-        for (((cell, deleting), &code), trace) in cells.zip(&mut traces[row * width..]) {
-            let matching = diagonal + pair_score(code, base);
-            let best = matching.max(*deleting).max(inserting);
-            trace.best = if best == matching {
-                Operation::Match
-            } else if best == *deleting {
-                Operation::Deletion
-            } else {
-                Operation::Insertion
-            };
-            diagonal = std::mem::replace(cell, best);
-            let opened = matching - GAP_OPEN;
-            trace.deletion_goes_on = *deleting > opened;
-            trace.insertion_goes_on = inserting > opened;
-            *deleting = opened.max(*deleting) - GAP_EXTEND;
-            inserting = opened.max(inserting) - GAP_EXTEND;
+#[derive(Default)]
+pub struct GlobalAligner {
+    /// `above[c]` is the best score for the rows so far against the first `c` codes.
+    above: Vec<i32>,
+    deleting: Vec<i32>,
+    traces: Vec<Trace>,
+}
+
+impl GlobalAligner {
+    /// Leaves each row's traces `stride` after those of the row before.
+    fn fill(&mut self, scoring: &Scoring, read: &[u8], reference: &[u8], band: usize, stride: usize) -> i32 {
+        let GlobalAligner { above, deleting, traces } = self;
+        let Scoring { deletion, insertion, .. } = *scoring;
+        let edge = |gap: Gap, length: usize| if length == 0 { 0 } else { -gap.cost(length as i32) };
+        above.clear();
+        above.extend((0..=read.len()).map(|column| if column <= band { edge(insertion, column) } else { IMPOSSIBLE }));
+        deleting.clear();
+        deleting.resize(read.len(), IMPOSSIBLE);
+        let blank = Trace { best: Operation::Match, deletion_goes_on: false, insertion_goes_on: false };
+        traces.clear();
+        traces.resize(stride * reference.len() + read.len().min(2 * band + 1), blank);
+        for (row, &base) in reference.iter().enumerate() {
+            let span = row.saturating_sub(band).min(read.len())..read.len().min(row + band + 1);
+            let left = if span.start == 0 { edge(deletion, row + 1) } else { IMPOSSIBLE };
+            let mut diagonal = std::mem::replace(&mut above[span.start], left);
+            let mut inserting = IMPOSSIBLE;
+            let scores: [i32; 8] = std::array::from_fn(|code| scoring.pair(code as u8, base));
+            let cells = above[span.start + 1..].iter_mut().zip(&mut deleting[span.clone()]).zip(&read[span]);
+            for (((cell, deleting), &code), trace) in cells.zip(&mut traces[row * stride..]) {
+                let matching = diagonal + scores[usize::from(code & 7)];
+                let best = matching.max(*deleting).max(inserting);
+                let gap = select_unpredictable(best == *deleting, Operation::Deletion, Operation::Insertion);
+                *trace = Trace {
+                    best: select_unpredictable(best == matching, Operation::Match, gap),
+                    deletion_goes_on: *deleting > matching - deletion.open,
+                    insertion_goes_on: inserting > matching - insertion.open,
+                };
+                diagonal = std::mem::replace(cell, best);
+                *deleting = (matching - deletion.open).max(*deleting) - deletion.extend;
+                inserting = (matching - insertion.open).max(inserting) - insertion.extend;
+            }
         }
+        above[read.len()]
     }
 
-    let mut cigar = Cigar::default();
-    let mut operation = Operation::Match;
-    let mut rows = reference.len();
-    let mut codes = read.len().min(reference.len() + band);
-    while rows > 0 && codes > 0 {
-        let trace = traces[(rows - 1) * width + (codes - 1).saturating_sub(columns(rows - 1).start).min(width - 1)];
-        operation = match operation {
-            Operation::Deletion if trace.deletion_goes_on => operation,
-            Operation::Insertion if trace.insertion_goes_on => operation,
-            Operation::Match => trace.best,
-            _ => Operation::Match,
-        };
-        cigar.push(operation, 1);
-        rows -= usize::from(operation != Operation::Insertion);
-        codes -= usize::from(operation != Operation::Deletion);
+    pub fn score(&mut self, scoring: &Scoring, read: &[u8], reference: &[u8], band: usize) -> i32 {
+        self.fill(scoring, read, reference, band, 0)
     }
-    cigar.push(Operation::Deletion, rows);
-    cigar.push(Operation::Insertion, codes);
-    cigar.0.reverse();
-    (above[read.len()], cigar)
+
+    /// Gives the score, and replaces `cigar`.
+    pub fn align(&mut self, scoring: &Scoring, read: &[u8], reference: &[u8], band: usize, cigar: &mut Cigar) -> i32 {
+        let width = read.len().min(2 * band + 1);
+        let score = self.fill(scoring, read, reference, band, width);
+        cigar.0.clear();
+        let mut operation = Operation::Match;
+        let mut rows = reference.len();
+        let mut codes = read.len().min(reference.len() + band);
+        while rows > 0 && codes > 0 {
+            let first = (rows - 1).saturating_sub(band).min(read.len());
+            let trace = self.traces[(rows - 1) * width + (codes - 1).saturating_sub(first).min(width - 1)];
+            operation = match operation {
+                Operation::Deletion if trace.deletion_goes_on => operation,
+                Operation::Insertion if trace.insertion_goes_on => operation,
+                Operation::Match => trace.best,
+                _ => Operation::Match,
+            };
+            cigar.push(operation, 1);
+            rows -= usize::from(operation != Operation::Insertion);
+            codes -= usize::from(operation != Operation::Deletion);
+        }
+        cigar.push(Operation::Deletion, rows);
+        cigar.push(Operation::Insertion, codes);
+        cigar.0.reverse();
+        score
+    }
+}
+
+/// One alignment with the scores of samse and sampe.
+pub fn align_globally(read: &[u8], reference: &[u8], band: usize) -> (i32, Cigar) {
+    let mut cigar = Cigar::default();
+    (GlobalAligner::default().align(&Scoring::ALN, read, reference, band, &mut cigar), cigar)
 }
 
 #[cfg(test)]

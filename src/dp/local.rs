@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use multiversion::multiversion;
 
-use super::scores::{GAP_EXTEND, GAP_OPEN, pair_score};
+use super::scores::Scoring;
+
+const GAP_OPEN: i32 = Scoring::ALN.deletion.open;
+const GAP_EXTEND: i32 = Scoring::ALN.deletion.extend;
 
 pub struct Local {
     pub score: i32,
@@ -22,8 +25,9 @@ fn sweep(read: &[u8], reference: &[u8], lanes: usize, enough: i16) -> (Vec<i16>,
     let rows = read.len().next_multiple_of(lanes);
     let open = GAP_OPEN as i16;
     let extend = GAP_EXTEND as i16;
-    let profile =
-        |base| read.iter().map(|&code| pair_score(code, base) as i16).chain(std::iter::repeat(0)).take(rows).collect();
+    let profile = |base| {
+        read.iter().map(|&code| Scoring::ALN.pair(code, base) as i16).chain(std::iter::repeat(0)).take(rows).collect()
+    };
     let profiles: [Vec<i16>; 4] = [0, 1, 2, 3].map(profile);
     let mut previous = vec![0i16; rows + 1];
     let mut current = vec![0i16; rows + 1];

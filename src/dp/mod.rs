@@ -1,6 +1,9 @@
-//! Dynamic programming: local and global alignment, and their CIGARs.
+//! Dynamic programming: extension, local and global alignment, and their CIGARs.
 
 pub mod cigar;
+pub mod extension;
 pub mod global;
+mod lanes;
 pub mod local;
-mod scores;
+pub mod peaks;
+pub mod scores;

@@ -1,18 +1,69 @@
-//! The scores of samse's and sampe's alignments.
+//! What matches, mismatches and gaps score.
 
+use crate::gpu::shared_struct;
 use crate::seq::AMBIGUOUS;
 
-pub const GAP_OPEN: i32 = 5;
-pub const GAP_EXTEND: i32 = 1;
+shared_struct! {
+    /// A gap of `n` bases costs `open + n * extend`.
+    pub struct Gap = "Gap" {
+        pub open: i32,
+        pub extend: i32,
+    }
 
-/// The score of aligning a read's code with a base of the reference.
-#[inline(always)]
-pub fn pair_score(code: u8, base: u8) -> i32 {
-    if code == base {
-        1
-    } else if code == AMBIGUOUS {
-        -1
-    } else {
-        -3
+    pub struct Scoring = "Scoring" {
+        pub matched: i32,
+        /// A penalty, as the gaps are.
+        pub mismatch: i32,
+        pub deletion: Gap,
+        pub insertion: Gap,
+    }
+}
+
+impl Gap {
+    #[inline(always)]
+    pub fn cost(self, length: i32) -> i32 {
+        self.open.wrapping_add(self.extend.wrapping_mul(length))
+    }
+
+    /// About the longest gap that `score` pays for. bwa's division by an extension penalty of 0 gives 1.
+    #[inline(always)]
+    pub fn longest(self, score: i32) -> i32 {
+        (score - self.open).checked_div(self.extend).map_or(1, |length| (length + 1).max(1))
+    }
+}
+
+impl Scoring {
+    /// That of samse and sampe.
+    pub const ALN: Scoring = Scoring {
+        matched: 1,
+        mismatch: 3,
+        deletion: Gap { open: 5, extend: 1 },
+        insertion: Gap { open: 5, extend: 1 },
+    };
+
+    /// The score of a read's code against a base that differs from it.
+    #[inline(always)]
+    pub fn unequal(&self, code: u8) -> i32 {
+        if code == AMBIGUOUS { -1 } else { -self.mismatch }
+    }
+
+    #[inline(always)]
+    pub fn pair(&self, code: u8, base: u8) -> i32 {
+        if code == base { self.matched } else { self.unequal(code) }
+    }
+
+    pub fn ungapped(&self, codes: &[u8], bases: &[u8]) -> i32 {
+        codes.iter().zip(bases).fold(0, |sum, (&code, &base)| sum.wrapping_add(self.pair(code, base)))
+    }
+
+    /// About the longest gap of either kind that so many matches pay for.
+    #[inline(always)]
+    pub fn longest_gap(&self, matches: i32) -> i32 {
+        self.deletion.longest(matches * self.matched).max(self.insertion.longest(matches * self.matched))
+    }
+
+    /// The most that one difference can cost. Scores this close count as nearly tied.
+    pub fn one_difference(&self) -> i32 {
+        (self.matched + self.mismatch).max(self.deletion.cost(1)).max(self.insertion.cost(1))
     }
 }

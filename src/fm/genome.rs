@@ -51,16 +51,15 @@ impl Genome {
     /// Loads the index for locating, and for whatever else `equip` sets up if that is on GPUs.
     pub fn load<T>(
         index: &Arc<PlannedIndex>,
-        equip: impl Fn(&[Arc<GpuIndex>]) -> Result<T>,
+        equip: impl Fn(&[Arc<GpuIndex>], &Annotations, &PacFile) -> Result<T>,
     ) -> Result<(Genome, Option<T>)> {
         let files = &index.files;
         let monitor = &index.machine.monitor;
-        let samples = monitor.time(Stage::CheckIndex, || files.samples(&files.bwts()?))?;
-        let (streams, equipped) =
-            index.load(&samples, |indexes| Ok((locate_streams(indexes)?, equip(indexes)?)))?.unzip();
-        let locator = Locator { index: Arc::clone(index), samples, streams };
-        let read = || anyhow::Ok(Genome { annotations: files.annotations()?, pac: files.pac("pac")?, locator });
-        Ok((monitor.time(Stage::CheckIndex, read)?, equipped))
+        let check = || anyhow::Ok((files.samples(&files.bwts()?)?, files.annotations()?, files.pac("pac")?));
+        let (samples, annotations, pac) = monitor.time(Stage::CheckIndex, check)?;
+        let equip = |indexes: &[Arc<GpuIndex>]| Ok((locate_streams(indexes)?, equip(indexes, &annotations, &pac)?));
+        let (streams, equipped) = index.load(&samples, equip)?.unzip();
+        Ok((Genome { annotations, pac, locator: Locator { index: Arc::clone(index), samples, streams } }, equipped))
     }
 
     pub fn files(&self) -> &IndexFiles {

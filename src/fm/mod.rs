@@ -1,9 +1,10 @@
 //! A loaded index on either device: rank, locate, and the bases and contigs.
 
+pub mod cursor;
 pub mod genome;
 pub mod gpu_index;
 pub mod load;
-
 pub mod locate;
 pub mod rank;
+mod strands;
 pub mod walk;

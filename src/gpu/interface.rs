@@ -86,7 +86,16 @@ macro_rules! shared_numbers {
         }
     )+};
 }
-shared_numbers!(u8 = "u8", u16 = "u16", u32 = "u32", u64 = "u64", i32 = "int");
+shared_numbers!(
+    u8 = "u8",
+    u16 = "u16",
+    u32 = "u32",
+    u64 = "u64",
+    i32 = "int",
+    i64 = "i64",
+    f32 = "float",
+    f64 = "double"
+);
 
 impl<T: Shared> Shared for Pointer<T> {
     #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use super::fields::{put_fields, put_integer};
 use super::record::{Locus, Record, Value, flag};
 use super::sink::Encoder;
 use crate::dp::cigar::reference_length;
@@ -29,7 +30,7 @@ fn fixed_fields(record: &Record) -> [u32; 9] {
         contig,
         position,
         u32::from(bin) << 16 | u32::from(record.quality) << 8 | (record.name.len() as u32 + 1),
-        u32::from(record.flags) << 16 | record.cigar.len() as u32,
+        u32::from(record.flags) << 16 | if has_long_cigar(record) { 2 } else { record.cigar.len() as u32 },
         record.codes.unwrap_or_default().len() as u32,
         mate_contig,
         mate_position,
@@ -37,25 +38,30 @@ fn fixed_fields(record: &Record) -> [u32; 9] {
     ]
 }
 
-/// A number takes the fewest bytes that hold it.
-fn put_value(value: Value, block: &mut Vec<u8>) {
+fn put_tag(name: &[u8; 2], value: Value, read: &[u8], block: &mut Vec<u8>) -> Result<()> {
+    if !matches!(value, Value::Fields(_)) {
+        block.extend_from_slice(name);
+    }
     match value {
         Value::Character(character) => block.extend_from_slice(&[b'A', character]),
-        Value::Number(number) => {
-            let (kind, width) = match number {
-                ..0x100 => (b'C', 1),
-                0x100..0x1_0000 => (b'S', 2),
-                _ => (b'I', 4),
-            };
-            block.push(kind);
-            block.extend_from_slice(&number.to_le_bytes()[..width]);
-        }
+        Value::Number(number) => put_integer(number.into(), block).expect("BAM has a type for any 32 bits"),
         Value::Text(text) => {
             block.push(b'Z');
             block.extend_from_slice(text);
             block.push(0);
         }
+        Value::Fields(fields) => put_fields(fields, read, block)?,
     }
+    Ok(())
+}
+
+/// A record counts its operations in 16 bits. More go into a CG tag, behind two that stand for them.
+fn has_long_cigar(record: &Record) -> bool {
+    record.cigar.len() > u16::MAX.into()
+}
+
+fn put_operations(record: &Record, block: &mut Vec<u8>) {
+    block.extend(record.cigar.iter().flat_map(|&(operation, length)| (length << 4 | operation as u32).to_le_bytes()));
 }
 
 impl Encoder for BamEncoder {
@@ -81,9 +87,12 @@ impl Encoder for BamEncoder {
         block.extend_from_slice(bytemuck::bytes_of(&fixed_fields(record)));
         block.extend_from_slice(record.name);
         block.push(0);
-        block.extend(
-            record.cigar.iter().flat_map(|&(operation, length)| (length << 4 | operation as u32).to_le_bytes()),
-        );
+        if has_long_cigar(record) {
+            let clip = (record.codes.unwrap_or_default().len() as u32) << 4 | 4;
+            block.extend_from_slice(bytemuck::bytes_of(&[clip, (reference_length(record.cigar) as u32) << 4 | 3]));
+        } else {
+            put_operations(record, block);
+        }
         let nibble = |code: &u8| [1, 2, 4, 8, 15, 15, 15, 15][usize::from(code & 7)];
         let codes = record.codes.unwrap_or_default();
         block.extend(codes.chunks(2).map(|pair| nibble(&pair[0]) << 4 | pair.get(1).map_or(0, nibble)));
@@ -93,8 +102,11 @@ impl Encoder for BamEncoder {
             Some(qualities) => block.extend(qualities.iter().map(|quality| quality - b'!')),
         }
         for (name, value) in record.tags() {
-            block.extend_from_slice(name);
-            put_value(value, block);
+            put_tag(name, value, record.name, block)?;
+        }
+        if has_long_cigar(record) {
+            block.extend(b"CGBI".iter().copied().chain((record.cigar.len() as u32).to_le_bytes()));
+            put_operations(record, block);
         }
         let size = (block.len() - start - 4) as u32;
         block[start..][..4].copy_from_slice(&size.to_le_bytes());

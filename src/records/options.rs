@@ -15,6 +15,7 @@ use crate::support::output::Output;
 #[derive(Clone, Default)]
 pub struct RecordOptions {
     pub path: Option<PathBuf>,
+    pub header_lines: Vec<String>,
     pub read_group: Option<ReadGroup>,
     /// Mends the records of bwa's that the SAM specification does not allow.
     pub strict: bool,

@@ -11,6 +11,8 @@ pub mod flag {
     pub const MATE_REVERSE: u16 = 0x20;
     pub const FIRST: u16 = 0x40;
     pub const SECOND: u16 = 0x80;
+    pub const SECONDARY: u16 = 0x100;
+    pub const SUPPLEMENTARY: u16 = 0x800;
 }
 
 /// A contig's number and a position in it, from 0.
@@ -25,6 +27,16 @@ pub enum Value<'a> {
     Character(u8),
     Number(u32),
     Text(&'a [u8]),
+    /// Whole optional fields as SAM has them, with names of their own and tabs between them.
+    Fields(&'a [u8]),
+}
+
+impl Value<'_> {
+    /// No value for an empty text.
+    #[inline(always)]
+    pub fn text(text: &[u8]) -> Option<Value<'_>> {
+        (!text.is_empty()).then_some(Value::Text(text))
+    }
 }
 
 /// An optional field. One without a value is left out.

@@ -6,6 +6,7 @@ use super::record::{Locus, Record, Value};
 use super::sink::Encoder;
 use crate::dp::cigar::write_operations;
 use crate::seq::contigs::Contigs;
+use crate::seq::decode;
 
 pub struct SamEncoder;
 
@@ -40,7 +41,7 @@ impl Encoder for SamEncoder {
         put_number(block, position_of(record.mate));
         put_number(block, record.template_length);
         put_field(block, if record.codes.is_some() { b"" } else { b"*" });
-        block.extend(record.codes.unwrap_or_default().iter().map(|&code| b"ACGTNNNN"[usize::from(code & 7)]));
+        block.extend(record.codes.unwrap_or_default().iter().map(|&code| decode(code)));
         put_field(block, record.qualities.unwrap_or(b"*"));
         for (&[first, second], value) in record.tags() {
             let mut number = itoa::Buffer::new();
@@ -48,6 +49,10 @@ impl Encoder for SamEncoder {
                 Value::Character(character) => (b'A', std::slice::from_ref(character)),
                 Value::Number(value) => (b'i', number.format(*value).as_bytes()),
                 Value::Text(text) => (b'Z', *text),
+                Value::Fields(fields) => {
+                    put_field(block, fields);
+                    continue;
+                }
             };
             block.extend_from_slice(&[b'\t', first, second, b':', kind, b':']);
             block.extend_from_slice(text);

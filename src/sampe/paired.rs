@@ -134,7 +134,7 @@ pub fn sampe(
         mates::from_two_files(machine, reads, sais.each_ref().map(|sai| sai.options.read_options()), BATCH)?;
     let sink = record_options.open_sink()?;
     // As in bwa, the second file's options decide the scores and the tags.
-    let context = Context::new(Genome::load(&index, |_| Ok(()))?.0, sais[1].options, record_options, &*sink);
+    let context = Context::new(Genome::load(&index, |_, _, _| Ok(()))?.0, sais[1].options, record_options, &*sink);
     machine.monitor.begin("reads", Count::Reads);
     let sources = sais.each_ref().map(|sai| sai.name.clone());
     let batches = generate(move || {

@@ -138,6 +138,7 @@ mod tests {
         let genome = genome_at(&machine, &prefix);
         let mate = reverse_complement(mate);
         let reads = [&text[100..150], &mate].map(|codes| Read {
+            comment: &[],
             name: b"",
             barcode: b"",
             codes,

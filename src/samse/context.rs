@@ -6,13 +6,10 @@ use anyhow::Result;
 
 use super::printer::Printer;
 use crate::align::options::Options;
-
 use crate::fm::genome::Genome;
-
-use crate::records::RecordOptions;
-use crate::records::header::header_text;
 use crate::records::sink::{BlockFormat, Sink};
-use crate::support::figures::{Count, Stage};
+use crate::records::{RecordOptions, write_records};
+use crate::support::figures::Count;
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::TryIter;
 
@@ -49,20 +46,9 @@ impl Context {
     }
 
     /// Writes the header and the blocks of records, and logs what became of the reads.
-    pub fn write(&self, mut sink: Box<dyn Sink>, blocks: TryIter<Vec<u8>>) -> Result<()> {
-        let Context { records, monitor, genome: Genome { annotations, .. }, .. } = self;
-        sink.start(
-            header_text(annotations, records.read_group.as_ref(), &records.command_line)?,
-            &annotations.contigs,
-        )?;
-
-        for block in blocks {
-            let block = block?;
-            monitor.time(Stage::Write, || sink.write(block))?;
-        }
-        monitor.end();
-        self.genome.files().ensure_unchanged()?;
-        sink.finish()?;
+    pub fn write(&self, sink: Box<dyn Sink>, blocks: TryIter<Vec<u8>>) -> Result<()> {
+        write_records(sink, &self.genome, &self.records, blocks)?;
+        let monitor = &self.monitor;
         let [reads, mapped, unique, repeats] =
             [Count::Reads, Count::Mapped, Count::Unique, Count::Repeats].map(|name| monitor.count(name));
         let share = 100.0 * mapped as f64 / reads.max(1) as f64;

@@ -32,10 +32,6 @@ impl Aligned<'_> {
     }
 }
 
-fn text(text: &[u8]) -> Option<Value<'_>> {
-    (!text.is_empty()).then_some(Value::Text(text))
-}
-
 /// All but the first count only reads that are mapped.
 #[derive(Default)]
 struct Counts {
@@ -202,7 +198,7 @@ impl<'a> Printer<'a> {
         let searched = placed && *kind != Kind::Rescued;
         let tags = [
             (b"RG", self.options.read_group.as_ref().map(|group| Value::Text(group.id.as_bytes()))),
-            (b"BC", text(barcode)),
+            (b"BC", Value::text(barcode)),
             (b"XC", number(read.length < read.codes.len(), read.length as u32)),
             (b"XT", placed.then_some(Value::Character(if ambiguous > 10 { b'N' } else { b"NURM"[*kind as usize] }))),
             (b"NM", number(placed, edits)),
@@ -214,8 +210,8 @@ impl<'a> Printer<'a> {
             (b"XM", number(placed, site.mismatches.into())),
             (b"XO", number(placed, site.opens.into())),
             (b"XG", number(placed, u32::from(site.opens) + u32::from(site.extensions))),
-            (b"MD", text(&self.differences)),
-            (b"XA", text(&self.alternatives)),
+            (b"MD", Value::text(&self.differences)),
+            (b"XA", Value::text(&self.alternatives)),
         ];
         let prints_empty = codes.is_empty() && !self.options.strict;
         let record = Record {

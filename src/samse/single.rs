@@ -77,7 +77,7 @@ pub fn samse(
     machine.host.require(LEAST_BATCH_BYTES)?;
     let batches = reader.batches(BATCH, Shard::ALL);
     let sink = record_options.open_sink()?;
-    let context = Context::new(Genome::load(&index, |_| Ok(()))?.0, sai.options, record_options, &*sink);
+    let context = Context::new(Genome::load(&index, |_, _, _| Ok(()))?.0, sai.options, record_options, &*sink);
     machine.monitor.begin("reads", Count::Reads);
     let source = sai.name.clone();
     context.write(sink, records(&context, with_hits(batches, sai), alternatives, source))

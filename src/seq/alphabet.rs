@@ -13,6 +13,14 @@ pub fn encode(letter: u8) -> u8 {
     if known { (letter >> 1 ^ letter >> 2) & 3 } else { AMBIGUOUS }
 }
 
+/// The letter of a code. Has no table either.
+#[inline(always)]
+pub fn decode(code: u8) -> u8 {
+    let step = |from: u8, rise: u8| if code >= from { rise } else { 0 };
+    (b'A' + step(1, b'C' - b'A') + step(2, b'G' - b'C') + step(3, b'T' - b'G'))
+        .wrapping_sub(step(AMBIGUOUS, b'T' - b'N'))
+}
+
 #[inline(always)]
 pub fn complement(code: u8) -> u8 {
     if code < AMBIGUOUS { 3 - code } else { code }

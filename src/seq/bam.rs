@@ -17,16 +17,19 @@ pub struct Mates {
     pub single: bool,
     pub first: bool,
     pub second: bool,
+    /// Leaves out secondary and supplementary records, which repeat a read.
+    pub primary_only: bool,
 }
 
 impl Mates {
     fn wants(self, flags: u16) -> bool {
         let first = flags & 0x40 != 0;
         let second = flags & 0x80 != 0;
-        self == Mates::default()
+        let is_chosen = !(self.single || self.first || self.second)
             || (self.first && first)
             || (self.second && second)
-            || (self.single && !first && !second)
+            || (self.single && !first && !second);
+        is_chosen && !(self.primary_only && flags & 0x900 != 0)
     }
 }
 

@@ -10,6 +10,8 @@ use crate::support::budget::Loan;
 pub struct Read<'a> {
     pub name: &'a [u8],
     pub barcode: &'a [u8],
+    /// The rest of the title, if it was asked for.
+    pub comment: &'a [u8],
     /// All bases but the barcode, as codes.
     pub codes: &'a [u8],
     /// Empty for FASTA.
@@ -31,14 +33,15 @@ struct ReadLayout {
     codes: usize,
     name_length: u16,
     barcode_length: u16,
-    quality_length: u16,
-    full_length: u16,
-    length: u16,
+    comment_length: u32,
+    quality_length: u32,
+    full_length: u32,
+    length: u32,
 }
 
 #[derive(Default)]
 pub struct Batch {
-    /// Each read's name, barcode and qualities.
+    /// Each read's name, barcode, comment and qualities.
     text: Vec<u8>,
     codes: Vec<u8>,
     layouts: Vec<ReadLayout>,
@@ -55,8 +58,10 @@ impl Batch {
         let layout = self.layouts[index];
         let (name, rest) = self.text[layout.text..].split_at(layout.name_length.into());
         let (barcode, rest) = rest.split_at(layout.barcode_length.into());
-        let codes = &self.codes[layout.codes..][..layout.full_length.into()];
-        Read { name, barcode, codes, qualities: &rest[..layout.quality_length.into()], length: layout.length.into() }
+        let (comment, rest) = rest.split_at(layout.comment_length as usize);
+        let qualities = &rest[..layout.quality_length as usize];
+        let codes = &self.codes[layout.codes..][..layout.full_length as usize];
+        Read { name, barcode, comment, codes, qualities, length: layout.length as usize }
     }
 
     /// The codes of all reads.
@@ -67,7 +72,7 @@ impl Batch {
     /// Where a read's trimmed codes are among `codes`.
     pub fn span(&self, index: usize) -> Range<usize> {
         let layout = &self.layouts[index];
-        layout.codes..layout.codes + usize::from(layout.length)
+        layout.codes..layout.codes + layout.length as usize
     }
 
     /// The memory that some of its reads take.
@@ -115,11 +120,14 @@ impl Batch {
             codes: self.codes.len(),
             name_length: read.name.len() as u16,
             barcode_length: read.barcode.len() as u16,
-            quality_length: read.qualities.len() as u16,
-            full_length: read.codes.len() as u16,
-            length: read.length as u16,
+            comment_length: read.comment.len() as u32,
+            quality_length: read.qualities.len() as u32,
+            full_length: read.codes.len() as u32,
+            length: read.length as u32,
         });
-        [read.name, read.barcode, read.qualities].into_iter().for_each(|text| self.text.extend_from_slice(text));
+        [read.name, read.barcode, read.comment, read.qualities]
+            .into_iter()
+            .for_each(|text| self.text.extend_from_slice(text));
         self.codes.extend(read.codes.iter().map(|&letter| encode(letter)));
     }
 }

@@ -38,6 +38,37 @@ fn differ_by_suffix(first: &[u8], second: &[u8]) -> bool {
     stem(first) == stem(second) || stem(first) == second || first == stem(second)
 }
 
+/// Fails unless the mates of the pair with that number, from 1, have one name.
+#[inline]
+pub fn check_names(files: &str, pair: usize, [first, second]: [&[u8]; 2]) -> Result<()> {
+    if first == second {
+        return Ok(());
+    }
+    let problem = match differ_by_suffix(first, second) {
+        true => "and only the suffixes /1 and /2 are taken off, as in bwa; remove the suffixes, or make them those",
+        false => "so they are out of step; put both in the same order",
+    };
+    bail!("{files}: the mates of pair {pair} are named {} and {}, {problem}", quote(first), quote(second))
+}
+
+/// Counts the rest of two files, of which one has ended after `earlier` pairs, for the error.
+pub fn uneven(readers: &mut [Reader; 2], earlier: usize) -> Result<anyhow::Error> {
+    let mut totals = [earlier; 2];
+    for (total, reader) in totals.iter_mut().zip(readers.iter_mut()) {
+        while let reads @ 1.. = reader.refill()? {
+            *total += reads;
+            reader.advance(reads);
+        }
+    }
+    bail!(
+        "{} and {} have {} and {} reads, and mate files must have as many; check that both are whole",
+        readers[0].name,
+        readers[1].name,
+        totals[0],
+        totals[1]
+    )
+}
+
 impl Files {
     fn reader(&self) -> &Reader {
         match self {
@@ -91,19 +122,7 @@ impl Pairs {
                 2 * self.earlier + 1
             );
         };
-        let mut totals = [self.earlier; 2];
-        for (total, reader) in totals.iter_mut().zip(readers.iter_mut()) {
-            while let reads @ 1.. = reader.refill()? {
-                *total += reads;
-                reader.advance(reads);
-            }
-        }
-        bail!(
-            "{} have {} and {} reads, and mate files must have as many; check that both are whole",
-            self.names,
-            totals[0],
-            totals[1]
-        )
+        uneven(readers, self.earlier)
     }
 
     /// Whether the pair is kept. bwa leaves out a read with no bases, unless it is from BAM.
@@ -115,19 +134,7 @@ impl Pairs {
             "{names}: one mate of pair {pair}, {}, is empty, which would put the mates out of step; remove the pair",
             quote(if first.codes.is_empty() { first.name } else { second.name })
         );
-        if first.name != second.name {
-            let problem = match differ_by_suffix(first.name, second.name) {
-                true => {
-                    "and only the suffixes /1 and /2 are taken off, as in bwa; remove the suffixes, or make them those"
-                }
-                false => "so they are out of step; put both in the same order",
-            };
-            bail!(
-                "{names}: the mates of pair {pair} are named {} and {}, {problem}",
-                quote(first.name),
-                quote(second.name)
-            );
-        }
+        check_names(names, pair, [first.name, second.name])?;
         Ok(self.is_bam || !first.codes.is_empty())
     }
 
@@ -200,12 +207,7 @@ impl Pairs {
     }
 }
 
-pub fn from_two_files(
-    machine: &Arc<Machine>,
-    paths: [&Path; 2],
-    options: [ReadOptions; 2],
-    size: BatchSize,
-) -> Result<TryIter<[Batch; 2]>> {
+pub fn open_both(machine: &Arc<Machine>, paths: [&Path; 2], options: [ReadOptions; 2]) -> Result<[Reader; 2]> {
     // One program may be writing both, and may open either first.
     let (sender, opened) = std::sync::mpsc::channel();
     for (mate, path) in paths.map(Path::to_path_buf).into_iter().enumerate() {
@@ -217,7 +219,16 @@ pub fn from_two_files(
     }
     let mut readers = [opened.recv()??, opened.recv()??];
     readers.sort_by_key(|reader| reader.0);
-    let readers = readers.map(|reader| reader.1);
+    Ok(readers.map(|reader| reader.1))
+}
+
+pub fn from_two_files(
+    machine: &Arc<Machine>,
+    paths: [&Path; 2],
+    options: [ReadOptions; 2],
+    size: BatchSize,
+) -> Result<TryIter<[Batch; 2]>> {
+    let readers = open_both(machine, paths, options)?;
     let names = format!("{} and {}", readers[0].name, readers[1].name);
     Pairs { files: Files::Two(readers.into()), names, size, is_bam: options[0].bam && options[1].bam, earlier: 0 }
         .batches()

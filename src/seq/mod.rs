@@ -21,4 +21,4 @@ pub mod reference;
 pub mod string_set;
 mod zstd;
 
-pub use alphabet::{AMBIGUOUS, complement, encode, oriented};
+pub use alphabet::{AMBIGUOUS, complement, decode, encode, oriented};

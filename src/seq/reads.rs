@@ -28,9 +28,19 @@ const MIN_TRIMMED_BASES: usize = 35;
 /// Barcode bases of lower quality are written in lower case.
 const LOW_BARCODE_QUALITY: u8 = b'!' + 13;
 
-/// The flags of `bwa aln` that decide which reads there are.
+/// Which of bwa's aligners the reads are for.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Purpose {
+    #[default]
+    Aln,
+    /// It takes empty and long reads, and any digit as a mate's suffix. BAM needs no flag.
+    Mem { most_bases: usize, keeps_comments: bool },
+}
+
+/// The flags of bwa's that decide which reads there are.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct ReadOptions {
+    pub purpose: Purpose,
     pub trim_quality: i32,
     pub barcode_bases: u8,
     pub illumina_qualities: bool,
@@ -93,6 +103,18 @@ impl Collector for Admitted {
             !any_fails(&raw.name, |byte| !byte.is_ascii_control()),
             "the name has a control character, which SAM cannot hold; remove it"
         );
+        if let Purpose::Mem { keeps_comments, .. } = options.purpose {
+            let comment = if keeps_comments { &raw.comment[..] } else { &[] };
+            ensure!(
+                !any_fails(comment, |byte| byte == b'\t' || !byte.is_ascii_control()),
+                "the comment has a control character, which SAM cannot hold; remove it, or leave -C out"
+            );
+            let has_mate_suffix = matches!(raw.name[..], [_, .., b'/', b'0'..=b'9']);
+            let name = &raw.name[..raw.name.len() - 2 * usize::from(has_mate_suffix)];
+            let RawRead { letters, qualities, .. } = &*raw;
+            self.reads.push(Read { name, barcode: &[], comment, codes: letters, qualities, length: letters.len() });
+            return Ok(());
+        }
         let barcode_bases = if options.bam { 0 } else { options.barcode_bases.into() };
         let after_colon = || raw.comment.iter().skip_while(|&&byte| byte != b':').nth(1);
         if options.drop_filtered && after_colon() == Some(&b'Y') {
@@ -117,7 +139,7 @@ impl Collector for Admitted {
         let name = &raw.name[..raw.name.len() - 2 * usize::from(has_mate_suffix)];
         let [name, barcode, qualities] =
             [name, barcode, qualities].map(|text| if options.codes_only { &[] } else { text });
-        self.reads.push(Read { name, barcode, codes: letters, qualities, length });
+        self.reads.push(Read { name, barcode, comment: &[], codes: letters, qualities, length });
         Ok(())
     }
 
@@ -157,6 +179,7 @@ impl BatchSize {
 
 pub struct Reader {
     pub name: String,
+    pub is_bam: bool,
     parsed: TryIter<Admitted>,
     /// The reads of one chunk, and how many of them have been taken.
     current: Batch,
@@ -175,16 +198,17 @@ impl Reader {
             let reads = Batch::with_capacity(if options.codes_only { 0 } else { bytes / 3 * 2 }, bytes / 2);
             Admitted { options, reads, ..Admitted::default() }
         };
+        let (bam, most_bases) = match options.purpose {
+            Purpose::Aln => (options.bam.then_some(options.mates), MAX_READ_BASES),
+            Purpose::Mem { most_bases, .. } => {
+                (input.is_bam.then_some(Mates { primary_only: true, ..options.mates }), most_bases)
+            }
+        };
         Ok(Reader {
             name: input.name.clone(),
+            is_bam: input.is_bam,
             summary: Arc::clone(&input.summary),
-            parsed: collect_reads(
-                input,
-                options.bam.then_some(options.mates),
-                Lengths::up_to(MAX_READ_BASES),
-                machine,
-                empty,
-            )?,
+            parsed: collect_reads(input, bam, Lengths::up_to(most_bases), machine, empty)?,
             current: Batch::default(),
             taken: 0,
             reads: 0,

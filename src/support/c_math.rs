@@ -14,3 +14,8 @@ pub fn truncate(value: f64) -> i32 {
 pub fn phred(probability: f64) -> f64 {
     -4.343 * probability.ln()
 }
+
+/// How bwa rounds.
+pub fn nearest(value: f64) -> i32 {
+    truncate(value + 0.499)
+}

@@ -49,6 +49,13 @@ pub enum Stage {
     SearchOnCpu,
     Locate,
     Pair,
+    Upload,
+    Download,
+    Seed,
+    Chain,
+    Extend,
+    Rescue,
+    Trace,
     Format,
     Write,
     Flush,
@@ -85,6 +92,7 @@ pub enum Count {
     Repeats,
     Rescued,
     ProperlyPaired,
+    Batches,
 }
 
 /// What has one value for a run.

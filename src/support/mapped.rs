@@ -26,6 +26,12 @@ impl MappedFile {
     }
 
     /// As it was when it was first asked for.
+    /// Leaves the pages that were read to the system's cache.
+    pub fn release(&self) {
+        // SAFETY: the map is of a file and is never written to, so a later read finds the same bytes.
+        let _ = unsafe { self.bytes.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+    }
+
     pub fn digest(&self) -> Digest {
         *self.digest.get_or_init(|| Digest::of(&self.bytes))
     }

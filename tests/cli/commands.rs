@@ -21,6 +21,11 @@ pub const USAGES: &[Usage] = &[
         streams: &[],
     },
     Usage { line: "index --force -p new ref.fa", inputs: &["ref.fa"], streams: &[] },
+    Usage {
+        line: "mem ref.fa 1.fq 2.fq -K 1000000 -H lines",
+        inputs: &["1.fq", "2.fq", "lines", "ref.fa.sa"],
+        streams: &["-o"],
+    },
     Usage { line: "align ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
     Usage { line: "join-sai 1.part", inputs: &["1.part"], streams: &["-f"] },
     Usage { line: "samse ref.fa 1.sai 1.fq", inputs: &["1.sai", "1.fq", "ref.fa.sa"], streams: &["-f"] },
@@ -55,7 +60,8 @@ pub fn with_each_output() -> impl Iterator<Item = (&'static Usage, String)> {
 
 /// Makes the hits that the command lines need, from ref.fa, 1.fq and 2.fq.
 pub const PREPARE: &str = "bwtsw-gpu index --fai ref.fa; bwtsw-gpu aln --shard 1/1 ref.fa 1.fq >1.part
-    bwtsw-gpu join-sai 1.part >1.sai; bwtsw-gpu aln ref.fa 2.fq >2.sai; echo $(head -n 1 ref.fa.fai | cut -f 1) 100 200 + >introns";
+    bwtsw-gpu join-sai 1.part >1.sai; bwtsw-gpu aln ref.fa 2.fq >2.sai; echo $(head -n 1 ref.fa.fai | cut -f 1) 100 200 + >introns
+    echo @CO >lines";
 
 pub fn prepared() -> Scratch {
     let scratch = Scratch::new("cpu");
@@ -75,7 +81,7 @@ fn the_table_has_every_command_and_every_flag_that_names_an_output() {
         let usage =
             USAGES.iter().find(|usage| usage.name() == name).unwrap_or_else(|| panic!("{name} is not in the table"));
         for line in scratch
-            .text(&format!("bwtsw-gpu {name} -h"))
+            .text(&format!("bwtsw-gpu {name} --help"))
             .lines()
             .filter(|line| line.starts_with(' ') && line.contains(" <FILE"))
         {

@@ -3,13 +3,12 @@
 //! BWTSW_TEST_CASES sets the number of cases and BWTSW_TEST_SEED the first seed. If BWTSW_TEST_OLD_BWA
 //! names bwa 0.5.10, classic indexes and their .sai files are compared too.
 
-use std::fs::{self, File};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::fs;
 
 use bwtsw_gpu::testing::*;
 
 use crate::common::on_both_devices;
+use crate::trial::{Trial, cut_into_contigs};
 
 const CASES_PER_REFERENCE: u64 = 10;
 /// Seeds of rare cases, which are always run: a pair whose MAPQ wraps, and a rescue before the genome's start.
@@ -18,20 +17,7 @@ const RARE_CASES: [u64; 2] = [1413, 3114];
 fn reference(random: &mut Random) -> (Vec<u8>, String) {
     let length = 300 + random.below(12_000);
     let text = repeat_rich(random, length);
-    let mut fasta = String::new();
-    let mut start = 0;
-    while start < text.len() {
-        let longest = [30, 300, 9000][random.below(3)];
-        let mut codes = letters(&text[start..text.len().min(start + 1 + random.below(longest))]).into_bytes();
-        for _ in 0..random.below(4) {
-            let at = random.below(codes.len());
-            let run = random.below(25);
-            let letter = b"NNNnRY"[random.below(6)];
-            codes.iter_mut().skip(at).take(run).for_each(|code| *code = letter);
-        }
-        fasta += &format!(">c{start}{}\n{}\n", ["", " a comment"][random.below(2)], String::from_utf8_lossy(&codes));
-        start += codes.len();
-    }
+    let fasta = cut_into_contigs(random, &text, [30, 300, 9000]);
     (text, fasta)
 }
 
@@ -97,63 +83,7 @@ const PAIRED: &[(&str, &[&str])] = &[
     ("-P", &["", "-s", "-A"]),
 ];
 
-/// Runs bwa with its output to `output`, and returns whether it succeeded.
-fn run_bwa(program: &str, line: &str, output: &Path) -> bool {
-    let mut command = Command::new(program);
-    command
-        .args(line.split_whitespace())
-        .stdout(File::create(output).unwrap())
-        .stderr(Stdio::null())
-        .status()
-        .unwrap()
-        .success()
-}
-
-fn comparable(path: &Path) -> Vec<u8> {
-    let bytes = fs::read(path).unwrap();
-    let lines = bytes.split_inclusive(|&byte| byte == b'\n');
-    lines.filter(|line| !line.starts_with(b"@PG\t") && !line.starts_with(b"@HD\t")).flatten().copied().collect()
-}
-
-struct Trial {
-    runner: Runner,
-    folder: tempfile::TempDir,
-    seed: u64,
-    crashes: u64,
-}
-
 impl Trial {
-    fn path(&self, name: &str) -> String {
-        self.folder.path().join(name).display().to_string()
-    }
-
-    fn index(&self, bwa: &str, format: &str, extensions: &[&str]) {
-        let fasta = self.path("reference");
-        let ours = self.path(format);
-        let theirs = self.path("theirs");
-        self.runner.run(&format!("build --format {format} -p {ours} {fasta}")).unwrap();
-        assert!(run_bwa(bwa, &format!("index -p {theirs} {fasta}"), self.path("log").as_ref()));
-        for extension in extensions {
-            let [ours, theirs] = [&ours, &theirs].map(|prefix| fs::read(format!("{prefix}.{extension}")).unwrap());
-            assert!(ours == theirs, "seed {}: the {format} .{extension} differs", self.seed);
-        }
-    }
-
-    /// Runs both programs, and leaves our output in the file `name`.
-    fn compare(&mut self, bwa: &str, line: &str, name: &str) {
-        let ours = self.path(name);
-        let theirs = self.path("expected");
-        self.runner
-            .run(&format!("{line} -f {ours}"))
-            .unwrap_or_else(|error| panic!("seed {}: {line}: {error:#}", self.seed));
-        if !run_bwa(bwa, line, theirs.as_ref()) {
-            self.crashes += 1;
-        } else if comparable(ours.as_ref()) != comparable(theirs.as_ref()) {
-            self.folder.disable_cleanup(true);
-            panic!("seed {}: {line}: {ours} differs from {theirs}", self.seed);
-        }
-    }
-
     fn case(&mut self, text: &[u8], old_bwa: Option<&str>) {
         let random = &mut Random(self.seed);
         let search = flags(random, SEARCH);
@@ -196,7 +126,7 @@ fn random_flags_give_bwas_bytes(device: &str) {
     let seeds = seeds(100);
     let cases = seeds.end - seeds.start;
     let old_bwa = std::env::var("BWTSW_TEST_OLD_BWA").ok();
-    let mut trial = Trial { runner: Runner::new(device), folder: tempfile::tempdir().unwrap(), seed: 0, crashes: 0 };
+    let mut trial = Trial::new(device);
     let mut text = Vec::new();
     let mut indexed = None;
     for seed in seeds.chain(RARE_CASES) {

@@ -66,10 +66,10 @@ fn the_link_passes_version_checks_and_hands_on_other_commands() {
     let versions: Vec<_> = usage.log.lines().filter(|line| line.contains("Version")).collect();
     assert!(usage.code == Some(1) && versions.len() == 1 && versions[0].starts_with("Version: 0.7.19-bwtsw-gpu"));
     scratch.run("mkdir real; printf '#!/bin/sh\\necho real \"$@\"\\n' >real/bwa; chmod +x real/bwa");
-    assert_eq!(scratch.text("PATH=links:real bwa mem -t 2 'a b'"), "real mem -t 2 a b\n");
+    assert_eq!(scratch.text("PATH=links:real bwa fastmap -l 2 'a b'"), "real fastmap -l 2 a b\n");
     assert_eq!(scratch.text("BWTSW_BWA=real/bwa links/bwa bwasw"), "real bwasw\n");
-    scratch.refuses("PATH=links bwa mem", &["real bwa", "BWTSW_BWA"]);
-    scratch.refuses("BWTSW_BWA=links/bwa links/bwa mem", &["real bwa"]);
+    scratch.refuses("PATH=links bwa fastmap", &["real bwa", "BWTSW_BWA"]);
+    scratch.refuses("BWTSW_BWA=links/bwa links/bwa fastmap", &["real bwa"]);
 }
 
 #[test]

@@ -3,12 +3,14 @@
 use crate::common::*;
 
 /// Every command that reads a file of reads, here `in`. 1.sai holds the hits of the clean `clean.fq`.
-const READERS: [&str; 6] = [
+const READERS: [&str; 8] = [
     "align ref.fa in -f out",
     "samse ref.fa 1.sai in -f out",
     "sampe ref.fa 1.sai 1.sai clean.fq in -f out",
     "map ref.fa in -f out",
     "map ref.fa in clean.fq -f out",
+    "mem ref.fa in -o out",
+    "mem ref.fa in clean.fq -o out",
     "build-set in -o out",
 ];
 
@@ -78,6 +80,7 @@ fn empty_files_and_empty_reads() {
         "samse ref.fa none.sai /dev/null",
         "sampe ref.fa none.sai none.sai /dev/null /dev/null",
         "map ref.fa /dev/null",
+        "mem ref.fa /dev/null /dev/null",
     ] {
         assert_eq!(
             scratch.sam(&format!("bwtsw-gpu {command}")).lines().map(|line| &line[..3]).collect::<Vec<_>>(),
@@ -116,7 +119,7 @@ fn what_bwa_takes_gives_bwas_bytes() {
 #[test]
 fn mates_out_of_step_are_refused() {
     let scratch = with_clean_reads();
-    for command in ["sampe ref.fa 1.sai 1.sai", "map ref.fa"] {
+    for command in ["sampe ref.fa 1.sai 1.sai", "map ref.fa", "mem ref.fa"] {
         scratch.refuses(
             &format!("head -n 360 clean.fq >in; bwtsw-gpu {command} clean.fq in"),
             &["clean.fq and in", "100 and 90"],

@@ -124,6 +124,16 @@ T __ldg(const T *address) {
   return *address;
 }
 
+inline int __vimax3_s32(int one, int two, int three) { return max(max(one, two), three); }
+inline int __viaddmax_s32(int left, int right, int other) { return max(left + right, other); }
+inline int __viaddmax_s32_relu(int left, int right, int other) { return __vimax3_s32(left + right, other, 0); }
+inline double __dmul_rn(double left, double right) { return left * right; }
+
+inline int __dp4a(int left, int right, int sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += static_cast<signed char>(left >> shift) * static_cast<signed char>(right >> shift);
+  return sum;
+}
+
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }

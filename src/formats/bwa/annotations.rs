@@ -11,6 +11,8 @@ use crate::seq::reference::Reference;
 
 /// The seed of the ambiguous bases, which .ann records and samse draws from again.
 pub const SEED: u32 = 11;
+/// bwa reads no more of a comment.
+const MAX_COMMENT_BYTES: usize = 8190;
 
 pub fn ann_text(reference: &Reference, dialect: Dialect) -> Result<Vec<u8>> {
     let mut text = format!("{} {} {SEED}\n", reference.length, reference.contigs.len()).into_bytes();
@@ -70,6 +72,16 @@ impl<'a> Lines<'a> {
 
 fn number(field: Option<&[u8]>) -> Option<u64> {
     std::str::from_utf8(field?).ok()?.parse().ok()
+}
+
+/// The contigs' comments in a .ann file that parses, as far as bwa reads them.
+pub fn comments(text: &[u8]) -> Vec<Vec<u8>> {
+    let comment = |line: &[u8]| {
+        let title = split_title(line).1.unwrap_or_default().trim_ascii_start();
+        let comment = split_title(title).1.filter(|&comment| comment != b"(null)").unwrap_or_default();
+        comment[..comment.len().min(MAX_COMMENT_BYTES)].to_vec()
+    };
+    text.split(|&byte| byte == b'\n').skip(1).step_by(2).map(comment).collect()
 }
 
 pub struct Annotations {

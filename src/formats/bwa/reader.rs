@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use memmap2::Mmap;
 
-use super::annotations::Annotations;
+use super::annotations::{Annotations, comments};
 use super::layout::{Dialect, sixty_four};
 use super::pac::{PacFile, pac_bytes};
 use crate::formats::manifest::{self, ListedIndex, Manifest};
@@ -172,6 +172,11 @@ impl IndexFiles {
         }
     }
 
+    /// Stops the pages of the .bwt files counting as this process's memory, once they are loaded.
+    pub fn release_bwts(&self) {
+        ["bwt", "rbwt"].into_iter().filter_map(|extension| self.opened(extension)).for_each(MappedFile::release);
+    }
+
     /// The memory of the BWTs once they are loaded, and that of the samples.
     pub fn loaded_bytes(&self) -> (u64, u64) {
         let size = |extension| self.opened(extension).map_or(0, |file| file.bytes.len() as u64);
@@ -298,6 +303,11 @@ impl IndexFiles {
         let fits = bytes.len() as u64 == pac_bytes(length) && u64::from(bytes[bytes.len() - 1]) == length % 4;
         ensure!(fits, damaged(&self.path(extension), "the file is truncated, damaged or from another index"));
         Ok(PacFile { length, bytes })
+    }
+
+    /// The comment on each contig's title line.
+    pub fn comments(&self) -> Result<Vec<Vec<u8>>> {
+        Ok(comments(&self.bytes("ann")?))
     }
 
     pub fn annotations(&self) -> Result<Annotations> {

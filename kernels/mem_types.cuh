@@ -1,0 +1,214 @@
+// What the kernels of `mem` share. The files of src/mem have the same stages for the CPU, with the same names.
+#pragma once
+#include "common.cuh"
+
+using i64 = long long;
+
+constexpr u32 MEM_THREADS = 64;
+constexpr int AMBIGUOUS = 4;
+constexpr u32 NO_MATE = 0xffffffffu;
+constexpr u32 NO_RESCUE = 1, NO_PAIRING = 2, ALL_RECORDS = 4, FIVE_PRIME_FIRST = 8;
+// Why a read was given up: it can be tried again with fewer others, or in a larger tier, or only on the CPU.
+constexpr u8 NO_ROOM = 1, TOO_HEAVY = 2, UNFIT = 3;
+// Reads are listed by the bit length of their number of seeds.
+constexpr u32 CLASSES = 20;
+
+struct Gap {
+  int open;
+  int extend;
+
+  INLINE int cost(int length) const { return open + extend * length; }
+  INLINE int longest(int score) const { return extend == 1 ? max(1, score - open + 1) : extend ? max(1, (score - open) / extend + 1) : 1; }
+};
+
+struct Scoring {
+  int matched;
+  int mismatch;
+  Gap deletion;
+  Gap insertion;
+
+  INLINE int pair(int code, int base) const { return code == base ? matched : code == AMBIGUOUS ? -1 : -mismatch; }
+  INLINE int longest_gap(int matches) const {
+    return max(deletion.longest(matches * matched), insertion.longest(matches * matched));
+  }
+  INLINE int one_difference() const { return max(matched + mismatch, max(deletion.cost(1), insertion.cost(1))); }
+};
+
+struct Rules {
+  Scoring scoring;
+  int least_seed;
+  int reseed_length;
+  u32 reseed_occurrences;
+  u32 rare_occurrences;
+  u32 most_occurrences;
+  int band;
+  int longest_chain_gap;
+  int least_chain_weight;
+  int most_weak_chains;
+  int drop_off;
+  int clip_penalties[2];
+  int unpaired_penalty;
+  int most_rescues;
+  int least_score;
+  int most_listed[2];
+  float overlap_share;
+  float kept_share;
+  float listed_share;
+  u32 switches;
+
+  // If two spans of a read overlap enough to be rivals, the length of the shorter, and otherwise 0.
+  template <class One, class Other>
+  INLINE int rivalry(const One &one, const Other &other) const {
+    int overlap = min(one.query_end, other.query_end) - max(one.query_start, other.query_start);
+    int shorter = min(one.query_end - one.query_start, other.query_end - other.query_start);
+    return overlap > 0 && float(overlap) >= float(shorter) * overlap_share ? shorter : 0;
+  }
+};
+
+struct Span {
+  u32 start;
+  u32 length;
+};
+
+struct Region {
+  i64 start;
+  i64 end;
+  int query_start;
+  int query_end;
+  u32 contig;
+  int score;
+  int whole_score;
+  int tandem_score;
+  int band;
+  int seed_length;
+  int seed_coverage;
+  float repeat_share;
+
+  INLINE int length() const { return int(end - start); }
+  INLINE int query_length() const { return query_end - query_start; }
+};
+
+struct Bounds {
+  i64 start, end;
+};
+
+// The reference followed by its reverse complement.
+struct Strands {
+  const u8 *pac;
+  const i64 *offsets;  // of each contig, and of the end
+  const u8 *alternates;
+  i64 length;
+  u64 contigs;
+
+  INLINE bool is_reverse(i64 position) const { return position >= length; }
+  INLINE i64 mirrored(i64 position) const { return 2 * length - 1 - position; }
+  INLINE i64 forward(i64 position) const { return is_reverse(position) ? mirrored(position) : position; }
+
+  INLINE int base(i64 position) const {
+    i64 place = forward(position);
+    return (__ldg(pac + (place >> 2)) >> (~u32(place) % 4 * 2) & 3) ^ (is_reverse(position) ? 3 : 0);
+  }
+
+  INLINE u32 contig_at(i64 position) const {
+    i64 place = forward(position);
+    u32 low = 0;
+    for (u32 count = contigs; count > 1; count -= count / 2)
+      low += __ldg(offsets + low + count / 2) <= place ? count / 2 : 0;
+    return low;
+  }
+
+  // Where a contig lies on the strand of `position`.
+  INLINE Bounds bounds(u32 contig, i64 position) const {
+    i64 start = __ldg(offsets + contig), end = __ldg(offsets + contig + 1);
+    return is_reverse(position) ? Bounds{2 * length - end, 2 * length - start} : Bounds{start, end};
+  }
+};
+
+// What a launch has handed out, of each kind of memory and of each list.
+struct Counters {
+  u64 arena;
+  u64 slots;
+  u64 jobs;
+  u64 regions;
+  u64 alignments;
+  u64 operations;
+  u32 classes[CLASSES];
+};
+
+// The reads of one launch.
+struct Launch {
+  Rules rules;
+  u32 count;
+  Strands strands;
+  const u8 *codes;
+  const Span *reads;
+  u8 *failures;
+  Counters *counters;
+  u8 *arena;
+  u64 arena_bytes;
+
+  // Null if the arena is full. Nothing is given back before the launch ends.
+  template <class T>
+  INLINE T *allocate(u64 items) const {
+    u64 bytes = (items * sizeof(T) + 15) / 16 * 16, start = atomicAdd(&counters->arena, bytes);
+    return start + bytes <= arena_bytes ? reinterpret_cast<T *>(arena + start) : nullptr;
+  }
+
+  // The same, once for a whole warp.
+  template <class T>
+  INLINE T *allocate_together(u64 items) const {
+    return reinterpret_cast<T *>(__shfl_sync(ALL_LANES, lane() == 0 ? u64(allocate<T>(items)) : 0, 0));
+  }
+};
+
+// Part of a read, in either direction and perhaps complemented.
+struct Query {
+  const u8 *first;
+  int step, length, flip;
+
+  INLINE int operator[](int index) const {
+    int code = __ldg(first + index * step);
+    return code == AMBIGUOUS ? code : code ^ flip;
+  }
+};
+
+// Part of one strand, in either direction.
+struct Target {
+  i64 first;
+  int step, length;
+
+  // 0 past the end.
+  INLINE int base(const Strands &strands, int index) const { return index < length ? strands.base(first + index * step) : 0; }
+};
+
+INLINE u64 warp_index() { return thread_index() / WARP; }
+
+INLINE int warp_max(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(ALL_LANES, value);
+#else
+  for (u32 distance = 1; distance < WARP; distance *= 2) value = max(value, __shfl_xor_sync(ALL_LANES, value, distance));
+  return value;
+#endif
+}
+
+INLINE int warp_sum(int value) {
+  for (u32 distance = 1; distance < WARP; distance *= 2) value += __shfl_xor_sync(ALL_LANES, value, distance);
+  return value;
+}
+
+// Runs serial work on one lane, with the warp's memory in order on either side of it.
+template <class Work>
+INLINE void on_one_lane(Work work) {
+  __syncwarp();
+  if (lane() == 0) work();
+  __syncwarp();
+}
+
+// Whether `test` holds for any number below `count`. The last are tried first.
+template <class Test>
+INLINE bool any_of(int count, Test test) {
+  for (int top = count - 1; top >= 0; top -= WARP)
+    if (vote(top >= int(lane()) && test(top - int(lane())))) return true;
+  return false;
+}

@@ -1,0 +1,360 @@
+//! The flags of `bwa mem`, turned into validated options.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgAction, Args, ValueEnum};
+
+use super::numbers::{shard, up_to, whole, within};
+use super::process;
+use crate::dp::scores::{Gap, Scoring};
+use crate::mem::InsertSize;
+use crate::mem::options::{Layout, Options, Rules, switch};
+use crate::records::RecordOptions;
+use crate::records::header::{ReadGroup, header_lines};
+use crate::seq::reads::Shard;
+use crate::support::c_math::nearest;
+use crate::support::monitor::Monitor;
+
+/// bwa holds the scores of bases in a byte, and twice this penalty in 16 bits.
+const MAX_BASE_SCORE: u32 = 127;
+const MAX_GAP_PENALTY: u32 = 16_000;
+/// Four times this is still an integer.
+const MAX_NUMBER: u32 = 1 << 28;
+const ANY: u32 = i32::MAX as u32;
+const BASES_PER_THREAD: i32 = 10_000_000;
+
+/// As in bwa, any mark of punctuation parts two numbers, and one number stands for both.
+fn both<const MOST: u32>(text: &str) -> Result<[u32; 2], String> {
+    let parts = text.split_once(|mark: char| mark.is_ascii_punctuation()).filter(|parts| !parts.0.is_empty());
+    let (first, second) = parts.unwrap_or((text, text));
+    Ok([up_to::<MOST>(first)?, up_to::<MOST>(second)?])
+}
+
+fn real(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|number: &f64| number.abs() < 1e9).ok_or("expected a number".into())
+}
+
+fn insert_size(text: &str) -> Result<InsertSize, String> {
+    let parts = text.split(|mark: char| mark.is_ascii_punctuation() && mark != '.');
+    let numbers = parts.map(real).collect::<Result<Vec<_>, _>>().ok().filter(|numbers| numbers.len() <= 4);
+    let size = InsertSize::given(&numbers.ok_or("expected MEAN[,DEVIATION[,MOST[,LEAST]]], such as 400,50")?);
+    Some(size).filter(|size| size.most >= 0).ok_or("the longest insert is too long".into())
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Preset {
+    /// -k17 -W40 -r10 -A1 -B1 -O1 -E1 -L0
+    #[value(alias = "pbref")]
+    Pacbio,
+    /// -k14 -W20 -r10 -A1 -B1 -O1 -E1 -L0
+    Ont2d,
+    /// -B9 -O16 -L5
+    Intractg,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Algorithm")]
+struct AlgorithmFlags {
+    /// Bases in each of bwa's batches, on which pairs depend [default: 10,000,000 times -t, or once without -t]
+    #[arg(short = 'K', value_name = "INT", value_parser = whole::<i32>)]
+    batch_bases: Option<i32>,
+    /// Shortest seed [default: 19]
+    #[arg(short = 'k', value_name = "INT", value_parser = within::<1, 500>)]
+    least_seed: Option<u32>,
+    /// Band width
+    #[arg(short = 'w', value_name = "INT", default_value_t = 100, value_parser = up_to::<MAX_NUMBER>)]
+    band: u32,
+    /// Stop extending this far below the best score [default: 100]
+    #[arg(short = 'd', value_name = "INT", value_parser = whole::<i32>)]
+    drop_off: Option<i32>,
+    /// Look for seeds inside a seed longer than this times -k [default: 1.5]
+    #[arg(short = 'r', value_name = "FLOAT", value_parser = real)]
+    reseed_factor: Option<f64>,
+    /// ... if it has at most this many occurrences
+    #[arg(short = 's', value_name = "INT", default_value_t = 10, value_parser = up_to::<ANY>)]
+    reseed_occurrences: u32,
+    /// Also seed with stretches that have fewer occurrences than this
+    #[arg(short = 'y', value_name = "INT", default_value_t = 20, value_parser = up_to::<ANY>)]
+    rare_occurrences: u32,
+    /// Most occurrences of a seed to use
+    #[arg(short = 'c', value_name = "INT", default_value_t = 500, value_parser = within::<1, ANY>)]
+    most_occurrences: u32,
+    /// Longest gap in a chain
+    #[arg(short = 'G', value_name = "INT", default_value_t = 10_000, value_parser = up_to::<ANY>)]
+    longest_chain_gap: u32,
+    /// Drop a chain lighter than this share of one that overlaps it
+    #[arg(short = 'D', value_name = "FLOAT", default_value_t = 0.5, value_parser = real)]
+    kept_share: f64,
+    /// The share of the shorter by which two must overlap
+    #[arg(short = 'X', value_name = "FLOAT", default_value_t = 0.5, value_parser = real)]
+    overlap_share: f64,
+    /// Drop a chain with fewer seeded bases than this [default: 0]
+    #[arg(short = 'W', value_name = "INT", value_parser = up_to::<MAX_NUMBER>)]
+    least_chain_weight: Option<u32>,
+    /// Extend fewer than this many chains that overlap a heavier one
+    #[arg(short = 'N', value_name = "INT", default_value_t = 1 << 30, value_parser = up_to::<ANY>)]
+    most_weak_chains: u32,
+    /// Most regions of a read to look for its mate near
+    #[arg(short = 'm', value_name = "INT", default_value_t = 50, value_parser = up_to::<ANY>)]
+    most_rescues: u32,
+    /// Do not look for a read near its mate
+    #[arg(short = 'S')]
+    no_rescue: bool,
+    /// Do not pair
+    #[arg(short = 'P')]
+    no_pairing: bool,
+    /// The insert size of forward-reverse pairs: MEAN[,DEVIATION[,MOST[,LEAST]]] [default: estimated]
+    #[arg(short = 'I', value_name = "SIZES", value_parser = insert_size)]
+    insert_size: Option<InsertSize>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Scoring")]
+struct ScoringFlags {
+    /// The type of reads, which changes the defaults
+    #[arg(short = 'x', value_name = "TYPE")]
+    preset: Option<Preset>,
+    /// Score of a match; without -x it scales the defaults of -T, -d, -B, -O, -E, -L and -U
+    #[arg(short = 'A', value_name = "INT", default_value_t = 1, value_parser = within::<1, MAX_BASE_SCORE>)]
+    matched: u32,
+    /// Penalty of a mismatch [default: 4]
+    #[arg(short = 'B', value_name = "INT", value_parser = up_to::<MAX_BASE_SCORE>)]
+    mismatch: Option<u32>,
+    /// Penalties for opening a deletion and an insertion [default: 6,6]
+    #[arg(short = 'O', value_name = "INT[,INT]", value_parser = both::<MAX_GAP_PENALTY>)]
+    opens: Option<[u32; 2]>,
+    /// Penalties for each of their bases [default: 1,1]
+    #[arg(short = 'E', value_name = "INT[,INT]", value_parser = both::<MAX_GAP_PENALTY>)]
+    extensions: Option<[u32; 2]>,
+    /// Penalties for clipping the 5' and the 3' end [default: 5,5]
+    #[arg(short = 'L', value_name = "INT[,INT]", value_parser = both::<MAX_NUMBER>)]
+    clips: Option<[u32; 2]>,
+    /// Penalty for leaving mates unpaired [default: 17]
+    #[arg(short = 'U', value_name = "INT", value_parser = up_to::<MAX_NUMBER>)]
+    unpaired: Option<u32>,
+    /// Least score to print [default: 30]
+    #[arg(short = 'T', value_name = "INT", value_parser = whole::<i32>)]
+    least_score: Option<i32>,
+    /// Scale MAPQ by an alignment's length from this length on; 0 goes by its seeds
+    #[arg(short = 'Q', value_name = "INT", default_value_t = 50, value_parser = whole::<i32>)]
+    quality_length: i32,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    /// Write to FILE instead of standard output, as BAM if it ends in .bam and compressed if in .gz
+    #[arg(short = 'o', short_alias = 'f', long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// A header line such as '@RG\tID:lane1\tSM:sample'
+    #[arg(short = 'R', long, value_name = "LINE", value_parser = ReadGroup::parse_for_mem)]
+    read_group: Option<ReadGroup>,
+    /// Add a header line that starts with @, or those of a file
+    #[arg(short = 'H', value_name = "LINE|FILE")]
+    header: Vec<String>,
+    /// Most hits to list in XA, and the most if one is on an ALT contig
+    #[arg(short = 'h', value_name = "INT[,INT]", default_value = "5,200", value_parser = both::<ANY>)]
+    most_listed: [u32; 2],
+    /// List hits that score this share of the best
+    #[arg(short = 'z', value_name = "FLOAT", default_value_t = 0.8, value_parser = real)]
+    listed_share: f64,
+    /// List them in XB, with their scores and MAPQs
+    #[arg(short = 'u')]
+    lists_scores: bool,
+    /// Print secondary alignments of single and unpaired reads as records
+    #[arg(short = 'a')]
+    all_records: bool,
+    /// Make the part of a split read that is nearest its 5' end the primary; implies -q
+    #[arg(short = '5')]
+    five_prime_first: bool,
+    /// Do not lower the MAPQ of supplementary alignments
+    #[arg(short = 'q')]
+    keeps_split_quality: bool,
+    /// Flag supplementary alignments as secondary
+    #[arg(short = 'M')]
+    marks_splits_secondary: bool,
+    /// Soft-clip supplementary alignments
+    #[arg(short = 'Y')]
+    soft_clips: bool,
+    /// Append each read's comment to its records
+    #[arg(short = 'C')]
+    copies_comments: bool,
+    /// Put the comment of the contig's title in an XR tag
+    #[arg(short = 'V')]
+    names_references: bool,
+    /// Ignore the .alt file
+    #[arg(short = 'j')]
+    ignores_alternates: bool,
+    /// Mend the records of bwa's that validators reject
+    #[arg(long)]
+    strict_sam: bool,
+    /// Leave out unmapped reads, unless their mate is mapped
+    #[arg(long)]
+    no_unmapped: bool,
+}
+
+/// bwa has its own use for -C, -h and -V.
+#[derive(Args)]
+#[command(disable_help_flag = true, disable_version_flag = true)]
+pub struct Mem {
+    /// A bwa index
+    pub prefix: PathBuf,
+    /// FASTQ, FASTA or BAM; - for standard input
+    pub reads: PathBuf,
+    /// The second mates
+    reads2: Option<PathBuf>,
+    /// Neighbours in READS that have one name are a pair, as they always are in BAM; READS2 is ignored
+    #[arg(short = 'p', long)]
+    interleaved: bool,
+    /// Align only every Nth of bwa's batches from the Ith on
+    #[arg(long, value_name = "I/N", value_parser = shard)]
+    shard: Option<Shard>,
+    /// Below 3, log only warnings and errors
+    #[arg(short = 'v', value_name = "INT", default_value_t = 3, value_parser = whole::<i32>)]
+    pub verbosity: i32,
+    /// Ignored: bwa's switch for its own threads
+    #[arg(short = '1')]
+    one_io_thread: bool,
+    /// Ignored: bwa's switch for debugging
+    #[arg(short = 'F', value_name = "INT", value_parser = whole::<i32>)]
+    debugging: Option<i32>,
+    /// Keeps the other commands' -C away.
+    #[arg(long, hide = true, value_name = "N", value_parser = whole::<usize>)]
+    card: Option<usize>,
+    /// Print help
+    #[arg(long, action = ArgAction::Help)]
+    help: Option<bool>,
+    /// Print version
+    #[arg(long, action = ArgAction::Version)]
+    version: Option<bool>,
+    #[command(flatten)]
+    algorithm: AlgorithmFlags,
+    #[command(flatten)]
+    scoring: ScoringFlags,
+    #[command(flatten)]
+    pub output: OutputFlags,
+}
+
+impl Mem {
+    pub fn second_file(&self) -> Option<&PathBuf> {
+        self.reads2.as_ref().filter(|_| !self.interleaved)
+    }
+
+    pub fn header_files(&self) -> impl Iterator<Item = &Path> {
+        self.output.header.iter().filter(|given| !given.starts_with('@')).map(Path::new)
+    }
+
+    fn rules(&self) -> Result<Rules> {
+        let Mem { algorithm, scoring, output, .. } = self;
+        let (seed, weight, reseed, mismatch, open, clip) = match scoring.preset {
+            None => (19, 0, 1.5, 4, 6, 5),
+            Some(Preset::Intractg) => (19, 0, 1.5, 9, 16, 5),
+            Some(Preset::Pacbio) => (17, 40, 10.0, 1, 1, 0),
+            Some(Preset::Ont2d) => (14, 20, 10.0, 1, 1, 0),
+        };
+        let scale = if scoring.preset.is_some() { 1 } else { scoring.matched };
+        let pair =
+            |given: Option<[u32; 2]>, default: u32| given.unwrap_or([default * scale; 2]).map(|value| value as i32);
+        let gap =
+            |kind: usize| Gap { open: pair(scoring.opens, open)[kind], extend: pair(scoring.extensions, 1)[kind] };
+        let mismatch = scoring.mismatch.unwrap_or(mismatch * scale);
+        ensure!(
+            mismatch <= MAX_BASE_SCORE,
+            "-A makes -B {mismatch}, which bwa would misread; give a -B up to {MAX_BASE_SCORE}"
+        );
+        let least_seed = algorithm.least_seed.unwrap_or(seed) as i32;
+        let switches = [
+            (switch::NO_RESCUE, algorithm.no_rescue),
+            (switch::NO_PAIRING, algorithm.no_pairing),
+            (switch::ALL_RECORDS, output.all_records),
+            (switch::FIVE_PRIME_FIRST, output.five_prime_first),
+        ];
+        Ok(Rules {
+            scoring: Scoring {
+                matched: scoring.matched as i32,
+                mismatch: mismatch as i32,
+                deletion: gap(0),
+                insertion: gap(1),
+            },
+            least_seed,
+            reseed_length: nearest((least_seed as f32 * algorithm.reseed_factor.unwrap_or(reseed) as f32).into()),
+            reseed_occurrences: algorithm.reseed_occurrences,
+            rare_occurrences: algorithm.rare_occurrences,
+            most_occurrences: algorithm.most_occurrences,
+            band: algorithm.band as i32,
+            longest_chain_gap: algorithm.longest_chain_gap as i32,
+            least_chain_weight: algorithm.least_chain_weight.unwrap_or(weight) as i32,
+            most_weak_chains: algorithm.most_weak_chains as i32,
+            drop_off: algorithm.drop_off.unwrap_or(100 * scale as i32),
+            clip_penalties: pair(scoring.clips, clip),
+            unpaired_penalty: scoring.unpaired.unwrap_or(17 * scale) as i32,
+            most_rescues: algorithm.most_rescues as i32,
+            least_score: scoring.least_score.unwrap_or(30 * scale as i32),
+            most_listed: output.most_listed.map(|most| most as i32),
+            overlap_share: algorithm.overlap_share as f32,
+            kept_share: algorithm.kept_share as f32,
+            listed_share: output.listed_share as f32,
+            switches: switches.into_iter().filter(|switch| switch.1).map(|switch| switch.0).sum(),
+        })
+    }
+
+    /// `threads` is `-t` as given.
+    pub fn options(&self, threads: Option<u32>, monitor: &Monitor) -> Result<Options> {
+        let Mem { algorithm, output, .. } = self;
+        let threads = threads.unwrap_or(1).max(1) as i32;
+        let batch_bases = algorithm.batch_bases.filter(|&bases| bases > 0).unwrap_or_else(|| {
+            let (bases, overflows) = BASES_PER_THREAD.overflowing_mul(threads);
+            if overflows {
+                monitor.warn(format_args!(
+                    "at -t {threads} bwa's batch size overflows to {bases}, which can spoil its pairing and is matched here; pass -K"
+                ));
+            }
+            bases
+        });
+        if self.interleaved && self.reads2.is_some() {
+            monitor.warn("with -p the second file is ignored, as in bwa");
+        }
+        Ok(Options {
+            rules: self.rules()?,
+            batch_bases,
+            shard: self.shard.unwrap_or(Shard::ALL),
+            layout: if self.interleaved { Layout::Interleaved } else { Layout::ByFile },
+            insert_size: algorithm.insert_size,
+            quality_length: self.scoring.quality_length,
+            keeps_split_quality: output.keeps_split_quality || output.five_prime_first,
+            marks_splits_secondary: output.marks_splits_secondary,
+            soft_clips: output.soft_clips,
+            lists_scores: output.lists_scores,
+            copies_comments: output.copies_comments,
+            names_references: output.names_references,
+            ignores_alternates: output.ignores_alternates,
+        })
+    }
+
+    pub fn record_options(&self) -> Result<RecordOptions> {
+        let flags = &self.output;
+        let mut lines = Vec::new();
+        for given in &flags.header {
+            let read =
+                || std::fs::read_to_string(given).with_context(|| format!("cannot read the header lines in {given}"));
+            let text = if given.starts_with('@') { given.clone() } else { read()? };
+            // As in bwa, the file may be a whole SAM file.
+            for line in text
+                .trim_start_matches('\u{feff}')
+                .lines()
+                .filter(|line| given.starts_with('@') || line.starts_with('@'))
+            {
+                lines.extend(header_lines(line).context("-H")?);
+            }
+        }
+        Ok(RecordOptions {
+            path: flags.output.clone(),
+            header_lines: lines,
+            read_group: flags.read_group.clone(),
+            strict: flags.strict_sam,
+            no_unmapped: flags.no_unmapped,
+            command_line: process::command_line(),
+        })
+    }
+}

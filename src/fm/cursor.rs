@@ -1,0 +1,110 @@
+//! Matches that grow at either end, in the BWT of a text that holds both strands.
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::rank::Ranks;
+use crate::support::prefetch;
+use crate::support::region::Region;
+
+/// The rows of a pattern, and those of its reverse complement.
+#[derive(Clone, Copy, Default)]
+pub struct Cursor {
+    pub row: u64,
+    opposite_row: u64,
+    pub count: u64,
+}
+
+impl Cursor {
+    /// That of the empty pattern.
+    pub fn everywhere(ranks: &Ranks) -> Cursor {
+        Cursor { row: 0, opposite_row: 0, count: ranks.rows }
+    }
+
+    #[inline(always)]
+    fn flipped(self) -> Cursor {
+        Cursor { row: self.opposite_row, opposite_row: self.row, count: self.count }
+    }
+
+    #[inline(always)]
+    pub fn prepend(self, ranks: &Ranks, code: u8) -> Cursor {
+        let low = ranks.step_all(self.row);
+        let high = ranks.step_all(self.row + self.count);
+        let code = usize::from(code & 3);
+        // On the other strand the new base comes last, so its rows end where those of the smaller complements do.
+        let later: u64 = (0..4).map(|symbol| if symbol <= code { high[symbol] - low[symbol] } else { 0 }).sum();
+        Cursor { row: low[code], opposite_row: self.opposite_row + self.count - later, count: high[code] - low[code] }
+    }
+
+    #[inline(always)]
+    pub fn append(self, ranks: &Ranks, code: u8) -> Cursor {
+        self.flipped().prepend(ranks, 3 - code).flipped()
+    }
+
+    #[inline(always)]
+    pub fn prefetch_to_prepend(self, ranks: &Ranks) {
+        ranks.prefetch(self.row);
+        ranks.prefetch(self.row + self.count);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_to_append(self, ranks: &Ranks) {
+        self.flipped().prefetch_to_prepend(ranks);
+    }
+}
+
+/// The rows of every word of one length, which saves the first steps of each search.
+pub struct WordTable {
+    pub length: usize,
+    rows: Region<[u64; 2]>,
+}
+
+/// The numbers of a word and of its reverse complement.
+#[derive(Clone, Copy, Default)]
+pub struct Word([usize; 2]);
+
+impl Word {
+    #[inline(always)]
+    pub fn of(codes: &[u8]) -> Word {
+        let forward = codes.iter().fold(0, |word, &code| word << 2 | usize::from(code & 3));
+        Word([forward, codes.iter().rev().fold(0, |word, &code| word << 2 | usize::from(!code & 3))])
+    }
+}
+
+impl WordTable {
+    /// The length that keeps a table well below the size of the BWT.
+    pub fn length_for(rows: u64) -> usize {
+        (rows.ilog(4).saturating_sub(3) as usize).clamp(1, 12)
+    }
+
+    pub fn bytes_for(length: usize) -> u64 {
+        (size_of::<[u64; 2]>() as u64) << (2 * length)
+    }
+
+    pub fn new(ranks: &Ranks, length: usize) -> Result<WordTable> {
+        let mut rows = Region::zeroed(1 << (2 * length))?;
+        rows[0] = [0, ranks.rows];
+        for shorter in (0..length).map(|length| 1 << (2 * length)) {
+            let (with_a, rest) = rows.split_at_mut(shorter);
+            let (with_c, rest) = rest.split_at_mut(shorter);
+            let (with_g, with_t) = rest.split_at_mut(shorter);
+            (with_a, with_c, with_g, with_t).into_par_iter().with_min_len(1 << 12).for_each(|(a, c, g, t)| {
+                let [low, high] = a.map(|row| ranks.step_all(row));
+                [*a, *c, *g, *t] = std::array::from_fn(|code| [low[code], high[code]]);
+            });
+        }
+        Ok(WordTable { length, rows })
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, word: Word) {
+        word.0.into_iter().for_each(|number| prefetch(self.rows.as_ptr().wrapping_add(number)));
+    }
+
+    #[inline(always)]
+    pub fn cursor(&self, word: Word) -> Cursor {
+        let [own, opposite] = word.0.map(|number| self.rows[number]);
+        // The counts differ only in a damaged index, where the smaller keeps both in bounds.
+        Cursor { row: own[0], opposite_row: opposite[0], count: (own[1] - own[0]).min(opposite[1] - opposite[0]) }
+    }
+}

@@ -1,0 +1,74 @@
+//! The reference followed by its reverse complement, which is the text of a `bwa` index.
+
+use std::ops::Range;
+
+use super::genome::Genome;
+use crate::support::prefetch;
+
+/// The four codes in each byte of a .pac file.
+const UNPACKED: [[u8; 4]; 256] = {
+    let mut table = [[0; 4]; 256];
+    let mut index = 0;
+    while index < 4 * 256 {
+        table[index / 4][index % 4] = ((index / 4) >> (6 - index % 4 * 2) & 3) as u8;
+        index += 1;
+    }
+    table
+};
+
+impl Genome {
+    #[inline(always)]
+    pub fn strand_length(&self) -> i64 {
+        self.pac.length as i64
+    }
+
+    #[inline(always)]
+    pub fn is_reverse(&self, position: i64) -> bool {
+        position >= self.strand_length()
+    }
+
+    /// The same bases on the other strand.
+    #[inline(always)]
+    pub fn mirrored(&self, range: Range<i64>) -> Range<i64> {
+        2 * self.strand_length() - range.end..2 * self.strand_length() - range.start
+    }
+
+    /// The same bases on the forward strand, of a range that lies on one strand.
+    #[inline(always)]
+    pub fn forward(&self, range: Range<i64>) -> Range<i64> {
+        if self.is_reverse(range.start) { self.mirrored(range) } else { range }
+    }
+
+    /// The number of the contig at `position`, and where it lies on that strand.
+    #[inline]
+    pub fn contig_around(&self, position: i64) -> (usize, Range<i64>) {
+        let number = self.annotations.contigs.at(self.forward(position..position + 1).start as u64);
+        let contig = self.annotations.contigs.get(number);
+        let range = contig.offset as i64..contig.end() as i64;
+        (number, if self.is_reverse(position) { self.mirrored(range) } else { range })
+    }
+
+    #[inline(always)]
+    pub fn prefetch_bases(&self, position: i64) {
+        prefetch(self.pac.bytes.as_ptr().wrapping_add(self.forward(position..position + 1).start as usize / 4));
+    }
+
+    /// Appends the codes of a range that lies on one strand, with a few others, and tells where they are.
+    #[inline]
+    pub fn unpack(&self, range: Range<i64>, codes: &mut Vec<u8>) -> Range<usize> {
+        let Range { start, end } = self.forward(range.clone());
+        let bytes = &self.pac.bytes[start as usize / 4..(end as usize).div_ceil(4)];
+        let first = codes.len();
+        codes.resize(first + 4 * bytes.len(), 0);
+        for (four, &byte) in codes[first..].as_chunks_mut().0.iter_mut().zip(bytes) {
+            *four = UNPACKED[usize::from(byte)];
+        }
+        let first = first + start as usize % 4;
+        let place = first..first + (end - start) as usize;
+        if self.is_reverse(range.start) {
+            codes[place.clone()].reverse();
+            codes[place.clone()].iter_mut().for_each(|code| *code ^= 3);
+        }
+        place
+    }
+}

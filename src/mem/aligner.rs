@@ -1,0 +1,164 @@
+//! Runs the two stages on a chunk: on a GPU as far as that goes, and the rest on the CPU.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::alignment::Finished;
+use super::chunk::{Chunk, Lists};
+use super::cpu;
+use super::gpu::{GpuAligner, Tier};
+use super::input::BASES_PER_READ;
+use super::insert_size::InsertSizes;
+use super::options::{Options, Rules};
+use super::region::{Region, Setting};
+use super::seeds::Seeder;
+use crate::fm::cursor::WordTable;
+use crate::fm::genome::Genome;
+use crate::fm::load::{PlannedIndex, WorkingMemory};
+use crate::formats::bwa::annotations::Annotations;
+use crate::formats::bwa::reader::IndexFiles;
+use crate::machine::Machine;
+use crate::support::figures::{Count, Stage};
+use crate::support::memory::MIB;
+use crate::support::{lock, threads};
+
+/// The bases that one core takes at a time, and about what it needs for them.
+const SLICE_BASES: usize = 200_000;
+const SLICE_BYTES: u64 = 24 * MIB;
+
+/// What the first stage gives for each read of a chunk.
+pub struct Regions {
+    pub lists: Lists<Region>,
+    tiers: Vec<Tier>,
+}
+
+fn left_to_cpu(tiers: &[Tier]) -> Vec<u32> {
+    (0..).zip(tiers).filter(|(_, tier)| **tier == Tier::Cpu).map(|(number, _)| number).collect()
+}
+
+pub struct Aligner {
+    pub setting: Setting,
+    gpu: Option<GpuAligner>,
+    /// Made when the CPU first needs it.
+    words: Mutex<Option<Arc<WordTable>>>,
+}
+
+fn word_length(rules: &Rules, files: &IndexFiles) -> usize {
+    WordTable::length_for(files.rows()).min(rules.least_seed as usize)
+}
+
+/// Cuts `items` where they add up to a slice, or to less if that would leave cores idle.
+fn slices(items: &[u32], bases: impl Fn(u32) -> usize) -> Vec<&[u32]> {
+    let total: usize = items.iter().map(|&item| bases(item) + BASES_PER_READ).sum();
+    let size = total.div_ceil(rayon::current_num_threads()).clamp(SLICE_BASES / 16, SLICE_BASES);
+    let mut filled = 0;
+    let is_full = |&item: &u32| {
+        filled += bases(item) + BASES_PER_READ;
+        let is_full = filled >= size;
+        filled = if is_full { 0 } else { filled };
+        is_full
+    };
+    items.split_inclusive(is_full).collect()
+}
+
+impl Aligner {
+    pub fn working_memory(rules: &Rules, files: &IndexFiles) -> WorkingMemory {
+        let length = word_length(rules, files);
+        let own = WorkingMemory {
+            gpu: 0,
+            host: rayon::current_num_threads() as u64 * SLICE_BYTES,
+            cpu: WordTable::bytes_for(length),
+        };
+        Genome::working_memory(files) + GpuAligner::working_memory(files, length) + own
+    }
+
+    pub fn load(index: &Arc<PlannedIndex>, options: &Options) -> Result<Aligner> {
+        let rules = options.rules;
+        let alternates = |annotations: &Annotations| -> Vec<bool> {
+            let is_listed = |name| !options.ignores_alternates && annotations.alternates.contains(name);
+            annotations.contigs.iter().map(|contig| is_listed(contig.title)).collect()
+        };
+        let (mut genome, gpu) = Genome::load(index, |indexes, annotations, pac| {
+            let reference = (annotations, &alternates(annotations)[..], pac);
+            let monitor = &index.machine.monitor;
+            monitor.time(Stage::Allocate, || {
+                GpuAligner::new(indexes, rules, monitor, reference, word_length(&rules, &index.files))
+            })
+        })?;
+        let alternates = alternates(&genome.annotations);
+        genome.annotations.alternates.retain(|_| !options.ignores_alternates);
+        Ok(Aligner { setting: Setting { rules, genome, alternates }, gpu, words: None.into() })
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.setting.genome.locator.index.machine
+    }
+
+    pub fn uses_gpus(&self) -> bool {
+        self.gpu.is_some()
+    }
+
+    /// How many more than two chunks a stage should work on at once.
+    pub fn depth(&self) -> usize {
+        self.gpu.as_ref().map_or(0, |gpu| gpu.launches_at_once().saturating_sub(2))
+    }
+
+    fn on_gpu<T>(&self, work: impl FnOnce(&GpuAligner) -> Result<T>) -> Result<Option<T>> {
+        self.gpu.as_ref().map_or(Ok(None), |gpu| self.machine().unless_failed(|| work(gpu)))
+    }
+
+    /// Neither stage may be called from a rayon job, for they wait for them.
+    pub fn find(&self, chunk: &Chunk) -> Result<Regions> {
+        let index = &self.setting.genome.locator.index;
+        let monitor = &index.machine.monitor;
+        let reads = chunk.reads.len();
+        let (mut found, tiers) =
+            self.on_gpu(|gpu| gpu.find(chunk))?.unwrap_or_else(|| (Lists::empty(reads), vec![Tier::Cpu; reads]));
+        let left = left_to_cpu(&tiers);
+        if left.is_empty() {
+            return Ok(Regions { lists: found, tiers });
+        }
+        let ranks = &index.host_ranks()?[0];
+        let words = match &mut *lock(&self.words) {
+            Some(words) => Arc::clone(words),
+            missing => {
+                let make =
+                    || threads::in_own_pool(|| WordTable::new(ranks, word_length(&self.setting.rules, &index.files)));
+                Arc::clone(missing.insert(monitor.time(Stage::LookupTable, make)?.into()))
+            }
+        };
+        let seeder = Seeder { rules: &self.setting.rules, ranks, words: &words };
+        let slices = slices(&left, |read| chunk.codes(read).len());
+        let parts: Vec<_> =
+            slices.par_iter().with_max_len(1).map(|reads| cpu::find(&self.setting, seeder, chunk, reads)).collect();
+        found.items.reserve(parts.iter().flatten().map(|part| part.items.len()).sum());
+        for (reads, part) in slices.into_iter().zip(parts) {
+            found.absorb(reads.iter().copied(), part?);
+        }
+        Ok(Regions { lists: found, tiers })
+    }
+
+    pub fn finish(&self, sizes: &InsertSizes, chunk: &Chunk, regions: &Regions) -> Result<Finished> {
+        let found = &regions.lists;
+        let fragments = chunk.fragments.len();
+        let nothing = || (Finished::empty(chunk.reads.len(), fragments), vec![Tier::Cpu; fragments]);
+        let (mut finished, tiers) = self.on_gpu(|gpu| gpu.finish(sizes, chunk, found))?.unwrap_or_else(nothing);
+        let mut counts = [0; 3];
+        for (fragment, &tier) in chunk.fragments.iter().zip(&tiers) {
+            fragment.members().iter().for_each(|&read| counts[tier.max(regions.tiers[read as usize]) as usize] += 1);
+        }
+        let names = [Count::FinishedInFirstPass, Count::FinishedInLaterPasses, Count::FinishedOnCpu];
+        names.into_iter().zip(counts).for_each(|(name, count)| self.machine().monitor.add(name, count));
+        let left = left_to_cpu(&tiers);
+        let bases = |fragment: u32| {
+            chunk.fragments[fragment as usize].members().iter().map(|&read| chunk.codes(read).len()).sum()
+        };
+        let slices = slices(&left, bases);
+        let finish = |fragments: &&[u32]| cpu::finish(&self.setting, sizes, chunk, found, fragments);
+        let parts: Vec<_> = slices.par_iter().with_max_len(1).map(finish).collect();
+        slices.into_iter().zip(parts).for_each(|(fragments, part)| finished.absorb(chunk, fragments, part));
+        Ok(finished)
+    }
+}

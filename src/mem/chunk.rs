@@ -1,0 +1,100 @@
+//! The unit of work: some reads of one of bwa's batches, and flat lists of what is found for each.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::gpu::shared_struct;
+use crate::seq::batch::Batch;
+
+pub const NO_MATE: u32 = u32::MAX;
+
+shared_struct! {
+    /// A single read or a pair.
+    #[derive(Pod, Zeroable)]
+    pub struct Fragment = "Fragment" {
+        /// Their places in the chunk.
+        pub reads: [u32; 2],
+        /// bwa's number for it, which breaks ties.
+        pub number: u64,
+    }
+
+    /// Where a list lies in an array.
+    #[derive(Default, Pod, Zeroable)]
+    pub struct Span = "Span" {
+        pub start: u32,
+        pub length: u32,
+    }
+}
+
+impl Fragment {
+    pub fn is_pair(&self) -> bool {
+        self.reads[1] != NO_MATE
+    }
+
+    pub fn members(&self) -> &[u32] {
+        &self.reads[..1 + usize::from(self.is_pair())]
+    }
+}
+
+impl Span {
+    pub fn of(range: Range<usize>) -> Span {
+        let narrow = |value: usize| u32::try_from(value).expect("a chunk's lists are far shorter than 2^32");
+        Span { start: narrow(range.start), length: narrow(range.len()) }
+    }
+
+    #[inline(always)]
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.length as usize
+    }
+}
+
+#[derive(Default)]
+pub struct Chunk {
+    pub reads: Batch,
+    /// In the order of the input.
+    pub fragments: Vec<Fragment>,
+    /// The reads of the run that come before its batch.
+    pub earlier_reads: u64,
+    /// No later chunk bears on this one's records.
+    pub is_last_of_group: bool,
+}
+
+impl Chunk {
+    #[inline(always)]
+    pub fn codes(&self, read: u32) -> &[u8] {
+        &self.reads.codes()[self.reads.span(read as usize)]
+    }
+}
+
+/// A list for each read of a chunk.
+pub struct Lists<T> {
+    pub items: Vec<T>,
+    pub spans: Vec<Span>,
+}
+
+impl<T: Copy> Lists<T> {
+    pub fn empty(reads: usize) -> Self {
+        Lists { items: Vec::new(), spans: vec![Span::default(); reads] }
+    }
+
+    #[inline(always)]
+    pub fn of(&self, read: u32) -> &[T] {
+        &self.items[self.spans[read as usize].range()]
+    }
+
+    /// Adds the next read's list.
+    pub fn push(&mut self, items: &[T]) {
+        self.spans.push(Span::of(self.items.len()..self.items.len() + items.len()));
+        self.items.extend_from_slice(items);
+    }
+
+    /// Takes the lists of `part` as those of `reads`, in turn.
+    pub fn absorb(&mut self, reads: impl Iterator<Item = u32>, part: Lists<T>) {
+        let offset = self.items.len();
+        for (read, span) in reads.zip(part.spans) {
+            self.spans[read as usize] = Span::of(offset + span.range().start..offset + span.range().end);
+        }
+        if self.items.capacity() == 0 { self.items = part.items } else { self.items.extend_from_slice(&part.items) }
+    }
+}

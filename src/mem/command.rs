@@ -1,0 +1,214 @@
+//! The run as a pipeline: read chunks, find their regions, wait for the rest of their batch, finish and print.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::aligner::{Aligner, Regions};
+use super::chunk::Chunk;
+use super::input::{BASES_PER_READ, Chunker, number_fragments};
+use super::insert_size::{FORWARD_REVERSE, InsertSizes, Samples};
+use super::options::Options;
+use super::printer::{Style, print};
+use super::region::Region;
+use crate::fm::load::PlannedIndex;
+use crate::formats::bwa::Dialect;
+use crate::formats::bwa::reader::IndexFiles;
+use crate::machine::Machine;
+use crate::records::{RecordOptions, write_records};
+use crate::sampe;
+use crate::support::budget::Budget;
+use crate::support::figures::{Count, Fact, Stage};
+use crate::support::pipeline::{TryIter, ahead, generate, map_on_cores, map_on_threads};
+
+/// The least and the most bases in a chunk.
+const CHUNK_BASES: [usize; 2] = [100_000, 12_600_000];
+/// What the regions and alignments of a base are taken to need, until they are known. Human reads need less.
+const WORKING_BYTES_PER_BASE: u64 = 8;
+/// Beside those of two batches, in the stages of the pipeline and between them.
+const CHUNKS_IN_FLIGHT: u64 = 20;
+
+struct Found {
+    chunk: Chunk,
+    regions: Regions,
+    samples: Samples,
+}
+
+fn chunk_bytes(chunk: &Chunk, regions: &[Region]) -> u64 {
+    let expected = WORKING_BYTES_PER_BASE * (chunk.reads.codes().len() + BASES_PER_READ * chunk.reads.len()) as u64;
+    chunk.reads.bytes_of(0..chunk.reads.len()) as u64 + expected.max(size_of_val(regions) as u64)
+}
+
+/// The memory of a run whose batches take `batch_bytes`: one is finished while the next is found.
+fn run_bytes(batch_bytes: u64, chunk_bases: usize) -> u64 {
+    2 * batch_bytes + CHUNKS_IN_FLIGHT * chunk_bases as u64 * (WORKING_BYTES_PER_BASE + 3)
+}
+
+/// Later batches may have longer names, or more regions.
+fn refusal(host: &Budget, batch_bytes: u64) -> anyhow::Error {
+    let bytes = run_bytes(batch_bytes + batch_bytes / 4, CHUNK_BASES[0]);
+    anyhow::anyhow!("{}, or lower -K", host.refusal(bytes + bytes / 4))
+}
+
+/// The largest chunks that leave room for batches of that many bases.
+fn chunk_bases(host: &Budget, batch_bases: i32) -> usize {
+    let batch_bytes = batch_bases.max(0) as u64 * (WORKING_BYTES_PER_BASE + 8);
+    let room = host.room().saturating_sub(2 * batch_bytes).max(host.room() / 8);
+    ((room / run_bytes(0, 1)) as usize).clamp(CHUNK_BASES[0], CHUNK_BASES[1])
+}
+
+/// The next group of chunks that share an estimate, with their fragments numbered. One that does not fit is only
+/// measured, for the refusal.
+fn next_group(found: &mut TryIter<Found>, host: &Budget, chunk_bases: usize) -> Result<Option<Vec<Found>>> {
+    let mut group = Vec::new();
+    let mut bytes = 0;
+    for next in found {
+        let next = next?;
+        let is_last = next.chunk.is_last_of_group;
+        bytes += chunk_bytes(&next.chunk, &next.regions.lists.items);
+        let fits = host.fits(run_bytes(bytes, chunk_bases));
+        if fits {
+            group.push(next)
+        } else {
+            group.clear()
+        }
+        if is_last {
+            ensure!(fits, refusal(host, bytes));
+            number_fragments(&mut group.iter_mut().map(|found| &mut found.chunk).collect::<Vec<_>>());
+            return Ok(Some(group));
+        }
+    }
+    Ok(None)
+}
+
+fn insert_sizes(machine: &Machine, options: &Options, group: &mut [Found]) -> InsertSizes {
+    let mut sizes = InsertSizes::default();
+    sizes[FORWARD_REVERSE] = options.insert_size;
+    if options.insert_size.is_none() {
+        let mut samples = Samples::default();
+        group.iter_mut().for_each(|found| samples.append(std::mem::take(&mut found.samples)));
+        sizes = samples.estimate();
+    }
+    if let Some(size) = sizes[FORWARD_REVERSE].or(sizes.into_iter().flatten().next()) {
+        let facts = serde_json::json!({"mean": size.mean, "deviation": size.deviation, "longest": size.most});
+        machine.monitor.record(Fact::InsertSize, facts);
+    }
+    sizes
+}
+
+/// Runs of a chunk's fragments whose records make a block of about `bytes`.
+fn blocks(chunk: &Chunk, bytes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    let fragments = chunk.fragments.len();
+    let text = chunk.reads.bytes_of(0..chunk.reads.len()) + 128 * chunk.reads.len();
+    let step = fragments.div_ceil(text.div_ceil(bytes));
+    (0..fragments).step_by(step).map(move |start| start..fragments.min(start + step))
+}
+
+fn records(
+    machine: &Arc<Machine>,
+    aligner: &Arc<Aligner>,
+    style: Style,
+    chunks: TryIter<Chunk>,
+    chunk_bases: usize,
+) -> TryIter<Vec<u8>> {
+    let finder = Arc::clone(aligner);
+    let mut found = map_on_threads(chunks, aligner.depth(), move |chunk| {
+        let regions = finder.find(&chunk)?;
+        let mut samples = Samples::default();
+        let pairs = chunk.fragments.iter().filter(|fragment| fragment.is_pair());
+        pairs.for_each(|pair| samples.add(&finder.setting, pair.reads.map(|read| regions.lists.of(read))));
+        finder.machine().monitor.add(Count::Searched, chunk.reads.len() as u64);
+        Ok(Found { chunk, regions, samples })
+    });
+
+    let gatherer = Arc::clone(machine);
+    let options = style.options.clone();
+    let groups = generate(move || {
+        let group = next_group(&mut found, &gatherer.host, chunk_bases)?;
+        Ok(group.map(|mut group| (insert_sizes(&gatherer, &options, &mut group), group)))
+    });
+    let ready = ahead(groups, 0).flat_map(|group| match group {
+        Ok((sizes, group)) => group.into_iter().map(|found| Ok((sizes, found))).collect(),
+        Err(error) => vec![Err(error)],
+    });
+    let finisher = Arc::clone(aligner);
+    let finished = map_on_threads(Box::new(ready), aligner.depth(), move |(sizes, Found { chunk, regions, .. })| {
+        Ok(Arc::new((finisher.finish(&sizes, &chunk, &regions)?, chunk)))
+    });
+
+    let block_bytes = style.block_bytes;
+    let runs = finished.flat_map(move |finished| match finished {
+        Ok(finished) => blocks(&finished.1, block_bytes).map(|run| Ok((Arc::clone(&finished), run))).collect(),
+        Err(error) => vec![Err(error)],
+    });
+    let aligner = Arc::clone(aligner);
+    let monitor = Arc::clone(&machine.monitor);
+    map_on_cores(Box::new(runs), move |(finished, run)| {
+        monitor.time(Stage::Format, || print(&aligner.setting, &style, &finished.1, &finished.0, run))
+    })
+}
+
+pub fn mem(
+    machine: &Arc<Machine>,
+    prefix: &Path,
+    first: &Path,
+    second: Option<&Path>,
+    options: Options,
+    record_options: RecordOptions,
+) -> Result<()> {
+    let Machine { monitor, host, .. } = &**machine;
+    let files = IndexFiles::open(prefix)?;
+    ensure!(
+        files.dialect == Dialect::Modern,
+        "{} is a classic index, and mem needs both strands in one BWT; build a bwa index with `bwtsw-gpu index`",
+        prefix.display()
+    );
+    let working = Aligner::working_memory(&options.rules, &files);
+    let index = PlannedIndex::new(machine, files, working)?;
+    let mut chunker = Chunker::open(machine, first, second, &options)?;
+    let chunk_bases = chunk_bases(host, options.batch_bases);
+    if !host.fits(run_bytes(0, chunk_bases)) {
+        // The refusal comes before the index is loaded, and counts a batch.
+        let mut bytes = 0;
+        while let Some(chunk) = chunker.next(chunk_bases)? {
+            bytes += chunk_bytes(&chunk, &[]);
+            if chunk.is_last_of_group {
+                break;
+            }
+        }
+        return Err(refusal(host, bytes));
+    }
+    let timer = Arc::clone(monitor);
+    let chunks = ahead(generate(move || timer.time(Stage::ReadReads, || chunker.next(chunk_bases))), 1);
+    let sink = record_options.open_sink()?;
+    let aligner = Arc::new(Aligner::load(&index, &options)?);
+    let mut comments = if options.names_references { index.files.comments()? } else { Vec::new() };
+    comments.iter_mut().flatten().filter(|byte| byte.is_ascii_control()).for_each(|byte| *byte = b' ');
+    let style = Style {
+        options,
+        records: record_options.clone(),
+        format: sink.block_format(),
+        comments,
+        block_bytes: host.chunk_bytes(),
+    };
+    monitor.add(Count::Searched, 0);
+    monitor.begin("reads", Count::Searched);
+    write_records(
+        sink,
+        &aligner.setting.genome,
+        &record_options,
+        records(machine, &aligner, style, chunks, chunk_bases),
+    )?;
+    let [reads, mapped, batches] = [Count::Reads, Count::Mapped, Count::Batches].map(|name| monitor.count(name));
+    let share = 100.0 * mapped as f64 / reads.max(1) as f64;
+    monitor.say(format_args!("{reads} reads in {batches} of bwa's batches: {mapped} mapped ({share:.2}%)"));
+    if aligner.uses_gpus() {
+        monitor.say(format_args!("the CPU finished {} of them", monitor.count(Count::FinishedOnCpu)));
+    }
+    if monitor.fact(Fact::InsertSize).is_some() {
+        sampe::summarise(monitor);
+    }
+    Ok(())
+}

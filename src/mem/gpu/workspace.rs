@@ -1,0 +1,338 @@
+//! A stream with its buffers, and one launch of either stage in them.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::kernels::*;
+use super::reference::GpuReference;
+use crate::gpu::{Buffer, Stream};
+use crate::mem::alignment::{Alignment, Finished, Pairing};
+use crate::mem::chunk::{Chunk, Fragment, Lists, NO_MATE, Span};
+use crate::mem::insert_size::InsertSizes;
+use crate::mem::options::Rules;
+use crate::mem::region::Region;
+use crate::support::figures::Stage;
+use crate::support::monitor::Monitor;
+
+/// The most distances, in all orientations, that a proper pair may have.
+pub const MOST_DISTANCES: usize = 1 << 17;
+
+/// How much of each thing a launch can have.
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    pub reads: usize,
+    pub bases: usize,
+    pub regions: usize,
+    slots: usize,
+    alignments: usize,
+    operations: usize,
+    /// The arena of the first stage. In the second, the memory of the slots is part of it.
+    arena_bytes: usize,
+}
+
+impl Capacity {
+    /// In the proportions of human reads of 150 bases, with some to spare.
+    const OF_A_READ: Capacity =
+        Capacity { reads: 1, bases: 192, regions: 32, slots: 56, alignments: 4, operations: 16, arena_bytes: 1536 };
+
+    fn within(bytes: u64) -> Capacity {
+        let Capacity { bases, regions, slots, alignments, operations, arena_bytes, .. } = Capacity::OF_A_READ;
+        let own = 3 * size_of::<Span>()
+            + 1
+            + 2 * size_of::<u32>()
+            + size_of::<ReadState>()
+            + CLASSES * size_of::<u32>()
+            + size_of::<RegionList>()
+            + size_of::<Fragment>()
+            + size_of::<Pairing>();
+        let each = own
+            + bases
+            + arena_bytes
+            + regions * size_of::<Region>()
+            + slots * (SLOT_BYTES + size_of::<u64>() + size_of::<Job>())
+            + alignments * size_of::<Alignment>()
+            + operations * size_of::<u32>();
+        let reads = (bytes as usize - MOST_DISTANCES * size_of::<f64>() - size_of::<Counters>()) / each;
+        Capacity {
+            reads,
+            bases: reads * bases,
+            regions: reads * regions,
+            slots: reads * slots,
+            alignments: reads * alignments,
+            operations: reads * operations,
+            arena_bytes: reads * arena_bytes,
+        }
+    }
+}
+
+pub struct Workspace {
+    stream: Stream,
+    reference: Arc<GpuReference>,
+    rules: Rules,
+    monitor: Arc<Monitor>,
+    capacity: Capacity,
+    counters: Buffer<Counters>,
+    codes: Buffer<u8>,
+    /// For each read: its codes, its regions and its alignments.
+    spans: [Buffer<Span>; 3],
+    failures: Buffer<u8>,
+    least_flanked_scores: Buffer<i32>,
+    states: Buffer<ReadState>,
+    listed: Buffer<u32>,
+    rows: Buffer<u64>,
+    jobs: Buffer<Job>,
+    scratch: Buffer<u8>,
+    regions: Buffer<Region>,
+    bonuses: Buffer<f64>,
+    mates: Buffer<u32>,
+    lists: Buffer<RegionList>,
+    fragments: Buffer<Fragment>,
+    pairings: Buffer<Pairing>,
+    alignments: Buffer<Alignment>,
+    operations: Buffer<u32>,
+}
+
+/// Copies lists to the start of `buffer`, one after another, and their spans to `spans`.
+fn upload_lists<'a, T: bytemuck::Pod>(
+    stream: &mut Stream,
+    buffer: &Buffer<T>,
+    spans: &Buffer<Span>,
+    mut lists: impl Iterator<Item = &'a [T]> + Clone,
+) -> Result<()> {
+    let mut total = 0;
+    let place = |list: &[T]| {
+        total += list.len();
+        Span::of(total - list.len()..total)
+    };
+    stream.upload(spans, &lists.clone().map(place).collect::<Vec<_>>())?;
+    let mut rest: &[T] = &[];
+    stream.upload_with(buffer, 0..total, |_, mut piece| {
+        while !piece.is_empty() {
+            if rest.is_empty() {
+                rest = lists.next().expect("the lists were counted");
+            }
+            let count = rest.len().min(piece.len());
+            let (source, later) = rest.split_at(count);
+            piece.split_off_mut(..count).expect("it is no longer than the piece").copy_from_slice(source);
+            rest = later;
+        }
+        Ok(())
+    })
+}
+
+impl Workspace {
+    pub fn new(reference: &Arc<GpuReference>, rules: Rules, monitor: &Arc<Monitor>, bytes: u64) -> Result<Workspace> {
+        let gpu = &reference.index.gpu;
+        let capacity = Capacity::within(bytes);
+        let Capacity { reads, slots, .. } = capacity;
+        Ok(Workspace {
+            stream: Stream::new(gpu)?,
+            reference: Arc::clone(reference),
+            rules,
+            monitor: Arc::clone(monitor),
+            capacity,
+            counters: gpu.allocate(1)?,
+            codes: gpu.allocate(capacity.bases)?,
+            spans: [gpu.allocate(reads)?, gpu.allocate(reads)?, gpu.allocate(reads)?],
+            failures: gpu.allocate(reads)?,
+            least_flanked_scores: gpu.allocate(reads)?,
+            states: gpu.allocate(reads)?,
+            listed: gpu.allocate(CLASSES * reads)?,
+            rows: gpu.allocate(slots)?,
+            jobs: gpu.allocate(slots)?,
+            scratch: gpu.allocate(capacity.arena_bytes + slots * SLOT_BYTES)?,
+            regions: gpu.allocate(capacity.regions)?,
+            bonuses: gpu.allocate(MOST_DISTANCES)?,
+            mates: gpu.allocate(reads)?,
+            lists: gpu.allocate(reads)?,
+            fragments: gpu.allocate(reads)?,
+            pairings: gpu.allocate(reads)?,
+            alignments: gpu.allocate(capacity.alignments)?,
+            operations: gpu.allocate(capacity.operations)?,
+        })
+    }
+
+    pub fn capacity(&self) -> Capacity {
+        self.capacity
+    }
+
+    /// Uploads the reads, and clears what the kernels count and the spans that they give back.
+    fn start(&mut self, chunk: &Chunk, reads: &[u32], arena_bytes: usize) -> Result<Launch> {
+        let Workspace { stream, codes, spans, failures, counters, .. } = self;
+        stream.fill(counters, 0..1, 0)?;
+        stream.fill(failures, 0..reads.len(), 0)?;
+        spans[1..].iter().try_for_each(|spans| stream.fill(spans, 0..reads.len(), 0))?;
+        upload_lists(stream, codes, &spans[0], reads.iter().map(|&read| chunk.codes(read)))?;
+        Ok(Launch {
+            rules: self.rules,
+            count: reads.len() as u32,
+            strands: self.reference.strands,
+            codes: codes.pointer(),
+            reads: spans[0].pointer(),
+            failures: failures.pointer(),
+            counters: counters.pointer(),
+            arena: self.scratch.pointer(),
+            arena_bytes: arena_bytes as u64,
+        })
+    }
+
+    /// Waits for the kernels that `queue` queues, and gives the counters as they leave them.
+    fn run(&mut self, stage: Stage, queue: impl FnOnce(&Stream) -> Result<()>) -> Result<Counters> {
+        self.monitor.time(stage, || {
+            queue(&self.stream)?;
+            self.stream.sleep()?;
+            Ok(self.stream.download(&self.counters, 0..1)?[0])
+        })
+    }
+
+    /// The regions of each of `reads`, and why any has none after all.
+    pub fn find(&mut self, chunk: &Chunk, reads: &[u32], generosity: u32) -> Result<(Lists<Region>, Vec<u8>)> {
+        let monitor = Arc::clone(&self.monitor);
+        let reference = Arc::clone(&self.reference);
+        let GpuReference { index, words, .. } = &*reference;
+        let launch = monitor.time(Stage::Upload, || {
+            let least = |&read: &u32| self.rules.least_flanked_score(chunk.codes(read).len()).unwrap_or(-1);
+            self.stream.upload(&self.least_flanked_scores, &reads.iter().map(least).collect::<Vec<_>>())?;
+            self.start(chunk, reads, self.capacity.arena_bytes)
+        })?;
+        let count = reads.len() as u64;
+        let slots = Slots {
+            states: self.states.pointer(),
+            listed: self.listed.pointer(),
+            rows: self.rows.pointer(),
+            jobs: self.jobs.pointer(),
+            memory: self.scratch.at(self.capacity.arena_bytes),
+            capacity: self.capacity.slots as u64,
+        };
+        let least_scores = self.least_flanked_scores.pointer();
+        let output = RegionLists {
+            regions: self.regions.pointer(),
+            spans: self.spans[1].pointer(),
+            capacity: self.regions.len() as u64,
+        };
+        let seed = |stream: &_| {
+            mem_seeds::seed_reads(
+                stream,
+                a_thread_each(count),
+                index.ranks,
+                launch,
+                slots,
+                *words,
+                least_scores,
+                generosity,
+            )
+        };
+        let rows = self.run(Stage::Seed, seed)?.slots.min(slots.capacity);
+        let grid = index.gpu.striding(rows);
+        self.run(Stage::Locate, |stream| {
+            mem_seeds::locate_seeds(stream, grid, index.ranks, index.samples[0], slots.rows, rows)
+        })?;
+        let jobs =
+            self.run(Stage::Chain, |stream| mem_chains::chain_reads(stream, a_thread_each(count), launch, slots))?.jobs;
+        let counters = self.run(Stage::Extend, |stream| {
+            mem_regions::extend_first_seeds(stream, a_warp_each(jobs), launch, slots, jobs)?;
+            mem_regions::find_regions(stream, a_warp_each(count), launch, slots, output)
+        })?;
+        monitor.time(Stage::Download, || {
+            let items = self.stream.download(&self.regions, 0..counters.regions.min(output.capacity) as usize)?;
+            let spans = self.stream.download(&self.spans[1], 0..reads.len())?;
+            Ok((Lists { items, spans }, self.stream.download(&self.failures, 0..reads.len())?))
+        })
+    }
+
+    fn upload_sizes(&mut self, sizes: &InsertSizes) -> Result<SizeTables> {
+        let mut tables = SizeTables::default();
+        let mut bonuses = Vec::new();
+        for (orientation, size) in
+            sizes.iter().enumerate().filter_map(|(orientation, size)| Some((orientation, (*size)?)))
+        {
+            tables.bonuses[orientation] = self.bonuses.at(bonuses.len());
+            tables.least[orientation] = size.least;
+            tables.most[orientation] = size.most;
+            tables.in_use |= 1 << orientation;
+            bonuses.extend(
+                (size.least..=size.most).map(|distance| size.bonus(distance.into(), self.rules.scoring.matched)),
+            );
+        }
+        self.stream.upload(&self.bonuses, &bonuses).map(|()| tables)
+    }
+
+    /// The alignments of each of `fragments`, and why any has none after all.
+    pub fn finish(
+        &mut self,
+        sizes: &InsertSizes,
+        chunk: &Chunk,
+        found: &Lists<Region>,
+        fragments: &[u32],
+    ) -> Result<(Finished, Vec<u8>)> {
+        let monitor = Arc::clone(&self.monitor);
+        let mut reads = Vec::new();
+        let mut mates = Vec::new();
+        let renumber = |&fragment: &u32| {
+            let fragment = chunk.fragments[fragment as usize];
+            let first = reads.len() as u32;
+            let second = if fragment.is_pair() { first + 1 } else { NO_MATE };
+            reads.extend_from_slice(fragment.members());
+            mates.extend_from_slice(&[second, first][..fragment.members().len()]);
+            Fragment { reads: [first, second], ..fragment }
+        };
+        let fragments: Vec<_> = fragments.iter().map(renumber).collect();
+        let (launch, sizes) = monitor.time(Stage::Upload, || {
+            let launch = self.start(chunk, &reads, self.scratch.len())?;
+            upload_lists(&mut self.stream, &self.regions, &self.spans[1], reads.iter().map(|&read| found.of(read)))?;
+            self.stream.upload(&self.mates, &mates)?;
+            self.stream.upload(&self.fragments, &fragments)?;
+            anyhow::Ok((launch, self.upload_sizes(sizes)?))
+        })?;
+        let input = Found {
+            regions: self.regions.pointer(),
+            spans: self.spans[1].pointer(),
+            mates: self.mates.pointer(),
+            lists: self.lists.pointer(),
+        };
+        let output = Choices {
+            alignments: self.alignments.pointer(),
+            spans: self.spans[2].pointer(),
+            pairings: self.pairings.pointer(),
+            capacity: self.alignments.len() as u64,
+        };
+        self.stream.fill(&self.pairings, 0..fragments.len(), 0)?;
+        self.run(Stage::Rescue, |stream| {
+            mem_rescue::rescue_reads(stream, a_warp_each(reads.len() as u64), launch, sizes, input)
+        })?;
+        let count = fragments.len() as u64;
+        let listed = self.fragments.pointer();
+        let choose = |stream: &_| {
+            mem_choice::choose_alignments(stream, a_thread_each(count), launch, sizes, input, listed, count, output)
+        };
+        let chosen = self.run(Stage::Pair, choose)?.alignments.min(output.capacity);
+        let operations = self.operations.pointer();
+        let room = self.operations.len() as u64;
+        let trace = |stream: &_| {
+            mem_trace::trace_alignments(
+                stream,
+                a_warp_each(chosen),
+                launch,
+                output.alignments,
+                chosen,
+                operations,
+                room,
+            )
+        };
+        let traced = self.run(Stage::Trace, trace)?.operations.min(room);
+        monitor.time(Stage::Download, || {
+            let stream = &mut self.stream;
+            let items = stream.download(&self.alignments, 0..chosen as usize)?;
+            let finished = Finished {
+                alignments: Lists { items, spans: stream.download(&self.spans[2], 0..reads.len())? },
+                operations: stream.download(&self.operations, 0..traced as usize)?,
+                pairings: stream.download(&self.pairings, 0..fragments.len())?,
+            };
+            let failures = stream.download(&self.failures, 0..reads.len())?;
+            let worst =
+                |fragment: &Fragment| fragment.members().iter().map(|&read| failures[read as usize]).fold(0, u8::max);
+            Ok((finished, fragments.iter().map(worst).collect()))
+        })
+    }
+}

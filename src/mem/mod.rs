@@ -1,0 +1,28 @@
+//! `mem`: the records of `bwa mem`. docs/mem.md has the stages, and why each gives bwa's result.
+
+mod aligner;
+mod alignment;
+mod chains;
+mod chunk;
+mod command;
+mod cpu;
+mod dedup;
+mod extension;
+mod gpu;
+mod input;
+mod insert_size;
+pub mod options;
+mod pairing;
+mod printer;
+mod quality;
+mod ranking;
+mod region;
+mod rescue;
+mod seeds;
+mod selection;
+mod sort;
+mod trace;
+mod tree;
+
+pub use command::mem;
+pub use insert_size::InsertSize;

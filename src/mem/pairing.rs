@@ -1,0 +1,120 @@
+//! Chooses the regions of two mates that score best together.
+
+use super::alignment::{Pairing, outcome};
+use super::insert_size::{InsertSizes, fitting_orientation};
+use super::options::switch;
+use super::ranking::{Ranking, tie_breaker};
+use super::region::Setting;
+use crate::support::c_math::nearest;
+
+/// Where a region starts, on the forward strand. They are ordered by their fields.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct End {
+    position: i64,
+    score: i32,
+    place: usize,
+    is_reverse: bool,
+    mate: usize,
+    contig: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    score: i32,
+    tie_breaker: u32,
+    ends: [usize; 2],
+}
+
+#[derive(Default)]
+pub struct Pairer {
+    ends: Vec<End>,
+    candidates: Vec<Candidate>,
+}
+
+impl Pairer {
+    fn list_candidates(&mut self, setting: &Setting, sizes: &InsertSizes, mates: &[Ranking; 2], number: u64) {
+        let genome = &setting.genome;
+        self.ends.clear();
+        for (mate, ranking) in mates.iter().enumerate() {
+            for (place, region) in ranking.all[..ranking.on_assembly].iter().map(|ranked| &ranked.region).enumerate() {
+                let position = genome.forward(region.start..region.start + 1).start;
+                let is_reverse = genome.is_reverse(region.start);
+                self.ends.push(End { position, score: region.score, place, is_reverse, mate, contig: region.contig });
+            }
+        }
+        self.ends.sort_unstable();
+        // bwa shifts the pair's number as a 32-bit integer with a sign.
+        let salt = i64::from((number as i32) << 8) as u64;
+        let reach = sizes.iter().flatten().map(|size| i64::from(size.most)).fold(-1, i64::max);
+        self.candidates.clear();
+        for (right, own) in self.ends.iter().enumerate() {
+            let is_near =
+                |(_, other): &(usize, &End)| other.contig == own.contig && own.position - other.position <= reach;
+            for (left, other) in self.ends[..right].iter().enumerate().rev().take_while(is_near) {
+                let distance = own.position - other.position;
+                let size = &sizes[2 * usize::from(other.is_reverse) + usize::from(own.is_reverse)];
+                if let Some(size) = size.filter(|size| other.mate != own.mate && size.admits(distance)) {
+                    let bonus = size.bonus(distance, setting.rules.scoring.matched);
+                    self.candidates.push(Candidate {
+                        score: nearest(f64::from(own.score + other.score) + bonus).max(0),
+                        tie_breaker: tie_breaker(((left as u64) << 32 | right as u64) ^ salt) as u32,
+                        ends: [left, right],
+                    });
+                }
+            }
+        }
+    }
+
+    /// Tells how the mates are paired and, unless they are left separate, the place of the region chosen for each.
+    pub fn pair(
+        &mut self,
+        setting: &Setting,
+        sizes: &InsertSizes,
+        mates: &mut [Ranking; 2],
+        number: u64,
+    ) -> (Pairing, Option<[usize; 2]>) {
+        let rules = &setting.rules;
+        if rules.has(switch::NO_PAIRING) {
+            return (Pairing::default(), None);
+        }
+        self.list_candidates(setting, sizes, mates, number);
+        let is_split = mates.iter().any(|ranking| ranking.printable(setting).any(|place| place > 0));
+        let Some(&best) = self.candidates.iter().max().filter(|best| best.score > 0 && !is_split) else {
+            return (separately(setting, sizes, mates), None);
+        };
+        let others = self.candidates.iter().filter(|other| **other != best).map(|other| other.score);
+        let second = others.clone().fold(0, i32::max);
+        let [first_top, second_top] = mates.each_ref().map(|ranking| ranking.all[0].region);
+        let unpaired = first_top.score + second_top.score - rules.unpaired_penalty;
+        let mut places = [0, 0];
+        if best.score > unpaired {
+            for End { mate, place, .. } in best.ends.map(|end| self.ends[end]) {
+                places[mate] = place;
+                let all = &mut mates[mate].all;
+                if let Some(parent) = all[place].parent.take() {
+                    all[place].runner_up = all[parent].region.score;
+                }
+            }
+        }
+        mates.iter_mut().zip(places).for_each(|(ranking, place)| ranking.promote(place));
+        let pairing = Pairing {
+            outcome: if best.score > unpaired { outcome::PAIRED } else { outcome::BETTER_APART },
+            lead: best.score - second.max(unpaired),
+            near_ties: others.filter(|&score| second - score <= rules.scoring.one_difference()).count() as i32,
+            repeat_shares: first_top.repeat_share + second_top.repeat_share,
+        };
+        (pairing, Some(places))
+    }
+}
+
+/// Mates that are placed each by itself are still a proper pair if their best regions happen to fit.
+fn separately(setting: &Setting, sizes: &InsertSizes, mates: &[Ranking; 2]) -> Pairing {
+    let printed_contig = |ranking: &Ranking| {
+        let tops = [0, ranking.on_assembly].into_iter().filter_map(|place| ranking.all.get(place));
+        tops.map(|top| top.region).find(|top| top.score >= setting.rules.least_score).map(|top| top.contig)
+    };
+    let is_proper = matches!(mates.each_ref().map(printed_contig), [Some(first), Some(second)] if first == second)
+        && fitting_orientation(&setting.genome, sizes, mates[0].all[0].region.start, mates[1].all[0].region.start)
+            .is_some();
+    Pairing { outcome: if is_proper { outcome::SEPARATE_BUT_PROPER } else { outcome::SEPARATE }, ..Pairing::default() }
+}

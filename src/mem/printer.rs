@@ -1,0 +1,367 @@
+//! Makes bwa mem's records, with their flags and tags, from finished alignments.
+
+use std::io::Write;
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::alignment::{Alignment, Finished, Pairing, outcome, role};
+use super::chunk::Chunk;
+use super::options::Options;
+use super::quality::{paired_quality, single_quality};
+use super::region::Setting;
+use super::trace::Facing;
+use crate::dp::cigar::{Cigar, Operation, reference_length, write_operations};
+use crate::records::RecordOptions;
+use crate::records::fields::put_fields;
+use crate::records::record::flag::*;
+use crate::records::record::{Locus, Record, Value};
+use crate::records::sink::BlockFormat;
+use crate::seq::batch::Read;
+use crate::seq::contigs::restore_holes;
+use crate::seq::{complement, decode};
+use crate::support::figures::Count;
+
+/// What all printers of a run share.
+pub struct Style {
+    pub options: Options,
+    pub records: RecordOptions,
+    pub format: BlockFormat,
+    /// Each contig's comment, if they are printed.
+    pub comments: Vec<Vec<u8>>,
+    pub block_bytes: usize,
+}
+
+/// An alignment in SAM's terms. The ranges are of the printer's operations and texts.
+#[derive(Clone)]
+struct Line<'a> {
+    alignment: &'a Alignment,
+    locus: Locus,
+    is_reverse: bool,
+    quality: u8,
+    edits: u32,
+    cigar: Range<usize>,
+    differences: Range<usize>,
+    listed: Range<usize>,
+}
+
+#[derive(Default)]
+struct Buffers {
+    facing: Facing,
+    cigar: Cigar,
+    letters: Vec<u8>,
+    /// Of the fragment: all CIGARs, all MD tags and all XA tags.
+    operations: Vec<(Operation, u32)>,
+    differences: Vec<u8>,
+    listed: Vec<u8>,
+    /// Of the record.
+    codes: Vec<u8>,
+    qualities: Vec<u8>,
+    texts: [Vec<u8>; 3],
+}
+
+struct Printer<'a> {
+    setting: &'a Setting,
+    style: &'a Style,
+    finished: &'a Finished,
+    buffers: Buffers,
+    block: Vec<u8>,
+}
+
+fn put_number(text: &mut Vec<u8>, before: &[u8], number: impl itoa::Integer) {
+    text.extend_from_slice(before);
+    text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+impl<'a> Printer<'a> {
+    fn line(&mut self, read: &[u8], alignment: &'a Alignment) -> Line<'a> {
+        let Buffers { facing, cigar, letters, operations, differences, .. } = &mut self.buffers;
+        let genome = &self.setting.genome;
+        let region = &alignment.region;
+        let is_strict = self.style.records.strict;
+        let mut start = genome.forward(region.start..region.end).start as u64;
+        facing.load(self.setting, read, region);
+        letters.clear();
+        letters.extend(facing.reference().iter().map(|&code| decode(code)));
+        if is_strict {
+            restore_holes(&genome.annotations.holes, start, letters);
+        }
+        let kind = |packed: u32| [Operation::Match, Operation::Insertion, Operation::Deletion][packed as usize & 3];
+        cigar.0.clear();
+        cigar.0.extend(
+            self.finished.operations[alignment.cigar.range()].iter().map(|&packed| (kind(packed), packed >> 4)),
+        );
+        if cigar.0.is_empty() {
+            cigar.push(Operation::Match, facing.read.len());
+        }
+        // Deletions at the ends count for nothing, but bwa prints the last one if there are two.
+        let is_deletion = |part: &mut (Operation, u32)| part.0 == Operation::Deletion;
+        let skipped = if is_deletion(&mut cigar.0[0]) { cigar.0.remove(0).1 } else { 0 };
+        let trailing = cigar.0.pop_if(is_deletion).filter(|_| skipped > 0 && !is_strict);
+        start += u64::from(skipped);
+        let first_difference = differences.len();
+        let mismatches = cigar.describe(&facing.read, &letters[skipped as usize..], differences);
+        let gaps = cigar.total(Operation::Insertion) + cigar.total(Operation::Deletion);
+
+        let is_reverse = genome.is_reverse(region.start);
+        let mut clips = [region.query_start as u32, read.len() as u32 - region.query_end as u32];
+        if is_reverse {
+            clips.reverse();
+        }
+        let [before, after] = clips.map(|bases| (bases > 0).then_some((Operation::Clip, bases)));
+        let first_operation = operations.len();
+        operations.extend(before.iter().chain(&cigar.0).chain(&trailing).chain(&after));
+        let contig = region.contig as usize;
+        Line {
+            alignment,
+            locus: Locus { contig, position: start - genome.annotations.contigs.get(contig).offset },
+            is_reverse,
+            quality: single_quality(&self.style.options, alignment),
+            edits: mismatches + gaps as u32,
+            cigar: first_operation..operations.len(),
+            differences: first_difference..differences.len(),
+            listed: self.buffers.listed.len()..self.buffers.listed.len(),
+        }
+    }
+
+    fn contig_name(&self, line: &Line) -> &'a [u8] {
+        self.setting.genome.annotations.contigs.get(line.locus.contig).title
+    }
+
+    /// Replaces `lines` with those of a read's records.
+    fn lines(&mut self, read: &[u8], alignments: &'a [Alignment], pairing: &Pairing, lines: &mut Vec<Line<'a>>) {
+        let options = &self.style.options;
+        lines.clear();
+        for alignment in alignments {
+            let mut line = self.line(read, alignment);
+            if let Some(owner) = lines.last_mut().filter(|_| alignment.is(role::LISTED)) {
+                let name = self.contig_name(&line);
+                let Buffers { listed, operations, .. } = &mut self.buffers;
+                listed.extend_from_slice(name);
+                put_number(listed, if line.is_reverse { b",-" } else { b",+" }, line.locus.position + 1);
+                listed.push(b',');
+                write_operations(&operations[line.cigar], listed);
+                put_number(listed, b",", line.edits);
+                if options.lists_scores {
+                    put_number(listed, b",", alignment.region.score);
+                    put_number(listed, b",", line.quality);
+                }
+                listed.push(b';');
+                owner.listed.end = listed.len();
+                continue;
+            }
+            match lines.first() {
+                None if pairing.outcome == outcome::PAIRED => {
+                    line.quality = paired_quality(options, alignment, pairing)
+                }
+                Some(first) if !options.keeps_split_quality && !self.setting.is_alternate(&alignment.region) => {
+                    line.quality = line.quality.min(first.quality);
+                }
+                _ => {}
+            }
+            lines.push(line);
+        }
+    }
+
+    /// Leaves in `cigar` a line's operations as the record with that number shows them.
+    fn show_cigar(&mut self, line: Option<&Line>, number: usize) {
+        let cigar = &mut self.buffers.cigar.0;
+        cigar.clear();
+        let Some(line) = line else { return };
+        cigar.extend_from_slice(&self.buffers.operations[line.cigar.clone()]);
+        if number > 0 && !self.style.options.soft_clips && !self.setting.is_alternate(&line.alignment.region) {
+            cigar.iter_mut().filter(|part| part.0 == Operation::Clip).for_each(|part| part.0 = Operation::HardClip);
+        }
+    }
+
+    /// Spells the MC, SA and pa tags of the record with that number.
+    fn spell_tags(&mut self, lines: &[Line], number: usize, mate: Option<&Line>) -> Result<()> {
+        self.buffers.texts.iter_mut().for_each(Vec::clear);
+        // bwa clips the mate's CIGAR as it does the record's own.
+        self.show_cigar(mate, if self.style.records.strict { 0 } else { number });
+        write_operations(&self.buffers.cigar.0, &mut self.buffers.texts[0]);
+        let is_primary = |line: &&Line| !line.alignment.is(role::SECONDARY);
+        let Some(Line { alignment, .. }) = lines.get(number).filter(is_primary) else { return Ok(()) };
+        for other in lines[..number].iter().chain(&lines[number + 1..]).filter(is_primary) {
+            let name = self.contig_name(other);
+            let text = &mut self.buffers.texts[1];
+            text.extend_from_slice(name);
+            put_number(text, b",", other.locus.position + 1);
+            text.extend_from_slice(if other.is_reverse { b",-," } else { b",+," });
+            write_operations(&self.buffers.operations[other.cigar.clone()], text);
+            put_number(text, b",", other.quality);
+            put_number(text, b",", other.edits);
+            text.push(b';');
+        }
+        if alignment.alternate_score > 0 {
+            let share = f64::from(alignment.region.score) / f64::from(alignment.alternate_score);
+            write!(self.buffers.texts[2], "pa:f:{share:.3}")?;
+        }
+        Ok(())
+    }
+
+    fn template_length(&self, own: &Line, mate: &Line) -> Option<i64> {
+        let [start, end] = [own, mate].map(|line| {
+            let span = || reference_length(&self.buffers.operations[line.cigar.clone()]) as i64;
+            line.locus.position as i64 + if line.is_reverse { span() - 1 } else { 0 }
+        });
+        (own.locus.contig == mate.locus.contig).then_some(end - start + (end - start).signum())
+    }
+
+    /// Prints the record with that number, which is unmapped if there are no `lines`. `flags` are those that it
+    /// has from its pair and its place.
+    fn print(&mut self, read: Read, lines: &[Line], number: usize, mate: Option<&Line>, flags: u16) -> Result<()> {
+        let Style { options, records, format, comments, .. } = self.style;
+        let own = lines.get(number);
+        let is_paired = flags & PAIRED != 0;
+        // An unmapped read stands where its mate does and, in bwa, on the same strand.
+        let is_reverse = |line: Option<&Line>, other: Option<&Line>| {
+            line.or(other.filter(|_| !records.strict)).is_some_and(|line| line.is_reverse)
+        };
+        let is_secondary = own.is_some_and(|own| own.alignment.is(role::SECONDARY));
+        let more_flags = [
+            (UNMAPPED, own.is_none()),
+            (MATE_UNMAPPED, is_paired && mate.is_none()),
+            (REVERSE, is_reverse(own, mate)),
+            (MATE_REVERSE, is_paired && is_reverse(mate, own)),
+        ];
+        let template_length = own.zip(mate).and_then(|(own, mate)| self.template_length(own, mate));
+        self.spell_tags(lines, number, mate)?;
+        self.show_cigar(own, number);
+        let Buffers { cigar, codes, qualities, texts: [mate_cigar, others, share], differences, listed, .. } =
+            &mut self.buffers;
+        for (buffer, source) in [(&mut *codes, read.codes), (&mut *qualities, read.qualities)] {
+            buffer.clear();
+            buffer.extend_from_slice(source);
+        }
+        if is_reverse(own, mate) {
+            qualities.reverse();
+            codes.reverse();
+            codes.iter_mut().for_each(|code| *code = complement(*code));
+        }
+        let cut = |part: Option<&(Operation, u32)>| {
+            part.filter(|part| part.0 == Operation::HardClip).map_or(0, |part| part.1 as usize)
+        };
+        let shown = cut(cigar.0.first())..codes.len() - cut(cigar.0.last());
+        let has_bases = !(is_secondary || (records.strict && codes.is_empty()));
+
+        let locus = own.or(mate).map(|line| line.locus);
+        let number = |number: i32| Some(Value::Number(number as u32));
+        let fields = |text| Some(Value::Fields(text)).filter(|_| !text.is_empty());
+        let runner_up = own.map_or(0, |own| own.alignment.runner_up.max(own.alignment.region.tandem_score));
+        let tags = [
+            (b"NM", own.map(|own| Value::Number(own.edits))),
+            (b"MD", own.map(|own| Value::Text(&differences[own.differences.clone()]))),
+            (b"MC", Value::text(mate_cigar)),
+            (b"MQ", number(mate.map_or(0, |mate| mate.quality.into())).filter(|_| is_paired)),
+            (b"AS", number(own.map_or(0, |own| own.alignment.region.score))),
+            (b"XS", number(runner_up).filter(|_| !is_secondary)),
+            (b"RG", records.read_group.as_ref().map(|group| Value::Text(group.id.as_bytes()))),
+            (b"SA", Value::text(others)),
+            (b"pa", fields(share)),
+            (
+                if options.lists_scores { b"XB" } else { b"XA" },
+                own.and_then(|own| Value::text(&listed[own.listed.clone()])),
+            ),
+            (b"CO", fields(read.comment)),
+            (b"XR", locus.and_then(|locus| Value::text(comments.get(locus.contig)?))),
+        ];
+        let record = Record {
+            name: read.name,
+            flags: more_flags.iter().filter(|flag| flag.1).fold(flags, |flags, flag| flags | flag.0),
+            locus,
+            quality: own.map_or(0, |own| own.quality),
+            cigar: &cigar.0,
+            mate: mate.map(|mate| mate.locus).or(locus).filter(|_| is_paired),
+            template_length: template_length.unwrap_or(0),
+            codes: has_bases.then(|| &codes[shown.clone()]),
+            qualities: (has_bases && !qualities.is_empty()).then(|| &qualities[shown]),
+            tags: &tags,
+        };
+        format.encoder.push(&record, &self.setting.genome.annotations.contigs, &mut self.block)
+    }
+
+    fn print_read(
+        &mut self,
+        read: Read,
+        lines: &[Line],
+        mate: Option<&Line>,
+        pairing: &Pairing,
+        flags: u16,
+    ) -> Result<()> {
+        if self.style.records.strict && !read.comment.is_empty() {
+            put_fields(read.comment, read.name, &mut self.buffers.letters)?;
+        }
+        let is_separate = matches!(pairing.outcome, outcome::SEPARATE | outcome::SEPARATE_BUT_PROPER);
+        let split = if self.style.options.marks_splits_secondary && is_separate { SECONDARY } else { SUPPLEMENTARY };
+        self.print(read, lines, 0, mate, flags)?;
+        for (number, line) in lines.iter().enumerate().skip(1) {
+            self.print(
+                read,
+                lines,
+                number,
+                mate,
+                flags | if line.alignment.is(role::SECONDARY) { SECONDARY } else { split },
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// The sealed block of records of some of a chunk's fragments.
+pub fn print(
+    setting: &Setting,
+    style: &Style,
+    chunk: &Chunk,
+    finished: &Finished,
+    fragments: Range<usize>,
+) -> Result<Vec<u8>> {
+    let block = Vec::with_capacity(style.block_bytes);
+    let mut printer = Printer { setting, style, finished, buffers: Buffers::default(), block };
+    let mut lines = [Vec::new(), Vec::new()];
+    let [mut reads, mut mapped, mut rescued, mut properly_paired] = [0; 4];
+    for number in fragments {
+        let later = chunk.fragments.get(number + 2).into_iter().flat_map(|later| later.members());
+        later
+            .flat_map(|&read| finished.alignments.of(read))
+            .for_each(|own| setting.genome.prefetch_bases(own.region.start));
+        let members = chunk.fragments[number].members();
+        let pairing = &finished.pairings[number];
+        let is_proper = matches!(pairing.outcome, outcome::SEPARATE_BUT_PROPER | outcome::PAIRED);
+        printer.buffers.operations.clear();
+        printer.buffers.differences.clear();
+        printer.buffers.listed.clear();
+        lines[1].clear();
+        for (&read, lines) in members.iter().zip(&mut lines) {
+            printer.lines(chunk.codes(read), finished.alignments.of(read), pairing, lines);
+            reads += 1;
+            mapped += u64::from(!lines.is_empty());
+            rescued += u64::from(lines.first().is_some_and(|line| line.alignment.region.whole_score == 0));
+            properly_paired += u64::from(is_proper);
+        }
+        // A pair is left out only if neither read is mapped, so that no mate is missing.
+        if style.records.no_unmapped && lines.iter().all(Vec::is_empty) {
+            continue;
+        }
+        for (mate, &read) in members.iter().enumerate() {
+            let flags = if members.len() == 2 {
+                PAIRED | [FIRST, SECOND][mate] | if is_proper { PROPER_PAIR } else { 0 }
+            } else {
+                0
+            };
+            printer.print_read(
+                chunk.reads.read(read as usize),
+                &lines[mate],
+                lines[1 - mate].first(),
+                pairing,
+                flags,
+            )?;
+        }
+    }
+    let monitor = &setting.genome.locator.index.machine.monitor;
+    monitor.add(Count::Reads, reads);
+    monitor.add(Count::Mapped, mapped);
+    monitor.add(Count::Rescued, rescued);
+    monitor.add(Count::ProperlyPaired, properly_paired);
+    style.format.seal(printer.block)
+}

@@ -1,0 +1,212 @@
+//! Looks for a read near the good regions of its mate, wherever it has no region that fits them.
+//!
+//! Whether a place is searched depends on what earlier searches found. All that the first regions call for are
+//! run together beforehand, and bwa's order is then replayed over their results.
+
+use std::ops::Range;
+
+use super::dedup::{are_redundant, best_first, deduplicate};
+use super::extension::append_codes;
+use super::insert_size::{InsertSizes, fitting_orientation};
+use super::region::{Region, Setting};
+use crate::dp::peaks::{Peak, PeakFinder, Search, Width};
+use crate::seq::complement;
+
+/// About the most bases that are unpacked at once.
+const CODES_AT_ONCE: i64 = 1 << 22;
+
+/// A read, with its regions and those of its mate.
+pub struct Orphan<'a> {
+    pub codes: &'a [u8],
+    pub own: &'a [Region],
+    pub mates: &'a [Region],
+}
+
+/// One search for a read.
+struct Attempt<'a> {
+    /// The numbers of the read, of the mate's region and of the orientation.
+    key: (usize, usize, usize),
+    codes: &'a [u8],
+    contig: u32,
+    window: Range<i64>,
+}
+
+impl Attempt<'_> {
+    /// The read is sought as its reverse complement.
+    fn is_flipped(&self) -> bool {
+        matches!(self.key.2, 1 | 2)
+    }
+}
+
+pub struct Rescuer<'a> {
+    setting: &'a Setting,
+    sizes: &'a InsertSizes,
+    orphans: &'a [Orphan<'a>],
+    /// In order of their keys.
+    results: Vec<((usize, usize, usize), Option<Region>)>,
+    finder: PeakFinder,
+    codes: Vec<u8>,
+    searches: Vec<Search>,
+    ends: Vec<Peak>,
+    starts: Vec<Peak>,
+}
+
+impl<'a> Rescuer<'a> {
+    pub fn new(setting: &'a Setting, sizes: &'a InsertSizes, orphans: &'a [Orphan<'a>]) -> Self {
+        let mut rescuer = Rescuer {
+            setting,
+            sizes,
+            orphans,
+            results: Vec::new(),
+            finder: PeakFinder::default(),
+            codes: Vec::new(),
+            searches: Vec::new(),
+            ends: Vec::new(),
+            starts: Vec::new(),
+        };
+        let mut attempts = Vec::new();
+        let mut bases = 0;
+        for (number, orphan) in orphans.iter().enumerate() {
+            for (anchor, region) in rescuer.anchors(number) {
+                let wanted = rescuer.wanting(region, orphan.own);
+                for attempt in wanted.filter_map(|orientation| rescuer.attempt((number, anchor, orientation))) {
+                    bases += attempt.window.end - attempt.window.start;
+                    attempts.push(attempt);
+                }
+            }
+            if bases >= CODES_AT_ONCE || number + 1 == orphans.len() {
+                let mut results = std::mem::take(&mut rescuer.results);
+                rescuer.run(&attempts, |attempt, region| results.push((attempt.key, region)));
+                rescuer.results = results;
+                attempts.clear();
+                bases = 0;
+            }
+        }
+        rescuer
+    }
+
+    fn anchors(&self, number: usize) -> impl Iterator<Item = (usize, &'a Region)> + use<'a> {
+        let rules = &self.setting.rules;
+        let mates = self.orphans[number].mates;
+        let is_good = move |region: &&Region| region.score >= mates[0].score - rules.unpaired_penalty;
+        mates.iter().take_while(is_good).take(rules.most_rescues as usize).enumerate()
+    }
+
+    /// The orientations in which none of `regions` fits `anchor`.
+    fn wanting(&self, anchor: &Region, regions: &[Region]) -> impl Iterator<Item = usize> + use<> {
+        let mut is_wanting = self.sizes.map(|size| size.is_some());
+        let fitting =
+            |region: &Region| fitting_orientation(&self.setting.genome, self.sizes, anchor.start, region.start);
+        regions.iter().filter_map(fitting).for_each(|orientation| is_wanting[orientation] = false);
+        (0..4).filter(move |&orientation| is_wanting[orientation])
+    }
+
+    /// None if too little of the window lies on the anchor's contig.
+    fn attempt(&self, key: (usize, usize, usize)) -> Option<Attempt<'a>> {
+        let Setting { rules, genome, .. } = self.setting;
+        let (number, anchor, orientation) = key;
+        let Orphan { codes, mates, .. } = self.orphans[number];
+        let anchor = &mates[anchor];
+        let size = self.sizes[orientation]?;
+        let [near, far] = if orientation < 2 { [size.least, size.most] } else { [-size.most, -size.least] };
+        let mut attempt = Attempt { key, codes, contig: anchor.contig, window: 0..0 };
+        let [before, after] = if attempt.is_flipped() { [codes.len(), 0] } else { [0, codes.len()] };
+        let start = (anchor.start + i64::from(near) - before as i64).max(0);
+        let end = (anchor.start + i64::from(far) + after as i64).min(2 * genome.strand_length());
+        let (contig, bounds) = (start < end).then(|| genome.contig_around((start + end) / 2))?;
+        attempt.window = start.max(bounds.start)..end.min(bounds.end);
+        (contig as u32 == anchor.contig && attempt.window.end - attempt.window.start >= rules.least_seed.into())
+            .then_some(attempt)
+    }
+
+    /// Finds where each alignment ends, and then where it starts, by aligning backwards from there.
+    fn run(&mut self, attempts: &[Attempt], mut take: impl FnMut(&Attempt, Option<Region>)) {
+        let Rescuer { setting: Setting { rules, genome, .. }, finder, codes, searches, ends, starts, .. } = self;
+        let scoring = &rules.scoring;
+        codes.clear();
+        searches.clear();
+        for attempt in attempts {
+            let query = append_codes(codes, attempt.codes);
+            if attempt.is_flipped() {
+                codes[query.clone()].reverse();
+                codes[query.clone()].iter_mut().for_each(|code| *code = complement(*code));
+            }
+            let width = if query.len() * (scoring.matched as usize) < 250 { Width::Byte } else { Width::Word };
+            searches.push(Search {
+                query,
+                target: genome.unpack(attempt.window.clone(), codes),
+                width,
+                enough: i32::MAX,
+            });
+        }
+        finder.search(scoring, rules.seed_score(), codes, searches, ends);
+        for (search, end) in searches.iter_mut().zip(&*ends) {
+            // In a byte, bwa's score would have saturated.
+            let is_lost = end.score < rules.seed_score()
+                || (search.width == Width::Byte && end.score + scoring.mismatch.max(1) >= 255);
+            search.query.end = search.query.start + if is_lost { 0 } else { end.column as usize + 1 };
+            search.enough = if is_lost { 0 } else { end.score };
+            codes[search.query.clone()].reverse();
+            codes[search.target.start..=search.target.start + end.row as usize].reverse();
+        }
+        finder.search(scoring, rules.seed_score(), codes, searches, starts);
+        for ((attempt, end), start) in attempts.iter().zip(&*ends).zip(&*starts) {
+            let mut place =
+                attempt.window.start + i64::from(end.row - start.row)..attempt.window.start + i64::from(end.row + 1);
+            let mut query = [end.column - start.column, end.column + 1];
+            if attempt.is_flipped() {
+                place = genome.mirrored(place);
+                query = [query[1], query[0]].map(|index| attempt.codes.len() as i32 - index);
+            }
+            let region = Region {
+                start: place.start,
+                end: place.end,
+                query_start: query[0],
+                query_end: query[1],
+                contig: attempt.contig,
+                score: end.score,
+                tandem_score: end.second,
+                seed_coverage: (start.row.min(start.column) + 1) / 2,
+                ..Region::default()
+            };
+            take(
+                attempt,
+                (start.score == end.score && end.score >= rules.seed_score() && start.row <= end.row).then_some(region),
+            );
+        }
+    }
+
+    fn result(&mut self, attempt: Attempt) -> Option<Region> {
+        let mut found = None;
+        match self.results.binary_search_by_key(&attempt.key, |result| result.0) {
+            Ok(place) => found = self.results[place].1,
+            // The region that fitted at first has been removed since.
+            Err(_) => self.run(&[attempt], |_, region| found = region),
+        }
+        found
+    }
+
+    /// Adds to `regions`, which are those of the read with that number, the ones that rescue finds.
+    pub fn rescue(&mut self, number: usize, regions: &mut Vec<Region>) {
+        let are_alike = |one: &Region, other: &Region| {
+            if one.end <= other.end { are_redundant(one, other) } else { are_redundant(other, one) }
+        };
+        // bwa deduplicates after every attempt, but a second time changes nothing.
+        let mut is_clean = false;
+        for (anchor, region) in self.anchors(number) {
+            for orientation in self.wanting(region, regions) {
+                let Some(attempt) = self.attempt((number, anchor, orientation)) else { continue };
+                if let Some(found) = self.result(attempt) {
+                    is_clean &= !regions.iter().any(|other| are_alike(other, &found));
+                    let is_before = |other: &Region| {
+                        if is_clean { best_first(other) < best_first(&found) } else { other.score >= found.score }
+                    };
+                    regions.insert(regions.partition_point(is_before), found);
+                }
+                if !std::mem::replace(&mut is_clean, true) {
+                    deduplicate(&self.setting.rules, regions, |_, _| None);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Aligns a region from end to end, for its CIGAR or its score.
+
+use super::region::{Region, Setting};
+use crate::dp::cigar::{Cigar, Operation};
+use crate::dp::global::GlobalAligner;
+use crate::dp::scores::{Gap, Scoring};
+use crate::seq::complement;
+
+/// A region's bases and the read's, as they lie on the forward strand.
+#[derive(Default)]
+pub struct Facing {
+    pub read: Vec<u8>,
+    codes: Vec<u8>,
+    place: std::ops::Range<usize>,
+}
+
+impl Facing {
+    pub fn load(&mut self, setting: &Setting, read: &[u8], region: &Region) {
+        self.read.clear();
+        self.read.extend_from_slice(&read[region.query_start as usize..region.query_end as usize]);
+        if setting.genome.is_reverse(region.start) {
+            self.read.reverse();
+            self.read.iter_mut().for_each(|code| *code = complement(*code));
+        }
+        self.codes.clear();
+        self.place = setting.genome.unpack(setting.genome.forward(region.start..region.end), &mut self.codes);
+    }
+
+    pub fn reference(&self) -> &[u8] {
+        &self.codes[self.place.clone()]
+    }
+
+    /// The score without gaps, if that is the best. With any, equal lengths need an insertion and a deletion.
+    fn ungapped_score(&self, scoring: &Scoring, band: i32) -> Option<i32> {
+        let score = (self.read.len() == self.place.len()).then(|| scoring.ungapped(&self.read, self.reference()))?;
+        let gapped =
+            (self.read.len() as i32 - 1) * scoring.matched - scoring.deletion.cost(1) - scoring.insertion.cost(1);
+        (band == 0 || score >= gapped).then_some(score)
+    }
+
+    /// The band that is used in place of `band`.
+    fn fitted(&self, scoring: &Scoring, band: i32) -> usize {
+        let difference = self.read.len().abs_diff(self.place.len()) as i32;
+        let useful = (scoring.longest_gap(self.read.len().div_ceil(2) as i32) + difference + 1) / 2;
+        band.min(useful).max(difference + 3) as usize
+    }
+}
+
+/// The band that gaps of one kind need, going by what the region's score falls short of.
+fn band_for(scoring: &Scoring, gap: Gap, region: &Region) -> i32 {
+    let difference = (region.query_length() - region.length()).abs();
+    let loss = region.query_length().min(region.length()) * scoring.matched - region.whole_score;
+    match difference == 0 && loss < 2 * (gap.cost(1) - scoring.matched) {
+        true => 0,
+        false => (loss - gap.open + 2 * gap.extend).checked_div(gap.extend).unwrap_or(0).max(difference),
+    }
+}
+
+#[derive(Default)]
+pub struct Tracer {
+    facing: Facing,
+    aligner: GlobalAligner,
+    cigar: Cigar,
+}
+
+impl Tracer {
+    /// Within the region's own band.
+    pub fn score(&mut self, setting: &Setting, read: &[u8], region: &Region) -> i32 {
+        let Tracer { facing, aligner, .. } = self;
+        let scoring = &setting.rules.scoring;
+        facing.load(setting, read, region);
+        let gapped = || aligner.score(scoring, &facing.read, facing.reference(), facing.fitted(scoring, region.band));
+        facing.ungapped_score(scoring, region.band).unwrap_or_else(gapped)
+    }
+
+    /// The operations, without clips. There are none if all of it matches.
+    pub fn trace(&mut self, setting: &Setting, read: &[u8], region: &Region) -> &[(Operation, u32)] {
+        let Tracer { facing, aligner, cigar } = self;
+        let rules = &setting.rules;
+        let scoring = &rules.scoring;
+        let widest = 4 * rules.band;
+        let needed = band_for(scoring, scoring.deletion, region).max(band_for(scoring, scoring.insertion, region));
+        let mut band = if needed > rules.band { needed.min(region.band) } else { needed }.min(widest);
+        if band == 0 && region.query_length() == region.length() {
+            return &[];
+        }
+        facing.load(setting, read, region);
+        if facing.ungapped_score(scoring, band).is_some() {
+            return &[];
+        }
+        let mut previous = None;
+        for _ in 0..3 {
+            let score = aligner.align(scoring, &facing.read, facing.reference(), facing.fitted(scoring, band), cigar);
+            if previous.replace(score) == Some(score) || band == widest || score >= region.whole_score - scoring.matched
+            {
+                break;
+            }
+            band = (2 * band).min(widest);
+        }
+        &cigar.0
+    }
+}

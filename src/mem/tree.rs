@@ -1,0 +1,115 @@
+//! Chains by their position. Among chains at one position, the shape of bwa's B-tree decides which one a seed
+//! meets and what order they end in, so this tree has the same shape.
+
+const KEYS: usize = 9;
+const HALF: usize = KEYS / 2;
+
+#[derive(Clone, Copy, Default)]
+struct Node {
+    length: usize,
+    is_inner: bool,
+    positions: [i64; KEYS],
+    chains: [u32; KEYS],
+    children: [u32; KEYS + 1],
+}
+
+impl Node {
+    /// The number of keys below `position`, and whether the next is equal to it.
+    #[inline(always)]
+    fn search(&self, position: i64) -> (usize, bool) {
+        let keys = &self.positions[..self.length];
+        let below = keys.iter().filter(|&&key| key < position).count();
+        (below, keys.get(below) == Some(&position))
+    }
+
+    /// `child` follows the new key.
+    fn insert(&mut self, place: usize, position: i64, chain: u32, child: u32) {
+        for index in (place..self.length).rev() {
+            self.positions[index + 1] = self.positions[index];
+            self.chains[index + 1] = self.chains[index];
+            self.children[index + 2] = self.children[index + 1];
+        }
+        self.positions[place] = position;
+        self.chains[place] = chain;
+        self.children[place + 1] = child;
+        self.length += 1;
+    }
+}
+
+/// To be cleared before its first use.
+#[derive(Default)]
+pub struct ChainTree {
+    nodes: Vec<Node>,
+    root: usize,
+}
+
+impl ChainTree {
+    pub fn clear(&mut self) {
+        self.nodes.clear();
+        self.nodes.push(Node::default());
+        self.root = 0;
+    }
+
+    /// The chain that a seed at `position` is tried against.
+    pub fn at_or_before(&self, position: i64) -> Option<u32> {
+        let mut node = &self.nodes[self.root];
+        let mut found = None;
+        loop {
+            let (below, is_equal) = node.search(position);
+            found = (below + usize::from(is_equal)).checked_sub(1).map(|place| node.chains[place]).or(found);
+            if is_equal || !node.is_inner {
+                return found;
+            }
+            node = &self.nodes[node.children[below] as usize];
+        }
+    }
+
+    fn split_child(&mut self, parent: usize, place: usize) {
+        let child = self.nodes[parent].children[place] as usize;
+        self.nodes[child].length = HALF;
+        let lower = self.nodes[child];
+        let mut upper = lower;
+        upper.positions.copy_within(HALF + 1.., 0);
+        upper.chains.copy_within(HALF + 1.., 0);
+        upper.children.copy_within(HALF + 1.., 0);
+        let number = self.nodes.len() as u32;
+        self.nodes.push(upper);
+        self.nodes[parent].insert(place, lower.positions[HALF], lower.chains[HALF], number);
+    }
+
+    pub fn insert(&mut self, position: i64, chain: u32) {
+        if self.nodes[self.root].length == KEYS {
+            self.nodes.push(Node { is_inner: true, children: [self.root as u32; KEYS + 1], ..Node::default() });
+            self.root = self.nodes.len() - 1;
+            self.split_child(self.root, 0);
+        }
+        let mut node = self.root;
+        loop {
+            let (below, is_equal) = self.nodes[node].search(position);
+            let mut place = below + usize::from(is_equal);
+            if !self.nodes[node].is_inner {
+                return self.nodes[node].insert(place, position, chain, 0);
+            }
+            if self.nodes[self.nodes[node].children[place] as usize].length == KEYS {
+                self.split_child(node, place);
+                place += usize::from(position > self.nodes[node].positions[place]);
+            }
+            node = self.nodes[node].children[place] as usize;
+        }
+    }
+
+    fn visit_from(&self, node: &Node, visit: &mut impl FnMut(u32)) {
+        for place in 0..=node.length {
+            if node.is_inner {
+                self.visit_from(&self.nodes[node.children[place] as usize], visit);
+            }
+            if place < node.length {
+                visit(node.chains[place]);
+            }
+        }
+    }
+
+    pub fn visit_in_order(&self, mut visit: impl FnMut(u32)) {
+        self.visit_from(&self.nodes[self.root], &mut visit);
+    }
+}
