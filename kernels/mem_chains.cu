@@ -205,7 +205,7 @@ INLINE void filter(const Rules &rules, Candidate *candidates, u32 count, u32 *ke
 
 KERNEL __launch_bounds__(MEM_THREADS) chain_reads(const __grid_constant__ Launch launch, Slots slots) {
   u32 read;
-  if (!slots.heaviest_first(launch, thread_index(), read)) return;
+  if (!slots.heaviest_first(launch, thread_index(), WARP, read)) return;
   const Rules &rules = launch.rules;
   ReadState state = slots.states[read];
   // A node has at least four keys, unless it is the root.

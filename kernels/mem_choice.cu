@@ -1,4 +1,4 @@
-// A thread for each single read or pair ranks its regions, pairs them and selects those that are printed, as
+// A warp for each single read or pair ranks its regions, pairs them and selects those that are printed, as
 // src/mem/ranking.rs, pairing.rs and selection.rs do.
 #include "mem_pairs.cuh"
 
@@ -66,9 +66,7 @@ struct Ranking {
     }
   }
 
-  INLINE bool set_alternates_apart(const Launch &launch, int *places) {
-    Ranked *apart = launch.allocate<Ranked>(count);
-    if (!apart) return false;
+  INLINE void set_alternates_apart(const Rules &rules, Ranked *apart, int *places) {
     for (int old = 0, next = 0, next_alternate = on_assembly; old < count; old++) {
       Ranked own = all[old];
       places[old] = own.is_alternate ? next_alternate++ : next++;
@@ -79,8 +77,7 @@ struct Ranking {
       apart[places[old]] = own;
     }
     all = apart;
-    mark(launch.rules, on_assembly, places);
-    return true;
+    mark(rules, on_assembly, places);
   }
 
   INLINE void put_five_prime_first(const Rules &rules) {
@@ -101,39 +98,45 @@ struct Ranking {
     regions = list.regions;
     count = list.count;
     on_assembly = 0;
-    for (int place = 0; place < count; place++) {
+    __syncwarp();
+    for (int place = lane(); place < count; place += WARP) {
       const Region &region = regions[list.index(place)];
       u64 hash = tie_breaker(number + place), is_alternate = launch.strands.alternates[region.contig];
       spare[place] = {by_falling(region.score) | is_alternate << 32 | hash >> 32, u32(hash), list.index(place)};
       on_assembly += !is_alternate;
     }
-    if (count > 1) sort_as_bwa(spare, count);
-    for (int place = 0; place < count; place++) {
+    on_assembly = warp_sum(on_assembly);
+    sort_together(spare, count);
+    for (int place = lane(); place < count; place += WARP) {
       const Region &region = regions[spare[place].index];
       all[place] = {spare[place].index, region.score, region.query_start, region.query_end, int(spare[place].high >> 32 & 1), NONE, NONE, 0, 0, 0};
     }
-    mark(launch.rules, count, reinterpret_cast<int *>(spare));
-    if (on_assembly == count) {
+    Ranked *apart = on_assembly == count ? all : launch.allocate_together<Ranked>(count);
+    if (!apart) return false;
+    on_one_lane([&] {
+      mark(launch.rules, count, reinterpret_cast<int *>(spare));
       for (int place = 0; place < count; place++) all[place].overall_parent = all[place].parent;
-    } else if (!set_alternates_apart(launch, reinterpret_cast<int *>(spare))) {
-      return false;
-    }
-    if (launch.rules.switches & FIVE_PRIME_FIRST) put_five_prime_first(launch.rules);
+      if (apart != all) set_alternates_apart(launch.rules, apart, reinterpret_cast<int *>(spare));
+      if (launch.rules.switches & FIVE_PRIME_FIRST) put_five_prime_first(launch.rules);
+    });
+    all = apart;
     return true;
   }
 
+  // Makes the region that pairing chose primary, and the one that its rivals on the assembly are listed under.
   INLINE void promote(int place) {
-    int parent = all[place].overall_parent;
+    Ranked &chosen = all[place];
+    if (chosen.parent != NONE) chosen.runner_up = all[chosen.parent].score;
+    chosen.parent = NONE;
+    int parent = chosen.overall_parent;
     if (parent == NONE || parent >= on_assembly) return;
     for (int other = 0; other < count; other++)
       if (other == parent || all[other].overall_parent == parent) all[other].overall_parent = place;
-    all[place].overall_parent = NONE;
+    chosen.overall_parent = NONE;
   }
 
   INLINE bool is_split(const Rules &rules) const {
-    for (int place = 1; place < on_assembly; place++)
-      if (is_printable(rules, place)) return true;
-    return false;
+    return any_of(on_assembly - 1, [&](int before) { return is_printable(rules, before + 1); });
   }
 
   // Of the first record, if there is one.
@@ -181,11 +184,11 @@ struct End : Entry {
   INLINE int mate() const { return low & 1; }
 };
 
-// Calls `take` with the score and the two ends of each proper pair, in the order of their right ends.
+// Calls `take` with the score and the two ends of each proper pair, on one lane or another.
 template <class Take>
 INLINE void for_each_candidate(const InsertSizes &sizes, const End *ends, int count, Take take) {
   int reach = max(max(sizes.most[0], sizes.most[1]), max(sizes.most[2], sizes.most[3]));
-  for (int right = 1; right < count; right++) {
+  for (int right = 1 + lane(); right < count; right += WARP) {
     End own = ends[right];
     for (int left = right - 1; left >= 0; left--) {
       End other = ends[left];
@@ -203,24 +206,29 @@ INLINE void for_each_candidate(const InsertSizes &sizes, const End *ends, int co
 INLINE Pairing pair(const Launch &launch, const InsertSizes &sizes, Ranking (&mates)[2], u64 number, Entry *spare, int (&places)[2]) {
   const Rules &rules = launch.rules;
   int count = 0;
-  for (int mate = 0; mate < 2; mate++)
-    for (int place = 0; place < mates[mate].on_assembly; place++) {
+  for (int mate = 0; mate < 2; count += mates[mate++].on_assembly)
+    for (int place = lane(); place < mates[mate].on_assembly; place += WARP) {
       const Region &region = mates[mate].region(place);
-      spare[count++] = End::of(launch.strands.forward(region.start), region.score, place, launch.strands.is_reverse(region.start), mate, region.contig);
+      spare[count + place] = End::of(launch.strands.forward(region.start), region.score, place, launch.strands.is_reverse(region.start), mate, region.contig);
     }
-  sort_as_bwa(spare, count);
+  sort_together(spare, count);
   const End *ends = static_cast<End *>(spare);
   // bwa shifts the pair's number as a 32-bit integer with a sign.
   u64 salt = i64(int(u32(number) << 8)), best_key = 0, best_ends = 0;
-  int second = 0, near_ties = -1;
-  for_each_candidate(sizes, ends, count, [&](int score, u64 both) {
-    u64 key = u64(score) << 32 | u32(tie_breaker(both ^ salt));
-    second = max(second, min(score, int(best_key >> 32)));
+  int second = 0, near_ties = 0;
+  auto consider = [&](u64 key, u64 both) {
+    second = max(second, int(min(key, best_key) >> 32));
     if (key > best_key || (key == best_key && both > best_ends)) {
       best_key = key;
       best_ends = both;
     }
-  });
+  };
+  for_each_candidate(sizes, ends, count, [&](int score, u64 both) { consider(u64(score) << 32 | u32(tie_breaker(both ^ salt)), both); });
+  for (u32 distance = 1; distance < WARP; distance *= 2) {
+    u64 key = __shfl_xor_sync(ALL_LANES, best_key, distance);
+    consider(key, __shfl_xor_sync(ALL_LANES, best_ends, distance));
+  }
+  second = warp_max(second);
   int best = best_key >> 32;
   if (best == 0 || mates[0].is_split(rules) || mates[1].is_split(rules)) {
     int contig = mates[0].printed_contig(rules);
@@ -233,12 +241,10 @@ INLINE Pairing pair(const Launch &launch, const InsertSizes &sizes, Ranking (&ma
   End left = ends[best_ends >> 32], right = ends[u32(best_ends)];
   for (int mate = 0; mate < 2; mate++) {
     places[mate] = best <= unpaired ? 0 : (left.mate() == mate ? left : right).place();
-    Ranked &chosen = mates[mate].all[places[mate]];
-    if (chosen.parent != NONE) chosen.runner_up = mates[mate].all[chosen.parent].score;
-    chosen.parent = NONE;
-    mates[mate].promote(places[mate]);
+    on_one_lane([&] { mates[mate].promote(places[mate]); });
   }
-  return {best > unpaired ? PAIRED : BETTER_APART, best - max(second, unpaired), near_ties,
+  // The best is no tie of its own.
+  return {best > unpaired ? PAIRED : BETTER_APART, best - max(second, unpaired), warp_sum(near_ties) - 1,
           mates[0].region(0).repeat_share + mates[1].region(0).repeat_share};
 }
 
@@ -246,7 +252,7 @@ INLINE Pairing pair(const Launch &launch, const InsertSizes &sizes, Ranking (&ma
 INLINE bool choose(const Launch &launch, const InsertSizes &sizes, const RegionList *lists, Fragment fragment, const Choices &output) {
   int members = fragment.reads[1] == NO_MATE ? 1 : 2, places[2] = {NONE, NONE};
   u64 first_count = lists[fragment.reads[0]].count, total = first_count + (members == 2 ? lists[fragment.reads[1]].count : 0);
-  Entry *spare = reinterpret_cast<Entry *>(launch.allocate<u8>(total * (sizeof(Entry) + sizeof(Ranked))));
+  Entry *spare = reinterpret_cast<Entry *>(launch.allocate_together<u8>(total * (sizeof(Entry) + sizeof(Ranked))));
   if (!spare) return false;
   Ranking mates[2];
   for (int mate = 0; mate < members; mate++) {
@@ -254,8 +260,9 @@ INLINE bool choose(const Launch &launch, const InsertSizes &sizes, const RegionL
     if (!mates[mate].rank(launch, lists[fragment.reads[mate]], fragment.number * members + mate, spare)) return false;
   }
   bool pairs = members == 2 && !(launch.rules.switches & NO_PAIRING);
-  output.pairings[thread_index()] = pairs ? pair(launch, sizes, mates, fragment.number, spare, places) : Pairing{};
-  for (int mate = 0; mate < members; mate++) {
+  Pairing pairing = pairs ? pair(launch, sizes, mates, fragment.number, spare, places) : Pairing{};
+  if (lane() == 0) output.pairings[warp_index()] = pairing;
+  if (int mate = lane(); mate < members) {
     const Ranking &ranking = mates[mate];
     u32 count = 0, read = fragment.reads[mate];
     ranking.select(launch.rules, places[mate], [&](int, u32) { count++; });
@@ -275,8 +282,8 @@ INLINE bool choose(const Launch &launch, const InsertSizes &sizes, const RegionL
 
 KERNEL __launch_bounds__(MEM_THREADS) choose_alignments(const __grid_constant__ Launch launch, const __grid_constant__ InsertSizes sizes,
                                                         Found input, const Fragment *fragments, u64 count, Choices output) {
-  if (thread_index() >= count) return;
-  Fragment fragment = fragments[thread_index()];
-  if (launch.failures[fragment.reads[0]] || (fragment.reads[1] != NO_MATE && launch.failures[fragment.reads[1]])) return;
+  if (warp_index() >= count) return;
+  Fragment fragment = fragments[warp_index()];
+  if (vote(launch.failures[fragment.reads[0]] || (fragment.reads[1] != NO_MATE && launch.failures[fragment.reads[1]]))) return;
   if (!choose(launch, sizes, input.lists, fragment, output)) launch.failures[fragment.reads[0]] = NO_ROOM;
 }

@@ -119,12 +119,10 @@ INLINE bool contests(const Seed &other, const Seed &seed) {
          double(other.length) >= seed.length * 0.95;
 }
 
-// Makes `later` stand for both, if they follow each other and an alignment of both scores nearly what they promise.
+// Makes `later` stand for both, if an alignment of both scores nearly what they promise.
 INLINE bool bridge(const Launch &launch, u32 read, const Region &earlier, Region &later, Cell *cells) {
   const Rules &rules = launch.rules;
-  if (earlier.start >= later.start || earlier.end >= later.end || earlier.query_start >= later.query_start ||
-      earlier.query_end >= later.query_end || launch.strands.is_reverse(earlier.start) != launch.strands.is_reverse(later.start))
-    return false;
+  if (launch.strands.is_reverse(earlier.start) != launch.strands.is_reverse(later.start)) return false;
   Region joined = later;
   joined.start = earlier.start;
   joined.query_start = earlier.query_start;
@@ -149,7 +147,7 @@ INLINE bool bridge(const Launch &launch, u32 read, const Region &earlier, Region
 
 KERNEL __launch_bounds__(MEM_THREADS) find_regions(const __grid_constant__ Launch launch, Slots slots, RegionLists output) {
   u32 read;
-  if (!slots.heaviest_first(launch, warp_index(), read)) return;
+  if (!slots.heaviest_first(launch, warp_index(), 1, read)) return;
   const Rules &rules = launch.rules;
   ReadState state = slots.states[read];
   int length = launch.reads[read].length, count = 0;

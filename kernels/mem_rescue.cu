@@ -61,6 +61,33 @@ INLINE void insert(Entry *order, int count, Entry entry, Test is_before) {
   on_one_lane([&] { order[place] = entry; });
 }
 
+// Settles between `found` and the one region of a clean list that it repeats, and tells whether `found` stays. With
+// several such, or one that only bwa's sort tells from it, the list is no longer clean.
+INLINE bool make_way(const Region *regions, Entry *order, int &count, const Region &found, bool &is_clean) {
+  int alike = 0, last = -1;
+  for (int place = lane(); place < count; place += WARP) {
+    const Region &other = regions[order[place].index];
+    if (other.end <= found.end ? are_redundant(other, found) : are_redundant(found, other)) {
+      alike++;
+      last = place;
+    }
+  }
+  last = warp_max(last);
+  if (last < 0) return true;
+  const Region &other = regions[order[last].index];
+  is_clean = warp_sum(alike) == 1 && (other.score != found.score || other.end != found.end);
+  if (!is_clean) return true;
+  if (other.score > found.score || (other.score == found.score && other.end > found.end)) return false;
+  count--;
+  for (int place = last + lane(); place - int(lane()) < count; place += WARP) {
+    Entry next = order[min(place + 1, count)];
+    __syncwarp();
+    if (place < count) order[place] = next;
+  }
+  __syncwarp();
+  return true;
+}
+
 KERNEL __launch_bounds__(MEM_THREADS) rescue_reads(const __grid_constant__ Launch launch, const __grid_constant__ InsertSizes sizes, Found input) {
   u32 read = warp_index();
   if (read >= launch.count) return;
@@ -102,10 +129,7 @@ KERNEL __launch_bounds__(MEM_THREADS) rescue_reads(const __grid_constant__ Launc
       Region found{};
       found.contig = anchor.contig;
       if (search_window(launch, query, window, maxima, found)) {
-        is_clean = is_clean && !any_of(count, [&](int place) {
-          const Region &other = regions[order[place].index];
-          return other.end <= found.end ? are_redundant(other, found) : are_redundant(found, other);
-        });
+        if (is_clean && !make_way(regions, order, count, found, is_clean)) continue;
         Entry entry = best_first(found, made);
         if (lane() == 0) regions[made] = found;
         made++;

@@ -46,19 +46,25 @@ struct Cursor {
 };
 
 struct Seeder {
+  const Launch &launch;
   const Rules &rules;
   const Ranks &ranks;
   const WordTable &words;
   const u8 *codes;
   int length;
+  // Null once the arena is full.
   Match *matches;
   u32 capacity, count;
 
   INLINE int code_at(int index) const { return u32(index) < u32(length) ? __ldg(codes + index) : AMBIGUOUS; }
 
   INLINE void add(int start, int end, Cursor cursor) {
-    if (count < capacity) matches[count] = {cursor.row, cursor.count, start, end};
-    count++;
+    if (matches && count == capacity) {
+      Match *larger = launch.allocate<Match>(capacity *= 4);
+      for (u32 number = 0; larger && number < count; number++) larger[number] = matches[number];
+      matches = larger;
+    }
+    if (matches) matches[count++] = {cursor.row, cursor.count, start, end};
   }
 
   // Gives the place after the word's last N or, if it has none, `start` and its cursor.
@@ -124,7 +130,7 @@ struct Seeder {
     Cursor everywhere{0, 0, ranks.index.rows};
     u64 rarest = min(everywhere.prepend(ranks, 0).count, everywhere.prepend(ranks, 1).count);
     find_maximal(1, length, rules.least_seed);
-    for (u32 number = 0, first_pass = min(count, capacity); number < first_pass; number++) {
+    for (u32 number = 0, first_pass = count; matches && number < first_pass; number++) {
       Match found = matches[number];
       if (found.end - found.start < rules.reseed_length || found.count > rules.reseed_occurrences) continue;
       if (found.count >= rarest) return false;
@@ -136,18 +142,17 @@ struct Seeder {
   }
 };
 
-// A read has room for `generosity` matches for every four bases, and for a few more.
 KERNEL __launch_bounds__(MEM_THREADS) seed_reads(const __grid_constant__ FmIndex index, const __grid_constant__ Launch launch,
-                                                 Slots slots, WordTable words, const int *least_flanked_scores, u32 generosity) {
+                                                 Slots slots, WordTable words, const int *least_flanked_scores) {
   Ranks ranks = Ranks::load(index);
   u32 read = thread_index();
   if (read >= launch.count) return;
   const Rules &rules = launch.rules;
   int length = launch.reads[read].length;
-  u32 capacity = (length / 4 + 16) * generosity;
-  Match *matches = launch.allocate<Match>(capacity);
-  Seeder seeder{rules, ranks, words, launch.codes + launch.reads[read].start, length, matches, capacity, 0};
-  u8 failure = !matches ? NO_ROOM : !seeder.find() ? UNFIT : seeder.count > capacity ? TOO_HEAVY : 0;
+  u32 capacity = length / 6 + 8;
+  Seeder seeder{launch, rules, ranks, words, launch.codes + launch.reads[read].start, length, launch.allocate<Match>(capacity), capacity, 0};
+  u8 failure = seeder.matches && !seeder.find() ? UNFIT : seeder.matches ? 0 : NO_ROOM;
+  Match *matches = seeder.matches;
   launch.failures[read] = failure;
   if (failure || seeder.count == 0) return;
 
@@ -172,7 +177,7 @@ KERNEL __launch_bounds__(MEM_THREADS) seed_reads(const __grid_constant__ FmIndex
     for (u32 number = 0; number < seeder.count; number++) {
       Match found = matches[number];
       u64 taken = min(found.count, u64(rules.most_occurrences)), stride = found.count > taken ? found.count / taken : 1;
-      for (u64 row = 0; row < taken; row++) slots.rows[next++] = found.row + row * stride;
+      for (u64 last = next + taken; next < last; found.row += stride) slots.rows[next++] = found.row;
     }
     slots.states[read] = {matches, seeder.count, u32(first), u32(wanted), 0, float(covered) / float(length), least_flanked_scores[read]};
     u32 number = 64 - __clzll(seeds);

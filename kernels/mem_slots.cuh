@@ -5,6 +5,8 @@
 // A warp keeps the rows of reads up to this long in shared memory.
 constexpr int SHORT_READ = 320;
 constexpr u32 SLOT_BYTES = 192;
+// Reads with this many bits in their number of seeds are chained in a warp of their own, where nothing makes them wait.
+constexpr int LONE_CLASS = 9;
 
 struct Match {
   u64 row;
@@ -63,14 +65,16 @@ struct Slots {
   // The rest is first for chaining and then for extension.
   static constexpr u32 SPARE = 64;
 
-  // The read at a place in the order of most seeds first. False past the last.
-  INLINE bool heaviest_first(const Launch &launch, u64 place, u32 &read) const {
+  // The read at a place in the order of most seeds first, if there is one. A read of a class from `LONE_CLASS` on is
+  // followed by places without one, up to `spacing`.
+  INLINE bool heaviest_first(const Launch &launch, u64 place, u32 spacing, u32 &read) const {
     for (int number = CLASSES - 1; number >= 0; number--) {
-      if (place < launch.counters->classes[number]) {
-        read = listed[u64(number) * launch.count + place];
-        return true;
+      spacing = number >= LONE_CLASS ? spacing : 1;
+      if (place < u64(launch.counters->classes[number]) * spacing) {
+        read = listed[u64(number) * launch.count + place / spacing];
+        return place % spacing == 0;
       }
-      place -= launch.counters->classes[number];
+      place -= u64(launch.counters->classes[number]) * spacing;
     }
     return false;
   }

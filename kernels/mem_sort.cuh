@@ -1,4 +1,4 @@
-// The sort of src/mem/sort.rs, by one thread.
+// The sort of src/mem/sort.rs, by one thread, and a quicker one for keys that all differ.
 #pragma once
 #include "mem_types.cuh"
 
@@ -78,3 +78,16 @@ struct __align__(16) Entry {
 
 // The top bits of a key that puts higher scores first.
 INLINE u64 by_falling(int score) { return u64(0x7fffffff - score) << 33; }
+
+// A bitonic network, by a whole warp. Every exchange is upwards, so it needs no padding.
+INLINE void sort_together(Entry *entries, int count) {
+  __syncwarp();
+  for (int size = 2; size / 2 < count; size *= 2)
+    for (int half = size / 2; half > 0; half /= 2) {
+      for (int number = lane(), low; (low = 2 * number - (number & (half - 1))) < count; number += WARP) {
+        int high = low ^ (half == size / 2 ? size - 1 : half);
+        if (high < count && entries[high] < entries[low]) exchange(entries[low], entries[high]);
+      }
+      __syncwarp();
+    }
+}

@@ -8,8 +8,8 @@ constexpr u32 MEM_THREADS = 64;
 constexpr int AMBIGUOUS = 4;
 constexpr u32 NO_MATE = 0xffffffffu;
 constexpr u32 NO_RESCUE = 1, NO_PAIRING = 2, ALL_RECORDS = 4, FIVE_PRIME_FIRST = 8;
-// Why a read was given up: it can be tried again with fewer others, or in a larger tier, or only on the CPU.
-constexpr u8 NO_ROOM = 1, TOO_HEAVY = 2, UNFIT = 3;
+// Why a read was given up: it can be tried again with fewer others, or only on the CPU.
+constexpr u8 NO_ROOM = 1, UNFIT = 2;
 // Reads are listed by the bit length of their number of seeds.
 constexpr u32 CLASSES = 20;
 

@@ -1,5 +1,7 @@
 //! CIGARs, and the MD tags that go with them.
 
+use crate::seq::decode;
+
 /// Numbered as in BAM.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
@@ -23,6 +25,11 @@ pub fn write_operations(operations: &[(Operation, u32)], text: &mut Vec<u8>) {
         text.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
         text.push(b"MIDNSH"[operation as usize]);
     }
+}
+
+/// Splits off the first `length` bytes, or all that there are.
+fn take<'a>(bytes: &mut &'a [u8], length: usize) -> &'a [u8] {
+    bytes.split_off(..length.min(bytes.len())).unwrap_or_default()
 }
 
 impl Cigar {
@@ -67,35 +74,44 @@ impl Cigar {
 
     /// Appends the MD tag's text, and returns the number of mismatches. `reference` is in upper-case letters,
     /// and may end early.
-    pub fn describe(&self, read: &[u8], reference: &[u8], text: &mut Vec<u8>) -> u32 {
-        let mut read = read.iter();
+    pub fn describe(&self, mut read: &[u8], mut reference: &[u8], text: &mut Vec<u8>) -> u32 {
         // MD cannot hold the signs for a gap or a stop.
-        let mut reference = reference.iter().map(|&letter| if letter.is_ascii_uppercase() { letter } else { b'N' });
-        let mut run = 0u32;
+        let shown = |letter: u8| if letter.is_ascii_uppercase() { letter } else { b'N' };
+        let mut run = 0;
         let mut mismatches = 0;
-        let end_run = |run: &mut u32, text: &mut Vec<u8>| {
+        let end_run = |run: &mut usize, text: &mut Vec<u8>| {
             text.extend_from_slice(itoa::Buffer::new().format(std::mem::take(run)).as_bytes())
         };
         for &(operation, length) in &self.0 {
-            let bases = reference.by_ref().take(length as usize);
+            let length = length as usize;
             match operation {
                 Operation::Match => {
-                    for (base, &code) in bases.zip(read.by_ref()) {
-                        if base == b"ACGTNNNN"[usize::from(code & 7)] {
-                            run += 1;
-                        } else {
-                            end_run(&mut run, text);
-                            text.push(base);
-                            mismatches += 1;
+                    let bases = take(&mut reference, length);
+                    // Most stretches of 16 have no difference, which one vector comparison shows.
+                    for (bases, codes) in bases.chunks(16).zip(take(&mut read, length).chunks(16)) {
+                        if let (Ok(bases), Ok(codes)) = (<[u8; 16]>::try_from(bases), <[u8; 16]>::try_from(codes))
+                            && bases == codes.map(decode)
+                        {
+                            run += bases.len();
+                            continue;
+                        }
+                        for (&base, &code) in bases.iter().zip(codes) {
+                            if shown(base) == decode(code) {
+                                run += 1;
+                            } else {
+                                end_run(&mut run, text);
+                                text.push(shown(base));
+                                mismatches += 1;
+                            }
                         }
                     }
                 }
                 Operation::Deletion => {
                     end_run(&mut run, text);
                     text.push(b'^');
-                    text.extend(bases);
+                    text.extend(take(&mut reference, length).iter().copied().map(shown));
                 }
-                Operation::Insertion | Operation::Clip => read.by_ref().take(length as usize).for_each(drop),
+                Operation::Insertion | Operation::Clip => _ = take(&mut read, length),
                 Operation::HardClip => {}
             }
         }

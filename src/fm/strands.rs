@@ -5,17 +5,6 @@ use std::ops::Range;
 use super::genome::Genome;
 use crate::support::prefetch;
 
-/// The four codes in each byte of a .pac file.
-const UNPACKED: [[u8; 4]; 256] = {
-    let mut table = [[0; 4]; 256];
-    let mut index = 0;
-    while index < 4 * 256 {
-        table[index / 4][index % 4] = ((index / 4) >> (6 - index % 4 * 2) & 3) as u8;
-        index += 1;
-    }
-    table
-};
-
 impl Genome {
     #[inline(always)]
     pub fn strand_length(&self) -> i64 {
@@ -57,14 +46,7 @@ impl Genome {
     #[inline]
     pub fn unpack(&self, range: Range<i64>, codes: &mut Vec<u8>) -> Range<usize> {
         let Range { start, end } = self.forward(range.clone());
-        let bytes = &self.pac.bytes[start as usize / 4..(end as usize).div_ceil(4)];
-        let first = codes.len();
-        codes.resize(first + 4 * bytes.len(), 0);
-        for (four, &byte) in codes[first..].as_chunks_mut().0.iter_mut().zip(bytes) {
-            *four = UNPACKED[usize::from(byte)];
-        }
-        let first = first + start as usize % 4;
-        let place = first..first + (end - start) as usize;
+        let place = self.pac.unpack(start as usize..end as usize, codes);
         if self.is_reverse(range.start) {
             codes[place.clone()].reverse();
             codes[place.clone()].iter_mut().for_each(|code| *code ^= 3);

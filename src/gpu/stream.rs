@@ -22,6 +22,8 @@ pub struct Stream {
     /// Marks a point of the queue for others to wait for.
     mark: Handle,
     staging: Option<Pinned>,
+    /// The least and the most that it may be.
+    staging_bytes: [usize; 2],
 }
 
 impl Stream {
@@ -42,7 +44,14 @@ impl Stream {
         // SAFETY: the driver writes one handle.
         let create = |event| unsafe { (driver.create_event)(event, EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING) };
         let mark = driver.fetch("create an event", create)?;
-        Ok(Stream { gpu: Arc::clone(gpu), handle, mark, staging: None })
+        Ok(Stream { gpu: Arc::clone(gpu), handle, mark, staging: None, staging_bytes: [1 << 17, STAGING_BYTES] })
+    }
+
+    /// Keeps the stream's pinned memory at one size, for replacing it waits for all other streams.
+    pub fn staging_in(mut self, bytes: usize) -> Result<Self> {
+        self.staging = Some(Pinned::new(&self.gpu, bytes)?);
+        self.staging_bytes = [bytes; 2];
+        Ok(self)
     }
 
     /// What the functions of `kernel_module!` call.
@@ -152,7 +161,8 @@ impl Stream {
         count: usize,
         transfer: impl FnOnce(&Stream, [&mut [T]; 2]) -> Result<()>,
     ) -> Result<()> {
-        let bytes = 2 * (count * size_of::<T>() / 4).next_power_of_two().clamp(1 << 16, STAGING_BYTES / 2);
+        let [least, most] = self.staging_bytes;
+        let bytes = (2 * (count * size_of::<T>() / 4).next_power_of_two()).clamp(least, most);
         let mut staging = match self.staging.take() {
             Some(staging) if staging.length >= bytes => staging,
             _ => Pinned::new(&self.gpu, bytes)?,

@@ -101,7 +101,7 @@ fn insert_sizes(machine: &Machine, options: &Options, group: &mut [Found]) -> In
 /// Runs of a chunk's fragments whose records make a block of about `bytes`.
 fn blocks(chunk: &Chunk, bytes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
     let fragments = chunk.fragments.len();
-    let text = chunk.reads.bytes_of(0..chunk.reads.len()) + 128 * chunk.reads.len();
+    let text = chunk.reads.bytes_of(0..chunk.reads.len()) + 192 * chunk.reads.len();
     let step = fragments.div_ceil(text.div_ceil(bytes));
     (0..fragments).step_by(step).map(move |start| start..fragments.min(start + step))
 }

@@ -21,6 +21,7 @@ use crate::seq::batch::Read;
 use crate::seq::contigs::restore_holes;
 use crate::seq::{complement, decode};
 use crate::support::figures::Count;
+use crate::support::prefetch;
 
 /// What all printers of a run share.
 pub struct Style {
@@ -321,10 +322,16 @@ pub fn print(
     let mut lines = [Vec::new(), Vec::new()];
     let [mut reads, mut mapped, mut rescued, mut properly_paired] = [0; 4];
     for number in fragments {
-        let later = chunk.fragments.get(number + 2).into_iter().flat_map(|later| later.members());
-        later
-            .flat_map(|&read| finished.alignments.of(read))
-            .for_each(|own| setting.genome.prefetch_bases(own.region.start));
+        // A GPU leaves the alignments in no order, so they are fetched ahead, and then their bases.
+        let later = |distance: usize| {
+            let reads = chunk.fragments.get(number + distance).into_iter().flat_map(|later| later.members());
+            reads.flat_map(|&read| finished.alignments.of(read))
+        };
+        later(4)
+            .for_each(|own| [&raw const own.region.start, &raw const own.cigar as _].into_iter().for_each(prefetch));
+        later(2)
+            .flat_map(|own| [own.region.start, own.region.end - 1])
+            .for_each(|end| setting.genome.prefetch_bases(end));
         let members = chunk.fragments[number].members();
         let pairing = &finished.pairings[number];
         let is_proper = matches!(pairing.outcome, outcome::SEPARATE_BUT_PROPER | outcome::PAIRED);

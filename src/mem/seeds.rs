@@ -104,11 +104,11 @@ impl<'a> Search<'a> {
     #[inline(always)]
     fn advance_maximal(&mut self, seeder: Seeder, least: u64, last_start: usize, matches: &mut Vec<Match>) {
         let Seeder { ranks, rules, words } = seeder;
-        let is_common = |cursor: &Cursor| cursor.count >= least;
+
         match self.step {
             Step::LookUp(word) => {
                 self.cursor = words.cursor(word);
-                if is_common(&self.cursor) {
+                if self.cursor.count >= least {
                     self.step = Step::Leftwards;
                     self.cursor.prefetch_to_prepend(ranks);
                 } else {
@@ -116,8 +116,10 @@ impl<'a> Search<'a> {
                 }
             }
             Step::Leftwards => {
-                let longer = self.base_at(self.start.wrapping_sub(1)).map(|code| self.cursor.prepend(ranks, code));
-                if let Some(cursor) = longer.filter(is_common) {
+                if let Some(code) = self.base_at(self.start.wrapping_sub(1))
+                    && let cursor = self.cursor.prepend(ranks, code)
+                    && cursor.count >= least
+                {
                     self.cursor = cursor;
                     self.start -= 1;
                     cursor.prefetch_to_prepend(ranks);
@@ -129,8 +131,9 @@ impl<'a> Search<'a> {
                 }
             }
             _ => {
-                if let Some(cursor) =
-                    self.base_at(self.end).map(|code| self.cursor.append(ranks, code)).filter(is_common)
+                if let Some(code) = self.base_at(self.end)
+                    && let cursor = self.cursor.append(ranks, code)
+                    && cursor.count >= least
                 {
                     self.cursor = cursor;
                     self.end += 1;

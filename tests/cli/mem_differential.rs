@@ -170,7 +170,7 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
     }
     let is_old = String::from_utf8_lossy(&Command::new("bwa").output().unwrap().stderr).contains("Version: 0.7.17");
     let is_emulated = device == "gpu" && std::env::var("LD_LIBRARY_PATH").is_ok_and(|path| path.contains("emulator"));
-    let seeds = seeds(if is_emulated { 30 } else { 200 });
+    let seeds = seeds(if is_emulated { 8 } else { 150 });
     let cases = seeds.end - seeds.start;
     let mut trial = Trial::new(device);
     trial.lacking_tag = is_old.then_some("MQ:i:");

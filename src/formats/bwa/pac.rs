@@ -1,22 +1,24 @@
 //! The .pac file: four bases a byte, padded by up to a whole byte, then the length modulo 4.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
 use memmap2::Mmap;
 
+use crate::seq::decode;
 use crate::seq::packed::{PackedDna, window};
 use crate::support::staging::StagedFile;
 
-/// The four letters of each byte.
-static LETTERS: [[u8; 4]; 256] = {
-    let mut letters = [[0; 4]; 256];
+/// The four codes of each byte.
+static CODES: [[u8; 4]; 256] = {
+    let mut codes = [[0; 4]; 256];
     let mut index = 0;
     while index < 1024 {
-        letters[index / 4][index % 4] = b"ACGT"[(index / 4) >> (6 - index % 4 * 2) & 3];
+        codes[index / 4][index % 4] = ((index / 4) >> (6 - index % 4 * 2) & 3) as u8;
         index += 1;
     }
-    letters
+    codes
 };
 
 pub fn pac_bytes(length: u64) -> u64 {
@@ -55,13 +57,28 @@ impl PacFile {
         (start..end.min(self.length)).map(|position| self.base(position))
     }
 
-    /// Replaces `letters` with those bases as A, C, G and T.
+    /// Appends the codes of a range of the reference, with a few others, and tells where they are.
+    #[inline]
+    pub fn unpack(&self, range: Range<usize>, codes: &mut Vec<u8>) -> Range<usize> {
+        let bytes = &self.bytes[range.start / 4..range.end.div_ceil(4)];
+        let first = codes.len();
+        codes.resize(first + 4 * bytes.len(), 0);
+        codes[first..]
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(bytes)
+            .for_each(|(four, &byte)| *four = CODES[usize::from(byte)]);
+        let first = first + range.start % 4;
+        first..first + range.len()
+    }
+
+    /// Replaces `letters` with the bases from `start` to `end` as A, C, G and T.
     pub fn spell(&self, start: u64, end: u64, letters: &mut Vec<u8>) {
-        let [start, end] = [start, end].map(|position| position.min(self.length) as usize);
-        let bytes = &self.bytes[start / 4..end.div_ceil(4)];
-        letters.resize(4 * bytes.len(), 0);
-        letters.as_chunks_mut().0.iter_mut().zip(bytes).for_each(|(four, &byte)| *four = LETTERS[usize::from(byte)]);
-        letters.truncate(end - start / 4 * 4);
-        letters.drain(..start % 4);
+        letters.clear();
+        let place = self.unpack(start.min(self.length) as usize..end.min(self.length) as usize, letters);
+        letters.truncate(place.end);
+        letters.drain(..place.start);
+        letters.iter_mut().for_each(|code| *code = decode(*code));
     }
 }

@@ -14,13 +14,13 @@ use crate::mem::{alignment::outcome, alignment::role, chunk::NO_MATE, options::s
 /// Blocks are small, so that a slow read keeps little of a multiprocessor to itself.
 const MEM_THREADS: u64 = 64;
 pub const CLASSES: usize = 20;
+pub const LONE_CLASS: usize = 9;
 pub const SLOT_BYTES: usize = 192;
 
 /// Why a read was given up.
 pub mod failure {
     pub const NO_ROOM: u8 = 1;
-    pub const TOO_HEAVY: u8 = 2;
-    pub const UNFIT: u8 = 3;
+    pub const UNFIT: u8 = 2;
 }
 
 pub fn a_thread_each(items: u64) -> Grid {
@@ -58,7 +58,7 @@ shared_struct! {
         pub regions: u64,
         pub alignments: u64,
         pub operations: u64,
-        classes: [u32; CLASSES],
+        pub classes: [u32; CLASSES],
     }
 
     pub struct Launch = "Launch" {
@@ -151,10 +151,10 @@ kernel_module! {
         const "SLOT_BYTES" = SLOT_BYTES;
         const "AMBIGUOUS" = crate::seq::AMBIGUOUS;
         const "NO_ROOM" = failure::NO_ROOM;
-        const "TOO_HEAVY" = failure::TOO_HEAVY;
+        const "LONE_CLASS" = LONE_CLASS;
         const "UNFIT" = failure::UNFIT;
         fn list_words(index: RanksView, words: Words);
-        fn seed_reads(index: RanksView, launch: Launch, slots: Slots, words: Words, least_flanked_scores: Pointer<i32>, generosity: u32);
+        fn seed_reads(index: RanksView, launch: Launch, slots: Slots, words: Words, least_flanked_scores: Pointer<i32>);
         fn locate_seeds(index: RanksView, samples: SamplesView, rows: Pointer<u64>, count: u64);
     }
 }

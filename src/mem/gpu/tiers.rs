@@ -1,5 +1,5 @@
-//! Shares a chunk out among launches. What finds no room is tried again with fewer others, what is too heavy is tried
-//! with higher limits, and what is left then is the CPU's.
+//! Shares a chunk out among launches. What finds no room is tried again with fewer others, and so with more room,
+//! and what has none by itself is the CPU's.
 
 use std::sync::Arc;
 
@@ -28,8 +28,8 @@ use crate::support::pipeline::Pool;
 const WORKSPACES: u64 = 8;
 /// The least memory of a workspace, the least of each of several, and all that one has use for.
 const WORKSPACE_BYTES: [u64; 3] = [32 * MIB, 192 * MIB, 1280 * MIB];
-/// How many matches a read has room for, in its first launch and after it has been too heavy.
-const GENEROSITY: [u32; 2] = [1, 16];
+/// A fragment with more regions is started before the others.
+const HEAVY_REGIONS: usize = 100;
 
 /// Where a read was settled.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,12 +49,12 @@ fn settle(
     items: Vec<u32>,
     capacity: Capacity,
     needs: impl Fn(u32) -> [usize; 3],
-    mut launch: impl FnMut(&[u32], u32) -> Result<Vec<u8>>,
+    mut launch: impl FnMut(&[u32]) -> Result<Vec<u8>>,
 ) -> Result<Vec<Tier>> {
     let mut tiers = vec![Tier::First; items.len()];
     let limits = [capacity.reads, capacity.bases, capacity.regions];
-    let mut waiting = vec![(items, GENEROSITY[0])];
-    while let Some((mut items, generosity)) = waiting.pop() {
+    let mut waiting = vec![items];
+    while let Some(mut items) = waiting.pop() {
         let mut used = [0; 3];
         let fits = |item: &&u32| {
             used.iter_mut().zip(needs(**item)).for_each(|(used, need)| *used += need);
@@ -62,21 +62,20 @@ fn settle(
         };
         let fitting = items.iter().take_while(fits).count();
         let rest = items.split_off(fitting.max(1));
-        let failures = if fitting == 0 { vec![failure::UNFIT] } else { launch(&items, generosity)? };
+        let failures = if fitting == 0 { vec![failure::UNFIT] } else { launch(&items)? };
         let mut crowded = Vec::new();
-        let mut heavy = Vec::new();
+
         for (&item, failure) in items.iter().zip(failures).filter(|(_, failure)| *failure != 0) {
             tiers[item as usize] = Tier::Later;
             match failure {
                 failure::NO_ROOM if items.len() > 1 => crowded.push(item),
-                failure::TOO_HEAVY if generosity < GENEROSITY[1] => heavy.push(item),
+
                 _ => tiers[item as usize] = Tier::Cpu,
             }
         }
         // Items that got nowhere together would do so again.
         let half = crowded.split_off(if crowded.len() > items.len() * 7 / 8 { crowded.len() / 2 } else { 0 });
-        let later = [(rest, generosity), (heavy, GENEROSITY[1]), (crowded, generosity), (half, generosity)];
-        waiting.extend(later.into_iter().filter(|(items, _)| !items.is_empty()));
+        waiting.extend([rest, crowded, half].into_iter().filter(|items| !items.is_empty()));
     }
     Ok(tiers)
 }
@@ -120,8 +119,8 @@ impl GpuAligner {
                 reads,
                 workspace.capacity(),
                 |read| [1, chunk.codes(read).len(), 0],
-                |reads, generosity| {
-                    let (part, failures) = workspace.find(chunk, reads, generosity)?;
+                |reads| {
+                    let (part, failures) = workspace.find(chunk, reads)?;
                     found.absorb(reads.iter().copied(), part);
                     Ok(failures)
                 },
@@ -141,11 +140,11 @@ impl GpuAligner {
             let bases = members.iter().map(|&read| chunk.codes(read).len()).sum();
             [members.len(), bases, members.iter().map(|&read| found.of(read).len()).sum()]
         };
-        // The heaviest start first, and those that share a warp have about as much to do.
-        let mut fragments: Vec<_> = (0..chunk.fragments.len() as u32).collect();
-        fragments.sort_by_cached_key(|&fragment| (needs(fragment)[2].pow(2)).leading_zeros() as u8);
+        let (mut fragments, light): (Vec<_>, Vec<_>) =
+            (0..chunk.fragments.len() as u32).partition(|&fragment| needs(fragment)[2] > HEAVY_REGIONS);
+        fragments.extend(light);
         let tiers = self.workspaces.with(|workspace| {
-            settle(fragments, workspace.capacity(), needs, |fragments, _| {
+            settle(fragments, workspace.capacity(), needs, |fragments| {
                 let (part, failures) = workspace.finish(sizes, chunk, found, fragments)?;
                 finished.absorb(chunk, fragments, part);
                 Ok(failures)

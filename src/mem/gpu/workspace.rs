@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::kernels::*;
 use super::reference::GpuReference;
+use crate::gpu::interface::WARP;
 use crate::gpu::{Buffer, Stream};
 use crate::mem::alignment::{Alignment, Finished, Pairing};
 use crate::mem::chunk::{Chunk, Fragment, Lists, NO_MATE, Span};
@@ -17,6 +18,9 @@ use crate::support::monitor::Monitor;
 
 /// The most distances, in all orientations, that a proper pair may have.
 pub const MOST_DISTANCES: usize = 1 << 17;
+
+/// Transfers pass through this much pinned memory, which is slow to get and stays in the cache.
+const STAGING_BYTES: usize = 2 << 20;
 
 /// How much of each thing a launch can have.
 #[derive(Clone, Copy)]
@@ -127,7 +131,7 @@ impl Workspace {
         let capacity = Capacity::within(bytes);
         let Capacity { reads, slots, .. } = capacity;
         Ok(Workspace {
-            stream: Stream::new(gpu)?,
+            stream: Stream::new(gpu)?.staging_in(STAGING_BYTES)?,
             reference: Arc::clone(reference),
             rules,
             monitor: Arc::clone(monitor),
@@ -187,7 +191,7 @@ impl Workspace {
     }
 
     /// The regions of each of `reads`, and why any has none after all.
-    pub fn find(&mut self, chunk: &Chunk, reads: &[u32], generosity: u32) -> Result<(Lists<Region>, Vec<u8>)> {
+    pub fn find(&mut self, chunk: &Chunk, reads: &[u32]) -> Result<(Lists<Region>, Vec<u8>)> {
         let monitor = Arc::clone(&self.monitor);
         let reference = Arc::clone(&self.reference);
         let GpuReference { index, words, .. } = &*reference;
@@ -212,24 +216,18 @@ impl Workspace {
             capacity: self.regions.len() as u64,
         };
         let seed = |stream: &_| {
-            mem_seeds::seed_reads(
-                stream,
-                a_thread_each(count),
-                index.ranks,
-                launch,
-                slots,
-                *words,
-                least_scores,
-                generosity,
-            )
+            mem_seeds::seed_reads(stream, a_thread_each(count), index.ranks, launch, slots, *words, least_scores)
         };
-        let rows = self.run(Stage::Seed, seed)?.slots.min(slots.capacity);
+        let seeded = self.run(Stage::Seed, seed)?;
+        let rows = seeded.slots.min(slots.capacity);
+        let threads = count + (WARP - 1) * u64::from(seeded.classes[LONE_CLASS..].iter().sum::<u32>());
         let grid = index.gpu.striding(rows);
         self.run(Stage::Locate, |stream| {
             mem_seeds::locate_seeds(stream, grid, index.ranks, index.samples[0], slots.rows, rows)
         })?;
-        let jobs =
-            self.run(Stage::Chain, |stream| mem_chains::chain_reads(stream, a_thread_each(count), launch, slots))?.jobs;
+        let jobs = self
+            .run(Stage::Chain, |stream| mem_chains::chain_reads(stream, a_thread_each(threads), launch, slots))?
+            .jobs;
         let counters = self.run(Stage::Extend, |stream| {
             mem_regions::extend_first_seeds(stream, a_warp_each(jobs), launch, slots, jobs)?;
             mem_regions::find_regions(stream, a_warp_each(count), launch, slots, output)
@@ -304,7 +302,7 @@ impl Workspace {
         let count = fragments.len() as u64;
         let listed = self.fragments.pointer();
         let choose = |stream: &_| {
-            mem_choice::choose_alignments(stream, a_thread_each(count), launch, sizes, input, listed, count, output)
+            mem_choice::choose_alignments(stream, a_warp_each(count), launch, sizes, input, listed, count, output)
         };
         let chosen = self.run(Stage::Pair, choose)?.alignments.min(output.capacity);
         let operations = self.operations.pointer();
