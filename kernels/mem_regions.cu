@@ -1,8 +1,8 @@
-// From chains to regions. A warp for each chain extends its first seed. Then a warp for each read takes the seeds in
+// From chains to regions. A thread or a warp for each chain extends its first seed. Then a warp for each read takes the seeds in
 // bwa's order, extends those that are still needed, and deduplicates.
 #include "mem_dedup.cuh"
+#include "mem_extension.cuh"
 #include "mem_peaks.cuh"
-#include "mem_rows.cuh"
 #include "mem_slots.cuh"
 
 constexpr int FLANK = 50, TRUSTED_LENGTH = 200;
@@ -28,7 +28,9 @@ INLINE bool lies_in(const Seed &seed, const Region &region) {
          seed.query_end() <= region.query_end;
 }
 
-INLINE Region grow(const Launch &launch, u32 read, const Chain &chain, const Seed *seeds, u32 number, Cell *cells) {
+// By a warp or by a thread, as `cells` are for. Its seeds are not counted yet.
+template <class Cells>
+INLINE Region grow(const Launch &launch, u32 read, const Chain &chain, const Seed *seeds, u32 number, Cells cells) {
   const Rules &rules = launch.rules;
   const u8 *codes = launch.codes + launch.reads[read].start;
   Seed seed = seeds[number];
@@ -41,7 +43,7 @@ INLINE Region grow(const Launch &launch, u32 read, const Chain &chain, const See
     Target target = is_right ? Target{region.end, 1, int(chain.bounds.end - region.end)}
                              : Target{region.start - 1, -1, int(region.start - chain.bounds.start)};
     if (query.length > 0) {
-      Extended result = extend(launch, query, target, region.score, band, rules.clip_penalties[is_right], cells);
+      Extended result = extend({launch, query, target, region.score, band, rules.clip_penalties[is_right]}, cells);
       if (tries++ == 0 && (!is_right || result.best_score != region.score) && result.offset >= band / 2 + band / 4) {
         region.band = band *= 2;
         continue;
@@ -60,20 +62,38 @@ INLINE Region grow(const Launch &launch, u32 read, const Chain &chain, const See
     band = rules.band;
     tries = 0;
   }
-  for (u32 index = chain.first_seed + lane(); index < chain.first_seed + chain.seeds; index += WARP)
-    region.seed_coverage += lies_in(seeds[index], region) ? seeds[index].length : 0;
-  region.seed_coverage = warp_sum(region.seed_coverage);
   return region;
 }
 
-// Leaves each result under the number of its seed.
-KERNEL __launch_bounds__(MEM_THREADS) extend_first_seeds(const __grid_constant__ Launch launch, Slots slots, u64 count) {
+// The length of the chain's seeds in the region, of every `step`th from `first` on.
+INLINE int coverage(const Region &region, const Chain &chain, const Seed *seeds, u32 first, u32 step) {
+  int bases = 0;
+  for (u32 index = chain.first_seed + first; index < chain.first_seed + chain.seeds; index += step)
+    bases += lies_in(seeds[index], region) ? seeds[index].length : 0;
+  return bases;
+}
+
+// Both of these leave each result under the number of its seed.
+KERNEL __launch_bounds__(MEM_THREADS) extend_by_warps(const __grid_constant__ Launch launch, Slots slots, u64 count) {
   if (warp_index() >= count) return;
   Job job = slots.jobs[warp_index()];
   const ReadState &state = slots.states[job.read];
   Chain chain = slots.chains(state)[job.chain];
   Region region = grow(launch, job.read, chain, slots.seeds(state), chain.first_seed, shared_cells());
+  region.seed_coverage = warp_sum(coverage(region, chain, slots.seeds(state), lane(), WARP));
   if (lane() == 0) slots.array<Region>(state, REGIONS_AT)[chain.first_seed] = region;
+}
+
+// Neighbouring jobs are mostly chains of one repeat, which keep in step. A block is a warp, with a word of shared memory
+// for each thread and each base of the longest query, and one more.
+KERNEL __launch_bounds__(WARP) extend_by_threads(const __grid_constant__ Launch launch, Slots slots, u64 count) {
+  if (thread_index() >= count) return;
+  Job job = slots.jobs[thread_index()];
+  const ReadState &state = slots.states[job.read];
+  Chain chain = slots.chains(state)[job.chain];
+  Region region = grow(launch, job.read, chain, slots.seeds(state), chain.first_seed, PackedCells{dynamic_shared_memory() + lane()});
+  region.seed_coverage = coverage(region, chain, slots.seeds(state), 0, 1);
+  slots.array<Region>(state, REGIONS_AT)[chain.first_seed] = region;
 }
 
 // Scores each short seed of a chain with its flanks, and drops the poor ones.
@@ -175,6 +195,7 @@ KERNEL __launch_bounds__(MEM_THREADS) find_regions(const __grid_constant__ Launc
       if (any_of(count, is_explained) && !any_of(count - chain_start, is_contested)) continue;
       bool is_known = number == chain.first_seed && is_speculated(state, length);
       Region region = is_known ? regions[number] : grow(launch, read, chain, seeds, number, cells);
+      if (!is_known) region.seed_coverage = warp_sum(coverage(region, chain, seeds, lane(), WARP));
       on_one_lane([&] {
         if (!is_known) regions[number] = region;
         order[count] = {u64(region.start), u32(region.length()), number};

@@ -64,13 +64,15 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-/// In a small budget, freed memory goes back to the system at once instead of waiting to be used again.
+/// In a small budget, freed memory goes back to the system at once instead of waiting to be used again. In a
+/// large one it waits longer than the allocator would, for a batch of reads takes seconds and new pages are slow.
 pub fn fit_allocator_to(budget: u64) {
     /// `mi_option_purge_delay` of mimalloc.h, which the crate does not name.
     const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
-    if budget < 8 * GIB {
+    if !(8 * GIB..32 * GIB).contains(&budget) {
+        let milliseconds = if budget < 8 * GIB { 0 } else { 10_000 };
         // SAFETY: it sets one number, which the allocator reads whenever it frees.
-        unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 0) };
+        unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, milliseconds) };
     }
     // The allocator's huge pages, each partly used, come to some tens of MiB for each thread.
     if budget < rayon::current_num_threads() as u64 * GIB / 4 {

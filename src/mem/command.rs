@@ -24,7 +24,7 @@ use crate::support::figures::{Count, Fact, Stage};
 use crate::support::pipeline::{TryIter, ahead, generate, map_on_cores, map_on_threads};
 
 /// The least and the most bases in a chunk.
-const CHUNK_BASES: [usize; 2] = [100_000, 12_600_000];
+const CHUNK_BASES: [usize; 2] = [100_000, 25_200_000];
 /// What the regions and alignments of a base are taken to need, until they are known. Human reads need less.
 const WORKING_BYTES_PER_BASE: u64 = 8;
 /// Beside those of two batches, in the stages of the pipeline and between them.
@@ -52,11 +52,9 @@ fn refusal(host: &Budget, batch_bytes: u64) -> anyhow::Error {
     anyhow::anyhow!("{}, or lower -K", host.refusal(bytes + bytes / 4))
 }
 
-/// The largest chunks that leave room for batches of that many bases.
-fn chunk_bases(host: &Budget, batch_bases: i32) -> usize {
-    let batch_bytes = batch_bases.max(0) as u64 * (WORKING_BYTES_PER_BASE + 8);
-    let room = host.room().saturating_sub(2 * batch_bytes).max(host.room() / 8);
-    ((room / run_bytes(0, 1)) as usize).clamp(CHUNK_BASES[0], CHUNK_BASES[1])
+/// The chunks in flight take a fifth of the room at most.
+fn chunk_bases(host: &Budget) -> usize {
+    ((host.room() / 5 / run_bytes(0, 1)) as usize).clamp(CHUNK_BASES[0], CHUNK_BASES[1])
 }
 
 /// The next group of chunks that share an estimate, with their fragments numbered. One that does not fit is only
@@ -168,7 +166,7 @@ pub fn mem(
     let working = Aligner::working_memory(&options.rules, &files);
     let index = PlannedIndex::new(machine, files, working)?;
     let mut chunker = Chunker::open(machine, first, second, &options)?;
-    let chunk_bases = chunk_bases(host, options.batch_bases);
+    let chunk_bases = chunk_bases(host);
     if !host.fits(run_bytes(0, chunk_bases)) {
         // The refusal comes before the index is loaded, and counts a batch.
         let mut bytes = 0;

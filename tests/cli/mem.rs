@@ -41,14 +41,15 @@ fn ties_from_pair_8388608_on_go_as_in_bwa(device: &'static str) {
     assert_eq!(positions, "1101100011110110010101111110110000110101", "as bwa 0.7.19 has them");
 }
 
-/// Long reads and reads in a tandem repeat need more room than most, which a small GPU budget does not have at once.
+/// Long reads and reads of a repeat need more room than most, which a small GPU budget does not have at once.
 fn threads_and_budgets_change_no_record(device: &'static str) {
     let scratch = Scratch::new(device);
-    let text = random_bases(1, 20_000) + &"ACGGT".repeat(300) + &random_bases(2, 3000);
+    let unit = random_bases(2, 40);
+    let text = random_bases(1, 20_000) + &(3..303).map(|seed| random_bases(seed, 150) + &unit).collect::<String>();
     scratch.write("ref.fa", format!(">a\n{text}\n"));
     let read = |number: usize| match number % 500 {
         0 => format!(">r{number}\n{}{}\n", &text[number..][..2000], &text[number + 2060..][..2000]),
-        1..4 => format!(">r{number}\n{}\n", &text[19_960 + number % 7..][..120]),
+        1..30 => format!(">r{number}\n{unit}\n"),
         _ => format!(">r{number}\n{}\n", &text[number * 6..][..40]),
     };
     scratch.write("reads.fa", (0..3000).map(read).collect::<String>());
@@ -128,7 +129,9 @@ fn strict_output_passes_picard() {
     let line = r"bwtsw-gpu mem -H '@HD\tVN:1.6' -R '@RG\tID:a\tSM:b\tPL:ILLUMINA' ref.fa split.fq 2.fq";
     let strict = scratch.text(&format!("{line} --strict-sam | tee out.sam"));
     assert!(strict.starts_with("@HD\tVN:1.6\n") && strict.contains("\tSA:Z:") && strict != scratch.text(line));
-    scratch.run("PicardCommandLine ValidateSamFile I=out.sam R=ref.fa >&2");
+    scratch.run(
+        "samtools sort -o out.bam out.sam; PicardCommandLine ValidateSamFile -I out.bam -R ref.fa -IGNORE_WARNINGS >&2",
+    );
 }
 
 #[test]

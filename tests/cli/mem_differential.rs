@@ -86,10 +86,10 @@ fn read_of(random: &mut Random, text: &[u8], source: &[u8], length: usize) -> Ve
 }
 
 /// Both mates' files, and one that has them in turn with some left out.
-fn reads(random: &mut Random, text: &[u8]) -> [String; 3] {
+fn reads(random: &mut Random, text: &[u8], limit: usize) -> [String; 3] {
     let mut files = [const { String::new() }; 3];
     let longest = random.pick(&[30, 70, 104, 105, 150, 150, 150, 249, 250, 400, 725, 2000]);
-    let longest = if random.one_in(100) { 30_000 } else { longest };
+    let longest = if random.one_in(100) { 30_000 } else { longest }.min(limit);
     let mean = longest / 2 + random.below(400);
     let spread = random.pick(&[1, 20, 100]);
     let flips = [random.pick(&[[false, true], [false, true], [true, false]]), [random.one_in(2); 2]];
@@ -170,7 +170,8 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
     }
     let is_old = String::from_utf8_lossy(&Command::new("bwa").output().unwrap().stderr).contains("Version: 0.7.17");
     let is_emulated = device == "gpu" && std::env::var("LD_LIBRARY_PATH").is_ok_and(|path| path.contains("emulator"));
-    let seeds = seeds(if is_emulated { 8 } else { 150 });
+    let (usual_cases, limit) = if is_emulated { (20, 330) } else { (150, usize::MAX) };
+    let seeds = seeds(usual_cases);
     let cases = seeds.end - seeds.start;
     let mut trial = Trial::new(device);
     trial.lacking_tag = is_old.then_some("MQ:i:");
@@ -191,7 +192,7 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
         let [first, second, both] = ["1.fq", "2.fq", "both.fq"].map(|name| trial.path(name));
         [&first, &second, &both]
             .iter()
-            .zip(reads(random, &text))
+            .zip(reads(random, &text, limit))
             .for_each(|(path, reads)| fs::write(path, reads).unwrap());
         let files = match random.below(5) {
             0 => both,

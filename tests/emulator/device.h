@@ -127,7 +127,15 @@ T __ldg(const T *address) {
 inline int __vimax3_s32(int one, int two, int three) { return max(max(one, two), three); }
 inline int __viaddmax_s32(int left, int right, int other) { return max(left + right, other); }
 inline int __viaddmax_s32_relu(int left, int right, int other) { return __vimax3_s32(left + right, other, 0); }
+inline int __viaddmin_s32(int left, int right, int other) { return min(left + right, other); }
 inline double __dmul_rn(double left, double right) { return left * right; }
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+  unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
+  unsigned picked = 0;
+  for (int place = 0; place < 4; place++) picked |= (bytes >> 8 * (picks >> 4 * place & 7) & 0xff) << 8 * place;
+  return picked;
+}
 
 inline int __dp4a(int left, int right, int sum) {
   for (int shift = 0; shift < 32; shift += 8) sum += static_cast<signed char>(left >> shift) * static_cast<signed char>(right >> shift);

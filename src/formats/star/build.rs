@@ -192,7 +192,7 @@ impl Build for StarBuild {
             + self.most_junction_bytes()
             + packed::BUFFER_BYTES
             + lookup::writer_bytes(self.settings.star.lookup_bases)
-            + Block::most_bytes(3, 2 * reference.length, 0, 1)
+            + Block::most_bytes(4, 2 * reference.length, 0, 1)
     }
 
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {

@@ -101,11 +101,24 @@ impl Group {
 }
 
 fn groups(positions: &[u64], words: &[u64], strings: &Strings, bases: u32) -> Vec<Group> {
+    // The rows are in order, so all between two with one prefix have it, and need no look at the text.
+    const STRIDE: usize = 8;
+    let fetch = |position: &u64| prefetch(words.as_ptr().wrapping_add((position / 16) as usize));
+    let prefix_at = |position: u64| Prefix::new(window(words, 2 * position), bases);
+    let first_of = |(number, rows): (usize, &[u64])| {
+        positions.get((number + 24) * STRIDE).inspect(|later| fetch(later));
+        prefix_at(rows[0])
+    };
+    let firsts: Vec<_> = positions.chunks(STRIDE).enumerate().map(first_of).collect();
+    let common = |number: usize| firsts.get(number + 1).filter(|&&next| next == firsts[number]);
     let mut groups: Vec<Group> = Vec::with_capacity(positions.len());
-    for (index, &position) in positions.iter().enumerate() {
-        positions.get(index + 24).inspect(|later| prefetch(words.as_ptr().wrapping_add((*later / 16) as usize)));
-        if strings.is_kept(position) {
-            let prefix = Prefix::new(window(words, 2 * position), bases);
+    for (number, rows) in positions.chunks(STRIDE).enumerate() {
+        if common(number + 6).is_none() {
+            positions.iter().skip((number + 6) * STRIDE).take(STRIDE).for_each(fetch);
+        }
+        let common = common(number);
+        for &position in rows.iter().filter(|&&position| strings.is_kept(position)) {
+            let prefix = common.map_or_else(|| prefix_at(position), |&prefix| prefix);
             let is_junction = strings.is_junction(position);
             match groups.last_mut() {
                 Some(last) if last.prefix == prefix && last.is_junction == is_junction => last.rows += 1,

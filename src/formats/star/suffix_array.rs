@@ -21,6 +21,8 @@ pub struct SuffixWriter<'a> {
     strings: &'a Strings,
     strand_bit: u32,
     writer: PackedWriter<'a>,
+    /// The last block, which is written while the next is packed.
+    packed: Vec<Piece>,
 }
 
 impl<'a> SuffixWriter<'a> {
@@ -30,7 +32,12 @@ impl<'a> SuffixWriter<'a> {
             strings,
             strand_bit,
             writer: PackedWriter::new(file, 0, strings.rows.iter().sum(), strand_bit + 1),
+            packed: Vec::new(),
         }
+    }
+
+    fn write_packed(&mut self) -> Result<()> {
+        self.packed.drain(..).try_for_each(|piece| self.writer.append(&piece))
     }
 }
 
@@ -43,11 +50,17 @@ impl RowWriter for SuffixWriter<'_> {
             piece.pack(kept.map(|&position| strings.stored(position, strand_bit)));
             piece
         };
-        let pieces: Vec<_> = block.samples.par_chunks(TASK_ROWS).map(stored).collect();
-        pieces.into_iter().try_for_each(|piece| self.writer.append(&piece))
+        let mut pieces = Vec::new();
+        rayon::in_place_scope(|scope| {
+            scope.spawn(|_| block.samples.par_chunks(TASK_ROWS).map(stored).collect_into_vec(&mut pieces));
+            self.write_packed()
+        })?;
+        self.packed = pieces;
+        Ok(())
     }
 
     fn finish(&mut self, _: &Header) -> Result<()> {
+        self.write_packed()?;
         packed::finish([&mut self.writer].into_iter(), self.file, 0, file_bytes(self.strings, self.strand_bit))
     }
 }

@@ -15,6 +15,8 @@ use crate::mem::{alignment::outcome, alignment::role, chunk::NO_MATE, options::s
 const MEM_THREADS: u64 = 64;
 pub const CLASSES: usize = 20;
 pub const LONE_CLASS: usize = 9;
+/// A thread extends the seeds of reads that score no more than this.
+pub const PACKED_SCORE: usize = 255;
 pub const SLOT_BYTES: usize = 192;
 
 /// Why a read was given up.
@@ -169,7 +171,9 @@ kernel_module! {
     pub mod mem_regions {
         const "FLANK" = crate::mem::extension::FLANK;
         const "TRUSTED_LENGTH" = crate::mem::extension::TRUSTED_LENGTH;
-        fn extend_first_seeds(launch: Launch, slots: Slots, count: u64);
+        const "PACKED_SCORE" = PACKED_SCORE;
+        fn extend_by_warps(launch: Launch, slots: Slots, count: u64);
+        fn extend_by_threads(launch: Launch, slots: Slots, count: u64);
         fn find_regions(launch: Launch, slots: Slots, output: RegionLists);
     }
 }

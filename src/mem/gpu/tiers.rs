@@ -27,7 +27,7 @@ use crate::support::pipeline::Pool;
 /// Several launches run at once, so that the card is busy while each waits for its slowest reads.
 const WORKSPACES: u64 = 8;
 /// The least memory of a workspace, the least of each of several, and all that one has use for.
-const WORKSPACE_BYTES: [u64; 3] = [32 * MIB, 192 * MIB, 1280 * MIB];
+const WORKSPACE_BYTES: [u64; 3] = [32 * MIB, 192 * MIB, 2048 * MIB];
 /// A fragment with more regions is started before the others.
 const HEAVY_REGIONS: usize = 100;
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::kernels::*;
 use super::reference::GpuReference;
 use crate::gpu::interface::WARP;
-use crate::gpu::{Buffer, Stream};
+use crate::gpu::{Buffer, Grid, Stream};
 use crate::mem::alignment::{Alignment, Finished, Pairing};
 use crate::mem::chunk::{Chunk, Fragment, Lists, NO_MATE, Span};
 use crate::mem::insert_size::InsertSizes;
@@ -228,8 +228,19 @@ impl Workspace {
         let jobs = self
             .run(Stage::Chain, |stream| mem_chains::chain_reads(stream, a_thread_each(threads), launch, slots))?
             .jobs;
+        let longest = reads.iter().map(|&read| chunk.codes(read).len()).fold(0, usize::max);
         let counters = self.run(Stage::Extend, |stream| {
-            mem_regions::extend_first_seeds(stream, a_warp_each(jobs), launch, slots, jobs)?;
+            if longest * launch.rules.scoring.matched as usize <= PACKED_SCORE {
+                let cells = (longest + 1).saturating_sub(launch.rules.least_seed as usize) as u64;
+                let grid = Grid {
+                    blocks: jobs.div_ceil(WARP),
+                    threads: WARP,
+                    shared_bytes: WARP * cells * size_of::<u32>() as u64,
+                };
+                mem_regions::extend_by_threads(stream, grid, launch, slots, jobs)?;
+            } else {
+                mem_regions::extend_by_warps(stream, a_warp_each(jobs), launch, slots, jobs)?;
+            }
             mem_regions::find_regions(stream, a_warp_each(count), launch, slots, output)
         })?;
         monitor.time(Stage::Download, || {
