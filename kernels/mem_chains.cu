@@ -71,7 +71,8 @@ struct ChainTree {
   INLINE void split_child(Node &parent, int place) {
     Node &lower = nodes[parent.children[place]], &upper = nodes[count];
     for (int index = 0; index < HALF; index++) upper.keys[index] = lower.keys[HALF + 1 + index];
-    for (int index = 0; index <= HALF && lower.is_inner; index++) upper.children[index] = lower.children[HALF + 1 + index];
+    for (int index = 0; index <= HALF && lower.is_inner; index++)
+      upper.children[index] = lower.children[HALF + 1 + index];
     upper.is_inner = lower.is_inner;
     upper.truncate(HALF);
     parent.insert(place, lower.keys[HALF], count++);
@@ -193,13 +194,17 @@ INLINE void filter(const Rules &rules, Candidate *candidates, u32 count, u32 *ke
     for (u32 place = 0; place < kept_count && dropper == NONE && candidates[kept[place]].outweighs(own, rules); place++)
       if (candidates[kept[place]].shadows(own, rules)) dropper = kept[place];
     for (u32 place = 0; place < lonely_count; place++)
-      if (lonely[place] > dropper || !candidates[lonely[place]].shadows(own, rules)) lonely[still_lonely++] = lonely[place];
+      if (lonely[place] > dropper || !candidates[lonely[place]].shadows(own, rules))
+        lonely[still_lonely++] = lonely[place];
     bool is_weak = still_lonely < lonely_count;
     lonely_count = still_lonely;
-    for (u32 place = 0; place < kept_count && dropper == NONE && !is_weak; place++) is_weak = candidates[kept[place]].shadows(own, rules);
+    for (u32 place = 0; place < kept_count && dropper == NONE && !is_weak; place++)
+      is_weak = candidates[kept[place]].shadows(own, rules);
     if (dropper == NONE) kept[kept_count++] = lonely[lonely_count++] = number;
     weak += is_weak;
-    candidates[number].standing = is_weak ? (weak < rules.most_weak_chains ? WEAK : DROPPED) : dropper == NONE ? UNRIVALLED : DROPPED;
+    candidates[number].standing = is_weak           ? (weak < rules.most_weak_chains ? WEAK : DROPPED)
+                                  : dropper == NONE ? UNRIVALLED
+                                                    : DROPPED;
   }
 }
 
@@ -212,8 +217,11 @@ KERNEL __launch_bounds__(MEM_THREADS) chain_reads(const __grid_constant__ Launch
   static_assert(sizeof(Node) <= 4 * 32 && sizeof(Candidate) == 16 && sizeof(Link) == 24 && sizeof(Growing) == 40);
   static_assert(Slots::SPARE + 32 + 16 + 24 + 40 <= SLOT_BYTES);
   Candidate *candidates = slots.array<Candidate>(state, Slots::SPARE + 32);
-  Chainer chainer{launch, {slots.array<Node>(state, Slots::SPARE), 0, 0}, slots.array<Link>(state, Slots::SPARE + 48),
-                  slots.array<Growing>(state, Slots::SPARE + 72), 0};
+  Chainer chainer{launch,
+                  {slots.array<Node>(state, Slots::SPARE), 0, 0},
+                  slots.array<Link>(state, Slots::SPARE + 48),
+                  slots.array<Growing>(state, Slots::SPARE + 72),
+                  0};
   chainer.tree.add_root();
   const u64 *positions = slots.rows + state.first_slot;
   // One loop over the seeds of all matches keeps the warp together.
@@ -235,8 +243,9 @@ KERNEL __launch_bounds__(MEM_THREADS) chain_reads(const __grid_constant__ Launch
   chainer.tree.visit_in_order([&](u32 number) {
     Growing chain = chainer.growing[number];
     Link last = chainer.links[chain.last];
-    Candidate candidate{min(chain.bases, chain.query_bases), chainer.links[number].query_start, last.query_start + last.length,
-                        number, launch.strands.alternates[chain.contig], DROPPED};
+    Candidate candidate{min(chain.bases, chain.query_bases),     chainer.links[number].query_start,
+                        last.query_start + last.length,          number,
+                        launch.strands.alternates[chain.contig], DROPPED};
     if (candidate.weight >= rules.least_chain_weight) candidates[count++] = candidate;
   });
   sort_as_bwa(candidates, count);

@@ -46,7 +46,9 @@ struct Ranking {
   int count, on_assembly;
 
   INLINE const Region &region(int place) const { return regions[all[place].index]; }
-  INLINE bool is_printable(const Rules &rules, int place) const { return all[place].parent == NONE && all[place].score >= rules.least_score; }
+  INLINE bool is_printable(const Rules &rules, int place) const {
+    return all[place].parent == NONE && all[place].score >= rules.least_score;
+  }
 
   // Marks the first `marked` among themselves.
   INLINE void mark(const Rules &rules, int marked, int *primaries) {
@@ -62,7 +64,8 @@ struct Ranking {
       }
       Ranked &parent = all[own.parent];
       parent.runner_up = max(parent.runner_up, own.score);
-      parent.near_ties += parent.score - own.score <= rules.scoring.one_difference() && (parent.is_alternate || !own.is_alternate);
+      parent.near_ties +=
+          parent.score - own.score <= rules.scoring.one_difference() && (parent.is_alternate || !own.is_alternate);
     }
   }
 
@@ -83,7 +86,8 @@ struct Ranking {
   INLINE void put_five_prime_first(const Rules &rules) {
     int first = NONE;
     for (int place = 0; place < on_assembly; place++)
-      if (is_printable(rules, place) && (first == NONE || all[place].query_start < all[first].query_start)) first = place;
+      if (is_printable(rules, place) && (first == NONE || all[place].query_start < all[first].query_start))
+        first = place;
     if (first <= 0) return;
     exchange(all[0], all[first]);
     auto swapped = [&](int place) { return place == 0 ? first : place == first ? 0 : place; };
@@ -109,7 +113,16 @@ struct Ranking {
     sort_together(spare, count);
     for (int place = lane(); place < count; place += WARP) {
       const Region &region = regions[spare[place].index];
-      all[place] = {spare[place].index, region.score, region.query_start, region.query_end, int(spare[place].high >> 32 & 1), NONE, NONE, 0, 0, 0};
+      all[place] = {spare[place].index,
+                    region.score,
+                    region.query_start,
+                    region.query_end,
+                    int(spare[place].high >> 32 & 1),
+                    NONE,
+                    NONE,
+                    0,
+                    0,
+                    0};
     }
     Ranked *apart = on_assembly == count ? all : launch.allocate_together<Ranked>(count);
     if (!apart) return false;
@@ -162,11 +175,13 @@ struct Ranking {
         if (is_listed(other)) take(other, LISTED);
     };
     if (paired != NONE) add_record(paired);
-    for (int place = paired != NONE ? on_assembly : 0; place < (paired != NONE ? min(count, on_assembly + 1) : count); place++) {
+    for (int place = paired != NONE ? on_assembly : 0; place < (paired != NONE ? min(count, on_assembly + 1) : count);
+         place++) {
       const Ranked &own = all[place];
       bool shows_secondary = (rules.switches & ALL_RECORDS) && !own.is_alternate;
       if (own.score >= rules.least_score &&
-          (own.parent == NONE || (shows_secondary && float(own.score) >= float(all[own.parent].score) * rules.kept_share)))
+          (own.parent == NONE ||
+           (shows_secondary && float(own.score) >= float(all[own.parent].score) * rules.kept_share)))
         add_record(place);
     }
   }
@@ -196,20 +211,23 @@ INLINE void for_each_candidate(const InsertSizes &sizes, const End *ends, int co
       if (other.index != own.index || distance > reach) break;
       int orientation = 2 * other.is_reverse() + own.is_reverse();
       if (other.mate() == own.mate() || !sizes.admits(orientation, distance)) continue;
-      double score = double(own.score() + other.score()) + sizes.bonuses[orientation][distance - sizes.least[orientation]] + 0.499;
+      double score =
+          double(own.score() + other.score()) + sizes.bonuses[orientation][distance - sizes.least[orientation]] + 0.499;
       take(score > 0 ? int(score) : 0, u64(left) << 32 | right);
     }
   }
 }
 
 // Leaves the places of the chosen regions in `places`, unless the mates are left separate.
-INLINE Pairing pair(const Launch &launch, const InsertSizes &sizes, Ranking (&mates)[2], u64 number, Entry *spare, int (&places)[2]) {
+INLINE Pairing pair(const Launch &launch, const InsertSizes &sizes, Ranking (&mates)[2], u64 number, Entry *spare,
+                    int (&places)[2]) {
   const Rules &rules = launch.rules;
   int count = 0;
   for (int mate = 0; mate < 2; count += mates[mate++].on_assembly)
     for (int place = lane(); place < mates[mate].on_assembly; place += WARP) {
       const Region &region = mates[mate].region(place);
-      spare[count + place] = End::of(launch.strands.forward(region.start), region.score, place, launch.strands.is_reverse(region.start), mate, region.contig);
+      spare[count + place] = End::of(launch.strands.forward(region.start), region.score, place,
+                                     launch.strands.is_reverse(region.start), mate, region.contig);
     }
   sort_together(spare, count);
   const End *ends = static_cast<End *>(spare);
@@ -223,7 +241,8 @@ INLINE Pairing pair(const Launch &launch, const InsertSizes &sizes, Ranking (&ma
       best_ends = both;
     }
   };
-  for_each_candidate(sizes, ends, count, [&](int score, u64 both) { consider(u64(score) << 32 | u32(tie_breaker(both ^ salt)), both); });
+  for_each_candidate(sizes, ends, count,
+                     [&](int score, u64 both) { consider(u64(score) << 32 | u32(tie_breaker(both ^ salt)), both); });
   for (u32 distance = 1; distance < WARP; distance *= 2) {
     u64 key = __shfl_xor_sync(ALL_LANES, best_key, distance);
     consider(key, __shfl_xor_sync(ALL_LANES, best_ends, distance));
@@ -236,7 +255,8 @@ INLINE Pairing pair(const Launch &launch, const InsertSizes &sizes, Ranking (&ma
                      sizes.fitting(launch.strands, mates[0].region(0).start, mates[1].region(0).start);
     return {is_proper ? SEPARATE_BUT_PROPER : SEPARATE, 0, 0, 0};
   }
-  for_each_candidate(sizes, ends, count, [&](int score, u64) { near_ties += second - score <= rules.scoring.one_difference(); });
+  for_each_candidate(sizes, ends, count,
+                     [&](int score, u64) { near_ties += second - score <= rules.scoring.one_difference(); });
   int unpaired = mates[0].all[0].score + mates[1].all[0].score - rules.unpaired_penalty;
   End left = ends[best_ends >> 32], right = ends[u32(best_ends)];
   for (int mate = 0; mate < 2; mate++) {
@@ -249,9 +269,11 @@ INLINE Pairing pair(const Launch &launch, const InsertSizes &sizes, Ranking (&ma
 }
 
 // False if there is no room.
-INLINE bool choose(const Launch &launch, const InsertSizes &sizes, const RegionList *lists, Fragment fragment, const Choices &output) {
+INLINE bool choose(const Launch &launch, const InsertSizes &sizes, const RegionList *lists, Fragment fragment,
+                   const Choices &output) {
   int members = fragment.reads[1] == NO_MATE ? 1 : 2, places[2] = {NONE, NONE};
-  u64 first_count = lists[fragment.reads[0]].count, total = first_count + (members == 2 ? lists[fragment.reads[1]].count : 0);
+  u64 first_count = lists[fragment.reads[0]].count,
+      total = first_count + (members == 2 ? lists[fragment.reads[1]].count : 0);
   Entry *spare = reinterpret_cast<Entry *>(launch.allocate_together<u8>(total * (sizeof(Entry) + sizeof(Ranked))));
   if (!spare) return false;
   Ranking mates[2];
@@ -272,7 +294,9 @@ INLINE bool choose(const Launch &launch, const InsertSizes &sizes, const RegionL
     ranking.select(launch.rules, places[mate], [&](int place, u32 role) {
       const Ranked &own = ranking.all[place];
       role |= own.parent == NONE ? 0 : SECONDARY;
-      if (next < output.capacity) output.alignments[next] = {ranking.region(place), role, own.runner_up, own.near_ties, own.alternate_score, {read, 0}};
+      if (next < output.capacity)
+        output.alignments[next] = {ranking.region(place), role,     own.runner_up, own.near_ties,
+                                   own.alternate_score,   {read, 0}};
       next++;
     });
     if (next > output.capacity) return false;
@@ -280,10 +304,12 @@ INLINE bool choose(const Launch &launch, const InsertSizes &sizes, const RegionL
   return true;
 }
 
-KERNEL __launch_bounds__(MEM_THREADS) choose_alignments(const __grid_constant__ Launch launch, const __grid_constant__ InsertSizes sizes,
-                                                        Found input, const Fragment *fragments, u64 count, Choices output) {
+KERNEL __launch_bounds__(MEM_THREADS)
+    choose_alignments(const __grid_constant__ Launch launch, const __grid_constant__ InsertSizes sizes, Found input,
+                      const Fragment *fragments, u64 count, Choices output) {
   if (warp_index() >= count) return;
   Fragment fragment = fragments[warp_index()];
-  if (vote(launch.failures[fragment.reads[0]] || (fragment.reads[1] != NO_MATE && launch.failures[fragment.reads[1]]))) return;
+  if (vote(launch.failures[fragment.reads[0]] || (fragment.reads[1] != NO_MATE && launch.failures[fragment.reads[1]])))
+    return;
   if (!choose(launch, sizes, input.lists, fragment, output)) launch.failures[fragment.reads[0]] = NO_ROOM;
 }

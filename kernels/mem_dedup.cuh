@@ -4,13 +4,15 @@
 #include "mem_sort.cuh"
 
 INLINE bool are_redundant(const Region &earlier, const Region &later) {
-  int on_read = earlier.query_start < later.query_start ? earlier.query_end - later.query_start : later.query_end - earlier.query_start;
+  int on_read = earlier.query_start < later.query_start ? earlier.query_end - later.query_start
+                                                        : later.query_end - earlier.query_start;
   return float(earlier.end - later.start) > 0.95f * float(min(earlier.length(), later.length())) &&
          float(on_read) > 0.95f * float(min(earlier.query_length(), later.query_length()));
 }
 
 INLINE bool follows(const Region &earlier, const Region &later) {
-  return earlier.start < later.start && earlier.end < later.end && earlier.query_start < later.query_start && earlier.query_end < later.query_end;
+  return earlier.start < later.start && earlier.end < later.end && earlier.query_start < later.query_start &&
+         earlier.query_end < later.query_end;
 }
 
 INLINE Entry best_first(const Region &region, u32 index) {
@@ -24,22 +26,27 @@ INLINE int deduplicate(const Rules &rules, Region *regions, Entry *order, int co
   constexpr u32 REMOVED = 1;
   __syncwarp();
   if (count < 2) return count;
-  for (int place = lane(); place < count; place += WARP) order[place] = {u64(regions[order[place].index].end), 0, order[place].index};
+  for (int place = lane(); place < count; place += WARP)
+    order[place] = {u64(regions[order[place].index].end), 0, order[place].index};
   on_one_lane([&] { sort_as_bwa(order, count); });
   bool has_joined = false;
   auto remove = [&](int place) { on_one_lane([&] { order[place].low = REMOVED; }); };
   for (int first = 1; first < count; first += WARP) {
     // Most regions are far from the one before them.
     int own = first + lane();
-    for (u32 near = vote(own < count && regions[order[own].index].start < i64(order[own - 1].high) + rules.longest_chain_gap); near; near &= near - 1) {
+    for (u32 near =
+             vote(own < count && regions[order[own].index].start < i64(order[own - 1].high) + rules.longest_chain_gap);
+         near; near &= near - 1) {
       int next = first + __ffs(near) - 1;
       Region later = regions[order[next].index];
       for (int place = next - 1; place >= 0; place--) {
         // The lanes look back for the first region that matters, or that is too far.
         Entry entry = order[max(place - int(lane()), 0)];
         Region earlier = regions[entry.index];
-        bool is_far = place < int(lane()) || earlier.contig != later.contig || later.start >= earlier.end + rules.longest_chain_gap;
-        u32 far = vote(is_far), stops = far | vote(entry.low != REMOVED && (are_redundant(earlier, later) || follows(earlier, later)));
+        bool is_far = place < int(lane()) || earlier.contig != later.contig ||
+                      later.start >= earlier.end + rules.longest_chain_gap;
+        u32 far = vote(is_far),
+            stops = far | vote(entry.low != REMOVED && (are_redundant(earlier, later) || follows(earlier, later)));
         if (far & stops & -stops) break;
         place -= stops ? __ffs(stops) - 1 : WARP - 1;
         if (!stops) continue;

@@ -7,7 +7,8 @@ struct Extended {
   int best_score, query_bases, target_bases, end_score, offset;
 
   INLINE Extended concluded(int clip_penalty, int length, int to_end_score, int to_end_rows) const {
-    if (to_end_score > max(0, best_score - clip_penalty)) return {best_score, length, to_end_rows, to_end_score, offset};
+    if (to_end_score > max(0, best_score - clip_penalty))
+      return {best_score, length, to_end_rows, to_end_score, offset};
     return {best_score, query_bases, target_bases, best_score, offset};
   }
 };
@@ -41,10 +42,13 @@ struct Extension {
   // The most that can come of the top edge beyond the band, which bwa leaves in place for later rows to find.
   INLINE int leftover_promise() const {
     int column = useful_band() + 2;
-    return column < query.length && top_edge(column) > 0 ? top_edge(column) + (query.length - column) * launch.rules.scoring.matched : 0;
+    return column < query.length && top_edge(column) > 0
+               ? top_edge(column) + (query.length - column) * launch.rules.scoring.matched
+               : 0;
   }
 
-  // Takes a row's best cell into `best`, and tells whether the alignment has dropped off. `columns` counts up to that cell.
+  // Takes a row's best cell into `best`, and tells whether the alignment has dropped off. `columns` counts up to that
+  // cell.
   template <class Columns>
   INLINE bool drops_off(Extended &best, int rows, int row_best, Columns columns) const {
     const Rules &rules = launch.rules;
@@ -54,7 +58,9 @@ struct Extension {
     }
     if (rules.drop_off <= 0 || best.best_score - row_best <= rules.drop_off) return false;
     int shift = rows - best.target_bases - (columns() - best.query_bases);
-    return best.best_score - row_best - (shift > 0 ? shift * rules.scoring.deletion.extend : -shift * rules.scoring.insertion.extend) > rules.drop_off;
+    return best.best_score - row_best -
+               (shift > 0 ? shift * rules.scoring.deletion.extend : -shift * rules.scoring.insertion.extend) >
+           rules.drop_off;
   }
 };
 
@@ -72,7 +78,8 @@ INLINE bool along_diagonal(const Extension &side, Extended &result) {
   };
   for (int strip = 0; strip < query.length; strip += WARP) {
     int column = strip + lane();
-    int own = column < query.length ? scoring.matched - scoring.pair(query[column], target.base(launch.strands, column)) : 0;
+    int own =
+        column < query.length ? scoring.matched - scoring.pair(query[column], target.base(launch.strands, column)) : 0;
     for (u32 differing = vote(own > 0); differing; differing &= differing - 1) {
       score_after(strip + __ffs(differing) - 1);
       loss += __shfl_sync(ALL_LANES, own, __ffs(differing) - 1);
@@ -92,10 +99,12 @@ INLINE Extended extend(const Extension &side, Cell *cells) {
   Extended best;
   if (along_diagonal(side, best)) return best;
   best = {start_score, 0, 0, 0, 0};
-  int length = query.length, perfect = length * scoring.matched, band = side.useful_band(), leftover = side.leftover_promise();
+  int length = query.length, perfect = length * scoring.matched, band = side.useful_band(),
+      leftover = side.leftover_promise();
   __syncwarp();
   for (int column = lane(); column <= length; column += WARP) cells[column] = {side.top_edge(column), 0};
-  int first = 0, end = length, left_edge = max(0, start_score - deletion.open), to_end_score = 0, to_end_rows = 0, bases = 0;
+  int first = 0, end = length, left_edge = max(0, start_score - deletion.open), to_end_score = 0, to_end_rows = 0,
+      bases = 0;
   __syncwarp();
   for (int row = 0; row < target.length; row++) {
     if (row % WARP == 0) bases = target.base(launch.strands, row + lane());
@@ -134,7 +143,8 @@ INLINE Extended extend(const Extension &side, Cell *cells) {
         to_end_rows = row + 1;
       }
     }
-    if (side.drops_off(best, row + 1, row_best, [&] { return warp_max(own_best == row_best ? own_column : 0) + 1; })) break;
+    if (side.drops_off(best, row + 1, row_best, [&] { return warp_max(own_best == row_best ? own_column : 0) + 1; }))
+      break;
     if (!vote(max(promise, leftover) >= max(to_end_score, best.best_score + 1 - clip_penalty))) break;
     first = -warp_max(-first_live);
     end = min(length, warp_max(last_live) + 2);
@@ -143,8 +153,8 @@ INLINE Extended extend(const Extension &side, Cell *cells) {
   return best.concluded(clip_penalty, length, to_end_score, to_end_rows);
 }
 
-// A thread's cell in one word. From the top: a byte for the diagonal's score, one for a deletion's, and the query's code.
-// A thread's cells are a warp apart, so that no two threads meet in a bank of shared memory.
+// A thread's cell in one word. From the top: a byte for the diagonal's score, one for a deletion's, and the query's
+// code. A thread's cells are a warp apart, so that no two threads meet in a bank of shared memory.
 struct PackedCells {
   u32 *first;
 
@@ -169,7 +179,8 @@ INLINE Extended extend(const Extension &side, PackedCells cells) {
   // A code picks its byte of `gains`, which have BIAS added. The other picks are of a byte that is 0.
   constexpr int BIAS = 128, COLUMN_BITS = 8;
   best = {start_score, 0, 0, 0, 0};
-  for (int column = 0; column <= length; column++) cells[column] = side.top_edge(column) << 24 | 0x5550 | (column < length ? query[column] : 0);
+  for (int column = 0; column <= length; column++)
+    cells[column] = side.top_edge(column) << 24 | 0x5550 | (column < length ? query[column] : 0);
   int band = side.useful_band(), leftover = side.leftover_promise(), perfect = length * scoring.matched;
   int first = 0, end = length, left_edge = max(0, start_score - deletion.open), to_end_score = 0, to_end_rows = 0;
   for (int row = 0, base = target.base(launch.strands, 0); row < target.length; row++) {
@@ -208,7 +219,8 @@ INLINE Extended extend(const Extension &side, PackedCells cells) {
     if (row % 8 == 7 && row >= length / 2) {
       int promise = leftover;
       for (int column = first; column <= end; column++)
-        promise = cells[column] >> 24 ? max(promise, int(cells[column] >> 24) + perfect - column * scoring.matched) : promise;
+        promise =
+            cells[column] >> 24 ? max(promise, int(cells[column] >> 24) + perfect - column * scoring.matched) : promise;
       if (promise < max(to_end_score, best.best_score + 1 - clip_penalty)) break;
     }
     end = min(length, end + 2);

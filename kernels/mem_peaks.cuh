@@ -67,7 +67,8 @@ INLINE Peak search_in_columns(const Launch &launch, Query query, int padded, Tar
     if (__shfl_sync(ALL_LANES, best_key, WARP - 1) >> COLUMN_BITS >= enough) break;
   }
   best_key = __shfl_sync(ALL_LANES, best_key, WARP - 1);
-  return {best_key >> COLUMN_BITS, __shfl_sync(ALL_LANES, best_row, WARP - 1) - int(WARP - 1), LAST_COLUMN - (best_key & LAST_COLUMN)};
+  return {best_key >> COLUMN_BITS, __shfl_sync(ALL_LANES, best_row, WARP - 1) - int(WARP - 1),
+          LAST_COLUMN - (best_key & LAST_COLUMN)};
 }
 
 INLINE Peak search(const Launch &launch, Query query, int padded, Target target, int enough, u16 *maxima) {
@@ -80,7 +81,9 @@ INLINE Peak search(const Launch &launch, Query query, int padded, Target target,
 // The best hill of row maxima that is too far from the peak to be part of it, or -1.
 INLINE int second_best(const u16 *maxima, int rows, int least, Peak peak, int matched) {
   int reach = (peak.score + matched - 1) / matched, hill_row = -2, hill_score = -1, second = -1;
-  auto count_hill = [&] { second = max(hill_row - peak.row, peak.row - hill_row) > reach ? max(second, hill_score) : second; };
+  auto count_hill = [&] {
+    second = max(hill_row - peak.row, peak.row - hill_row) > reach ? max(second, hill_score) : second;
+  };
   __syncwarp();
   for (int first = 0; first < rows; first += WARP) {
     int own = first + int(lane()) < rows ? maxima[first + lane()] : 0;

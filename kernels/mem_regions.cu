@@ -1,5 +1,5 @@
-// From chains to regions. A thread or a warp for each chain extends its first seed. Then a warp for each read takes the seeds in
-// bwa's order, extends those that are still needed, and deduplicates.
+// From chains to regions. A thread or a warp for each chain extends its first seed. Then a warp for each read takes the
+// seeds in bwa's order, extends those that are still needed, and deduplicates.
 #include "mem_dedup.cuh"
 #include "mem_extension.cuh"
 #include "mem_peaks.cuh"
@@ -35,7 +35,8 @@ INLINE Region grow(const Launch &launch, u32 read, const Chain &chain, const See
   const u8 *codes = launch.codes + launch.reads[read].start;
   Seed seed = seeds[number];
   int score = seed.length * rules.scoring.matched;
-  Region region{seed.position, seed.end(), seed.query_start, seed.query_end(), chain.contig, score, score, 0, rules.band, seed.length};
+  Region region{seed.position, seed.end(), seed.query_start, seed.query_end(), chain.contig, score,
+                score,         0,          rules.band,       seed.length};
 #pragma unroll 1
   for (int is_right = 0, band = rules.band, tries = 0; is_right < 2;) {
     Query query = is_right ? Query{codes + region.query_end, 1, int(launch.reads[read].length) - region.query_end, 0}
@@ -84,14 +85,15 @@ KERNEL __launch_bounds__(MEM_THREADS) extend_by_warps(const __grid_constant__ La
   if (lane() == 0) slots.array<Region>(state, REGIONS_AT)[chain.first_seed] = region;
 }
 
-// Neighbouring jobs are mostly chains of one repeat, which keep in step. A block is a warp, with a word of shared memory
-// for each thread and each base of the longest query, and one more.
+// Neighbouring jobs are mostly chains of one repeat, which keep in step. A block is a warp, with a word of shared
+// memory for each thread and each base of the longest query, and one more.
 KERNEL __launch_bounds__(WARP) extend_by_threads(const __grid_constant__ Launch launch, Slots slots, u64 count) {
   if (thread_index() >= count) return;
   Job job = slots.jobs[thread_index()];
   const ReadState &state = slots.states[job.read];
   Chain chain = slots.chains(state)[job.chain];
-  Region region = grow(launch, job.read, chain, slots.seeds(state), chain.first_seed, PackedCells{dynamic_shared_memory() + lane()});
+  Region region = grow(launch, job.read, chain, slots.seeds(state), chain.first_seed,
+                       PackedCells{dynamic_shared_memory() + lane()});
   region.seed_coverage = coverage(region, chain, slots.seeds(state), 0, 1);
   slots.array<Region>(state, REGIONS_AT)[chain.first_seed] = region;
 }
@@ -103,7 +105,8 @@ INLINE void test_seeds(const Launch &launch, u32 read, int least, Chain &chain, 
   u32 kept = 0;
   for (u32 index = 0; index < chain.seeds; index++) {
     Seed seed = seeds[chain.first_seed + index];
-    int query_start = max(0, seed.query_start - FLANK), query_length = min(length, seed.query_end() + FLANK) - query_start;
+    int query_start = max(0, seed.query_start - FLANK),
+        query_length = min(length, seed.query_end() + FLANK) - query_start;
     i64 strand = strands.is_reverse(seed.position) ? strands.length : 0;
     i64 start = max(strand, seed.position - FLANK), end = min(strand + strands.length, seed.end() + FLANK);
     seed.score = seed.length * launch.rules.scoring.matched;
@@ -111,7 +114,9 @@ INLINE void test_seeds(const Launch &launch, u32 read, int least, Chain &chain, 
       start = max(start, chain.bounds.start);
       Query query{launch.codes + launch.reads[read].start + query_start, 1, query_length, 0};
       Target target{start, 1, int(min(end, chain.bounds.end) - start)};
-      seed.score = search_in_columns<(TRUSTED_LENGTH + WARP - 1) / WARP>(launch, query, query_length, target, 0x7fffffff, nullptr).score;
+      seed.score = search_in_columns<(TRUSTED_LENGTH + WARP - 1) / WARP>(launch, query, query_length, target,
+                                                                         0x7fffffff, nullptr)
+                       .score;
       if (seed.score < least) continue;
     }
     on_one_lane([&] { seeds[chain.first_seed + kept] = seed; });
@@ -124,7 +129,8 @@ INLINE void test_seeds(const Launch &launch, u32 read, int least, Chain &chain, 
 
 INLINE bool explains(const Rules &rules, const Region &region, const Seed &seed, int read_length) {
   auto is_near = [&](int on_read, int on_reference) {
-    return max(on_read - on_reference, on_reference - on_read) < min(gap_allowance(rules, min(on_read, on_reference)), region.band);
+    return max(on_read - on_reference, on_reference - on_read) <
+           min(gap_allowance(rules, min(on_read, on_reference)), region.band);
   };
   return lies_in(seed, region) && double(seed.length - region.seed_length) <= 0.1 * read_length &&
          (is_near(seed.query_start - region.query_start, seed.position - region.start) ||
@@ -135,8 +141,8 @@ INLINE bool contests(const Seed &other, const Seed &seed) {
   auto overlaps = [&](const Seed &left, const Seed &right) {
     return left.query_start <= right.query_start && left.query_end() - right.query_start >= seed.length / 4;
   };
-  return other.position - seed.position != other.query_start - seed.query_start && (overlaps(seed, other) || overlaps(other, seed)) &&
-         double(other.length) >= seed.length * 0.95;
+  return other.position - seed.position != other.query_start - seed.query_start &&
+         (overlaps(seed, other) || overlaps(other, seed)) && double(other.length) >= seed.length * 0.95;
 }
 
 // Makes `later` stand for both, if an alignment of both scores nearly what they promise.
@@ -153,11 +159,14 @@ INLINE bool bridge(const Launch &launch, u32 read, const Region &earlier, Region
   if (max(slope, -slope) >= double(0.05f * leeway)) return false;
   joined.band = min(i64(shift) + earlier.band + later.band, 4ll * rules.band);
   Facing facing(launch.strands, launch.codes + launch.reads[read].start, joined);
-  if (!facing.is_ungapped(launch, joined.band, joined.score)) joined.score = facing.align(launch, facing.fitted(rules.scoring, joined.band), cells, nullptr);
+  if (!facing.is_ungapped(launch, joined.band, joined.score))
+    joined.score = facing.align(launch, facing.fitted(rules.scoring, joined.band), cells, nullptr);
   joined.whole_score = joined.score;
   joined.seed_coverage = max(earlier.seed_coverage, later.seed_coverage);
   // The product is rounded before the sum, as on the host.
-  auto promised = [&](int whole, int parts) { return int(__dmul_rn(double(whole) / parts, earlier.score + later.score) + 0.499); };
+  auto promised = [&](int whole, int parts) {
+    return int(__dmul_rn(double(whole) / parts, earlier.score + later.score) + 0.499);
+  };
   int most = max(promised(joined.query_length(), earlier.query_length() + later.query_length()),
                  promised(joined.length(), earlier.length() + later.length()));
   if (double(joined.score) / most < double(0.9f)) return false;
@@ -165,7 +174,8 @@ INLINE bool bridge(const Launch &launch, u32 read, const Region &earlier, Region
   return true;
 }
 
-KERNEL __launch_bounds__(MEM_THREADS) find_regions(const __grid_constant__ Launch launch, Slots slots, RegionLists output) {
+KERNEL __launch_bounds__(MEM_THREADS)
+    find_regions(const __grid_constant__ Launch launch, Slots slots, RegionLists output) {
   u32 read;
   if (!slots.heaviest_first(launch, warp_index(), 1, read)) return;
   const Rules &rules = launch.rules;
@@ -203,7 +213,9 @@ KERNEL __launch_bounds__(MEM_THREADS) find_regions(const __grid_constant__ Launc
       count++;
     }
   }
-  count = deduplicate(rules, regions, order, count, [&](const Region &earlier, Region &later) { return bridge(launch, read, earlier, later, cells); });
+  count = deduplicate(rules, regions, order, count, [&](const Region &earlier, Region &later) {
+    return bridge(launch, read, earlier, later, cells);
+  });
 
   u64 start = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&launch.counters->regions, count) : 0, 0);
   if (start + count > output.capacity) {

@@ -4,11 +4,14 @@
 #include "mem_peaks.cuh"
 
 // The part of the window that lies on the anchor's contig. It is empty if there is nothing to search.
-INLINE Target window_for(const Launch &launch, const InsertSizes &sizes, const Region &anchor, int orientation, int length) {
+INLINE Target window_for(const Launch &launch, const InsertSizes &sizes, const Region &anchor, int orientation,
+                         int length) {
   const Strands &strands = launch.strands;
   bool is_flipped = orientation == 1 || orientation == 2;
-  i64 start = anchor.start + (orientation < 2 ? sizes.least[orientation] : -sizes.most[orientation]) - (is_flipped ? length : 0);
-  i64 end = anchor.start + (orientation < 2 ? sizes.most[orientation] : -sizes.least[orientation]) + (is_flipped ? 0 : length);
+  i64 start = anchor.start + (orientation < 2 ? sizes.least[orientation] : -sizes.most[orientation]) -
+              (is_flipped ? length : 0);
+  i64 end = anchor.start + (orientation < 2 ? sizes.most[orientation] : -sizes.least[orientation]) +
+            (is_flipped ? 0 : length);
   start = max(start, 0ll);
   end = min(end, 2 * strands.length);
   i64 middle = (start + end) / 2;
@@ -88,24 +91,29 @@ INLINE bool make_way(const Region *regions, Entry *order, int &count, const Regi
   return true;
 }
 
-KERNEL __launch_bounds__(MEM_THREADS) rescue_reads(const __grid_constant__ Launch launch, const __grid_constant__ InsertSizes sizes, Found input) {
+KERNEL __launch_bounds__(MEM_THREADS)
+    rescue_reads(const __grid_constant__ Launch launch, const __grid_constant__ InsertSizes sizes, Found input) {
   u32 read = warp_index();
   if (read >= launch.count) return;
   const Rules &rules = launch.rules;
   u32 mate = input.mates[read];
   int count = input.spans[read].length, length = launch.reads[read].length, made = count;
-  const Region *given = input.regions + input.spans[read].start, *anchors = input.regions + (mate == NO_MATE ? 0 : input.spans[mate].start);
-  int anchor_count = mate == NO_MATE || (rules.switches & NO_RESCUE) ? 0 : min(int(input.spans[mate].length), rules.most_rescues);
+  const Region *given = input.regions + input.spans[read].start,
+               *anchors = input.regions + (mate == NO_MATE ? 0 : input.spans[mate].start);
+  int anchor_count =
+      mate == NO_MATE || (rules.switches & NO_RESCUE) ? 0 : min(int(input.spans[mate].length), rules.most_rescues);
   // These are set up at the first attempt, which most reads never make.
   Region *regions = nullptr;
   Entry *order = nullptr;
   u16 *maxima = nullptr;
   bool is_clean = false;
-  for (int number = 0; number < anchor_count && anchors[number].score >= anchors[0].score - rules.unpaired_penalty; number++) {
+  for (int number = 0; number < anchor_count && anchors[number].score >= anchors[0].score - rules.unpaired_penalty;
+       number++) {
     const Region &anchor = anchors[number];
     u32 fitted = 0;
     for (int place = lane(); place < count; place += WARP)
-      fitted |= sizes.fitting(launch.strands, anchor.start, order ? regions[order[place].index].start : given[place].start);
+      fitted |=
+          sizes.fitting(launch.strands, anchor.start, order ? regions[order[place].index].start : given[place].start);
     for (int orientation = 0; orientation < 4; orientation++) {
       if (!(sizes.in_use >> orientation & 1) || vote(fitted >> orientation & 1)) continue;
       Target window = window_for(launch, sizes, anchor, orientation, length);
@@ -121,11 +129,13 @@ KERNEL __launch_bounds__(MEM_THREADS) rescue_reads(const __grid_constant__ Launc
         }
         regions = reinterpret_cast<Region *>(order + capacity);
         maxima = reinterpret_cast<u16 *>(regions + capacity);
-        for (int place = lane(); place < count; place += WARP) order[place] = best_first(regions[place] = given[place], place);
+        for (int place = lane(); place < count; place += WARP)
+          order[place] = best_first(regions[place] = given[place], place);
         __syncwarp();
       }
       const u8 *codes = launch.codes + launch.reads[read].start;
-      Query query = orientation == 1 || orientation == 2 ? Query{codes + length - 1, -1, length, 3} : Query{codes, 1, length, 0};
+      Query query =
+          orientation == 1 || orientation == 2 ? Query{codes + length - 1, -1, length, 3} : Query{codes, 1, length, 0};
       Region found{};
       found.contig = anchor.contig;
       if (search_window(launch, query, window, maxima, found)) {
@@ -133,7 +143,8 @@ KERNEL __launch_bounds__(MEM_THREADS) rescue_reads(const __grid_constant__ Launc
         Entry entry = best_first(found, made);
         if (lane() == 0) regions[made] = found;
         made++;
-        insert(order, count++, entry, [&](const Entry &other) { return is_clean ? other < entry : other.high >> 33 <= entry.high >> 33; });
+        insert(order, count++, entry,
+               [&](const Entry &other) { return is_clean ? other < entry : other.high >> 33 <= entry.high >> 33; });
       }
       // bwa deduplicates after every attempt, but a second time changes nothing.
       if (!is_clean) count = deduplicate(rules, regions, order, count, [](const Region &, Region &) { return false; });

@@ -19,7 +19,8 @@ INLINE int insert_along(const Gap &gap, int matching, int &carried) {
   return inserting;
 }
 
-// The score to the left of each lane's cell. The first lane's `carried` is that of the strip's first, and then the next's.
+// The score to the left of each lane's cell. The first lane's `carried` is that of the strip's first, and then the
+// next's.
 INLINE int shift_along(int score, int &carried) {
   int before = __shfl_sync(ALL_LANES, score, lane() + WARP - 1), left = lane() == 0 ? carried : before;
   carried = before;
@@ -36,7 +37,8 @@ struct Facing {
 
   INLINE Facing(const Strands &strands, const u8 *read, const Region &region) {
     bool is_reverse = strands.is_reverse(region.start);
-    query = {read + (is_reverse ? region.query_end - 1 : region.query_start), is_reverse ? -1 : 1, region.query_length(), 0};
+    query = {read + (is_reverse ? region.query_end - 1 : region.query_start), is_reverse ? -1 : 1,
+             region.query_length(), 0};
     target = {is_reverse ? region.end - 1 : region.start, query.step, region.length()};
   }
 
@@ -47,9 +49,11 @@ struct Facing {
     const Scoring &scoring = launch.rules.scoring;
     if (difference() > 0) return false;
     score = 0;
-    for (int column = lane(); column < query.length; column += WARP) score += scoring.pair(query[column], target.base(launch.strands, column));
+    for (int column = lane(); column < query.length; column += WARP)
+      score += scoring.pair(query[column], target.base(launch.strands, column));
     score = warp_sum(score);
-    return band == 0 || score >= (query.length - 1) * scoring.matched - scoring.deletion.cost(1) - scoring.insertion.cost(1);
+    return band == 0 ||
+           score >= (query.length - 1) * scoring.matched - scoring.deletion.cost(1) - scoring.insertion.cost(1);
   }
 
   INLINE int fitted(const Scoring &scoring, int band) const {
@@ -69,7 +73,8 @@ struct Facing {
     __syncwarp();
     for (int row = 0, bases = 0; row < target.length; row++) {
       if (row % WARP == 0) bases = target.base(launch.strands, row + lane());
-      int base = __shfl_sync(ALL_LANES, bases, row), first = max(0, row - band), end = min(query.length, row + band + 1);
+      int base = __shfl_sync(ALL_LANES, bases, row), first = max(0, row - band),
+          end = min(query.length, row + band + 1);
       int carried_left = first == 0 ? -deletion.cost(row + 1) : IMPOSSIBLE, carried_insertion = IMPOSSIBLE;
       for (int column = first + lane(); column - int(lane()) <= end; column += WARP) {
         bool is_inside = column < end;
@@ -78,8 +83,12 @@ struct Facing {
         int inserting = insert_along(insertion, matching, carried_insertion);
         int score = __vimax3_s32(matching, cell.deleting, inserting), left = shift_along(score, carried_left);
         if (traces && is_inside)
-          traces[u64(row) * width(band) + (column - first)] = (score == matching ? MATCH : score == cell.deleting ? DELETION : INSERTION) |
-              (inserting > matching - insertion.open ? INSERTION_GOES_ON : 0) | (cell.deleting > matching - deletion.open ? DELETION_GOES_ON : 0);
+          traces[u64(row) * width(band) + (column - first)] =
+              (score == matching        ? MATCH
+               : score == cell.deleting ? DELETION
+                                        : INSERTION) |
+              (inserting > matching - insertion.open ? INSERTION_GOES_ON : 0) |
+              (cell.deleting > matching - deletion.open ? DELETION_GOES_ON : 0);
         int deleting = __viaddmax_s32(cell.deleting, -deletion.extend, matching - deletion.cost(1));
         if (column <= end) cells[column] = {left, is_inside ? deleting : IMPOSSIBLE};
       }

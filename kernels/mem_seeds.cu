@@ -94,7 +94,8 @@ struct Seeder {
         for (;;) {
           int code = code_at(is_rightwards ? end : start - 1);
           Cursor longer{0, 0, 0};
-          if (code != AMBIGUOUS) longer = (is_rightwards ? cursor.flipped() : cursor).prepend(ranks, is_rightwards ? 3 - code : code);
+          if (code != AMBIGUOUS)
+            longer = (is_rightwards ? cursor.flipped() : cursor).prepend(ranks, is_rightwards ? 3 - code : code);
           if (longer.count >= least) {
             cursor = is_rightwards ? longer.flipped() : longer;
             is_rightwards ? end++ : start--;
@@ -142,15 +143,18 @@ struct Seeder {
   }
 };
 
-KERNEL __launch_bounds__(MEM_THREADS) seed_reads(const __grid_constant__ FmIndex index, const __grid_constant__ Launch launch,
-                                                 Slots slots, WordTable words, const int *least_flanked_scores) {
+KERNEL __launch_bounds__(MEM_THREADS)
+    seed_reads(const __grid_constant__ FmIndex index, const __grid_constant__ Launch launch, Slots slots,
+               WordTable words, const int *least_flanked_scores) {
   Ranks ranks = Ranks::load(index);
   u32 read = thread_index();
   if (read >= launch.count) return;
   const Rules &rules = launch.rules;
   int length = launch.reads[read].length;
   u32 capacity = length / 6 + 8;
-  Seeder seeder{launch, rules, ranks, words, launch.codes + launch.reads[read].start, length, launch.allocate<Match>(capacity), capacity, 0};
+  Seeder seeder{
+      launch,   rules, ranks, words, launch.codes + launch.reads[read].start, length, launch.allocate<Match>(capacity),
+      capacity, 0};
   u8 failure = seeder.matches && !seeder.find() ? UNFIT : seeder.matches ? 0 : NO_ROOM;
   Match *matches = seeder.matches;
   launch.failures[read] = failure;
@@ -179,7 +183,8 @@ KERNEL __launch_bounds__(MEM_THREADS) seed_reads(const __grid_constant__ FmIndex
       u64 taken = min(found.count, u64(rules.most_occurrences)), stride = found.count > taken ? found.count / taken : 1;
       for (u64 last = next + taken; next < last; found.row += stride) slots.rows[next++] = found.row;
     }
-    slots.states[read] = {matches, seeder.count, u32(first), u32(wanted), 0, float(covered) / float(length), least_flanked_scores[read]};
+    slots.states[read] = {
+        matches, seeder.count, u32(first), u32(wanted), 0, float(covered) / float(length), least_flanked_scores[read]};
     u32 number = 64 - __clzll(seeds);
     slots.listed[u64(number) * launch.count + atomicAdd(&launch.counters->classes[number], 1)] = read;
   } else {

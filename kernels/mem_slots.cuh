@@ -14,7 +14,9 @@ struct Match {
   int start;
   int end;
 
-  INLINE bool operator<(const Match &other) const { return start < other.start || (start == other.start && end < other.end); }
+  INLINE bool operator<(const Match &other) const {
+    return start < other.start || (start == other.start && end < other.end);
+  }
 };
 
 struct Seed {
@@ -25,7 +27,9 @@ struct Seed {
   INLINE i64 end() const { return position + length; }
   INLINE int query_end() const { return query_start + length; }
   // The order of extension.
-  INLINE bool operator<(const Seed &other) const { return score > other.score || (score == other.score && number > other.number); }
+  INLINE bool operator<(const Seed &other) const {
+    return score > other.score || (score == other.score && number > other.number);
+  }
 };
 
 struct Chain {
@@ -80,7 +84,9 @@ struct Slots {
   }
 };
 
-INLINE int gap_allowance(const Rules &rules, int bases) { return min(rules.scoring.longest_gap(bases), 2 * rules.band); }
+INLINE int gap_allowance(const Rules &rules, int bases) {
+  return min(rules.scoring.longest_gap(bases), 2 * rules.band);
+}
 
 INLINE bool is_speculated(const ReadState &state, int read_length) {
   return read_length <= SHORT_READ && state.least_flanked_score < 0;

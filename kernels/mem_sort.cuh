@@ -27,7 +27,9 @@ INLINE void comb(T *items, int count) {
 template <class T>
 INLINE int partition(T *items, int count) {
   int last = count - 1, middle = last / 2 + 1;
-  int chosen = items[middle] < items[0] ? (items[middle] < items[last] ? last : middle) : items[last] < items[0] ? 0 : last;
+  int chosen = items[middle] < items[0] ? (items[middle] < items[last] ? last : middle)
+               : items[last] < items[0] ? 0
+                                        : last;
   exchange(items[chosen], items[last]);
   T pivot = items[last];
   for (int low = 1, high = last - 1;; low++, high--) {
@@ -53,7 +55,8 @@ __device__ __noinline__ void sort_as_bwa(T *items, int count) {
       continue;
     }
     int pivot = partition(items + part.start, part.count);
-    Part longer{part.start, pivot, part.depth - 1}, shorter{part.start + pivot + 1, part.count - pivot - 1, part.depth - 1};
+    Part longer{part.start, pivot, part.depth - 1},
+        shorter{part.start + pivot + 1, part.count - pivot - 1, part.depth - 1};
     // The shorter side goes first, which keeps the stack small.
     if (longer.count < shorter.count) exchange(longer, shorter);
     if (longer.count > SHORT) waiting[parts++] = longer;
@@ -73,7 +76,9 @@ struct __align__(16) Entry {
   u32 low;
   u32 index;
 
-  INLINE bool operator<(const Entry &other) const { return high < other.high || (high == other.high && low < other.low); }
+  INLINE bool operator<(const Entry &other) const {
+    return high < other.high || (high == other.high && low < other.low);
+  }
 };
 
 // The top bits of a key that puts higher scores first.

@@ -25,8 +25,10 @@ INLINE void walk_back(const Facing &facing, int band, const u8 *traces, Take tak
     bool exists = row >= 0 && column >= 0;
     u32 own = exists ? traces[u64(row) * width + min(max(0, column - max(0, row - band)), width - 1)] : 0;
     u32 trace = __shfl_sync(ALL_LANES, own, 0), others = vote(!exists || own % 4 != MATCH);
-    if (operation == MATCH) operation = trace % 4;
-    else if (!(trace & (operation == DELETION ? DELETION_GOES_ON : INSERTION_GOES_ON))) operation = MATCH;
+    if (operation == MATCH)
+      operation = trace % 4;
+    else if (!(trace & (operation == DELETION ? DELETION_GOES_ON : INSERTION_GOES_ON)))
+      operation = MATCH;
     int bases = operation != MATCH ? 1 : others >> 1 ? __ffs(others >> 1) : WARP;
     add(operation, bases);
     rows -= operation == INSERTION ? 0 : bases;
@@ -37,8 +39,8 @@ INLINE void walk_back(const Facing &facing, int band, const u8 *traces, Take tak
   take(length << 4 | last);
 }
 
-KERNEL __launch_bounds__(MEM_THREADS) trace_alignments(const __grid_constant__ Launch launch, Alignment *alignments, u64 count,
-                                                       u32 *operations, u64 capacity) {
+KERNEL __launch_bounds__(MEM_THREADS) trace_alignments(const __grid_constant__ Launch launch, Alignment *alignments,
+                                                       u64 count, u32 *operations, u64 capacity) {
   __shared__ Cell shared_cells[MEM_THREADS / WARP][SHORT_READ + 1];
   if (warp_index() >= count) return;
   const Rules &rules = launch.rules;
@@ -49,7 +51,8 @@ KERNEL __launch_bounds__(MEM_THREADS) trace_alignments(const __grid_constant__ L
   on_one_lane([&] { alignment.cigar.start = 0; });
   Facing facing(launch.strands, launch.codes + launch.reads[read].start, region);
   int difference = facing.difference(), widest = 4 * rules.band, score;
-  int needed = max(band_for(scoring, scoring.deletion, region, difference), band_for(scoring, scoring.insertion, region, difference));
+  int needed = max(band_for(scoring, scoring.deletion, region, difference),
+                   band_for(scoring, scoring.insertion, region, difference));
   int band = min(needed > rules.band ? min(needed, region.band) : needed, widest), fitted = 0;
   if ((band == 0 && difference == 0) || facing.is_ungapped(launch, band, score)) return;
 
@@ -71,7 +74,8 @@ KERNEL __launch_bounds__(MEM_THREADS) trace_alignments(const __grid_constant__ L
   }
   u32 total = 0;
   walk_back(facing, fitted, traces, [&](u32) { total++; });
-  u64 start = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&launch.counters->operations, total) : 0, 0), next = start + total;
+  u64 start = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&launch.counters->operations, total) : 0, 0),
+      next = start + total;
   if (next > capacity) {
     launch.failures[read] = NO_ROOM;
     return;

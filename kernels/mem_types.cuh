@@ -18,7 +18,9 @@ struct Gap {
   int extend;
 
   INLINE int cost(int length) const { return open + extend * length; }
-  INLINE int longest(int score) const { return extend == 1 ? max(1, score - open + 1) : extend ? max(1, (score - open) / extend + 1) : 1; }
+  INLINE int longest(int score) const {
+    return extend == 1 ? max(1, score - open + 1) : extend ? max(1, (score - open) / extend + 1) : 1;
+  }
 };
 
 struct Scoring {
@@ -178,7 +180,9 @@ struct Target {
   int step, length;
 
   // 0 past the end.
-  INLINE int base(const Strands &strands, int index) const { return index < length ? strands.base(first + index * step) : 0; }
+  INLINE int base(const Strands &strands, int index) const {
+    return index < length ? strands.base(first + index * step) : 0;
+  }
 };
 
 INLINE u64 warp_index() { return thread_index() / WARP; }
@@ -187,7 +191,8 @@ INLINE int warp_max(int value) {
 #if __CUDA_ARCH__ >= 800
   return __reduce_max_sync(ALL_LANES, value);
 #else
-  for (u32 distance = 1; distance < WARP; distance *= 2) value = max(value, __shfl_xor_sync(ALL_LANES, value, distance));
+  for (u32 distance = 1; distance < WARP; distance *= 2)
+    value = max(value, __shfl_xor_sync(ALL_LANES, value, distance));
   return value;
 #endif
 }

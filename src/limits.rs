@@ -18,6 +18,14 @@ fn a_read_fits_a_batch_a_node_and_a_cigar() {
 }
 
 #[test]
+fn a_contig_for_mem_fits_a_cigar_and_a_key_of_the_kernels_sorts() {
+    assert_fits(crate::mem::options::MAX_READ_BASES, 28);
+    // A position on either strand, and one on the forward strand.
+    assert_fits(MAX_LENGTH - 1, 37);
+    assert_fits(MAX_LENGTH / 2 - 1, 36);
+}
+
+#[test]
 fn a_hit_fits_a_sai_record() {
     // A node is made, and then refused, with one difference more than the budget.
     assert_fits(MAX_DIFFERENCES + 1, 8);

@@ -12,7 +12,7 @@ use super::arguments::Arguments;
 fn with_negative_values(argument: Arg) -> Arg {
     let is_number = argument
         .get_value_names()
-        .is_some_and(|names| ["INT", "NUM", "N", "FLOAT", "SIZE"].contains(&names[0].as_str()));
+        .is_some_and(|names| ["INT", "INT[,INT]", "NUM", "N", "FLOAT", "SIZE"].contains(&names[0].as_str()));
     if is_number { argument.allow_negative_numbers(true) } else { argument }
 }
 

@@ -8,8 +8,9 @@ use anyhow::{Result, ensure};
 
 use super::aligner::{Aligner, Regions};
 use super::chunk::Chunk;
+use super::estimate::Samples;
 use super::input::{BASES_PER_READ, Chunker, number_fragments};
-use super::insert_size::{FORWARD_REVERSE, InsertSizes, Samples};
+use super::insert_size::{FORWARD_REVERSE, InsertSizes};
 use super::options::Options;
 use super::printer::{Style, print};
 use super::region::Region;

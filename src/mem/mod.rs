@@ -7,6 +7,7 @@ mod chunk;
 mod command;
 mod cpu;
 mod dedup;
+mod estimate;
 mod extension;
 mod gpu;
 mod input;

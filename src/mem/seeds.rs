@@ -269,9 +269,9 @@ impl Match {
         (0..count.min(most) as usize).map(move |index| row + index as u64 * stride)
     }
 
-    /// Whether it occurs only as a part of `other`. Its rows are then in the same order as those of `other`.
+    /// Whether it occurs only as a part of `other`, which starts no later. Its rows are then in the order of `other`'s.
     pub fn is_implied_by(&self, other: &Match) -> bool {
-        self.read == other.read && self.count == other.count && other.start <= self.start && self.end <= other.end
+        self.read == other.read && self.count == other.count && self.end <= other.end
     }
 }
 

@@ -41,6 +41,14 @@ impl Runner {
         Runner(machine(&device.parse().unwrap()))
     }
 
+    /// On the CPU, in a host budget.
+    pub fn within(host_bytes: u64) -> Runner {
+        Runner(Machine::new(
+            Resources { device: Device::Cpu, host_memory: Some(host_bytes), gpu_memory: None },
+            silent(),
+        ))
+    }
+
     /// The words of `line` hold no white space.
     pub fn run(&self, line: &str) -> Result<(), String> {
         crate::cli::run_on(&self.0, line).map_err(|error| format!("{error:#}"))

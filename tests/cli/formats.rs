@@ -66,7 +66,8 @@ fn one_card_named_twice_gives_the_same_bytes() {
     scratch.run("cat ref.fa >>long.fa; for copy in $(seq 70); do cat 1.fq.gz; done >many.fq.gz");
     let script =
         "bwtsw-gpu index --force --report report.json long.fa; cat long.fa.{bwt,sa}; bwtsw-gpu aln long.fa many.fq.gz
-        bwtsw-gpu map long.fa many.fq.gz many.fq.gz | grep -v ^@PG; bwtsw-gpu build-set many.fq.gz -o -";
+        bwtsw-gpu map long.fa many.fq.gz many.fq.gz | grep -v ^@PG; bwtsw-gpu build-set many.fq.gz -o -
+        bwtsw-gpu mem -K 1000000 long.fa many.fq.gz many.fq.gz | grep -v ^@PG";
     assert!(scratch.run(script) == scratch.run(&format!("export BWTSW_DEVICE=0,0; {script}")));
     let report = scratch.report("report.json");
     assert!(

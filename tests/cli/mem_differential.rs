@@ -11,6 +11,8 @@ use crate::common::on_both_devices;
 use crate::trial::{Trial, cut_into_contigs};
 
 const CASES_PER_REFERENCE: u64 = 10;
+/// Always run on the CPU: a rescue whose way back runs past its start.
+const RARE_CASES: [u64; 1] = [5065];
 
 struct Reference {
     text: Vec<u8>,
@@ -94,7 +96,10 @@ fn reads(random: &mut Random, text: &[u8], limit: usize) -> [String; 3] {
     let spread = random.pick(&[1, 20, 100]);
     let flips = [random.pick(&[[false, true], [false, true], [true, false]]), [random.one_in(2); 2]];
     let is_fasta = random.one_in(10);
-    for pair in 0..(random.pick(&[1, 40, 60]) * 200 / longest.max(200)).max(1) {
+    let pairs = random.pick(&[1, 40, 60]);
+    // Now and then there are enough for several chunks.
+    let pairs = if random.0.is_multiple_of(97) && limit > 1000 { 600 } else { pairs };
+    for pair in 0..(pairs * 200 / longest.max(200)).max(1) {
         let size = (mean + random.below(spread)).min(text.len());
         let mut start = random.below(text.len() - size + 1);
         let flips = flips[usize::from(random.one_in(5))];
@@ -170,15 +175,21 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
     }
     let is_old = String::from_utf8_lossy(&Command::new("bwa").output().unwrap().stderr).contains("Version: 0.7.17");
     let is_emulated = device == "gpu" && std::env::var("LD_LIBRARY_PATH").is_ok_and(|path| path.contains("emulator"));
-    let (usual_cases, limit) = if is_emulated { (20, 330) } else { (150, usize::MAX) };
+    // The emulator is slow, so it gets short reads, and a few cases from each of more references.
+    let (usual_cases, stride, limit) = if is_emulated { (14, 7, 330) } else { (150, 1, usize::MAX) };
     let seeds = seeds(usual_cases);
     let cases = seeds.end - seeds.start;
     let mut trial = Trial::new(device);
+    if device == "cpu" {
+        // Chunks are smallest where memory is short.
+        trial.runner = Runner::within((100 + 26 * rayon::current_num_threads() as u64) << 20);
+    }
     trial.lacking_tag = is_old.then_some("MQ:i:");
     let mut text = Vec::new();
-    for seed in seeds.clone() {
+    let mut indexed = None;
+    for seed in seeds.map(|seed| seed * stride).chain(RARE_CASES.into_iter().filter(|_| device == "cpu")) {
         trial.seed = seed;
-        if seed == seeds.start || seed % CASES_PER_REFERENCE == 0 {
+        if indexed.replace(seed / CASES_PER_REFERENCE) != Some(seed / CASES_PER_REFERENCE) {
             let reference = reference(&mut Random(!(seed / CASES_PER_REFERENCE)));
             fs::write(trial.path("reference"), reference.fasta).unwrap();
             fs::write(trial.path("bwa.alt"), reference.alternates).unwrap();

@@ -27,7 +27,7 @@ fn other_kinds_of_input_are_called_by_their_names() {
 fn every_number_is_read_as_bwa_reads_it_and_a_negative_one_is_named() {
     let scratch = prepared();
     for usage in USAGES.iter().filter(|usage| usage.loads_index()) {
-        let help = scratch.text(&format!("bwtsw-gpu {} -h", usage.name()));
+        let help = scratch.text(&format!("bwtsw-gpu {} --help", usage.name()));
         for flag in
             help.lines().filter(|line| line.contains(" <INT>")).filter_map(|line| line.trim().split([' ', ',']).next())
         {

@@ -28,6 +28,9 @@ use crate::support::pipeline::Pool;
 const WORKSPACES: u64 = 8;
 /// The least memory of a workspace, the least of each of several, and all that one has use for.
 const WORKSPACE_BYTES: [u64; 3] = [32 * MIB, 192 * MIB, 2048 * MIB];
+/// One warp takes longer over a read than a core does. These keep a launch to seconds, and on a card with a display to
+/// less than one.
+const LONGEST_ITEM: [usize; 2] = [100_000, 2_000];
 /// A fragment with more regions is started before the others.
 const HEAVY_REGIONS: usize = 100;
 
@@ -41,20 +44,24 @@ pub enum Tier {
 
 pub struct GpuAligner {
     workspaces: Pool<Workspace>,
+    /// The most bases of a read or a pair.
+    longest: usize,
 }
 
 /// Runs `launch` until each of so many items has its tier. `needs` gives an item's reads, bases and regions, and
 /// `launch` each item's failure.
 fn settle(
-    items: Vec<u32>,
-    capacity: Capacity,
+    mut items: Vec<u32>,
+    (capacity, longest): (Capacity, usize),
     needs: impl Fn(u32) -> [usize; 3],
     mut launch: impl FnMut(&[u32]) -> Result<Vec<u8>>,
 ) -> Result<Vec<Tier>> {
-    let mut tiers = vec![Tier::First; items.len()];
+    let mut tiers = vec![Tier::Cpu; items.len()];
+    items.retain(|&item| needs(item)[1] <= longest);
+    items.iter().for_each(|&item| tiers[item as usize] = Tier::First);
     let limits = [capacity.reads, capacity.bases, capacity.regions];
     let mut waiting = vec![items];
-    while let Some(mut items) = waiting.pop() {
+    while let Some(mut items) = waiting.pop().filter(|items| !items.is_empty()) {
         let mut used = [0; 3];
         let fits = |item: &&u32| {
             used.iter_mut().zip(needs(**item)).for_each(|(used, need)| *used += need);
@@ -102,7 +109,10 @@ impl GpuAligner {
             let bytes = (available / count).clamp(least, most);
             let references = references.iter().cycle().take(references.len() * count as usize);
             let workspaces = references.map(|reference| Workspace::new(reference, rules, monitor, bytes));
-            Ok(GpuAligner { workspaces: Pool::new(workspaces.collect::<Result<_>>()?) })
+            Ok(GpuAligner {
+                workspaces: Pool::new(workspaces.collect::<Result<_>>()?),
+                longest: LONGEST_ITEM[usize::from(gpus.iter().any(|gpu| gpu.description.has_watchdog))],
+            })
         })
     }
 
@@ -117,7 +127,7 @@ impl GpuAligner {
             let reads = (0..chunk.reads.len() as u32).collect();
             settle(
                 reads,
-                workspace.capacity(),
+                (workspace.capacity(), self.longest),
                 |read| [1, chunk.codes(read).len(), 0],
                 |reads| {
                     let (part, failures) = workspace.find(chunk, reads)?;
@@ -144,7 +154,7 @@ impl GpuAligner {
             (0..chunk.fragments.len() as u32).partition(|&fragment| needs(fragment)[2] > HEAVY_REGIONS);
         fragments.extend(light);
         let tiers = self.workspaces.with(|workspace| {
-            settle(fragments, workspace.capacity(), needs, |fragments| {
+            settle(fragments, (workspace.capacity(), self.longest), needs, |fragments| {
                 let (part, failures) = workspace.finish(sizes, chunk, found, fragments)?;
                 finished.absorb(chunk, fragments, part);
                 Ok(failures)

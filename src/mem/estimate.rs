@@ -1,0 +1,60 @@
+//! Estimates the insert sizes of one of bwa's batches.
+
+use super::insert_size::{InsertSize, InsertSizes, relation};
+use super::region::{Region, Setting};
+use crate::support::c_math::nearest;
+
+const LONGEST_SAMPLE: i64 = 10_000;
+const LEAST_SAMPLES: usize = 10;
+
+fn of_sorted(distances: &[u16]) -> InsertSize {
+    let [lower, upper] =
+        [0.25, 0.75].map(|share| f64::from(distances[nearest(share * distances.len() as f64) as usize]));
+    let fences = |spans: f64| [lower - spans * (upper - lower), upper + spans * (upper - lower)].map(nearest);
+    let [low, high] = fences(2.0);
+    let usual = distances
+        .iter()
+        .filter(|&&distance| (low..=high).contains(&distance.into()))
+        .map(|&distance| f64::from(distance));
+    let count = usual.clone().count() as f64;
+    let mean = usual.clone().sum::<f64>() / count;
+    let deviation = (usual.map(|distance| (distance - mean) * (distance - mean)).sum::<f64>() / count).sqrt();
+    let [least, most] = fences(3.0);
+    let least = least.min(nearest(mean - 4.0 * deviation)).max(1);
+    InsertSize { mean, deviation, least, most: most.max(nearest(mean + 4.0 * deviation)) }
+}
+
+/// The distances of the pairs that are placed beyond doubt, by orientation.
+#[derive(Default)]
+pub struct Samples([Vec<u16>; 4]);
+
+impl Samples {
+    pub fn add(&mut self, setting: &Setting, mates: [&[Region]; 2]) {
+        let rules = &setting.rules;
+        let clear_best = |regions: &[Region]| {
+            let (best, others) = regions.split_first()?;
+            let rival = others.iter().find(|other| rules.rivalry(best.query(), other.query()).is_some());
+            (f64::from(rival.map_or(rules.seed_score(), |rival| rival.score)) <= 0.8 * f64::from(best.score))
+                .then_some(*best)
+        };
+        if let [Some(first), Some(second)] = mates.map(clear_best)
+            && first.contig == second.contig
+            && let (orientation, distance @ 1..=LONGEST_SAMPLE) = relation(&setting.genome, first.start, second.start)
+        {
+            self.0[orientation].push(distance as u16);
+        }
+    }
+
+    pub fn append(&mut self, other: Samples) {
+        self.0.iter_mut().zip(other.0).for_each(|(own, other)| own.extend(other));
+    }
+
+    pub fn estimate(self) -> InsertSizes {
+        let commonest = self.0.iter().map(Vec::len).fold(0, usize::max);
+        self.0.map(|mut distances| {
+            distances.sort_unstable();
+            (distances.len() >= LEAST_SAMPLES && distances.len() as f64 >= commonest as f64 * 0.05)
+                .then(|| of_sorted(&distances))
+        })
+    }
+}
