@@ -41,12 +41,13 @@ impl Runner {
         Runner(machine(&device.parse().unwrap()))
     }
 
-    /// On the CPU, in a host budget.
-    pub fn within(host_bytes: u64) -> Runner {
-        Runner(Machine::new(
-            Resources { device: Device::Cpu, host_memory: Some(host_bytes), gpu_memory: None },
-            silent(),
-        ))
+    /// With a budget for the memory of that device.
+    pub fn within(device: &str, bytes: u64) -> Runner {
+        let resources = match device.parse().unwrap() {
+            Device::Cpu => Resources { device: Device::Cpu, host_memory: Some(bytes), gpu_memory: None },
+            device => Resources { device, gpu_memory: Some(bytes), host_memory: None },
+        };
+        Runner(Machine::new(resources, silent()))
     }
 
     /// The words of `line` hold no white space.

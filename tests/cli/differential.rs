@@ -126,7 +126,7 @@ fn random_flags_give_bwas_bytes(device: &str) {
     let seeds = seeds(100);
     let cases = seeds.end - seeds.start;
     let old_bwa = std::env::var("BWTSW_TEST_OLD_BWA").ok();
-    let mut trial = Trial::new(device);
+    let mut trial = Trial::new(Runner::new(device));
     let mut text = Vec::new();
     let mut indexed = None;
     for seed in seeds.chain(RARE_CASES) {

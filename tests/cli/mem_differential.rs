@@ -179,11 +179,10 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
     let (usual_cases, stride, limit) = if is_emulated { (14, 7, 330) } else { (150, 1, usize::MAX) };
     let seeds = seeds(usual_cases);
     let cases = seeds.end - seeds.start;
-    let mut trial = Trial::new(device);
-    if device == "cpu" {
-        // Chunks are smallest where memory is short.
-        trial.runner = Runner::within((100 + 26 * rayon::current_num_threads() as u64) << 20);
-    }
+
+    // Chunks and launches are smallest where memory is short.
+    let mebibytes = if device == "cpu" { 100 + 26 * rayon::current_num_threads() as u64 } else { 900 };
+    let mut trial = Trial::new(Runner::within(device, mebibytes << 20));
     trial.lacking_tag = is_old.then_some("MQ:i:");
     let mut text = Vec::new();
     let mut indexed = None;

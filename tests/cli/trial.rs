@@ -53,14 +53,8 @@ pub struct Trial {
 }
 
 impl Trial {
-    pub fn new(device: &str) -> Trial {
-        Trial {
-            runner: Runner::new(device),
-            folder: tempfile::tempdir().unwrap(),
-            seed: 0,
-            crashes: 0,
-            lacking_tag: None,
-        }
+    pub fn new(runner: Runner) -> Trial {
+        Trial { runner, folder: tempfile::tempdir().unwrap(), seed: 0, crashes: 0, lacking_tag: None }
     }
 
     pub fn path(&self, name: &str) -> String {
