@@ -64,7 +64,6 @@ impl PlannedIndex {
             self.machine.host.require(0)?;
             let load = || threads::in_own_pool(|| self.files.bwts()?.iter().map(Ranks::load).collect());
             *ranks = Some(self.machine.monitor.time(Stage::LoadIndex, load)?);
-            self.files.release_bwts();
         }
         Ok(ranks.clone().expect("they were just loaded"))
     }

@@ -42,7 +42,7 @@ pub fn block_count(file: &BwtFile) -> usize {
 #[inline(always)]
 fn stored_from(file: &BwtFile, index: u64) -> &[u8] {
     let width = file.dialect.width();
-    &file.bytes[(5 * width + index as usize * (4 * width + 32)).min(file.bytes.len() - 4 * width)..]
+    &file.bytes()[(5 * width + index as usize * (4 * width + 32)).min(file.bytes().len() - 4 * width)..]
 }
 
 /// For each superblock and symbol, the row that a block's count is added to.
@@ -119,8 +119,15 @@ pub struct Ranks {
 impl Ranks {
     pub fn load(file: &BwtFile) -> Result<Ranks> {
         let mut blocks = Region::zeroed(block_count(file))?;
-        convert(file, 0, &mut blocks)?;
-        Ok(Ranks { blocks, bases: bases(file), primary: file.header.primary, rows: file.header.length() + 1 })
+        // The file and its blocks are never both in memory whole.
+        const SLAB: usize = 1 << 22;
+        for (slab, blocks) in blocks.chunks_mut(SLAB).enumerate() {
+            file.release();
+            convert(file, slab * SLAB, blocks)?;
+        }
+        let bases = bases(file);
+        file.release();
+        Ok(Ranks { blocks, bases, primary: file.header.primary, rows: file.header.length() + 1 })
     }
 
     /// The primary row has no symbol.

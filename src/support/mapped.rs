@@ -26,12 +26,6 @@ impl MappedFile {
     }
 
     /// As it was when it was first asked for.
-    /// Leaves the pages that were read to the system's cache.
-    pub fn release(&self) {
-        // SAFETY: the map is of a file and is never written to, so a later read finds the same bytes.
-        let _ = unsafe { self.bytes.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
-    }
-
     pub fn digest(&self) -> Digest {
         *self.digest.get_or_init(|| Digest::of(&self.bytes))
     }
@@ -43,6 +37,15 @@ impl MappedFile {
             size != digest.size || (modified != self.modified && Digest::of(&self.bytes) != *digest)
         })
     }
+}
+
+/// Leaves the pages that were read of a file's map to the system's cache, so that they stop counting as this process's.
+///
+/// # Safety
+/// A file must be behind the map, so that a later read finds the same bytes.
+pub unsafe fn release(map: &Mmap) {
+    // SAFETY: the caller's promise; and a map of this type is never written to.
+    let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
 }
 
 /// The same bytes in memory that no file is behind.

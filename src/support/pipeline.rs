@@ -68,7 +68,12 @@ fn map_with<T: Send + 'static, U: Send + 'static>(
     let started = items.map(move |item| {
         let (sender, receiver) = sync_channel(1);
         let work = Arc::clone(&work);
-        spawn(Box::new(move || drop(sender.send(item.and_then(&*work)))))?;
+        spawn(Box::new(move || {
+            let result = item.and_then(&*work);
+            // What the work holds, such as a GPU's memory, must be free by the time that the last result is taken.
+            drop(work);
+            drop(sender.send(result));
+        }))?;
         Ok(receiver)
     });
     Box::new(ahead(started, depth).map(|result| result?.recv().expect("a worker panicked")))
@@ -137,4 +142,19 @@ pub fn flat_map<T: 'static, U: Send + 'static>(
         Ok(parts) => parts.into_iter().map(Ok).collect(),
         Err(error) => vec![Err(error)],
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_is_held_after_the_last_result() {
+        let held = Arc::new(());
+        for _ in 0..2000 {
+            let captured = Arc::clone(&held);
+            let results = map_on_threads(Box::new((0..3).map(Ok)), 1, move |_| Ok(Arc::strong_count(&captured)));
+            assert_eq!((results.count(), Arc::strong_count(&held)), (3, 1));
+        }
+    }
 }

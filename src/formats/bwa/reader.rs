@@ -14,10 +14,8 @@ use super::pac::{PacFile, pac_bytes};
 use crate::formats::manifest::{self, ListedIndex, Manifest};
 use crate::formats::rows::Header;
 use crate::support::digest::Digest;
-use crate::support::mapped::{MappedFile, copy_of};
-use crate::support::paths::Place;
-
-use crate::support::paths::{names, with_suffix};
+use crate::support::mapped::{self, MappedFile, copy_of};
+use crate::support::paths::{Place, names, with_suffix};
 
 const BUILD: &str = "with `bwtsw-gpu index`, or with `bwtsw-gpu build` for another format";
 
@@ -31,7 +29,20 @@ pub struct BwtFile {
     pub path: PathBuf,
     pub dialect: Dialect,
     pub header: Header,
-    pub bytes: Arc<Mmap>,
+    bytes: Arc<Mmap>,
+}
+
+impl BwtFile {
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Stops the pages that were read from counting as this process's memory.
+    pub fn release(&self) {
+        // SAFETY: the bytes are those of a `MappedFile`.
+        unsafe { mapped::release(&self.bytes) }
+    }
 }
 
 /// A .sa or .rsa file that belongs to its BWT.
@@ -170,11 +181,6 @@ impl IndexFiles {
             ),
             None => Ok(()),
         }
-    }
-
-    /// Stops the pages of the .bwt files counting as this process's memory, once they are loaded.
-    pub fn release_bwts(&self) {
-        ["bwt", "rbwt"].into_iter().filter_map(|extension| self.opened(extension)).for_each(MappedFile::release);
     }
 
     /// The memory of the BWTs once they are loaded, and that of the samples.

@@ -28,9 +28,9 @@ use crate::support::pipeline::Pool;
 const WORKSPACES: u64 = 8;
 /// The least memory of a workspace, the least of each of several, and all that one has use for.
 const WORKSPACE_BYTES: [u64; 3] = [32 * MIB, 192 * MIB, 2048 * MIB];
-/// One warp takes longer over a read than a core does. These keep a launch to seconds, and on a card with a display to
-/// less than one.
-const LONGEST_ITEM: [usize; 2] = [100_000, 2_000];
+/// The most bases of a read or a pair. Much of a read's work falls to one thread, which is far slower than a core, and a
+/// launch waits for its slowest. This also keeps a launch within the time that a card with a display allows.
+const LONGEST_ITEM: usize = 2_000;
 /// A fragment with more regions is started before the others.
 const HEAVY_REGIONS: usize = 100;
 
@@ -44,20 +44,18 @@ pub enum Tier {
 
 pub struct GpuAligner {
     workspaces: Pool<Workspace>,
-    /// The most bases of a read or a pair.
-    longest: usize,
 }
 
 /// Runs `launch` until each of so many items has its tier. `needs` gives an item's reads, bases and regions, and
 /// `launch` each item's failure.
 fn settle(
     mut items: Vec<u32>,
-    (capacity, longest): (Capacity, usize),
+    capacity: Capacity,
     needs: impl Fn(u32) -> [usize; 3],
     mut launch: impl FnMut(&[u32]) -> Result<Vec<u8>>,
 ) -> Result<Vec<Tier>> {
     let mut tiers = vec![Tier::Cpu; items.len()];
-    items.retain(|&item| needs(item)[1] <= longest);
+    items.retain(|&item| needs(item)[1] <= LONGEST_ITEM);
     items.iter().for_each(|&item| tiers[item as usize] = Tier::First);
     let limits = [capacity.reads, capacity.bases, capacity.regions];
     let mut waiting = vec![items];
@@ -71,12 +69,10 @@ fn settle(
         let rest = items.split_off(fitting.max(1));
         let failures = if fitting == 0 { vec![failure::UNFIT] } else { launch(&items)? };
         let mut crowded = Vec::new();
-
         for (&item, failure) in items.iter().zip(failures).filter(|(_, failure)| *failure != 0) {
             tiers[item as usize] = Tier::Later;
             match failure {
                 failure::NO_ROOM if items.len() > 1 => crowded.push(item),
-
                 _ => tiers[item as usize] = Tier::Cpu,
             }
         }
@@ -109,10 +105,7 @@ impl GpuAligner {
             let bytes = (available / count).clamp(least, most);
             let references = references.iter().cycle().take(references.len() * count as usize);
             let workspaces = references.map(|reference| Workspace::new(reference, rules, monitor, bytes));
-            Ok(GpuAligner {
-                workspaces: Pool::new(workspaces.collect::<Result<_>>()?),
-                longest: LONGEST_ITEM[usize::from(gpus.iter().any(|gpu| gpu.description.has_watchdog))],
-            })
+            Ok(GpuAligner { workspaces: Pool::new(workspaces.collect::<Result<_>>()?) })
         })
     }
 
@@ -127,7 +120,7 @@ impl GpuAligner {
             let reads = (0..chunk.reads.len() as u32).collect();
             settle(
                 reads,
-                (workspace.capacity(), self.longest),
+                workspace.capacity(),
                 |read| [1, chunk.codes(read).len(), 0],
                 |reads| {
                     let (part, failures) = workspace.find(chunk, reads)?;
@@ -154,7 +147,7 @@ impl GpuAligner {
             (0..chunk.fragments.len() as u32).partition(|&fragment| needs(fragment)[2] > HEAVY_REGIONS);
         fragments.extend(light);
         let tiers = self.workspaces.with(|workspace| {
-            settle(fragments, (workspace.capacity(), self.longest), needs, |fragments| {
+            settle(fragments, workspace.capacity(), needs, |fragments| {
                 let (part, failures) = workspace.finish(sizes, chunk, found, fragments)?;
                 finished.absorb(chunk, fragments, part);
                 Ok(failures)
