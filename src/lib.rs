@@ -1,4 +1,4 @@
-//! BWT indexing of DNA and bwa aln on the GPU, with bwa's output byte for byte.
+//! BWT indexing of DNA, bwa mem and bwa aln on the GPU, with bwa's output byte for byte.
 //!
 //! The library sorts suffixes, on a GPU where there is one, and matches patterns against an index:
 //!

@@ -41,7 +41,7 @@ fn ties_from_pair_8388608_on_go_as_in_bwa(device: &'static str) {
     assert_eq!(positions, "1101100011110110010101111110110000110101", "as bwa 0.7.19 has them");
 }
 
-/// Long reads and reads of a repeat need more room than most, which a small GPU budget does not have at once.
+/// Reads of a repeat need more room than a small GPU budget has at once. The six long reads are the CPU's.
 fn threads_and_budgets_change_no_record(device: &'static str) {
     let scratch = Scratch::new(device);
     let unit = random_bases(2, 40);
@@ -61,7 +61,7 @@ fn threads_and_budgets_change_no_record(device: &'static str) {
     );
     let counts = &scratch.report("report.json")["counts"];
     assert!(
-        device == "cpu" || (counts["finished_in_later_passes"].as_u64() > Some(0) && counts["finished_on_cpu"] == 0),
+        device == "cpu" || (counts["finished_in_later_passes"].as_u64() > Some(0) && counts["finished_on_cpu"] == 6),
         "{counts}"
     );
 }
