@@ -50,11 +50,7 @@ impl BwtSlice {
 
 fn write(slices: TryIter<BwtSlice>, format: SetFormat, output: &mut Output) -> Result<()> {
     if format == SetFormat::Fmd {
-        let mut encoder = fmd::Encoder::new(output)?;
-        for runs in map_on_cores(slices, |slice| Ok(fmd::runs(&slice.map(unpack)))) {
-            encoder.push(&runs?)?;
-        }
-        return encoder.finish(output);
+        return fmd::write(map_on_cores(slices, |slice| Ok(fmd::Runs::of(&slice.map(unpack)))), output);
     }
     map_on_cores(slices, |slice| Ok(slice.map(spell))).try_for_each(|letters| output.write(&letters?))?;
     output.write(b"\n")
