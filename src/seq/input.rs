@@ -1,7 +1,7 @@
 //! Opens a file or a pipe, and yields its bytes in chunks, decompressed according to its first bytes.
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use super::chunks::{Summary, chunks_of};
 use super::gzip::{Members, Warn};
-use super::{bgzf, zstd};
+use super::{bgzf, gzip_file, zstd};
 use crate::machine::Machine;
 use crate::support::budget::WAITING_CHUNKS;
 use crate::support::lock;
@@ -104,6 +104,10 @@ impl Input {
             let name = name.clone();
             Arc::new(move |message| monitor.warn(format_args!("{name}: {message}")))
         };
+        // Standard input may be a file of which another program has read the start.
+        let is_large =
+            |size: &u64| *size >= gzip_file::LEAST_BYTES && (&file).stream_position().is_ok_and(|at| at == 0);
+        let large = summary.size.filter(is_large).zip(file.try_clone().ok());
         let summary = Arc::new(Mutex::new(summary));
         let mut magic = Vec::new();
         let mut file = Digesting(file, Arc::clone(&summary));
@@ -114,7 +118,16 @@ impl Input {
             _ if bgzf::block_size(&magic).is_some() => {
                 (bgzf::chunks(raw, chunk_bytes, shared, warn), Some(Compression::Bgzf))
             }
-            [0x1f, 0x8b, ..] => (chunks_of(Members::new(raw, warn), chunk_bytes, shared), Some(Compression::Stream)),
+            [0x1f, 0x8b, ..] => {
+                let chunks = match large {
+                    Some((size, file)) => {
+                        let inflater = gzip_file::Inflater::new(file, size, &machine.host, Arc::clone(&summary), warn)?;
+                        chunks_of(inflater, chunk_bytes, shared)
+                    }
+                    None => chunks_of(Members::new(raw, warn), chunk_bytes, shared),
+                };
+                (chunks, Some(Compression::Stream))
+            }
             // A frame, or the skippable frame that pzstd starts with.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => (
                 chunks_of(zstd::Inflater::new(raw, &magic, &machine.host)?, chunk_bytes, shared),

@@ -9,6 +9,7 @@ pub mod contigs;
 mod fasta_chunk;
 mod fastx;
 mod gzip;
+mod gzip_file;
 pub mod input;
 pub mod layout;
 pub mod mates;

@@ -35,6 +35,8 @@ fn chunks_in_flight() -> u64 {
 struct Ledger {
     kept: u64,
     lent: u64,
+    /// The sixteenths of the total that are set aside.
+    shares: u64,
 }
 
 pub struct Budget {
@@ -68,25 +70,29 @@ impl Budget {
         (self.total / 16 / self.chunks).clamp(CHUNK_BYTES[0], CHUNK_BYTES[1]) as usize
     }
 
-    /// The least total that has room for `bytes` beside what is `kept`.
-    fn total_for(&self, bytes: u64, kept: u64) -> u64 {
-        let others = bytes.saturating_add(kept + PROGRAM_BYTES + self.threads * THREAD_BYTES);
-        others.saturating_add(others.div_ceil(15).clamp(self.chunks * CHUNK_BYTES[0], self.chunks * CHUNK_BYTES[1]))
+    /// The least total that has room for `bytes` beside what is set aside.
+    fn total_for(&self, bytes: u64, ledger: &Ledger) -> u64 {
+        let others = bytes.saturating_add(ledger.kept + PROGRAM_BYTES + self.threads * THREAD_BYTES);
+        let with_shares = |bytes: u64, shares: u64| bytes.saturating_mul(16).div_ceil(16 - shares);
+        let [least, most] =
+            CHUNK_BYTES.map(|each| with_shares(others.saturating_add(self.chunks * each), ledger.shares));
+        with_shares(others, ledger.shares + 1).clamp(least, most)
     }
 
-    fn room_beside(&self, kept: u64) -> u64 {
+    fn room_beside(&self, ledger: &Ledger) -> u64 {
         let chunks = (self.total / 16).clamp(self.chunks * CHUNK_BYTES[0], self.chunks * CHUNK_BYTES[1]);
-        self.total.saturating_sub(chunks + kept + PROGRAM_BYTES + self.threads * THREAD_BYTES)
+        let aside = chunks + ledger.kept + self.total / 16 * ledger.shares;
+        self.total.saturating_sub(aside + PROGRAM_BYTES + self.threads * THREAD_BYTES)
     }
 
-    /// What is left beside all that is kept.
+    /// What is left beside all that is set aside.
     pub fn room(&self) -> u64 {
-        self.room_beside(lock(&self.ledger).kept)
+        self.room_beside(&lock(&self.ledger))
     }
 
     /// The budget that would leave room for `bytes`.
     pub fn needed_for(&self, bytes: u64) -> Size {
-        Size(self.total_for(bytes, lock(&self.ledger).kept))
+        Size(self.total_for(bytes, &lock(&self.ledger)))
     }
 
     /// The error that names that budget.
@@ -114,10 +120,20 @@ impl Budget {
         kept
     }
 
+    /// Sets aside so many `sixteenths` of the total, or as many as leave half, for what can use any amount. A refusal
+    /// names a total that is enough although the share grows with it.
+    pub fn share(self: &Arc<Self>, sixteenths: u64) -> Share {
+        let mut ledger = lock(&self.ledger);
+        let sixteenths = sixteenths.min(8 - ledger.shares);
+        ledger.shares += sixteenths;
+        self.returned.notify_all();
+        Share { budget: Arc::clone(self), sixteenths }
+    }
+
     /// Lends as much of `wanted` as is free now.
     pub fn lend(self: &Arc<Self>, wanted: u64) -> Loan {
         let mut ledger = lock(&self.ledger);
-        let bytes = wanted.min(self.room_beside(ledger.kept).saturating_sub(ledger.lent));
+        let bytes = wanted.min(self.room_beside(&ledger).saturating_sub(ledger.lent));
         ledger.lent += bytes;
         Loan { budget: Arc::clone(self), bytes }
     }
@@ -144,6 +160,24 @@ impl Drop for Kept {
     }
 }
 
+pub struct Share {
+    budget: Arc<Budget>,
+    sixteenths: u64,
+}
+
+impl Share {
+    pub fn bytes(&self) -> u64 {
+        self.budget.total / 16 * self.sixteenths
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        lock(&self.budget.ledger).shares -= self.sixteenths;
+        self.budget.returned.notify_all();
+    }
+}
+
 /// Memory that will be given back without more being needed first.
 pub struct Loan {
     budget: Arc<Budget>,
@@ -158,8 +192,8 @@ impl Loan {
     /// Waits until other loans leave room for `more`. Returns false if not even their end would.
     pub fn grow(&mut self, more: u64) -> bool {
         let budget = &self.budget;
-        let possible = |ledger: &Ledger| self.bytes + more <= budget.room_beside(ledger.kept);
-        let must_wait = |ledger: &mut Ledger| possible(ledger) && ledger.lent + more > budget.room_beside(ledger.kept);
+        let possible = |ledger: &Ledger| self.bytes + more <= budget.room_beside(ledger);
+        let must_wait = |ledger: &mut Ledger| possible(ledger) && ledger.lent + more > budget.room_beside(ledger);
         let mut ledger =
             budget.returned.wait_while(lock(&budget.ledger), must_wait).expect("nothing panics under this lock");
         let granted = possible(&ledger);
@@ -184,12 +218,17 @@ mod tests {
 
     #[test]
     fn the_named_budget_and_every_larger_one_has_the_room() {
-        for bytes in (0..40).map(|bits| 3 << bits) {
-            let named = Budget::new(Some(0)).needed_for(bytes).0;
-            assert!(!Budget::new(Some(named - 1)).fits(bytes));
-            for total in [named, named + 1, named + MIB, 3 * named] {
+        for (bytes, sixteenths) in (0..40).flat_map(|bits| [0, 1, 6].map(|sixteenths| (3 << bits, sixteenths))) {
+            let with_share = |total| {
                 let budget = Budget::new(Some(total));
+                (budget.share(sixteenths), budget)
+            };
+            let named = with_share(0).1.needed_for(bytes).0;
+            assert!(!with_share(named - 1).1.fits(bytes));
+            for total in [named, named + 1, named + MIB, 3 * named] {
+                let (share, budget) = with_share(total);
                 assert!(budget.fits(bytes) && budget.room() >= bytes, "{bytes} in {total}");
+                assert!(budget.room() + share.bytes() < total);
             }
         }
     }
