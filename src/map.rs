@@ -13,82 +13,99 @@ use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
-use crate::records::RecordOptions;
+use crate::records::block::Block;
+use crate::records::lanes::{Lane, one_after_another};
+use crate::records::{Destination, RecordOptions};
 use crate::sampe::{self, PairOptions};
 use crate::samse;
 use crate::samse::context::Context;
+use crate::seq::batch::Batch;
 use crate::seq::input::Input;
 use crate::seq::mates;
 use crate::seq::reads::{BatchSize, Mates, ReadOptions, Reader, Shard};
 use crate::support::paths::is_same_file;
+use crate::support::pipeline::TryIter;
 
 /// What a hit that does not match is blamed on, since there is no .sai file.
 const SOURCE: &str = "the search";
 
-fn plan(machine: &Arc<Machine>, prefix: &Path) -> Result<Arc<PlannedIndex>> {
-    let files = IndexFiles::open(prefix)?;
-    let working = Searcher::working_memory() + Genome::working_memory(&files);
-    PlannedIndex::new(machine, files, working)
+#[derive(Clone, Copy)]
+pub struct MapOptions {
+    pub search: Options,
+    pub pairing: PairOptions,
+    /// A lane with one file has the two mates of each pair in turn.
+    pub is_interleaved: bool,
 }
 
-pub fn map_single(
-    machine: &Arc<Machine>,
-    prefix: &Path,
-    reads: &Path,
-    options: &Options,
-    alternatives: i32,
-    record_options: RecordOptions,
-) -> Result<()> {
-    let index = plan(machine, prefix)?;
-    let reader = Reader::new(Input::open(reads, machine)?, options.read_options(), machine)?;
-    machine.host.require(LEAST_BATCH_BYTES)?;
-    let batches = reader.batches(batch_size(options), Shard::ALL);
-    let sink = record_options.open_sink()?;
-    let (searcher, genome) = Searcher::load_with_genome(&index)?;
-    let context = Context::new(genome, *options, record_options, &*sink);
-    let settings = Settings::new(options, &index.files);
-    let searched =
-        searcher.overlap(batches, move |searcher, batch| searcher.search(&settings, &batch).map(|hits| (batch, hits)));
-    context.write(sink, samse::records(&context, searched, alternatives, SOURCE.into()))?;
-    searcher.summarise();
-    Ok(())
+enum Batches {
+    Single(TryIter<Batch>),
+    Pairs(TryIter<[Batch; 2]>),
 }
 
-/// Without a `second` file, the mates are interleaved in the first.
-pub fn map_pairs(
-    machine: &Arc<Machine>,
-    prefix: &Path,
-    first: &Path,
-    second: Option<&Path>,
-    options: &Options,
-    pairing: PairOptions,
-    record_options: RecordOptions,
-) -> Result<()> {
-    let index = plan(machine, prefix)?;
-    let reading = options.read_options();
+fn open(machine: &Arc<Machine>, lane: &Lane, options: &MapOptions, reading: ReadOptions) -> Result<Batches> {
+    let single = batch_size(&options.search);
     // From BAM, each file gives its own mate, so one file may be named twice.
     let own_mate = [true, false]
         .map(|first| ReadOptions { mates: Mates { first, second: !first, ..Mates::default() }, ..reading });
     // Only one mate is on the device at a time.
     let size = BatchSize {
-        working_bytes: sampe::BATCH.working_bytes + (batch_size(options).working_bytes - Hits::BYTES_PER_READ) / 2,
+        working_bytes: sampe::BATCH.working_bytes + (single.working_bytes - Hits::BYTES_PER_READ) / 2,
         ..sampe::BATCH
     };
-    let batches = match second {
+    let first = &*lane.reads;
+    let pairs = match lane.mates.as_deref() {
         Some(second) if is_same_file(first, second) => mates::from_two_files(machine, [first, second], own_mate, size),
         Some(second) => mates::from_two_files(machine, [first, second], [reading; 2], size),
-        None => mates::interleaved(machine, first, reading, size),
-    }?;
-    let sink = record_options.open_sink()?;
+        None if options.is_interleaved => mates::interleaved(machine, first, reading, size),
+        None => {
+            let reader = Reader::new(Input::open(first, machine)?, reading, machine)?;
+            machine.host.require(LEAST_BATCH_BYTES)?;
+            return Ok(Batches::Single(reader.batches(single, Shard::ALL)));
+        }
+    };
+    pairs.map(Batches::Pairs)
+}
+
+fn records(searcher: &Arc<Searcher>, context: &Arc<Context>, pairing: PairOptions, batches: Batches) -> TryIter<Block> {
+    let settings = Settings::new(&context.options, context.genome.files());
+    let search = move |searcher: &Searcher, batch| searcher.search(&settings, &batch).map(|hits| (batch, hits));
+    match batches {
+        Batches::Single(batches) => {
+            samse::records(context, searcher.overlap(batches, search), pairing.paired_alternatives, SOURCE.into())
+        }
+        Batches::Pairs(batches) => {
+            let searched = searcher.overlap(batches, move |searcher, [first, second]| {
+                Ok([search(searcher, first)?, search(searcher, second)?])
+            });
+            sampe::records(context, searched, pairing, [SOURCE; 2].map(Into::into))
+        }
+    }
+}
+
+pub fn map(
+    machine: &Arc<Machine>,
+    prefix: &Path,
+    lanes: &[Lane],
+    options: MapOptions,
+    record_options: RecordOptions,
+) -> Result<()> {
+    let files = IndexFiles::open(prefix)?;
+    let working = Searcher::working_memory() + Genome::working_memory(&files);
+    let index = PlannedIndex::new(machine, files, working)?;
+    let destination = Destination::plan(&record_options, &index)?;
+    let reading = ReadOptions { keeps_tags: record_options.keeps_tags, ..options.search.read_options() };
+    let opener = Arc::clone(machine);
+    let open = move |lane: &Lane| open(&opener, lane, &options, reading);
+    let first = open(&lanes[0])?;
+    let sink = destination.open()?;
     let (searcher, genome) = Searcher::load_with_genome(&index)?;
-    let context = Context::new(genome, *options, record_options, &*sink);
-    let settings = Settings::new(options, &index.files);
-    let searched = searcher.overlap(batches, move |searcher, mates| {
-        let [first, second] = mates.map(|batch| searcher.search(&settings, &batch).map(|hits| (batch, hits)));
-        Ok([first?, second?])
-    });
-    context.write(sink, sampe::records(&context, searched, pairing, [SOURCE; 2].map(Into::into)))?;
-    sampe::summarise(&machine.monitor);
+    let context = Context::new(genome, options.search, record_options, &*sink);
+    let shared = (Arc::clone(&searcher), Arc::clone(&context));
+    let records = move |lane: &Lane, batches| records(&shared.0, &shared.1.of_lane(lane), options.pairing, batches);
+    context.write(sink, one_after_another(lanes, first, open, records))?;
+    if options.is_interleaved || lanes.iter().any(|lane| lane.mates.is_some()) {
+        sampe::summarise(&machine.monitor);
+    }
     searcher.summarise();
     Ok(())
 }

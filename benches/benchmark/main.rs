@@ -38,6 +38,8 @@ enum Suite {
     Mem,
     /// The same on the CPU
     CpuMem,
+    /// Sorted and marked BAM files
+    Finished,
     /// mem on longer reads, on both devices
     OtherMem,
     /// mem on real reads; needs --real
@@ -102,6 +104,7 @@ fn main() -> Result<()> {
             Suite::Large => index::large(&bench),
             Suite::Mem => mem::human_size(&bench),
             Suite::CpuMem => mem::on_cpu(&bench),
+            Suite::Finished => mem::finished(&bench),
             Suite::OtherMem => mem::other_reads(&bench),
             Suite::RealMem => mem::real_reads(&bench, real.as_deref()),
             Suite::Search => align::search(&bench),

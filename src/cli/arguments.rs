@@ -8,11 +8,11 @@ use super::choices;
 use super::index_flags::{Build, Index};
 use super::mem_flags::Mem;
 use super::numbers::{shard, up_to, whole};
+use super::record_flags::{ReadFiles, RecordFlags};
 use super::search_flags::SearchFlags;
 
 use crate::index::set::SetFormat;
 use crate::machine::Device;
-use crate::records::header::ReadGroup;
 use crate::sampe::PairOptions;
 use crate::seq::reads::Shard;
 use crate::sufsort::Arrangement;
@@ -115,23 +115,6 @@ pub struct Align {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Output")]
-pub struct RecordFlags {
-    /// Write to FILE instead of standard output, as BAM if it ends in .bam and compressed if in .gz
-    #[arg(short = 'f', long, value_name = "FILE")]
-    pub output: Option<PathBuf>,
-    /// A header line such as '@RG\tID:lane1\tSM:sample'
-    #[arg(short, long, value_name = "LINE", value_parser = ReadGroup::parse)]
-    pub read_group: Option<ReadGroup>,
-    /// Mend the records of bwa's that validators reject, such as reads that bridge two contigs
-    #[arg(long)]
-    pub strict_sam: bool,
-    /// Leave out unmapped reads, unless their mate is mapped
-    #[arg(long)]
-    pub no_unmapped: bool,
-}
-
-#[derive(Args)]
 pub struct Samse {
     /// The index
     pub prefix: PathBuf,
@@ -227,10 +210,8 @@ pub struct Sampe {
 pub struct Map {
     /// The index
     pub prefix: PathBuf,
-    /// FASTQ, FASTA or, with -b, BAM; - for standard input
-    pub reads: PathBuf,
-    /// The second mates
-    pub reads2: Option<PathBuf>,
+    #[command(flatten)]
+    pub files: ReadFiles,
     /// READS holds the two mates of each pair in turn
     #[arg(long, conflicts_with = "reads2")]
     pub interleaved: bool,

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use clap::{ArgMatches, CommandFactory};
 
-use super::arguments::{Arguments, BuildSet, Command, Map, RecordFlags, Sampe, Samse};
-use super::process;
+use super::arguments::{Arguments, BuildSet, Command, Map, Sampe, Samse};
 use crate::index::build::build;
 use crate::index::request::Request;
 use crate::index::set::{self, SetFormat};
 use crate::machine::Machine;
+use crate::map::MapOptions;
 use crate::records::RecordOptions;
+use crate::records::lanes::Lane;
 use crate::seq::input::Compression;
 use crate::seq::string_set::Strands;
 use crate::support::memory::MIB;
@@ -22,17 +23,6 @@ use crate::support::naming::{Content, promise};
 use crate::support::output::Output;
 use crate::support::paths::RunFiles;
 use crate::{align, gpu, index, map, mem, sampe, samse};
-
-fn record_options(flags: &RecordFlags) -> RecordOptions {
-    RecordOptions {
-        path: flags.output.clone(),
-        header_lines: Vec::new(),
-        read_group: flags.read_group.clone(),
-        strict: flags.strict_sam,
-        no_unmapped: flags.no_unmapped,
-        command_line: process::command_line(),
-    }
-}
 
 /// The builds that a command asks for.
 fn requests(command: &Command, matches: &ArgMatches) -> Result<Vec<Request>> {
@@ -55,29 +45,30 @@ const SAI: Content = Content { description: "a binary .sai file", endings: &["sa
 const FMD: Content = Content { description: "a binary FMD file", endings: &["fmd"], is_binary: true };
 const TEXT: Content = Content { description: "plain text", endings: &[], is_binary: false };
 
+fn with_sheet<'a>(lanes: &'a [Lane], sheet: &'a Option<PathBuf>) -> Vec<&'a PathBuf> {
+    lanes.iter().flat_map(Lane::paths).chain(sheet).collect()
+}
+
 /// Every file that `command` reads, must spare or writes. Checks each output's name against what it will hold.
 pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
+    let (records, lanes) = match command {
+        Command::Samse(Samse { records, .. }) | Command::Sampe(Sampe { records, .. }) => {
+            (records.options(), Vec::new())
+        }
+        Command::Map(Map { records, files, .. }) => (records.options(), files.lanes()?),
+        Command::Mem(given) => (given.output_options(), given.lanes()?),
+        _ => Default::default(),
+    };
+    let with_records = |prefix, inputs| (Some(prefix), inputs, records.path.as_ref(), Some(RecordOptions::CONTENT));
     let (prefix, inputs, output, content): (_, Vec<&PathBuf>, _, _) = match command {
         Command::Align(given) => (Some(&given.prefix), vec![&given.reads], given.output.as_ref(), Some(SAI)),
         Command::JoinSai { parts, output } => (None, parts.iter().collect(), output.as_ref(), Some(SAI)),
-        Command::Samse(Samse { prefix, sai, reads, records, .. }) => {
-            (Some(prefix), vec![sai, reads], records.output.as_ref(), Some(RecordOptions::CONTENT))
+        Command::Samse(Samse { prefix, sai, reads, .. }) => with_records(prefix, vec![sai, reads]),
+        Command::Sampe(Sampe { prefix, sai1, sai2, reads1, reads2, .. }) => {
+            with_records(prefix, vec![sai1, sai2, reads1, reads2])
         }
-        Command::Sampe(Sampe { prefix, sai1, sai2, reads1, reads2, records, .. }) => {
-            (Some(prefix), vec![sai1, sai2, reads1, reads2], records.output.as_ref(), Some(RecordOptions::CONTENT))
-        }
-        Command::Map(Map { prefix, reads, reads2, records, .. }) => (
-            Some(prefix),
-            [reads].into_iter().chain(reads2).collect(),
-            records.output.as_ref(),
-            Some(RecordOptions::CONTENT),
-        ),
-        Command::Mem(given) => (
-            Some(&given.prefix),
-            [&given.reads].into_iter().chain(given.second_file()).collect(),
-            given.output.output.as_ref(),
-            Some(RecordOptions::CONTENT),
-        ),
+        Command::Map(Map { prefix, files, .. }) => with_records(prefix, with_sheet(&lanes, &files.sheet)),
+        Command::Mem(given) => with_records(&given.prefix, with_sheet(&lanes, &given.files.sheet)),
         Command::BuildSet(given) => (
             None,
             given.reads.iter().collect(),
@@ -89,7 +80,8 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         Command::Build(_) | Command::Index(_) | Command::ManPages { .. } => (None, Vec::new(), None, None),
     };
     let mut files = RunFiles::default();
-    inputs.into_iter().for_each(|path| files.read(path));
+    inputs.into_iter().chain(&records.reference).for_each(|path| files.read(path));
+    records.index_paths().into_iter().for_each(|path| files.write(path));
     if let Command::Mem(given) = command {
         given.header_files().for_each(|path| files.read(path));
     }
@@ -171,41 +163,22 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             &given.sai,
             &given.reads,
             given.max_alternatives,
-            record_options(&given.records),
+            given.records.options(),
         ),
         Command::Sampe(given) => {
             let sais = [&*given.sai1, &given.sai2];
             let reads = [&*given.reads1, &given.reads2];
-            sampe::sampe(machine, &given.prefix, sais, reads, given.pairing.options(), record_options(&given.records))
+            sampe::sampe(machine, &given.prefix, sais, reads, given.pairing.options(), given.records.options())
         }
         Command::Map(given) => {
-            let options = given.search.options(matches, threads)?;
-            let records = record_options(&given.records);
-            let second = given.reads2.as_deref();
-            match given.interleaved || second.is_some() {
-                true => map::map_pairs(
-                    machine,
-                    &given.prefix,
-                    &given.reads,
-                    second,
-                    &options,
-                    given.pairing.options(),
-                    records,
-                ),
-                false => map::map_single(
-                    machine,
-                    &given.prefix,
-                    &given.reads,
-                    &options,
-                    given.pairing.max_alternatives,
-                    records,
-                ),
-            }
+            let search = given.search.options(matches, threads)?;
+            let options = MapOptions { search, pairing: given.pairing.options(), is_interleaved: given.interleaved };
+            let records = given.files.with_read_groups(given.records.options())?;
+            map::map(machine, &given.prefix, &given.files.lanes()?, options, records)
         }
         Command::Mem(given) => {
             let options = given.options(threads, &machine.monitor)?;
-            let second = given.second_file().map(PathBuf::as_path);
-            mem::mem(machine, &given.prefix, &given.reads, second, options, given.record_options()?)
+            mem::mem(machine, &given.prefix, &given.lanes()?, options, given.record_options()?)
         }
         Command::BuildSet(given) => {
             let request = set::Request {

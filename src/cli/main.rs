@@ -10,6 +10,7 @@ use clap::FromArgMatches;
 use super::arguments::{Arguments, Command, Shared};
 use super::{builder_links, commands, links, process, usage};
 use crate::machine::{Device, Machine, Resources};
+use crate::records;
 use crate::support::figures::{Count, Fact};
 use crate::support::monitor::{Monitor, Verbosity};
 use crate::support::naming::Content;
@@ -105,6 +106,7 @@ fn run(given: Vec<OsString>, subcommand: Option<&str>) -> Result<()> {
         0 => {}
         count => monitor.warn(format_args!("{count} reads are empty, or no longer than the barcode, and are left out")),
     }
+    records::summarise(monitor);
     match report.map(|report| write_report(report, name, &machine)) {
         Some(Err(error)) if !error.is::<StandardOutputClosed>() => Err(error),
         _ => Ok(()),

@@ -6,12 +6,13 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgAction, Args, ValueEnum};
 
 use super::numbers::{shard, up_to, whole, within};
-use super::process;
+use super::record_flags::{FinishFlags, ReadFiles};
 use crate::dp::scores::{Gap, Scoring};
 use crate::mem::InsertSize;
 use crate::mem::options::{Layout, Options, Rules, switch};
 use crate::records::RecordOptions;
 use crate::records::header::{ReadGroup, header_lines};
+use crate::records::lanes::Lane;
 use crate::seq::reads::Shard;
 use crate::support::c_math::nearest;
 use crate::support::monitor::Monitor;
@@ -144,9 +145,9 @@ struct ScoringFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
-    /// Write to FILE instead of standard output, as BAM if it ends in .bam and compressed if in .gz
+    /// Write to FILE instead of standard output, as BAM, CRAM or compressed SAM if it ends in .bam, .cram or .gz
     #[arg(short = 'o', short_alias = 'f', long, value_name = "FILE")]
-    pub output: Option<PathBuf>,
+    output: Option<PathBuf>,
     /// A header line such as '@RG\tID:lane1\tSM:sample'
     #[arg(short = 'R', long, value_name = "LINE", value_parser = ReadGroup::parse_for_mem)]
     read_group: Option<ReadGroup>,
@@ -186,12 +187,8 @@ pub struct OutputFlags {
     /// Ignore the .alt file
     #[arg(short = 'j')]
     ignores_alternates: bool,
-    /// Mend the records of bwa's that validators reject
-    #[arg(long)]
-    strict_sam: bool,
-    /// Leave out unmapped reads, unless their mate is mapped
-    #[arg(long)]
-    no_unmapped: bool,
+    #[command(flatten)]
+    finish: FinishFlags,
 }
 
 /// bwa has its own use for -C, -h and -V.
@@ -200,10 +197,8 @@ pub struct OutputFlags {
 pub struct Mem {
     /// A bwa index
     pub prefix: PathBuf,
-    /// FASTQ, FASTA or BAM; - for standard input
-    pub reads: PathBuf,
-    /// The second mates
-    reads2: Option<PathBuf>,
+    #[command(flatten)]
+    pub files: ReadFiles,
     /// Neighbours in READS that have one name are a pair, as they always are in BAM; READS2 is ignored
     #[arg(short = 'p', long)]
     interleaved: bool,
@@ -233,12 +228,21 @@ pub struct Mem {
     #[command(flatten)]
     scoring: ScoringFlags,
     #[command(flatten)]
-    pub output: OutputFlags,
+    output: OutputFlags,
 }
 
 impl Mem {
-    pub fn second_file(&self) -> Option<&PathBuf> {
-        self.reads2.as_ref().filter(|_| !self.interleaved)
+    pub fn lanes(&self) -> Result<Vec<Lane>> {
+        let mut lanes = self.files.lanes()?;
+        if self.interleaved && self.files.sheet.is_none() {
+            lanes[0].mates = None;
+        }
+        Ok(lanes)
+    }
+
+    /// Without the header lines, whose file may be a pipe that can be read only once.
+    pub fn output_options(&self) -> RecordOptions {
+        self.output.finish.options(&self.output.output, &self.output.read_group)
     }
 
     pub fn header_files(&self) -> impl Iterator<Item = &Path> {
@@ -312,7 +316,12 @@ impl Mem {
             }
             bases
         });
-        if self.interleaved && self.reads2.is_some() {
+        let records = self.output_options();
+        ensure!(
+            records.marking.is_none() || self.shard.is_none_or(|shard| shard.count == 1),
+            "a shard does not see the duplicates in the others; run without --shard, or mark the merged file"
+        );
+        if self.interleaved && self.files.reads2.is_some() {
             monitor.warn("with -p the second file is ignored, as in bwa");
         }
         Ok(Options {
@@ -327,15 +336,15 @@ impl Mem {
             soft_clips: output.soft_clips,
             lists_scores: output.lists_scores,
             copies_comments: output.copies_comments,
+            keeps_tags: records.keeps_tags,
             names_references: output.names_references,
             ignores_alternates: output.ignores_alternates,
         })
     }
 
     pub fn record_options(&self) -> Result<RecordOptions> {
-        let flags = &self.output;
         let mut lines = Vec::new();
-        for given in &flags.header {
+        for given in &self.output.header {
             let read =
                 || std::fs::read_to_string(given).with_context(|| format!("cannot read the header lines in {given}"));
             let text = if given.starts_with('@') { given.clone() } else { read()? };
@@ -348,13 +357,6 @@ impl Mem {
                 lines.extend(header_lines(line).context("-H")?);
             }
         }
-        Ok(RecordOptions {
-            path: flags.output.clone(),
-            header_lines: lines,
-            read_group: flags.read_group.clone(),
-            strict: flags.strict_sam,
-            no_unmapped: flags.no_unmapped,
-            command_line: process::command_line(),
-        })
+        self.files.with_read_groups(RecordOptions { header_lines: lines, ..self.output_options() })
     }
 }

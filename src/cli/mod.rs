@@ -11,6 +11,7 @@ mod mem_flags;
 mod numbers;
 mod process;
 mod real_tool;
+mod record_flags;
 mod search_flags;
 mod usage;
 

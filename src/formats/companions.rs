@@ -112,12 +112,15 @@ fn md5(reference: &Reference, contig: Contig) -> [u8; 16] {
     hasher.finalize().into()
 }
 
-fn dict(reference: &Reference, source: &Path) -> Result<Vec<u8>> {
+/// The UR field of an @SQ line, with the tab before it, unless `source` has no name that can stand there.
+pub fn address_field(source: &Path) -> String {
     let address = source.canonicalize().ok().filter(|path| path.is_file()).map(|path| path.display().to_string());
-    let address = address
-        .filter(|path| !path.contains(char::is_control))
-        .map(|path| format!("\tUR:file://{path}"))
-        .unwrap_or_default();
+    let address = address.filter(|path| !path.contains(char::is_control));
+    address.map(|path| format!("\tUR:file://{path}")).unwrap_or_default()
+}
+
+fn dict(reference: &Reference, source: &Path) -> Result<Vec<u8>> {
+    let address = address_field(source);
     let digests: Vec<[u8; 16]> = (0..reference.contigs.len())
         .into_par_iter()
         .with_max_len(1)

@@ -18,7 +18,9 @@ use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::Dialect;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
-use crate::records::{RecordOptions, write_records};
+use crate::records::block::Block;
+use crate::records::lanes::{Lane, one_after_another};
+use crate::records::{Destination, RecordOptions, write_records};
 use crate::sampe;
 use crate::support::budget::Budget;
 use crate::support::figures::{Count, Fact, Stage};
@@ -111,7 +113,7 @@ fn records(
     style: Style,
     chunks: TryIter<Chunk>,
     chunk_bases: usize,
-) -> TryIter<Vec<u8>> {
+) -> TryIter<Block> {
     let finder = Arc::clone(aligner);
     let mut found = map_on_threads(chunks, aligner.depth(), move |chunk| {
         let regions = finder.find(&chunk)?;
@@ -149,24 +151,10 @@ fn records(
     })
 }
 
-pub fn mem(
-    machine: &Arc<Machine>,
-    prefix: &Path,
-    first: &Path,
-    second: Option<&Path>,
-    options: Options,
-    record_options: RecordOptions,
-) -> Result<()> {
-    let Machine { monitor, host, .. } = &**machine;
-    let files = IndexFiles::open(prefix)?;
-    ensure!(
-        files.dialect == Dialect::Modern,
-        "{} is a classic index, and mem needs both strands in one BWT; build a bwa index with `bwtsw-gpu index`",
-        prefix.display()
-    );
-    let working = Aligner::working_memory(&options.rules, &files);
-    let index = PlannedIndex::new(machine, files, working)?;
-    let mut chunker = Chunker::open(machine, first, second, &options)?;
+/// A lane's chunks, and the most bases in each.
+fn open(machine: &Arc<Machine>, lane: &Lane, options: &Options) -> Result<(TryIter<Chunk>, usize)> {
+    let host = &machine.host;
+    let mut chunker = Chunker::open(machine, lane, options)?;
     let chunk_bases = chunk_bases(host);
     if !host.fits(run_bytes(0, chunk_bases)) {
         // The refusal comes before the index is loaded, and counts a batch.
@@ -179,27 +167,49 @@ pub fn mem(
         }
         return Err(refusal(host, bytes));
     }
-    let timer = Arc::clone(monitor);
-    let chunks = ahead(generate(move || timer.time(Stage::ReadReads, || chunker.next(chunk_bases))), 1);
-    let sink = record_options.open_sink()?;
+    let timer = Arc::clone(&machine.monitor);
+    Ok((ahead(generate(move || timer.time(Stage::ReadReads, || chunker.next(chunk_bases))), 1), chunk_bases))
+}
+
+pub fn mem(
+    machine: &Arc<Machine>,
+    prefix: &Path,
+    lanes: &[Lane],
+    options: Options,
+    record_options: RecordOptions,
+) -> Result<()> {
+    let Machine { monitor, host, .. } = &**machine;
+    let files = IndexFiles::open(prefix)?;
+    ensure!(
+        files.dialect == Dialect::Modern,
+        "{} is a classic index, and mem needs both strands in one BWT; build a bwa index with `bwtsw-gpu index`",
+        prefix.display()
+    );
+    let working = Aligner::working_memory(&options.rules, &files);
+    let index = PlannedIndex::new(machine, files, working)?;
+    let destination = Destination::plan(&record_options, &index)?;
+    let first = open(machine, &lanes[0], &options)?;
+    let sink = destination.open()?;
     let aligner = Arc::new(Aligner::load(&index, &options)?);
     let mut comments = if options.names_references { index.files.comments()? } else { Vec::new() };
     comments.iter_mut().flatten().filter(|byte| byte.is_ascii_control()).for_each(|byte| *byte = b' ');
     let style = Style {
-        options,
+        options: options.clone(),
         records: record_options.clone(),
         format: sink.block_format(),
-        comments,
+        comments: comments.into(),
         block_bytes: host.chunk_bytes(),
     };
     monitor.add(Count::Searched, 0);
     monitor.begin("reads", Count::Searched);
-    write_records(
-        sink,
-        &aligner.setting.genome,
-        &record_options,
-        records(machine, &aligner, style, chunks, chunk_bases),
-    )?;
+    let opener = Arc::clone(machine);
+    let shared = (Arc::clone(machine), Arc::clone(&aligner));
+    let records = move |lane: &Lane, (chunks, chunk_bases)| {
+        let style = Style { records: lane.record_options(&style.records), ..style.clone() };
+        records(&shared.0, &shared.1, style, chunks, chunk_bases)
+    };
+    let blocks = one_after_another(lanes, first, move |lane| open(&opener, lane, &options), records);
+    write_records(sink, &aligner.setting.genome, &record_options, blocks)?;
     let [reads, mapped, batches] = [Count::Reads, Count::Mapped, Count::Batches].map(|name| monitor.count(name));
     let share = 100.0 * mapped as f64 / reads.max(1) as f64;
     monitor.say(format_args!("{reads} reads in {batches} of bwa's batches: {mapped} mapped ({share:.2}%)"));

@@ -1,6 +1,5 @@
 //! Cuts the reads into chunks that end wherever bwa's batches do.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,6 +7,7 @@ use anyhow::Result;
 use super::chunk::{Chunk, Fragment, NO_MATE};
 use super::options::{Layout, Options};
 use crate::machine::Machine;
+use crate::records::lanes::Lane;
 use crate::seq::input::Input;
 use crate::seq::mates;
 use crate::seq::reads::{Mates, Purpose, ReadOptions, Reader, Shard};
@@ -50,11 +50,12 @@ impl Tally {
 }
 
 impl Chunker {
-    pub fn open(machine: &Arc<Machine>, first: &Path, second: Option<&Path>, options: &Options) -> Result<Chunker> {
+    pub fn open(machine: &Arc<Machine>, lane: &Lane, options: &Options) -> Result<Chunker> {
+        let first = &*lane.reads;
         let purpose =
             Purpose::Mem { most_bases: options.rules.longest_read(), keeps_comments: options.copies_comments };
-        let reading = ReadOptions { purpose, ..ReadOptions::default() };
-        let files = match second {
+        let reading = ReadOptions { purpose, keeps_tags: options.keeps_tags, ..ReadOptions::default() };
+        let files = match lane.mates.as_deref() {
             Some(second) => {
                 // From BAM, each file gives its own mate, so one file may be named twice.
                 let is_one = is_same_file(first, second);

@@ -107,6 +107,7 @@ pub struct Options {
     pub soft_clips: bool,
     pub lists_scores: bool,
     pub copies_comments: bool,
+    pub keeps_tags: bool,
     pub names_references: bool,
     pub ignores_alternates: bool,
 }

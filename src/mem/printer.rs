@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -13,23 +14,24 @@ use super::region::Setting;
 use super::trace::Facing;
 use crate::dp::cigar::{Cigar, Operation, reference_length, write_operations};
 use crate::records::RecordOptions;
+use crate::records::block::{Block, BlockFormat, BlockWriter};
 use crate::records::fields::put_fields;
 use crate::records::record::flag::*;
 use crate::records::record::{Locus, Record, Value};
-use crate::records::sink::BlockFormat;
 use crate::seq::batch::Read;
 use crate::seq::contigs::restore_holes;
 use crate::seq::{complement, decode};
 use crate::support::figures::Count;
 use crate::support::prefetch;
 
-/// What all printers of a run share.
+/// What all printers of a lane share.
+#[derive(Clone)]
 pub struct Style {
     pub options: Options,
     pub records: RecordOptions,
     pub format: BlockFormat,
     /// Each contig's comment, if they are printed.
-    pub comments: Vec<Vec<u8>>,
+    pub comments: Arc<[Vec<u8>]>,
     pub block_bytes: usize,
 }
 
@@ -66,7 +68,7 @@ struct Printer<'a> {
     style: &'a Style,
     finished: &'a Finished,
     buffers: Buffers,
-    block: Vec<u8>,
+    block: BlockWriter<'a>,
 }
 
 fn put_number(text: &mut Vec<u8>, before: &[u8], number: impl itoa::Integer) {
@@ -212,7 +214,7 @@ impl<'a> Printer<'a> {
     /// Prints the record with that number, which is unmapped if there are no `lines`. `flags` are those that it
     /// has from its pair and its place.
     fn print(&mut self, read: Read, lines: &[Line], number: usize, mate: Option<&Line>, flags: u16) -> Result<()> {
-        let Style { options, records, format, comments, .. } = self.style;
+        let Style { options, records, comments, .. } = self.style;
         let own = lines.get(number);
         let is_paired = flags & PAIRED != 0;
         // An unmapped read stands where its mate does and, in bwa, on the same strand.
@@ -248,7 +250,6 @@ impl<'a> Printer<'a> {
 
         let locus = own.or(mate).map(|line| line.locus);
         let number = |number: i32| Some(Value::Number(number as u32));
-        let fields = |text| Some(Value::Fields(text)).filter(|_| !text.is_empty());
         let runner_up = own.map_or(0, |own| own.alignment.runner_up.max(own.alignment.region.tandem_score));
         let tags = [
             (b"NM", own.map(|own| Value::Number(own.edits))),
@@ -259,12 +260,12 @@ impl<'a> Printer<'a> {
             (b"XS", number(runner_up).filter(|_| !is_secondary)),
             (b"RG", records.read_group.as_ref().map(|group| Value::Text(group.id.as_bytes()))),
             (b"SA", Value::text(others)),
-            (b"pa", fields(share)),
+            (b"pa", Value::fields(share)),
             (
                 if options.lists_scores { b"XB" } else { b"XA" },
                 own.and_then(|own| Value::text(&listed[own.listed.clone()])),
             ),
-            (b"CO", fields(read.comment)),
+            (b"CO", Value::fields(read.comment)),
             (b"XR", locus.and_then(|locus| Value::text(comments.get(locus.contig)?))),
         ];
         let record = Record {
@@ -279,7 +280,7 @@ impl<'a> Printer<'a> {
             qualities: (has_bases && !qualities.is_empty()).then(|| &qualities[shown]),
             tags: &tags,
         };
-        format.encoder.push(&record, &self.setting.genome.annotations.contigs, &mut self.block)
+        self.block.push(&record)
     }
 
     fn print_read(
@@ -316,8 +317,8 @@ pub fn print(
     chunk: &Chunk,
     finished: &Finished,
     fragments: Range<usize>,
-) -> Result<Vec<u8>> {
-    let block = Vec::with_capacity(style.block_bytes);
+) -> Result<Block> {
+    let block = BlockWriter::new(&style.format, &style.records, &setting.genome.annotations.contigs, style.block_bytes);
     let mut printer = Printer { setting, style, finished, buffers: Buffers::default(), block };
     let mut lines = [Vec::new(), Vec::new()];
     let [mut reads, mut mapped, mut rescued, mut properly_paired] = [0; 4];
@@ -364,11 +365,12 @@ pub fn print(
                 flags,
             )?;
         }
+        printer.block.end_fragment();
     }
     let monitor = &setting.genome.locator.index.machine.monitor;
     monitor.add(Count::Reads, reads);
     monitor.add(Count::Mapped, mapped);
     monitor.add(Count::Rescued, rescued);
     monitor.add(Count::ProperlyPaired, properly_paired);
-    style.format.seal(printer.block)
+    printer.block.finish()
 }

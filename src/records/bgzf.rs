@@ -8,11 +8,27 @@ use libdeflater::{CompressionLvl, Compressor};
 /// The empty block that ends a BGZF file.
 pub const END_MARKER: &[u8] = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0\x1b\0\x03\0\0\0\0\0\0\0\0\0";
 
-pub fn compress(bytes: &[u8]) -> Result<Vec<u8>> {
-    // As in htslib, so that a block that does not compress still fits in 64 KiB.
-    const BLOCK: usize = 0xff00;
-    // The fastest level: the usual reader of this file is `samtools sort`.
-    let mut deflater = Compressor::new(CompressionLvl::new(1).expect("1 is a level"));
+/// The level for a file that will be sorted, and that for one which will be kept.
+pub const QUICK: i32 = 1;
+pub const LASTING: i32 = 3;
+/// As in htslib, so that a block that does not compress still fits in 64 KiB.
+const BLOCK: usize = 0xff00;
+
+/// Turns rising `offsets` in `length` bytes into virtual offsets in what these were `compressed` to.
+pub fn make_virtual<'a>(offsets: impl Iterator<Item = &'a mut u64>, length: usize, compressed: &[u8]) {
+    let mut plain_start = 0;
+    let mut start = 0;
+    for offset in offsets {
+        while plain_start < length && *offset as usize >= length.min(plain_start + BLOCK) {
+            plain_start = length.min(plain_start + BLOCK);
+            start += usize::from(u16::from_le_bytes([compressed[start + 16], compressed[start + 17]])) + 1;
+        }
+        *offset = (start as u64) << 16 | (*offset - plain_start as u64);
+    }
+}
+
+pub fn compress(bytes: &[u8], level: i32) -> Result<Vec<u8>> {
+    let mut deflater = Compressor::new(CompressionLvl::new(level).expect("it is a level"));
     let mut output = Vec::with_capacity(bytes.len() / 2);
     let mut deflated = vec![0; deflater.deflate_compress_bound(BLOCK)];
     for block in bytes.chunks(BLOCK) {

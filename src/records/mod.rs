@@ -2,13 +2,28 @@
 
 mod bam;
 mod bgzf;
+pub mod block;
+mod cram;
+mod destination;
+mod entry;
 pub mod fields;
+mod file;
 pub mod header;
+mod index;
+pub mod lanes;
+mod mates;
 mod options;
 pub mod record;
 mod sam;
 pub mod sink;
+mod sorted;
+mod stored;
+mod tally;
+#[cfg(test)]
+mod tests;
 mod writer;
 
-pub use options::RecordOptions;
+pub use destination::Destination;
+pub use options::{Marking, RecordOptions};
+pub use tally::summarise;
 pub use writer::write_records;

@@ -1,41 +1,65 @@
-//! The flags that every command with records has, and the sink that they choose.
+//! The flags that every command with records has.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use anyhow::Result;
-
-use super::bam::BamEncoder;
 use super::header::ReadGroup;
-use super::sam::SamEncoder;
-use super::sink::{BlockFormat, Compression, FileSink, Sink};
 use crate::support::naming::{Content, promise};
-use crate::support::output::Output;
+use crate::support::paths::with_suffix;
+
+/// What is done about duplicates.
+#[derive(Clone, Copy, Default)]
+pub struct Marking {
+    /// In pixels. Without it, optical duplicates are not told from others.
+    pub optical_distance: Option<u32>,
+    pub removes: bool,
+}
 
 #[derive(Clone, Default)]
 pub struct RecordOptions {
     pub path: Option<PathBuf>,
     pub header_lines: Vec<String>,
     pub read_group: Option<ReadGroup>,
+    /// Reads with different numbers here are never duplicates.
+    pub library: u32,
     /// Mends the records of bwa's that the SAM specification does not allow.
     pub strict: bool,
     pub no_unmapped: bool,
+    pub least_quality: u8,
+    /// Those of BAM input.
+    pub keeps_tags: bool,
+    pub sorts: bool,
+    /// Only if it sorts.
+    pub marking: Option<Marking>,
+    pub temporary_folder: Option<PathBuf>,
+    /// The FASTA file for CRAM, if that is not the index's prefix.
+    pub reference: Option<PathBuf>,
     pub command_line: String,
 }
 
 impl RecordOptions {
     pub const CONTENT: Content = Content {
-        description: "SAM, or by its name BAM (.bam) or compressed SAM (.sam.gz)",
-        endings: &["sam", "bam", "sam.gz", "sam.bgz", "gz", "bgz"],
+        description: "SAM, or by its name BAM (.bam), CRAM (.cram) or compressed SAM (.sam.gz)",
+        endings: &["sam", "bam", "cram", "sam.gz", "sam.bgz", "gz", "bgz"],
         is_binary: false,
     };
 
-    pub fn open_sink(&self) -> Result<Box<dyn Sink>> {
-        let format = match self.path.as_deref().and_then(promise).as_deref() {
-            Some("bam") => BlockFormat { encoder: Arc::new(BamEncoder), compression: Compression::Bgzf },
-            None | Some("sam") => BlockFormat { encoder: Arc::new(SamEncoder), compression: Compression::None },
-            Some(_) => BlockFormat { encoder: Arc::new(SamEncoder), compression: Compression::Bgzf },
+    /// The format that the output's name promises.
+    pub fn ending(&self) -> Option<String> {
+        self.path.as_deref().and_then(promise)
+    }
+
+    pub fn is_cram(&self) -> bool {
+        self.ending().is_some_and(|ending| ending == "cram")
+    }
+
+    /// The names that the output's index may have. Plain SAM and streams have none.
+    pub fn index_paths(&self) -> Vec<PathBuf> {
+        let extensions: &[&str] = match self.ending().as_deref().filter(|_| self.sorts) {
+            None | Some("sam") => &[],
+            Some("cram") => &["crai"],
+            Some(_) => &["bai", "csi"],
         };
-        Ok(Box::new(FileSink { output: Output::create(self.path.as_deref())?, format }))
+        let file = self.path.iter().filter(|path| path.is_file() || !path.exists());
+        file.flat_map(|path| extensions.iter().map(|extension| with_suffix(path, extension))).collect()
     }
 }

@@ -12,6 +12,7 @@ pub mod flag {
     pub const FIRST: u16 = 0x40;
     pub const SECOND: u16 = 0x80;
     pub const SECONDARY: u16 = 0x100;
+    pub const DUPLICATE: u16 = 0x400;
     pub const SUPPLEMENTARY: u16 = 0x800;
 }
 
@@ -36,6 +37,11 @@ impl Value<'_> {
     #[inline(always)]
     pub fn text(text: &[u8]) -> Option<Value<'_>> {
         (!text.is_empty()).then_some(Value::Text(text))
+    }
+
+    #[inline(always)]
+    pub fn fields(text: &[u8]) -> Option<Value<'_>> {
+        (!text.is_empty()).then_some(Value::Fields(text))
     }
 }
 

@@ -1,14 +1,10 @@
 //! Records as SAM text.
 
-use anyhow::Result;
-
 use super::record::{Locus, Record, Value};
-use super::sink::Encoder;
+use super::stored::Stored;
 use crate::dp::cigar::write_operations;
 use crate::seq::contigs::Contigs;
 use crate::seq::decode;
-
-pub struct SamEncoder;
 
 #[inline(always)]
 fn put_field(block: &mut Vec<u8>, text: &[u8]) {
@@ -21,43 +17,71 @@ fn put_number(block: &mut Vec<u8>, number: impl itoa::Integer) {
     put_field(block, itoa::Buffer::new().format(number).as_bytes());
 }
 
-impl Encoder for SamEncoder {
-    fn header(&self, text: Vec<u8>, _: &Contigs) -> Result<Vec<u8>> {
-        Ok(text)
-    }
+/// The fields up to the template's length. Of `record`, the bases and all that follows them are not used.
+#[inline(always)]
+fn put_places(record: &Record, contigs: &Contigs, block: &mut Vec<u8>) {
+    let name_of = |locus: Option<Locus>| locus.map_or(&b"*"[..], |locus| contigs.get(locus.contig).title);
+    let position_of = |locus: Option<Locus>| locus.map_or(0, |locus| locus.position + 1);
+    let on_one_contig = record.mate.zip(record.locus).is_some_and(|(mate, own)| mate.contig == own.contig);
+    block.extend_from_slice(record.name);
+    put_number(block, record.flags);
+    put_field(block, name_of(record.locus));
+    put_number(block, position_of(record.locus));
+    put_number(block, record.quality);
+    put_field(block, if record.cigar.is_empty() { b"*" } else { b"" });
+    write_operations(record.cigar, block);
+    put_field(block, if on_one_contig { b"=" } else { name_of(record.mate) });
+    put_number(block, position_of(record.mate));
+    put_number(block, record.template_length);
+}
 
-    fn push(&self, record: &Record, contigs: &Contigs, block: &mut Vec<u8>) -> Result<()> {
-        let name_of = |locus: Option<Locus>| locus.map_or(&b"*"[..], |locus| contigs.get(locus.contig).title);
-        let position_of = |locus: Option<Locus>| locus.map_or(0, |locus| locus.position + 1);
-        let on_one_contig = record.mate.zip(record.locus).is_some_and(|(mate, own)| mate.contig == own.contig);
-        block.extend_from_slice(record.name);
-        put_number(block, record.flags);
-        put_field(block, name_of(record.locus));
-        put_number(block, position_of(record.locus));
-        put_number(block, record.quality);
-        put_field(block, if record.cigar.is_empty() { b"*" } else { b"" });
-        write_operations(record.cigar, block);
-        put_field(block, if on_one_contig { b"=" } else { name_of(record.mate) });
-        put_number(block, position_of(record.mate));
-        put_number(block, record.template_length);
-        put_field(block, if record.codes.is_some() { b"" } else { b"*" });
-        block.extend(record.codes.unwrap_or_default().iter().map(|&code| decode(code)));
-        put_field(block, record.qualities.unwrap_or(b"*"));
-        for (&[first, second], value) in record.tags() {
-            let mut number = itoa::Buffer::new();
-            let (kind, text) = match &value {
-                Value::Character(character) => (b'A', std::slice::from_ref(character)),
-                Value::Number(value) => (b'i', number.format(*value).as_bytes()),
-                Value::Text(text) => (b'Z', *text),
-                Value::Fields(fields) => {
-                    put_field(block, fields);
-                    continue;
-                }
-            };
-            block.extend_from_slice(&[b'\t', first, second, b':', kind, b':']);
-            block.extend_from_slice(text);
-        }
-        block.push(b'\n');
-        Ok(())
+pub fn push(record: &Record, contigs: &Contigs, block: &mut Vec<u8>) {
+    put_places(record, contigs, block);
+    put_field(block, if record.codes.is_some() { b"" } else { b"*" });
+    block.extend(record.codes.unwrap_or_default().iter().map(|&code| decode(code)));
+    put_field(block, record.qualities.unwrap_or(b"*"));
+    for (&[first, second], value) in record.tags() {
+        let mut number = itoa::Buffer::new();
+        let (kind, text) = match &value {
+            Value::Character(character) => (b'A', std::slice::from_ref(character)),
+            Value::Number(value) => (b'i', number.format(*value).as_bytes()),
+            Value::Text(text) => (b'Z', *text),
+            Value::Fields(fields) => {
+                put_field(block, fields);
+                continue;
+            }
+        };
+        block.extend_from_slice(&[b'\t', first, second, b':', kind, b':']);
+        block.extend_from_slice(text);
     }
+    block.push(b'\n');
+}
+
+pub fn push_stored(record: &Stored, contigs: &Contigs, block: &mut Vec<u8>) {
+    let fixed = &record.fixed;
+    let locus = |contig: i32, position: i32| Some(Locus { contig: contig.try_into().ok()?, position: position as u64 });
+    let places = Record {
+        name: record.name(),
+        flags: fixed.flags,
+        locus: locus(fixed.contig, fixed.position),
+        quality: fixed.quality,
+        cigar: &record.operations().collect::<Vec<_>>(),
+        mate: locus(fixed.mate_contig, fixed.mate_position),
+        template_length: fixed.template_length.into(),
+        codes: None,
+        qualities: None,
+        tags: &[],
+    };
+    put_places(&places, contigs, block);
+    put_field(block, if fixed.bases == 0 { b"*" } else { b"" });
+    record.spell(block);
+    put_field(block, if record.has_qualities() { b"" } else { b"*" });
+    if record.has_qualities() {
+        block.extend(record.qualities().iter().map(|quality| quality + b'!'));
+    }
+    for field in record.fields() {
+        block.push(b'\t');
+        field.spell(block);
+    }
+    block.push(b'\n');
 }

@@ -15,14 +15,15 @@ use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
-use crate::records::RecordOptions;
+use crate::records::block::Block;
+use crate::records::{Destination, RecordOptions};
 use crate::samse::choice::{self, Chosen, choose_all, slices};
 use crate::samse::context::Context;
 use crate::samse::placement::{self, Placement};
 use crate::seq::batch::Batch;
 use crate::seq::mates;
 use crate::seq::rand48::Rand48;
-use crate::seq::reads::BatchSize;
+use crate::seq::reads::{BatchSize, ReadOptions};
 use crate::support::figures::{Count, Fact, Stage};
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::{TryIter, ahead, flat_map, generate, map_on_cores};
@@ -77,7 +78,7 @@ pub fn records(
     batches: TryIter<[(Batch, Hits); 2]>,
     options: PairOptions,
     sources: [String; 2],
-) -> TryIter<Vec<u8>> {
+) -> TryIter<Block> {
     let mut random = Rand48::new(context.genome.annotations.seed);
     let batches = ahead(batches.map(move |batches| Ok(Arc::new(choose_all(batches?, &mut random)))), 0);
     let shared = Arc::clone(context);
@@ -130,9 +131,10 @@ pub fn sampe(
     let mut sais = [SaiReader::open(sais[0], &files)?, SaiReader::open(sais[1], &files)?];
     let working = Genome::working_memory(&files);
     let index = PlannedIndex::new(machine, files, working)?;
-    let mut batches =
-        mates::from_two_files(machine, reads, sais.each_ref().map(|sai| sai.options.read_options()), BATCH)?;
-    let sink = record_options.open_sink()?;
+    let destination = Destination::plan(&record_options, &index)?;
+    let reading = |sai: &SaiReader| ReadOptions { keeps_tags: record_options.keeps_tags, ..sai.options.read_options() };
+    let mut batches = mates::from_two_files(machine, reads, sais.each_ref().map(reading), BATCH)?;
+    let sink = destination.open()?;
     // As in bwa, the second file's options decide the scores and the tags.
     let context = Context::new(Genome::load(&index, |_, _, _| Ok(()))?.0, sais[1].options, record_options, &*sink);
     machine.monitor.begin("reads", Count::Reads);

@@ -9,6 +9,7 @@ use super::insert_size::InsertSize;
 use super::pairing::{Occurrence, Pairing};
 use super::rescue;
 use crate::align::hits::Hit;
+use crate::records::block::Block;
 use crate::samse::choice::Chosen;
 use crate::samse::context::Context;
 use crate::samse::placement::{self, Placement, listed_rows};
@@ -122,7 +123,7 @@ impl Slice {
         }
     }
 
-    pub fn records(mut self, context: &Context, options: &PairOptions) -> Result<Vec<u8>> {
+    pub fn records(mut self, context: &Context, options: &PairOptions) -> Result<Block> {
         let mut printer = context.printer();
         // So many rows are looked up at once, so that repeats do not decide the memory.
         let most_rows = context.block_bytes / 4;

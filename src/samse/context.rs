@@ -7,14 +7,17 @@ use anyhow::Result;
 use super::printer::Printer;
 use crate::align::options::Options;
 use crate::fm::genome::Genome;
-use crate::records::sink::{BlockFormat, Sink};
+use crate::records::block::{Block, BlockFormat};
+use crate::records::lanes::Lane;
+use crate::records::sink::Sink;
 use crate::records::{RecordOptions, write_records};
 use crate::support::figures::Count;
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::TryIter;
 
+#[derive(Clone)]
 pub struct Context {
-    pub genome: Genome,
+    pub genome: Arc<Genome>,
     records: RecordOptions,
     format: BlockFormat,
     /// The options of the search, and the budget for each length of read that follows from them.
@@ -31,7 +34,7 @@ impl Context {
         let monitor = Arc::clone(&machine.monitor);
         let block_bytes = machine.host.chunk_bytes();
         Arc::new(Context {
-            genome,
+            genome: genome.into(),
             records,
             format: sink.block_format(),
             options,
@@ -41,12 +44,16 @@ impl Context {
         })
     }
 
+    pub fn of_lane(&self, lane: &Lane) -> Arc<Context> {
+        Arc::new(Context { records: lane.record_options(&self.records), ..self.clone() })
+    }
+
     pub fn printer(&self) -> Printer<'_> {
         Printer::new(&self.genome, &self.records, &self.format, self.options.max_best, self.block_bytes)
     }
 
     /// Writes the header and the blocks of records, and logs what became of the reads.
-    pub fn write(&self, sink: Box<dyn Sink>, blocks: TryIter<Vec<u8>>) -> Result<()> {
+    pub fn write(&self, sink: Box<dyn Sink>, blocks: TryIter<Block>) -> Result<()> {
         write_records(sink, &self.genome, &self.records, blocks)?;
         let monitor = &self.monitor;
         let [reads, mapped, unique, repeats] =

@@ -6,9 +6,9 @@ use super::placement::{self, Kind, Placement};
 use crate::dp::cigar::{Cigar, Operation, write_operations};
 use crate::fm::genome::Genome;
 use crate::records::RecordOptions;
+use crate::records::block::{Block, BlockFormat, BlockWriter};
 use crate::records::record::flag::*;
 use crate::records::record::{Locus, Record, Value};
-use crate::records::sink::BlockFormat;
 use crate::seq::batch::Read;
 use crate::seq::contigs::restore_holes;
 use crate::seq::oriented;
@@ -49,8 +49,7 @@ pub struct Printer<'a> {
     options: &'a RecordOptions,
     /// `-R`, past which the search stopped counting second-best hits.
     max_best: i32,
-    format: &'a BlockFormat,
-    block: Vec<u8>,
+    block: BlockWriter<'a>,
     /// The record's qualities, the reference under it, and the texts of its MD and XA tags.
     qualities: Vec<u8>,
     letters: Vec<u8>,
@@ -68,12 +67,11 @@ impl<'a> Printer<'a> {
         block_bytes: usize,
     ) -> Self {
         let [qualities, letters, differences, alternatives] = Default::default();
-        let block = Vec::with_capacity(block_bytes);
+        let block = BlockWriter::new(format, options, &genome.annotations.contigs, block_bytes);
         Printer {
             genome,
             options,
             max_best,
-            format,
             block,
             qualities,
             letters,
@@ -131,6 +129,7 @@ impl<'a> Printer<'a> {
         if self.tally(&own) || !self.options.no_unmapped {
             self.print(&own, None, 0, read.barcode)?;
         }
+        self.block.end_fragment();
         Ok(())
     }
 
@@ -145,6 +144,7 @@ impl<'a> Printer<'a> {
             self.print(&pair[0], Some(&pair[1]), PAIRED | FIRST, &barcode)?;
             self.print(&pair[1], Some(&pair[0]), PAIRED | SECOND, &barcode)?;
         }
+        self.block.end_fragment();
         Ok(())
     }
 
@@ -212,6 +212,7 @@ impl<'a> Printer<'a> {
             (b"XG", number(placed, u32::from(site.opens) + u32::from(site.extensions))),
             (b"MD", Value::text(&self.differences)),
             (b"XA", Value::text(&self.alternatives)),
+            (b"CO", Value::fields(read.comment)),
         ];
         let prints_empty = codes.is_empty() && !self.options.strict;
         let record = Record {
@@ -226,7 +227,7 @@ impl<'a> Printer<'a> {
             qualities: Some(&self.qualities[..]).filter(|qualities| prints_empty || !qualities.is_empty()),
             tags: &tags,
         };
-        self.format.encoder.push(&record, &self.genome.annotations.contigs, &mut self.block)
+        self.block.push(&record)
     }
 
     /// Spells the MD tag. Gives the edit distance, and the ambiguous bases under the read.
@@ -266,7 +267,7 @@ impl<'a> Printer<'a> {
         }
     }
 
-    pub fn finish(self, monitor: &Monitor) -> Result<Vec<u8>> {
+    pub fn finish(self, monitor: &Monitor) -> Result<Block> {
         let Counts { reads, mapped, unique, repeats, rescued, properly_paired } = self.counts;
         monitor.add(Count::Reads, reads);
         monitor.add(Count::Mapped, mapped);
@@ -274,7 +275,6 @@ impl<'a> Printer<'a> {
         monitor.add(Count::Repeats, repeats);
         monitor.add(Count::Rescued, rescued);
         monitor.add(Count::ProperlyPaired, properly_paired);
-
-        self.format.seal(self.block)
+        self.block.finish()
     }
 }

@@ -15,11 +15,12 @@ use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
-use crate::records::RecordOptions;
+use crate::records::block::Block;
+use crate::records::{Destination, RecordOptions};
 use crate::seq::batch::Batch;
 use crate::seq::input::Input;
 use crate::seq::rand48::Rand48;
-use crate::seq::reads::{BatchSize, Reader, Shard};
+use crate::seq::reads::{BatchSize, ReadOptions, Reader, Shard};
 use crate::support::figures::{Count, Stage};
 use crate::support::pipeline::{TryIter, flat_map, generate, map_on_cores};
 
@@ -39,7 +40,7 @@ pub fn records(
     batches: TryIter<(Batch, Hits)>,
     alternatives: i32,
     source: String,
-) -> TryIter<Vec<u8>> {
+) -> TryIter<Block> {
     let mut random = Rand48::new(context.genome.annotations.seed);
     let context = Arc::clone(context);
     let block_bytes = context.block_bytes;
@@ -73,10 +74,12 @@ pub fn samse(
     let sai = SaiReader::open(sai, &files)?;
     let working = Genome::working_memory(&files);
     let index = PlannedIndex::new(machine, files, working)?;
-    let reader = Reader::new(Input::open(reads, machine)?, sai.options.read_options(), machine)?;
+    let destination = Destination::plan(&record_options, &index)?;
+    let reading = ReadOptions { keeps_tags: record_options.keeps_tags, ..sai.options.read_options() };
+    let reader = Reader::new(Input::open(reads, machine)?, reading, machine)?;
     machine.host.require(LEAST_BATCH_BYTES)?;
     let batches = reader.batches(BATCH, Shard::ALL);
-    let sink = record_options.open_sink()?;
+    let sink = destination.open()?;
     let context = Context::new(Genome::load(&index, |_, _, _| Ok(()))?.0, sai.options, record_options, &*sink);
     machine.monitor.begin("reads", Count::Reads);
     let source = sai.name.clone();

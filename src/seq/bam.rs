@@ -103,6 +103,7 @@ impl BamParser {
             self.max_bases
         );
         read.letters.extend(record.sequence().iter());
+        read.fields.extend_from_slice(record.data().as_ref());
         // bwa shows missing qualities as the highest.
         read.qualities.extend(record.quality_scores().iter().map(|quality| quality.min(93) + b'!'));
         read.qualities.resize(bases, b'~');

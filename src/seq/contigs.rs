@@ -64,7 +64,7 @@ impl<'a> Contig<'a> {
 }
 
 /// Contigs in order, without an allocation for each, for there may be millions.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Contigs {
     titles: Vec<u8>,
     /// Where each contig starts in `titles` and in the text, and where the last one ends.

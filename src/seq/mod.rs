@@ -2,6 +2,7 @@
 
 mod alphabet;
 mod bam;
+pub mod bam_fields;
 pub mod batch;
 mod bgzf;
 pub mod chunks;

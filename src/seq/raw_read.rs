@@ -7,6 +7,8 @@ pub struct RawRead {
     pub comment: Vec<u8>,
     pub letters: Vec<u8>,
     pub qualities: Vec<u8>,
+    /// The optional fields of a BAM record, as they are stored.
+    pub fields: Vec<u8>,
     /// The letters of a FASTA record that were only counted, for lack of memory.
     pub dropped: usize,
 }
@@ -15,6 +17,7 @@ impl RawRead {
     #[inline(always)]
     pub fn clear(&mut self) {
         [&mut self.name, &mut self.comment, &mut self.letters, &mut self.qualities].into_iter().for_each(Vec::clear);
+        self.fields.clear();
         self.dropped = 0;
     }
 }

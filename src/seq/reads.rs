@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::alphabet::any_fails;
+use super::bam_fields::Field;
 use super::batch::{Batch, Read};
 use super::chunks::Summary;
 use super::input::Input;
@@ -49,6 +50,8 @@ pub struct ReadOptions {
     pub mates: Mates,
     /// Keeps no names, barcodes or qualities, which the search does not need.
     pub codes_only: bool,
+    /// Makes the tags of BAM records the reads' comments.
+    pub keeps_tags: bool,
     /// Keeps empty reads, for dropping one mate would put the two files out of step.
     pub paired: bool,
 }
@@ -103,8 +106,11 @@ impl Collector for Admitted {
             !any_fails(&raw.name, |byte| !byte.is_ascii_control()),
             "the name has a control character, which SAM cannot hold; remove it"
         );
+        if options.keeps_tags {
+            spell_tags(&raw.fields, &mut raw.comment)?;
+        }
         if let Purpose::Mem { keeps_comments, .. } = options.purpose {
-            let comment = if keeps_comments { &raw.comment[..] } else { &[] };
+            let comment = if keeps_comments || options.keeps_tags { &raw.comment[..] } else { &[] };
             ensure!(
                 !any_fails(comment, |byte| byte == b'\t' || !byte.is_ascii_control()),
                 "the comment has a control character, which SAM cannot hold; remove it, or leave -C out"
@@ -117,7 +123,7 @@ impl Collector for Admitted {
         }
         let barcode_bases = if options.bam { 0 } else { options.barcode_bases.into() };
         let after_colon = || raw.comment.iter().skip_while(|&&byte| byte != b':').nth(1);
-        if options.drop_filtered && after_colon() == Some(&b'Y') {
+        if options.drop_filtered && !options.bam && after_colon() == Some(&b'Y') {
             self.filtered += 1;
             return Ok(());
         } else if raw.letters.len() <= barcode_bases && !options.bam && !(options.paired && raw.letters.is_empty()) {
@@ -139,13 +145,31 @@ impl Collector for Admitted {
         let name = &raw.name[..raw.name.len() - 2 * usize::from(has_mate_suffix)];
         let [name, barcode, qualities] =
             [name, barcode, qualities].map(|text| if options.codes_only { &[] } else { text });
-        self.reads.push(Read { name, barcode, comment: &[], codes: letters, qualities, length });
+        let comment = if options.keeps_tags { &raw.comment[..] } else { &[] };
+        self.reads.push(Read { name, barcode, comment, codes: letters, qualities, length });
         Ok(())
     }
 
     fn close(&mut self, bytes: u64) {
         self.text_bytes = bytes;
     }
+}
+
+/// Appends those `fields` that are not of an earlier alignment, as SAM has them.
+fn spell_tags(mut fields: &[u8], text: &mut Vec<u8>) -> Result<()> {
+    while !fields.is_empty() {
+        let field = Field::take(&mut fields).context("the tags are damaged; copy the file again")?;
+        if !field.is_of_an_alignment() {
+            text.extend((!text.is_empty()).then_some(b'\t'));
+            let start = text.len();
+            field.spell(text);
+            ensure!(
+                !any_fails(&text[start..], |byte| !byte.is_ascii_control()),
+                "a tag has a control character, which SAM cannot hold; remove it, or leave --keep-tags out"
+            );
+        }
+    }
+    Ok(())
 }
 
 fn check_phred64(qualities: &[u8]) -> Result<()> {
@@ -204,6 +228,11 @@ impl Reader {
                 (input.is_bam.then_some(Mates { primary_only: true, ..options.mates }), most_bases)
             }
         };
+        ensure!(
+            input.is_bam || !options.keeps_tags,
+            "{}: this is not BAM, so it has no tags; leave --keep-tags out",
+            input.name
+        );
         Ok(Reader {
             name: input.name.clone(),
             is_bam: input.is_bam,

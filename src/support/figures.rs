@@ -57,6 +57,10 @@ pub enum Stage {
     Rescue,
     Trace,
     Format,
+    SortRecords,
+    Spill,
+    MarkDuplicates,
+    Compress,
     Write,
     Flush,
 }
@@ -93,6 +97,8 @@ pub enum Count {
     Rescued,
     ProperlyPaired,
     Batches,
+    Spills,
+    Sorted,
 }
 
 /// What has one value for a run.
@@ -111,6 +117,9 @@ pub enum Fact {
     BlockCapacity,
     Bucketer,
     InsertSize,
+    Flagstat,
+    InsertSizes,
+    Duplicates,
 }
 
 #[derive(Clone, Default, Serialize)]

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::paths::{Destination, resolve};
 
 /// Extensions that tell a reader, or a program, what format to expect.
-const FORMATS: &[&str] = &["sam", "bam", "cram", "sai", "fmd", "fmr", "json", "bai", "csi", "zip", "tar"];
+const FORMATS: &[&str] = &["sam", "bam", "cram", "sai", "fmd", "fmr", "json", "bai", "csi", "crai", "zip", "tar"];
 const COMPRESSIONS: &[&str] = &["gz", "bgz", "zst", "bz2", "xz", "lz4"];
 
 /// What an output holds.

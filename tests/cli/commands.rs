@@ -32,6 +32,7 @@ pub const USAGES: &[Usage] = &[
     Usage { line: "sampe ref.fa 1.sai 2.sai 1.fq 2.fq", inputs: &["2.sai", "2.fq", "ref.fa.ann"], streams: &["-f"] },
     Usage { line: "map ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
     Usage { line: "map ref.fa 1.fq 2.fq", inputs: &["2.fq"], streams: &["-f"] },
+    Usage { line: "map ref.fa --lanes sheet --mark-duplicates", inputs: &["sheet", "1.fq", "2.fq"], streams: &["-f"] },
     Usage { line: "build-set 1.fq -o set", inputs: &["1.fq"], streams: &["-o", "--end-markers"] },
     Usage { line: "verify ref.fa", inputs: &["ref.fa.sa", "ref.fa.fai"], streams: &[] },
     Usage { line: "devices", inputs: &[], streams: &[] },
@@ -61,7 +62,7 @@ pub fn with_each_output() -> impl Iterator<Item = (&'static Usage, String)> {
 /// Makes the hits that the command lines need, from ref.fa, 1.fq and 2.fq.
 pub const PREPARE: &str = "bwtsw-gpu index --fai ref.fa; bwtsw-gpu aln --shard 1/1 ref.fa 1.fq >1.part
     bwtsw-gpu join-sai 1.part >1.sai; bwtsw-gpu aln ref.fa 2.fq >2.sai; echo $(head -n 1 ref.fa.fai | cut -f 1) 100 200 + >introns
-    echo @CO >lines";
+    echo @CO >lines; printf 'sample\\treads1\\ns\\t1.fq\\ns\\t2.fq\\n' >sheet";
 
 pub fn prepared() -> Scratch {
     let scratch = Scratch::new("cpu");

@@ -8,6 +8,8 @@ mod common;
 mod differential;
 mod emulated;
 mod faults;
+mod finished;
+mod finished_differential;
 mod formats;
 mod identity;
 mod mem;

@@ -96,19 +96,26 @@ pub struct Annotations {
 /// What a contig takes in a .ann file beside its name.
 const LEAST_CONTIG_BYTES: usize = 9;
 
+fn number_in_first_line(text: &[u8], field: usize) -> u64 {
+    Lines { rest: text, number: 0 }.numbers().map_or(0, |numbers| numbers[field])
+}
+
 impl Annotations {
     /// The most memory that those in the files `ann` and `amb` take, with a SAM or BAM header that lists them.
     pub fn bytes_for(ann: &[u8], amb: &[u8]) -> u64 {
-        let count =
-            |text: &[u8], field: usize| Lines { rest: text, number: 0 }.numbers().map_or(0, |numbers| numbers[field]);
-        let contigs = count(ann, 1).min((ann.len() / LEAST_CONTIG_BYTES) as u64);
+        let contigs = Annotations::contig_count(ann);
         let names = ann.len() as u64 - contigs * LEAST_CONTIG_BYTES as u64;
         // BAM has each name twice, and then compressed.
         let header = 3 * names + contigs * b"@SQ\tSN:\tLN:2147483647\n123456789".len() as u64;
         names
             + contigs * Contigs::BYTES_EACH
             + header
-            + 2 * count(amb, 2).min(amb.len() as u64) * size_of::<Hole>() as u64
+            + 2 * number_in_first_line(amb, 2).min(amb.len() as u64) * size_of::<Hole>() as u64
+    }
+
+    /// As the file claims, before it is checked.
+    pub fn contig_count(ann: &[u8]) -> u64 {
+        number_in_first_line(ann, 1).min((ann.len() / LEAST_CONTIG_BYTES) as u64)
     }
 
     /// Parses the .ann file of a text of `length` bases.

@@ -195,6 +195,10 @@ impl IndexFiles {
         Annotations::bytes_for(ann, amb) + alt.len() as u64
     }
 
+    pub fn contig_count(&self) -> u64 {
+        self.opened("ann").map_or(0, |file| Annotations::contig_count(&file.bytes))
+    }
+
     pub fn path(&self, extension: &str) -> PathBuf {
         with_suffix(&self.prefix, extension)
     }

@@ -1,0 +1,122 @@
+//! The flags that the commands with records share: what becomes of the records, and the lanes that they come from.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::numbers::{whole, within};
+use super::process;
+use crate::records::header::ReadGroup;
+use crate::records::lanes::{Lane, read_sheet};
+use crate::records::{Marking, RecordOptions};
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct FinishFlags {
+    /// Mend the records of bwa's that validators reject
+    #[arg(long)]
+    strict_sam: bool,
+    /// Leave out unmapped reads, unless their mate is mapped
+    #[arg(long)]
+    no_unmapped: bool,
+    /// Leave out records with a lower MAPQ, as `samtools view -q` does
+    #[arg(long, value_name = "INT", default_value_t = 0, value_parser = whole::<u8>)]
+    min_mapq: u8,
+    /// Copy the tags of BAM input, but for RG and those of an alignment
+    #[arg(long)]
+    keep_tags: bool,
+    /// Sort by coordinate as samtools does, and write an index beside a compressed file
+    #[arg(long)]
+    sort: bool,
+    /// Give the flags of `samtools fixmate -m | samtools sort | samtools markdup`; implies --sort
+    #[arg(long)]
+    mark_duplicates: bool,
+    /// Leave duplicates out; implies --mark-duplicates
+    #[arg(long)]
+    remove_duplicates: bool,
+    /// Tag duplicates dt:Z:SQ within this distance on the flow cell, and dt:Z:LB otherwise; implies --mark-duplicates
+    #[arg(long, value_name = "PIXELS", value_parser = within::<1, { i32::MAX as u32 }>)]
+    optical_distance: Option<u32>,
+    /// Where sorted records wait if memory is short [default: beside the output]
+    #[arg(long, value_name = "FOLDER")]
+    temp_dir: Option<PathBuf>,
+    /// The FASTA file that the index was built from, for CRAM [default: PREFIX]
+    #[arg(long, value_name = "FASTA")]
+    reference: Option<PathBuf>,
+}
+
+impl FinishFlags {
+    pub fn options(&self, path: &Option<PathBuf>, read_group: &Option<ReadGroup>) -> RecordOptions {
+        let marks = self.mark_duplicates || self.remove_duplicates || self.optical_distance.is_some();
+        RecordOptions {
+            path: path.clone(),
+            header_lines: Vec::new(),
+            read_group: read_group.clone(),
+            library: 0,
+            strict: self.strict_sam,
+            no_unmapped: self.no_unmapped,
+            least_quality: self.min_mapq,
+            keeps_tags: self.keep_tags,
+            sorts: self.sort || marks,
+            marking: marks
+                .then_some(Marking { optical_distance: self.optical_distance, removes: self.remove_duplicates }),
+            temporary_folder: self.temp_dir.clone(),
+            reference: self.reference.clone(),
+            command_line: process::command_line(),
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct RecordFlags {
+    /// Write to FILE instead of standard output, as BAM, CRAM or compressed SAM if it ends in .bam, .cram or .gz
+    #[arg(short = 'f', long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// A header line such as '@RG\tID:lane1\tSM:sample'
+    #[arg(short, long, value_name = "LINE", value_parser = ReadGroup::parse)]
+    read_group: Option<ReadGroup>,
+    #[command(flatten)]
+    finish: FinishFlags,
+}
+
+impl RecordFlags {
+    pub fn options(&self) -> RecordOptions {
+        self.finish.options(&self.output, &self.read_group)
+    }
+}
+
+#[derive(Args)]
+pub struct ReadFiles {
+    /// FASTQ, FASTA or BAM, for which `map` needs -b; - for standard input
+    #[arg(required_unless_present = "sheet")]
+    reads: Option<PathBuf>,
+    /// The second mates
+    pub reads2: Option<PathBuf>,
+    /// In place of READS, one sample's lanes, under the tab-separated columns sample, reads1, reads2, lane, library and platform
+    #[arg(long = "lanes", value_name = "SHEET", conflicts_with_all = ["reads", "read_group"])]
+    pub sheet: Option<PathBuf>,
+    /// The sheet may be a pipe, which can be read only once.
+    #[arg(skip)]
+    listed: OnceLock<Vec<Lane>>,
+}
+
+impl ReadFiles {
+    pub fn lanes(&self) -> Result<Vec<Lane>> {
+        match (&self.sheet, self.listed.get()) {
+            (_, Some(lanes)) => Ok(lanes.clone()),
+            (Some(sheet), None) => read_sheet(sheet).map(|lanes| self.listed.get_or_init(|| lanes).clone()),
+            (None, _) => {
+                Ok(vec![Lane::only(self.reads.as_deref().expect("clap requires one"), self.reads2.as_deref())])
+            }
+        }
+    }
+
+    /// Adds the lanes' read groups to the header.
+    pub fn with_read_groups(&self, mut options: RecordOptions) -> Result<RecordOptions> {
+        options.header_lines.extend(self.lanes()?.into_iter().filter_map(|lane| Some(lane.read_group?.line)));
+        Ok(options)
+    }
+}

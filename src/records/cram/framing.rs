@@ -1,0 +1,138 @@
+//! CRAM's numbers, blocks and containers.
+
+use anyhow::Result;
+use libdeflater::{CompressionLvl, Compressor};
+
+/// ITF-8: as many more bytes as the first has leading ones.
+#[inline]
+pub fn put_integer(bytes: &mut Vec<u8>, number: i32) {
+    match number as u32 {
+        small @ ..0x80 => bytes.push(small as u8),
+        middling @ ..0x1000_0000 => put_long(bytes, middling.into()),
+        large => {
+            bytes.extend([0xf0 | large >> 28, large >> 20, large >> 12, large >> 4, large & 15].map(|part| part as u8))
+        }
+    }
+}
+
+/// LTF-8, for a number below 2^56.
+pub fn put_long(bytes: &mut Vec<u8>, number: u64) {
+    let more = number.checked_ilog2().unwrap_or(0) as usize / 7;
+    bytes.push(!(0xff >> more) | (number >> (8 * more)) as u8);
+    bytes.extend_from_slice(&number.to_be_bytes()[8 - more..]);
+}
+
+pub fn put_integers(bytes: &mut Vec<u8>, numbers: impl IntoIterator<Item = i32>) {
+    numbers.into_iter().for_each(|number| put_integer(bytes, number));
+}
+
+pub fn put_with_length(bytes: &mut Vec<u8>, contents: &[u8]) {
+    put_integer(bytes, contents.len() as i32);
+    bytes.extend_from_slice(contents);
+}
+
+fn put_checksum(bytes: &mut Vec<u8>, start: usize) {
+    let checksum = crc32fast::hash(&bytes[start..]);
+    bytes.extend(checksum.to_le_bytes());
+}
+
+#[derive(Clone, Copy)]
+pub enum Content {
+    FileHeader = 0,
+    CompressionHeader = 1,
+    SliceHeader = 2,
+    External = 4,
+    Core = 5,
+}
+
+/// A block is compressed with gzip if it is `stored` in fewer bytes than it has.
+fn put_block(bytes: &mut Vec<u8>, content: Content, number: i32, stored: &[u8], size: usize) {
+    let start = bytes.len();
+    bytes.extend([u8::from(stored.len() < size), content as u8]);
+    put_integers(bytes, [number, stored.len() as i32, size as i32]);
+    bytes.extend_from_slice(stored);
+    put_checksum(bytes, start);
+}
+
+pub fn plain_block(content: Content, data: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    put_block(&mut bytes, content, 0, data, data.len());
+    bytes
+}
+
+pub struct Gzip(Compressor);
+
+impl Gzip {
+    pub fn new() -> Gzip {
+        Gzip(Compressor::new(CompressionLvl::default()))
+    }
+
+    pub fn compress(&mut self, data: &[u8]) -> Result<Vec<u8>> {
+        let mut compressed = vec![0; self.0.gzip_compress_bound(data.len())];
+        let length = self.0.gzip_compress(data, &mut compressed)?;
+        compressed.truncate(length);
+        Ok(compressed)
+    }
+
+    pub fn put_external(&mut self, bytes: &mut Vec<u8>, number: i32, data: &[u8]) -> Result<()> {
+        let compressed = self.compress(data)?;
+        put_block(
+            bytes,
+            Content::External,
+            number,
+            if compressed.len() < data.len() { &compressed } else { data },
+            data.len(),
+        );
+        Ok(())
+    }
+}
+
+/// A stretch of a contig, which starts at 1.
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    pub contig: i32,
+    pub start: i32,
+    pub length: i32,
+}
+
+#[derive(Default)]
+pub struct ContainerHeader {
+    /// Those of its blocks.
+    pub bytes: usize,
+    pub blocks: usize,
+    pub span: Span,
+    pub records: u64,
+    pub earlier_records: u64,
+    pub bases: u64,
+    /// Where its slice starts among its blocks' bytes.
+    pub landmark: Option<usize>,
+}
+
+impl ContainerHeader {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = (self.bytes as i32).to_le_bytes().to_vec();
+        put_integers(&mut bytes, [self.span.contig, self.span.start, self.span.length, self.records as i32]);
+        put_long(&mut bytes, self.earlier_records);
+        put_long(&mut bytes, self.bases);
+        put_integers(&mut bytes, [self.blocks as i32, self.landmark.is_some().into()]);
+        put_integers(&mut bytes, self.landmark.map(|landmark| landmark as i32));
+        put_checksum(&mut bytes, 0);
+        bytes
+    }
+
+    fn around(self, block: Vec<u8>) -> Vec<u8> {
+        [ContainerHeader { bytes: block.len(), blocks: 1, ..self }.encode(), block].concat()
+    }
+}
+
+pub fn file_start(header: &[u8]) -> Result<Vec<u8>> {
+    let block = plain_block(Content::FileHeader, &[&i32::try_from(header.len())?.to_le_bytes(), header].concat());
+    Ok([&b"CRAM\x03\0"[..], &[0; 20], &ContainerHeader::default().around(block)].concat())
+}
+
+/// The container with three empty maps, whose start spells EOF.
+pub fn file_end() -> Vec<u8> {
+    let span = Span { contig: -1, start: i32::from_be_bytes(*b"\0EOF"), length: 0 };
+    ContainerHeader { span, ..ContainerHeader::default() }
+        .around(plain_block(Content::CompressionHeader, &[1, 0].repeat(3)))
+}

@@ -1,0 +1,142 @@
+//! A record that this program has encoded as BAM, for the sinks that sort or convert it.
+
+use bytemuck::{Pod, Zeroable, pod_read_unaligned};
+
+use super::record::flag;
+use crate::dp::cigar::Operation;
+use crate::seq::bam_fields::Field;
+
+/// The fields before the name.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Fixed {
+    /// The bytes after this field.
+    pub size: u32,
+    pub contig: i32,
+    pub position: i32,
+    /// With its NUL.
+    pub name_length: u8,
+    pub quality: u8,
+    pub bin: u16,
+    pub operations: u16,
+    pub flags: u16,
+    pub bases: u32,
+    pub mate_contig: i32,
+    pub mate_position: i32,
+    pub template_length: i32,
+}
+
+impl Fixed {
+    /// Whether any of `flags` is set.
+    #[inline(always)]
+    pub fn has(&self, flags: u16) -> bool {
+        self.flags & flags != 0
+    }
+
+    /// Sets the smallest bin of the BAM index that holds the record, if it ends at `end`.
+    pub fn set_bin(&mut self, end: i64) {
+        let start = i64::from(self.position);
+        let level = (0..5).find(|level| start >> (14 + 3 * level) == (end - 1) >> (14 + 3 * level));
+        self.bin = level.map_or(0, |level| (((1 << (15 - 3 * level)) - 1) / 7 + (start >> (14 + 3 * level))) as u16);
+    }
+
+    pub fn write_over(&self, record: &mut [u8]) {
+        record[..size_of::<Fixed>()].copy_from_slice(bytemuck::bytes_of(self));
+    }
+}
+
+/// The operation that stands for a CIGAR which is in the CG tag.
+pub const SKIP: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub struct Stored<'a> {
+    pub fixed: Fixed,
+    pub bytes: &'a [u8],
+}
+
+/// The records that `bytes` consist of.
+pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = Stored<'_>> {
+    std::iter::from_fn(move || {
+        (!bytes.is_empty()).then(|| Stored::first_of(bytes)).inspect(|record| bytes = &bytes[record.bytes.len()..])
+    })
+}
+
+impl<'a> Stored<'a> {
+    #[inline(always)]
+    pub fn first_of(bytes: &'a [u8]) -> Stored<'a> {
+        let fixed: Fixed = pod_read_unaligned(&bytes[..size_of::<Fixed>()]);
+        Stored { fixed, bytes: &bytes[..4 + fixed.size as usize] }
+    }
+
+    /// The name, the CIGAR, the bases, the qualities and the optional fields.
+    #[inline(always)]
+    fn parts(&self) -> [&'a [u8]; 5] {
+        let Fixed { name_length, operations, bases, .. } = self.fixed;
+        let (name, rest) = self.bytes[size_of::<Fixed>()..].split_at(name_length.into());
+        let (cigar, rest) = rest.split_at(4 * usize::from(operations));
+        let (nibbles, rest) = rest.split_at(bases.div_ceil(2) as usize);
+        let (qualities, fields) = rest.split_at(bases as usize);
+        [name, cigar, nibbles, qualities, fields]
+    }
+
+    #[inline(always)]
+    pub fn name(&self) -> &'a [u8] {
+        &self.bytes[size_of::<Fixed>()..][..usize::from(self.fixed.name_length) - 1]
+    }
+
+    /// All 255 if there are none.
+    pub fn qualities(&self) -> &'a [u8] {
+        self.parts()[3]
+    }
+
+    pub fn has_qualities(&self) -> bool {
+        self.qualities().first().is_some_and(|&first| first != 0xff)
+    }
+
+    /// Appends the bases as letters.
+    pub fn spell(&self, letters: &mut Vec<u8>) {
+        let start = letters.len();
+        letters.resize(start + self.fixed.bases.next_multiple_of(2) as usize, 0);
+        for (two, byte) in letters[start..].as_chunks_mut().0.iter_mut().zip(self.parts()[2]) {
+            *two = [byte >> 4, byte & 15].map(|nibble| b"=ACMGRSVTWYHKDBN"[usize::from(nibble)]);
+        }
+        letters.truncate(start + self.fixed.bases as usize);
+    }
+
+    fn has_long_cigar(&self) -> bool {
+        self.parts()[1].get(4).is_some_and(|&second| u32::from(second) & 15 == SKIP)
+    }
+
+    fn all_fields(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
+        let mut bytes = self.parts()[4];
+        std::iter::from_fn(move || Field::take(&mut bytes))
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
+        let has_long_cigar = self.has_long_cigar();
+        self.all_fields().filter(move |field| !has_long_cigar || field.name != *b"CG")
+    }
+
+    pub fn operations(&self) -> impl DoubleEndedIterator<Item = (Operation, u32)> + use<'a> {
+        use Operation::*;
+        let long = self.has_long_cigar().then(|| self.all_fields().filter(|field| field.name == *b"CG").last());
+        let packed = long.flatten().map_or(self.parts()[1], |field| &field.value[5..]);
+        packed
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&bytes| u32::from_le_bytes(bytes))
+            .map(|packed| ([Match, Insertion, Deletion, Deletion, Clip, HardClip][packed as usize & 15], packed >> 4))
+    }
+
+    pub fn reference_length(&self) -> i64 {
+        let on_reference = self.operations().filter(|part| matches!(part.0, Operation::Match | Operation::Deletion));
+        on_reference.map(|part| i64::from(part.1)).sum()
+    }
+
+    /// As in samtools, a record covers at least one base, and an unmapped one no more.
+    pub fn end(&self) -> i64 {
+        let span = if self.fixed.has(flag::UNMAPPED) { 1 } else { self.reference_length().max(1) };
+        i64::from(self.fixed.position) + span
+    }
+}

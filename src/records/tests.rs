@@ -1,0 +1,68 @@
+//! What no reference of a test's size reaches.
+
+use std::process::Command;
+
+use super::block::{BlockWriter, Layout};
+use super::file::FileSink;
+use super::record::{Locus, Record};
+use super::sink::Sink;
+use super::sorted::{Memory, SortingSink};
+use super::{Marking, RecordOptions};
+use crate::dp::cigar::Operation;
+use crate::seq::contigs::Contigs;
+use crate::support::budget::Budget;
+use crate::support::figures::Count;
+use crate::testing::{Random, installed, silent};
+
+#[test]
+fn a_long_contig_gets_a_csi_index_after_many_spills_and_a_long_cigar_survives() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = Some(folder.path().join("out.bam"));
+    let options = RecordOptions { path, sorts: true, marking: Some(Marking::default()), ..RecordOptions::default() };
+    let mut contigs = Contigs::default();
+    contigs.push(b"long", 2_000_000_000);
+    let monitor = std::sync::Arc::new(silent());
+    let file = FileSink::create(options.path.as_deref(), Layout::Bam, options.index_paths()).unwrap();
+    let memory = Memory::set_aside(&Budget::new(Some(1 << 20)), 0);
+    let mut sink =
+        SortingSink::new(Box::new(file), options.marking, memory, folder.path().into(), monitor.clone()).unwrap();
+    sink.start(b"@SQ\tSN:long\tLN:2000000000\n".into(), &contigs).unwrap();
+
+    let random = &mut Random(1);
+    let format = sink.block_format();
+    let place = |random: &mut Random| random.pick(&[0, 1 << 29, 1_990_000_000]) + random.below(300_000) as u64;
+    let mut spans = Vec::new();
+    for block in 0..200 {
+        let mut writer = BlockWriter::new(&format, &options, &contigs, 0);
+        for number in 0..100 {
+            let position = place(random);
+            let (length, times) = if number + block == 0 { (2, 70_000) } else { (random.pick(&[50, 50, 40_000]), 1) };
+            spans.push(position..position + u64::from(length) * times as u64);
+            let record = Record {
+                name: b"read",
+                flags: 0,
+                locus: Some(Locus { contig: 0, position }),
+                quality: 0,
+                cigar: &vec![(Operation::Match, length); times],
+                mate: None,
+                template_length: 0,
+                codes: None,
+                qualities: None,
+                tags: &[],
+            };
+            writer.push(&record).unwrap();
+            writer.end_fragment();
+        }
+        sink.write(writer.finish().unwrap()).unwrap();
+    }
+    Box::new(sink).finish().unwrap();
+    assert!(monitor.count(Count::Spills) >= 20 && folder.path().join("out.bam.csi").exists());
+    assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+    let starts = (0..20).map(|_| place(random)).chain([spans[0].end - 1]);
+    for start in starts.filter(|_| installed("samtools")) {
+        let region = format!("long:{}-{}", start + 1, start + 10);
+        let counted = Command::new("samtools").args(["view", "-c", "out.bam", &region]).current_dir(&folder).output();
+        let expected = spans.iter().filter(|span| span.start < start + 10 && start < span.end).count();
+        assert_eq!(String::from_utf8(counted.unwrap().stdout).unwrap(), format!("{expected}\n"), "{region}");
+    }
+}

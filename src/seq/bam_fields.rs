@@ -1,0 +1,76 @@
+//! The optional fields of a BAM record, and their text in SAM.
+
+use std::io::Write;
+
+use bytemuck::pod_read_unaligned;
+
+/// Those that an aligner writes, and the read group, whose header line is not carried over.
+const OF_AN_ALIGNMENT: &[u8] = b"AMASCGMCMDMQNMRGSASMX0X1XAXBXCXGXMXNXOXRXSXTdtmspa";
+
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub name: [u8; 2],
+    pub kind: u8,
+    /// As it is stored.
+    pub value: &'a [u8],
+}
+
+fn width(kind: u8) -> Option<usize> {
+    match kind {
+        b'c' | b'C' => Some(1),
+        b's' | b'S' => Some(2),
+        b'i' | b'I' | b'f' => Some(4),
+        _ => None,
+    }
+}
+
+fn spell_number(kind: u8, bytes: &[u8], text: &mut Vec<u8>) {
+    let number: i64 = match kind {
+        b'c' => (bytes[0] as i8).into(),
+        b'C' => bytes[0].into(),
+        b's' => pod_read_unaligned::<i16>(bytes).into(),
+        b'S' => pod_read_unaligned::<u16>(bytes).into(),
+        b'i' => pod_read_unaligned::<i32>(bytes).into(),
+        b'I' => pod_read_unaligned::<u32>(bytes).into(),
+        _ => return write!(text, "{}", pod_read_unaligned::<f32>(bytes)).expect("a Vec takes anything"),
+    };
+    text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+impl<'a> Field<'a> {
+    /// Splits the first off `bytes`, which stay as they are if it is damaged.
+    pub fn take(bytes: &mut &'a [u8]) -> Option<Field<'a>> {
+        let (&[first, second, kind], rest) = bytes.split_first_chunk()?;
+        let length = match kind {
+            b'A' => 1,
+            b'Z' | b'H' => memchr::memchr(0, rest)? + 1,
+            b'B' => 5 + width(*rest.first()?)? * pod_read_unaligned::<u32>(rest.get(1..5)?) as usize,
+            _ => width(kind)?,
+        };
+        let value;
+        (value, *bytes) = rest.split_at_checked(length)?;
+        Some(Field { name: [first, second], kind, value })
+    }
+
+    pub fn is_of_an_alignment(&self) -> bool {
+        OF_AN_ALIGNMENT.as_chunks().0.contains(&self.name)
+    }
+
+    pub fn spell(&self, text: &mut Vec<u8>) {
+        let Field { name, kind, value } = *self;
+        let shown = if b"cCsSI".contains(&kind) { b'i' } else { kind };
+        text.extend_from_slice(&[name[0], name[1], b':', shown, b':']);
+        match kind {
+            b'A' => text.push(value[0]),
+            b'Z' | b'H' => text.extend_from_slice(&value[..value.len() - 1]),
+            b'B' => {
+                text.push(value[0]);
+                for number in value[5..].chunks(width(value[0]).expect("it was checked")) {
+                    text.push(b',');
+                    spell_number(value[0], number, text);
+                }
+            }
+            _ => spell_number(kind, value, text),
+        }
+    }
+}
