@@ -149,7 +149,7 @@ pub fn finish(
         for (&read, span) in fragments().flat_map(|fragment| fragment.members()).zip(spans) {
             for alignment in &mut items[span.range()] {
                 let start = operations.len();
-                let traced = tracer.trace(setting, chunk.codes(read), &alignment.region);
+                let traced = tracer.trace_on_contig(setting, chunk.codes(read), &mut alignment.region);
                 operations.extend(traced.iter().map(|&(operation, length)| length << 4 | operation as u32));
                 alignment.cigar = Span::of(start..operations.len());
             }

@@ -10,12 +10,12 @@ use crate::support::c_math::nearest;
 /// Where a region starts, on the forward strand. They are ordered by their fields.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct End {
-    position: i64,
+    /// The contig, above the position in it. As in bwa, a start before its contig sets all the upper bits.
+    position: u64,
     score: i32,
     place: usize,
     is_reverse: bool,
     mate: usize,
-    contig: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,9 +37,11 @@ impl Pairer {
         self.ends.clear();
         for (mate, ranking) in mates.iter().enumerate() {
             for (place, region) in ranking.all[..ranking.on_assembly].iter().map(|ranked| &ranked.region).enumerate() {
-                let position = genome.forward(region.start..region.start + 1).start;
+                let position = genome.forward(region.start..region.start + 1).start as u64;
+                let offset = genome.annotations.contigs.get(region.contig as usize).offset;
+                let position = u64::from(region.contig) << 32 | position.wrapping_sub(offset);
                 let is_reverse = genome.is_reverse(region.start);
-                self.ends.push(End { position, score: region.score, place, is_reverse, mate, contig: region.contig });
+                self.ends.push(End { position, score: region.score, place, is_reverse, mate });
             }
         }
         self.ends.sort_unstable();
@@ -48,10 +50,10 @@ impl Pairer {
         let reach = sizes.iter().flatten().map(|size| i64::from(size.most)).fold(-1, i64::max);
         self.candidates.clear();
         for (right, own) in self.ends.iter().enumerate() {
-            let is_near =
-                |(_, other): &(usize, &End)| other.contig == own.contig && own.position - other.position <= reach;
+            let distance_to = |other: &End| own.position.wrapping_sub(other.position) as i64;
+            let is_near = |(_, other): &(usize, &End)| distance_to(other) <= reach;
             for (left, other) in self.ends[..right].iter().enumerate().rev().take_while(is_near) {
-                let distance = own.position - other.position;
+                let distance = distance_to(other);
                 let size = &sizes[2 * usize::from(other.is_reverse) + usize::from(own.is_reverse)];
                 if let Some(size) = size.filter(|size| other.mate != own.mate && size.admits(distance)) {
                     let bonus = size.bonus(distance, setting.rules.scoring.matched);

@@ -151,12 +151,10 @@ impl<'a> Rescuer<'a> {
         }
         finder.search(scoring, rules.seed_score(), codes, searches, starts);
         for ((attempt, end), start) in attempts.iter().zip(&*ends).zip(&*starts) {
+            // Where insertions are cut short, the way back can miss the start and run on, even off the contig.
             let mut place =
                 attempt.window.start + i64::from(end.row - start.row)..attempt.window.start + i64::from(end.row + 1);
             let mut query = [end.column - start.column, end.column + 1];
-            // Where insertions are cut short, the way back can miss the start and run on past it.
-            let is_on_contig =
-                start.row <= end.row || genome.contig_around(attempt.window.start).1.contains(&place.start);
             if attempt.is_flipped() {
                 place = genome.mirrored(place);
                 query = [query[1], query[0]].map(|index| attempt.codes.len() as i32 - index);
@@ -172,10 +170,7 @@ impl<'a> Rescuer<'a> {
                 seed_coverage: (start.row.min(start.column) + 1) / 2,
                 ..Region::default()
             };
-            take(
-                attempt,
-                (start.score == end.score && end.score >= rules.seed_score() && is_on_contig).then_some(region),
-            );
+            take(attempt, (start.score == end.score && end.score >= rules.seed_score()).then_some(region));
         }
     }
 

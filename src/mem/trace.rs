@@ -73,8 +73,31 @@ impl Tracer {
         facing.ungapped_score(scoring, region.band).unwrap_or_else(gapped)
     }
 
+    /// As `trace`. A rescued region may reach off its contig, and is cut to that where bwa would crash.
+    pub fn trace_on_contig(&mut self, setting: &Setting, read: &[u8], region: &mut Region) -> &[(Operation, u32)] {
+        let genome = &setting.genome;
+        let contig = genome.annotations.contigs.get(region.contig as usize);
+        let forward = contig.offset as i64..contig.end() as i64;
+        let is_forward = region.start < forward.end && forward.start < region.end;
+        let bounds = if is_forward { forward.clone() } else { genome.mirrored(forward.clone()) };
+        if region.start < bounds.start || bounds.end < region.end {
+            let length = genome.strand_length();
+            let is_on_a_strand = [0, length].iter().any(|&first| first <= region.start && region.end <= first + length);
+            let starts_on_contig = is_on_a_strand && {
+                let first = self.trace(setting, read, region).first();
+                let skipped = first.filter(|first| first.0 == Operation::Deletion).map_or(0, |first| first.1);
+                forward.contains(&(genome.forward(region.start..region.end).start + i64::from(skipped)))
+            };
+            if !starts_on_contig {
+                region.start = region.start.max(bounds.start);
+                region.end = region.end.min(bounds.end);
+            }
+        }
+        self.trace(setting, read, region)
+    }
+
     /// The operations, without clips. There are none if all of it matches.
-    pub fn trace(&mut self, setting: &Setting, read: &[u8], region: &Region) -> &[(Operation, u32)] {
+    fn trace(&mut self, setting: &Setting, read: &[u8], region: &Region) -> &[(Operation, u32)] {
         let Tracer { facing, aligner, cigar } = self;
         let rules = &setting.rules;
         let scoring = &rules.scoring;

@@ -11,8 +11,8 @@ use crate::common::on_both_devices;
 use crate::trial::{Trial, cut_into_contigs};
 
 const CASES_PER_REFERENCE: u64 = 10;
-/// Always run on the CPU: a rescue whose way back runs past its start.
-const RARE_CASES: [u64; 1] = [5065];
+/// Always run on the CPU: rescues whose way back runs past their start, and off their contig.
+const RARE_CASES: [u64; 4] = [5065, 103_652, 107_581, 113_702];
 
 struct Reference {
     text: Vec<u8>,
@@ -197,8 +197,9 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
         }
         let random = &mut Random(seed);
         // Most runs change few flags, so that the defaults are well tried.
-        let groups = [SEEDING, SCORING, CHOOSING, if is_old { &[] } else { RECENT }];
-        let flags = groups.map(|group| if random.one_in(2) { flags(random, group) } else { String::new() }).concat();
+        let groups = [SEEDING, SCORING, CHOOSING, RECENT];
+        let drawn = groups.map(|group| if random.one_in(2) { flags(random, group) } else { String::new() });
+        let flags = drawn[..drawn.len() - usize::from(is_old)].concat();
         let [first, second, both] = ["1.fq", "2.fq", "both.fq"].map(|name| trial.path(name));
         [&first, &second, &both]
             .iter()
