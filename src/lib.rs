@@ -1,11 +1,9 @@
 //! BWT indexing of DNA, bwa mem and bwa aln on the GPU, with bwa's output byte for byte.
 //!
-//! The library sorts suffixes, on a GPU where there is one, and matches patterns against an index:
-//!
+//! - [`build`] writes the index files of a reference.
+//! - [`Index`] counts and locates patterns.
+//! - [`Aligner`] aligns reads that are in memory, with `mem` or `aln`.
 //! - [`Sorter`] gives the suffix array and the BWT of a text or of a set of strings.
-//! - [`Index`] counts and locates a pattern.
-//!
-//! Indexing and alignment are the `bwtsw-gpu` program's.
 
 #![warn(missing_docs)]
 
@@ -28,6 +26,7 @@ mod limits;
 mod machine;
 mod map;
 mod mem;
+mod query;
 mod records;
 mod sampe;
 mod samse;
@@ -38,8 +37,11 @@ mod support;
 #[doc(hidden)]
 pub mod testing;
 
-pub use library::{Bwt, Dna, Error, Index, Occurrence, SetSuffix, Sorter};
+pub use library::{
+    Aligner, Built, Bwt, Dna, Error, Index, Occurrence, Read, Records, SetSuffix, Site, Sorter, build, set_threads,
+};
 pub use machine::{Device, Resources};
+pub use support::stop::Stop;
 
 #[doc(hidden)]
-pub use cli::{Allocator, main as run_command_line};
+pub use cli::{Allocator, main as run_command_line, main_with as run_words};

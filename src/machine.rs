@@ -10,6 +10,7 @@ use crate::support::budget::{Budget, Kept};
 use crate::support::figures::{Fact, Stage};
 use crate::support::memory::{self, MIB};
 use crate::support::monitor::Monitor;
+use crate::support::stop::Stop;
 use crate::support::{lock, threads};
 
 /// Where the work runs. The choice never changes a result.
@@ -53,6 +54,8 @@ pub struct Resources {
     pub gpu_memory: Option<u64>,
     /// The most bytes to use on the host.
     pub host_memory: Option<u64>,
+    /// Keep a clone to end a build or a sort from another thread.
+    pub stop: Stop,
 }
 
 /// Counted against the host budget for the driver and the transfer buffers of one GPU, as measured.
@@ -95,7 +98,8 @@ fn list_candidates(device: &Device) -> Result<Vec<Candidate>> {
 
 impl Machine {
     /// Starts opening the best GPU, which takes long enough to be worth overlapping with the first reads.
-    pub fn new(resources: Resources, monitor: Monitor) -> Arc<Machine> {
+    pub fn new(resources: Resources, mut monitor: Monitor) -> Arc<Machine> {
+        monitor.stop = resources.stop.clone();
         let host = Budget::new(resources.host_memory);
         let machine = Arc::new(Machine {
             resources,

@@ -13,8 +13,9 @@ use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
-use crate::records::block::Block;
+use crate::records::block::{Block, BlockFormat};
 use crate::records::lanes::{Lane, one_after_another};
+use crate::records::loaded::{LoadedAligner, MateLayout};
 use crate::records::{Destination, RecordOptions};
 use crate::sampe::{self, PairOptions};
 use crate::samse;
@@ -42,28 +43,31 @@ enum Batches {
     Pairs(TryIter<[Batch; 2]>),
 }
 
+fn pairs_size(search: &Options) -> BatchSize {
+    // Only one mate is on the device at a time.
+    let searching = (batch_size(search).working_bytes - Hits::BYTES_PER_READ) / 2;
+    BatchSize { working_bytes: sampe::BATCH.working_bytes + searching, ..sampe::BATCH }
+}
+
+fn read_one(machine: &Machine, input: Input, options: &MapOptions, reading: ReadOptions) -> Result<Batches> {
+    if options.is_interleaved {
+        return mates::interleaved(machine, input, reading, pairs_size(&options.search)).map(Batches::Pairs);
+    }
+    let reader = Reader::new(input, reading, machine)?;
+    machine.host.require(LEAST_BATCH_BYTES)?;
+    Ok(Batches::Single(reader.batches(batch_size(&options.search), Shard::ALL)))
+}
+
 fn open(machine: &Arc<Machine>, lane: &Lane, options: &MapOptions, reading: ReadOptions) -> Result<Batches> {
-    let single = batch_size(&options.search);
+    let first = &*lane.reads;
+    let Some(second) = lane.mates.as_deref() else {
+        return read_one(machine, Input::open(first, machine)?, options, reading);
+    };
     // From BAM, each file gives its own mate, so one file may be named twice.
     let own_mate = [true, false]
         .map(|first| ReadOptions { mates: Mates { first, second: !first, ..Mates::default() }, ..reading });
-    // Only one mate is on the device at a time.
-    let size = BatchSize {
-        working_bytes: sampe::BATCH.working_bytes + (single.working_bytes - Hits::BYTES_PER_READ) / 2,
-        ..sampe::BATCH
-    };
-    let first = &*lane.reads;
-    let pairs = match lane.mates.as_deref() {
-        Some(second) if is_same_file(first, second) => mates::from_two_files(machine, [first, second], own_mate, size),
-        Some(second) => mates::from_two_files(machine, [first, second], [reading; 2], size),
-        None if options.is_interleaved => mates::interleaved(machine, first, reading, size),
-        None => {
-            let reader = Reader::new(Input::open(first, machine)?, reading, machine)?;
-            machine.host.require(LEAST_BATCH_BYTES)?;
-            return Ok(Batches::Single(reader.batches(single, Shard::ALL)));
-        }
-    };
-    pairs.map(Batches::Pairs)
+    let reading = if is_same_file(first, second) { own_mate } else { [reading; 2] };
+    mates::from_two_files(machine, [first, second], reading, pairs_size(&options.search)).map(Batches::Pairs)
 }
 
 fn records(searcher: &Arc<Searcher>, context: &Arc<Context>, pairing: PairOptions, batches: Batches) -> TryIter<Block> {
@@ -82,6 +86,41 @@ fn records(searcher: &Arc<Searcher>, context: &Arc<Context>, pairing: PairOption
     }
 }
 
+fn plan(machine: &Arc<Machine>, prefix: &Path) -> Result<Arc<PlannedIndex>> {
+    let files = IndexFiles::open(prefix)?;
+    let working = Searcher::working_memory() + Genome::working_memory(&files);
+    PlannedIndex::new(machine, files, working)
+}
+
+/// An index that stays loaded for run after run, each to SAM.
+pub struct Loaded {
+    searcher: Arc<Searcher>,
+    context: Arc<Context>,
+    options: MapOptions,
+}
+
+impl Loaded {
+    pub fn new(machine: &Arc<Machine>, prefix: &Path, options: MapOptions, records: RecordOptions) -> Result<Loaded> {
+        let index = plan(machine, prefix)?;
+        machine.host.require(LEAST_BATCH_BYTES)?;
+        let (searcher, genome) = Searcher::load_with_genome(&index)?;
+        Ok(Loaded { searcher, context: Context::new(genome, options.search, records, BlockFormat::sam()), options })
+    }
+}
+
+impl LoadedAligner for Loaded {
+    fn genome(&self) -> &Genome {
+        &self.context.genome
+    }
+
+    fn run(&self, input: Input, mates: MateLayout) -> Result<TryIter<Block>> {
+        let options = MapOptions { is_interleaved: mates == MateLayout::Interleaved, ..self.options };
+        let machine = &self.genome().locator.index.machine;
+        let batches = read_one(machine, input, &options, options.search.read_options())?;
+        Ok(records(&self.searcher, &self.context, options.pairing, batches))
+    }
+}
+
 pub fn map(
     machine: &Arc<Machine>,
     prefix: &Path,
@@ -89,9 +128,7 @@ pub fn map(
     options: MapOptions,
     record_options: RecordOptions,
 ) -> Result<()> {
-    let files = IndexFiles::open(prefix)?;
-    let working = Searcher::working_memory() + Genome::working_memory(&files);
-    let index = PlannedIndex::new(machine, files, working)?;
+    let index = plan(machine, prefix)?;
     let destination = Destination::plan(&record_options, &index)?;
     let reading = ReadOptions { keeps_tags: record_options.keeps_tags, ..options.search.read_options() };
     let opener = Arc::clone(machine);
@@ -99,7 +136,7 @@ pub fn map(
     let first = open(&lanes[0])?;
     let sink = destination.open()?;
     let (searcher, genome) = Searcher::load_with_genome(&index)?;
-    let context = Context::new(genome, options.search, record_options, &*sink);
+    let context = Context::new(genome, options.search, record_options, sink.block_format());
     let shared = (Arc::clone(&searcher), Arc::clone(&context));
     let records = move |lane: &Lane, batches| records(&shared.0, &shared.1.of_lane(lane), options.pairing, batches);
     context.write(sink, one_after_another(lanes, first, open, records))?;

@@ -3,7 +3,7 @@
 //! Positions count from the read's 3' end, and the search goes from the last position down.
 
 use super::rules::Rules;
-use crate::fm::rank::Ranks;
+use crate::fm::rank::{Rank, Ranks};
 use crate::seq::{AMBIGUOUS, complement};
 
 /// All that the search needs at one position.

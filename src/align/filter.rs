@@ -10,7 +10,7 @@ use multiversion::multiversion;
 
 use super::bounds::Guide;
 use super::rules::Rules;
-use crate::fm::rank::Ranks;
+use crate::fm::rank::{Rank, Ranks};
 use crate::seq::AMBIGUOUS;
 
 pub const LONGEST_READ: usize = 120;

@@ -4,7 +4,7 @@ use super::bounds::{Bounds, Guide};
 use super::filter::{self, Filter};
 use super::hits::{Ending, Hit};
 use super::rules::Rules;
-use crate::fm::rank::Ranks;
+use crate::fm::rank::{Rank, Ranks};
 use crate::seq::AMBIGUOUS;
 
 /// bwa keeps a queued score in 11 bits, and tests it for the end of the search in that form.

@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
@@ -13,6 +14,7 @@ use super::search_flags::SearchFlags;
 
 use crate::index::set::SetFormat;
 use crate::machine::Device;
+use crate::query::finder::MAX_MISMATCHES;
 use crate::sampe::PairOptions;
 use crate::seq::reads::Shard;
 use crate::sufsort::Arrangement;
@@ -85,6 +87,18 @@ pub enum Command {
     Map(Map),
     /// Build the BWT of a set of reads or genomes, as ropebwt3 does
     BuildSet(BuildSet),
+    /// Count the sites of patterns on both strands, and write a table of names and counts
+    Count(Patterns),
+    /// List the sites of patterns on both strands as BED6, with the mismatches as the score
+    Locate(Patterns),
+    /// Describe the indexes on a prefix: formats, builder, source, sizes and contigs
+    Info {
+        /// The index, or its folder
+        prefix: PathBuf,
+        /// Write JSON instead of text
+        #[arg(long)]
+        json: bool,
+    },
     /// Check that an index is whole and is the index of its packed text
     Verify {
         /// The index, or its folder
@@ -232,8 +246,7 @@ pub struct BuildSet {
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
     /// The format to write [default: fmd if the name ends in .fmd, and otherwise plain]
-
-    #[arg(long,  value_parser = choices::set_format())]
+    #[arg(long, value_parser = choices::set_format())]
     pub format: Option<SetFormat>,
     /// Leave out the reverse complements
     #[arg(long)]
@@ -241,7 +254,28 @@ pub struct BuildSet {
     /// Write a line for each $ of the BWT, with the number of its string
     #[arg(long, value_name = "FILE")]
     pub end_markers: Option<PathBuf>,
+    /// Also write FILE.ssa and FILE.len.gz, with which `ropebwt3 mem -p` gives positions
+    #[arg(long)]
+    pub ssa: bool,
+    /// Sample one position in 2^INT, as `ropebwt3 ssa -s` does
+    #[arg(long, value_name = "INT", default_value_t = 8, value_parser = up_to::<30>, requires = "ssa")]
+    pub ssa_shift: u32,
     /// Where the set is kept and scanned [default: by the memory budgets]
     #[arg(long, value_parser = choices::arrangement())]
     pub bucketer: Option<Arrangement>,
+}
+
+#[derive(Args)]
+pub struct Patterns {
+    /// A bwa or a classic index
+    pub prefix: PathBuf,
+    /// Bases and IUPAC codes in either case; or FASTA, FASTQ or a file with one on each line; - for standard input
+    #[arg(required = true, value_name = "PATTERN")]
+    pub patterns: Vec<OsString>,
+    /// The most bases of a site that may differ from the pattern
+    #[arg(short = 'k', long, value_name = "INT", default_value_t = 0, value_parser = up_to::<MAX_MISMATCHES>)]
+    pub mismatches: u32,
+    /// Write to FILE instead of standard output
+    #[arg(short = 'f', short_alias = 'o', long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
 }

@@ -5,27 +5,31 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgMatches, CommandFactory};
 
-use super::arguments::{Arguments, BuildSet, Command, Map, Sampe, Samse};
+use super::arguments::{Arguments, BuildSet, Command, Map, Patterns, Sampe, Samse};
+use crate::formats::ssa;
 use crate::index::build::build;
+use crate::index::info::{Style, info};
 use crate::index::request::Request;
 use crate::index::set::{self, SetFormat};
 use crate::machine::Machine;
 use crate::map::MapOptions;
+use crate::query::command::{Query, Question, answer};
 use crate::records::RecordOptions;
 use crate::records::lanes::Lane;
 use crate::seq::input::Compression;
+use crate::seq::patterns::PatternSource;
 use crate::seq::string_set::Strands;
 use crate::support::memory::MIB;
 use crate::support::naming::{Content, promise};
 use crate::support::output::Output;
-use crate::support::paths::RunFiles;
+use crate::support::paths::{Destination, RunFiles, resolve};
 use crate::{align, gpu, index, map, mem, sampe, samse};
 
 /// The builds that a command asks for.
-fn requests(command: &Command, matches: &ArgMatches) -> Result<Vec<Request>> {
+pub fn requests(command: &Command, matches: &ArgMatches) -> Result<Vec<Request>> {
     match command {
         Command::Build(given) => given.requests(matches),
         Command::Index(given) => Ok(vec![given.request()?]),
@@ -44,6 +48,10 @@ fn set_format(given: &BuildSet) -> SetFormat {
 const SAI: Content = Content { description: "a binary .sai file", endings: &["sai"], is_binary: true };
 const FMD: Content = Content { description: "a binary FMD file", endings: &["fmd"], is_binary: true };
 const TEXT: Content = Content { description: "plain text", endings: &[], is_binary: false };
+
+fn pattern_sources(given: &Patterns) -> Result<Vec<PatternSource>> {
+    given.patterns.iter().map(|word| PatternSource::of(word)).collect()
+}
 
 fn with_sheet<'a>(lanes: &'a [Lane], sheet: &'a Option<PathBuf>) -> Vec<&'a PathBuf> {
     lanes.iter().flat_map(Lane::paths).chain(sheet).collect()
@@ -75,6 +83,10 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
             Some(&given.output),
             Some(if set_format(given) == SetFormat::Fmd { FMD } else { TEXT }),
         ),
+        Command::Count(given) | Command::Locate(given) => {
+            (Some(&given.prefix), Vec::new(), given.output.as_ref(), Some(TEXT))
+        }
+        Command::Info { prefix, .. } => (Some(prefix), Vec::new(), None, Some(TEXT)),
         Command::Verify { prefix } => (Some(prefix), Vec::new(), None, None),
         Command::Devices | Command::Completions { .. } => (None, Vec::new(), None, Some(TEXT)),
         Command::Build(_) | Command::Index(_) | Command::ManPages { .. } => (None, Vec::new(), None, None),
@@ -82,8 +94,19 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     let mut files = RunFiles::default();
     inputs.into_iter().chain(&records.reference).for_each(|path| files.read(path));
     records.index_paths().into_iter().for_each(|path| files.write(path));
-    if let Command::Mem(given) = command {
-        given.header_files().for_each(|path| files.read(path));
+    match command {
+        Command::Mem(given) => given.header_files().for_each(|path| files.read(path)),
+        Command::Count(given) | Command::Locate(given) => {
+            pattern_sources(given)?.iter().filter_map(PatternSource::file).for_each(|path| files.read(path))
+        }
+        Command::BuildSet(BuildSet { ssa: true, output, .. }) => {
+            let is_file = output != Path::new("-")
+                && matches!(resolve(output), Destination::Path(_))
+                && (output.is_file() || !output.exists());
+            ensure!(is_file, "--ssa writes two files beside the BWT; name a file with -o");
+            ssa::paths(output).into_iter().for_each(|path| files.write(path));
+        }
+        _ => {}
     }
     prefix
         .into_iter()
@@ -187,10 +210,22 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
                 format: set_format(given),
                 strands: if given.forward_only { Strands::Forward } else { Strands::Both },
                 end_markers: given.end_markers.clone(),
+                sample_shift: given.ssa.then_some(given.ssa_shift),
                 arrangement: given.bucketer,
             };
             set::build_set(machine, &request)
         }
+        Command::Count(given) | Command::Locate(given) => {
+            let query = Query {
+                question: if matches!(command, Command::Count(_)) { Question::Count } else { Question::Locate },
+                prefix: &given.prefix,
+                sources: pattern_sources(given)?,
+                mismatches: given.mismatches,
+                output: given.output.as_deref(),
+            };
+            answer(machine, &query)
+        }
+        Command::Info { prefix, json } => info(machine, prefix, if *json { Style::Json } else { Style::Text }),
         Command::Verify { prefix } => index::verify::verify(machine, prefix),
         Command::Devices => list_devices(),
         Command::Completions { shell } => {

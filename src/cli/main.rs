@@ -21,7 +21,13 @@ const REPORT: Content = Content { description: "a JSON report", endings: &["json
 
 /// Runs a command line. A sibling binary passes the subcommand that it stands for.
 pub fn main(subcommand: Option<&str>) -> ! {
-    match process::end_cleanly().and_then(|()| run(std::env::args_os().collect(), subcommand)) {
+    main_with(std::env::args_os().collect(), subcommand)
+}
+
+/// The same for a program whose own words are others, as an interpreter's are.
+pub fn main_with(words: Vec<OsString>, subcommand: Option<&str>) -> ! {
+    process::set_command_line(&words);
+    match process::end_cleanly().and_then(|()| run(words, subcommand)) {
         Ok(()) => process::exit(0, ""),
         Err(error) => process::exit(1, &format!("{error:#}")),
     }
@@ -47,13 +53,15 @@ fn start_machine(command: &Command, shared: &Shared) -> Result<Arc<Machine>> {
         (Command::Devices | Command::JoinSai { .. } | Command::Completions { .. } | Command::ManPages { .. }, _) => {
             Device::Cpu
         }
+        (Command::Count(_) | Command::Locate(_) | Command::Info { .. }, _) => Device::Cpu,
         (_, Some(card)) => Device::Numbered(vec![card]),
         (_, None) => shared.device.clone(),
     };
     let [gpu_memory, host_memory] = [shared.gpu_memory, shared.host_memory].map(|size| size.map(|size| size.0));
     let is_quiet = shared.quiet || matches!(command, Command::Mem(given) if given.verbosity < 3);
     let verbosity = if is_quiet { Verbosity::Warnings } else { Verbosity::Everything };
-    let machine = Machine::new(Resources { device, gpu_memory, host_memory }, Monitor::new(verbosity));
+    let machine =
+        Machine::new(Resources { device, gpu_memory, host_memory, ..Resources::default() }, Monitor::new(verbosity));
     process::fit_allocator_to(machine.host.total());
     let monitor = Arc::clone(&machine.monitor);
     threads::spawn(move || {

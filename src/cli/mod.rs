@@ -4,6 +4,7 @@ mod arguments;
 mod builder_links;
 mod choices;
 mod commands;
+pub mod embedded;
 mod index_flags;
 mod links;
 mod main;
@@ -15,7 +16,7 @@ mod record_flags;
 mod search_flags;
 mod usage;
 
-pub use main::main;
 #[cfg(any(test, fuzzing, feature = "testing"))]
 pub use main::run_on;
+pub use main::{main, main_with};
 pub use process::Allocator;

@@ -1,6 +1,8 @@
 //! How the process ends: with no unfinished file left, and with a message, whatever went wrong.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::ffi::OsString;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
@@ -10,9 +12,19 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use crate::support::memory::GIB;
 use crate::support::{cleanup, threads};
 
+static COMMAND_LINE: OnceLock<String> = OnceLock::new();
+
+pub fn spell(words: &[OsString]) -> String {
+    words.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+}
+
+pub fn set_command_line(words: &[OsString]) {
+    COMMAND_LINE.get_or_init(|| spell(words));
+}
+
 /// The words that started it, for the files that record them.
 pub fn command_line() -> String {
-    std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>().join(" ")
+    COMMAND_LINE.get().map_or("bwtsw-gpu", String::as_str).into()
 }
 
 /// Allocates nothing. Of several threads that come here, the first decides.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::rank::Ranks;
+use super::rank::{Rank, Ranks};
 use crate::support::prefetch;
 use crate::support::region::Region;
 

@@ -7,7 +7,7 @@ use multiversion::multiversion;
 
 use super::gpu_index::{GpuIndex, locate};
 use super::load::PlannedIndex;
-use super::rank::Ranks;
+use super::rank::Rank;
 use crate::formats::bwa::reader::{SaFile, damaged};
 use crate::gpu::{Buffer, Grid, Stream};
 use crate::support::pipeline::Pool;
@@ -39,10 +39,10 @@ pub fn locate_streams(indexes: &[Arc<GpuIndex>]) -> Result<Pool<LocateStream>> {
     Ok(Pool::new(streams.collect::<Result<_>>()?))
 }
 
-/// Walks several rows at once, so that their cache misses overlap. A walk that comes back to its start,
+/// Walks several rows at once, so that their cache misses overlap. A walk that goes in a circle,
 /// which only a damaged index allows, gives all ones.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-pub fn locate_on_cpu(bwts: &[Ranks], samples: &[SaFile], rows: &mut [u64]) {
+pub fn locate_on_cpu<R: Rank>(bwts: &[R], samples: &[SaFile], rows: &mut [u64]) {
     let mut walks = Vec::new();
     let mut waiting = 0..rows.len();
     loop {
@@ -53,8 +53,9 @@ pub fn locate_on_cpu(bwts: &[Ranks], samples: &[SaFile], rows: &mut [u64]) {
         walks.retain_mut(|(index, row, steps)| {
             let start = rows[*index] & !SECOND_BWT;
             let which = usize::from(rows[*index] >= SECOND_BWT);
-            let sampled = if *row == bwts[which].primary { Some(0) } else { samples[which].position(*row) };
-            if let Some(position) = sampled.or((*row == start && *steps > 0).then_some(u64::MAX)) {
+            let sampled = if *row == bwts[which].primary() { Some(0) } else { samples[which].position(*row) };
+            let is_circling = (*row == start && *steps > 0) || *steps > bwts[which].rows();
+            if let Some(position) = sampled.or(is_circling.then_some(u64::MAX)) {
                 rows[*index] = position.saturating_add(*steps);
                 return false;
             }

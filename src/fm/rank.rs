@@ -108,7 +108,19 @@ fn convert_part(file: &BwtFile, first: u64, blocks: &mut [RankBlock]) -> bool {
     consistent
 }
 
-/// One BWT in host memory. Intervals of rows are half-open.
+/// A BWT that the CPU can query. Intervals of rows are half-open.
+pub trait Rank: Send + Sync + 'static {
+    fn primary(&self) -> u64;
+    fn rows(&self) -> u64;
+    fn prefetch(&self, row: u64);
+    /// Where the boundary before `row` goes when `symbol` is prepended.
+    fn step(&self, row: u64, symbol: u8) -> u64;
+    fn step_all(&self, row: u64) -> [u64; 4];
+    /// The symbol before the suffix of `row`, which is not the primary, and the row of the suffix there.
+    fn previous(&self, row: u64) -> (u8, u64);
+}
+
+/// One BWT in host memory.
 pub struct Ranks {
     blocks: Region<RankBlock>,
     bases: Vec<[u64; 4]>,
@@ -135,15 +147,26 @@ impl Ranks {
     fn position(&self, row: u64) -> u64 {
         row - u64::from(row > self.primary)
     }
+}
+
+impl Rank for Ranks {
+    #[inline(always)]
+    fn primary(&self) -> u64 {
+        self.primary
+    }
 
     #[inline(always)]
-    pub fn prefetch(&self, row: u64) {
+    fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, row: u64) {
         prefetch(self.blocks.as_ptr().wrapping_add((self.position(row) / 64) as usize));
     }
 
-    /// Where the boundary before `row` goes when `symbol` is prepended.
     #[inline(always)]
-    pub fn step(&self, row: u64, symbol: u8) -> u64 {
+    fn step(&self, row: u64, symbol: u8) -> u64 {
         let position = self.position(row);
         let symbol = usize::from(symbol & 3);
         let block = &self.blocks[(position / 64) as usize];
@@ -154,7 +177,7 @@ impl Ranks {
     }
 
     #[inline(always)]
-    pub fn step_all(&self, row: u64) -> [u64; 4] {
+    fn step_all(&self, row: u64) -> [u64; 4] {
         let position = self.position(row);
         let block = &self.blocks[(position / 64) as usize];
         let bases = &self.bases[(position >> SUPERBLOCK_BITS) as usize];
@@ -163,15 +186,58 @@ impl Ranks {
         std::array::from_fn(|symbol| bases[symbol] + u64::from(block.counts[symbol]) + own[symbol])
     }
 
-    /// The symbol before the suffix of `row`, which is not the primary, and the row of the suffix there.
     #[inline(always)]
-    pub fn previous(&self, row: u64) -> (u8, u64) {
+    fn previous(&self, row: u64) -> (u8, u64) {
         let position = self.position(row);
         let block = &self.blocks[(position / 64) as usize];
         let shift = 63 - position % 64;
         let symbol = ((block.planes.high >> shift & 1) << 1 | block.planes.low >> shift & 1) as u8;
         (symbol, self.step(row, symbol))
     }
+}
+
+/// A file as it lies, for so few queries that loading it would take longer. Its counts are unchecked, so each
+/// result is kept in bounds.
+impl Rank for BwtFile {
+    fn primary(&self) -> u64 {
+        self.header.primary
+    }
+
+    fn rows(&self) -> u64 {
+        self.header.length() + 1
+    }
+
+    fn prefetch(&self, _: u64) {}
+
+    fn step(&self, row: u64, symbol: u8) -> u64 {
+        self.step_all(row)[usize::from(symbol)]
+    }
+
+    fn step_all(&self, row: u64) -> [u64; 4] {
+        let position = row - u64::from(row > self.primary());
+        let stored = stored_from(self, position / 128);
+        let mut counts = self.dialect.get::<4>(stored);
+        for (word, first) in stored_words(self, position).zip((0..position % 128).step_by(16)) {
+            let length = (position % 128 - first).min(16);
+            let (high, low) = split_planes(u64::from(word) >> (32 - 2 * length));
+            let own = count_symbols(high, low, length);
+            counts = std::array::from_fn(|symbol| counts[symbol].saturating_add(own[symbol]));
+        }
+        std::array::from_fn(|symbol| counts[symbol].saturating_add(self.header.before(symbol) + 1).min(self.rows()))
+    }
+
+    fn previous(&self, row: u64) -> (u8, u64) {
+        let position = row - u64::from(row > self.primary());
+        let word = stored_words(self, position).nth(position as usize % 128 / 16).unwrap_or_default();
+        let symbol = (word >> (30 - position % 16 * 2) & 3) as u8;
+        (symbol, self.step(row, symbol).min(self.rows() - 1))
+    }
+}
+
+/// The words of 16 symbols, from the start of the 128 that hold `position`.
+fn stored_words(file: &BwtFile, position: u64) -> impl Iterator<Item = u32> {
+    let bytes = &stored_from(file, position / 128)[4 * file.dialect.width()..];
+    bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word))
 }
 
 #[cfg(test)]

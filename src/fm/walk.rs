@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use super::gpu_index::{DnaView, GpuIndex, locate};
 use crate::support::monitor::Monitor;
 
-use super::rank::Ranks;
+use super::rank::{Rank, Ranks};
 use crate::formats::bwa::reader::{BwtFile, IndexFiles, SaFile};
 use crate::gpu::{Gpu, Stream};
 use crate::machine::Machine;

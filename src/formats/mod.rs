@@ -14,6 +14,7 @@ pub mod manifest;
 mod minibwa;
 pub mod rows;
 pub mod settings;
+pub mod ssa;
 mod star;
 
 pub use list::Format;

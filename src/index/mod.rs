@@ -1,6 +1,7 @@
 //! Building and verifying: sorts shared between formats, and putting files in place. Also `build-set`.
 
 pub mod build;
+pub mod info;
 mod replace;
 pub mod request;
 pub mod set;

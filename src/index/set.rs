@@ -9,6 +9,7 @@ use std::sync::mpsc::sync_channel;
 use anyhow::{Result, anyhow, ensure};
 
 use crate::formats::fmd;
+use crate::formats::ssa::{self, SsaWriter, closed_strings};
 use crate::machine::Machine;
 use crate::seq::string_set::{Strands, StringSet, spell, unpack};
 use crate::sufsort::Rows;
@@ -35,6 +36,8 @@ pub struct Request {
     pub format: SetFormat,
     pub strands: Strands,
     pub end_markers: Option<PathBuf>,
+    /// With it, one row in 2 to this power is sampled for ropebwt3.
+    pub sample_shift: Option<u32>,
     pub arrangement: Option<Arrangement>,
 }
 
@@ -59,9 +62,7 @@ fn write(slices: TryIter<BwtSlice>, format: SetFormat, output: &mut Output) -> R
 /// A line for each end marker in `block`, with the number of the string that it closes.
 fn end_marker_lines(set: &StringSet, block: &Block) -> Result<Vec<u8>> {
     let mut lines = Vec::new();
-    for (_, &position) in unpack(&block.symbols, block.rows).iter().zip(&block.samples).filter(|row| *row.0 == 0) {
-        writeln!(lines, "{}", set.string_at(position).0)?;
-    }
+    closed_strings(set, block).try_for_each(|string| writeln!(lines, "{string}"))?;
     Ok(lines)
 }
 
@@ -71,21 +72,26 @@ pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
     let mut output = Output::create(Some(&request.output))?;
     let mut end_markers = request.end_markers.as_deref().map(|path| Output::create(Some(path))).transpose()?;
     let mut set = StringSet::new()?;
-    if end_markers.is_some() {
+    let mut sampled = request.sample_shift.map(|shift| SsaWriter::create(&request.output, shift)).transpose()?;
+    let needs_positions = end_markers.is_some() || sampled.is_some();
+    if needs_positions {
         set.keep_starts();
     }
+    set.listing = sampled.as_ref().map(|_| Vec::new());
     monitor.time(Stage::ReadReads, || set.read(&request.inputs, request.strands, machine))?;
     ensure!(set.strings > 0, "{}: there are no sequences, so there is no BWT to write", request.inputs[0].display());
     monitor.say(format_args!("read {} strings of {} symbols", set.strings, set.symbols()));
     monitor.add(Count::Strings, set.strings);
     monitor.add(Count::Symbols, set.symbols());
 
-    let interval = if end_markers.is_some() { 1 } else { NO_SAMPLES };
+    let interval = if needs_positions { 1 } else { NO_SAMPLES };
     // The runs of a slice take at most two chunks.
     let slice_words = machine.host.chunk_bytes() / 64;
     // FMD's frames take up to a sixteenth of a byte for each symbol.
     let frames = if format == SetFormat::Fmd { set.symbols() / 16 } else { 0 };
-    let writing = Block::most_bytes(3, set.symbols(), 4, interval) + frames;
+    let writing = Block::most_bytes(3, set.symbols(), 4, interval)
+        + frames
+        + sampled.as_ref().map_or(0, |sampled| sampled.bytes_for(&set));
     let reserved = set.reading_bytes().max(set.bytes() + writing);
     let (sender, slices) = sync_channel(WAITING_SLICES);
     std::thread::scope(|scope| {
@@ -95,6 +101,7 @@ pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
         let sorted =
             sufsort::sort_set(machine, &set, request.arrangement, Rows::ALL, interval, reserved, &mut |block| {
                 end_markers.iter_mut().try_for_each(|file| file.write(&end_marker_lines(&set, &block)?))?;
+                sampled.iter_mut().try_for_each(|sampled| sampled.add(&set, &block))?;
                 let words = block.symbols.len();
                 let mut ranges = (0..words).step_by(slice_words).map(|first| first..words.min(first + slice_words));
                 let block = Arc::new(Block { samples: Vec::new(), ..block });
@@ -106,7 +113,11 @@ pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
         drop(sender);
         writer.join().expect("the writer panicked")
     })?;
-    Output::finish_all(end_markers.into_iter().chain([output]).collect())?;
+    let sampled = sampled.map(|sampled| sampled.finish(&set)).transpose()?;
+    for stale in ssa::paths(&request.output).iter().filter(|path| sampled.is_none() && path.exists()) {
+        monitor.warn(format_args!("{} may be of an earlier set; delete it, or pass --ssa", stale.display()));
+    }
+    Output::finish_all(end_markers.into_iter().chain(sampled.into_iter().flatten()).chain([output]).collect())?;
     monitor.say(format_args!(
         "sorted the suffixes in {} blocks and wrote {}",
         monitor.count(Count::Blocks),

@@ -1,18 +1,51 @@
-//! Exact matching against an index on disk.
+//! Matching patterns against an index on disk.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use rayon::prelude::*;
 
 use super::error::Error;
-use crate::fm::genome::{NOWHERE, on_both_strands, orient};
-use crate::fm::locate::{LEFT_THE_REFERENCE, SECOND_BWT, are_possible, locate_on_cpu};
-use crate::fm::rank::Ranks;
-use crate::formats::bwa::annotations::Annotations;
-use crate::formats::bwa::pac::PacFile;
-use crate::formats::bwa::reader::{IndexFiles, SaFile, damaged};
+use crate::fm::genome::{NOWHERE, orient};
+use crate::fm::locate::SECOND_BWT;
+use crate::fm::rank::{Rank, Ranks};
+use crate::formats::bwa::reader::{IndexFiles, SaFile};
+use crate::query::finder::{Finder, Hit, MAX_MISMATCHES, Thresholds, runs};
 use crate::seq::contigs::Contig;
+use crate::seq::patterns::Patterns;
 use crate::seq::{AMBIGUOUS, complement, encode};
 use crate::support::mapped::copy_of;
+use crate::support::memory::MIB;
+use crate::support::stop::Stop;
+
+/// The caller holds all sites anyway.
+const PIECE_BYTES: u64 = 256 * MIB;
+
+/// Where the FASTA file matches a pattern. These sort as `bwtsw-gpu locate` lists them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Site {
+    /// The pattern's place among those given.
+    pub pattern: usize,
+    /// The contig's place in [`Index::contigs`].
+    pub contig: usize,
+    /// The leftmost base in that contig, from 0.
+    pub position: u64,
+    /// Whether it is the pattern's reverse complement that stands there.
+    pub reverse: bool,
+    /// The bases that the pattern does not allow.
+    pub mismatches: u32,
+}
+
+fn checked(words: &[impl AsRef<[u8]>], mismatches: u32) -> anyhow::Result<Patterns> {
+    ensure!(mismatches <= MAX_MISMATCHES, "the mismatches must be from 0 to {MAX_MISMATCHES}");
+    let mut patterns = Patterns::default();
+    for (number, word) in (1..).zip(words) {
+        patterns.push(b"", word.as_ref()).with_context(|| format!("pattern {number}"))?;
+    }
+    Ok(patterns)
+}
 
 /// Where a pattern occurs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,33 +76,70 @@ pub struct Occurrence {
 /// assert_eq!((found.contig, found.position, found.reverse), (0, 0, true));
 /// # Ok::<_, bwtsw_gpu::Error>(())
 /// ```
-pub struct Index {
-    bwts: Vec<Ranks>,
-    samples: Vec<SaFile>,
-    samples_path: PathBuf,
-    pac: PacFile,
-    annotations: Annotations,
-}
+pub struct Index(Finder<Ranks>);
 
 impl Index {
     /// Loads and checks the files that start with `prefix`.
     pub fn open(prefix: impl AsRef<Path>) -> Result<Index, Error> {
         let open = || -> anyhow::Result<Index> {
             let files = IndexFiles::open(prefix.as_ref())?;
-            let stored = files.bwts()?;
-            let bwts = stored.iter().map(Ranks::load).collect::<anyhow::Result<_>>()?;
+            let mut finder = Finder::open(&files, Thresholds::new(files.bases(), PIECE_BYTES), Ranks::load)?;
             // A mapped file that is cut short later would end the caller's process.
-            let mut samples = files.samples(&stored)?;
-            samples.iter_mut().try_for_each(SaFile::copy_into_memory)?;
-            let pac = PacFile { length: files.bases(), bytes: copy_of(&files.pac("pac")?.bytes)? };
-            Ok(Index { bwts, samples, samples_path: files.path("sa"), pac, annotations: files.annotations()? })
+            finder.samples.iter_mut().try_for_each(SaFile::copy_into_memory)?;
+            finder.pac.bytes = copy_of(&finder.pac.bytes)?;
+            Ok(Index(finder))
         };
         open().map_err(Error)
     }
 
+    /// The number of [`sites`](Index::sites) of each pattern, as `bwtsw-gpu count` gives it. After many sites have been
+    /// counted, the index takes another quarter of a byte for each base, and counts far more quickly.
+    pub fn count_sites(&self, patterns: &[impl AsRef<[u8]>], mismatches: u32, stop: &Stop) -> Result<Vec<u64>, Error> {
+        let patterns = checked(patterns, mismatches).map_err(Error)?;
+        let count = |run| stop.check().and_then(|()| self.0.counts(&patterns, run, mismatches));
+        let counts: anyhow::Result<Vec<_>> = runs(&patterns, mismatches).into_par_iter().map(count).collect();
+        counts.map(|counts| counts.concat()).map_err(Error)
+    }
+
+    /// The sites of each pattern on both strands, as `bwtsw-gpu locate` gives them, found on all cores. None crosses a
+    /// contig's end or covers an ambiguous base. A pattern has IUPAC codes in either case; an empty one, or a foreign
+    /// letter, is an error.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let prefix = folder.path().join("tiny");
+    /// # for extension in ["bwt", "sa", "pac", "ann", "amb"] {
+    /// #     std::fs::copy(format!("tests/fixtures/v1/bwa.{extension}"), prefix.with_extension(extension)).unwrap();
+    /// # }
+    /// let index = bwtsw_gpu::Index::open(&prefix)?;
+    /// let site = index.sites(&["GATTNCAGATTACC"], 1, &Default::default())?[0];
+    /// assert_eq!((site.contig, site.position, site.reverse, site.mismatches), (0, 0, false, 1));
+    /// # Ok::<_, bwtsw_gpu::Error>(())
+    /// ```
+    pub fn sites(&self, patterns: &[impl AsRef<[u8]>], mismatches: u32, stop: &Stop) -> Result<Vec<Site>, Error> {
+        let patterns = checked(patterns, mismatches).map_err(Error)?;
+        let hits_of_run = |run| {
+            let pieces: Vec<_> = stop.check().map(|()| self.0.pieces(&patterns, run, mismatches).collect())?;
+            pieces
+                .par_iter()
+                .map(|piece| stop.check().and_then(|()| self.0.hits(&patterns, piece, mismatches)))
+                .collect()
+        };
+        let hits: anyhow::Result<Vec<Vec<Vec<Hit>>>> =
+            runs(&patterns, mismatches).into_par_iter().map(hits_of_run).collect();
+        let site = |Hit { pattern, contig, position, reverse, mismatches }| Site {
+            pattern,
+            contig,
+            position,
+            reverse,
+            mismatches,
+        };
+        Ok(hits.map_err(Error)?.into_iter().flatten().flatten().map(site).collect())
+    }
+
     /// Each contig's name and length.
     pub fn contigs(&self) -> impl ExactSizeIterator<Item = (&[u8], u64)> {
-        self.annotations.contigs.iter().map(|contig| (contig.title, contig.length))
+        self.0.annotations.contigs.iter().map(|contig| (contig.title, contig.length))
     }
 
     /// The rows of the pattern's reverse complement in the first BWT, and of its reverse in any second.
@@ -80,15 +150,21 @@ impl Index {
                 symbols.fold(0..bwt.rows, |rows, symbol| bwt.step(rows.start, symbol)..bwt.step(rows.end, symbol));
             rows.start + which as u64 * SECOND_BWT..rows.end + which as u64 * SECOND_BWT
         };
-        self.bwts.iter().enumerate().filter(|_| !codes.is_empty() && !codes.contains(&AMBIGUOUS)).map(search).collect()
+        self.0
+            .bwts
+            .iter()
+            .enumerate()
+            .filter(|_| !codes.is_empty() && !codes.contains(&AMBIGUOUS))
+            .map(search)
+            .collect()
     }
 
     /// How many occurrences [`locate`](Index::locate) gives, without locating them.
     pub fn count(&self, pattern: &[u8]) -> u64 {
         let codes: Vec<u8> = pattern.iter().map(|&letter| encode(letter)).collect();
-        let pac = &self.pac;
+        let pac = &self.0.pac;
         let rows: u64 = self.rows(&codes).iter().map(|rows| rows.end - rows.start).sum();
-        if rows == 0 || self.bwts.len() == 2 {
+        if rows == 0 || self.0.bwts.len() == 2 {
             return rows;
         }
         // A bwa index joins the two strands, and a match across that joint is no occurrence.
@@ -101,17 +177,12 @@ impl Index {
     /// empty, or has a letter other than A, C, G and T in either case, has none.
     pub fn locate(&self, pattern: &[u8]) -> Result<Vec<Occurrence>, Error> {
         let codes: Vec<u8> = pattern.iter().map(|&letter| encode(letter)).collect();
-        let annotations = &self.annotations;
+        let annotations = &self.0.annotations;
         let rows: Vec<u64> = self.rows(&codes).into_iter().flatten().collect();
-        let mut positions = rows.clone();
-        locate_on_cpu(&self.bwts, &self.samples, &mut positions);
-        if !are_possible(&rows, &positions, self.bwts[0].rows - 1) {
-            return Err(Error(damaged(&self.samples_path, LEFT_THE_REFERENCE)));
-        }
-        let starts = on_both_strands(&rows, positions, self.pac.length);
+        let starts = self.0.starts(&rows).map_err(Error)?;
         let places = starts
             .into_iter()
-            .map(|start| orient(start, codes.len() as i64, self.pac.length))
+            .map(|start| orient(start, codes.len() as i64, self.0.pac.length))
             .filter(|place| place.0 != NOWHERE);
         let occurrence = |(start, reverse): (u64, bool)| {
             let contig = annotations.contigs.at(start);

@@ -11,17 +11,20 @@ use super::chunk::Chunk;
 use super::estimate::Samples;
 use super::input::{BASES_PER_READ, Chunker, number_fragments};
 use super::insert_size::{FORWARD_REVERSE, InsertSizes};
-use super::options::Options;
+use super::options::{Layout, Options};
 use super::printer::{Style, print};
 use super::region::Region;
+use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::Dialect;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
-use crate::records::block::Block;
+use crate::records::block::{Block, BlockFormat};
 use crate::records::lanes::{Lane, one_after_another};
+use crate::records::loaded::{LoadedAligner, MateLayout};
 use crate::records::{Destination, RecordOptions, write_records};
 use crate::sampe;
+use crate::seq::input::Input;
 use crate::support::budget::Budget;
 use crate::support::figures::{Count, Fact, Stage};
 use crate::support::pipeline::{TryIter, ahead, generate, map_on_cores, map_on_threads};
@@ -151,10 +154,9 @@ fn records(
     })
 }
 
-/// A lane's chunks, and the most bases in each.
-fn open(machine: &Arc<Machine>, lane: &Lane, options: &Options) -> Result<(TryIter<Chunk>, usize)> {
+/// The chunks, and the most bases in each.
+fn read_ahead(machine: &Machine, mut chunker: Chunker) -> Result<(TryIter<Chunk>, usize)> {
     let host = &machine.host;
-    let mut chunker = Chunker::open(machine, lane, options)?;
     let chunk_bases = chunk_bases(host);
     if !host.fits(run_bytes(0, chunk_bases)) {
         // The refusal comes before the index is loaded, and counts a batch.
@@ -171,14 +173,7 @@ fn open(machine: &Arc<Machine>, lane: &Lane, options: &Options) -> Result<(TryIt
     Ok((ahead(generate(move || timer.time(Stage::ReadReads, || chunker.next(chunk_bases))), 1), chunk_bases))
 }
 
-pub fn mem(
-    machine: &Arc<Machine>,
-    prefix: &Path,
-    lanes: &[Lane],
-    options: Options,
-    record_options: RecordOptions,
-) -> Result<()> {
-    let Machine { monitor, host, .. } = &**machine;
+fn plan(machine: &Arc<Machine>, prefix: &Path, options: &Options) -> Result<Arc<PlannedIndex>> {
     let files = IndexFiles::open(prefix)?;
     ensure!(
         files.dialect == Dialect::Modern,
@@ -186,29 +181,72 @@ pub fn mem(
         prefix.display()
     );
     let working = Aligner::working_memory(&options.rules, &files);
-    let index = PlannedIndex::new(machine, files, working)?;
+    PlannedIndex::new(machine, files, working)
+}
+
+pub struct Loaded {
+    aligner: Arc<Aligner>,
+    style: Style,
+}
+
+impl Loaded {
+    fn load(
+        index: &Arc<PlannedIndex>,
+        options: Options,
+        records: RecordOptions,
+        format: BlockFormat,
+    ) -> Result<Loaded> {
+        let aligner = Arc::new(Aligner::load(index, &options)?);
+        let mut comments = if options.names_references { index.files.comments()? } else { Vec::new() };
+        comments.iter_mut().flatten().filter(|byte| byte.is_ascii_control()).for_each(|byte| *byte = b' ');
+        let block_bytes = index.machine.host.chunk_bytes();
+        Ok(Loaded { aligner, style: Style { options, records, format, comments: comments.into(), block_bytes } })
+    }
+
+    pub fn new(machine: &Arc<Machine>, prefix: &Path, options: Options, records: RecordOptions) -> Result<Loaded> {
+        let index = plan(machine, prefix, &options)?;
+        machine.host.require(run_bytes(0, CHUNK_BASES[0]))?;
+        Loaded::load(&index, options, records, BlockFormat::sam())
+    }
+}
+
+impl LoadedAligner for Loaded {
+    fn genome(&self) -> &Genome {
+        &self.aligner.setting.genome
+    }
+
+    fn run(&self, input: Input, mates: MateLayout) -> Result<TryIter<Block>> {
+        let machine = &self.genome().locator.index.machine;
+        let mut style = self.style.clone();
+        style.options.layout = if mates == MateLayout::Interleaved { Layout::Interleaved } else { Layout::ByFile };
+        let (chunks, chunk_bases) = read_ahead(machine, Chunker::of_one(machine, input, &style.options)?)?;
+        Ok(records(machine, &self.aligner, style, chunks, chunk_bases))
+    }
+}
+
+pub fn mem(
+    machine: &Arc<Machine>,
+    prefix: &Path,
+    lanes: &[Lane],
+    options: Options,
+    record_options: RecordOptions,
+) -> Result<()> {
+    let monitor = &machine.monitor;
+    let index = plan(machine, prefix, &options)?;
     let destination = Destination::plan(&record_options, &index)?;
-    let first = open(machine, &lanes[0], &options)?;
+    let opener = (Arc::clone(machine), options.clone());
+    let open = move |lane: &Lane| read_ahead(&opener.0, Chunker::open(&opener.0, lane, &opener.1)?);
+    let first = open(&lanes[0])?;
     let sink = destination.open()?;
-    let aligner = Arc::new(Aligner::load(&index, &options)?);
-    let mut comments = if options.names_references { index.files.comments()? } else { Vec::new() };
-    comments.iter_mut().flatten().filter(|byte| byte.is_ascii_control()).for_each(|byte| *byte = b' ');
-    let style = Style {
-        options: options.clone(),
-        records: record_options.clone(),
-        format: sink.block_format(),
-        comments: comments.into(),
-        block_bytes: host.chunk_bytes(),
-    };
+    let Loaded { aligner, style } = Loaded::load(&index, options, record_options.clone(), sink.block_format())?;
     monitor.add(Count::Searched, 0);
     monitor.begin("reads", Count::Searched);
-    let opener = Arc::clone(machine);
     let shared = (Arc::clone(machine), Arc::clone(&aligner));
     let records = move |lane: &Lane, (chunks, chunk_bases)| {
         let style = Style { records: lane.record_options(&style.records), ..style.clone() };
         records(&shared.0, &shared.1, style, chunks, chunk_bases)
     };
-    let blocks = one_after_another(lanes, first, move |lane| open(&opener, lane, &options), records);
+    let blocks = one_after_another(lanes, first, open, records);
     write_records(sink, &aligner.setting.genome, &record_options, blocks)?;
     let [reads, mapped, batches] = [Count::Reads, Count::Mapped, Count::Batches].map(|name| monitor.count(name));
     let share = 100.0 * mapped as f64 / reads.max(1) as f64;

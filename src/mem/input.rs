@@ -50,35 +50,40 @@ impl Tally {
 }
 
 impl Chunker {
-    pub fn open(machine: &Arc<Machine>, lane: &Lane, options: &Options) -> Result<Chunker> {
-        let first = &*lane.reads;
+    fn reading(options: &Options) -> ReadOptions {
         let purpose =
             Purpose::Mem { most_bases: options.rules.longest_read(), keeps_comments: options.copies_comments };
-        let reading = ReadOptions { purpose, keeps_tags: options.keeps_tags, ..ReadOptions::default() };
-        let files = match lane.mates.as_deref() {
-            Some(second) => {
-                // From BAM, each file gives its own mate, so one file may be named twice.
-                let is_one = is_same_file(first, second);
-                let mates = [true, false].map(|first| Mates {
-                    first: is_one && first,
-                    second: is_one && !first,
-                    ..reading.mates
-                });
-                Files::Two(
-                    mates::open_both(machine, [first, second], mates.map(|mates| ReadOptions { mates, ..reading }))?
-                        .into(),
-                )
-            }
-            None => match Reader::new(Input::open(first, machine)?, reading, machine)? {
-                reader if reader.is_bam || options.layout == Layout::Interleaved => Files::Interleaved(reader),
-                reader => Files::Single(reader),
-            },
+        ReadOptions { purpose, keeps_tags: options.keeps_tags, ..ReadOptions::default() }
+    }
+
+    pub fn open(machine: &Arc<Machine>, lane: &Lane, options: &Options) -> Result<Chunker> {
+        let first = &*lane.reads;
+        let Some(second) = lane.mates.as_deref() else {
+            return Chunker::of_one(machine, Input::open(first, machine)?, options);
         };
+        let reading = Chunker::reading(options);
+        // From BAM, each file gives its own mate, so one file may be named twice.
+        let is_one = is_same_file(first, second);
+        let mates =
+            [true, false].map(|first| Mates { first: is_one && first, second: is_one && !first, ..reading.mates });
+        let readers = mates::open_both(machine, [first, second], mates.map(|mates| ReadOptions { mates, ..reading }))?;
+        Ok(Chunker::new(Files::Two(readers.into()), options))
+    }
+
+    pub fn of_one(machine: &Machine, input: Input, options: &Options) -> Result<Chunker> {
+        let files = match Reader::new(input, Chunker::reading(options), machine)? {
+            reader if reader.is_bam || options.layout == Layout::Interleaved => Files::Interleaved(reader),
+            reader => Files::Single(reader),
+        };
+        Ok(Chunker::new(files, options))
+    }
+
+    fn new(files: Files, options: &Options) -> Chunker {
         let names = match &files {
             Files::Two(readers) => format!("{} and {}", readers[0].name, readers[1].name),
             Files::Single(reader) | Files::Interleaved(reader) => reader.name.clone(),
         };
-        Ok(Chunker {
+        Chunker {
             files,
             names,
             batch_bases: options.batch_bases.into(),
@@ -86,7 +91,7 @@ impl Chunker {
             batch: Tally::default(),
             earlier_batches: 0,
             earlier_reads: 0,
-        })
+        }
     }
 
     fn size(chunk: &Chunk) -> usize {

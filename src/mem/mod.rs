@@ -25,5 +25,5 @@ mod sort;
 mod trace;
 mod tree;
 
-pub use command::mem;
+pub use command::{Loaded, mem};
 pub use insert_size::InsertSize;

@@ -49,6 +49,12 @@ pub struct BlockFormat {
     pub tally: Arc<Mutex<Tally>>,
 }
 
+impl BlockFormat {
+    pub fn sam() -> BlockFormat {
+        BlockFormat { layout: Layout::Sam, tally: Arc::default() }
+    }
+}
+
 pub struct BlockWriter<'a> {
     format: &'a BlockFormat,
     options: &'a RecordOptions,

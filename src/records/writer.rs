@@ -15,7 +15,7 @@ use crate::support::on_one_line;
 use crate::support::pipeline::TryIter;
 
 /// A given @HD line, or given @SQ lines, take the place of ours.
-fn header_text(annotations: &Annotations, options: &RecordOptions) -> Result<Vec<u8>> {
+pub fn header_text(annotations: &Annotations, options: &RecordOptions) -> Result<Vec<u8>> {
     let RecordOptions { header_lines: given, read_group, command_line, strict, .. } = options;
     let is_first = |line: &&String| line.starts_with("@HD\t");
     // bwa leaves a given @HD line after its own @SQ lines, where the specification does not allow it.

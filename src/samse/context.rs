@@ -29,14 +29,14 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(genome: Genome, options: Options, records: RecordOptions, sink: &dyn Sink) -> Arc<Context> {
+    pub fn new(genome: Genome, options: Options, records: RecordOptions, format: BlockFormat) -> Arc<Context> {
         let machine = &genome.locator.index.machine;
         let monitor = Arc::clone(&machine.monitor);
         let block_bytes = machine.host.chunk_bytes();
         Arc::new(Context {
             genome: genome.into(),
             records,
-            format: sink.block_format(),
+            format,
             options,
             budgets: options.budgets(),
             monitor,

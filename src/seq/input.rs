@@ -81,7 +81,13 @@ impl Input {
         Input::open_with(path, machine, Summary::default())
     }
 
-    /// The same, with a summary that lists the blocks of a BGZF file.
+    /// Plain text that is in memory. No chunk of it may be empty.
+    pub fn of_text(name: &str, chunks: Vec<Vec<u8>>) -> Input {
+        let chunks = Box::new(chunks.into_iter().map(Ok));
+        Input { name: name.into(), chunks, is_bam: false, compression: None, skipped_bytes: 0, summary: Arc::default() }
+    }
+
+    /// The same as `open`, with a summary that lists the blocks of a BGZF file.
     pub fn open_listing_blocks(path: &Path, machine: &Machine) -> Result<Input> {
         Input::open_with(path, machine, Summary { blocks: Some(Vec::new()), ..Summary::default() })
     }
@@ -148,6 +154,8 @@ impl Input {
         }
         let skipped_bytes = first.drain(..if first.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 }).count();
         let is_bam = first.starts_with(b"BAM\x01");
+        let stop = machine.monitor.stop.clone();
+        let chunks = chunks.map(move |chunk| stop.check().and(chunk));
         let chunks = ahead((!first.is_empty()).then_some(Ok(first)).into_iter().chain(chunks), waiting);
         Ok(Input { name, chunks, is_bam, compression, skipped_bytes, summary })
     }

@@ -236,11 +236,11 @@ pub fn from_two_files(
 
 pub fn interleaved(
     machine: &Machine,
-    path: &Path,
+    input: Input,
     options: ReadOptions,
     size: BatchSize,
 ) -> Result<TryIter<[Batch; 2]>> {
-    let reader = Reader::new(Input::open(path, machine)?, ReadOptions { paired: true, ..options }, machine)?;
+    let reader = Reader::new(input, ReadOptions { paired: true, ..options }, machine)?;
     let names = reader.name.clone();
     Pairs {
         files: Files::Interleaved((reader, Default::default()).into(), 0),

@@ -16,6 +16,7 @@ pub mod layout;
 pub mod mates;
 pub mod packed;
 mod parse;
+pub mod patterns;
 pub mod rand48;
 mod raw_read;
 pub mod reads;

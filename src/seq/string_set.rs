@@ -1,5 +1,6 @@
 //! A set of strings over $ACGTN, joined into one text of four bits a symbol.
 
+use std::io::Write;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -43,11 +44,12 @@ pub struct Strings {
     strands: Strands,
     /// The sequences that were left out for being empty.
     empty: u64,
+    listing: Option<Vec<u8>>,
 }
 
 impl Strings {
     pub fn new(strands: Strands) -> Strings {
-        Strings { words: Vec::new(), codes: Vec::new(), lengths: Vec::new(), strands, empty: 0 }
+        Strings { words: Vec::new(), codes: Vec::new(), lengths: Vec::new(), strands, empty: 0, listing: None }
     }
 
     #[inline(always)]
@@ -84,6 +86,10 @@ impl Strings {
 impl Collector for Strings {
     #[inline(always)]
     fn add(&mut self, read: &mut RawRead) -> Result<()> {
+        if let (Some(listing), length @ 1..) = (&mut self.listing, read.dropped + read.letters.len()) {
+            listing.extend_from_slice(&read.name);
+            writeln!(listing, "\t{length}")?;
+        }
         match (read.dropped, read.letters.len()) {
             (0, 0) => self.empty += 1,
             (0, _) => self.push(&read.letters),
@@ -105,6 +111,9 @@ pub struct StringSet {
     pub strands: u64,
     /// Where each string starts, if that is kept.
     pub starts: Option<Vec<u64>>,
+    /// A line with the name and the length of each sequence, if that is kept, and the bytes of all lines.
+    pub listing: Option<Vec<u8>>,
+    listing_bytes: u64,
     /// Once the budget has run out, symbols are only counted, so that the refusal can name the need.
     is_storing: bool,
 }
@@ -118,6 +127,8 @@ impl StringSet {
             strings: 0,
             strands: 2,
             starts: None,
+            listing: None,
+            listing_bytes: 0,
             is_storing: true,
         })
     }
@@ -139,7 +150,7 @@ impl StringSet {
                 words.iter_mut().zip(codes.as_chunks().0).for_each(|(word, codes)| *word = pack_word(codes));
             }
         });
-        Ok(StringSet { text, symbols, longest, strings, strands: 1, starts: None, is_storing: true })
+        Ok(StringSet { text, symbols, longest, strings, strands: 1, ..StringSet::new()? })
     }
 
     /// Makes an empty set able to tell which string holds a position.
@@ -160,7 +171,10 @@ impl StringSet {
         self.longest = packed.lengths.iter().copied().fold(self.longest, u64::max);
         self.symbols = before + added;
         self.strings += packed.lengths.len() as u64;
+        let listed = packed.listing.unwrap_or_default();
+        self.listing_bytes += listed.len() as u64;
         if self.is_storing {
+            self.listing.iter_mut().for_each(|listing| listing.extend_from_slice(&listed));
             self.text.append(&packed.words, 0, 2 * added)?;
             let starts =
                 packed.lengths.iter().scan(before, |start, length| Some(std::mem::replace(start, *start + length)));
@@ -178,9 +192,9 @@ impl StringSet {
         for path in paths {
             let held = machine.host.room().saturating_sub(self.bytes()) / READING_BYTES;
             let lengths = Lengths { most: MAX_STRING_BASES, held: held as usize };
-            for strings in
-                collect_reads(Input::open(path, machine)?, None, lengths, machine, move |_| Strings::new(strands))?
-            {
+            let is_listed = self.listing.is_some();
+            let empty = move |_| Strings { listing: is_listed.then(Vec::new), ..Strings::new(strands) };
+            for strings in collect_reads(Input::open(path, machine)?, None, lengths, machine, empty)? {
                 let strings = strings?;
                 machine.monitor.add(Count::EmptyReads, strings.empty);
                 let longest = strings.lengths.iter().copied().fold(self.longest, u64::max);
@@ -212,7 +226,9 @@ impl StringSet {
 
     /// The host memory that the whole set takes.
     pub fn bytes(&self) -> u64 {
-        PackedDna::bytes_for(2 * self.symbols) + self.starts.as_ref().map_or(0, |_| 16 * self.strings)
+        PackedDna::bytes_for(2 * self.symbols)
+            + self.starts.as_ref().map_or(0, |_| 16 * self.strings)
+            + 2 * self.listing_bytes
     }
 
     /// The number of the string that holds `position`, and the offset in it. The starts must be kept.

@@ -105,6 +105,7 @@ impl<const BITS: u64> Driver<'_, BITS> {
         let most_rows = Block::most_rows(self.interval);
         let mut row = self.first_row() + run.before;
         while let Some(selection) = waiting.pop() {
+            self.monitor.stop.check()?;
             let count = self.monitor.time(Stage::SortBlocks, || {
                 sorter.sort(selection, RowSampling { first_row: row, interval: self.interval })
             })?;
@@ -113,6 +114,7 @@ impl<const BITS: u64> Driver<'_, BITS> {
                 continue;
             }
             for start in (0..count).step_by(most_rows as usize) {
+                self.monitor.stop.check()?;
                 let range = start..count.min(start + most_rows);
                 let block = self.monitor.time(Stage::Emit, || sorter.emit(range, row + start, self.interval))?;
                 self.monitor.time(Stage::WaitForWriters, || sink(block))?;

@@ -99,6 +99,8 @@ pub enum Count {
     Batches,
     Spills,
     Sorted,
+    Patterns,
+    Sites,
 }
 
 /// What has one value for a run.

@@ -16,6 +16,7 @@ pub mod pending_file;
 pub mod pipeline;
 pub mod region;
 pub mod staging;
+pub mod stop;
 pub mod threads;
 
 pub use helpers::{bit_length, lock, on_one_line, prefetch, quote, scramble};

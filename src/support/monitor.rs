@@ -1,6 +1,6 @@
 //! What a run tells its user: timed log lines, a progress bar, and the figures of `--report`.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::Mutex;
@@ -11,6 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::figures::{Count, Fact, Figures, Stage};
 use super::helpers::lock;
+use super::stop::Stop;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Verbosity {
@@ -39,10 +40,11 @@ pub struct Monitor {
     verbosity: Verbosity,
     start: Instant,
     figures: Mutex<Figures>,
-    warnings: Mutex<HashSet<String>>,
+    warnings: Mutex<BTreeSet<String>>,
     progress: Mutex<Option<Progress>>,
     /// Where the count will end, as far as is known, or 0.
     expected: AtomicU64,
+    pub stop: Stop,
 }
 
 impl Monitor {
@@ -54,6 +56,7 @@ impl Monitor {
             warnings: Mutex::default(),
             progress: Mutex::default(),
             expected: 0.into(),
+            stop: Stop::default(),
         }
     }
 
@@ -80,10 +83,13 @@ impl Monitor {
 
     /// Says the same thing only once.
     pub fn warn(&self, message: impl Display) {
-        let line = format!("warning: {message}");
-        if lock(&self.warnings).insert(line.clone()) {
-            self.print(Verbosity::Warnings, line);
+        if lock(&self.warnings).insert(message.to_string()) {
+            self.print(Verbosity::Warnings, format_args!("warning: {message}"));
         }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        lock(&self.warnings).iter().cloned().collect()
     }
 
     /// Runs `work` and adds its time to `stage`.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, ErrorKind, Seek, Write};
+use std::io::{self, BufWriter, ErrorKind, Seek, Write};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -134,6 +134,12 @@ impl Output {
             self.start_writeback()?;
         }
         Ok(())
+    }
+
+    /// For output that comes in small pieces.
+    pub fn write_with(&mut self, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+        let mut buffered = BufWriter::with_capacity(1 << 16, &self.file);
+        write(&mut buffered).and_then(|()| buffered.flush()).map_err(|error| self.failure(error))
     }
 
     pub fn finish(self) -> Result<()> {

@@ -137,10 +137,14 @@ pub fn flat_map<T: 'static, U: Send + 'static>(
     items: TryIter<T>,
     mut work: impl FnMut(T) -> Result<Vec<U>> + Send + 'static,
 ) -> TryIter<U> {
-    let groups = ahead(items.map(move |item| item.and_then(&mut work)), 0);
-    Box::new(groups.flat_map(|group| match group {
-        Ok(parts) => parts.into_iter().map(Ok).collect(),
-        Err(error) => vec![Err(error)],
+    flatten(ahead(items.map(move |item| Ok(work(item?)?.into_iter().map(Ok))), 0))
+}
+
+/// The items of each group in turn.
+pub fn flatten<T: Send + 'static>(groups: TryIter<impl Iterator<Item = Result<T>> + Send + 'static>) -> TryIter<T> {
+    Box::new(groups.flat_map(|group| {
+        let (items, error) = group.map_or_else(|error| (None, Some(Err(error))), |items| (Some(items), None));
+        items.into_iter().flatten().chain(error)
     }))
 }
 

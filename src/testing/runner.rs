@@ -44,8 +44,8 @@ impl Runner {
     /// With a budget for the memory of that device.
     pub fn within(device: &str, bytes: u64) -> Runner {
         let resources = match device.parse().unwrap() {
-            Device::Cpu => Resources { device: Device::Cpu, host_memory: Some(bytes), gpu_memory: None },
-            device => Resources { device, gpu_memory: Some(bytes), host_memory: None },
+            Device::Cpu => Resources { device: Device::Cpu, host_memory: Some(bytes), ..Resources::default() },
+            device => Resources { device, gpu_memory: Some(bytes), ..Resources::default() },
         };
         Runner(Machine::new(resources, silent()))
     }

@@ -35,7 +35,7 @@ fn modules() -> BTreeMap<String, String> {
     let module = |path: PathBuf| {
         let name = path.strip_prefix("src").unwrap().with_extension("").to_str().unwrap().replace('/', "::");
         let text = read_to_string(path).unwrap();
-        let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
+        let lines = text.lines().take_while(|line| !line.ends_with("mod tests {"));
         (
             name.trim_end_matches("::mod").to_string(),
             lines.filter(|line| !line.trim_start().starts_with("//")).collect(),

@@ -118,6 +118,11 @@ impl Annotations {
         number_in_first_line(ann, 1).min((ann.len() / LEAST_CONTIG_BYTES) as u64)
     }
 
+    /// The same for the bases.
+    pub fn stated_length(ann: &[u8]) -> u64 {
+        number_in_first_line(ann, 0)
+    }
+
     /// Parses the .ann file of a text of `length` bases.
     pub fn parse(text: &[u8], length: u64) -> Result<Annotations> {
         let annotations = Lines::parse(text, |lines| {

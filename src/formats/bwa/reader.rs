@@ -86,10 +86,27 @@ pub struct IndexFiles {
     listed: Option<ListedIndex>,
     /// The manifest is of an index that another program has built this one over.
     pub has_stale_manifest: bool,
+    checks: Checks,
+}
+
+/// What of a file is compared with the manifest.
+#[derive(Clone, Copy, PartialEq)]
+enum Checks {
+    Size,
+    Digest,
 }
 
 impl IndexFiles {
     pub fn open(given: &Path) -> Result<IndexFiles> {
+        IndexFiles::open_with(given, Checks::Digest)
+    }
+
+    /// For a job that reads little of the files. Takes no digests, unless a size is not the manifest's.
+    pub fn glance(given: &Path) -> Result<IndexFiles> {
+        IndexFiles::open_with(given, Checks::Size).or_else(|_| IndexFiles::open(given))
+    }
+
+    fn open_with(given: &Path, checks: Checks) -> Result<IndexFiles> {
         let prefix = sixty_four(given).unwrap_or(given.into());
         let path = with_suffix(&prefix, "bwt");
         loop {
@@ -100,7 +117,7 @@ impl IndexFiles {
                 ),
                 outcome => outcome.with_context(|| format!("cannot open {}", path.display()))?,
             };
-            let opened = IndexFiles::open_beside(&prefix, &key);
+            let opened = IndexFiles::open_beside(&prefix, &key, checks);
             // A build removes the .bwt before it renames anything, so if that is still there, so were the rest.
             if names(&path, &key) {
                 return opened;
@@ -108,7 +125,7 @@ impl IndexFiles {
         }
     }
 
-    fn open_beside(prefix: &Path, key: &File) -> Result<IndexFiles> {
+    fn open_beside(prefix: &Path, key: &File, checks: Checks) -> Result<IndexFiles> {
         let path = with_suffix(prefix, "bwt");
         let bwt =
             key.try_clone().and_then(MappedFile::new).with_context(|| format!("cannot read {}", path.display()))?;
@@ -123,8 +140,9 @@ impl IndexFiles {
             .indexes
             .into_iter()
             .find(|index| index.digest("bwt").is_some());
-        let mut index = IndexFiles { prefix: prefix.into(), dialect, header, files, listed, has_stale_manifest: false };
-        index.has_stale_manifest = index.was_built_over();
+        let mut index =
+            IndexFiles { prefix: prefix.into(), dialect, header, files, listed, has_stale_manifest: false, checks };
+        index.has_stale_manifest = checks == Checks::Digest && index.was_built_over();
         index.listed.take_if(|_| index.has_stale_manifest);
         if index.listed.as_ref().is_some_and(|listed| listed.files.len() != dialect.extensions().len()) {
             return Err(index.unlisted("bwt"));
@@ -223,8 +241,10 @@ impl IndexFiles {
         let file = opened
             .as_ref()
             .map_err(|error| damaged(&self.path(extension), format_args!("cannot open it ({error})")))?;
-        let digest = file.digest();
-        ensure!(self.listed(extension).is_none_or(|listed| listed == digest), self.unlisted(extension));
+        if self.checks == Checks::Digest {
+            let digest = file.digest();
+            ensure!(self.listed(extension).is_none_or(|listed| listed == digest), self.unlisted(extension));
+        }
         Ok(Arc::clone(&file.bytes))
     }
 

@@ -1,0 +1,105 @@
+//! The commands' flags for the library, which has no streams and takes its resources as values.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, FromArgMatches};
+
+use super::arguments::{Arguments, Command};
+use super::{commands, process, usage};
+use crate::index::request::Request;
+use crate::machine::Machine;
+use crate::map::MapOptions;
+use crate::records::RecordOptions;
+use crate::records::loaded::LoadedAligner;
+use crate::{map, mem};
+
+const OF_RESOURCES: &[&str] = &["device", "card", "gpu_memory", "host_memory", "report"];
+const OF_FILES: &[&str] = &[
+    "output",
+    "sheet",
+    "shard",
+    "interleaved",
+    "sort",
+    "mark_duplicates",
+    "remove_duplicates",
+    "optical_distance",
+    "temp_dir",
+    "reference",
+    "keep_tags",
+    "bam",
+];
+
+struct Parsed {
+    arguments: Arguments,
+    /// The subcommand's.
+    matches: ArgMatches,
+    line: String,
+}
+
+/// No operand is taken for a flag, whatever it starts with.
+fn parse(name: &str, flags: &[&OsStr], operands: &[&OsStr], refused: &[&str]) -> Result<Parsed> {
+    let words = [&["bwtsw-gpu".as_ref(), name.as_ref()], flags, &["--".as_ref()], operands].concat();
+    let mut parser = usage::parser();
+    let mut matches = parser.try_get_matches_from_mut(&words).map_err(|error| match error.use_stderr() {
+        true => anyhow!(
+            "{}",
+            error.render().to_string().split("\n\n").next().unwrap_or_default().trim_start_matches("error: ")
+        ),
+        false => anyhow!("run `bwtsw-gpu {name} --help` for the flags"),
+    })?;
+    let arguments = Arguments::from_arg_matches(&matches)?;
+    let (_, matches) = matches.remove_subcommand().expect("the subcommand was given");
+    let mut given_operands = 0;
+    for argument in parser.find_subcommand(name).expect("it has just parsed").get_arguments() {
+        let id = argument.get_id().as_str();
+        if matches.ids().any(|own| own == id) && matches.value_source(id) == Some(ValueSource::CommandLine) {
+            ensure!(
+                !refused.contains(&id) && !OF_RESOURCES.contains(&id),
+                "{argument} is only for the command; leave it out"
+            );
+            given_operands += matches.get_raw(id).filter(|_| argument.is_positional()).map_or(0, Iterator::count);
+        }
+    }
+    ensure!(
+        given_operands == operands.len(),
+        "a word among the flags is no flag; give each flag and value as a word of its own"
+    );
+    Ok(Parsed { arguments, matches, line: process::spell(&words.into_iter().map(OsString::from).collect::<Vec<_>>()) })
+}
+
+pub fn build_requests(references: &[&OsStr], flags: &[&OsStr]) -> Result<Vec<Request>> {
+    let Parsed { arguments, matches, line } = parse("build", flags, references, &["threads"])?;
+    commands::files(&arguments.command, &matches)?.check()?;
+    let mut requests = commands::requests(&arguments.command, &matches)?;
+    requests.iter_mut().for_each(|request| request.settings.command_line.clone_from(&line));
+    Ok(requests)
+}
+
+/// The aligner of the command with that name, and the options of its records.
+pub fn load_aligner(
+    machine: &Arc<Machine>,
+    name: &str,
+    prefix: &Path,
+    flags: &[&OsStr],
+) -> Result<(Box<dyn LoadedAligner>, RecordOptions)> {
+    let Parsed { arguments, matches, line } = parse(name, flags, &[prefix.as_ref(), "-".as_ref()], OF_FILES)?;
+    let threads = arguments.shared.threads;
+    match arguments.command {
+        Command::Mem(given) => {
+            let records = RecordOptions { command_line: line, ..given.record_options()? };
+            let loaded = mem::Loaded::new(machine, prefix, given.options(threads, &machine.monitor)?, records.clone())?;
+            Ok((Box::new(loaded), records))
+        }
+        Command::Map(given) => {
+            let records = RecordOptions { command_line: line, ..given.records.options() };
+            let search = given.search.options(&matches, threads)?;
+            let options = MapOptions { search, pairing: given.pairing.options(), is_interleaved: false };
+            Ok((Box::new(map::Loaded::new(machine, prefix, options, records.clone())?), records))
+        }
+        _ => bail!("{name} is no aligner"),
+    }
+}

@@ -1,0 +1,326 @@
+//! From patterns to the sites that the FASTA file has, by the index or by a scan, whichever is quicker.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+
+use super::scan::scan;
+use super::search::{Limits, Match, Searched, search, weight};
+use super::suspects::Suspects;
+use crate::fm::genome::{NOWHERE, on_both_strands, orient};
+use crate::fm::locate::{LEFT_THE_REFERENCE, SECOND_BWT, are_possible, locate_on_cpu};
+use crate::fm::rank::Rank;
+use crate::formats::bwa::annotations::Annotations;
+use crate::formats::bwa::pac::PacFile;
+use crate::formats::bwa::reader::{BwtFile, IndexFiles, SaFile, damaged};
+use crate::seq::contigs::holes_in;
+use crate::seq::patterns::{Patterns, bases_of, complements};
+use crate::support::{lock, threads};
+
+pub const MAX_MISMATCHES: u32 = 16;
+/// About what a site takes as a line of text, beside its pattern's name.
+const SITE_BYTES: u64 = 64;
+const ROWS_AT_ONCE: usize = 1 << 12;
+const BASES_COUNTED_AT_ONCE: u64 = 1 << 20;
+
+/// When one way gives way to another. No result depends on these.
+#[derive(Clone, Copy)]
+pub struct Thresholds {
+    /// The branching steps of one pattern, and its rows to locate, that take about as long as a scan.
+    pub nodes: u64,
+    pub rows: u64,
+    /// The memory of the sites of one piece of work.
+    pub piece_bytes: u64,
+    /// The rows that counting locates before it finds the suspect ones, if it has the memory.
+    pub rows_before_suspects: u64,
+}
+
+impl Thresholds {
+    pub fn new(bases: u64, piece_bytes: u64) -> Thresholds {
+        Thresholds {
+            nodes: 1000 + bases / 64,
+            rows: 100 + bases / 512,
+            piece_bytes,
+            rows_before_suspects: 10_000 + bases / 1024,
+        }
+    }
+}
+
+/// Where a pattern matches the reference. These sort as `locate` lists them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hit {
+    pub pattern: usize,
+    pub contig: usize,
+    pub position: u64,
+    pub reverse: bool,
+    pub mismatches: u32,
+}
+
+/// Work whose hits fit in memory.
+pub enum Piece {
+    Matches(Vec<Match>),
+    Scan { pattern: usize, starts: Range<u64> },
+}
+
+pub struct Finder<R> {
+    pub bwts: Vec<R>,
+    pub samples: Vec<SaFile>,
+    samples_path: PathBuf,
+    pub pac: PacFile,
+    pub annotations: Annotations,
+    pub thresholds: Thresholds,
+    counting: Counting,
+}
+
+/// What counting has learnt so far.
+#[derive(Default)]
+struct Counting {
+    rows: AtomicU64,
+    suspects: OnceLock<Option<Suspects>>,
+    finding: Mutex<()>,
+}
+
+fn row_count(matches: &[Match]) -> u64 {
+    matches.iter().map(|found| found.rows.end - found.rows.start).sum()
+}
+
+fn by_pattern(matches: &[Match]) -> impl Iterator<Item = &[Match]> {
+    matches.chunk_by(|first, second| first.pattern == second.pattern)
+}
+
+/// The cost of searching some patterns, in exact searches of a short one.
+pub fn cost(letters: &[u8], mismatches: u32) -> u64 {
+    weight(letters, mismatches).saturating_add(letters.len() as u64 / 64)
+}
+
+/// Runs of patterns that are each worth a core's while.
+pub fn runs(patterns: &Patterns, mismatches: u32) -> Vec<Range<usize>> {
+    const RUN_COST: u64 = 1 << 12;
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    let mut run_cost = u64::MAX;
+    for pattern in patterns.all() {
+        let own = cost(patterns.letters(pattern), mismatches);
+        run_cost = run_cost.saturating_add(own);
+        match runs.last_mut().filter(|_| run_cost <= RUN_COST) {
+            Some(run) => run.end += 1,
+            None => {
+                runs.push(pattern..pattern + 1);
+                run_cost = own;
+            }
+        }
+    }
+    runs
+}
+
+impl<R: Rank> Finder<R> {
+    /// `load` makes each BWT ready for queries.
+    pub fn open(files: &IndexFiles, thresholds: Thresholds, load: impl Fn(&BwtFile) -> Result<R>) -> Result<Self> {
+        let stored = files.bwts()?;
+        Ok(Finder {
+            bwts: stored.iter().map(load).collect::<Result<_>>()?,
+            samples: files.samples(&stored)?,
+            samples_path: files.path("sa"),
+            pac: files.pac("pac")?,
+            annotations: files.annotations()?,
+            thresholds,
+            counting: Counting::default(),
+        })
+    }
+
+    fn search(&self, patterns: &Patterns, run: Range<usize>, mismatches: u32) -> Searched {
+        let matches = self.thresholds.piece_bytes / (2 * size_of::<Match>() as u64);
+        search(&self.bwts, patterns, run, mismatches, Limits { nodes: self.thresholds.nodes, matches })
+    }
+
+    /// Where each row's suffix starts in the reference followed by its reverse complement.
+    pub fn starts(&self, rows: &[u64]) -> Result<Vec<u64>> {
+        let mut positions = rows.to_vec();
+        locate_on_cpu(&self.bwts, &self.samples, &mut positions);
+        let length = self.bwts[0].rows() - 1;
+        ensure!(are_possible(rows, &positions, length), damaged(&self.samples_path, LEFT_THE_REFERENCE));
+        Ok(on_both_strands(rows, positions, self.pac.length))
+    }
+
+    /// The contig that has all `length` bases from `start`, if none of them is ambiguous.
+    fn contig_with(&self, start: u64, length: usize) -> Option<usize> {
+        let Annotations { contigs, holes, .. } = &self.annotations;
+        let end = start.checked_add(length as u64)?;
+        let contig = contigs.at(start);
+        (end <= contigs.get(contig).end() && holes_in(holes, start..end).next().is_none()).then_some(contig)
+    }
+
+    fn hit(&self, patterns: &Patterns, pattern: usize, start: u64, reverse: bool) -> Option<Hit> {
+        let letters = patterns.letters(pattern);
+        let contig = self.contig_with(start, letters.len())?;
+        let differs = |(offset, code): &(usize, u8)| {
+            let bases = if reverse {
+                complements(bases_of(letters[letters.len() - 1 - offset]))
+            } else {
+                bases_of(letters[*offset])
+            };
+            bases >> code & 1 == 0
+        };
+        let mismatches = self.pac.bases(start, start + letters.len() as u64).enumerate().filter(differs).count() as u32;
+        Some(Hit {
+            pattern,
+            contig,
+            position: start - self.annotations.contigs.get(contig).offset,
+            reverse,
+            mismatches,
+        })
+    }
+
+    /// Locates rows of matches, and calls `take` with each one's pattern, its start and whether it is reverse.
+    fn locate<'a>(
+        &self,
+        patterns: &Patterns,
+        mut rows: impl Iterator<Item = (&'a Match, u64)>,
+        mut take: impl FnMut(usize, u64, bool),
+    ) -> Result<()> {
+        loop {
+            let some =
+                rows.by_ref().take(ROWS_AT_ONCE).map(|(found, row)| (found, row + found.bwt as u64 * SECOND_BWT));
+            let (matches, rows): (Vec<&Match>, Vec<u64>) = some.unzip();
+            if rows.is_empty() {
+                return Ok(());
+            }
+            for (found, start) in matches.into_iter().zip(self.starts(&rows)?) {
+                let (start, reverse) = orient(start, patterns.letters(found.pattern).len() as i64, self.pac.length);
+                take(found.pattern, start, reverse != found.is_flipped);
+            }
+        }
+    }
+
+    /// The work of locating a run of patterns, in the order of its hits.
+    pub fn pieces(
+        &self,
+        patterns: &Patterns,
+        run: Range<usize>,
+        mismatches: u32,
+    ) -> impl Iterator<Item = Piece> + use<R> {
+        let Searched { matches, given_up } = self.search(patterns, run.clone(), mismatches);
+        let Thresholds { piece_bytes, rows: most_rows, .. } = self.thresholds;
+        let mut groups = by_pattern(&matches).peekable();
+        let mut pieces = Vec::new();
+        let mut bytes = 0;
+        for pattern in run {
+            let own = groups.next_if(|group| group[0].pattern == pattern).unwrap_or_default();
+            let each = SITE_BYTES + patterns.name(pattern).len() as u64;
+            let rows = row_count(own);
+            bytes += rows * each;
+            match pieces.last_mut() {
+                _ if rows > most_rows || rows * each > piece_bytes || given_up.binary_search(&pattern).is_ok() => {
+                    // Each start may give a site on both strands.
+                    pieces.push(Piece::Scan { pattern, starts: 0..(piece_bytes / each / 2).max(1) });
+                }
+                Some(Piece::Matches(earlier)) if bytes <= piece_bytes => earlier.extend_from_slice(own),
+                _ => {
+                    pieces.push(Piece::Matches(own.into()));
+                    bytes = rows * each;
+                }
+            }
+        }
+        let bases = self.pac.length;
+        pieces.into_iter().flat_map(move |first| {
+            let mut next = Some(first);
+            std::iter::from_fn(move || {
+                let piece = next.take()?;
+                if let Piece::Scan { pattern, starts: Range { start, end } } = piece {
+                    next = (end < bases).then_some(Piece::Scan { pattern, starts: end..2 * end - start });
+                }
+                Some(piece)
+            })
+        })
+    }
+
+    /// In order.
+    pub fn hits(&self, patterns: &Patterns, piece: &Piece, mismatches: u32) -> Result<Vec<Hit>> {
+        let mut hits = Vec::new();
+        let mut take = |pattern, start, reverse| hits.extend(self.hit(patterns, pattern, start, reverse));
+        match *piece {
+            Piece::Scan { pattern, starts: Range { start, end } } => {
+                let starts = start..end.min(self.pac.length);
+                scan(&self.pac, patterns.letters(pattern), mismatches, starts, |start, reverse| {
+                    take(pattern, start, reverse)
+                });
+            }
+            Piece::Matches(ref matches) => {
+                let rows = matches.iter().flat_map(|found| found.rows.clone().map(move |row| (found, row)));
+                self.locate(patterns, rows, take)?;
+                hits.sort_unstable();
+            }
+        }
+        let is_true = hits.iter().all(|hit| hit.mismatches <= mismatches);
+        ensure!(is_true, damaged(&self.samples_path, "the index and its packed text disagree, so one is damaged"));
+        Ok(hits)
+    }
+
+    /// The suspect rows, once enough has been counted for them to pay.
+    fn suspects(&self, rows: u64, longest: usize) -> Result<Option<&Suspects>> {
+        let Counting { rows: counted, suspects, finding } = &self.counting;
+        let rows = counted.fetch_add(rows, Relaxed) + rows;
+        if suspects.get().is_none() && rows > self.thresholds.rows_before_suspects {
+            let _alone = lock(finding);
+            if suspects.get().is_none() {
+                let reach = longest.clamp(64, 1024);
+                let found =
+                    threads::in_own_pool(|| Ok(Suspects::find(&self.bwts, &self.samples, &self.annotations, reach)))?;
+                suspects.get_or_init(|| found);
+            }
+        }
+        Ok(suspects.get().and_then(Option::as_ref))
+    }
+
+    fn count_by_scan(&self, letters: &[u8], mismatches: u32) -> u64 {
+        let count_part = |part: u64| {
+            let starts = part * BASES_COUNTED_AT_ONCE..self.pac.length.min((part + 1) * BASES_COUNTED_AT_ONCE);
+            let mut count = 0;
+            scan(&self.pac, letters, mismatches, starts, |start, _| {
+                count += u64::from(self.contig_with(start, letters.len()).is_some())
+            });
+            count
+        };
+        (0..self.pac.length.div_ceil(BASES_COUNTED_AT_ONCE)).into_par_iter().map(count_part).sum()
+    }
+
+    /// The number of hits of each pattern of a run.
+    pub fn counts(&self, patterns: &Patterns, run: Range<usize>, mismatches: u32) -> Result<Vec<u64>> {
+        let Searched { matches, given_up: mut scanned } = self.search(patterns, run.clone(), mismatches);
+        let length = |pattern: usize| patterns.letters(pattern).len();
+        let most_rows = self.thresholds.rows;
+        let to_locate = by_pattern(&matches).map(|group| row_count(group).min(most_rows)).sum();
+        let suspects = self.suspects(to_locate, run.clone().map(length).max().unwrap_or(0))?;
+        suspects
+            .iter()
+            .for_each(|suspects| matches.iter().for_each(|found| suspects.prefetch(found.bwt, found.rows.start)));
+        let doubtful = |found: &Match| {
+            let suspects = suspects.filter(|suspects| length(found.pattern) <= suspects.reach);
+            let all = if suspects.is_some() { 0..0 } else { found.rows.clone() };
+            suspects.map(|suspects| suspects.among(found.bwt, found.rows.clone())).into_iter().flatten().chain(all)
+        };
+
+        let mut counts = vec![0; run.len()];
+        let mut located = Vec::new();
+        for group in by_pattern(&matches) {
+            counts[group[0].pattern - run.start] = row_count(group);
+            match group.iter().flat_map(doubtful).take(most_rows as usize + 1).count() as u64 {
+                0 => {}
+                rows if rows > most_rows => scanned.push(group[0].pattern),
+                _ => located.extend(group),
+            }
+        }
+        let rows = located.into_iter().flat_map(|found| doubtful(found).map(move |row| (found, row)));
+        self.locate(patterns, rows, |pattern, start, _| {
+            counts[pattern - run.start] -=
+                u64::from(start == NOWHERE || self.contig_with(start, length(pattern)).is_none())
+        })?;
+        for pattern in scanned {
+            counts[pattern - run.start] = self.count_by_scan(patterns.letters(pattern), mismatches);
+        }
+        Ok(counts)
+    }
+}
