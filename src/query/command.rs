@@ -121,8 +121,7 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
     let mut files = IndexFiles::glance(query.prefix)?;
     let bases = files.bases();
     let mut runs = read_runs(machine, query);
-    let is_in_place =
-        are_few(&mut runs, query.mismatches, 1 + bases / BASES_PER_SEARCH)? && bases >= LEAST_BASES_IN_PLACE;
+    let is_in_place = bases >= LEAST_BASES_IN_PLACE && are_few(&mut runs, query.mismatches, bases / BASES_PER_SEARCH)?;
 
     let piece_bytes = 4 * host.chunk_bytes() as u64;
     // Each of two stages has a piece for each core and one at either end, and a piece's hits become text.

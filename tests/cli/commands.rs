@@ -34,6 +34,10 @@ pub const USAGES: &[Usage] = &[
     Usage { line: "map ref.fa 1.fq 2.fq", inputs: &["2.fq"], streams: &["-f"] },
     Usage { line: "map ref.fa --lanes sheet --mark-duplicates", inputs: &["sheet", "1.fq", "2.fq"], streams: &["-f"] },
     Usage { line: "build-set 1.fq -o set", inputs: &["1.fq"], streams: &["-o", "--end-markers"] },
+    Usage { line: "build-set 1.fq --ssa -o new.fmd", inputs: &["1.fq"], streams: &[] },
+    Usage { line: "count ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
+    Usage { line: "locate ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
+    Usage { line: "info --json ref.fa", inputs: &["ref.fa.ann"], streams: &[] },
     Usage { line: "verify ref.fa", inputs: &["ref.fa.sa", "ref.fa.fai"], streams: &[] },
     Usage { line: "devices", inputs: &[], streams: &[] },
     Usage { line: "completions bash", inputs: &[], streams: &[] },
@@ -43,6 +47,10 @@ pub const USAGES: &[Usage] = &[
 impl Usage {
     pub fn name(&self) -> &'static str {
         self.line.split(' ').next().unwrap()
+    }
+
+    pub fn uses_a_device(&self) -> bool {
+        !self.inputs.is_empty() && !["join-sai", "count", "locate", "info"].contains(&self.name())
     }
 
     /// Whether it loads the index ref.fa.

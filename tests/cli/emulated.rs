@@ -17,7 +17,7 @@ fn result(scratch: &Scratch, settings: &str, line: &str) -> (Vec<u8>, String) {
 #[ignore = "needs the emulator"]
 fn when_a_card_fails_the_cpu_finishes_with_a_warning() {
     let scratch = prepared();
-    for usage in USAGES.iter().filter(|usage| !usage.inputs.is_empty() && usage.name() != "join-sai") {
+    for usage in USAGES.iter().filter(|usage| usage.uses_a_device()) {
         let (expected, _) = result(&scratch, "", usage.line);
         for failure in ["allocate:1", "launch:1", "launch:2", "launch:60", "launch:130"] {
             let (output, log) = result(&scratch, &format!("BWTSW_DEVICE=auto EMULATOR_FAIL={failure}"), usage.line);

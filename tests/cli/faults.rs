@@ -165,7 +165,7 @@ fn an_index_that_is_written_over_during_a_run_is_an_error() {
         for (change, code) in changes {
             // The reads start with enough to be opened, and end only after the change.
             let feed = format!(
-                "(cat 1.fq; head -c 3000000 /dev/zero | tr '\\0' '\\n'; until grep -q loaded log; do sleep 0.01; done; {change}) >slow"
+                "(cat 1.fq; head -c 3000000 /dev/zero | tr '\\0' '\\n'; until grep -q loaded log || ((SECONDS > 60)); do sleep 0.01; done; {change}) >slow"
             );
             let line = usage.line.replace("1.fq", "slow");
             let outcome =

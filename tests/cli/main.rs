@@ -18,6 +18,7 @@ mod messages;
 mod outputs;
 mod pipelines;
 mod project;
+mod queries;
 mod reads;
 mod records;
 mod references;

@@ -41,6 +41,23 @@ fn sets_give_ropebwt3s_bytes(device: &'static str) {
     }
 }
 
+fn samples_are_those_of_ropebwt3_ssa(device: &'static str) {
+    let scratch = Scratch::new(device);
+    let digests = std::fs::read_to_string("tests/fixtures/sets.sha256").unwrap();
+    scratch.run(INPUTS);
+    for (name, arguments) in [
+        ("reads.ssa", "[12].fq.gz"),
+        ("mixed.ssa", "ref.fa 1.fq.gz long.fa --ssa-shift 3"),
+        ("one.ssa", "one.fa --forward-only"),
+        ("every-row.ssa", "one.fa --ssa-shift 0"),
+    ] {
+        let samples = scratch.run(&format!("bwtsw-gpu build-set {arguments} --ssa -o out.fmd; cat out.fmd.ssa"));
+        assert!(digests.contains(&format!("{}  {name}\n", sha256(&samples))), "{name}");
+    }
+    scratch.write("set.fa", ">a comment\nAGG\n>empty\n>b\nAC\n");
+    assert_eq!(scratch.text("bwtsw-gpu build-set set.fa --ssa -o out.fmd; gzip -dc out.fmd.len.gz"), "a\t3\nb\t2\n");
+}
+
 fn end_markers_name_their_strings(device: &'static str) {
     let scratch = Scratch::new(device);
     scratch.write("set.fa", ">a\nAGG\n>empty\n>b\nAGC\n");
@@ -52,7 +69,7 @@ fn end_markers_name_their_strings(device: &'static str) {
     );
 }
 
-on_both_devices!(sets_give_ropebwt3s_bytes, end_markers_name_their_strings);
+on_both_devices!(sets_give_ropebwt3s_bytes, samples_are_those_of_ropebwt3_ssa, end_markers_name_their_strings);
 
 #[test]
 fn a_set_that_cannot_be_built_leaves_no_file() {

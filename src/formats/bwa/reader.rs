@@ -111,10 +111,14 @@ impl IndexFiles {
         let path = with_suffix(&prefix, "bwt");
         loop {
             let key = match File::open(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => bail!(
-                    "no index at {0}: tried {0}.64.bwt and {0}.bwt; check the prefix, or build the index {BUILD}",
-                    given.display()
-                ),
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    let given = given.display();
+                    let tried = format!("no index at {given}: tried {given}.64.bwt and {given}.bwt");
+                    bail!(std::io::Error::new(
+                        error.kind(),
+                        format!("{tried}; check the prefix, or build the index {BUILD}")
+                    ))
+                }
                 outcome => outcome.with_context(|| format!("cannot open {}", path.display()))?,
             };
             let opened = IndexFiles::open_beside(&prefix, &key, checks);

@@ -1,0 +1,221 @@
+"""BWT indexing of DNA, bwa mem and bwa aln on the GPU, with bwa's output byte for byte.
+
+Every call releases the GIL and stops on Ctrl-C. A file that cannot be read or written raises OSError, and all else that
+the commands refuse raises `Error`, with their message.
+
+`device` is "auto", "cpu", "gpu", or GPU numbers such as "0,1". `gpu_memory` and `host_memory` are budgets in bytes, by
+default what is free. None of them changes a result.
+"""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, TypeVar
+
+from . import _native
+from ._native import Error
+
+# The programs import this package too, and would wait longer for numpy than for a query.
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+__all__ = ["Aligner", "Error", "Index", "Site", "Sites", "build", "bwt", "set_threads", "suffix_array"]
+__version__ = _native.VERSION
+
+_Path: TypeAlias = str | os.PathLike[str]
+_Text: TypeAlias = str | bytes
+_Read: TypeAlias = tuple[_Text, _Text] | tuple[_Text, _Text, _Text | None]
+_Item = TypeVar("_Item")
+
+
+def _listed(items: Iterable[_Item], name: str) -> list[_Item]:
+    if isinstance(items, str | bytes):
+        raise TypeError(f"{name} is one string; give a list of them")
+    return list(items)
+
+
+def _words(flags: Iterable[_Path | int]) -> list[str]:
+    return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in _listed(flags, "flags")]
+
+
+def _letters(data: _Text | bytearray | memoryview | NDArray[np.uint8]) -> _Text:
+    return data if isinstance(data, str | bytes) else bytes(memoryview(data))  # type: ignore[arg-type, unused-ignore]
+
+
+def _with_qualities(read: _Read, number: int) -> tuple[_Text, _Text, _Text | None]:
+    match read:
+        case (name, bases):
+            return name, bases, None
+        case (name, bases, qualities):
+            return name, bases, qualities
+    raise TypeError(f"read {number} is neither (name, bases) nor (name, bases, qualities)")
+
+
+def set_threads(count: int) -> None:
+    """Set the CPU threads of all calls, before the first. The default is the job's cores, or what Slurm granted."""
+    _native.set_threads(count)
+
+
+def build(
+    references: _Path | Iterable[_Path],
+    prefix: _Path | None = None,
+    *,
+    format: str | Sequence[str] = "bwa",
+    force: bool = False,
+    flags: Iterable[_Path | int] = (),
+    device: str = "auto",
+    gpu_memory: int | None = None,
+    host_memory: int | None = None,
+) -> bool:
+    """Index FASTA files as `bwtsw-gpu build` does, each on its own path unless `prefix` is given.
+
+    `flags` are further words for that command, such as ["--fai"]. Its warnings become Python's.
+    Return whether anything was built: an index that is up to date is left as it is, unless `force` is set.
+    """
+    paths = [references] if isinstance(references, str | os.PathLike) else list(references)
+    words = [f"--format={format if isinstance(format, str) else ','.join(format)}", *_words(flags)]
+    if prefix is not None:
+        words.append(f"--prefix={os.fspath(prefix)}")
+    if force:
+        words.append("--force")
+    was_up_to_date, messages = _native.build(paths, words, (device, gpu_memory, host_memory))
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
+    return not was_up_to_date
+
+
+class Site(NamedTuple):
+    """Where a pattern matches, with BED's coordinates: from 0, and `end` is past the last base."""
+
+    contig: str
+    start: int
+    end: int
+    mismatches: int
+    strand: Literal["+", "-"]
+
+
+class Sites(NamedTuple):
+    """The sites of many patterns, as arrays of one length. `pandas.DataFrame(sites._asdict())` takes them.
+
+    `pattern` is a place among those given, and `contig` one in `Index.contigs`.
+    """
+
+    pattern: NDArray[np.int64]
+    contig: NDArray[np.int64]
+    start: NDArray[np.int64]
+    end: NDArray[np.int64]
+    mismatches: NDArray[np.int64]
+    reverse: NDArray[np.bool_]
+
+
+class Index:
+    """A `bwa` or `classic` index in host memory, whoever built it.
+
+    It answers as `bwtsw-gpu count` and `locate` do: on both strands, with IUPAC codes in either case, and never across
+    a contig's end or over an N. An empty pattern or a foreign letter raises `Error`.
+    """
+
+    def __init__(self, prefix: _Path) -> None:
+        self._index = _native.Index(prefix)
+
+    @cached_property
+    def contigs(self) -> tuple[tuple[str, int], ...]:
+        """Each contig's name and length."""
+        return tuple(self._index.contigs())
+
+    def count(self, pattern: _Text, mismatches: int = 0) -> int:
+        """Return the number of sites. One that matches on both strands counts twice."""
+        return int(self.count_many([pattern], mismatches)[0])
+
+    def locate(self, pattern: _Text, mismatches: int = 0) -> list[Site]:
+        """Return the sites in the order of the reference."""
+        columns = (column.tolist() for column in self.locate_many([pattern], mismatches))
+        return [
+            Site(self.contigs[contig][0], start, end, differing, "-" if reverse else "+")
+            for _, contig, start, end, differing, reverse in zip(*columns, strict=True)
+        ]
+
+    def count_many(self, patterns: Iterable[_Text], mismatches: int = 0) -> NDArray[np.int64]:
+        """Return each pattern's number of sites, found on all cores."""
+        return self._index.count(_listed(patterns, "patterns"), mismatches)
+
+    def locate_many(self, patterns: Iterable[_Text], mismatches: int = 0) -> Sites:
+        """Return the sites of each pattern in turn, found on all cores."""
+        return Sites(*self._index.locate(_listed(patterns, "patterns"), mismatches))
+
+
+class Aligner:
+    """An index that is loaded for the records of `bwa mem`, or of `bwa aln` with `samse` or `sampe`.
+
+    `flags` are words for `bwtsw-gpu mem` or `bwtsw-gpu map`, such as ["-x", "ont2d"], but none about files.
+
+    A read is (name, bases) or (name, bases, qualities), as `mappy.fastx_read` gives them. A record is a line of SAM,
+    which `pysam.AlignedSegment.fromstring` takes. Each call gives the records of the command on a file of its reads.
+    As in bwa, a record can depend on the read's place and on the other pairs, so pass many reads at once.
+    """
+
+    def __init__(
+        self,
+        prefix: _Path,
+        method: Literal["mem", "aln"] = "mem",
+        *,
+        flags: Iterable[_Path | int] = (),
+        device: str = "auto",
+        gpu_memory: int | None = None,
+        host_memory: int | None = None,
+    ) -> None:
+        self._aligner = _native.Aligner(prefix, method, _words(flags), (device, gpu_memory, host_memory))
+
+    @property
+    def header(self) -> str:
+        """The SAM header of the records, which `pysam.AlignmentHeader.from_text` takes."""
+        return self._aligner.header()
+
+    def align(self, reads: Iterable[_Read]) -> list[str]:
+        """Return the records of single reads, in their order."""
+        return self._aligner.align([_with_qualities(read, number) for number, read in enumerate(reads, 1)])
+
+    def align_pairs(self, pairs: Iterable[tuple[_Read, _Read]]) -> list[str]:
+        """Return the records of pairs of reads. Mates have one name, but for suffixes such as /1 and /2."""
+        return self._aligner.align_pairs(
+            [
+                (_with_qualities(first, number), _with_qualities(second, number))
+                for number, (first, second) in enumerate(pairs, 1)
+            ]
+        )
+
+
+def suffix_array(
+    data: _Text | bytearray | memoryview | NDArray[np.uint8],
+    *,
+    device: str = "auto",
+    gpu_memory: int | None = None,
+    host_memory: int | None = None,
+) -> NDArray[np.int64]:
+    """Return the start of each suffix in sorted order. `data` has only A, C, G and T, whose case is ignored.
+
+    A GPU stays open for the next call.
+
+    >>> suffix_array(b"GATTACA").tolist()
+    [6, 4, 1, 5, 0, 3, 2]
+    """
+    return _native.suffix_array(_letters(data), (device, gpu_memory, host_memory)).view("int64")
+
+
+def bwt(
+    data: _Text | bytearray | memoryview | NDArray[np.uint8],
+    *,
+    device: str = "auto",
+    gpu_memory: int | None = None,
+    host_memory: int | None = None,
+) -> bytes:
+    """Return the Burrows-Wheeler transform of `data` and an end marker, without ever holding the suffix array.
+
+    >>> bwt(b"GATTACA")
+    b'ACTGA$TA'
+    """
+    return _native.bwt(_letters(data), (device, gpu_memory, host_memory))

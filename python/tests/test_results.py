@@ -1,0 +1,97 @@
+"""The module gives what the commands give."""
+
+import doctest
+import hashlib
+import random
+import shutil
+import subprocess
+
+import numpy as np
+import pydivsufsort
+import pysam
+import pytest
+from conftest import DATA, DEVICE, PROGRAMS, command, fastq
+
+import bwtsw
+
+
+def test_the_docstrings_examples():
+    failed, attempted = doctest.testmod(bwtsw)
+    assert attempted and not failed
+
+
+def test_a_build_has_bwas_bytes_and_is_skipped_when_up_to_date(reference, tmp_path):
+    listed = (DATA.parent / "tests/fixtures/sample.sha256").read_text()
+    for extension in ["bwt", "sa", "pac"]:
+        assert hashlib.sha256(reference.with_suffix(f".fa.{extension}").read_bytes()).hexdigest() in listed
+    prefix = tmp_path / "-new name"
+    options = {"format": ["bwa", "bowtie2"], "flags": ["--sa-interval", 8], "device": DEVICE}
+    assert [bwtsw.build([reference], prefix, force=force, **options) for force in [0, 0, 1]] == [True, False, True]
+    assert "format\tbowtie2" in command("info", prefix)
+
+
+def test_a_builds_warnings_are_pythons(tmp_path):
+    (tmp_path / "rna.fa").write_text(">a\nACGUACGU\n")
+    with pytest.warns(UserWarning, match="U"):
+        bwtsw.build(tmp_path / "rna.fa", device=DEVICE)
+
+
+@pytest.mark.parametrize("mismatches", [0, 2])
+def test_counts_and_sites(reference, mismatches):
+    index = bwtsw.Index(reference)
+    patterns = ["GAATTC", "ttagcnrgg", "ACGTACGTACGTACGTACGTACGT"]
+    words = [reference, *patterns, "--mismatches", str(mismatches)]
+    counts = [int(line.split()[1]) for line in command("count", *words).splitlines()]
+    assert counts[0] and counts == [index.count(pattern.encode(), mismatches) for pattern in patterns]
+    assert index.count_many(np.array(patterns), mismatches).tolist() == counts
+
+    bed = [line.split() for line in command("locate", *words).splitlines()]
+    singly = [(*site[:3], pattern, *site[3:]) for pattern in patterns for site in index.locate(pattern, mismatches)]
+    assert [[str(field) for field in site] for site in singly] == bed
+    together = [
+        (index.contigs[contig][0], start, end, patterns[pattern], differing, "+-"[int(reverse)])
+        for pattern, contig, start, end, differing, reverse in zip(
+            *index.locate_many(patterns, mismatches), strict=True
+        )
+    ]
+    assert together == singly
+    assert index.count_many([]).size == index.locate_many([]).start.size == 0
+
+
+def test_suffix_arrays_are_pydivsufsorts():
+    generator = random.Random(1)
+    for text in ["A", "AC" * 5000, "".join(generator.choices("ACGT", k=20_000)) * 3]:
+        expected = pydivsufsort.divsufsort(text.encode())
+        for data in [text, text.lower().encode(), np.frombuffer(text.encode(), np.uint8)]:
+            assert np.array_equal(bwtsw.suffix_array(data, device=DEVICE), expected)
+        assert bwtsw.bwt(text, device=DEVICE).decode() == "".join(f"${text}"[at] for at in [len(text), *expected])
+    assert bwtsw.suffix_array(b"", device=DEVICE).size == 0
+    assert bwtsw.bwt(b"", device=DEVICE) == b"$"
+
+
+@pytest.mark.parametrize(("method", "name", "flags"), [("mem", "mem", ["-Y", "-k", "15"]), ("aln", "map", ["-n", "2"])])
+def test_records_are_the_commands_and_pysam_takes_them(reference, method, name, flags):
+    files = [DATA / "reads_1.fq.gz", DATA / "reads_2.fq.gz"]
+    first, second = map(fastq, files)
+    aligner = bwtsw.Aligner(reference, method, flags=flags, device=DEVICE)
+    header = pysam.AlignmentHeader.from_text(aligner.header)
+    pairs = aligner.align_pairs(zip(first, second, strict=True))
+    for records, given in [(aligner.align(first), files[:1]), (pairs, files)]:
+        assert records == [line for line in command(name, *flags, reference, *given).splitlines() if line[0] != "@"]
+        assert any(pysam.AlignedSegment.fromstring(record, header).is_mapped for record in records)
+    assert aligner.align([first[0][:2]])[0].split("\t")[10] == "*"
+    assert aligner.align([]) == aligner.align_pairs([]) == []
+
+
+def test_the_programs_and_links_to_them(reference, tmp_path):
+    def output(*words):
+        return subprocess.run(words, check=True, capture_output=True).stdout
+
+    reads = DATA / "reads_1.fq.gz"
+    (tmp_path / "bwa").symlink_to(PROGRAMS / "bwtsw-gpu")
+    hits = output(tmp_path / "bwa", "aln", reference, reads)
+    assert hits.startswith(b"SAI") and hits == output(PROGRAMS / "bwtsw-align", reference, reads)
+    closed = [shutil.which("bash"), "-c", '"$@" 2>&-', "-", PROGRAMS / "bwtsw-align", reference, reads]
+    output(*closed, "-f", tmp_path / "hits.sai")
+    assert (tmp_path / "hits.sai").read_bytes() == hits
+    assert output(PROGRAMS / "bwtsw-samse", reference, tmp_path / "hits.sai", reads).startswith(b"@HD")

@@ -1,0 +1,92 @@
+//! `count`, `locate` and `info`. src/query/tests.rs compares their answers with a naive search.
+
+use crate::common::*;
+
+fn small() -> Scratch {
+    let scratch = Scratch::new("cpu");
+    scratch.write("ref.fa", ">one a comment\nGATTACAGGNNNNGAATTCCC\n>two\ntttgtaatcAGG\n");
+    scratch.run("bwtsw-gpu index ref.fa");
+    scratch
+}
+
+#[test]
+fn sites_are_bed6_and_counts_a_table() {
+    let scratch = small();
+    assert_eq!(
+        scratch.text("bwtsw-gpu locate ref.fa gattaca GAATTC"),
+        "one\t0\t7\tgattaca\t0\t+\ntwo\t2\t9\tgattaca\t0\t-\none\t13\t19\tGAATTC\t0\t+\none\t13\t19\tGAATTC\t0\t-\n"
+    );
+    assert_eq!(scratch.text("bwtsw-gpu locate -k 1 ref.fa GATCACNGG"), "one\t0\t9\tGATCACNGG\t1\t+\n");
+    // These are in the indexed text: across the two contigs, and over the bases that stand for N.
+    assert_eq!(
+        scratch.text("bwtsw-gpu count ref.fa CCCTTT AGGNNNNGAA TRTAATC"),
+        "CCCTTT\t0\nAGGNNNNGAA\t0\nTRTAATC\t2\n"
+    );
+}
+
+#[test]
+fn patterns_come_from_files_as_people_save_them() {
+    let scratch = small();
+    let plain = "GATTACA\t2\ncagg\t2\n";
+    let named = "a\t2\nb\t2\n";
+    for (text, expected) in [
+        ("GATTACA\ncagg", plain),
+        ("\u{feff}GATTACA \r\n\r\ncagg\r\n", plain),
+        ("\n>a first\r\nGATT\r\nACA\r\n>b\r\ncagg", named),
+        ("@a\nGATTACA\n+\nIIIIIII\n@b\ncagg\n+\nIIII\n", named),
+        ("", ""),
+    ] {
+        scratch.write("patterns", text);
+        assert_eq!(scratch.text("bwtsw-gpu count ref.fa patterns"), expected);
+        assert_eq!(scratch.text("gzip <patterns | bwtsw-gpu count ref.fa -"), expected);
+    }
+}
+
+#[test]
+fn an_empty_pattern_or_a_foreign_letter_is_named() {
+    let scratch = small();
+    scratch.write("lines", "ACGT\n\nAC-GT\n");
+    scratch.write("empty.fa", ">good\nACGT\n>lost\n>next\nA\n");
+    scratch.write("foreign.fa", ">probe\nACXT\n");
+    for command in ["count", "locate"] {
+        for (patterns, words) in [
+            ("ACGT ''", &["is empty"][..]),
+            ("ACGT ACXT", &["'X' at position 3", "ACXT"]),
+            ("lines", &["lines, line 3", "'-'"]),
+            ("empty.fa", &["empty.fa", "lost", "is empty"]),
+            ("foreign.fa", &["foreign.fa", "probe", "'X'"]),
+            ("absent.txt", &["absent.txt"]),
+            ("<(head -c 100001 /dev/zero | tr '\\0' A)", &["limit"]),
+            ("ACGT -k 17", &["16"]),
+        ] {
+            scratch.refuses(&format!("bwtsw-gpu {command} ref.fa {patterns} -o out"), words);
+            assert!(!scratch.path("out").exists());
+        }
+    }
+}
+
+#[test]
+fn millions_of_sites_stream_within_the_budget() {
+    let scratch = Scratch::new("cpu");
+    scratch.write("ref.fa", format!(">a\n{}\n", random_bases(3, 3_000_000)));
+    let lines = "bwtsw-gpu locate ref.fa NN -t 2 --host-memory 80MiB --report report.json | wc -l";
+    assert_eq!(scratch.text(&format!("bwtsw-gpu index ref.fa; {lines}")), "5999998\n");
+    assert!(scratch.report("report.json")["peak_host_bytes"].as_u64() < Some(80 << 20));
+}
+
+#[test]
+fn info_describes_every_index_on_a_prefix() {
+    let scratch = small();
+    scratch.run("bwtsw-gpu build --format bowtie2 ref.fa; bwtsw-gpu info ref.fa --json >info.json");
+    let indexes = &scratch.report("info.json")["indexes"];
+    assert_eq!([&indexes[0]["format"], &indexes[1]["format"], &indexes[0]["builder"]], ["bwa", "bowtie2", "bwtsw-gpu"]);
+    assert_eq!(
+        indexes[0]["contigs"],
+        serde_json::json!([{"name": "one", "length": 21}, {"name": "two", "length": 12}])
+    );
+    assert_eq!(indexes[0]["source"]["bytes"], scratch.read("ref.fa").len());
+    assert_eq!(format!("{}\n", indexes[1]["bytes"]), scratch.text("cat *.bt2 | wc -c"));
+    let text = scratch.text("rm ref.fa.bwtsw; bwtsw-gpu info ref.fa");
+    assert!(text.contains("builder\tunknown") && text.contains("bases\t33\ncontigs\t2\ncontig\tone\t21\n"), "{text}");
+    scratch.refuses("bwtsw-gpu info absent", &["no index at absent"]);
+}
