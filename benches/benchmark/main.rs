@@ -9,6 +9,7 @@ mod formats;
 mod index;
 mod inputs;
 mod mem;
+mod queries;
 mod reads;
 mod set;
 mod workload;
@@ -50,6 +51,8 @@ enum Suite {
     Map,
     /// samse and sampe on the 3.1 Gbp genome
     Records,
+    /// count and locate on the 3.1 Gbp genome
+    Queries,
     /// The other aligners' indexes of the 3.1 Gbp genome, beside the disk's speed
     Formats,
     /// Those of a 500 Mbp genome, against the real builders' digests
@@ -110,6 +113,7 @@ fn main() -> Result<()> {
             Suite::Search => align::search(&bench),
             Suite::Map => align::map(&bench),
             Suite::Records => align::records(&bench),
+            Suite::Queries => queries::human_size(&bench),
             Suite::Formats => formats::human_size(&bench),
             Suite::FormatDigests => formats::digests(&bench),
             Suite::Builders => formats::chromosome(&bench, real.as_deref()),
