@@ -186,6 +186,10 @@ pub fn scan<const BITS: u64>(
 ) {
     let first = selection.first_bucket as u32;
     let span = (selection.end_bucket - selection.first_bucket) as u32;
+    let end_word = words.end;
+    // Positions wait here, so that whether a word has any takes no branch, which could not be predicted.
+    let mut waiting = [0; 256];
+    let mut count = 0;
     for word in words {
         let start = word as u64 * Text::<BITS>::PER_WORD;
         let mut selected = 0;
@@ -200,12 +204,21 @@ pub fn scan<const BITS: u64>(
         if selection.sample_only != 0 {
             selected &= members[(start / 32) as usize & (members.len() - 1)] >> (start % 32);
         }
-        while selected != 0 {
-            let position = start + u64::from(selected.trailing_zeros());
-            if position < text.length {
-                found(position);
+        let mut end = count;
+        count += selected.count_ones() as usize;
+        loop {
+            for place in &mut waiting[end..end + 4] {
+                *place = start + u64::from(selected.trailing_zeros());
+                selected &= selected.wrapping_sub(1);
             }
-            selected &= selected - 1;
+            end += 4;
+            if selected == 0 {
+                break;
+            }
+        }
+        if count + 32 > waiting.len() || word + 1 == end_word {
+            waiting[..count].iter().filter(|&&position| position < text.length).for_each(|&position| found(position));
+            count = 0;
         }
     }
 }

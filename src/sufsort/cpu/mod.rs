@@ -1,4 +1,5 @@
 //! The CPU's block sorter.
 
+mod radix;
 pub mod sorter;
 pub mod ties;

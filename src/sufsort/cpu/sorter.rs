@@ -18,7 +18,9 @@ use crate::support::region::Region;
 
 /// A sample costs its rank and, while ranks are doubled, its share of two lists of groups.
 pub fn costs<const BITS: u64>() -> Costs {
-    // A thread's items that wait for their regions; or its counts, and those that they are added to.
+    // A thread's items that wait for their regions, which are more than a radix sort copies; or its counts, and those
+    // that they are added to.
+    const _: () = assert!(REGIONS as usize * FLUSH >= super::radix::MOST_COPIED);
     let waiting = 2 * REGIONS as usize * FLUSH * size_of::<Item>();
     let counts = 3 * Text::<BITS>::SLOTS * size_of::<u64>();
     let fixed = rayon::current_num_threads() * waiting.max(counts) + counts;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
+use super::radix;
 use crate::sufsort::block::RowSampling;
 use crate::sufsort::cover::Cover;
 use crate::sufsort::plan::{NO_SPLITTER, Selection};
@@ -34,10 +35,12 @@ impl Item {
         Item { key: text.key(position), entry: position << 4 | text.preceding(position) }
     }
 
+    #[inline(always)]
     pub fn position(&self) -> u64 {
         self.entry >> 4
     }
 
+    #[inline(always)]
     pub fn preceding_symbol(&self) -> u64 {
         self.entry & 7
     }
@@ -48,12 +51,7 @@ fn for_each(items: &mut [Item], action: impl Fn(&mut Item) + Sync + Send) {
 }
 
 fn sort_by_key(items: &mut [Item]) {
-    // A bucket of ordinary size is one thread's job; other threads have other buckets.
-    if items.len() > 32 * SHARED {
-        items.par_sort_unstable_by_key(|item| item.key);
-    } else {
-        items.sort_unstable_by_key(|item| item.key);
-    }
+    radix::sort(items, |item| item.key);
 }
 
 /// What a sort of a slice of items is for.
@@ -156,7 +154,9 @@ impl<const BITS: u64> Suffixes<'_, BITS> {
     }
 
     fn fetch(&self, item: &Item, depth: u64) {
+        // A comparison often runs into the next cache line.
         self.text.prefetch(item.position() + depth);
+        self.text.prefetch(item.position() + depth + 5 * Text::<BITS>::PER_WORD);
     }
 
     fn refine(&self, group: &mut [Item], depth: u64, goal: &Goal<impl Fn(&mut [Item]) + Sync>) {
