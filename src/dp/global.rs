@@ -22,16 +22,39 @@ struct Trace {
 /// after a match. These choices decide where an indel lands, so they are bwa's.
 #[derive(Default)]
 pub struct GlobalAligner {
-    /// `above[c]` is the best score for the rows so far against the first `c` codes.
-    above: Vec<i32>,
-    deleting: Vec<i32>,
+    row: Row,
     traces: Vec<Trace>,
 }
 
-impl GlobalAligner {
-    /// Leaves each row's traces `stride` after those of the row before.
-    fn fill(&mut self, scoring: &Scoring, read: &[u8], reference: &[u8], band: usize, stride: usize) -> i32 {
-        let GlobalAligner { above, deleting, traces } = self;
+/// Takes no room, so that filling a row of these costs only its scores.
+#[derive(Clone)]
+struct NoTrace;
+
+impl From<Trace> for NoTrace {
+    fn from(_: Trace) -> NoTrace {
+        NoTrace
+    }
+}
+
+#[derive(Default)]
+struct Row {
+    /// `above[c]` is the best score for the rows so far against the first `c` codes.
+    above: Vec<i32>,
+    deleting: Vec<i32>,
+}
+
+impl Row {
+    /// Leaves as many traces for each row as the band is wide.
+    fn fill<T: From<Trace> + Clone>(
+        &mut self,
+        scoring: &Scoring,
+        read: &[u8],
+        reference: &[u8],
+        band: usize,
+        traces: &mut Vec<T>,
+    ) -> i32 {
+        let Row { above, deleting } = self;
+        let stride = read.len().min(2 * band + 1);
         let Scoring { deletion, insertion, .. } = *scoring;
         let edge = |gap: Gap, length: usize| if length == 0 { 0 } else { -gap.cost(length as i32) };
         above.clear();
@@ -40,7 +63,7 @@ impl GlobalAligner {
         deleting.resize(read.len(), IMPOSSIBLE);
         let blank = Trace { best: Operation::Match, deletion_goes_on: false, insertion_goes_on: false };
         traces.clear();
-        traces.resize(stride * reference.len() + read.len().min(2 * band + 1), blank);
+        traces.resize(stride * (reference.len() + 1), blank.into());
         for (row, &base) in reference.iter().enumerate() {
             let span = row.saturating_sub(band).min(read.len())..read.len().min(row + band + 1);
             let left = if span.start == 0 { edge(deletion, row + 1) } else { IMPOSSIBLE };
@@ -56,7 +79,8 @@ impl GlobalAligner {
                     best: select_unpredictable(best == matching, Operation::Match, gap),
                     deletion_goes_on: *deleting > matching - deletion.open,
                     insertion_goes_on: inserting > matching - insertion.open,
-                };
+                }
+                .into();
                 diagonal = std::mem::replace(cell, best);
                 *deleting = (matching - deletion.open).max(*deleting) - deletion.extend;
                 inserting = (matching - insertion.open).max(inserting) - insertion.extend;
@@ -64,15 +88,17 @@ impl GlobalAligner {
         }
         above[read.len()]
     }
+}
 
+impl GlobalAligner {
     pub fn score(&mut self, scoring: &Scoring, read: &[u8], reference: &[u8], band: usize) -> i32 {
-        self.fill(scoring, read, reference, band, 0)
+        self.row.fill(scoring, read, reference, band, &mut Vec::<NoTrace>::new())
     }
 
     /// Gives the score, and replaces `cigar`.
     pub fn align(&mut self, scoring: &Scoring, read: &[u8], reference: &[u8], band: usize, cigar: &mut Cigar) -> i32 {
         let width = read.len().min(2 * band + 1);
-        let score = self.fill(scoring, read, reference, band, width);
+        let score = self.row.fill(scoring, read, reference, band, &mut self.traces);
         cigar.0.clear();
         let mut operation = Operation::Match;
         let mut rows = reference.len();
