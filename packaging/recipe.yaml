@@ -23,12 +23,12 @@ requirements:
     - ${{ compiler("rust") }}
     - sysroot_${{ target_platform }} 2.17.*
   host:
-    - python 3.10.*
+    - python 3.11.*
     - python-abi3
     - maturin >=1.9.4,<2
     - pip
   run:
-    - python >=3.10
+    - python >=3.11
     - numpy >=1.21
 
 tests:
