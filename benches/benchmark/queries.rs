@@ -34,6 +34,7 @@ pub fn human_size(bench: &Bench) -> Result<()> {
     for (name, arguments) in [
         ("`locate`, one 31-mer", "locate bwa/ref.fa $(head -n 1 words.txt)"),
         ("`count`, 100 M 31-mers", "count bwa/ref.fa words.txt"),
+        ("`count -k 3`, 10,000 guides", "count -k 3 bwa/ref.fa guides.fa"),
         ("`locate -k 3`, 10,000 guides", "locate -k 3 bwa/ref.fa guides.fa"),
     ] {
         let run = bench.run(&format!("{arguments} >/dev/null"))?;
