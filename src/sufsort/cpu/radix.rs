@@ -66,7 +66,8 @@ pub fn sort<T: Copy + Send>(items: &mut [T], key: impl Fn(&T) -> u64 + Copy + Sy
     let digit = |item: &T| (key(item) >> (differing_bits - bits)) as usize & ((1 << bits) - 1);
     let mut starts = starts(items, 1 << bits, digit);
     if is_copied {
-        for item in items.to_vec() {
+        let copy = items.to_vec();
+        for item in copy {
             let place = &mut starts[digit(&item)];
             items[*place as usize] = item;
             *place += 1;
