@@ -152,6 +152,7 @@ class Aligner:
     """An index that is loaded for the records of `bwa mem`, or of `bwa aln` with `samse` or `sampe`.
 
     `flags` are words for `bwtsw-gpu mem` or `bwtsw-gpu map`, such as ["-x", "ont2d"], but none about files.
+    It keeps its GPU memory, which may be all that is free, so give aligners that share a card a `gpu_memory` each.
 
     A read is (name, bases) or (name, bases, qualities), as `mappy.fastx_read` gives them. A record is a line of SAM,
     which `pysam.AlignedSegment.fromstring` takes. Each call gives the records of the command on a file of its reads.

@@ -96,6 +96,8 @@ impl Iterator for Records {
 /// Each call is one run, and gives the records of the command on a file with those reads. As in bwa, a read's record can
 /// depend on its place in the run, and a pair's on the insert sizes of the others. So pass many reads at once, which a GPU
 /// needs for speed too. The index's files stay mapped, and must be replaced only by renaming, as [`build`](crate::build) does.
+/// It keeps its GPU memory until it is dropped, and may take all that is free: give aligners that share a card a
+/// [`gpu_memory`](Resources::gpu_memory) each.
 ///
 /// ```
 /// use bwtsw_gpu::{Aligner, Read, Resources};

@@ -85,7 +85,8 @@ fn an_index_counts_and_locates_what_a_scan_finds() {
 fn an_aligner_gives_the_commands_records_in_every_run(device: &Device) {
     let folder = tempfile::tempdir().unwrap();
     let path = |name| folder.path().join(name).display().to_string();
-    let resources = || Resources { device: device.clone(), ..Resources::default() };
+    // Two aligners share the card.
+    let resources = || Resources { device: device.clone(), gpu_memory: Some(1280 << 20), ..Resources::default() };
     let mut random = Random(24);
     let codes = repeat_rich(&mut random, 20_000);
     std::fs::write(path("text"), format!(">text\n{}\n", letters(&codes))).unwrap();
