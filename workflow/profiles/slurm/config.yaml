@@ -11,6 +11,10 @@ default-resources:
 set-resources:
   join:
     mem_mb: 1000
+  # samtools sort holds 768 MiB for each of its 8 threads.
+  gather:
+    mem_mb: 10000
+    runtime: 240
   records:
     mem_mb: 20000
     runtime: 240
