@@ -35,7 +35,7 @@ struct Selection {
   INLINE u32 in_buckets(Text<BITS> text, u64 word) const {
     u64 start = word * text.PER_WORD;
     if (start >= text.length) return 0;
-    u64 first = text.words[word], second = text.words[word + 1];
+    u64 first = text.word(word), second = text.word(word + 1);
     u32 selected = 0;
 #pragma unroll
     for (u32 offset = 0; offset < text.PER_WORD; offset++)

@@ -13,7 +13,7 @@ KERNEL count_buckets(Text<2> text, u64 *counts) {
   for (u32 bucket = threadIdx.x; bucket < BUCKETS; bucket += THREADS) local[bucket] = 0;
   __syncthreads();
   for (u64 word = thread_index(); word * 32 < text.length; word += thread_count()) {
-    u64 first = text.words[word], second = text.words[word + 1];
+    u64 first = text.word(word), second = text.word(word + 1);
     u32 suffixes = min(text.length - word * 32, 32ull);
 #pragma unroll
     for (u32 offset = 0; offset < 32; offset++)

@@ -15,18 +15,35 @@ template <u32 BITS>
 struct Text {
   const u64 *words;
   u64 length;
+  // If not zero, the text is DNA and then its reverse complement, and `words` end a word after the first half.
+  u64 is_mirrored;
 
   static constexpr u32 PER_WORD = 64 / BITS;
   static constexpr bool ENDS = BITS == 4;
 
-  INLINE u64 window(u64 position) const {
+  INLINE bool is_stored(u64 position) const { return ENDS || !is_mirrored || position < length / 2; }
+
+  INLINE u64 stored_window(u64 position) const {
     const u64 *word = words + position / PER_WORD;
     u32 shift = position % PER_WORD * BITS;
     return word[0] << shift | word[1] >> 1 >> (63 - shift);
   }
 
+  INLINE u64 window(u64 position) const {
+    // Both halves make the same loads, so that lanes in either wait for them together.
+    u64 left = length - min(position, length);
+    u64 stored = stored_window(is_stored(position) ? position : left - min(left, 32ull));
+    if (is_stored(position)) return stored;
+    u64 reversed = __brevll(~stored);
+    reversed = (reversed & 0x5555555555555555ull) << 1 | (reversed >> 1 & 0x5555555555555555ull);
+    return left >= 32 ? reversed : reversed << 1 << (63 - 2 * left);
+  }
+
+  INLINE u64 word(u64 index) const { return is_stored(index * PER_WORD) ? words[index] : window(index * PER_WORD); }
+
   INLINE u32 symbol(u64 position) const {
-    return words[position / PER_WORD] << position % PER_WORD * BITS >> (64 - BITS);
+    u64 stored = is_stored(position) ? position : length - 1 - position;
+    return (words[stored / PER_WORD] << stored % PER_WORD * BITS >> (64 - BITS)) ^ (is_stored(position) ? 0 : 3);
   }
 
   // The top bit of each end marker in a window.

@@ -18,6 +18,26 @@ struct Pivoting {
   u64 tail;
 };
 
+// `first_difference` for the lanes that are `wanted`; all must call it. The warp finishes long comparisons together, a
+// word for each lane, or one suffix of an exact repeat would hold up its block for a whole period.
+template <u32 BITS>
+INLINE Difference compare(Text<BITS> text, bool wanted, u64 left, u64 right, u32 from, u32 limit) {
+  // Strings that are followed by no padding end within this.
+  constexpr u32 ALONE = 512, STEP = Text<BITS>::PER_WORD;
+  u32 reached = min(from + ALONE, limit);
+  Difference own = wanted ? text.first_difference(left, right, from, reached) : Difference{limit};
+  for (u32 long_ones = vote(wanted && own.offset == reached && reached < limit); long_ones; long_ones &= long_ones - 1) {
+    u32 owner = __ffs(long_ones) - 1, offset = __shfl_sync(ALL_LANES, reached, owner) + lane() * STEP;
+    u64 ours = __shfl_sync(ALL_LANES, left, owner), theirs = __shfl_sync(ALL_LANES, right, owner);
+    auto decides = [&] { return offset >= limit || text.first_difference(ours, theirs, offset, offset + STEP).offset < offset + STEP; };
+    u32 deciding;
+    while (!(deciding = vote(decides()))) offset += WARP * STEP;
+    offset = __shfl_sync(ALL_LANES, offset, __ffs(deciding) - 1);
+    if (lane() == owner) own = text.first_difference(left, right, offset, limit);
+  }
+  return own;
+}
+
 // Keys a tied suffix by its group, by where and on which side it leaves a pivot of the group, and by
 // the next `tail` symbols from there. With ranks, the cover decides the side of those that do not leave
 // the pivot within the limit; without, they stay tied with it.
@@ -29,15 +49,18 @@ INLINE void pivot_keys(Text<BITS> text, Cover cover, Ties ties, Pivoting pivotin
   u64 index = thread_index();
   u32 limit = pivoting.limit, tail = pivoting.tail;
   bool shallow = false, deep = false;
+  u64 item = 0, group = 0, pivot = 0;
   if (index < ties.count) {
-    u64 item = ties.items[index], group = ties.groups[index], position = position_of(item);
+    item = ties.items[index], group = ties.groups[index];
     u32 start = ties.group_starts[group], size = ties.group_starts[group + 1] - start;
-    u64 pivot = position_of(ties.items[start + __umul64hi(scramble(pivoting.round << 32 | start), size)]);
+    pivot = position_of(ties.items[start + __umul64hi(scramble(pivoting.round << 32 | start), size)]);
+  }
+  u64 position = position_of(item);
+  Difference difference = compare(text, index < ties.count && (position != pivot || text.ENDS), position, pivot, depth_of(item), limit);
+  if (index < ties.count) {
     // Symbols of 1 say that a set's suffix goes on.
     u64 side = limit + 1, symbols = 1, depth = limit;
     shallow = depth_of(item) < limit;
-    Difference difference = {limit};
-    if (position != pivot || text.ENDS) difference = text.first_difference(position, pivot, depth_of(item), limit);
     if (difference.offset < limit && difference.ended) {
       symbols = 0;
     } else if (difference.offset < limit) {

@@ -28,6 +28,7 @@ shared_struct! {
     pub struct DnaView = "Text<2>" {
         pub words: Pointer<u64>,
         pub length: u64,
+        pub is_mirrored: u64,
     }
 }
 

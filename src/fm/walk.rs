@@ -72,7 +72,7 @@ fn walk_on_gpu(gpu: &Arc<Gpu>, bwt: &BwtFile, samples: &SaFile, text: &PackedDna
     let words = stream.buffer_of(text.words())?;
     let first_bad = stream.buffer_of(&[u64::MAX])?;
     let grid = gpu.striding(text.len() / samples.interval + 1);
-    let text = DnaView { words: words.pointer(), length: text.len() };
+    let text = DnaView { words: words.pointer(), length: text.len(), is_mirrored: 0 };
     locate::check_walks(&stream, grid, index.ranks, index.samples[0], text, first_bad.pointer())?;
     Ok(monitor.time(Stage::Walk, || stream.download(&first_bad, 0..1))?[0])
 }

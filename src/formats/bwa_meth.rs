@@ -103,7 +103,7 @@ impl Build for BwaMethBuild {
     fn texts(&self, reference: &Reference) -> Vec<Text> {
         let name = "both conversions on both strands";
         let symbols = 4 * reference.length;
-        vec![Text { name, alphabet: Alphabet::Dna, symbols, is_in_reference: false, interval: self.0.interval }]
+        vec![Text { name, alphabet: Alphabet::BothStrands, symbols, is_in_reference: false, interval: self.0.interval }]
     }
 
     fn bytes(&self, reference: &Reference) -> u64 {

@@ -25,6 +25,8 @@ pub struct Description {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Alphabet {
     Dna,
+    /// DNA and then its reverse complement.
+    BothStrands,
     StringSet,
 }
 

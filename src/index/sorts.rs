@@ -53,7 +53,7 @@ impl Sorts {
     fn reserved_bytes(&self, SharedSort { text, parts }: &SharedSort) -> u64 {
         let own = match text.alphabet {
             _ if text.is_in_reference => 0,
-            Alphabet::Dna => PackedDna::bytes_for(text.symbols),
+            Alphabet::Dna | Alphabet::BothStrands => PackedDna::bytes_for(text.symbols),
             Alphabet::StringSet => PackedDna::bytes_for(2 * text.symbols),
         };
         self.kept + own + writer_bytes(text.symbols, text.interval, 2 * parts.len() as u64)
@@ -66,7 +66,8 @@ impl Sorts {
         if self.list.iter().any(|sort| sort.text.alphabet == Alphabet::StringSet) {
             sufsort::require_set_memory(machine, symbols, reserved)?;
         }
-        sufsort::require_memory(machine, symbols, reserved)
+        let is_mirrored = self.list.iter().all(|sort| sort.text.alphabet == Alphabet::BothStrands);
+        sufsort::require_memory(machine, symbols, is_mirrored, reserved)
     }
 
     pub fn run(&self, machine: &Machine, parts: &[Part], reference: &mut Reference, files: &[Staging]) -> Result<()> {

@@ -8,7 +8,7 @@ use crate::support::region::Region;
 /// The most symbols in a text or a set. Kernels keep a position in 40 bits.
 pub const MAX_LENGTH: u64 = 1 << 37;
 /// Zero words after the last base, so that the sorter can read past the end of any suffix.
-pub const PADDING_WORDS: usize = (1 << 13) + 20;
+pub const PADDING_WORDS: usize = (1 << 14) + 20;
 
 /// The 32 symbols from `position` on, where words hold their first symbol in the top bits.
 #[inline(always)]
@@ -248,6 +248,11 @@ impl PackedDna {
         let target = reversed.words[..self.length.div_ceil(32) as usize].par_iter_mut().with_min_len(1 << 18);
         target.enumerate().for_each(|(index, word)| *word = reversed_word(words, self.length, index, 0));
         Ok(reversed)
+    }
+
+    pub fn is_own_reverse_complement(&self) -> bool {
+        let first_half = self.words[..self.length.div_ceil(64) as usize].par_iter().with_min_len(1 << 18);
+        first_half.enumerate().all(|(index, &word)| word == reversed_word(&self.words, self.length, index, !0))
     }
 
     pub fn append_reverse_complement(&mut self) -> Result<()> {

@@ -20,9 +20,9 @@ pub struct Block {
 }
 
 impl Block {
-    /// Keeps the samples and the symbols of a block to a few megabytes each.
+    /// Few enough for several blocks to wait in memory, and enough for a writer to share one among the cores.
     pub fn most_rows(interval: u64) -> u64 {
-        interval.min(16) << 20
+        interval.clamp(4, 16) << 20
     }
 
     /// The most memory that `count` consecutive blocks take, of a text of `length` symbols of `bits` bits.

@@ -7,7 +7,7 @@ use crate::seq::packed::PADDING_WORDS;
 
 /// Strings up to this length are compared to their ends.
 const SHORT_STRING: u64 = 1024;
-const MAX_PERIOD: u64 = 1 << 18;
+const MAX_PERIOD: u64 = 1 << 19;
 const _: () = assert!(MAX_PERIOD / 32 + 2 < PADDING_WORDS as u64);
 
 pub fn periods() -> impl Iterator<Item = u64> {

@@ -131,7 +131,7 @@ impl SortInput<'_, 4> {
 /// Fails as `sort_set` would for lack of memory, before a set of long strings exists.
 pub fn require_set_memory(machine: &Machine, length: u64, reserved: u64) -> Result<()> {
     ensure!(length <= MAX_LENGTH, "the text has more than {MAX_LENGTH} symbols, which is the limit");
-    let text = Text { words: &[], length };
+    let text = Text { words: &[], length, is_mirrored: false };
     SortInput::<4> { machine, text, longest: length, reserved, rows: Rows::ALL }.choose(None).map(drop)
 }
 
@@ -146,7 +146,7 @@ pub fn sort_set(
     reserved: u64,
     sink: &mut BlockSink,
 ) -> Result<()> {
-    let text = Text { words: set.words(), length: set.symbols() };
+    let text = Text::of_set(set);
     let input = SortInput::<4> { machine, text, longest: set.longest(), reserved, rows };
     // The set may only have been counted.
     let chosen = input.choose(arrangement)?;

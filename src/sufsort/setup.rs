@@ -8,7 +8,7 @@ use super::block::{Block, BlockSink, BlockSorter, Rows};
 use super::cpu::sorter::{self, CpuSorter};
 use super::driver::Driver;
 use super::gpu::resident::{self, GpuSorter};
-use super::plan::{Need, Plan};
+use super::plan::{Costs, Need, Plan};
 use super::text::Text;
 use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
@@ -38,9 +38,9 @@ pub fn require_on_gpu(machine: &Machine, gpu: &Gpu, need: Need) -> Result<()> {
 }
 
 /// Fails as `sort` would for lack of memory, before the text exists.
-pub fn require_memory(machine: &Machine, length: u64, reserved: u64) -> Result<()> {
+pub fn require_memory(machine: &Machine, length: u64, is_mirrored: bool, reserved: u64) -> Result<()> {
     ensure!(length <= MAX_LENGTH, "the text has more than {MAX_LENGTH} symbols, which is the limit");
-    let need = Need::of(length, length, &resident::costs::<2>(PackedDna::bytes_for(length)));
+    let need = Need::of(length, length, &resident::costs::<2>(length >> u32::from(is_mirrored)));
     let on_gpus = machine.on_gpus(|gpus| gpus.iter().try_for_each(|gpu| require_on_gpu(machine, gpu, need)))?;
     let need = on_gpus.map_or_else(|| Need::of(length, length, &sorter::costs::<2>()), |()| Need::default());
     require_on_host(machine, need.plus(reserved))
@@ -57,21 +57,16 @@ pub struct SortInput<'a, const BITS: u64> {
 }
 
 impl<'a, const BITS: u64> SortInput<'a, BITS> {
+    fn resident_costs(&self) -> Costs {
+        resident::costs::<BITS>(self.text.length >> u32::from(self.text.is_mirrored))
+    }
+
     pub fn resident_plan(&self, available: u64) -> Result<Plan, u64> {
-        Plan::new(
-            self.text.length,
-            self.longest,
-            available,
-            &resident::costs::<BITS>(PackedDna::bytes_for(self.text.length * BITS / 2)),
-        )
+        Plan::new(self.text.length, self.longest, available, &self.resident_costs())
     }
 
     pub fn resident_need(&self) -> Need {
-        Need::of(
-            self.text.length,
-            self.longest,
-            &resident::costs::<BITS>(PackedDna::bytes_for(self.text.length * BITS / 2)),
-        )
+        Need::of(self.text.length, self.longest, &self.resident_costs())
     }
 
     pub fn resident(&self, gpus: &[Arc<Gpu>]) -> Result<Sorters<'a>> {
@@ -129,14 +124,9 @@ pub fn sort(
     reserved: u64,
     sink: &mut BlockSink,
 ) -> Result<()> {
-    require_memory(machine, text.len(), reserved)?;
-    let input = SortInput::<2> {
-        machine,
-        text: Text { words: text.words(), length: text.len() },
-        longest: text.len(),
-        reserved,
-        rows,
-    };
+    let text = Text::of_dna(text);
+    require_memory(machine, text.length, text.is_mirrored, reserved)?;
+    let input = SortInput { machine, text, longest: text.length, reserved, rows };
     input.sort(interval, sink, |sink| {
         let sorters = machine.on_gpus(|gpus| input.resident(gpus))?;
         sorters.map_or(Ok(false), |sorters| input.run(sorters, interval, sink).map(|()| true))

@@ -44,7 +44,7 @@ fn check(device: &Device, codes: &[u8], plan: Plan, interval: u64, sorters: usiz
     let monitor = silent();
     let expected = naive_suffix_array(codes);
     let plan = Plan { capacity: plan.capacity.max(sample_count(plan.period, text.len())), ..plan };
-    let text = Text::<2> { words: text.words(), length: text.len() };
+    let text = Text::of_dna(&text);
     let sorter = |_| resident(device, text, plan, &monitor);
     let mut next_row = 0;
     let context = format!("{} symbols, {plan:?}", codes.len());
@@ -73,11 +73,25 @@ fn any_plan_gives_the_naive_order(device: &Device) {
     let mut random = Random(7);
     for length in [0, 1, 2, 31, 32, 33, 64, 65, 300, 1500, 6000] {
         for codes in hard_texts(&mut random, length) {
-            let plan = Plan { period: 64 << random.below(5), capacity: 64 << random.below(8), covered: true };
+            let plan = Plan { period: 64 << random.below(7), capacity: 64 << random.below(8), covered: true };
             let interval = [1, 4, 32, NO_SAMPLES][random.below(4)];
             let sorters = [1, 1, 2, 3][random.below(4)];
             let threads = rayon::ThreadPoolBuilder::new().num_threads(1 + random.below(4)).build().unwrap();
             threads.install(|| check(device, &codes, plan, interval, sorters));
+        }
+    }
+}
+
+fn both_strands_sort_naively_from_one(device: &Device) {
+    let mut random = Random(8);
+    for length in [1, 15, 16, 17, 31, 32, 33, 64, 700] {
+        for forward in hard_texts(&mut random, length) {
+            let codes = [forward.clone(), reverse_complement(&forward)].concat();
+            let is_mirrored = |codes: &[u8]| PackedDna::from_codes(codes).unwrap().is_own_reverse_complement();
+            let mut changed = codes.clone();
+            changed[random.below(codes.len())] ^= 1;
+            assert!(is_mirrored(&codes) && !is_mirrored(&changed) && !is_mirrored(&codes[1..]));
+            check(device, &codes, Plan { period: 64, capacity: 256, covered: true }, 1, 1);
         }
     }
 }
@@ -131,8 +145,8 @@ fn set_of(strings: &[Vec<u8>], strands: Strands) -> StringSet {
 fn check_set(random: &mut Random, strings: &[Vec<u8>], device: &Device, arrangement: Arrangement) {
     let set = set_of(strings, Strands::Forward);
     let monitor = silent();
-    let text = Text::<4> { words: set.words(), length: set.symbols() };
-    let period = 64 << random.below(3);
+    let text = Text::of_set(&set);
+    let period = 64 << random.below(6);
     let covered = set.longest() > period || random.below(2) == 0;
     let plan = Plan { period, covered, capacity: (64 << random.below(6)).max(sample_count(period, text.length)) };
     let mut host = CpuSorter::new(text, plan, &monitor).unwrap();
@@ -206,7 +220,7 @@ fn super_blocks_on_the_gpu_sort_a_set_naively() {
             if set.strands == 2 {
                 strings = strings.iter().flat_map(|string| [string.clone(), reverse_complement(string)]).collect();
             }
-            let text = Text::<4> { words: set.words(), length: set.symbols() };
+            let text = Text::of_set(&set);
             let capacity = 64 << random.below(4);
             let plan = Plan { period: set.longest().next_power_of_two(), capacity, covered: false };
             let store_words = (capacity * (set.longest() + 1).div_ceil(16)) << random.below(5);
@@ -254,6 +268,7 @@ fn the_longest_text_fits_every_field_that_holds_a_position_or_a_rank() {
 
 on_both_devices!(
     any_plan_gives_the_naive_order,
+    both_strands_sort_naively_from_one,
     any_small_text_sorts_naively,
     skew_splits_buckets_and_repeats_reach_the_cover,
     any_arrangement_sorts_a_set_naively

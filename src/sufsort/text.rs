@@ -7,7 +7,8 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::plan::{Counts, Selection};
-use crate::seq::packed::window;
+use crate::seq::packed::{PackedDna, window};
+use crate::seq::string_set::StringSet;
 use crate::support::prefetch;
 
 /// A suffix's bucket is its first six symbols.
@@ -20,6 +21,20 @@ pub struct Text<'a, const BITS: u64> {
     /// Followed by at least one period of zeros.
     pub words: &'a [u64],
     pub length: u64,
+    /// Its second half is the reverse complement of its first, which is all that a GPU holds.
+    pub is_mirrored: bool,
+}
+
+impl<'a> Text<'a, 2> {
+    pub fn of_dna(text: &'a PackedDna) -> Self {
+        Text { words: text.words(), length: text.len(), is_mirrored: text.is_own_reverse_complement() }
+    }
+}
+
+impl<'a> Text<'a, 4> {
+    pub fn of_set(set: &'a StringSet) -> Self {
+        Text { words: set.words(), length: set.symbols(), is_mirrored: false }
+    }
 }
 
 impl<const BITS: u64> Text<'_, BITS> {

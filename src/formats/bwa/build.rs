@@ -44,7 +44,7 @@ fn fill_holes(reference: &mut Reference) {
 /// The reference and then its reverse complement.
 pub fn both_strands(reference: &Reference, interval: u64) -> Text {
     let name = "both strands, filled as bwa does";
-    Text { name, alphabet: Alphabet::Dna, symbols: 2 * reference.length, is_in_reference: true, interval }
+    Text { name, alphabet: Alphabet::BothStrands, symbols: 2 * reference.length, is_in_reference: true, interval }
 }
 
 pub fn make_both_strands(reference: &mut Reference) -> Result<Symbols> {
@@ -139,7 +139,7 @@ impl BwaBuild {
 impl Build for BwaBuild {
     fn texts(&self, reference: &Reference) -> Vec<Text> {
         let both = both_strands(reference, self.interval);
-        let forward = Text { name: FORWARD, symbols: reference.length, ..both };
+        let forward = Text { name: FORWARD, alphabet: Alphabet::Dna, symbols: reference.length, ..both };
         match self.dialect {
             Dialect::Modern => vec![both],
             Dialect::Classic => vec![forward, Text { name: REVERSED, is_in_reference: false, ..forward }],

@@ -18,7 +18,7 @@ use crate::support::prefetch;
 use crate::support::staging::StagedFile;
 
 /// The tasks whose pieces are in memory together.
-const TASKS_AT_ONCE: usize = 32;
+const TASKS_AT_ONCE: usize = 128;
 /// The most entries in a piece. Rows as sparse as to have more are left to the writer.
 const PIECE_ENTRIES: usize = 8 * TASK_ROWS;
 
@@ -316,14 +316,15 @@ impl RowWriter for LookupWriter<'_> {
             let rows = groups.iter().map(Group::counts).fold([0; 2], add);
             (groups, rows)
         };
-        let mut tasks: Vec<_> = block.samples.par_chunks(TASK_ROWS).map(task).collect();
+        let mut tasks: Vec<_> = block.samples.par_chunks(TASK_ROWS).with_max_len(1).map(task).collect();
         // Each task's rows become those before it.
         for (_, rows) in &mut tasks {
             (*rows, self.rows) = (self.rows, add(self.rows, *rows));
         }
         self.overlook(tasks.iter_mut().flat_map(|(groups, _)| groups).rev());
         for tasks in tasks.chunks(TASKS_AT_ONCE) {
-            let made = tasks.par_iter().map(|(groups, before)| stretches(groups, *before, &self.levels));
+            let made =
+                tasks.par_iter().with_max_len(1).map(|(groups, before)| stretches(groups, *before, &self.levels));
             for stretches in made.collect::<Result<Vec<_>>>()? {
                 stretches
                     .into_iter()

@@ -52,7 +52,9 @@ impl RowWriter for SuffixWriter<'_> {
         };
         let mut pieces = Vec::new();
         rayon::in_place_scope(|scope| {
-            scope.spawn(|_| block.samples.par_chunks(TASK_ROWS).map(stored).collect_into_vec(&mut pieces));
+            scope.spawn(|_| {
+                block.samples.par_chunks(TASK_ROWS).with_max_len(1).map(stored).collect_into_vec(&mut pieces)
+            });
             self.write_packed()
         })?;
         self.packed = pieces;

@@ -94,7 +94,7 @@ impl SuperBlock {
             let words = chunks.words(chunk);
             let start = chunks.start(chunk);
             work.stream.upload_large(buffer, &chunks.set.words[words.start..words.end + 2])?;
-            let view = TextView { words: buffer.pointer(), length: chunks.symbols.min(chunks.set.length - start) };
+            let view = TextView::whole(buffer.pointer(), chunks.symbols.min(chunks.set.length - start));
             let count = work.collect(view, CoverView::default(), selection_of(runs))?;
             work.pairs.sort_by_bytes(&work.stream, count, 5..8)?;
             let items = work.stream.download(&work.pairs.values[0], 0..count as usize)?;

@@ -179,7 +179,7 @@ impl<'a> ChunkUploader<'a> {
             let [words, strings, corrections] =
                 [chunk.packed_words, chunk.strings, chunk.corrections].map(|count| count as u64);
             let lists = arrived.at(chunk.packed_words).cast();
-            let view = TextView { words: self.chunk.at(1), length: chunk.symbols.end - chunk.symbols.start };
+            let view = TextView::whole(self.chunk.at(1), chunk.symbols.end - chunk.symbols.start);
             sets::expand_bases(stream, Grid::of_threads(words), arrived.pointer(), words, bases.cast())?;
             sets::correct_bases(stream, Grid::of_threads(corrections), lists, strings, corrections, bases.cast())?;
             stream.fill(&self.chunk, 0..chunk.words(), 0)?;

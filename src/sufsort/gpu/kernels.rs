@@ -17,6 +17,7 @@ shared_struct! {
     pub struct TextView<const BITS: u64> = "Text" {
         pub words: Pointer<u64>,
         pub length: u64,
+        pub is_mirrored: u64,
     }
 
     #[derive(Default)]
@@ -56,10 +57,14 @@ shared_struct! {
 }
 
 impl<const BITS: u64> TextView<BITS> {
+    pub fn whole(words: Pointer<u64>, length: u64) -> Self {
+        TextView { words, length, is_mirrored: 0 }
+    }
+
     /// For generic code that has found out which kind of text this is.
     pub fn known<const SAME: u64>(self) -> TextView<SAME> {
         assert_eq!(BITS, SAME);
-        TextView { words: self.words, length: self.length }
+        TextView { words: self.words, length: self.length, is_mirrored: self.is_mirrored }
     }
 
     pub fn tiles(self) -> u64 {

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::kernels::{CoverView, TILE_WORDS, TextView, sets, suffixes};
 use super::workspace::{BYTES_PER_ITEM, Workspace};
 use crate::gpu::{Buffer, Gpu, Pointer, Stream};
+use crate::seq::packed::PackedDna;
 use crate::sufsort::block::{Block, BlockSorter, RowSampling};
 use crate::sufsort::cover::{Cover, sample_count};
 use crate::sufsort::plan::{Costs, Counts, Plan, Selection};
@@ -15,8 +16,9 @@ use crate::sufsort::text::Text;
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
 
-/// For a text of this many bytes.
-pub fn costs<const BITS: u64>(bytes: u64) -> Costs {
+/// For a text of which a GPU holds so many `symbols`.
+pub fn costs<const BITS: u64>(symbols: u64) -> Costs {
+    let bytes = PackedDna::bytes_for(symbols * BITS / 2);
     let tables = if Text::<BITS>::ENDS { SET_TABLE_BYTES } else { 0 };
     Costs { fixed: bytes + bytes / TILE_WORDS + (1 << 17) + tables, per_block_suffix: BYTES_PER_ITEM, per_sample: 4 }
 }
@@ -74,7 +76,8 @@ impl<'a, const BITS: u64> GpuSorter<'a, BITS> {
             stream.buffer_of(&cover.members)?,
             gpu.allocate(samples as usize)?,
         ];
-        let words = monitor.time(Stage::UploadText, || stream.buffer_of(text.words))?;
+        let held = if text.is_mirrored { &text.words[..text.length as usize / 64 + 2] } else { text.words };
+        let words = monitor.time(Stage::UploadText, || stream.buffer_of(held))?;
         let [anchors, ordinals, members, ranks] = tables.each_ref().map(Buffer::pointer);
         let cover = CoverView {
             anchors,
@@ -88,7 +91,7 @@ impl<'a, const BITS: u64> GpuSorter<'a, BITS> {
         Ok(GpuSorter {
             work,
             text,
-            view: TextView { words: words.pointer(), length: text.length },
+            view: TextView { words: words.pointer(), length: text.length, is_mirrored: text.is_mirrored.into() },
             cover,
             monitor,
             _words: words,

@@ -145,7 +145,7 @@ impl BlockSorter for StoredSorter<'_> {
             monitor.time(Stage::SortBlocksBucket, || self.load(selection.first_bucket))?;
         }
         let work = &mut self.work;
-        let view = TextView { words: self.store.pointer(), length: Text::<4>::PER_WORD * self.held_words };
+        let view = TextView::whole(self.store.pointer(), Text::<4>::PER_WORD * self.held_words);
         let count = monitor.time(Stage::SortBlocksCollect, || work.collect_stored(view, cover, selection))?;
         work.sort_block(count, view, cover, sampling, monitor)
     }

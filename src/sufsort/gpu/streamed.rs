@@ -219,7 +219,7 @@ impl BlockSorter for StreamedSorter<'_> {
         monitor.time(Stage::SortBlocksUpload, || self.upload_slots(count as usize))?;
         let work = &mut self.work;
         let symbols = 16 * self.shape.slot_words;
-        let view = TextView { words: self.slots.pointer(), length: count * symbols };
+        let view = TextView::whole(self.slots.pointer(), count * symbols);
         let [keys, items] = work.targets();
         suffixes::collect_slots(&work.stream, Grid::of_threads(count), view, symbols, keys, items)?;
         monitor.time(Stage::SortBlocksFirstKeys, || work.sort_collected(count))?;
