@@ -8,31 +8,40 @@ use crate::fm::genome::NOWHERE;
 use crate::samse::placement::Placement;
 use crate::samse::quality::RIVAL_PENALTIES;
 use crate::seq::batch::Read;
+use crate::seq::packed::MAX_LENGTH;
 use crate::support::c_math::{erfc, phred, truncate};
 
-/// One place where a mate could be. Sorts in bwa's order.
+/// The bits of an occurrence below its position, which is in one strand of the longest text.
+const DETAIL_BITS: u32 = (MAX_LENGTH / 2).leading_zeros() + 1;
+/// The most hits of a read that is paired.
+pub const MAX_HITS: usize = 1 << (DETAIL_BITS - 2);
+
+/// One place where a mate could be: the position, the hit's number, the strand and the mate, from the top bits down.
+/// Sorts in bwa's order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Occurrence {
-    pub position: u64,
-    /// The hit's number, the strand and the mate, from the top bits down.
-    details: u64,
-}
+pub struct Occurrence(u64);
 
 impl Occurrence {
-    pub fn new(position: u64, hit: usize, reverse: bool, mate: usize) -> Self {
-        Occurrence { position, details: (hit as u64) << 2 | u64::from(reverse) << 1 | mate as u64 }
+    #[inline]
+    pub fn new(position: u64, hit: usize, reverse: bool, mate: usize) -> Option<Self> {
+        let details = (hit as u64) << 2 | u64::from(reverse) << 1 | mate as u64;
+        (position != NOWHERE).then_some(Occurrence(position << DETAIL_BITS | details))
+    }
+
+    fn position(self) -> u64 {
+        self.0 >> DETAIL_BITS
     }
 
     fn hit(self) -> usize {
-        (self.details >> 2) as usize
+        (self.0 >> 2) as usize % MAX_HITS
     }
 
     fn reverse(self) -> bool {
-        self.details & 2 != 0
+        self.0 & 2 != 0
     }
 
     fn mate(self) -> usize {
-        (self.details & 1) as usize
+        (self.0 & 1) as usize
     }
 }
 
@@ -82,41 +91,55 @@ impl Contest {
 }
 
 pub struct Pairing {
-    pub insert_size: InsertSize,
-    /// `-a`.
-    pub max_insert: u64,
-    pub mismatch_penalty: i32,
+    insert_size: InsertSize,
+    /// The longest insert that is allowed, plus one.
+    too_long: u64,
+    mismatch_penalty: i32,
+    /// Sizes with their costs, for the mates in a tandem repeat meet at a few sizes thousands of times.
+    costs: [(u64, i32); 1024],
+    pub occurrences: Vec<Occurrence>,
 }
 
 impl Pairing {
-    /// What an insert of this size adds to a pair's score, if it is allowed.
-    fn cost(&self, size: u64) -> Option<i32> {
-        match self.insert_size {
-            InsertSize::Known(known) if size <= known.longest => Some(truncate(
-                phred(0.5 * erfc(FRAC_1_SQRT_2 * (size as f64 - known.mean).abs() / known.deviation)) + 0.499,
-            )),
-            InsertSize::Unknown if size <= self.max_insert => Some(0),
-            _ => None,
-        }
+    /// `max_insert` is `-a`.
+    pub fn new(insert_size: InsertSize, max_insert: u64, mismatch_penalty: i32) -> Pairing {
+        let too_long = match insert_size {
+            InsertSize::Known(known) => known.longest.saturating_add(1),
+            InsertSize::Unknown => max_insert.saturating_add(1),
+            InsertSize::TooShort => 0,
+        };
+        Pairing { insert_size, too_long, mismatch_penalty, costs: [(u64::MAX, 0); _], occurrences: Vec::new() }
     }
 
-    fn hold_contest(&self, reads: &[Read; 2], hits: [&[Hit]; 2], occurrences: &mut [Occurrence]) -> Contest {
-        let shortest = reads[0].codes.len().max(reads[1].codes.len()) as u64;
+    /// What an insert of this size adds to a pair's score.
+    fn cost(&mut self, size: u64) -> i32 {
+        let InsertSize::Known(known) = self.insert_size else { return 0 };
+        let slot = &mut self.costs[size as usize % self.costs.len()];
+        if slot.0 != size {
+            let deviations = FRAC_1_SQRT_2 * (size as f64 - known.mean).abs() / known.deviation;
+            *slot = (size, truncate(phred(0.5 * erfc(deviations)) + 0.499));
+        }
+        slot.1
+    }
+
+    fn hold_contest(&mut self, reads: &[Read; 2], hits: [&[Hit]; 2]) -> Contest {
+        let sizes = reads[0].codes.len().max(reads[1].codes.len()) as u64..self.too_long;
         let mut contest = Contest { winner: None, best: u64::MAX, runner_up: u64::MAX, equals: 0, rivals: 0 };
         // A reverse occurrence is tried with its mate's last two forward ones only.
-        let mut recent = [[None::<Occurrence>; 2]; 2];
-        occurrences.sort_unstable();
-        for &right in occurrences.iter().take_while(|occurrence| occurrence.position != NOWHERE) {
+        let mut recent = [[Occurrence(u64::MAX); 2]; 2];
+        self.occurrences.sort_unstable();
+        for index in 0..self.occurrences.len() {
+            let right = self.occurrences[index];
             if !right.reverse() {
-                recent[right.mate()] = [Some(right), recent[right.mate()][0]];
+                recent[right.mate()] = [right, recent[right.mate()][0]];
                 continue;
             }
-            for left in recent[1 - right.mate()].into_iter().flatten().filter(|left| left.position < right.position) {
-                let size = right.position + reads[right.mate()].length as u64 - left.position;
-                if let Some(cost) = (size >= shortest).then(|| self.cost(size)).flatten() {
+            for left in recent[1 - right.mate()] {
+                let size = (right.position() + reads[right.mate()].length as u64).wrapping_sub(left.position());
+                if sizes.contains(&size) && left.position() < right.position() {
                     let scores = hits[left.mate()][left.hit()].score + hits[right.mate()][right.hit()].score;
-                    let rank = u64::from((scores * 10).wrapping_add(cost) as u32) << 32
-                        | mix(left.position << 32 | right.position) & 0xffff_ffff;
+                    let rank = u64::from((scores * 10).wrapping_add(self.cost(size)) as u32) << 32
+                        | mix(left.position() << 32 | right.position()) & 0xffff_ffff;
                     contest.enter(rank, if left.mate() == 0 { [left, right] } else { [right, left] });
                 }
             }
@@ -124,19 +147,13 @@ impl Pairing {
         contest
     }
 
-    /// Moves the mates to their best pair, if they have one.
-    pub fn pair(
-        &self,
-        reads: &[Read; 2],
-        hits: [&[Hit]; 2],
-        occurrences: &mut [Occurrence],
-        placements: &mut [Placement; 2],
-    ) {
-        let contest = self.hold_contest(reads, hits, occurrences);
+    /// Moves the mates to their best pair among the `occurrences`, if they have one.
+    pub fn pair(&mut self, reads: &[Read; 2], hits: [&[Hit]; 2], placements: &mut [Placement; 2]) {
+        let contest = self.hold_contest(reads, hits);
         let Some(winner) = contest.winner else { return };
         let moved = [0, 1].map(|mate| {
             (placements[mate].site.position, placements[mate].site.reverse)
-                != (winner[mate].position, winner[mate].reverse())
+                != (winner[mate].position(), winner[mate].reverse())
         });
         let limit = contest.quality(self.mismatch_penalty);
         let old = placements.each_ref().map(|placement| u64::from(placement.quality));
@@ -157,7 +174,7 @@ impl Pairing {
                 // As in bwa, the shift stays that of the hit chosen first.
                 let site = &mut placement.site;
                 let hit = &hits[mate][winner[mate].hit()];
-                site.position = winner[mate].position;
+                site.position = winner[mate].position();
                 site.reverse = winner[mate].reverse();
                 site.mismatches = hit.mismatches;
                 site.opens = hit.opens;

@@ -3,17 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::insert_size::InsertSize;
-use super::pairing::{Occurrence, Pairing};
+use super::pairing::{MAX_HITS, Occurrence, Pairing};
 use super::rescue;
 use crate::align::hits::Hit;
 use crate::records::block::Block;
 use crate::samse::choice::Chosen;
 use crate::samse::context::Context;
-use crate::samse::placement::{self, Placement, listed_rows};
+use crate::samse::placement::{self, Placement, listed_hits};
 use crate::support::figures::{Count, Stage};
+use crate::support::quote;
 
 /// The flags of `bwa sampe`.
 #[derive(Clone, Copy)]
@@ -50,14 +51,8 @@ impl Slice {
         (both && few, !both || few)
     }
 
-    /// The rows of one mate that must be looked up. The only occurrence of a read is known already.
-    fn rows(
-        &self,
-        options: &PairOptions,
-        pair: usize,
-        mate: usize,
-        placements: &[Placement; 2],
-    ) -> impl Iterator<Item = u64> {
+    /// The hits of one mate whose rows must be looked up. The only occurrence of a read is known already.
+    fn to_locate(&self, options: &PairOptions, pair: usize, mate: usize, placements: &[Placement; 2]) -> &[Hit] {
         let hits = self.hits(pair)[mate];
         let (paired, listed) = self.needs(options, pair, placements);
         let limit = match hits {
@@ -66,7 +61,7 @@ impl Slice {
             _ if listed && placements[mate].is_mapped() => options.paired_alternatives,
             _ => 0,
         };
-        listed_rows(hits, limit)
+        listed_hits(hits, limit)
     }
 
     /// Pairs the mates, whose rows start at `starts`, and lists their other sites.
@@ -77,29 +72,30 @@ impl Slice {
         pair: usize,
         starts: [&[u64]; 2],
         placements: &mut [Placement; 2],
-        occurrences: &mut Vec<Occurrence>,
+        pairing: &mut Pairing,
     ) {
         let genome = &context.genome;
         let hits = self.hits(pair);
         let reads = self.batch.each_ref().map(|mate| mate.reads.read(pair));
         let paired = self.needs(options, pair, placements).0;
         if paired {
+            let occurrences = &mut pairing.occurrences;
             occurrences.clear();
             for (mate, Placement { site, .. }) in placements.iter().enumerate() {
-                let numbers = hits[mate].iter().enumerate().flat_map(|(number, hit)| hit.rows().map(move |_| number));
-                occurrences.extend(numbers.zip(starts[mate]).map(|(number, &start)| {
-                    let (position, reverse) = genome.orient(start, reads[mate].length as i64 + i64::from(site.shift));
-                    Occurrence::new(position, number, reverse, mate)
-                }));
-                occurrences
-                    .extend(starts[mate].is_empty().then(|| Occurrence::new(site.position, 0, site.reverse, mate)));
+                let span = reads[mate].length as i64 + i64::from(site.shift);
+                let mut starts = starts[mate];
+                if starts.is_empty() {
+                    occurrences.extend(Occurrence::new(site.position, 0, site.reverse, mate));
+                }
+                for (number, hit) in hits[mate].iter().enumerate() {
+                    let own = starts.split_off(..hit.occurrences() as usize).unwrap_or_default();
+                    let places = own.iter().map(|&start| genome.orient(start, span));
+                    occurrences.extend(
+                        places.filter_map(|(position, reverse)| Occurrence::new(position, number, reverse, mate)),
+                    );
+                }
             }
-            let pairing = Pairing {
-                insert_size: self.insert_size,
-                max_insert: options.max_insert,
-                mismatch_penalty: context.options.mismatch_penalty,
-            };
-            pairing.pair(&reads, hits, occurrences, placements);
+            pairing.pair(&reads, hits, placements);
         }
         for (mate, placement) in placements.iter_mut().enumerate() {
             let few = i64::from(placement.best + placement.second_best) - 1 <= options.discordant_alternatives.into();
@@ -108,7 +104,7 @@ impl Slice {
             } else {
                 options.paired_alternatives
             };
-            if listed_rows(hits[mate], limit).next().is_some() {
+            if !listed_hits(hits[mate], limit).is_empty() {
                 placement.alternatives = placement::alternatives(
                     genome,
                     hits[mate],
@@ -127,15 +123,20 @@ impl Slice {
         let mut printer = context.printer();
         // So many rows are looked up at once, so that repeats do not decide the memory.
         let most_rows = context.block_bytes / 4;
-        let mut occurrences = Vec::new();
+        let mut pairing = Pairing::new(self.insert_size, options.max_insert, context.options.mismatch_penalty);
         let mut waiting = self.pairs.clone().zip(std::mem::take(&mut self.placements)).peekable();
         while waiting.peek().is_some() {
             let mut rows = Vec::new();
             let mut group = Vec::new();
             while let Some((pair, placements)) = waiting.next_if(|_| rows.len() < most_rows) {
+                ensure!(
+                    self.hits(pair).iter().all(|hits| hits.len() <= MAX_HITS),
+                    "the pair {} has more than the limit of {MAX_HITS} hits; search it without -N",
+                    quote(self.batch[0].reads.read(pair).name)
+                );
                 let spans = [0, 1].map(|mate| {
                     let start = rows.len();
-                    rows.extend(self.rows(options, pair, mate, &placements));
+                    self.to_locate(options, pair, mate, &placements).iter().for_each(|hit| rows.extend(hit.rows()));
                     start..rows.len()
                 });
                 group.push((pair, placements, spans));
@@ -150,14 +151,19 @@ impl Slice {
                         *pair,
                         spans.clone().map(|span| &starts[span]),
                         placements,
-                        &mut occurrences,
+                        &mut pairing,
                     );
                 }
             });
-            let print = |(pair, placements, _)| {
-                printer.pair(self.batch.each_ref().map(|mate| mate.reads.read(pair)), placements)
-            };
-            context.monitor.time(Stage::Format, || group.into_iter().try_for_each(print))?;
+            context.monitor.time(Stage::Format, || {
+                let mut group = group.into_iter();
+                while let Some((pair, placements, _)) = group.next() {
+                    let later = group.as_slice().get(4).into_iter().flat_map(|(_, placements, _)| placements);
+                    later.for_each(|placement| context.genome.pac.prefetch(placement.site.position));
+                    printer.pair(self.batch.each_ref().map(|mate| mate.reads.read(pair)), placements)?;
+                }
+                anyhow::Ok(())
+            })?;
         }
         context.monitor.time(Stage::Format, || printer.finish(&context.monitor))
     }

@@ -61,10 +61,10 @@ impl Placement {
     }
 }
 
-/// The rows to list beside the main hit: all of them, unless there are more than `limit` others.
-pub fn listed_rows(hits: &[Hit], limit: i32) -> impl Iterator<Item = u64> {
-    let listed = limit > 0 && hits.iter().map(Hit::occurrences).sum::<u64>() <= limit as u64 + 1;
-    hits.iter().filter(move |_| listed).flat_map(Hit::rows)
+/// The hits to list beside the main occurrence: all of them, unless there are more than `limit` others.
+pub fn listed_hits(hits: &[Hit], limit: i32) -> &[Hit] {
+    let is_listed = limit > 0 && hits.iter().map(Hit::occurrences).sum::<u64>() <= limit as u64 + 1;
+    if is_listed { hits } else { &[] }
 }
 
 /// The bases that a hit deletes, less those it inserts. A classic hit has only their sum, so each
@@ -118,9 +118,12 @@ pub fn alternatives(genome: &Genome, hits: &[Hit], codes: &[u8], starts: &[u64],
 }
 
 /// A .sai file has no checksum, but one from other reads or another index fails this.
-fn check(genome: &Genome, site: &Site, read: &Read, source: &str) -> Result<()> {
+fn check(genome: &Genome, site: &Site, read: &Read, source: &str, unpacked: &mut Vec<u8>) -> Result<()> {
     if site.opens == 0 && site.position != NOWHERE {
-        let bases = genome.pac.bases(site.position, site.position + read.length as u64);
+        let end = genome.pac.length.min(site.position + read.length as u64);
+        unpacked.clear();
+        let place = genome.pac.unpack(site.position as usize..end as usize, unpacked);
+        let bases = unpacked[place].iter().copied();
         let codes = read.trimmed().iter();
         let matches = match site.reverse {
             false => bases.zip(codes).filter(|&(base, &code)| base == code).count(),
@@ -148,8 +151,12 @@ pub fn place(
 ) -> Result<Vec<Placement>> {
     let chosen = || slice.clone().filter_map(|read| Some((read, batch.choices[read]?)));
     let alternative_rows = |read| {
-        listed_rows(batch.hits.of(read), limit)
-            .take_while(move |_| batch.hits.of(read).len() > 1 || batch.hits.of(read)[0].occurrences() > 1)
+        match batch.hits.of(read) {
+            [hit] if hit.occurrences() == 1 => &[],
+            hits => listed_hits(hits, limit),
+        }
+        .iter()
+        .flat_map(Hit::rows)
     };
     let rows: Vec<u64> =
         chosen().flat_map(|(read, choice)| [choice.row].into_iter().chain(alternative_rows(read))).collect();
@@ -162,12 +169,14 @@ pub fn place(
 
     let mut placements = vec![Placement::default(); slice.len()];
     let mut starts = &starts[..];
+    let mut unpacked = Vec::new();
     for ((index, choice), quality) in chosen().zip(qualities) {
+        starts.get(8).inspect(|&&later| genome.pac.prefetch(genome.orient(later, 0).0));
         let read = batch.reads.read(index);
         let hits = batch.hits.of(index);
         let own = starts.split_off(..1 + alternative_rows(index).count()).expect("each row has a start");
         let site = site(genome, &hits[choice.hit], read.trimmed(), own[0]);
-        check(genome, &site, &read, source)?;
+        check(genome, &site, &read, source, &mut unpacked)?;
         placements[index - slice.start] = Placement {
             kind: if site.position == NOWHERE {
                 Kind::Unmapped

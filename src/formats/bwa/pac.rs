@@ -8,6 +8,7 @@ use memmap2::Mmap;
 
 use crate::seq::decode;
 use crate::seq::packed::{PackedDna, window};
+use crate::support::prefetch;
 use crate::support::staging::StagedFile;
 
 /// The four codes of each byte.
@@ -41,6 +42,7 @@ pub fn write_pac(file: &StagedFile, text: &PackedDna, length: u64) -> Result<()>
 }
 
 /// A .pac file of the right size.
+#[derive(Clone)]
 pub struct PacFile {
     pub length: u64,
     pub bytes: Arc<Mmap>,
@@ -50,6 +52,13 @@ impl PacFile {
     #[inline(always)]
     pub fn base(&self, position: u64) -> u8 {
         self.bytes[(position / 4) as usize] >> (6 - position % 4 * 2) & 3
+    }
+
+    /// Starts fetching a short read's worth of bases on either side of `position`, which may be any number.
+    #[inline]
+    pub fn prefetch(&self, position: u64) {
+        let byte = self.bytes.as_ptr().wrapping_add(position as usize / 4);
+        [byte.wrapping_sub(32), byte.wrapping_add(32)].into_iter().for_each(prefetch);
     }
 
     /// The codes from `start` to `end`, as far as the reference goes.
