@@ -44,7 +44,7 @@ struct SearchBatch {
   uint4 *hits;
   u64 hit_capacity;
   Outcome *outcomes;
-  u64 *counters;  // tasks started; hits stored
+  u64 *counters;  // tasks started; hits stored; reads that ran out of pages
   u64 scores;
   // If not zero, the nanoseconds for which a warp takes new reads. It gives up on its last one after twice that.
   u64 time_limit;
@@ -381,7 +381,6 @@ struct Search {
     for (u32 stack = lane(); stack < batch.scores; stack += WARP) stacks[stack] = EMPTY_STACK;
     for (int root = 0; root < rules.roots; root++) make_guides(root, task.length);
     if (lane() == 0) {
-      shared.pages.reset(batch.pool);
       u32 page = shared.pages.take(batch.pool);
       batch.pool.page_links[page] = NO_PAGE;
       stacks[0] = page << FILL_BITS | rules.roots;
@@ -440,6 +439,17 @@ struct Search {
   }
 };
 
+// Called by one lane. A full pool costs the reads in it their work, so no more are started while it is nearly so: a pool
+// that can grow is left to the host, and one that cannot is waited for.
+INLINE u64 next_task(const SearchBatch &batch) {
+  constexpr u32 NAP_NANOSECONDS = 200'000, MOST_NAPS = 500;
+  volatile u64 *counters = batch.counters;
+  if (batch.pool.may_grow && counters[2]) return batch.task_count;
+  for (u32 nap = 0; nap < MOST_NAPS && !batch.pool.may_grow && batch.pool.is_crowded() && counters[0] < batch.task_count; nap++)
+    __nanosleep(NAP_NANOSECONDS);
+  return atomicAdd(&batch.counters[0], 1ull);
+}
+
 constexpr u32 WARPS_PER_MULTIPROCESSOR = 24;
 
 // A block is one warp, and takes reads until none are left. Dynamic shared memory holds a word for each
@@ -451,7 +461,8 @@ KERNEL __launch_bounds__(WARP, WARPS_PER_MULTIPROCESSOR) search_reads(const __gr
   if (lane() == 0) shared.start_time = nanoseconds();
   if (vote(lane() == 0 && !shared.pages.open(batch.pool))) return;
   while (true) {
-    u64 task = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&batch.counters[0], 1ull) : 0, 0);
+    if (lane() == 0) shared.pages.reset(batch.pool);
+    u64 task = __shfl_sync(ALL_LANES, lane() == 0 ? next_task(batch) : 0, 0);
     if (task >= batch.task_count) break;
     search.task = batch.tasks[task];
     Status status = search.run();
@@ -465,6 +476,7 @@ KERNEL __launch_bounds__(WARP, WARPS_PER_MULTIPROCESSOR) search_reads(const __gr
     if (shared.pages.last_slab != shared.pages.first_slab) __threadfence();
     __syncwarp();
     // Too many warps share the pool, so this one leaves. The host runs its read again.
+    if (status == OUT_OF_PAGES && lane() == 0) atomicAdd(&batch.counters[2], 1ull);
     if (status == OUT_OF_PAGES || search.is_past(batch.time_limit)) break;
   }
   __threadfence();

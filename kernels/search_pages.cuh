@@ -1,4 +1,4 @@
-// The queue memory of the search. Warps borrow slabs from one pool and cut them into pages.
+// The queue memory of the search. The warps of all launches borrow slabs from one pool and cut them into pages.
 #pragma once
 #include "common.cuh"
 
@@ -13,6 +13,9 @@ struct PagePool {
   u32 *taken;       // one bit a slab
   int *borrowed;
   u64 slabs;  // a multiple of 32
+  u64 may_grow;
+
+  INLINE bool is_crowded() const { return *static_cast<volatile int *>(borrowed) > slabs / 4 * 3; }
 
   // Called by one lane.
   __device__ u32 borrow() const {

@@ -1,14 +1,16 @@
 //! The devices and the memory that a job may use.
 
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::gpu::{self, Description, DriverFailure, Gpu, OutOfMemory};
 use crate::support::budget::{Budget, Kept};
 use crate::support::figures::{Fact, Stage};
-use crate::support::memory::{self, MIB};
+use crate::support::memory::{self, GIB, MIB};
 use crate::support::monitor::Monitor;
 use crate::support::stop::Stop;
 use crate::support::{lock, threads};
@@ -72,12 +74,22 @@ struct Candidate {
 /// The candidates, best first, or why there is none.
 type Candidates = Option<Result<Vec<Candidate>, String>>;
 
+type Postponed = Box<dyn FnOnce() + Send>;
+
+/// About what it takes to open a GPU and to load a small index on it.
+const JOINING_SECONDS: f64 = 0.4;
+
 pub struct Machine {
     resources: Resources,
     pub host: Arc<Budget>,
     candidates: Mutex<Candidates>,
     /// The candidate that the last job was prepared on.
     chosen: Mutex<usize>,
+    /// While a small job does without GPUs, what is to be done once they are open.
+    postponed: Mutex<Option<Vec<Postponed>>>,
+    began_on_cpu: AtomicBool,
+    /// The device that the log named last.
+    announced: Mutex<String>,
     pub monitor: Arc<Monitor>,
 }
 
@@ -97,23 +109,73 @@ fn list_candidates(device: &Device) -> Result<Vec<Candidate>> {
 }
 
 impl Machine {
-    /// Starts opening the best GPU, which takes long enough to be worth overlapping with the first reads.
-    pub fn new(resources: Resources, mut monitor: Monitor) -> Arc<Machine> {
+    fn unopened(resources: Resources, mut monitor: Monitor) -> Arc<Machine> {
         monitor.stop = resources.stop.clone();
-        let host = Budget::new(resources.host_memory);
-        let machine = Arc::new(Machine {
+        Arc::new(Machine {
+            host: Budget::new(resources.host_memory),
             resources,
-            host,
             candidates: Mutex::default(),
             chosen: 0.into(),
+            postponed: Mutex::default(),
+            began_on_cpu: false.into(),
+            announced: Mutex::default(),
             monitor: monitor.into(),
-        });
-        if machine.may_use_gpus() {
-            let opener = Arc::clone(&machine);
+        })
+    }
+
+    pub fn new(resources: Resources, monitor: Monitor) -> Arc<Machine> {
+        let machine = Machine::unopened(resources, monitor);
+        machine.start_opening();
+        machine
+    }
+
+    /// For a job that may end before a GPU could be open. Unless the user asked for one, it is opened only once the
+    /// job turns out to last, for a process cannot end while the driver is starting.
+    pub fn for_small_job(resources: Resources, monitor: Monitor) -> Arc<Machine> {
+        let machine = Machine::unopened(resources, monitor);
+        let Resources { device, gpu_memory, .. } = &machine.resources;
+        let may_wait = *device == Device::Auto && gpu_memory.is_none() && machine.host.fits(2 * GIB);
+        if may_wait && gpu::is_driver_installed() {
+            *lock(&machine.postponed) = Some(Vec::new());
+            let watched = Arc::clone(&machine);
+            if threads::spawn(move || watched.join_when_due()).is_ok() {
+                return machine;
+            }
+        }
+        machine.start_opening();
+        machine
+    }
+
+    /// Opening the best GPU takes long enough to be worth overlapping with the first reads. A small job stops being one.
+    pub fn start_opening(self: &Arc<Self>) {
+        *lock(&self.postponed) = None;
+        if self.may_use_gpus() {
+            let opener = Arc::clone(self);
             // Without this thread, the first job opens the GPU itself.
             let _ = threads::spawn(move || drop(opener.open(0)));
         }
-        machine
+    }
+
+    fn join_when_due(&self) {
+        let monitor = &self.monitor;
+        while monitor.seconds() < JOINING_SECONDS && monitor.seconds_left().is_none_or(|left| left < JOINING_SECONDS) {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        self.open(0);
+        let postponed = lock(&self.postponed).take();
+        postponed.into_iter().flatten().for_each(|work| work());
+    }
+
+    pub fn is_without_gpus_yet(&self) -> bool {
+        lock(&self.postponed).is_some()
+    }
+
+    /// Does `work` once the GPUs have joined a small job, or now if they have.
+    pub fn when_gpus_join(&self, work: impl FnOnce() + Send + 'static) {
+        if let Some(postponed) = &mut *lock(&self.postponed) {
+            return postponed.push(Box::new(work));
+        }
+        work();
     }
 
     pub fn may_use_gpus(&self) -> bool {
@@ -169,6 +231,14 @@ impl Machine {
 
     /// Prepares a job on the best GPUs that can take it. Gives `None`, and says why, if it is to run on the CPU.
     pub fn on_gpus<T>(&self, mut prepare: impl FnMut(&[Arc<Gpu>]) -> Result<T>) -> Result<Option<T>> {
+        if self.is_without_gpus_yet() {
+            if !self.began_on_cpu.swap(true, Relaxed) {
+                self.monitor.record(Fact::Device, "CPU");
+                let threads = rayon::current_num_threads();
+                self.monitor.say(format_args!("running on CPU with {threads} threads; a GPU joins if the job lasts"));
+            }
+            return Ok(None);
+        }
         let mut reason = None;
         for (place, gpus) in (0..).map_while(|place| Some((place, self.may_use_gpus().then(|| self.open(place))??))) {
             let error = match gpus.map(|gpus| (prepare(&gpus), gpus)) {
@@ -229,7 +299,9 @@ impl Machine {
     }
 
     fn is_new_device(&self, device: &str) -> bool {
-        self.monitor.record(Fact::Device, device).is_none_or(|known| known != device)
+        let earlier = if self.began_on_cpu.load(Relaxed) && device != "CPU" { "CPU, then " } else { "" };
+        self.monitor.record(Fact::Device, format!("{earlier}{device}"));
+        std::mem::replace(&mut *lock(&self.announced), device.into()) != device
     }
 
     /// The most that any one GPU held.

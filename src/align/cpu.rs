@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::hits::{Ending, Hits, Meter};
+use super::hits::{Ending, Hits};
+use super::job::{Job, Meter};
 use super::options::Options;
 use super::rules::{Rules, Settings};
 use super::search::{ENTRY_BYTES, Search};
@@ -44,11 +45,12 @@ struct Pass<'a> {
     /// The hits, and the reads for the next pass.
     results: Mutex<(&'a mut Hits, Vec<usize>)>,
     meter: &'a Meter<'a>,
+    hands_over: &'a (dyn Fn() -> bool + Sync),
 }
 
 impl Pass<'_> {
     fn next(&self) -> Option<usize> {
-        self.reads.get(self.taken.fetch_add(1, Relaxed)).copied()
+        if (self.hands_over)() { None } else { self.reads.get(self.taken.fetch_add(1, Relaxed)).copied() }
     }
 
     fn finish(&self, read: usize, search: &Search) {
@@ -88,30 +90,32 @@ fn work(pass: &Pass, turns: usize) {
     }
 }
 
-/// Searches the listed reads of `batch`, with `queue_bytes` for all queues. One alone may take more.
+/// Searches the listed reads, with `queue_bytes` for all queues. One alone may take more. Starts none once
+/// `hands_over` is true, and gives those that are left then.
 pub fn search(
-    settings: &Settings,
+    Job { settings, batch, hits, meter, .. }: &mut Job,
     bwts: &[Ranks],
-    batch: &Batch,
     mut reads: Vec<usize>,
     queue_bytes: u64,
-    hits: &mut Hits,
-    meter: &Meter,
-) {
+    hands_over: &(dyn Fn() -> bool + Sync),
+) -> Vec<usize> {
     let threads = rayon::current_num_threads();
     let entries = queue_bytes / ENTRY_BYTES;
     let mut least_entries = USUAL_ENTRIES;
-    while !reads.is_empty() {
+    while !reads.is_empty() && !hands_over() {
         let fitting = entries / least_entries.min(settings.rules.max_entries as u64 + 1);
         let at_once = (fitting as usize).clamp(1, MAX_TURNS * threads).min(reads.len());
         let most = if at_once == 1 { u64::MAX } else { entries / at_once as u64 };
         let rules = Rules { max_entries: most.min(settings.rules.max_entries as u64) as i32, ..settings.rules };
         let results = Mutex::new((&mut *hits, Vec::new()));
-        let pass = Pass { rules, settings, bwts, batch, reads: &reads, taken: 0.into(), results, meter };
+        let pass = Pass { rules, settings, bwts, batch, reads: &reads, taken: 0.into(), results, meter, hands_over };
         let workers = at_once.min(threads);
         (0..workers).into_par_iter().with_max_len(1).for_each(|_| work(&pass, at_once / workers));
-        let unfinished = std::mem::take(&mut lock(&pass.results).1);
+        let mut unfinished = std::mem::take(&mut lock(&pass.results).1);
+        unfinished.extend(reads.iter().skip(pass.taken.into_inner()));
+        unfinished.sort_unstable();
         reads = unfinished;
         least_entries = most.saturating_mul(8);
     }
+    reads
 }

@@ -8,13 +8,12 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::gpu_launch::{Buffers, Limits, Sizes, Tasks};
-use super::hits::{Hits, Meter};
-use super::kernels::{MAX_GAPS, Outcome, WARPS_PER_MULTIPROCESSOR, status};
-use super::rules::Settings;
+use super::job::Job;
+use super::kernels::{MAX_GAPS, Outcome, PagePool, WARPS_PER_MULTIPROCESSOR, status};
+use super::pages::SharedPages;
 use super::search::SCORE_WRAP;
 use crate::fm::gpu_index::GpuIndex;
 use crate::gpu::{OutOfMemory, Stream};
-use crate::seq::batch::Batch;
 use crate::support::figures::{Count, Stage};
 use crate::support::memory::{GIB, MIB};
 
@@ -23,10 +22,12 @@ const SHORT_READ: usize = 256;
 const LONGEST_READ: usize = 2048;
 /// The least memory that a searcher works in, and the most that helps.
 pub const LEAST_BYTES: u64 = 128 * MIB;
-const MOST_BYTES: u64 = 16 * GIB;
+const MOST_BYTES: u64 = 8 * GIB;
+const STAGING_BYTES: usize = 4 << 20;
 
 pub struct GpuSearcher {
     index: Arc<GpuIndex>,
+    pages: Arc<SharedPages>,
     stream: Stream,
     buffers: Option<Buffers>,
     /// The bytes that this searcher may hold.
@@ -34,34 +35,34 @@ pub struct GpuSearcher {
     sizes: Sizes,
 }
 
-/// A batch while it is searched.
-struct Progress<'a> {
-    settings: &'a Settings,
-    batch: &'a Batch,
-    hits: &'a mut Hits,
-    meter: &'a Meter<'a>,
-    /// The reads for the next pass, and those for the CPU.
-    unfinished: Vec<usize>,
+/// The reads that a launch did not finish.
+#[derive(Default)]
+struct Left {
+    for_next_pass: Vec<usize>,
     for_cpu: Vec<usize>,
 }
 
 impl GpuSearcher {
-    pub fn new(index: &Arc<GpuIndex>, share: u64) -> Result<Self> {
-        // Queues are longer in a larger reference, and growing the pool waits for the whole device.
-        let sizes = Sizes { warps: 0, slabs_per_warp: (index.ranks.rows >> 27).clamp(6, 24), hits: 0 };
-        let share = share.clamp(LEAST_BYTES, MOST_BYTES);
-        Ok(GpuSearcher { index: Arc::clone(index), stream: Stream::new(&index.gpu)?, buffers: None, share, sizes })
+    /// So many searchers, with `bytes` for all.
+    pub fn sharing(index: &Arc<GpuIndex>, bytes: u64, count: u64) -> Result<Vec<Self>> {
+        let share = (bytes / count).clamp(LEAST_BYTES, MOST_BYTES);
+        let pages = Arc::new(SharedPages::new(&index.gpu, count * share / 2)?);
+        let searcher = |_| {
+            Ok(GpuSearcher {
+                index: Arc::clone(index),
+                pages: Arc::clone(&pages),
+                stream: Stream::new(&index.gpu)?.staging_in(STAGING_BYTES)?,
+                buffers: None,
+                share,
+                sizes: Sizes { warps: 0, slabs: 0, hits: 0 },
+            })
+        };
+        (0..count).map(searcher).collect()
     }
 
-    /// Searches the listed reads of `batch`, which ascend, and returns those that are left for the CPU.
-    pub fn search(
-        &mut self,
-        settings: &Settings,
-        batch: &Batch,
-        reads: &[usize],
-        hits: &mut Hits,
-        meter: &Meter,
-    ) -> Result<Vec<usize>> {
+    /// Searches the listed reads, which ascend, and returns those that are left for the CPU.
+    pub fn search(&mut self, job: &mut Job, reads: &[usize]) -> Result<Vec<usize>> {
+        let Job { settings, batch, .. } = *job;
         let rules = &settings.rules;
         let mut groups = [const { Vec::new() }; 3];
         for &read in reads {
@@ -73,22 +74,26 @@ impl GpuSearcher {
             groups[if fits { usize::from(length > SHORT_READ) } else { 2 }].push(read);
         }
         let [short, long, for_cpu] = groups;
-        let mut progress = Progress { settings, batch, hits, meter, unfinished: Vec::new(), for_cpu };
-        [short, long].into_iter().try_for_each(|reads| self.run_passes(reads, &mut progress))?;
-        Ok(progress.for_cpu)
+        let mut left = Left { for_cpu, ..Left::default() };
+        [short, long].into_iter().try_for_each(|reads| self.run_passes(job, reads, &mut left))?;
+        Ok(left.for_cpu)
     }
 
-    fn run_passes(&mut self, mut reads: Vec<usize>, progress: &mut Progress) -> Result<()> {
+    fn run_passes(&mut self, job: &mut Job, mut reads: Vec<usize>, left: &mut Left) -> Result<()> {
         self.sizes.warps = self.index.gpu.description.multiprocessors * WARPS_PER_MULTIPROCESSOR;
+        // Queues are longer in a larger reference and with -N, and growing the pool waits for the whole device.
+        let slabs_per_warp =
+            (self.index.ranks.rows >> 27).clamp(6, 16) * (1 + 7 * job.settings.rules.exhaustive as u64);
+        self.sizes.slabs = self.sizes.slabs.max(self.sizes.warps.min(reads.len() as u64) * slabs_per_warp);
         let mut tier = Count::FinishedInFirstPass;
         while !reads.is_empty() {
             let hit_capacity = self.sizes.hits;
-            let left_before = progress.for_cpu.len();
+            let left_before = left.for_cpu.len();
             self.sizes.warps = self.sizes.warps.min(reads.len() as u64);
-            self.run_pass(&reads, progress)?;
-            let finished = reads.len() - progress.unfinished.len() - (progress.for_cpu.len() - left_before);
-            progress.meter.monitor.add(std::mem::replace(&mut tier, Count::FinishedInLaterPasses), finished as u64);
-            reads = std::mem::take(&mut progress.unfinished);
+            self.run_pass(job, &reads, left)?;
+            let finished = reads.len() - left.for_next_pass.len() - (left.for_cpu.len() - left_before);
+            job.meter.monitor.add(std::mem::replace(&mut tier, Count::FinishedInLaterPasses), finished as u64);
+            reads = std::mem::take(&mut left.for_next_pass);
             if self.sizes.hits == hit_capacity {
                 if self.sizes.warps == 1 && finished == 0 {
                     break;
@@ -96,19 +101,19 @@ impl GpuSearcher {
                 self.sizes.warps = self.sizes.warps.div_ceil(4);
             }
         }
-        progress.for_cpu.extend(reads);
+        left.for_cpu.extend(reads);
         Ok(())
     }
 
-    fn run_pass(&mut self, mut reads: &[usize], progress: &mut Progress) -> Result<()> {
+    fn run_pass(&mut self, job: &mut Job, mut reads: &[usize], left: &mut Left) -> Result<()> {
         while !reads.is_empty() {
-            match self.launch(reads, progress) {
+            match self.launch(job, reads, left) {
                 Ok(taken) => reads = &reads[taken..],
                 // Another job took the memory.
                 Err(error) if error.is::<OutOfMemory>() => {
                     self.buffers = None;
                     if self.share == LEAST_BYTES {
-                        progress.for_cpu.extend(std::mem::take(&mut reads));
+                        left.for_cpu.extend(std::mem::take(&mut reads));
                     }
                     self.share = (self.share / 2).max(LEAST_BYTES);
                 }
@@ -119,57 +124,58 @@ impl GpuSearcher {
     }
 
     /// Searches as many of `reads`, which ascend, as there is room and time for, and returns how many that is.
-    fn launch(&mut self, reads: &[usize], progress: &mut Progress) -> Result<usize> {
+    fn launch(&mut self, job: &mut Job, reads: &[usize], left: &mut Left) -> Result<usize> {
         let limits = Limits::of(self.share);
-        let rules = progress.settings.rules;
-        let tasks = Tasks::take(progress.settings, progress.batch, reads, &limits);
+        let rules = job.settings.rules;
+        let tasks = Tasks::take(job.settings, job.batch, reads, &limits);
         self.sizes.warps = self.sizes.warps.min(limits.warps);
         let buffers = match &mut self.buffers {
             Some(buffers) => buffers,
             none => none.insert(Buffers::new(&self.index.gpu)?),
         };
         buffers.reserve(&rules, &tasks, self.sizes, &limits)?;
-        buffers.upload(&mut self.stream, progress.batch, &tasks)?;
-        buffers.queue(&self.stream, &self.index, rules, &tasks, self.sizes.warps)?;
+        buffers.upload(&mut self.stream, job.batch, &tasks)?;
         let mut shown = 0;
         let show = |started: usize| {
             let done = started.min(tasks.tasks.len()).saturating_sub(self.sizes.warps as usize);
-            progress.meter.advance(done.saturating_sub(shown));
+            job.meter.advance(done.saturating_sub(shown));
             shown = shown.max(done);
         };
-        progress.meter.monitor.time(Stage::SearchOnGpuKernels, || buffers.wait(&self.stream, show))?;
+        let pool = self.pages.lend(&self.stream, self.sizes.slabs, self.sizes.warps, |pool| {
+            buffers.queue(&self.stream, &self.index, rules, &tasks, self.sizes.warps, pool)?;
+            job.meter.monitor.time(Stage::SearchOnGpuKernels, || buffers.wait(&self.stream, show))
+        })?;
 
         let mut outcomes = self.stream.download(&buffers.outcomes, 0..tasks.tasks.len())?;
-        if self.index.gpu.description.has_watchdog {
-            outcomes.truncate(outcomes.partition_point(|outcome| outcome.status != status::PENDING).max(1));
-        }
+        outcomes.truncate(outcomes.partition_point(|outcome| outcome.status != status::PENDING).max(1));
         let finished = outcomes.iter().filter(|outcome| outcome.ending().is_some());
-        progress.meter.advance(finished.clone().count().saturating_sub(shown));
+        job.meter.advance(finished.clone().count().saturating_sub(shown));
         let stored = finished.map(|outcome| outcome.first_hit + outcome.hits).max();
         let found = self.stream.download(&buffers.hits, 0..stored.unwrap_or(0) as usize)?;
+        job.hits.reserve(found.len());
         for (&read, outcome) in reads.iter().zip(&outcomes) {
             match outcome.ending() {
                 Some(ending) => {
                     let own = &found[outcome.first_hit as usize..][..outcome.hits as usize];
-                    progress.hits.set(read, own.iter().map(|node| node.to_hit(&rules)), ending);
+                    job.hits.set(read, own.iter().map(|node| node.to_hit(&rules)), ending);
                 }
-                None if outcome.status == status::OUT_OF_TIME => progress.for_cpu.push(read),
-                None => progress.unfinished.push(read),
+                None if outcome.status == status::OUT_OF_TIME => left.for_cpu.push(read),
+                None => left.for_next_pass.push(read),
             }
         }
-        self.sizes = grown(self.sizes, &outcomes, buffers, &limits);
+        self.sizes = grown(self.sizes, &outcomes, buffers, pool, &limits);
         Ok(outcomes.len())
     }
 }
 
 /// The sizes that would have let more of these reads finish.
-fn grown(mut sizes: Sizes, outcomes: &[Outcome], buffers: &Buffers, limits: &Limits) -> Sizes {
+fn grown(mut sizes: Sizes, outcomes: &[Outcome], buffers: &Buffers, pool: PagePool, limits: &Limits) -> Sizes {
     let all_hits: u64 = outcomes.iter().map(|outcome| u64::from(outcome.hits)).sum();
     if all_hits > buffers.hits.len() as u64 {
         sizes.hits = sizes.hits.max((all_hits + all_hits / 4).min(limits.hits));
     }
     if outcomes.iter().any(|outcome| outcome.status == status::OUT_OF_PAGES) {
-        sizes.slabs_per_warp = (4 * buffers.slabs() as u64 / sizes.warps).max(sizes.slabs_per_warp).min(limits.slabs);
+        sizes.slabs = 8 * pool.slabs;
     }
     sizes
 }

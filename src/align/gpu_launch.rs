@@ -7,20 +7,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::kernels::{
-    Outcome, PAGE_NODES, PackedNode, PagePool, ReadTask, SLAB_PAGES, Scratch, SearchBatch, Width, bounds, search,
-};
+use super::kernels::{Outcome, PackedNode, PagePool, ReadTask, Scratch, SearchBatch, Width, bounds, search};
 use super::rules::{Rules, Settings};
 use crate::fm::gpu_index::GpuIndex;
 use crate::gpu::{Buffer, Gpu, Grid, Stream, WARP};
 use crate::seq::batch::Batch;
 use crate::support::threads;
 
-const SLAB_NODES: u64 = (SLAB_PAGES * PAGE_NODES) as u64;
-
-/// The most that each buffer may hold, so that all fit in a searcher's share of the GPU's memory.
+/// The most that each buffer may hold, so that all fit in half of a searcher's share of the GPU's memory. The
+/// other half is for the queues.
 pub struct Limits {
-    pub slabs: u64,
     pub warps: u64,
     pub hits: u64,
     widths: usize,
@@ -33,7 +29,6 @@ impl Limits {
     pub fn of(share: u64) -> Limits {
         let nodes = share / size_of::<PackedNode>() as u64;
         Limits {
-            slabs: nodes / 2 / SLAB_NODES / 32 * 32,
             // Widths set the reads in a launch, and each launch waits for its slowest read.
             widths: share as usize / 4 / size_of::<Width>(),
             warps: share / 8 / size_of::<Scratch>() as u64,
@@ -91,7 +86,7 @@ impl Tasks {
 #[derive(Clone, Copy)]
 pub struct Sizes {
     pub warps: u64,
-    pub slabs_per_warp: u64,
+    pub slabs: u64,
     pub hits: u64,
 }
 
@@ -104,10 +99,7 @@ pub struct Buffers {
     scratch: Buffer<Scratch>,
     warp_hits: Buffer<PackedNode>,
     pub hits: Buffer<PackedNode>,
-    pages: Buffer<PackedNode>,
-    /// The bits of the taken slabs, and then the links of the slabs and of the pages.
-    links: Buffer<u32>,
-    /// The tasks started, the hits stored and the slabs borrowed.
+    /// The tasks started, the hits stored, and the reads that ran out of pages.
     counters: Buffer<u64>,
     /// Reads the counters while the search runs.
     probe: Stream,
@@ -133,14 +125,8 @@ impl Buffers {
             scratch: gpu.allocate(0)?,
             warp_hits: gpu.allocate(0)?,
             hits: gpu.allocate(0)?,
-            pages: gpu.allocate(0)?,
-            links: gpu.allocate(0)?,
             counters,
         })
-    }
-
-    pub fn slabs(&self) -> usize {
-        self.pages.len() / SLAB_NODES as usize
     }
 
     /// Growing waits for the whole device, so sizes that vary from batch to batch are rounded up.
@@ -148,36 +134,20 @@ impl Buffers {
         let count = tasks.tasks.len();
         // With -N a read has every hit within its budget, which for a short one are thousands.
         let usual_hits = if rules.exhaustive == 0 { 8 } else { 8192 };
-        let slabs = (sizes.warps * sizes.slabs_per_warp).max(1024).next_multiple_of(32).min(limits.slabs);
         self.bases.reserve(tasks.bases.len().next_multiple_of(1 << 20))?;
         self.widths.reserve(tasks.widths.next_multiple_of(1 << 22).min(limits.widths))?;
         self.tasks.reserve(count)?;
         self.outcomes.reserve(count)?;
         self.scratch.reserve(sizes.warps as usize)?;
         self.warp_hits.reserve((2 * usual_hits * sizes.warps).max(1 << 22).min(limits.warp_hits) as usize)?;
-        self.hits.reserve(sizes.hits.max(usual_hits * count as u64 + 4096).min(limits.hits) as usize)?;
-        self.pages.reserve((slabs * SLAB_NODES) as usize)?;
-        self.links.reserve(self.slabs() / 32 + self.slabs() * (1 + SLAB_PAGES))
+        self.hits.reserve(sizes.hits.max(usual_hits * count as u64 + 4096).min(limits.hits) as usize)
     }
 
     pub fn upload(&self, stream: &mut Stream, batch: &Batch, tasks: &Tasks) -> Result<()> {
         stream.upload(&self.bases, &batch.codes()[tasks.bases.clone()])?;
         stream.upload(&self.tasks, &tasks.tasks)?;
         stream.fill(&self.counters, 0..self.counters.len(), 0)?;
-        stream.fill(&self.links, 0..self.slabs() / 32, 0)?;
         stream.fill(&self.outcomes, 0..tasks.tasks.len(), 0)
-    }
-
-    fn pool(&self) -> PagePool {
-        let slabs = self.slabs();
-        PagePool {
-            entries: self.pages.pointer(),
-            taken: self.links.pointer(),
-            slab_links: self.links.at(slabs / 32),
-            page_links: self.links.at(slabs / 32 + slabs),
-            borrowed: self.counters.at(2).cast(),
-            slabs: slabs as u64,
-        }
     }
 
     /// Waits for the search in `stream`. Each second, tells `show` how many reads have been started.
@@ -196,12 +166,20 @@ impl Buffers {
     }
 
     /// Queues the bounds and the search of the uploaded `tasks`.
-    pub fn queue(&self, stream: &Stream, index: &GpuIndex, rules: Rules, tasks: &Tasks, warps: u64) -> Result<()> {
+    pub fn queue(
+        &self,
+        stream: &Stream,
+        index: &GpuIndex,
+        rules: Rules,
+        tasks: &Tasks,
+        warps: u64,
+        pool: PagePool,
+    ) -> Result<()> {
         /// Twice this is well within the two seconds that the strictest watchdog allows.
         const WATCHDOG_NANOSECONDS: u64 = 400_000_000;
         let batch = SearchBatch {
             index: index.ranks,
-            pool: self.pool(),
+            pool,
             tasks: self.tasks.pointer(),
             task_count: tasks.tasks.len() as u64,
             widths: self.widths.pointer(),

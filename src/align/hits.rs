@@ -1,11 +1,6 @@
 //! What a search finds.
 
-use std::sync::Mutex;
-
 use crate::fm::locate::SECOND_BWT;
-use crate::support::figures::Count;
-use crate::support::lock;
-use crate::support::monitor::Monitor;
 
 /// The occurrences of one string that is close to a read: a half-open interval of rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -50,6 +45,8 @@ pub enum Ending {
     RuledOut,
 }
 
+const UNSET: (usize, usize) = (usize::MAX, usize::MAX);
+
 /// The hits of a batch of reads, which may be stored in any order.
 #[derive(Default)]
 pub struct Hits {
@@ -65,16 +62,30 @@ impl Hits {
     pub const BYTES_PER_READ: usize = size_of::<(usize, usize)>() + 2 * size_of::<Hit>();
 
     pub fn new(reads: usize) -> Hits {
-        Hits { hits: Vec::with_capacity(reads + reads / 2), spans: vec![(0, 0); reads], ..Hits::default() }
+        Hits { hits: Vec::with_capacity(reads + reads / 2), spans: vec![UNSET; reads], ..Hits::default() }
     }
 
     pub fn reads(&self) -> usize {
         self.spans.len()
     }
 
+    /// The hits of all reads.
+    pub fn count(&self) -> usize {
+        self.hits.len()
+    }
+
+    pub fn reserve(&mut self, more: usize) {
+        self.hits.reserve(more);
+    }
+
     pub fn of(&self, read: usize) -> &[Hit] {
         let (start, end) = self.spans[read];
-        &self.hits[start..end]
+        self.hits.get(start..end).unwrap_or_default()
+    }
+
+    /// Whether the read's search has ended.
+    pub fn has(&self, read: usize) -> bool {
+        self.spans[read] != UNSET
     }
 
     pub fn set(&mut self, read: usize, hits: impl IntoIterator<Item = Hit>, ending: Ending) {
@@ -90,24 +101,5 @@ impl Hits {
         let (start, end) = self.spans[read];
         self.hits.push(hit);
         self.spans[read] = (self.hits.len() - 1 - (end - start), self.hits.len());
-    }
-}
-
-/// Counts the reads of a batch as searched while the search goes on, and none twice.
-pub struct Meter<'a> {
-    pub monitor: &'a Monitor,
-    left: Mutex<usize>,
-}
-
-impl<'a> Meter<'a> {
-    pub fn new(monitor: &'a Monitor, reads: usize) -> Self {
-        Meter { monitor, left: reads.into() }
-    }
-
-    pub fn advance(&self, reads: usize) {
-        let mut left = lock(&self.left);
-        let reads = reads.min(*left);
-        *left -= reads;
-        self.monitor.add(Count::Searched, reads as u64);
     }
 }

@@ -69,6 +69,7 @@ shared_struct! {
         pub taken: Pointer<u32>,
         pub borrowed: Pointer<i32>,
         pub slabs: u64,
+        pub may_grow: u64,
     }
 
     pub struct SearchBatch = "SearchBatch" {

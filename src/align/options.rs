@@ -112,7 +112,7 @@ impl Options {
                 single: self.has(mode::BAM_SINGLE),
                 first: self.has(mode::BAM_FIRST),
                 second: self.has(mode::BAM_SECOND),
-                primary_only: false,
+                ..Mates::default()
             },
             ..ReadOptions::default()
         }

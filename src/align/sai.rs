@@ -27,7 +27,7 @@ pub fn hit_bytes(dialect: Dialect) -> u64 {
 }
 
 pub fn encode(dialect: Dialect, hits: &Hits) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(hits.reads() * 40);
+    let mut bytes = Vec::with_capacity(hits.reads() * size_of::<u32>() + hits.count() * hit_bytes(dialect) as usize);
     for read in 0..hits.reads() {
         bytes.extend_from_slice(&(hits.of(read).len() as u32).to_le_bytes());
         for hit in hits.of(read) {

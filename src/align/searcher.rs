@@ -6,12 +6,13 @@ use anyhow::Result;
 
 use super::cpu;
 use super::gpu::{GpuSearcher, LEAST_BYTES};
-use super::hits::{Ending, Hit, Hits, Meter};
+use super::hits::{Ending, Hit, Hits};
+use super::job::Job;
 use super::options::{Options, mode};
 use super::rules::Settings;
 use crate::fm::genome::Genome;
 use crate::fm::gpu_index::GpuIndex;
-use crate::fm::load::{PlannedIndex, WorkingMemory};
+use crate::fm::load::{OnGpus, PlannedIndex, WorkingMemory};
 use crate::seq::batch::Batch;
 use crate::seq::reads::BatchSize;
 use crate::support::figures::{Count, Stage};
@@ -19,14 +20,14 @@ use crate::support::lock;
 use crate::support::memory::{GIB, MIB};
 use crate::support::pipeline::{Pool, TryIter, map_on_threads};
 
-const SEARCHERS_PER_GPU: u64 = 4;
+const SEARCHERS_PER_GPU: u64 = 8;
 /// With less for its batches, a device would mostly wait for the slowest read of each.
 pub const LEAST_BATCH_BYTES: u64 = 48 * MIB;
 
-/// A batch keeps all warps of a GPU busy for about as long as its slowest read takes. With -N every read is
+/// The batches in flight keep a GPU busy for as long as the slowest read takes. With -N every read is
 /// slow, and may have thousands of hits to hold.
 pub fn batch_size(options: &Options) -> BatchSize {
-    let reads = if options.has(mode::EXHAUSTIVE) { 1 << 12 } else { 1 << 19 };
+    let reads = if options.has(mode::EXHAUSTIVE) { 1 << 10 } else { 1 << 19 };
     // A read is listed by its number, and its hits come from the device and go to a file.
     let working_bytes = Hits::BYTES_PER_READ + 2 * size_of::<usize>() + 2 * size_of::<Hit>();
     BatchSize { reads, bytes: 64 << 20, working_bytes, in_flight: SEARCHERS_PER_GPU as usize + 1 }
@@ -34,7 +35,7 @@ pub fn batch_size(options: &Options) -> BatchSize {
 
 pub struct Searcher {
     index: Arc<PlannedIndex>,
-    gpu: Option<Pool<GpuSearcher>>,
+    gpu: OnGpus<Pool<GpuSearcher>>,
     /// Held by the search that uses the memory which is set aside for the CPU's queues.
     queues: Mutex<()>,
 }
@@ -45,9 +46,7 @@ fn equip(indexes: &[Arc<GpuIndex>]) -> Result<Pool<GpuSearcher>> {
         // Further searchers fill the GPU while one waits for its slowest reads.
         let available = index.gpu.available()?;
         let count = (1 + available / GIB).min(SEARCHERS_PER_GPU);
-        for _ in 0..count {
-            searchers.push(GpuSearcher::new(index, available / count)?);
-        }
+        searchers.extend(GpuSearcher::sharing(index, available, count)?);
     }
     Ok(Pool::new(searchers))
 }
@@ -58,12 +57,16 @@ impl Searcher {
     }
 
     pub fn load(index: &Arc<PlannedIndex>) -> Result<Arc<Searcher>> {
-        Ok(Arc::new(Searcher { index: Arc::clone(index), gpu: index.load(&[], equip)?, queues: Mutex::default() }))
+        let gpu = OnGpus::default();
+        let target = Arc::clone(&gpu);
+        index.load(Vec::new(), move |indexes| equip(indexes).map(|searchers| _ = target.set(searchers)))?;
+        Ok(Arc::new(Searcher { index: Arc::clone(index), gpu, queues: Mutex::default() }))
     }
 
     /// Loads the index once, for locating too.
     pub fn load_with_genome(index: &Arc<PlannedIndex>) -> Result<(Arc<Searcher>, Genome)> {
-        let (genome, gpu) = Genome::load(index, |indexes, _, _| equip(indexes))?;
+        let genome = Genome::open(index)?;
+        let gpu = genome.load_with(equip)?;
         Ok((Arc::new(Searcher { index: Arc::clone(index), gpu, queues: Mutex::default() }), genome))
     }
 
@@ -78,44 +81,48 @@ impl Searcher {
         }
     }
 
-    fn search_on_cpu(
-        &self,
-        settings: &Settings,
-        batch: &Batch,
-        reads: Vec<usize>,
-        hits: &mut Hits,
-        meter: &Meter,
-    ) -> Result<()> {
+    /// Gives the reads that it leaves to GPUs which have joined meanwhile.
+    fn search_on_cpu(&self, job: &mut Job, reads: Vec<usize>) -> Result<Vec<usize>> {
+        if reads.is_empty() {
+            return Ok(reads);
+        }
         let bwts = self.index.host_ranks()?;
         let machine = &self.index.machine;
-        let wanted = cpu::most_queue_bytes(&settings.rules);
+        let wanted = cpu::most_queue_bytes(&job.settings.rules);
         let loan = machine.host.lend(wanted.min(machine.host.room() / 4));
         let turn = (loan.bytes() < wanted).then(|| lock(&self.queues));
         let bytes = loan.bytes() + turn.as_ref().map_or(0, |_| cpu::least_queue_bytes());
-        machine.monitor.time(Stage::SearchOnCpu, || cpu::search(settings, &bwts, batch, reads, bytes, hits, meter));
-        Ok(())
+        let count = reads.len();
+        let may_hand_over = !job.was_on_gpu;
+        let hands_over = || may_hand_over && self.gpu.get().is_some();
+        let left = machine.monitor.time(Stage::SearchOnCpu, || cpu::search(job, &bwts, reads, bytes, &hands_over));
+        machine.monitor.add(Count::FinishedOnCpu, (count - left.len()) as u64);
+        Ok(left)
+    }
+
+    /// Gives the reads that it leaves to the CPU.
+    fn search_on_gpu(&self, job: &mut Job, reads: Vec<usize>) -> Result<Vec<usize>> {
+        let Some(searchers) = self.gpu.get() else { return Ok(reads) };
+        let machine = &self.index.machine;
+        job.was_on_gpu = true;
+        let search =
+            |searcher: &mut GpuSearcher| machine.monitor.time(Stage::SearchOnGpu, || searcher.search(job, &reads));
+        let left = machine.unless_failed(|| searchers.with(search))?;
+        Ok(left.unwrap_or_else(|| reads.into_iter().filter(|&read| !job.hits.has(read)).collect()))
     }
 
     /// Must not be called from a rayon job, for it waits for them.
     pub fn search(&self, settings: &Settings, batch: &Batch) -> Result<Hits> {
-        let machine = &self.index.machine;
-        let monitor = &machine.monitor;
-        let meter = Meter::new(monitor, batch.len());
-        let (empty, reads): (Vec<_>, Vec<_>) = (0..batch.len()).partition(|&read| batch.span(read).is_empty());
-        let on_gpu = |searcher: &mut GpuSearcher| {
-            let mut hits = Hits::new(batch.len());
-            let left =
-                monitor.time(Stage::SearchOnGpu, || searcher.search(settings, batch, &reads, &mut hits, &meter))?;
-            Ok((hits, left))
-        };
-        let searched =
-            self.gpu.as_ref().map_or(Ok(None), |searchers| machine.unless_failed(|| searchers.with(on_gpu)))?;
-        let (mut hits, left) = searched.unwrap_or_else(|| (Hits::new(batch.len()), reads));
-        empty.into_iter().for_each(|read| self.settle_empty(settings, read, &mut hits));
-        monitor.add(Count::FinishedOnCpu, left.len() as u64);
-        if !left.is_empty() {
-            self.search_on_cpu(settings, batch, left, &mut hits, &meter)?;
+        let monitor = &self.index.machine.monitor;
+        let mut job = Job::new(settings, batch, monitor);
+        let (empty, mut left): (Vec<_>, Vec<_>) = (0..batch.len()).partition(|&read| batch.span(read).is_empty());
+        empty.into_iter().for_each(|read| self.settle_empty(settings, read, &mut job.hits));
+        monitor.add(Count::FinishedOnCpu, 0);
+        while !left.is_empty() {
+            left = self.search_on_gpu(&mut job, left)?;
+            left = self.search_on_cpu(&mut job, left)?;
         }
+        let Job { hits, meter, .. } = job;
         meter.advance(batch.len());
         monitor.add(Count::CutShort, hits.cut_short);
         monitor.add(Count::RuledOut, hits.ruled_out);
@@ -132,7 +139,7 @@ impl Searcher {
         monitor.add(Count::Searched, 0);
         monitor.begin("reads", Count::Searched);
         let searcher = Arc::clone(self);
-        let depth = self.gpu.as_ref().map_or(0, |gpu| gpu.size - 1);
+        let depth = self.gpu.get().map_or(0, |gpu| gpu.size - 1);
         map_on_threads(batches, depth, move |batch| work(&searcher, batch))
     }
 
@@ -141,7 +148,8 @@ impl Searcher {
         let monitor = &self.index.machine.monitor;
         let [searched, on_cpu, cut_short] =
             [Count::Searched, Count::FinishedOnCpu, Count::CutShort].map(|name| monitor.count(name));
-        let share = if self.gpu.is_some() { format!(", of which the CPU finished {on_cpu}") } else { String::new() };
+        let share =
+            if self.gpu.get().is_some() { format!(", of which the CPU finished {on_cpu}") } else { String::new() };
         monitor.say(format_args!("searched {searched} reads{share}; -m cut {cut_short} searches short"));
         if cut_short > 0 {
             monitor.warn(format_args!("{cut_short} reads may have lost a hit to the -m limit, as they do in bwa"));

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::bounds::Guide;
-use super::hits::{Ending, Hit, Hits, Meter};
+use super::hits::{Ending, Hit, Hits};
+use super::job::Job;
 use super::options::{Options, mode};
 use super::rules::{Rules, Settings};
 use super::searcher::{Searcher, batch_size};
@@ -251,17 +253,15 @@ fn small_queues_on_the_cpu_change_no_hit() {
         Options { max_differences: 4, missed_fraction: -1.0, end_skip: 0, max_entries: 70_000, ..Options::default() };
     let options = Options { mode: options.mode | mode::EXHAUSTIVE, max_opens: 3, ..options };
     let bwts = [Ranks::load(&case.files.bwts().unwrap()[0]).unwrap()];
-    let mut hits = Hits::new(reads.len());
     let settings = Settings::new(&options, &case.files);
-    cpu::search(
-        &settings,
-        &bwts,
-        &case.batch,
-        (0..reads.len()).collect(),
-        7 << 20,
-        &mut hits,
-        &Meter::new(&silent(), 0),
-    );
+    let monitor = silent();
+    let mut job = Job::new(&settings, &case.batch, &monitor);
+    // It is interrupted first, as by a GPU that joins.
+    let asked = AtomicUsize::new(0);
+    let left = cpu::search(&mut job, &bwts, (0..30).collect(), 7 << 20, &|| asked.fetch_add(1, Relaxed) > 12);
+    assert!(left.len() > 10 && left == Vec::from_iter((0..30).filter(|&read| !job.hits.has(read))));
+    assert!(cpu::search(&mut job, &bwts, left, 7 << 20, &|| false).is_empty());
+    let hits = job.hits;
     assert!(hits.cut_short > 0);
     assert_same(&hits, &case.search(&machine, &options));
 }
@@ -306,23 +306,13 @@ fn heavy_reads_finish_in_later_passes_or_on_the_cpu() {
     let options =
         Options { mode, max_differences: 5, missed_fraction: -1.0, max_opens: 0, max_best: i32::MAX, ..defaults };
     let index = Arc::new(GpuIndex::load(&first_gpu(), &case.files.bwts().unwrap(), &[]).unwrap());
-    let mut hits = Hits::new(reads.len());
     let monitor = silent();
     let expected = case.search(&cpu, &options);
-    let mut searcher = gpu::GpuSearcher::new(&index, gpu::LEAST_BYTES).unwrap();
-    assert_eq!(
-        searcher
-            .search(
-                &Settings::new(&options, &case.files),
-                &case.batch,
-                &Vec::from_iter(0..41),
-                &mut hits,
-                &Meter::new(&monitor, 41)
-            )
-            .unwrap(),
-        [40]
-    );
+    let settings = Settings::new(&options, &case.files);
+    let mut job = Job::new(&settings, &case.batch, &monitor);
+    let mut searchers = gpu::GpuSearcher::sharing(&index, gpu::LEAST_BYTES, 1).unwrap();
+    assert_eq!(searchers[0].search(&mut job, &Vec::from_iter(0..41)).unwrap(), [40]);
     assert!(monitor.count(Count::FinishedInLaterPasses) > 0);
-    hits.set(40, expected.of(40).iter().copied(), Ending::Whole);
-    assert_same(&hits, &expected);
+    job.hits.set(40, expected.of(40).iter().copied(), Ending::Whole);
+    assert_same(&job.hits, &expected);
 }

@@ -92,7 +92,8 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         Command::Build(_) | Command::Index(_) | Command::ManPages { .. } => (None, Vec::new(), None, None),
     };
     let mut files = RunFiles::default();
-    inputs.into_iter().chain(&records.reference).for_each(|path| files.read(path));
+    inputs.into_iter().for_each(|path| files.read(path));
+    records.reference.iter().for_each(|path| files.consult(path));
     records.index_paths().into_iter().for_each(|path| files.write(path));
     match command {
         Command::Mem(given) => given.header_files().for_each(|path| files.read(path)),
@@ -112,7 +113,9 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         .into_iter()
         .flat_map(|prefix| index::verify::places(prefix))
         .flat_map(|place| index::files_on(&place))
-        .for_each(|path| files.read(path));
+        .for_each(
+            |path| if matches!(command, Command::Verify { .. }) { files.read(path) } else { files.consult(path) },
+        );
     let end_markers = if let Command::BuildSet(given) = command { given.end_markers.as_deref() } else { None };
     let outputs = content.map(|content| (output.map_or(Path::new("-"), PathBuf::as_path), content));
     for (path, content) in outputs.into_iter().chain(end_markers.map(|path| (path, TEXT))) {
@@ -134,7 +137,7 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
             target.paths().into_iter().filter(|path| built.insert(path.clone())).for_each(|path| files.write(path));
         }
     }
-    spared.into_iter().filter(|path| !built.contains(path)).for_each(|path| files.read(path));
+    spared.into_iter().filter(|path| !built.contains(path)).for_each(|path| files.consult(path));
     Ok(files)
 }
 

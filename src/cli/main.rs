@@ -18,6 +18,8 @@ use crate::support::output::{Output, StandardOutputClosed};
 use crate::support::{memory, threads};
 
 const REPORT: Content = Content { description: "a JSON report", endings: &["json"], is_binary: false };
+/// A core works through so much input in about the time that a GPU takes to start.
+const SMALL_BYTES_PER_THREAD: u64 = memory::MIB;
 
 /// Runs a command line. A sibling binary passes the subcommand that it stands for.
 pub fn main(subcommand: Option<&str>) -> ! {
@@ -45,7 +47,7 @@ fn write_report(mut output: Output, command: &str, machine: &Machine) -> Result<
     output.finish()
 }
 
-fn start_machine(command: &Command, shared: &Shared) -> Result<Arc<Machine>> {
+fn start_machine(command: &Command, shared: &Shared, work_bytes: u64) -> Result<Arc<Machine>> {
     // As in bwa, -t 0 means one thread.
     let count = shared.threads.map_or_else(threads::default_count, |threads| threads.max(1) as usize);
     rayon::ThreadPoolBuilder::new().num_threads(count).build_global().context(threads::CANNOT_START)?;
@@ -60,8 +62,8 @@ fn start_machine(command: &Command, shared: &Shared) -> Result<Arc<Machine>> {
     let [gpu_memory, host_memory] = [shared.gpu_memory, shared.host_memory].map(|size| size.map(|size| size.0));
     let is_quiet = shared.quiet || matches!(command, Command::Mem(given) if given.verbosity < 3);
     let verbosity = if is_quiet { Verbosity::Warnings } else { Verbosity::Everything };
-    let machine =
-        Machine::new(Resources { device, gpu_memory, host_memory, ..Resources::default() }, Monitor::new(verbosity));
+    let start = if work_bytes <= count as u64 * SMALL_BYTES_PER_THREAD { Machine::for_small_job } else { Machine::new };
+    let machine = start(Resources { device, gpu_memory, host_memory, ..Resources::default() }, Monitor::new(verbosity));
     process::fit_allocator_to(machine.host.total());
     let monitor = Arc::clone(&machine.monitor);
     threads::spawn(move || {
@@ -101,7 +103,7 @@ fn run(given: Vec<OsString>, subcommand: Option<&str>) -> Result<()> {
     }
     files.check()?;
 
-    let machine = start_machine(&command, &shared)?;
+    let machine = start_machine(&command, &shared, files.work_bytes)?;
     let monitor = &machine.monitor;
     let report = shared.report.as_deref().map(|path| Output::create(Some(path))).transpose()?;
     let outcome = commands::run(&command, own_matches, shared.threads, &machine);

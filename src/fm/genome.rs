@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::gpu_index::GpuIndex;
-use super::load::{PlannedIndex, WorkingMemory};
+use super::load::{OnGpus, PlannedIndex, WorkingMemory};
 use super::locate::{self, Locator, SECOND_BWT, locate_streams};
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::pac::PacFile;
@@ -38,7 +38,7 @@ pub fn orient(start: u64, span: i64, length: u64) -> (u64, bool) {
 }
 
 pub struct Genome {
-    pub annotations: Annotations,
+    pub annotations: Arc<Annotations>,
     pub pac: PacFile,
     pub locator: Locator,
 }
@@ -48,18 +48,34 @@ impl Genome {
         WorkingMemory { gpu: files.loaded_bytes().1 + locate::GPU_BYTES, host: files.annotation_bytes(), cpu: 0 }
     }
 
-    /// Loads the index for locating, and for whatever else `equip` sets up if that is on GPUs.
-    pub fn load<T>(
-        index: &Arc<PlannedIndex>,
-        equip: impl Fn(&[Arc<GpuIndex>], &Annotations, &PacFile) -> Result<T>,
-    ) -> Result<(Genome, Option<T>)> {
+    /// Checks the files. Nothing can be located before `load_with`.
+    pub fn open(index: &Arc<PlannedIndex>) -> Result<Genome> {
         let files = &index.files;
-        let monitor = &index.machine.monitor;
         let check = || anyhow::Ok((files.samples(&files.bwts()?)?, files.annotations()?, files.pac("pac")?));
-        let (samples, annotations, pac) = monitor.time(Stage::CheckIndex, check)?;
-        let equip = |indexes: &[Arc<GpuIndex>]| Ok((locate_streams(indexes)?, equip(indexes, &annotations, &pac)?));
-        let (streams, equipped) = index.load(&samples, equip)?.unzip();
-        Ok((Genome { annotations, pac, locator: Locator { index: Arc::clone(index), samples, streams } }, equipped))
+        let (samples, annotations, pac) = index.machine.monitor.time(Stage::CheckIndex, check)?;
+        let locator = Locator { index: Arc::clone(index), samples, streams: OnGpus::default() };
+        Ok(Genome { annotations: annotations.into(), pac, locator })
+    }
+
+    /// Loads the index for locating, and for whatever else `equip` sets up if that is on GPUs.
+    pub fn load_with<T: Send + Sync + 'static>(
+        &self,
+        equip: impl Fn(&[Arc<GpuIndex>]) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<OnGpus<T>> {
+        let equipped = OnGpus::default();
+        let targets = (Arc::clone(&self.locator.streams), Arc::clone(&equipped));
+        self.locator.index.load(self.locator.samples.clone(), move |indexes| {
+            let (streams, made) = (locate_streams(indexes)?, equip(indexes)?);
+            targets.0.get_or_init(|| streams);
+            targets.1.get_or_init(|| made);
+            Ok(())
+        })?;
+        Ok(equipped)
+    }
+
+    pub fn load(index: &Arc<PlannedIndex>) -> Result<Genome> {
+        let genome = Genome::open(index)?;
+        genome.load_with(|_| Ok(())).map(|_| genome)
     }
 
     pub fn files(&self) -> &IndexFiles {

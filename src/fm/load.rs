@@ -1,6 +1,6 @@
 //! Plans the memory of a job on an index, and loads the index on the device that the machine has.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
 
@@ -12,8 +12,14 @@ use crate::gpu::Gpu;
 use crate::machine::{DRIVER_HOST_BYTES, Machine};
 use crate::support::budget::Kept;
 use crate::support::figures::{Fact, Stage};
-use crate::support::memory::GIB;
+use crate::support::memory::{GIB, MIB};
 use crate::support::{lock, threads};
+
+/// The CPU takes longer to load larger BWTs than a GPU does to start.
+const SMALL_BWT_BYTES: u64 = 256 * MIB;
+
+/// What a job has on GPUs. There is nothing while it runs on the CPU, and one that began there may get it later.
+pub type OnGpus<T> = Arc<OnceLock<T>>;
 
 /// What a job takes beside the BWTs and its batches of reads.
 #[derive(Clone, Copy, Default)]
@@ -48,8 +54,12 @@ impl PlannedIndex {
     pub fn new(machine: &Arc<Machine>, files: IndexFiles, working: WorkingMemory) -> Result<Arc<PlannedIndex>> {
         let ranks = files.loaded_bytes().0;
         let memory = working + WorkingMemory { gpu: ranks, host: 0, cpu: ranks };
+        let has_spare = |bytes| machine.host.fits(memory.host + memory.cpu + DRIVER_HOST_BYTES + bytes);
+        if machine.is_without_gpus_yet() && (ranks > SMALL_BWT_BYTES || !has_spare(GIB)) {
+            machine.start_opening();
+        }
         // Only where memory is short is it worth waiting to learn the device.
-        let is_ample = machine.host.fits(memory.host + memory.cpu + DRIVER_HOST_BYTES + 8 * GIB);
+        let is_ample = machine.is_without_gpus_yet() || has_spare(8 * GIB);
         let on_gpus =
             !is_ample && machine.on_gpus(|gpus| gpus.iter().try_for_each(|gpu| gpu.require(memory.gpu)))?.is_some();
         let kept = machine.host.keep(memory.host + if on_gpus { 0 } else { memory.cpu });
@@ -68,21 +78,42 @@ impl PlannedIndex {
         Ok(ranks.clone().expect("they were just loaded"))
     }
 
-    /// Loads the BWTs and `samples` on each GPU and gives what `equip` makes of them. If the job is to run on the
-    /// CPU, loads the BWTs there.
-    pub fn load<T>(&self, samples: &[SaFile], equip: impl Fn(&[Arc<GpuIndex>]) -> Result<T>) -> Result<Option<T>> {
-        let PlannedIndex { machine, files, .. } = self;
-        let monitor = &machine.monitor;
-        let bwts: Vec<BwtFile> = monitor.time(Stage::CheckIndex, || files.bwts())?;
-        let equipped = machine.on_gpus(|gpus| {
+    /// Gives whether the GPUs take the job.
+    fn load_on_gpus(&self, samples: &[SaFile], equip: &impl Fn(&[Arc<GpuIndex>]) -> Result<()>) -> Result<bool> {
+        let monitor = &self.machine.monitor;
+        let bwts: Vec<BwtFile> = monitor.time(Stage::CheckIndex, || self.files.bwts())?;
+        let equipped = self.machine.on_gpus(|gpus| {
             let load = |gpu: &Arc<Gpu>| {
                 gpu.require(self.memory.gpu)?;
                 GpuIndex::load(gpu, &bwts, samples).map(Arc::new)
             };
             equip(&monitor.time(Stage::LoadIndex, || gpus.iter().map(load).collect::<Result<Vec<_>>>())?)
         })?;
-        if equipped.is_none() {
+        Ok(equipped.is_some())
+    }
+
+    /// Loads the BWTs and `samples` on each GPU and has `equip` fill an `OnGpus` with what it makes of them. If the job
+    /// is to run on the CPU, or to begin there, loads the BWTs there.
+    pub fn load(
+        self: &Arc<Self>,
+        samples: Vec<SaFile>,
+        equip: impl Fn(&[Arc<GpuIndex>]) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let PlannedIndex { machine, files, .. } = &**self;
+        let monitor = &machine.monitor;
+        let is_postponed = machine.is_without_gpus_yet();
+        if !self.load_on_gpus(&samples, &equip)? {
             self.host_ranks()?;
+            let index = Arc::clone(self);
+            let join = move || {
+                // The job keeps rayon's own threads busy meanwhile.
+                if let Err(error) = threads::in_own_pool(|| index.load_on_gpus(&samples, &equip)) {
+                    index.machine.monitor.warn(format_args!("no GPU joins: {error:#}"));
+                }
+            };
+            if is_postponed {
+                machine.when_gpus_join(join);
+            }
         }
         if files.has_stale_manifest {
             let manifest = files.path(manifest::EXTENSION);
@@ -93,6 +124,6 @@ impl PlannedIndex {
         }
         monitor.say(format_args!("loaded the {} index {}", files.dialect, files.prefix.display()));
         monitor.record(Fact::IndexReadySeconds, monitor.seconds());
-        Ok(equipped)
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use multiversion::multiversion;
 
 use super::gpu_index::{GpuIndex, locate};
-use super::load::PlannedIndex;
+use super::load::{OnGpus, PlannedIndex};
 use super::rank::Rank;
 use crate::formats::bwa::reader::{SaFile, damaged};
 use crate::gpu::{Buffer, Grid, Stream};
@@ -15,8 +15,8 @@ use crate::support::pipeline::Pool;
 /// Marks a row of a classic index's second BWT, that of the reversed text.
 pub const SECOND_BWT: u64 = 1 << 63;
 pub const LEFT_THE_REFERENCE: &str = "a look-up left the reference, so the index is damaged";
-const ROWS_PER_LAUNCH: usize = 1 << 20;
-const STREAMS_PER_GPU: usize = 4;
+const ROWS_PER_LAUNCH: usize = 1 << 19;
+const STREAMS_PER_GPU: usize = 8;
 /// The GPU memory that a locator takes beside the index.
 pub const GPU_BYTES: u64 = (STREAMS_PER_GPU * ROWS_PER_LAUNCH * 8) as u64;
 
@@ -30,7 +30,7 @@ pub struct LocateStream {
 pub fn locate_streams(indexes: &[Arc<GpuIndex>]) -> Result<Pool<LocateStream>> {
     let stream_on = |index: &Arc<GpuIndex>| {
         Ok(LocateStream {
-            stream: Stream::urgent(&index.gpu)?,
+            stream: Stream::urgent(&index.gpu)?.staging_in(1 << 20)?,
             buffer: index.gpu.allocate(ROWS_PER_LAUNCH)?,
             index: Arc::clone(index),
         })
@@ -89,22 +89,27 @@ impl LocateStream {
 pub struct Locator {
     pub index: Arc<PlannedIndex>,
     pub samples: Vec<SaFile>,
-    pub streams: Option<Pool<LocateStream>>,
+    pub streams: OnGpus<Pool<LocateStream>>,
 }
 
 impl Locator {
     /// What `work` gives on a GPU, or `None` if the CPU is to do it.
     pub fn on_gpu<T>(&self, work: impl FnOnce(&mut LocateStream) -> Result<T>) -> Result<Option<T>> {
-        self.streams.as_ref().map_or(Ok(None), |streams| self.index.machine.unless_failed(|| streams.with(work)))
+        self.streams.get().map_or(Ok(None), |streams| self.index.machine.unless_failed(|| streams.with(work)))
     }
 
     /// The position of each row in the text of its BWT. The rows must exist.
     pub fn locate(&self, rows: &[u64]) -> Result<Vec<u64>> {
-        let mut positions = rows.to_vec();
-        for rows in positions.chunks_mut(ROWS_PER_LAUNCH) {
+        let mut positions = Vec::new();
+        for rows in rows.chunks(ROWS_PER_LAUNCH) {
+            let start = positions.len();
             match self.on_gpu(|stream| stream.locate(rows))? {
-                Some(found) => rows.copy_from_slice(&found),
-                None => locate_on_cpu(&self.index.host_ranks()?, &self.samples, rows),
+                Some(found) if start == 0 => positions = found,
+                Some(found) => positions.extend(found),
+                None => {
+                    positions.extend(rows);
+                    locate_on_cpu(&self.index.host_ranks()?, &self.samples, &mut positions[start..]);
+                }
             }
         }
         let files = &self.index.files;

@@ -112,11 +112,20 @@ impl std::error::Error for DriverFailure {}
 
 const TOO_OLD: &str = "NVIDIA's driver is older than 525; update it";
 
+fn library() -> Option<Library> {
+    // SAFETY: loading runs only NVIDIA's own initialisers.
+    unsafe { Library::new("libcuda.so.1") }.ok()
+}
+
+/// Quick, for the driver is not started.
+pub fn is_driver_installed() -> bool {
+    // It stays loaded for when it is.
+    library().map(std::mem::forget).is_some()
+}
+
 impl Driver {
     fn start() -> Result<Driver, String> {
-        // SAFETY: loading runs only NVIDIA's own initialisers.
-        let library = unsafe { Library::new("libcuda.so.1") };
-        let library = library.map_err(|_| "NVIDIA's driver (libcuda.so.1) is not installed")?;
+        let library = library().ok_or("NVIDIA's driver (libcuda.so.1) is not installed")?;
         let driver = Driver::bind(library).map_err(|_| TOO_OLD)?;
         // SAFETY: no memory is passed.
         match unsafe { (driver.initialise)(0) } {

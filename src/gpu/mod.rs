@@ -8,8 +8,7 @@ pub mod pairs;
 mod stream;
 
 pub use device::{Description, Gpu, OutOfMemory, devices};
-
-pub use driver::DriverFailure;
+pub use driver::{DriverFailure, is_driver_installed};
 pub use interface::{Grid, Pointer, WARP};
 pub(crate) use interface::{kernel_module, shared_struct};
 pub use memory::Buffer;

@@ -16,8 +16,7 @@ use super::region::{Region, Setting};
 use super::seeds::Seeder;
 use crate::fm::cursor::WordTable;
 use crate::fm::genome::Genome;
-use crate::fm::load::{PlannedIndex, WorkingMemory};
-use crate::formats::bwa::annotations::Annotations;
+use crate::fm::load::{OnGpus, PlannedIndex, WorkingMemory};
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::support::figures::{Count, Stage};
@@ -40,7 +39,7 @@ fn left_to_cpu(tiers: &[Tier]) -> Vec<u32> {
 
 pub struct Aligner {
     pub setting: Setting,
-    gpu: Option<GpuAligner>,
+    gpu: OnGpus<GpuAligner>,
     /// Made when the CPU first needs it.
     words: Mutex<Option<Arc<WordTable>>>,
 }
@@ -76,19 +75,19 @@ impl Aligner {
 
     pub fn load(index: &Arc<PlannedIndex>, options: &Options) -> Result<Aligner> {
         let rules = options.rules;
-        let alternates = |annotations: &Annotations| -> Vec<bool> {
-            let is_listed = |name| !options.ignores_alternates && annotations.alternates.contains(name);
-            annotations.contigs.iter().map(|contig| is_listed(contig.title)).collect()
-        };
-        let (mut genome, gpu) = Genome::load(index, |indexes, annotations, pac| {
-            let reference = (annotations, &alternates(annotations)[..], pac);
-            let monitor = &index.machine.monitor;
-            monitor.time(Stage::Allocate, || {
-                GpuAligner::new(indexes, rules, monitor, reference, word_length(&rules, &index.files))
-            })
+        let mut genome = Genome::open(index)?;
+        let annotations = Arc::get_mut(&mut genome.annotations).expect("they are not shared yet");
+        annotations.alternates.retain(|_| !options.ignores_alternates);
+        let alternates: Vec<bool> =
+            annotations.contigs.iter().map(|contig| annotations.alternates.contains(contig.title)).collect();
+        let reference = (Arc::clone(&genome.annotations), alternates.clone(), genome.pac.clone());
+        let monitor = Arc::clone(&index.machine.monitor);
+        let word_length = word_length(&rules, &index.files);
+        let gpu = genome.load_with(move |indexes| {
+            let (annotations, alternates, pac) = &reference;
+            let make = || GpuAligner::new(indexes, rules, &monitor, (annotations, alternates, pac), word_length);
+            monitor.time(Stage::Allocate, make)
         })?;
-        let alternates = alternates(&genome.annotations);
-        genome.annotations.alternates.retain(|_| !options.ignores_alternates);
         Ok(Aligner { setting: Setting { rules, genome, alternates }, gpu, words: None.into() })
     }
 
@@ -97,16 +96,16 @@ impl Aligner {
     }
 
     pub fn uses_gpus(&self) -> bool {
-        self.gpu.is_some()
+        self.gpu.get().is_some()
     }
 
     /// How many more than two chunks a stage should work on at once.
     pub fn depth(&self) -> usize {
-        self.gpu.as_ref().map_or(0, |gpu| gpu.launches_at_once().saturating_sub(2))
+        self.gpu.get().map_or(0, |gpu| gpu.launches_at_once().saturating_sub(2))
     }
 
     fn on_gpu<T>(&self, work: impl FnOnce(&GpuAligner) -> Result<T>) -> Result<Option<T>> {
-        self.gpu.as_ref().map_or(Ok(None), |gpu| self.machine().unless_failed(|| work(gpu)))
+        self.gpu.get().map_or(Ok(None), |gpu| self.machine().unless_failed(|| work(gpu)))
     }
 
     /// Neither stage may be called from a rayon job, for they wait for them.

@@ -136,8 +136,7 @@ pub fn sampe(
     let mut batches = mates::from_two_files(machine, reads, sais.each_ref().map(reading), BATCH)?;
     let sink = destination.open()?;
     // As in bwa, the second file's options decide the scores and the tags.
-    let context =
-        Context::new(Genome::load(&index, |_, _, _| Ok(()))?.0, sais[1].options, record_options, sink.block_format());
+    let context = Context::new(Genome::load(&index)?, sais[1].options, record_options, sink.block_format());
     machine.monitor.begin("reads", Count::Reads);
     let sources = sais.each_ref().map(|sai| sai.name.clone());
     let batches = generate(move || {

@@ -80,8 +80,7 @@ pub fn samse(
     machine.host.require(LEAST_BATCH_BYTES)?;
     let batches = reader.batches(BATCH, Shard::ALL);
     let sink = destination.open()?;
-    let context =
-        Context::new(Genome::load(&index, |_, _, _| Ok(()))?.0, sai.options, record_options, sink.block_format());
+    let context = Context::new(Genome::load(&index)?, sai.options, record_options, sink.block_format());
     machine.monitor.begin("reads", Count::Reads);
     let source = sai.name.clone();
     context.write(sink, records(&context, with_hits(batches, sai), alternatives, source))

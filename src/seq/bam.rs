@@ -19,6 +19,8 @@ pub struct Mates {
     pub second: bool,
     /// Leaves out secondary and supplementary records, which repeat a read.
     pub primary_only: bool,
+    /// `bwa aln` shows missing qualities as the highest.
+    pub invents_qualities: bool,
 }
 
 impl Mates {
@@ -104,9 +106,10 @@ impl BamParser {
         );
         read.letters.extend(record.sequence().iter());
         read.fields.extend_from_slice(record.data().as_ref());
-        // bwa shows missing qualities as the highest.
         read.qualities.extend(record.quality_scores().iter().map(|quality| quality.min(93) + b'!'));
-        read.qualities.resize(bases, b'~');
+        if self.mates.invents_qualities {
+            read.qualities.resize(bases, b'~');
+        }
         if record.flags().is_reverse_complemented() {
             read.letters.reverse();
             read.letters.iter_mut().for_each(|letter| *letter = b"TGCAN"[usize::from(encode(*letter))]);

@@ -223,7 +223,7 @@ impl Reader {
             Admitted { options, reads, ..Admitted::default() }
         };
         let (bam, most_bases) = match options.purpose {
-            Purpose::Aln => (options.bam.then_some(options.mates), MAX_READ_BASES),
+            Purpose::Aln => (options.bam.then_some(Mates { invents_qualities: true, ..options.mates }), MAX_READ_BASES),
             Purpose::Mem { most_bases, .. } => {
                 (input.is_bam.then_some(Mates { primary_only: true, ..options.mates }), most_bases)
             }

@@ -32,6 +32,13 @@ struct Progress {
     bar: Option<ProgressBar>,
 }
 
+impl Progress {
+    fn seconds_left(&self, done: u64, total: u64) -> Option<f64> {
+        let seconds = self.start.elapsed().as_secs_f64();
+        (done > 0 && total > 0).then(|| seconds * total.saturating_sub(done) as f64 / done as f64)
+    }
+}
+
 fn spell_time(seconds: f64) -> String {
     indicatif::HumanDuration(Duration::from_secs_f64(seconds.min(1e9))).to_string()
 }
@@ -137,6 +144,13 @@ impl Monitor {
         self.expected.store(total, Relaxed);
     }
 
+    /// By the progress so far, if there is any.
+    pub fn seconds_left(&self) -> Option<f64> {
+        let guard = lock(&self.progress);
+        let progress = guard.as_ref()?;
+        progress.seconds_left(self.count(progress.count) - progress.before, self.expected.load(Relaxed))
+    }
+
     /// Shows the progress. To be called a few times a second.
     pub fn tick(&self) {
         let mut guard = lock(&self.progress);
@@ -144,11 +158,10 @@ impl Monitor {
         let done = self.count(progress.count) - progress.before;
         let seconds = progress.start.elapsed().as_secs_f64();
         let total = self.expected.load(Relaxed);
-        let line = match (done, total) {
-            (0, _) => return,
-            (_, 0) => format!("{done} {} done, {:.0} a second", progress.unit, done as f64 / seconds),
-            _ => {
-                let left = spell_time(seconds * total.saturating_sub(done) as f64 / done as f64);
+        let line = match progress.seconds_left(done, total).map(spell_time) {
+            _ if done == 0 => return,
+            None => format!("{done} {} done, {:.0} a second", progress.unit, done as f64 / seconds),
+            Some(left) => {
                 format!("{done} {} done ({}%), about {left} left", progress.unit, (100 * done / total).min(99))
             }
         };

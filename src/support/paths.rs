@@ -150,10 +150,20 @@ impl Named {
 pub struct RunFiles {
     inputs: Vec<Named>,
     outputs: Vec<Named>,
+    /// The size of the inputs that are worked through. A pipe counts as endless.
+    pub work_bytes: u64,
 }
 
 impl RunFiles {
     pub fn read(&mut self, path: impl AsRef<Path>) {
+        let input = Named::new(path.as_ref(), 0, "standard input");
+        let bytes = input.path.metadata().map_or(0, |file| if file.is_file() { file.len() } else { u64::MAX });
+        self.work_bytes = self.work_bytes.saturating_add(bytes);
+        self.inputs.push(input);
+    }
+
+    /// For an input that is only looked into, or that must be spared.
+    pub fn consult(&mut self, path: impl AsRef<Path>) {
         self.inputs.push(Named::new(path.as_ref(), 0, "standard input"));
     }
 

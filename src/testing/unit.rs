@@ -61,5 +61,5 @@ pub fn planned_index(machine: &Arc<Machine>, prefix: &Path) -> Arc<PlannedIndex>
 }
 
 pub fn genome_at(machine: &Arc<Machine>, prefix: &Path) -> Genome {
-    Genome::load(&planned_index(machine, prefix), |_, _, _| Ok(())).unwrap().0
+    Genome::load(&planned_index(machine, prefix)).unwrap()
 }

@@ -3,6 +3,9 @@
 use crate::commands::*;
 use crate::common::*;
 
+/// Without a budget for the GPU, jobs this small would start on the CPU.
+const AUTO: &str = "export BWTSW_DEVICE=auto BWTSW_GPU_MEMORY=3GiB;";
+
 /// What the command wrote, without the lines that name the device.
 fn result(scratch: &Scratch, settings: &str, line: &str) -> (Vec<u8>, String) {
     let script = format!(
@@ -20,7 +23,7 @@ fn when_a_card_fails_the_cpu_finishes_with_a_warning() {
     for usage in USAGES.iter().filter(|usage| usage.uses_a_device()) {
         let (expected, _) = result(&scratch, "", usage.line);
         for failure in ["allocate:1", "launch:1", "launch:2", "launch:60", "launch:130"] {
-            let (output, log) = result(&scratch, &format!("BWTSW_DEVICE=auto EMULATOR_FAIL={failure}"), usage.line);
+            let (output, log) = result(&scratch, &format!("{AUTO} EMULATOR_FAIL={failure}"), usage.line);
             let warned = log.matches("warning: running on CPU").count() == 1 && log.contains("LAUNCH_FAILED");
             assert!(output == expected && (warned || !failure.ends_with(":1")), "{} {failure}: {log}", usage.line);
         }
@@ -46,7 +49,7 @@ fn a_sort_goes_on_from_the_block_at_which_the_card_failed() {
 fn a_second_card_is_tried_and_a_stub_is_named_or_passed_over() {
     let scratch = prepared();
     let device = |settings: &str| {
-        let outcome = scratch.attempt(&format!("{settings} bwtsw-gpu aln --device auto ref.fa 1.fq | cmp - 1.sai"));
+        let outcome = scratch.attempt(&format!("{AUTO} {settings} bwtsw-gpu aln ref.fa 1.fq | cmp - 1.sai"));
         assert_eq!(outcome.code, Some(0), "{}", outcome.log);
         outcome.log
     };

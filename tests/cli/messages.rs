@@ -92,7 +92,8 @@ fn the_log_is_short_and_a_fall_back_to_the_cpu_is_a_warning() {
             usage.line
         );
     }
-    let log = scratch.attempt("CUDA_VISIBLE_DEVICES= bwtsw-gpu --quiet --device auto aln ref.fa 1.fq").log;
+    let log =
+        scratch.attempt("CUDA_VISIBLE_DEVICES= bwtsw-gpu --quiet --device auto --gpu-memory 1G aln ref.fa 1.fq").log;
     assert!(log.contains("warning: running on CPU"), "{log}");
 }
 

@@ -78,6 +78,7 @@ inline int __syncthreads_count(bool value) { return emulator::barrier(value); }
 inline void __syncwarp(unsigned mask = ~0u) { emulator::ballot(mask, false); }
 inline unsigned __ballot_sync(unsigned mask, bool value) { return emulator::ballot(mask, value); }
 inline void __threadfence() {}
+inline void __nanosleep(unsigned) {}
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, unsigned source, unsigned width = 32) {
