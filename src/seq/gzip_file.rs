@@ -66,7 +66,11 @@ impl Inflater {
         let share = budget.share(1);
         let cores = rayon::current_num_threads().min(MOST_CORES).min((share.bytes() / BYTES_PER_CORE) as usize);
         let source = Arc::new(Source { file, size, reached: 0.into() });
-        let start = || Decoder::builder().decoder_threads(cores).build().ok()?.reader(Arc::clone(&source)).ok();
+        let start = || {
+            let reader = Decoder::builder().decoder_threads(cores).build().ok()?.reader(Arc::clone(&source)).ok()?;
+            // The library would take much of a run of seconds to find out that more cores help.
+            reader.request_workers(cores).ok().map(|()| reader)
+        };
         let state = match (cores > 1).then(start).flatten() {
             Some(reader) => State::OnCores(reader.into()),
             None => State::OnOneCore(Members::new(source.reader_from(0)?, Arc::clone(&warn)).into()),

@@ -1,5 +1,10 @@
 //! Every command keeps to its host budget, and ends with a message when the system gives it too little.
 
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
 use crate::commands::*;
 use crate::common::*;
 
@@ -48,6 +53,24 @@ fn contigs_count_against_the_budget() {
     scratch.write("ref.fa", (0..600_000).map(contig).collect::<String>());
     keeps_to_its_budget(&scratch, "index --force --fai --dict ref.fa");
     keeps_to_its_budget(&scratch, "map -n 0 ref.fa 1.fq -f out.bam");
+}
+
+#[test]
+fn a_file_that_inflates_a_thousandfold_stays_within_the_budget() {
+    let scratch = prepared();
+    // Large enough to be shared among the cores, in a budget that lets them. Stored bytes make up the size.
+    let gzip = |text: &[u8], level| {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::new(level));
+        encoder.write_all(text).and_then(|()| encoder.finish()).unwrap()
+    };
+    let read = format!(">{}\nA\n", "r".repeat(4000));
+    let swelling = gzip(read.repeat(32_000).as_bytes(), 9);
+    scratch.write("reads.gz", [swelling.repeat(12), gzip(read.repeat(4500).as_bytes(), 0)].concat());
+    scratch.run("bwtsw-gpu aln -n 0 -t 4 --host-memory 8GiB --report report.json ref.fa reads.gz >/dev/null");
+    let report = scratch.report("report.json");
+    assert_eq!(report["counts"]["searched"], 12 * 32_000 + 4500);
+    // Inflating has a sixteenth of the budget, and the chunks in flight another.
+    assert!(report["peak_host_bytes"].as_u64() < Some(1024 * MIB), "{report}");
 }
 
 #[test]
