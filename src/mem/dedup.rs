@@ -60,7 +60,8 @@ pub fn deduplicate(rules: &Rules, regions: &mut Vec<Region>, mut join: impl FnMu
     let remove = |region: &mut Region| region.query_end = region.query_start;
     sort_as_bwa(regions, |region| region.end);
     for next in 1..regions.len() {
-        let (before, [later, ..]) = regions.split_at_mut(next) else { unreachable!("it is within the list") };
+        let (before, rest) = regions.split_at_mut(next);
+        let later = &mut rest[0];
         for earlier in before.iter_mut().rev() {
             if earlier.contig != later.contig || later.start >= earlier.end + i64::from(rules.longest_chain_gap) {
                 break;

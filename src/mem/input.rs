@@ -18,34 +18,105 @@ use crate::support::paths::is_same_file;
 pub const BASES_PER_READ: usize = 32;
 
 enum Files {
-    Single(Reader),
-    Interleaved(Reader),
+    One(Box<Reader>, Layout),
     Two(Box<[Reader; 2]>),
 }
 
-/// How much of a batch has been read.
+/// How much of a batch has been read, and how much before it.
 #[derive(Default)]
 struct Tally {
+    batch_bases: i64,
     bases: i64,
     reads: u64,
-}
-
-pub struct Chunker {
-    files: Files,
-    names: String,
-    batch_bases: i64,
-    shard: Shard,
-    batch: Tally,
     earlier_batches: u64,
     earlier_reads: u64,
 }
 
+pub struct Chunker {
+    files: Files,
+    shard: Shard,
+    tally: Tally,
+}
+
 impl Tally {
     /// Counts reads, and tells whether the batch ends with them.
-    fn add(&mut self, reads: u64, bases: usize, batch_bases: i64) -> bool {
+    fn add(&mut self, reads: u64, bases: usize) -> bool {
         self.reads += reads;
         self.bases += bases as i64;
-        self.bases >= batch_bases && self.reads.is_multiple_of(2)
+        self.bases >= self.batch_bases && self.reads.is_multiple_of(2)
+    }
+
+    fn end_batch(&mut self) {
+        self.earlier_reads += std::mem::take(&mut self.reads);
+        self.earlier_batches += 1;
+        self.bases = 0;
+    }
+
+    fn size(chunk: &Chunk) -> usize {
+        chunk.reads.codes().len() + BASES_PER_READ * chunk.reads.len()
+    }
+
+    /// Each of these fills `chunk` to about `size`, and tells whether its batch has ended.
+    fn take_pairs(&mut self, readers: &mut [Reader; 2], chunk: &mut Chunk, size: usize) -> Result<bool> {
+        let names = format!("{} and {}", readers[0].name, readers[1].name);
+        let mut has_ended = false;
+        while !has_ended {
+            let waiting = match [readers[0].refill()?, readers[1].refill()?] {
+                [0, 0] => return Ok(true),
+                [0, _] | [_, 0] => {
+                    return Err(mates::uneven(readers, (self.earlier_reads + self.reads) as usize / 2)?);
+                }
+                [first, second] => first.min(second),
+            };
+            let mut filled = Tally::size(chunk);
+            if filled >= size {
+                break;
+            }
+            let sources = readers.each_ref().map(Reader::waiting);
+            let mut pairs = 0;
+            while pairs < waiting && filled < size && !has_ended {
+                let pair = sources.map(|(batch, first)| batch.read(first + pairs));
+                let number = (self.earlier_reads + self.reads) as usize / 2 + 1;
+                mates::check_names(&names, number, pair.map(|read| read.name))?;
+                has_ended = self.add(2, pair[0].length + pair[1].length);
+                filled += pair[0].length + pair[1].length + 2 * BASES_PER_READ;
+                pairs += 1;
+            }
+            let start = chunk.reads.len();
+            if start == 0 {
+                chunk.reads.reserve_like(sources[0].0, 2 * pairs * size.div_ceil(filled));
+            }
+            let fragment = |first: usize| Fragment { reads: [first as u32, (first + pairs) as u32], number: 0 };
+            chunk.fragments.extend((start..start + pairs).map(fragment));
+            sources.into_iter().for_each(|(batch, first)| chunk.reads.extend_from(batch, first..first + pairs));
+            readers.iter_mut().for_each(|reader| reader.advance(pairs));
+        }
+        Ok(has_ended)
+    }
+
+    fn take_reads(&mut self, reader: &mut Reader, layout: Layout, chunk: &mut Chunk, size: usize) -> Result<bool> {
+        let pairs_neighbours = layout == Layout::Interleaved;
+        while reader.refill()? > 0 {
+            let (batch, next) = reader.waiting();
+            let read = batch.read(next);
+            let place = chunk.reads.len() as u32;
+            let is_full = Tally::size(chunk) >= size;
+            let is_mate = |last: &&mut Fragment| {
+                pairs_neighbours && !last.is_pair() && chunk.reads.read(last.reads[0] as usize).name == read.name
+            };
+            match chunk.fragments.last_mut().filter(is_mate) {
+                Some(last) => last.reads[1] = place,
+                None if is_full => return Ok(false),
+                None => chunk.fragments.push(Fragment { reads: [place, NO_MATE], number: 0 }),
+            }
+            chunk.reads.extend_from(batch, next..next + 1);
+            let has_ended = self.add(1, read.length);
+            reader.advance(1);
+            if has_ended {
+                break;
+            }
+        }
+        Ok(true)
     }
 }
 
@@ -71,126 +142,42 @@ impl Chunker {
     }
 
     pub fn of_one(machine: &Machine, input: Input, options: &Options) -> Result<Chunker> {
-        let files = match Reader::new(input, Chunker::reading(options), machine)? {
-            reader if reader.is_bam || options.layout == Layout::Interleaved => Files::Interleaved(reader),
-            reader => Files::Single(reader),
-        };
-        Ok(Chunker::new(files, options))
+        let reader = Reader::new(input, Chunker::reading(options), machine)?;
+        let layout = if reader.is_bam { Layout::Interleaved } else { options.layout };
+        Ok(Chunker::new(Files::One(reader.into(), layout), options))
     }
 
     fn new(files: Files, options: &Options) -> Chunker {
-        let names = match &files {
-            Files::Two(readers) => format!("{} and {}", readers[0].name, readers[1].name),
-            Files::Single(reader) | Files::Interleaved(reader) => reader.name.clone(),
-        };
-        Chunker {
-            files,
-            names,
-            batch_bases: options.batch_bases.into(),
-            shard: options.shard,
-            batch: Tally::default(),
-            earlier_batches: 0,
-            earlier_reads: 0,
-        }
-    }
-
-    fn size(chunk: &Chunk) -> usize {
-        chunk.reads.codes().len() + BASES_PER_READ * chunk.reads.len()
-    }
-
-    /// Each of these fills `chunk` to about `size`, and tells whether its batch has ended.
-    fn take_pairs(&mut self, chunk: &mut Chunk, size: usize) -> Result<bool> {
-        let Files::Two(readers) = &mut self.files else { unreachable!("pairs come from two files") };
-        let mut has_ended = false;
-        while !has_ended {
-            let waiting = match [readers[0].refill()?, readers[1].refill()?] {
-                [0, 0] => return Ok(true),
-                [0, _] | [_, 0] => {
-                    return Err(mates::uneven(readers, (self.earlier_reads + self.batch.reads) as usize / 2)?);
-                }
-                [first, second] => first.min(second),
-            };
-            let mut filled = Chunker::size(chunk);
-            if filled >= size {
-                break;
-            }
-            let sources = readers.each_ref().map(Reader::waiting);
-            let mut pairs = 0;
-            while pairs < waiting && filled < size && !has_ended {
-                let pair = sources.map(|(batch, first)| batch.read(first + pairs));
-                let number = (self.earlier_reads + self.batch.reads) as usize / 2 + 1;
-                mates::check_names(&self.names, number, pair.map(|read| read.name))?;
-                has_ended = self.batch.add(2, pair[0].length + pair[1].length, self.batch_bases);
-                filled += pair[0].length + pair[1].length + 2 * BASES_PER_READ;
-                pairs += 1;
-            }
-            let start = chunk.reads.len();
-            if start == 0 {
-                chunk.reads.reserve_like(sources[0].0, 2 * pairs * size.div_ceil(filled));
-            }
-            let fragment = |first: usize| Fragment { reads: [first as u32, (first + pairs) as u32], number: 0 };
-            chunk.fragments.extend((start..start + pairs).map(fragment));
-            sources.into_iter().for_each(|(batch, first)| chunk.reads.extend_from(batch, first..first + pairs));
-            readers.iter_mut().for_each(|reader| reader.advance(pairs));
-        }
-        Ok(has_ended)
-    }
-
-    fn take_reads(&mut self, chunk: &mut Chunk, size: usize) -> Result<bool> {
-        let pairs_neighbours = matches!(self.files, Files::Interleaved(_));
-        let (Files::Single(reader) | Files::Interleaved(reader)) = &mut self.files else {
-            return self.take_pairs(chunk, size);
-        };
-        while reader.refill()? > 0 {
-            let (batch, next) = reader.waiting();
-            let read = batch.read(next);
-            let place = chunk.reads.len() as u32;
-            let is_full = Chunker::size(chunk) >= size;
-            let is_mate = |last: &&mut Fragment| {
-                pairs_neighbours && !last.is_pair() && chunk.reads.read(last.reads[0] as usize).name == read.name
-            };
-            match chunk.fragments.last_mut().filter(is_mate) {
-                Some(last) => last.reads[1] = place,
-                None if is_full => return Ok(false),
-                None => chunk.fragments.push(Fragment { reads: [place, NO_MATE], number: 0 }),
-            }
-            chunk.reads.extend_from(batch, next..next + 1);
-            let has_ended = self.batch.add(1, read.length, self.batch_bases);
-            reader.advance(1);
-            if has_ended {
-                break;
-            }
-        }
-        Ok(true)
+        let tally = Tally { batch_bases: options.batch_bases.into(), ..Tally::default() };
+        Chunker { files, shard: options.shard, tally }
     }
 
     /// The next chunk of the shard's batches, of about `size` bases at most.
     pub fn next(&mut self, size: usize) -> Result<Option<Chunk>> {
         // Equal parts leave no sliver at the end of a batch.
-        let parts = (self.batch_bases.max(1) as usize * 5 / 4).div_ceil(size);
-        let size = if parts > 1 { self.batch_bases as usize * 5 / 4 / parts } else { size };
+        let tally = &mut self.tally;
+        let parts = (tally.batch_bases.max(1) as usize * 5 / 4).div_ceil(size);
+        let size = if parts > 1 { tally.batch_bases as usize * 5 / 4 / parts } else { size };
         loop {
-            let mut chunk = Chunk { earlier_reads: self.earlier_reads, ..Chunk::default() };
-            let is_wanted = self.earlier_batches % u64::from(self.shard.count) == u64::from(self.shard.index);
-            let has_ended = self.take_reads(&mut chunk, size)?;
-            let (reader, files) = match &self.files {
-                Files::Two(readers) => (&readers[0], 2),
-                Files::Single(reader) | Files::Interleaved(reader) => (reader, 1),
+            let mut chunk = Chunk { earlier_reads: tally.earlier_reads, ..Chunk::default() };
+            let is_wanted = tally.earlier_batches % u64::from(self.shard.count) == u64::from(self.shard.index);
+            let is_single = matches!(self.files, Files::One(_, Layout::ByFile));
+            let (has_ended, reader, files) = match &mut self.files {
+                Files::Two(readers) => (tally.take_pairs(readers, &mut chunk, size)?, &readers[0], 2),
+                Files::One(reader, layout) => (tally.take_reads(reader, *layout, &mut chunk, size)?, &**reader, 1),
             };
             if chunk.fragments.is_empty() {
                 return Ok(None);
             }
             reader.monitor.expect(reader.expected_reads() * files / u64::from(self.shard.count));
             // Single reads do not depend on the rest of their batch.
-            let is_single = matches!(self.files, Files::Single(_));
             chunk.is_last_of_group = has_ended || is_single;
             if is_single {
-                chunk.earlier_reads += self.batch.reads - chunk.reads.len() as u64;
+                chunk.earlier_reads += tally.reads - chunk.reads.len() as u64;
             }
             if has_ended {
                 reader.monitor.add(Count::Batches, is_wanted.into());
-                self.earlier_reads += std::mem::take(&mut self.batch).reads;
-                self.earlier_batches += 1;
+                tally.end_batch();
             }
             if is_wanted {
                 return Ok(Some(chunk));

@@ -13,7 +13,7 @@ use crate::dp::peaks::{Peak, PeakFinder, Search, Width};
 use crate::seq::complement;
 
 /// About the most bases that are unpacked at once.
-const CODES_AT_ONCE: i64 = 1 << 22;
+const CODES_AT_ONCE: i64 = 1 << 19;
 
 /// A read, with its regions and those of its mate.
 pub struct Orphan<'a> {

@@ -93,6 +93,9 @@ fn bam_goes_in_and_out_with_the_records_of_sam() {
     let expected = scratch.sam("bwtsw-gpu mem ref.fa 1.fq 2.fq");
     assert_eq!(scratch.sam("bwtsw-gpu mem ref.fa out.bam"), expected);
     assert_eq!(scratch.sam("bwtsw-gpu mem ref.fa out.bam ./out.bam"), expected);
+    scratch.run("samtools fasta out.bam >reads.fa; bwtsw-gpu mem ref.fa reads.fa -o plain.bam");
+    let qualities = scratch.text("bwtsw-gpu mem ref.fa plain.bam | grep -v ^@ | cut -f 11 | uniq");
+    assert_eq!(qualities, "*\n", "missing qualities stay missing");
     for flags in ["-o out.bam", "--strict-sam"] {
         scratch.refuses(
             &format!("sed '1s/$/\t1:N:0/' 1.fq | bwtsw-gpu mem -C {flags} ref.fa -"),

@@ -8,6 +8,7 @@ use std::process::Command;
 use bwtsw_gpu::testing::*;
 
 use crate::common::on_both_devices;
+use crate::mem_variations::Case;
 use crate::trial::{Trial, cut_into_contigs};
 
 const CASES_PER_REFERENCE: u64 = 10;
@@ -205,12 +206,14 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
             .iter()
             .zip(reads(random, &text, limit))
             .for_each(|(path, reads)| fs::write(path, reads).unwrap());
-        let files = match random.below(5) {
-            0 => both,
-            1 => format!("{both} -p"),
-            _ => format!("{first} {second}"),
+        let (flags, files) = match random.below(5) {
+            0 => (flags, vec![both]),
+            1 => (flags + " -p", vec![both]),
+            _ => (flags, vec![first, second]),
         };
-        trial.compare("bwa", &format!("mem {flags} {} {files}", trial.path("bwa")), "mem.sam");
+        if trial.compare("bwa", &format!("mem {flags} {} {}", trial.path("bwa"), files.join(" ")), "mem.sam") {
+            Case { trial: &trial, flags: &flags, files: &files, expected: trial.records_in("expected") }.vary();
+        }
     }
     let counts = &trial.runner.report()["counts"];
     eprintln!("{cases} cases agree; bwa crashed in {}; {counts}", trial.crashes);

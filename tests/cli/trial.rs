@@ -73,25 +73,41 @@ impl Trial {
         }
     }
 
-    /// Runs both programs, and leaves our output in the file `name`.
-    pub fn compare(&mut self, bwa: &str, line: &str, name: &str) {
+    /// A line of our SAM as this bwa would have it.
+    pub fn comparable(&self, line: &str) -> String {
+        let is_known = |field: &&str| self.lacking_tag.is_none_or(|tag| !field.starts_with(tag));
+        line.split('\t').filter(is_known).collect::<Vec<_>>().join("\t")
+    }
+
+    /// Those of a SAM file in the folder.
+    pub fn records_in(&self, name: &str) -> Vec<String> {
+        let text = fs::read_to_string(self.path(name)).unwrap();
+        text.lines().filter(|line| !line.starts_with('@')).map(|line| self.comparable(line)).collect()
+    }
+
+    /// Those that a command line of ours gives, or its error.
+    pub fn records(&self, runner: &Runner, line: &str) -> Result<Vec<String>, String> {
+        runner.run(&format!("{line} -f {}", self.path("other.sam"))).map(|()| self.records_in("other.sam"))
+    }
+
+    /// Runs both programs, and leaves our output in the file `name` and bwa's in "expected". Returns false if bwa crashed.
+    pub fn compare(&mut self, bwa: &str, line: &str, name: &str) -> bool {
         let ours = self.path(name);
         let theirs = self.path("expected");
         self.runner
             .run(&format!("{line} -f {ours}"))
             .unwrap_or_else(|error| panic!("seed {}: {line}: {error:#}", self.seed));
-        if let Some(tag) = self.lacking_tag {
+        if self.lacking_tag.is_some() {
             let text = fs::read_to_string(&ours).unwrap();
-            let strip = |line: &str| {
-                line.split('\t').filter(|field| !field.starts_with(tag)).collect::<Vec<_>>().join("\t") + "\n"
-            };
-            fs::write(&ours, text.lines().map(strip).collect::<String>()).unwrap();
+            fs::write(&ours, text.lines().map(|line| self.comparable(line) + "\n").collect::<String>()).unwrap();
         }
         if !run_bwa(bwa, line, theirs.as_ref()) {
             self.crashes += 1;
+            return false;
         } else if comparable(ours.as_ref()) != comparable(theirs.as_ref()) {
             self.folder.disable_cleanup(true);
             panic!("seed {}: {line}: {ours} differs from {theirs}", self.seed);
         }
+        true
     }
 }
