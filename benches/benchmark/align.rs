@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, Run, check_digests, gibibytes, row, shell, table};
 use crate::workload::Rng;
-use crate::{index, inputs};
+use crate::{compress, index, inputs};
 
 const ANCIENT: &str = "-l 1024 -n 0.01 -o 2";
 const CRISPOR: &str = "-o 0 -m 2000000.0000000002 -n 4 -k 4 -N -l 20";
@@ -76,16 +76,7 @@ fn print(name: &str, run: &Run, theirs: Option<f64>) {
 
 pub fn chromosome(bench: &Bench, real: Option<&Path>) -> Result<()> {
     inputs::chromosome(real)?;
-    table("Indexing human chromosome 20", index::COLUMNS);
-    index::print("`index`", &bench.run("index chr20/ref.fa")?);
-    index::print("`build` (classic)", &bench.run("build -p chr20/classic chr20/ref.fa")?);
-    index::print("`index --device cpu -t 2`", &bench.run("index --device cpu -t 2 -p chr20/cpu chr20/ref.fa")?);
-
-    index::print_peer("`bwa index`", bench.peer("bwa index -p chr20/bwa chr20/ref.fa")?);
-    shell(
-        "for other in chr20/cpu.[ps]* chr20/cpu.bwt chr20/bwa.*; do [ ! -e $other ] || cmp $other chr20/ref.fa.${other##*.}; done",
-    )?;
-
+    bench.run("index chr20/ref.fa")?;
     let lines = BufReader::new(fs::File::open("chr20/ref.fa")?).split(b'\n').skip(1);
     let genome = [lines.collect::<Result<Vec<_>, _>>()?.concat()];
     crate::reads::write_modern(Rng(1), &genome, 1_000_000, Path::new("chr20"))?;
@@ -94,8 +85,15 @@ pub fn chromosome(bench: &Bench, real: Option<&Path>) -> Result<()> {
     table("Aligning to human chromosome 20", COLUMNS);
     let searches = Searches::new(bench, "chr20/ref.fa")?;
     searches.compare("2 M simulated, 100 bp", "", "chr20/modern.fq", u64::MAX)?;
-    searches.compare("NA12878, 25,839 real", "", "real/NA12878_chr20_R1.fq.gz", u64::MAX)?;
-    searches.compare("JK2067, 12,473 real, ancient flags", ANCIENT, "real/human_JK2067.fq.gz", u64::MAX)?;
+    for (name, flags, reads) in
+        [("NA12878", "", "NA12878_chr20_R1"), ("JK2067, ancient flags", ANCIENT, "human_JK2067")]
+    {
+        let reads = format!("real/{reads}.fq.gz");
+        let (_, theirs) = searches.compare(name, flags, &reads, u64::MAX)?;
+        let run = bench.run(&format!("align -t 16 --device auto {flags} chr20/ref.fa {reads} -f other.sai"))?;
+        print("the same, `--device auto`", &run, theirs);
+        shell("cmp ours.sai other.sai")?;
+    }
     searches.compare("50,000 guides, CRISPOR's flags", CRISPOR, "chr20/guides.fa", 5000)?;
     Ok(())
 }
@@ -112,13 +110,14 @@ pub fn search(bench: &Bench) -> Result<()> {
     inputs::human_size_indexed(bench, &["bwa", "classic"])?;
     check_searches(bench)?;
     shell(
-        "cat modern_[12].fq >modern.fq & paste - - - - <ancient.fq >lines; grep foreign lines | tr '\\t' '\\n' >foreign.fq & grep -v foreign lines | tr '\\t' '\\n' >genomic.fq; wait; sync",
+        "cat modern_[12].fq{,,} >modern.fq & head -n 8000000 ancient.fq >some.fq &
+        awk 'NR % 4 == 1 { file = /foreign/ ? \"foreign.fq\" : \"genomic.fq\" } { print >file }' ancient.fq; wait; sync",
     )?;
     table("Aligning to the synthetic 3.1 Gbp genome", COLUMNS);
     let searches = Searches::new(bench, "bwa/ref.fa")?;
     let mut stages = Vec::new();
     for (name, flags, reads, compared, on_cpu) in
-        [("10 M modern", "", "modern.fq", 200_000, 1_000_000), ("2 M ancient", ANCIENT, "ancient.fq", 12_000, 50_000)]
+        [("30 M modern", "", "modern.fq", 200_000, 1_000_000), ("10 M ancient", ANCIENT, "ancient.fq", 12_000, 50_000)]
     {
         let (run, theirs) = searches.compare(name, flags, reads, compared)?;
         stages.push((name.to_string(), run));
@@ -141,25 +140,27 @@ pub fn search(bench: &Bench) -> Result<()> {
 
     table("Where the time goes", index::COLUMNS);
     stages.iter().for_each(|(name, run)| index::print(name, run));
-    let one = format!("{} align {ANCIENT} bwa/ref.fa ancient.fq -f $run.sai", bench.command());
+    let one = format!("{} align {ANCIENT} bwa/ref.fa some.fq -f $run.sai", bench.command());
     let seconds = shell(&format!(
         "for run in 1 2 3 4; do {one} & done; for run in 1 2 3 4; do wait -n; done; for run in 2 3 4; do cmp 1.sai $run.sai; done"
     ))?;
     println!("Four runs of the 2 M ancient reads at once on one card took {seconds:.1} s.");
-    shell("rm modern.fq lines foreign.fq genomic.fq ours.* other.sai ?.sai").map(drop)
+    shell("rm modern.fq some.fq foreign.fq genomic.fq ours.* other.sai ?.sai").map(drop)
 }
 
 pub fn map(bench: &Bench) -> Result<()> {
     inputs::human_size_indexed(bench, &["bwa"])?;
     shell("cat modern_[12].fq >modern.fq")?;
-    inputs::compress("modern.fq", "modern.fq.gz", inputs::Members::Gzip)?;
-    shell("rm modern.fq; sync")?;
-    table("10 M modern reads from gzip", index::COLUMNS);
-    for (name, arguments) in [("`align`", "align -f ours.sai"), ("`map` to BAM", "map -f ours.bam")] {
-        let run = bench.run(&format!("{arguments} bwa/ref.fa modern.fq.gz"))?;
-        index::print(&format!("{name} (index ready after {:.2} s)", run.figure("index_ready_seconds")), &run);
+    ["modern.fq", "modern_1.fq", "modern_2.fq"].into_iter().try_for_each(compress::gzip)?;
+    table("10 M modern reads", &["run", "plain", "gzip", "ratio"]);
+    let [one, two] = ["modern.fq", "modern_1.fq modern_2.fq"];
+    for (command, files) in [("align", one), ("map", one), ("map", two), ("mem -K 100000000", two)] {
+        let run = |files: &str| bench.run(&format!("{command} bwa/ref.fa {files} >/dev/null"));
+        let (plain, compressed) = (run(files)?, run(&files.replace(".fq", ".fq.gz"))?);
+        let ratio = format!("{:.2}", compressed.seconds / plain.seconds);
+        row(&[&format!("`{command}` {files}"), &plain.time(), &compressed.time(), &ratio]);
     }
-    shell("rm modern.fq.gz ours.*").map(drop)
+    shell("rm modern.fq modern*.fq.gz").map(drop)
 }
 
 pub fn records(bench: &Bench) -> Result<()> {

@@ -10,7 +10,8 @@ use bwtsw_gpu::{Device, Dna, Resources, Sorter};
 use rayon::prelude::*;
 
 use crate::bench::{Bench, Run, check_digests, gibibytes, row, shell, table};
-use crate::inputs::{self, HUMAN_BASES, Members};
+use crate::compress;
+use crate::inputs::{self, HUMAN_BASES};
 use crate::workload::{self, Rng};
 
 pub const COLUMNS: &[&str] = &["run", "time", "host peak", "GPU peak", "seconds by stage"];
@@ -49,6 +50,19 @@ fn variant(bench: &Bench, name: &str, arguments: &str) -> Result<()> {
         .map(drop)
 }
 
+pub fn chromosome(bench: &Bench, real: Option<&Path>) -> Result<()> {
+    inputs::chromosome(real)?;
+    table("Indexing human chromosome 20", COLUMNS);
+    print("`index`", &bench.run("index chr20/ref.fa")?);
+    print("`build` (classic)", &bench.run("build -p chr20/classic chr20/ref.fa")?);
+    print("`index --device cpu -t 2`", &bench.run("index --device cpu -t 2 -p chr20/cpu chr20/ref.fa")?);
+    print_peer("`bwa index`", bench.peer("bwa index -p chr20/bwa chr20/ref.fa")?);
+    shell(
+        "for other in chr20/cpu.[ps]* chr20/cpu.bwt chr20/bwa.*; do [ ! -e $other ] || cmp $other chr20/ref.fa.${other##*.}; done",
+    )
+    .map(drop)
+}
+
 pub fn human_size(bench: &Bench) -> Result<()> {
     inputs::human_size()?;
     table("Indexing the synthetic 3.1 Gbp genome", COLUMNS);
@@ -61,12 +75,14 @@ pub fn human_size(bench: &Bench) -> Result<()> {
     }
     let files = include_str!("expected.sha256").lines().filter_map(|line| line.split_once("  ")).map(|(_, name)| name);
     check_digests(&files.filter(|name| name.contains("ref.fa")).collect::<Vec<_>>())?;
-    for (name, members) in [("from gzip", Members::Gzip), ("from BGZF", Members::Bgzf)] {
-        inputs::compress("ref.fa", "ref.fa.gz", members)?;
-        variant(bench, name, "ref.fa.gz")?;
-    }
+    compress::gzip("ref.fa")?;
+    variant(bench, "from gzip", "ref.fa.gz")?;
+    compress::bgzip("ref.fa")?;
+    variant(bench, "from BGZF", "ref.fa.gz")?;
     fs::remove_file("ref.fa.gz")?;
-    watching_the_gpu(|| variant(bench, "`--gpu-memory 4GiB`", "--gpu-memory 4GiB ref.fa"))?;
+    for budget in ["--gpu-memory 4GiB", "--gpu-memory 2GiB"] {
+        watching_the_gpu(|| variant(bench, &format!("`{budget}`"), &format!("{budget} ref.fa")))?;
+    }
     variant(bench, "`--host-memory 3GiB`", "--host-memory 3GiB ref.fa")?;
     for format in ["bwa", "classic"] {
         print(&format!("`verify`, {format}"), &bench.run(&format!("verify {format}/ref.fa"))?);

@@ -1,11 +1,9 @@
 //! Makes the input files in the working directory, once.
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use flate2::{Compression, GzBuilder};
 use rayon::prelude::*;
 
 use crate::bench::{Bench, check_digests, shell};
@@ -51,7 +49,7 @@ pub fn human_size() -> Result<()> {
         let jobs: [&(dyn Fn() -> std::io::Result<()> + Sync); 6] = [
             &|| annotate(&genome, here),
             &|| crate::reads::write_modern(modern.clone(), &genome, 5_000_000, here),
-            &|| crate::reads::write_ancient(ancient.clone(), &genome, 2_000_000, here),
+            &|| crate::reads::write_ancient(ancient.clone(), &genome, 10_000_000, here),
             &|| crate::reads::write_long_ancient(Rng(2), &genome, 100_000, here),
             &|| crate::reads::write_guides(Rng(3), &genome, 10_000, here),
             &|| workload::write_reference(&genome, here),
@@ -73,34 +71,4 @@ pub fn human_size_indexed(bench: &Bench, formats: &[&str]) -> Result<()> {
         bench.run(&format!("build --format {format} -p {format}/ref.fa ref.fa"))?;
     }
     Ok(())
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Members {
-    /// Ordinary gzip, which does not say where its members end.
-    Gzip,
-    Bgzf,
-}
-
-/// Compresses on all cores.
-pub fn compress(from: &str, to: &str, members: Members) -> Result<()> {
-    let bgzf = members == Members::Bgzf;
-    let member = |bytes: &[u8]| -> Result<Vec<u8>> {
-        let builder = if bgzf { GzBuilder::new().extra(*b"BC\x02\0\0\0") } else { GzBuilder::new() };
-        let mut encoder = builder.write(Vec::new(), Compression::new(3));
-        encoder.write_all(bytes)?;
-        let mut member = encoder.finish()?;
-        if bgzf {
-            let size = u16::try_from(member.len() - 1)?;
-            member[16..18].copy_from_slice(&size.to_le_bytes());
-        }
-        Ok(member)
-    };
-    // SAFETY: nothing changes the benchmark's files while it runs.
-    let bytes = unsafe { memmap2::Mmap::map(&fs::File::open(from)?) }?;
-    let members: Vec<_> =
-        bytes.par_chunks(if bgzf { 0xff00 } else { 16 << 20 }).chain([&[][..]]).map(member).collect::<Result<_>>()?;
-    let mut file = fs::File::create(to)?;
-    members.iter().try_for_each(|member| file.write_all(member))?;
-    Ok(file.sync_all()?)
 }

@@ -5,6 +5,8 @@
 
 mod align;
 mod bench;
+mod compress;
+mod finished;
 mod formats;
 mod index;
 mod inputs;
@@ -23,7 +25,9 @@ use bench::Bench;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
-    /// A real chromosome and real reads; needs --real
+    /// Indexing a real chromosome; needs --real
+    ChromosomeIndex,
+    /// Searching it, with real reads too; needs --real
     Chromosome,
     /// The 3.1 Gbp genome: formats, compressed input, budgets and verify
     Index,
@@ -41,13 +45,15 @@ enum Suite {
     CpuMem,
     /// Sorted and marked BAM files
     Finished,
+    /// The same of 50 million pairs, in 8 GiB
+    LargeFinished,
     /// mem on longer reads, on both devices
     OtherMem,
     /// mem on real reads; needs --real
     RealMem,
     /// align on the 3.1 Gbp genome
     Search,
-    /// map against align, from gzip
+    /// align, map and mem from gzip, beside plain files
     Map,
     /// samse and sampe on the 3.1 Gbp genome
     Records,
@@ -99,6 +105,7 @@ fn main() -> Result<()> {
     };
     for suite in arguments.suites {
         match suite {
+            Suite::ChromosomeIndex => index::chromosome(&bench, real.as_deref()),
             Suite::Chromosome => align::chromosome(&bench, real.as_deref()),
             Suite::Index => index::human_size(&bench),
             Suite::CpuIndex => index::on_cpu(&bench),
@@ -107,7 +114,8 @@ fn main() -> Result<()> {
             Suite::Large => index::large(&bench),
             Suite::Mem => mem::human_size(&bench),
             Suite::CpuMem => mem::on_cpu(&bench),
-            Suite::Finished => mem::finished(&bench),
+            Suite::Finished => finished::five_million(&bench),
+            Suite::LargeFinished => finished::fifty_million(&bench),
             Suite::OtherMem => mem::other_reads(&bench),
             Suite::RealMem => mem::real_reads(&bench, real.as_deref()),
             Suite::Search => align::search(&bench),

@@ -11,7 +11,7 @@ use crate::{inputs, reads};
 
 const COLUMNS: &[&str] =
     &["run", "time", "reads/s", "`bwa mem -t16`, reads/s", "ratio", "tiers, %", "host peak", "GPU peak", "stages"];
-const USUAL: &str = "-K 100000000 -Y";
+pub const USUAL: &str = "-K 100000000 -Y";
 const WHOLE: &str = "bwa/ref.fa wgs_1.fq wgs_2.fq";
 const FIRST_MILLION: &str = "bwa/ref.fa w1.fq w2.fq";
 const FIRST_100000: &str = "bwa/ref.fa s1.fq s2.fq";
@@ -120,32 +120,6 @@ pub fn human_size(bench: &Bench) -> Result<()> {
         shell("rm -f ours.bam")?;
     }
     check(bench, "--gpu-memory 8GiB", None)
-}
-
-/// Marked and sorted BAM files beside unsorted ones, and beside samtools' pipeline, whose fields they must have.
-pub fn finished(bench: &Bench) -> Result<()> {
-    prepare(bench)?;
-    shell("for m in 1 2; do head -n 20000000 wgs_$m.fq >five_$m.fq; done")?;
-    table("Finished BAM, 5 M pairs on 3.1 Gbp", &["run", "time", "size", "spills", "host peak", "stages"]);
-    let size = |name: &str| anyhow::Ok(gibibytes(std::fs::metadata(name)?.len() as f64));
-    for aligner in ["map".into(), format!("mem {USUAL}")] {
-        let line = format!("{aligner} bwa/ref.fa five_1.fq five_2.fq");
-        let pipeline = "samtools fixmate -@ 16 -mu - - | samtools sort -@ 16 -u | samtools markdup -@ 16 - theirs.bam";
-        let theirs =
-            bench.peer(&format!("samtools --version >/dev/null && {} {line} | {pipeline}", bench.command()))?;
-        for flags in ["", "--mark-duplicates", "--mark-duplicates --host-memory 8GiB"] {
-            let run = bench.run(&format!("{line} {flags} -f ours.bam"))?;
-            let [spills, peak] = [run.count("spills").to_string(), gibibytes(run.figure("peak_host_bytes"))];
-            row(&[&format!("`{aligner} {flags}`"), &run.time(), &size("ours.bam")?, &spills, &peak, &run.stages()]);
-            if theirs.is_some() && !flags.is_empty() {
-                shell("cmp <(samtools view -@ 8 ours.bam | cut -f -11) <(samtools view -@ 8 theirs.bam | cut -f -11)")?;
-            }
-        }
-        if let Some(seconds) = theirs {
-            row(&["the same through samtools", &format!("{seconds:.2} s"), &size("theirs.bam")?]);
-        }
-    }
-    Ok(())
 }
 
 /// Other kinds of reads on both devices, which must agree.
