@@ -1,6 +1,8 @@
 //! ropebwt3's run-length format, FMD; docs/formats.md has the layout.
 
-use std::io::{Read, Seek, Write};
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
@@ -204,49 +206,96 @@ fn pack(mut slices: TryIter<Runs>) -> TryIter<Packer> {
     })
 }
 
-/// Writes a BWT of at least one symbol. The header and the frames depend on all the data, so the data waits in a
-/// temporary file.
-pub fn write(slices: TryIter<Runs>, output: &mut Output) -> Result<()> {
-    let mut spool = tempfile::tempfile_in(output.folder()).context(SPOOL_FAILURE)?;
-    let mut totals = [0; 7];
-    let mut last = Packer::at(0, 0);
-    for packer in pack(slices) {
-        last = packer?;
-        spool.write_all(cast_slice(&last.full)).context(SPOOL_FAILURE)?;
-        totals.iter_mut().zip(last.totals).for_each(|(total, more)| *total += more);
-    }
-    let words = last.number * BLOCK_WORDS as u64 + last.used as u64 / 64;
-    let frame_bits = (totals[0] / (last.number + 1)).checked_ilog2().map_or(3, |bits| bits + 4);
-    let mut frames = vec![[0; 7]; totals[0].div_ceil(1 << frame_bits) as usize + 1];
-    output.write(
-        &[b"RLD\x03\x03\0\x06\0", bytes_of(&[0, 8 * words, frames.len() as u64]), cast_slice(&totals[1..])].concat(),
-    )?;
+/// Calls `take` with the `bytes` of blocks that start at `offset` of `file`, some at a time. The last may be
+/// only a header, so it also gets the bytes that they have.
+fn read_blocks(
+    file: &File,
+    offset: u64,
+    bytes: u64,
+    mut take: impl FnMut(&[[u64; BLOCK_WORDS]], usize) -> Result<()>,
+) -> Result<()> {
+    let mut blocks = vec![[0u64; BLOCK_WORDS]; 1 << 12];
+    let at_once = size_of_val(&blocks[..]);
+    (0..bytes).step_by(at_once).try_for_each(|start| {
+        let length = at_once.min((bytes - start) as usize);
+        file.read_exact_at(&mut cast_slice_mut(&mut blocks)[..length], offset + start)?;
+        take(&blocks[..length.div_ceil(8 * BLOCK_WORDS)], length)
+    })
+}
 
-    spool.rewind()?;
-    let mut blocks = vec![[0u64; BLOCK_WORDS]; 1 << 14];
-    let mut before = [0; 7];
-    for first in (0..=last.number).step_by(blocks.len()) {
-        blocks.truncate((last.number + 1 - first) as usize);
-        spool.read_exact(cast_slice_mut(&mut blocks))?;
-        for (number, block) in (first..).zip(&blocks) {
-            let bits = COUNT_BITS[(block[0] >> 62) as usize];
-            let header = |word: usize| if word == 0 { block[0] << 2 >> 2 } else { block[word] };
-            (0..7).for_each(|index| {
-                before[index] += header(index * bits / 64) >> (index * bits % 64) & u64::MAX >> (64 - bits)
-            });
-            // A frame holds the last block that starts before its first symbol.
-            if let Some(frame) = frames.get_mut((before[0] >> frame_bits) as usize + 1) {
-                *frame = before;
-                frame[0] = number * BLOCK_WORDS as u64;
-            }
+/// For every 2^`bits` symbols, the last block that starts before them: its first word, and the counts before it.
+struct Frames {
+    list: Vec<Counts>,
+    bits: u32,
+    blocks: u64,
+    before: Counts,
+}
+
+impl Frames {
+    fn new(symbols: u64, blocks: u64) -> Frames {
+        let bits = (symbols / blocks).checked_ilog2().map_or(3, |bits| bits + 4);
+        Frames { list: vec![[0; 7]; symbols.div_ceil(1 << bits) as usize + 1], bits, blocks: 0, before: [0; 7] }
+    }
+
+    fn add(&mut self, block: &[u64; BLOCK_WORDS]) {
+        let header = |word: usize| if word == 0 { block[0] << 2 >> 2 } else { block[word] };
+        let counts = |bits: usize| -> Counts {
+            std::array::from_fn(|index| header(index * bits / 64) >> (index * bits % 64) & u64::MAX >> (64 - bits))
+        };
+        // Nearly every header is of the first type, whose shifts are then constants.
+        let counts =
+            if block[0] >> 62 == 0 { counts(COUNT_BITS[0]) } else { counts(COUNT_BITS[(block[0] >> 62) as usize]) };
+        self.before.iter_mut().zip(counts).for_each(|(before, count)| *before += count);
+        if let Some(frame) = self.list.get_mut((self.before[0] >> self.bits) as usize + 1) {
+            *frame = self.before;
+            frame[0] = self.blocks * BLOCK_WORDS as u64;
         }
-        let bytes: &[u8] = cast_slice(&blocks);
-        output.write(&bytes[..bytes.len().min(8 * (words - first * BLOCK_WORDS as u64) as usize)])?;
+        self.blocks += 1;
     }
-    for frame in 1..frames.len() {
-        frames[frame] = if frames[frame][0] == 0 { frames[frame - 1] } else { frames[frame] };
+
+    fn finish(self) -> Vec<Counts> {
+        let mut list = self.list;
+        for frame in 1..list.len() {
+            list[frame] = if list[frame][0] == 0 { list[frame - 1] } else { list[frame] };
+        }
+        list
     }
-    output.write(cast_slice(&frames))
+}
+
+/// Writes a BWT of at least one symbol. The header and the frames depend on all the data. So unless the output is a file
+/// that can be revised, the data waits in a temporary one.
+pub fn write(slices: TryIter<Runs>, output: &mut Output) -> Result<()> {
+    const HEADER_BYTES: usize = 8 * (4 + 6);
+    let own = output.revisable()?;
+    let is_in_place = own.is_some();
+    let mut file = own.map_or_else(|| tempfile::tempfile_in(output.folder()), Ok).context(SPOOL_FAILURE)?;
+    let mut append =
+        |bytes: &[u8]| if is_in_place { output.write(bytes) } else { file.write_all(bytes).context(SPOOL_FAILURE) };
+    append(&[0; HEADER_BYTES])?;
+    let mut totals = [0; 7];
+    let mut bytes = 0;
+    let mut packers = pack(slices).peekable();
+    while let Some(packer) = packers.next().transpose()? {
+        let unused = if packers.peek().is_none() { BLOCK_WORDS - packer.used / 64 } else { 0 };
+        let words = packer.full.as_flattened();
+        append(cast_slice(&words[..words.len() - unused]))?;
+        bytes += 8 * (words.len() - unused) as u64;
+        totals.iter_mut().zip(packer.totals).for_each(|(total, more)| *total += more);
+    }
+
+    let mut frames = Frames::new(totals[0], bytes.div_ceil(8 * BLOCK_WORDS as u64));
+    let sizes = [0, bytes, frames.list.len() as u64];
+    let header = [b"RLD\x03\x03\0\x06\0", bytes_of(&sizes), cast_slice(&totals[1..])].concat();
+    if is_in_place {
+        file.write_all_at(&header, 0)?
+    } else {
+        output.write(&header)?
+    }
+    read_blocks(&file, HEADER_BYTES as u64, bytes, |blocks, length| {
+        blocks.iter().for_each(|block| frames.add(block));
+        if is_in_place { Ok(()) } else { output.write(&cast_slice(blocks)[..length]) }
+    })?;
+    output.write(cast_slice(&frames.finish()))
 }
 
 #[cfg(test)]

@@ -119,7 +119,7 @@ impl Index {
     pub fn sites(&self, patterns: &[impl AsRef<[u8]>], mismatches: u32, stop: &Stop) -> Result<Vec<Site>, Error> {
         let patterns = checked(patterns, mismatches).map_err(Error)?;
         let hits_of_run = |run| {
-            let pieces: Vec<_> = stop.check().map(|()| self.0.pieces(&patterns, run, mismatches).collect())?;
+            let pieces: Vec<_> = stop.check().and_then(|()| self.0.pieces(&patterns, run, mismatches))?.collect();
             pieces
                 .par_iter()
                 .map(|piece| stop.check().and_then(|()| self.0.hits(&patterns, piece, mismatches)))

@@ -80,7 +80,7 @@ fn answers<R: Rank>(machine: &Machine, finder: Finder<R>, runs: TryIter<Run>, qu
     let timer = Arc::clone(&monitor);
     let searched = map_on_cores(runs, move |(patterns, run)| {
         timer.add(Count::Patterns, run.len() as u64);
-        let pieces = timer.time(Stage::SearchOnCpu, || searcher.pieces(&patterns, run, mismatches));
+        let pieces = timer.time(Stage::SearchOnCpu, || searcher.pieces(&patterns, run, mismatches))?;
         Ok(pieces.map(move |piece| Ok((Arc::clone(&patterns), piece))))
     });
     map_on_cores(flatten(searched), move |(patterns, piece)| {
@@ -124,8 +124,9 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
     let is_in_place = bases >= LEAST_BASES_IN_PLACE && are_few(&mut runs, query.mismatches, bases / BASES_PER_SEARCH)?;
 
     let piece_bytes = 4 * host.chunk_bytes() as u64;
-    // Each of two stages has a piece for each core and one at either end, and a piece's hits become text.
-    let pieces = 3 * (rayon::current_num_threads().min(MOST_CORES) as u64 + 2) * piece_bytes;
+    // Each of two stages has a piece for each core and one at either end, a piece's hits become text, and places are
+    // cut into pieces.
+    let pieces = 4 * (rayon::current_num_threads().min(MOST_CORES) as u64 + 2) * piece_bytes;
     let needed = files.annotation_bytes() + pieces + if is_in_place { 0 } else { files.loaded_bytes().0 };
     host.require(needed)?;
     let mut thresholds = Thresholds::new(bases, piece_bytes);

@@ -63,7 +63,15 @@ pub struct Hit {
 /// Work whose hits fit in memory.
 pub enum Piece {
     Matches(Vec<Match>),
-    Scan { pattern: usize, starts: Range<u64> },
+    /// Starts, each above a bit that is set for the reverse strand.
+    Located {
+        pattern: usize,
+        places: Vec<u64>,
+    },
+    Scan {
+        pattern: usize,
+        starts: Range<u64>,
+    },
 }
 
 pub struct Finder<R> {
@@ -86,6 +94,10 @@ struct Counting {
 
 fn row_count(matches: &[Match]) -> u64 {
     matches.iter().map(|found| found.rows.end - found.rows.start).sum()
+}
+
+fn rows_of(matches: &[Match]) -> impl Iterator<Item = (&Match, u64)> {
+    matches.iter().flat_map(|found| found.rows.clone().map(move |row| (found, row)))
 }
 
 fn by_pattern(matches: &[Match]) -> impl Iterator<Item = &[Match]> {
@@ -195,27 +207,48 @@ impl<R: Rank> Finder<R> {
         }
     }
 
+    /// The places of one pattern's matches, in order. They take far less memory than their hits.
+    fn places(&self, patterns: &Patterns, matches: &[Match]) -> Result<Vec<u64>> {
+        let mut places = Vec::with_capacity(row_count(matches) as usize);
+        self.locate(patterns, rows_of(matches), |_, start, reverse| {
+            places.extend((start != NOWHERE).then_some(start << 1 | u64::from(reverse)))
+        })?;
+        places.sort_unstable();
+        Ok(places)
+    }
+
     /// The work of locating a run of patterns, in the order of its hits.
     pub fn pieces(
         &self,
         patterns: &Patterns,
         run: Range<usize>,
         mismatches: u32,
-    ) -> impl Iterator<Item = Piece> + use<R> {
+    ) -> Result<impl Iterator<Item = Piece> + use<R>> {
         let Searched { matches, given_up } = self.search(patterns, run.clone(), mismatches);
         let Thresholds { piece_bytes, rows: most_rows, .. } = self.thresholds;
         let mut groups = by_pattern(&matches).peekable();
         let mut pieces = Vec::new();
         let mut bytes = 0;
+        let mut room_for_places = piece_bytes / size_of::<u64>() as u64;
         for pattern in run {
             let own = groups.next_if(|group| group[0].pattern == pattern).unwrap_or_default();
             let each = SITE_BYTES + patterns.name(pattern).len() as u64;
             let rows = row_count(own);
             bytes += rows * each;
+            let is_large = rows * each > piece_bytes;
             match pieces.last_mut() {
-                _ if rows > most_rows || rows * each > piece_bytes || given_up.binary_search(&pattern).is_ok() => {
+                _ if rows > most_rows
+                    || (is_large && rows > room_for_places)
+                    || given_up.binary_search(&pattern).is_ok() =>
+                {
                     // Each start may give a site on both strands.
                     pieces.push(Piece::Scan { pattern, starts: 0..(piece_bytes / each / 2).max(1) });
+                }
+                _ if is_large => {
+                    room_for_places -= rows;
+                    let places = self.places(patterns, own)?;
+                    let parts = places.chunks((piece_bytes / each).max(1) as usize);
+                    pieces.extend(parts.map(|places| Piece::Located { pattern, places: places.into() }));
                 }
                 Some(Piece::Matches(earlier)) if bytes <= piece_bytes => earlier.extend_from_slice(own),
                 _ => {
@@ -225,7 +258,7 @@ impl<R: Rank> Finder<R> {
             }
         }
         let bases = self.pac.length;
-        pieces.into_iter().flat_map(move |first| {
+        Ok(pieces.into_iter().flat_map(move |first| {
             let mut next = Some(first);
             std::iter::from_fn(move || {
                 let piece = next.take()?;
@@ -234,7 +267,7 @@ impl<R: Rank> Finder<R> {
                 }
                 Some(piece)
             })
-        })
+        }))
     }
 
     /// In order.
@@ -248,9 +281,14 @@ impl<R: Rank> Finder<R> {
                     take(pattern, start, reverse)
                 });
             }
+            Piece::Located { pattern, ref places } => {
+                for (index, place) in places.iter().enumerate() {
+                    places.get(index + 8).inspect(|&later| self.pac.prefetch(later >> 1));
+                    take(pattern, place >> 1, place & 1 == 1);
+                }
+            }
             Piece::Matches(ref matches) => {
-                let rows = matches.iter().flat_map(|found| found.rows.clone().map(move |row| (found, row)));
-                self.locate(patterns, rows, take)?;
+                self.locate(patterns, rows_of(matches), take)?;
                 hits.sort_unstable();
             }
         }

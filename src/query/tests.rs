@@ -40,7 +40,9 @@ fn check(finder: &Finder<impl Rank>, patterns: &Patterns, most: u32, expected: &
     let mut counts = Vec::new();
     for run in runs(patterns, most) {
         counts.extend(finder.counts(patterns, run.clone(), most).unwrap());
-        hits.extend(finder.pieces(patterns, run, most).flat_map(|piece| finder.hits(patterns, &piece, most).unwrap()));
+        hits.extend(
+            finder.pieces(patterns, run, most).unwrap().flat_map(|piece| finder.hits(patterns, &piece, most).unwrap()),
+        );
     }
     assert_eq!(hits, expected);
     let count = |pattern| expected.iter().filter(|hit| hit.pattern == pattern).count() as u64;
@@ -105,8 +107,9 @@ fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
                 Thresholds { nodes: u64::MAX, rows: 1 << 40, piece_bytes: 1 << 40, rows_before_suspects: u64::MAX };
             let by_suspects = Thresholds { rows_before_suspects: 0, ..by_index };
             let by_scan = Thresholds { nodes: 1, rows: 0, piece_bytes: 20_000, ..by_index };
+            let in_parts = Thresholds { piece_bytes: 4000, ..by_index };
             let mixed = Thresholds { nodes: 300, rows: 20, piece_bytes: 3000, rows_before_suspects: 30 };
-            for thresholds in [by_index, by_suspects, by_scan, mixed] {
+            for thresholds in [by_index, by_suspects, by_scan, in_parts, mixed] {
                 check(&Finder::open(&files, thresholds, Ranks::load).unwrap(), &patterns, most, &expected);
             }
             let in_place =

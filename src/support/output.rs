@@ -96,6 +96,11 @@ impl Output {
         }
     }
 
+    /// The file, if what was written can be read and overwritten before anyone sees it.
+    pub fn revisable(&self) -> Result<Option<File>> {
+        matches!(self.target, Target::Pending(_)).then(|| Ok(self.file.try_clone()?)).transpose()
+    }
+
     fn failure(&self, error: io::Error) -> anyhow::Error {
         let remedy = match (error.kind(), &self.target) {
             (ErrorKind::BrokenPipe, Target::StandardOutput) => return StandardOutputClosed.into(),
