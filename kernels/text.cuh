@@ -62,6 +62,13 @@ struct Text {
   }
 };
 
+// See src/sufsort/cycle.rs.
+constexpr u64 BASE_CYCLE = 1 << 19;
+
+struct Cut {
+  u64 start, end, shift, is_reverse;
+};
+
 // See src/sufsort/cover.rs.
 struct Cover {
   const u32 *anchors;
@@ -71,6 +78,26 @@ struct Cover {
   u64 period_bits;
   u64 residues;
   u64 samples;
+  const Cut *cuts;
+  u64 cut_count;
+
+  // An empty one if there is none.
+  INLINE Cut cut_at(u64 position) const {
+    u32 low = 0, high = cut_count;
+    while (low < high) {
+      u32 middle = (low + high) / 2;
+      if (cuts[middle].end <= position) low = middle + 1;
+      else high = middle;
+    }
+    return low < cut_count && cuts[low].start <= position ? cuts[low] : Cut{position, position};
+  }
+
+  // How many symbols two suffixes are known to share.
+  INLINE u64 shared_symbols(u64 left, u64 right) const {
+    Cut ours = cut_at(left), theirs = cut_at(right);
+    bool alike = ours.is_reverse == theirs.is_reverse && (left + ours.shift - right - theirs.shift) % BASE_CYCLE == 0;
+    return alike ? min(ours.end - left, theirs.end - right) : 0;
+  }
 
   INLINE u32 period() const { return 1u << period_bits; }
 

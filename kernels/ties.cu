@@ -21,12 +21,14 @@ struct Pivoting {
 // `first_difference` for the lanes that are `wanted`; all must call it. The warp finishes long comparisons together, a
 // word for each lane, or one suffix of an exact repeat would hold up its block for a whole period.
 template <u32 BITS>
-INLINE Difference compare(Text<BITS> text, bool wanted, u64 left, u64 right, u32 from, u32 limit) {
+INLINE Difference compare(Text<BITS> text, Cover cover, bool wanted, u64 left, u64 right, u32 from, u32 limit) {
   // Strings that are followed by no padding end within this.
-  constexpr u32 ALONE = 512, STEP = Text<BITS>::PER_WORD;
+  constexpr u32 ALONE = Text<BITS>::ENDS ? 512 : 256, STEP = Text<BITS>::PER_WORD;
   u32 reached = min(from + ALONE, limit);
   Difference own = wanted ? text.first_difference(left, right, from, reached) : Difference{limit};
-  for (u32 long_ones = vote(wanted && own.offset == reached && reached < limit); long_ones; long_ones &= long_ones - 1) {
+  bool is_long = wanted && own.offset == reached && reached < limit;
+  if (is_long) own.offset = reached = max(reached, u32(min(cover.shared_symbols(left, right), u64(limit))));
+  for (u32 long_ones = vote(is_long && reached < limit); long_ones; long_ones &= long_ones - 1) {
     u32 owner = __ffs(long_ones) - 1, offset = __shfl_sync(ALL_LANES, reached, owner) + lane() * STEP;
     u64 ours = __shfl_sync(ALL_LANES, left, owner), theirs = __shfl_sync(ALL_LANES, right, owner);
     auto decides = [&] { return offset >= limit || text.first_difference(ours, theirs, offset, offset + STEP).offset < offset + STEP; };
@@ -56,7 +58,7 @@ INLINE void pivot_keys(Text<BITS> text, Cover cover, Ties ties, Pivoting pivotin
     pivot = position_of(ties.items[start + __umul64hi(scramble(pivoting.round << 32 | start), size)]);
   }
   u64 position = position_of(item);
-  Difference difference = compare(text, index < ties.count && (position != pivot || text.ENDS), position, pivot, depth_of(item), limit);
+  Difference difference = compare(text, cover, index < ties.count && (position != pivot || text.ENDS), position, pivot, depth_of(item), limit);
   if (index < ties.count) {
     // Symbols of 1 say that a set's suffix goes on.
     u64 side = limit + 1, symbols = 1, depth = limit;

@@ -75,6 +75,7 @@ fn work(pass: &Pass, turns: usize) {
         std::iter::from_fn(|| pass.next()).take(turns).map(|read| (read, Search::default())).collect();
     searches.iter_mut().for_each(|(read, search)| start(search, *read));
     let mut turn = 0;
+    let mut steps = 0u64;
     while let Some((read, search)) = searches.get_mut(turn) {
         if !search.step(rules, bwts) {
             pass.finish(*read, search);
@@ -86,11 +87,16 @@ fn work(pass: &Pass, turns: usize) {
                 None => drop(searches.swap_remove(turn)),
             }
         }
+        steps += 1;
+        // A GPU would finish a heavy read sooner, even from its start.
+        if steps % (1 << 16) == 0 && (pass.hands_over)() {
+            return lock(&pass.results).1.extend(searches.iter().map(|(read, _)| read));
+        }
         turn = if turn + 1 < searches.len() { turn + 1 } else { 0 };
     }
 }
 
-/// Searches the listed reads, with `queue_bytes` for all queues. One alone may take more. Starts none once
+/// Searches the listed reads, with `queue_bytes` for all queues. One alone may take more. Stops once
 /// `hands_over` is true, and gives those that are left then.
 pub fn search(
     Job { settings, batch, hits, meter, .. }: &mut Job,

@@ -175,7 +175,7 @@ fn grown(mut sizes: Sizes, outcomes: &[Outcome], buffers: &Buffers, pool: PagePo
         sizes.hits = sizes.hits.max((all_hits + all_hits / 4).min(limits.hits));
     }
     if outcomes.iter().any(|outcome| outcome.status == status::OUT_OF_PAGES) {
-        sizes.slabs = 8 * pool.slabs;
+        sizes.slabs = 3 * pool.slabs;
     }
     sizes
 }

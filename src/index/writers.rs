@@ -5,15 +5,21 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use anyhow::{Result, anyhow};
 
+use crate::formats::bwa::build::FILLER;
 use crate::formats::format::{Sort, Symbols, Work};
 use crate::formats::rows::{Header, RowWriter};
 use crate::machine::Machine;
+use crate::seq::packed::MAX_LENGTH;
 use crate::sufsort::{self, Block, Rows};
 use crate::support::figures::Stage;
+use crate::support::memory::GIB;
 use crate::support::threads;
 
 /// Blocks that may wait for a writer, so that a slow write does not stall the sort.
 const WAITING_BLOCKS: usize = 8;
+/// Where memory is ample, as many rows wait as a GPU sorts at once, so that the writers have work meanwhile.
+const AMPLE_ROWS: u64 = 1 << 27;
+const AMPLE_BYTES: u64 = 6 * GIB;
 
 /// The host memory of the blocks in flight, and of the buffers of `writers` writers.
 pub fn writer_bytes(length: u64, interval: u64, writers: u64) -> u64 {
@@ -25,6 +31,9 @@ pub fn writer_bytes(length: u64, interval: u64, writers: u64) -> u64 {
 /// `reserved` is the host memory that is not the sorter's to use.
 pub fn write_sorted(machine: &Machine, sort: &Sort, reserved: u64, work: Work) -> Result<()> {
     let Work { mut writers, mut jobs } = work;
+    let is_ample = machine.host.fits(reserved + AMPLE_BYTES);
+    let waiting = if is_ample { (AMPLE_ROWS / Block::most_rows(sort.interval)) as usize } else { WAITING_BLOCKS };
+    let reserved = reserved + Block::most_bytes((waiting - WAITING_BLOCKS) as u64, MAX_LENGTH, 4, sort.interval);
     let mut primary = 0;
     std::thread::scope(|scope| {
         let feed = |writer: &mut Box<dyn RowWriter + '_>, blocks: Receiver<Arc<Block>>| {
@@ -33,7 +42,7 @@ pub fn write_sorted(machine: &Machine, sort: &Sort, reserved: u64, work: Work) -
         let (senders, mut threads): (Vec<_>, Vec<_>) = writers
             .iter_mut()
             .map(|writer| {
-                let (sender, blocks) = sync_channel(WAITING_BLOCKS);
+                let (sender, blocks) = sync_channel(waiting);
                 Ok((sender, threads::spawn_in(scope, move || feed(writer, blocks))?))
             })
             .collect::<Result<_>>()?;
@@ -50,8 +59,11 @@ pub fn write_sorted(machine: &Machine, sort: &Sort, reserved: u64, work: Work) -
                 .map_err(|_| anyhow!("a writer stopped"))
         };
         let sorted = match sort.symbols {
-            Symbols::InReference => sufsort::sort(machine, sort.dna(), Rows::ALL, sort.interval, reserved, sink),
-            Symbols::Dna(text, rows) => sufsort::sort(machine, text, rows.clone(), sort.interval, reserved, sink),
+            Symbols::InReference => {
+                let drawn = sort.reference.holes_filled_by(FILLER);
+                sufsort::sort(machine, sort.dna(), drawn, Rows::ALL, sort.interval, reserved, sink)
+            }
+            Symbols::Dna(text, rows) => sufsort::sort(machine, text, &[], rows.clone(), sort.interval, reserved, sink),
             Symbols::Set(set, rows) => {
                 sufsort::sort_set(machine, set, None, rows.clone(), sort.interval, reserved, sink)
             }

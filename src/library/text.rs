@@ -85,6 +85,7 @@ impl Sorter {
         let sorted = sufsort::sort(
             &self.machine,
             &text.0,
+            &[],
             Rows::ALL,
             1,
             PackedDna::bytes_for(text.len()) + kept_bytes,
@@ -145,6 +146,7 @@ impl Sorter {
         let sorted = sufsort::sort(
             &self.machine,
             &text.0,
+            &[],
             Rows::ALL,
             NO_SAMPLES,
             2 * PackedDna::bytes_for(text.len()),

@@ -16,7 +16,7 @@ use super::rescue::{Orphan, Rescuer};
 use super::seeds::{Match, Seeder, repeat_share};
 use super::selection::select;
 use super::trace::Tracer;
-use crate::fm::locate::{LEFT_THE_REFERENCE, locate_on_cpu};
+use crate::fm::locate::LEFT_THE_REFERENCE;
 use crate::formats::bwa::reader::damaged;
 use crate::support::figures::Stage;
 
@@ -43,7 +43,8 @@ fn locate(setting: &Setting, seeder: Seeder, matches: &[Match]) -> Result<(Vec<u
             };
         }
     }
-    locate_on_cpu(std::slice::from_ref(seeder.ranks), &setting.genome.locator.samples, &mut rows);
+    // A GPU that leaves long reads to the CPU still does their look-ups.
+    let rows = setting.genome.locator.locate(&rows)?;
     let fits = |(found, &(first, _)): (&Match, &Source)| {
         let limit = (seeder.ranks.rows - 1).saturating_sub((found.end - found.start) as u64);
         rows[first..][..found.sampled_rows(&setting.rules).len()].iter().all(|&position| position <= limit)

@@ -360,6 +360,11 @@ impl Reference {
             self.holes.iter().for_each(|hole| self.text.overwrite(hole.offset..hole.end(), &mut next));
         }
     }
+
+    /// The holes, if that `filler` drew their bases.
+    pub fn holes_filled_by(&self, filler: &str) -> &[Hole] {
+        if self.filler == Some(filler) { &self.holes } else { &[] }
+    }
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod block;
 mod cover;
 mod cpu;
+mod cycle;
 mod driver;
 mod gpu;
 mod plan;

@@ -131,7 +131,7 @@ impl SortInput<'_, 4> {
 /// Fails as `sort_set` would for lack of memory, before a set of long strings exists.
 pub fn require_set_memory(machine: &Machine, length: u64, reserved: u64) -> Result<()> {
     ensure!(length <= MAX_LENGTH, "the text has more than {MAX_LENGTH} symbols, which is the limit");
-    let text = Text { words: &[], length, is_mirrored: false };
+    let text = Text { words: &[], length, is_mirrored: false, cuts: &[] };
     SortInput::<4> { machine, text, longest: length, reserved, rows: Rows::ALL }.choose(None).map(drop)
 }
 

@@ -6,12 +6,14 @@ use anyhow::{Result, ensure};
 
 use super::block::{Block, BlockSink, BlockSorter, Rows};
 use super::cpu::sorter::{self, CpuSorter};
+use super::cycle;
 use super::driver::Driver;
 use super::gpu::resident::{self, GpuSorter};
 use super::plan::{Costs, Need, Plan};
 use super::text::Text;
 use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
+use crate::seq::contigs::Hole;
 use crate::seq::packed::{MAX_LENGTH, PackedDna};
 use crate::support::memory::{MIB, Size};
 
@@ -116,15 +118,20 @@ impl<'a, const BITS: u64> SortInput<'a, BITS> {
 
 /// Sorts the suffixes of `text` and hands them to `sink` in order, with every `interval`-th row's
 /// position. The caller keeps `reserved` bytes of host memory for itself and the text.
+///
+/// `drawn` may list the holes of the forward strand, if `Rand48` has filled them in order.
 pub fn sort(
     machine: &Machine,
     text: &PackedDna,
+    drawn: &[Hole],
     rows: Rows,
     interval: u64,
     reserved: u64,
     sink: &mut BlockSink,
 ) -> Result<()> {
     let text = Text::of_dna(text);
+    let cuts = cycle::cuts_of(drawn, text.is_mirrored.then_some(text.length));
+    let text = Text { cuts: &cuts, ..text };
     require_memory(machine, text.length, text.is_mirrored, reserved)?;
     let input = SortInput { machine, text, longest: text.length, reserved, rows };
     input.sort(interval, sink, |sink| {

@@ -14,7 +14,10 @@ use super::gpu::streamed::{Bucketer, Shape, StreamedSorter};
 use super::plan::Plan;
 use super::text::Text;
 use super::*;
+use crate::machine::Machine;
+use crate::seq::contigs::Hole;
 use crate::seq::packed::{MAX_LENGTH, PackedDna, window};
+use crate::seq::rand48::{BASE_CYCLE, Rand48};
 use crate::seq::string_set::{Strands, StringSet, Strings, unpack};
 use crate::support::figures::Count;
 use crate::support::monitor::Monitor;
@@ -94,6 +97,30 @@ fn both_strands_sort_naively_from_one(device: &Device) {
             check(device, &codes, Plan { period: 64, capacity: 256, covered: true }, 1, 1);
         }
     }
+}
+
+fn knowing_the_drawn_holes_changes_no_row(device: &Device) {
+    let machine = machine(device);
+    // Holes meet each other's bases in the middle, at their ends and within one of them.
+    let places = [(100, 300_000), (300_200, 7), (301_000, 240_000), (541_000, 20_000), (562_000, 540_000)];
+    let holes = places.map(|(offset, length)| Hole { offset, length, letter: b'N' });
+    let mut text = PackedDna::from_codes(&Random(9).codes(1_102_300)).unwrap();
+    let mut random = Rand48::new(11);
+    holes.iter().for_each(|hole| text.overwrite(hole.offset..hole.end(), || random.base()));
+    text.append_reverse_complement().unwrap();
+    let cuts = cycle::cuts_of(&holes, Some(text.len()));
+    let [forward, reverse] =
+        [[100, 301_000 + BASE_CYCLE - 300_007], [text.len() - 1_102_000, text.len() - 1_102_000 + BASE_CYCLE]];
+    assert_eq!([forward, reverse].map(|[left, right]| cycle::shared_symbols(&cuts, left, right)), [15_719, 15_712]);
+    let rows = |machine: &Machine, drawn: &[Hole]| {
+        let mut samples = Vec::new();
+        let mut take = |block: Block| {
+            samples.extend(block.samples);
+            Ok(())
+        };
+        sort(machine, &text, drawn, Rows::ALL, 4, 0, &mut take).map(|()| samples).unwrap()
+    };
+    assert!(rows(&machine, &holes) == rows(&crate::testing::machine(&Device::Cpu), &[]));
 }
 
 fn any_small_text_sorts_naively(device: &Device) {
@@ -269,6 +296,7 @@ fn the_longest_text_fits_every_field_that_holds_a_position_or_a_rank() {
 on_both_devices!(
     any_plan_gives_the_naive_order,
     both_strands_sort_naively_from_one,
+    knowing_the_drawn_holes_changes_no_row,
     any_small_text_sorts_naively,
     skew_splits_buckets_and_repeats_reach_the_cover,
     any_arrangement_sorts_a_set_naively

@@ -6,6 +6,7 @@ use std::ops::Range;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
+use super::cycle::{self, Cut};
 use super::plan::{Counts, Selection};
 use crate::seq::packed::{PackedDna, window};
 use crate::seq::string_set::StringSet;
@@ -23,17 +24,18 @@ pub struct Text<'a, const BITS: u64> {
     pub length: u64,
     /// Its second half is the reverse complement of its first, which is all that a GPU holds.
     pub is_mirrored: bool,
+    pub cuts: &'a [Cut],
 }
 
 impl<'a> Text<'a, 2> {
     pub fn of_dna(text: &'a PackedDna) -> Self {
-        Text { words: text.words(), length: text.len(), is_mirrored: text.is_own_reverse_complement() }
+        Text { words: text.words(), length: text.len(), is_mirrored: text.is_own_reverse_complement(), cuts: &[] }
     }
 }
 
 impl<'a> Text<'a, 4> {
     pub fn of_set(set: &'a StringSet) -> Self {
-        Text { words: set.words(), length: set.symbols(), is_mirrored: false }
+        Text { words: set.words(), length: set.symbols(), is_mirrored: false, cuts: &[] }
     }
 }
 
@@ -114,6 +116,9 @@ impl<const BITS: u64> Text<'_, BITS> {
                 return (offset < limit).then_some((offset, ours.cmp(&theirs)));
             }
             offset += Self::PER_WORD;
+            if !Self::ENDS && offset == from + 8 * Self::PER_WORD {
+                offset = offset.max(cycle::shared_symbols(self.cuts, left, right));
+            }
         }
         None
     }

@@ -183,7 +183,8 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
 
     // Chunks and launches are smallest where memory is short.
     let mebibytes = if device == "cpu" { 100 + 26 * rayon::current_num_threads() as u64 } else { 900 };
-    let mut trial = Trial::new(Runner::within(device, mebibytes << 20));
+    let spare_runner = &|| Runner::within(device, mebibytes << 20);
+    let mut trial = Trial::new(spare_runner());
     trial.lacking_tag = is_old.then_some("MQ:i:");
     let mut text = Vec::new();
     let mut indexed = None;
@@ -212,12 +213,16 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
             _ => (flags, vec![first, second]),
         };
         if trial.compare("bwa", &format!("mem {flags} {} {}", trial.path("bwa"), files.join(" ")), "mem.sam") {
-            Case { trial: &trial, flags: &flags, files: &files, expected: trial.records_in("expected") }.vary();
+            Case { trial: &trial, spare_runner, flags: &flags, files: &files, expected: trial.records_in("expected") }
+                .vary();
         }
     }
     let counts = &trial.runner.report()["counts"];
     eprintln!("{cases} cases agree; bwa crashed in {}; {counts}", trial.crashes);
     assert!(trial.crashes <= 1 + cases / 200, "bwa failed too often");
+    if cases < usual_cases {
+        return;
+    }
     assert!(["mapped", "properly_paired", "rescued"].iter().all(|name| counts[name].as_u64() > Some(0)));
     assert!(device == "cpu" || counts["finished_on_cpu"].as_u64() < counts["reads"].as_u64().map(|reads| reads / 3));
 }

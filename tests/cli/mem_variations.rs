@@ -10,6 +10,8 @@ use crate::trial::Trial;
 /// A case that has agreed with bwa.
 pub struct Case<'a> {
     pub trial: &'a Trial,
+    /// For a run that is refused, whose threads hold its memory a little longer.
+    pub spare_runner: &'a dyn Fn() -> Runner,
     pub flags: &'a str,
     /// One file, or the two of pairs.
     pub files: &'a [String],
@@ -37,8 +39,12 @@ impl Case<'_> {
         format!("mem {} {more_flags} {} {}", self.flags, self.trial.path("bwa"), self.files.join(" "))
     }
 
-    fn records(&self, line: &str) -> Result<Vec<String>, String> {
-        self.trial.records(&self.trial.runner, line)
+    fn records(&self, line: &str) -> Vec<String> {
+        self.trial.records(&self.trial.runner, line).unwrap()
+    }
+
+    fn attempt(&self, line: &str) -> Result<Vec<String>, String> {
+        self.trial.records(&(self.spare_runner)(), line)
     }
 
     #[track_caller]
@@ -47,7 +53,7 @@ impl Case<'_> {
     }
 
     fn in_shards(mut self) {
-        let shard = |number| self.records(&self.line(&format!("--shard {number}/2"))).unwrap();
+        let shard = |number| self.records(&self.line(&format!("--shard {number}/2")));
         let mut records = [shard(1), shard(2)].concat();
         records.sort();
         self.expected.sort();
@@ -56,14 +62,14 @@ impl Case<'_> {
 
     fn without_unmapped(mut self) {
         self.expected.retain(|record| !matches!(flags_of(record) & 0xd, 0x4 | 0xd));
-        self.check(self.records(&self.line("--no-unmapped")).unwrap() == self.expected);
+        self.check(self.records(&self.line("--no-unmapped")) == self.expected);
     }
 
     /// That changes the strands of unmapped reads, the ends of CIGARs and tags, but no place.
     fn strictly(self) {
         let place =
             |record: &String| (flags_of(record) & !0x30, [0, 2, 3, 4, 6, 7].map(|at| field(record, at).to_owned()));
-        let records = self.records(&self.line("--strict-sam")).unwrap();
+        let records = self.records(&self.line("--strict-sam"));
         self.check(records.iter().map(place).eq(self.expected.iter().map(place)));
     }
 
@@ -72,7 +78,7 @@ impl Case<'_> {
             let bam = self.trial.path("reads.bam");
             self.trial.runner.run(&self.line(&format!("-o {bam}"))).unwrap();
             let line = Case { files: &vec![bam; times_named], expected: Vec::new(), ..self }.line("");
-            self.check(self.records(&line).unwrap() == self.expected);
+            self.check(self.records(&line) == self.expected);
         }
     }
 
@@ -118,7 +124,7 @@ impl Case<'_> {
     fn with_one_file_longer(self, longer: usize) {
         if self.files.len() == 2 {
             fs::write(&self.files[longer], fs::read(&self.files[longer]).unwrap().repeat(2)).unwrap();
-            self.check(self.records(&self.line("")).is_err_and(|refusal| refusal.contains("must have as many")));
+            self.check(self.attempt(&self.line("")).is_err_and(|refusal| refusal.contains("must have as many")));
         }
     }
 
@@ -126,7 +132,7 @@ impl Case<'_> {
         let [good, wrong, fasta] = ["bwa", "wrong", "reference"].map(|name| self.trial.path(name));
         let line = self.line("").replace(&good, &wrong);
         self.trial.runner.run(&format!("build --force --format classic -p {wrong} {fasta}")).unwrap();
-        self.check(self.records(&line).is_err_and(|refusal| refusal.contains("classic")));
+        self.check(self.attempt(&line).is_err_and(|refusal| refusal.contains("classic")));
         fs::remove_file(format!("{wrong}.bwtsw")).unwrap();
         for extension in ["bwt", "sa", "pac", "ann", "amb", "alt"] {
             let mut bytes = fs::read(format!("{good}.{extension}")).unwrap();
@@ -134,7 +140,7 @@ impl Case<'_> {
             fs::write(format!("{wrong}.{extension}"), bytes).unwrap();
         }
         // A read without a seed looks nothing up.
-        self.check(self.records(&line).map_or_else(|refusal| refusal.contains("damaged"), |own| own == self.expected));
+        self.check(self.attempt(&line).map_or_else(|refusal| refusal.contains("damaged"), |own| own == self.expected));
     }
 
     pub fn vary(self) {

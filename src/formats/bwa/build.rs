@@ -33,12 +33,13 @@ static MODERN: Description = Description {
     readers: "bwtsw-gpu, bwa 0.6 and later, and BarraCUDA 0.7",
 };
 
+pub const FILLER: &str = "bwa";
 const FORWARD: &str = "forward, filled as bwa does";
 const REVERSED: &str = "reversed, filled as bwa does";
 
 fn fill_holes(reference: &mut Reference) {
     let mut random = Rand48::new(SEED);
-    reference.fill_holes("bwa", || random.base());
+    reference.fill_holes(FILLER, || random.base());
 }
 
 /// The reference and then its reverse complement.

@@ -1,6 +1,7 @@
 //! The kernels of the suffix sort.
 
 use crate::gpu::{Pointer, kernel_module, shared_struct};
+use crate::sufsort::cycle::Cut;
 use crate::sufsort::plan::Selection;
 use crate::sufsort::text::Text;
 
@@ -29,6 +30,8 @@ shared_struct! {
         pub period_bits: u64,
         pub residues: u64,
         pub samples: u64,
+        pub cuts: Pointer<Cut>,
+        pub cut_count: u64,
     }
 
     /// The items that are still tied.
@@ -111,6 +114,7 @@ kernel_module! {
 
 kernel_module! {
     pub mod ties {
+        const "BASE_CYCLE" = crate::seq::rand48::BASE_CYCLE;
         fn pivot_keys_text(
             text: TextView<2>, cover: CoverView, ties: Ties, pivoting: Pivoting, keys: Words, items: Words,
             tallies: Words,

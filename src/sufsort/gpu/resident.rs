@@ -11,6 +11,7 @@ use crate::gpu::{Buffer, Gpu, Pointer, Stream};
 use crate::seq::packed::PackedDna;
 use crate::sufsort::block::{Block, BlockSorter, RowSampling};
 use crate::sufsort::cover::{Cover, sample_count};
+use crate::sufsort::cycle::{Cut, MOST_CUTS};
 use crate::sufsort::plan::{Costs, Counts, Plan, Selection};
 use crate::sufsort::text::Text;
 use crate::support::figures::Stage;
@@ -19,7 +20,7 @@ use crate::support::monitor::Monitor;
 /// For a text of which a GPU holds so many `symbols`.
 pub fn costs<const BITS: u64>(symbols: u64) -> Costs {
     let bytes = PackedDna::bytes_for(symbols * BITS / 2);
-    let tables = if Text::<BITS>::ENDS { SET_TABLE_BYTES } else { 0 };
+    let tables = if Text::<BITS>::ENDS { SET_TABLE_BYTES } else { (MOST_CUTS * size_of::<Cut>()) as u64 };
     Costs { fixed: bytes + bytes / TILE_WORDS + (1 << 17) + tables, per_block_suffix: BYTES_PER_ITEM, per_sample: 4 }
 }
 
@@ -61,6 +62,7 @@ pub struct GpuSorter<'a, const BITS: u64> {
     cover: CoverView,
     monitor: &'a Monitor,
     _words: Buffer<u64>,
+    _cuts: Buffer<Cut>,
     _cover_tables: [Buffer<u32>; 4],
 }
 
@@ -78,6 +80,7 @@ impl<'a, const BITS: u64> GpuSorter<'a, BITS> {
         ];
         let held = if text.is_mirrored { &text.words[..text.length as usize / 64 + 2] } else { text.words };
         let words = monitor.time(Stage::UploadText, || stream.buffer_of(held))?;
+        let cuts = stream.buffer_of(text.cuts)?;
         let [anchors, ordinals, members, ranks] = tables.each_ref().map(Buffer::pointer);
         let cover = CoverView {
             anchors,
@@ -87,6 +90,8 @@ impl<'a, const BITS: u64> GpuSorter<'a, BITS> {
             period_bits: plan.period.ilog2().into(),
             residues: cover.residues,
             samples,
+            cuts: cuts.pointer(),
+            cut_count: cuts.len() as u64,
         };
         Ok(GpuSorter {
             work,
@@ -95,6 +100,7 @@ impl<'a, const BITS: u64> GpuSorter<'a, BITS> {
             cover,
             monitor,
             _words: words,
+            _cuts: cuts,
             _cover_tables: tables,
         })
     }
