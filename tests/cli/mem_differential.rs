@@ -37,14 +37,33 @@ fn add_family(random: &mut Random, text: &mut Vec<u8>) {
     }
 }
 
-fn reference(random: &mut Random) -> Reference {
-    let longest = random.pick(&[600, 6000, 6000, 40_000]);
+/// What a reference and its cases are for.
+#[derive(Clone, Copy, PartialEq)]
+enum Aim {
+    Anything,
+    /// bwa's seeding takes other turns where a base is absent, or rarer than a seed may be.
+    RareBases,
+    /// With free gaps, rescues run off short contigs. bwa crashes on some of them.
+    ContigEnds,
+}
+
+impl Aim {
+    fn of(seed: u64) -> Aim {
+        match seed / CASES_PER_REFERENCE % 16 {
+            11 => Aim::RareBases,
+            12 => Aim::ContigEnds,
+            _ => Aim::Anything,
+        }
+    }
+}
+
+fn reference(random: &mut Random, aim: Aim) -> Reference {
+    let longest = if aim == Aim::Anything { random.pick(&[600, 6000, 6000, 40_000]) } else { 700 };
     let length = 100 + random.below(longest);
     let mut text = repeat_rich(random, length);
     (0..random.below(5)).for_each(|_| add_family(random, &mut text));
     let mut fasta = cut_into_contigs(random, &text, [300, 9000, 90_000]);
-    if random.one_in(25) {
-        // bwa's seeding takes other turns where a base is absent, or rarer than a seed may be.
+    if random.one_in(25) || aim == Aim::RareBases {
         text.truncate(2000);
         text.iter_mut().for_each(|code| *code = *code % 2 * 3);
         for _ in 0..random.below(3) {
@@ -54,7 +73,7 @@ fn reference(random: &mut Random) -> Reference {
         fasta = format!(">plain\n{}\n", letters(&text));
     }
     let mut alternates = String::from("@SQ\tSN:c0\n");
-    for number in 0..random.below(2) * random.below(8) {
+    for number in 0..if aim == Aim::RareBases { 0 } else { random.below(2) * random.below(8) } {
         let start = random.below(text.len());
         let end = text.len().min(start + 50 + random.below(2000));
         let rate = random.pick(&[0, 10, 50]);
@@ -188,10 +207,11 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
     trial.lacking_tag = is_old.then_some("MQ:i:");
     let mut text = Vec::new();
     let mut indexed = None;
+    let mut expected_crashes = 0;
     for seed in seeds.map(|seed| seed * stride).chain(RARE_CASES.into_iter().filter(|_| device == "cpu")) {
         trial.seed = seed;
         if indexed.replace(seed / CASES_PER_REFERENCE) != Some(seed / CASES_PER_REFERENCE) {
-            let reference = reference(&mut Random(!(seed / CASES_PER_REFERENCE)));
+            let reference = reference(&mut Random(!(seed / CASES_PER_REFERENCE)), Aim::of(seed));
             fs::write(trial.path("reference"), reference.fasta).unwrap();
             fs::write(trial.path("bwa.alt"), reference.alternates).unwrap();
             trial.index("bwa", "bwa", &["bwt"]);
@@ -201,7 +221,12 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
         // Most runs change few flags, so that the defaults are well tried.
         let groups = [SEEDING, SCORING, CHOOSING, RECENT];
         let drawn = groups.map(|group| if random.one_in(2) { flags(random, group) } else { String::new() });
-        let flags = drawn[..drawn.len() - usize::from(is_old)].concat();
+        let mut flags = drawn[..drawn.len() - usize::from(is_old)].concat();
+        let mut limit = limit;
+        if Aim::of(seed) == Aim::ContigEnds {
+            limit = limit.min(400);
+            flags = format!("-O {} -E 0 -L {}", random.pick(&["9,0", "9,0", "0"]), random.pick(&[5, 1000]));
+        }
         let [first, second, both] = ["1.fq", "2.fq", "both.fq"].map(|name| trial.path(name));
         [&first, &second, &both]
             .iter()
@@ -215,11 +240,13 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
         if trial.compare("bwa", &format!("mem {flags} {} {}", trial.path("bwa"), files.join(" ")), "mem.sam") {
             Case { trial: &trial, spare_runner, flags: &flags, files: &files, expected: trial.records_in("expected") }
                 .vary();
+        } else if Aim::of(seed) == Aim::ContigEnds {
+            expected_crashes += 1;
         }
     }
     let counts = &trial.runner.report()["counts"];
     eprintln!("{cases} cases agree; bwa crashed in {}; {counts}", trial.crashes);
-    assert!(trial.crashes <= 1 + cases / 200, "bwa failed too often");
+    assert!(trial.crashes <= expected_crashes + 1 + cases / 200, "bwa failed too often");
     if cases < usual_cases {
         return;
     }

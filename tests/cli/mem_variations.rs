@@ -120,6 +120,12 @@ impl Case<'_> {
         self.check(budgets.end < 1 << 32);
     }
 
+    fn without_memory(self, files: &[String]) {
+        let line = Case { files, expected: Vec::new(), ..self }.line("");
+        let outcome = self.trial.records(&Runner::within("cpu", 0), &line);
+        self.check(outcome.is_err_and(|refusal| refusal.contains("of host memory")));
+    }
+
     /// bwa warns, and drops the reads that are left over.
     fn with_one_file_longer(self, longer: usize) {
         if self.files.len() == 2 {
@@ -154,7 +160,11 @@ impl Case<'_> {
             21..23 => self.with_one_file_longer(random.below(2)),
             23 => self.on_a_wrong_index(),
             24 => self.in_any_budget(),
-            _ => {}
+            25 => self.without_memory(&["/dev/null".into()]),
+            _ => {
+                let files = self.files;
+                self.without_memory(files);
+            }
         }
     }
 }
