@@ -46,9 +46,22 @@ shared_struct! {
     }
 }
 
+impl Pairing {
+    /// No pair of regions was weighed, so each mate has the records of a single read.
+    pub fn is_separate(&self) -> bool {
+        matches!(self.outcome, outcome::SEPARATE | outcome::SEPARATE_BUT_PROPER)
+    }
+}
+
 impl Alignment {
     pub fn is(&self, role: u32) -> bool {
         self.role & role != 0
+    }
+
+    /// With free insertions, a rescue can run off the genome's start. If pairing chooses that, bwa prints the read as
+    /// unmapped, with the MAPQ and the flags of the choice.
+    pub fn is_placed(&self) -> bool {
+        self.region.start >= 0
     }
 }
 

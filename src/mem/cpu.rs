@@ -1,5 +1,7 @@
 //! Both stages on one core, for a slice of a chunk that is large enough to fill the lanes.
 
+use std::iter::repeat;
+
 use anyhow::{Result, ensure};
 
 use super::alignment::{Finished, Pairing};
@@ -146,9 +148,13 @@ pub fn finish(
     });
     monitor.time(Stage::Trace, || {
         let mut tracer = Tracer::default();
-        let Finished { alignments: Lists { items, spans }, operations, .. } = &mut finished;
-        for (&read, span) in fragments().flat_map(|fragment| fragment.members()).zip(spans) {
-            for alignment in &mut items[span.range()] {
+        let Finished { alignments: Lists { items, spans }, operations, pairings } = &mut finished;
+        let reads =
+            fragments().zip(&*pairings).flat_map(|(fragment, pairing)| fragment.members().iter().zip(repeat(pairing)));
+        for ((&read, pairing), span) in reads.zip(spans) {
+            let alignments = &mut items[span.range()];
+            let stays_unplaced = !pairing.is_separate() && !alignments[0].is_placed();
+            for alignment in &mut alignments[usize::from(stays_unplaced)..] {
                 let start = operations.len();
                 let traced = tracer.trace_on_contig(setting, chunk.codes(read), &mut alignment.region);
                 operations.extend(traced.iter().map(|&(operation, length)| length << 4 | operation as u32));

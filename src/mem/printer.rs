@@ -48,6 +48,12 @@ struct Line<'a> {
     listed: Range<usize>,
 }
 
+impl Line<'_> {
+    fn is_placed(&self) -> bool {
+        self.alignment.is_placed()
+    }
+}
+
 #[derive(Default)]
 struct Buffers {
     facing: Facing,
@@ -78,10 +84,25 @@ fn put_number(text: &mut Vec<u8>, before: &[u8], number: impl itoa::Integer) {
 
 impl<'a> Printer<'a> {
     fn line(&mut self, read: &[u8], alignment: &'a Alignment) -> Line<'a> {
-        let Buffers { facing, cigar, letters, operations, differences, .. } = &mut self.buffers;
+        let Buffers { facing, cigar, letters, operations, differences, listed, .. } = &mut self.buffers;
         let genome = &self.setting.genome;
         let region = &alignment.region;
         let is_strict = self.style.records.strict;
+        let quality = single_quality(&self.style.options, alignment);
+        let listed = listed.len()..listed.len();
+        if !alignment.is_placed() {
+            let locus = Locus { contig: 0, position: 0 };
+            return Line {
+                alignment,
+                locus,
+                is_reverse: false,
+                quality,
+                edits: 0,
+                cigar: 0..0,
+                differences: 0..0,
+                listed,
+            };
+        }
         let mut start = genome.forward(region.start..region.end).start as u64;
         facing.load(self.setting, read, region);
         letters.clear();
@@ -119,11 +140,11 @@ impl<'a> Printer<'a> {
             alignment,
             locus: Locus { contig, position: start - genome.annotations.contigs.get(contig).offset },
             is_reverse,
-            quality: single_quality(&self.style.options, alignment),
+            quality,
             edits: mismatches + gaps as u32,
             cigar: first_operation..operations.len(),
             differences: first_difference..differences.len(),
-            listed: self.buffers.listed.len()..self.buffers.listed.len(),
+            listed,
         }
     }
 
@@ -185,7 +206,9 @@ impl<'a> Printer<'a> {
         write_operations(&self.buffers.cigar.0, &mut self.buffers.texts[0]);
         let is_primary = |line: &&Line| !line.alignment.is(role::SECONDARY);
         let Some(Line { alignment, .. }) = lines.get(number).filter(is_primary) else { return Ok(()) };
-        for other in lines[..number].iter().chain(&lines[number + 1..]).filter(is_primary) {
+        for other in
+            lines[..number].iter().chain(&lines[number + 1..]).filter(is_primary).filter(|line| line.is_placed())
+        {
             let name = self.contig_name(other);
             let text = &mut self.buffers.texts[1];
             text.extend_from_slice(name);
@@ -196,7 +219,7 @@ impl<'a> Printer<'a> {
             put_number(text, b",", other.edits);
             text.push(b';');
         }
-        if alignment.alternate_score > 0 {
+        if alignment.is_placed() && alignment.alternate_score > 0 {
             let share = f64::from(alignment.region.score) / f64::from(alignment.alternate_score);
             write!(self.buffers.texts[2], "pa:f:{share:.3}")?;
         }
@@ -215,7 +238,10 @@ impl<'a> Printer<'a> {
     /// has from its pair and its place.
     fn print(&mut self, read: Read, lines: &[Line], number: usize, mate: Option<&Line>, flags: u16) -> Result<()> {
         let Style { options, records, comments, .. } = self.style;
-        let own = lines.get(number);
+        let chosen = [lines.get(number), mate];
+        let [own, mate] = chosen.map(|line| line.filter(|line| line.is_placed()));
+        let shown = if records.strict { [own, mate] } else { chosen };
+        let [quality, mate_quality] = shown.map(|line| line.map_or(0, |line| line.quality));
         let is_paired = flags & PAIRED != 0;
         // An unmapped read stands where its mate does and, in bwa, on the same strand.
         let is_reverse = |line: Option<&Line>, other: Option<&Line>| {
@@ -255,7 +281,7 @@ impl<'a> Printer<'a> {
             (b"NM", own.map(|own| Value::Number(own.edits))),
             (b"MD", own.map(|own| Value::Text(&differences[own.differences.clone()]))),
             (b"MC", Value::text(mate_cigar)),
-            (b"MQ", number(mate.map_or(0, |mate| mate.quality.into())).filter(|_| is_paired)),
+            (b"MQ", number(mate_quality.into()).filter(|_| is_paired)),
             (b"AS", number(own.map_or(0, |own| own.alignment.region.score))),
             (b"XS", number(runner_up).filter(|_| !is_secondary)),
             (b"RG", records.read_group.as_ref().map(|group| Value::Text(group.id.as_bytes()))),
@@ -263,7 +289,7 @@ impl<'a> Printer<'a> {
             (b"pa", Value::fields(share)),
             (
                 if options.lists_scores { b"XB" } else { b"XA" },
-                own.and_then(|own| Value::text(&listed[own.listed.clone()])),
+                chosen[0].and_then(|own| Value::text(&listed[own.listed.clone()])),
             ),
             (b"CO", Value::fields(read.comment)),
             (b"XR", locus.and_then(|locus| Value::text(comments.get(locus.contig)?))),
@@ -272,7 +298,7 @@ impl<'a> Printer<'a> {
             name: read.name,
             flags: more_flags.iter().filter(|flag| flag.1).fold(flags, |flags, flag| flags | flag.0),
             locus,
-            quality: own.map_or(0, |own| own.quality),
+            quality: locus.map_or(0, |_| quality),
             cigar: &cigar.0,
             mate: mate.map(|mate| mate.locus).or(locus).filter(|_| is_paired),
             template_length: template_length.unwrap_or(0),
@@ -294,8 +320,8 @@ impl<'a> Printer<'a> {
         if self.style.records.strict && !read.comment.is_empty() {
             put_fields(read.comment, read.name, &mut self.buffers.letters)?;
         }
-        let is_separate = matches!(pairing.outcome, outcome::SEPARATE | outcome::SEPARATE_BUT_PROPER);
-        let split = if self.style.options.marks_splits_secondary && is_separate { SECONDARY } else { SUPPLEMENTARY };
+        let split =
+            if self.style.options.marks_splits_secondary && pairing.is_separate() { SECONDARY } else { SUPPLEMENTARY };
         self.print(read, lines, 0, mate, flags)?;
         for (number, line) in lines.iter().enumerate().skip(1) {
             self.print(
@@ -335,7 +361,9 @@ pub fn print(
             .for_each(|end| setting.genome.prefetch_bases(end));
         let members = chunk.fragments[number].members();
         let pairing = &finished.pairings[number];
-        let is_proper = matches!(pairing.outcome, outcome::SEPARATE_BUT_PROPER | outcome::PAIRED);
+        let is_whole = members.iter().flat_map(|&read| finished.alignments.of(read).first()).all(Alignment::is_placed);
+        let is_proper = matches!(pairing.outcome, outcome::SEPARATE_BUT_PROPER | outcome::PAIRED)
+            && (is_whole || !style.records.strict);
         printer.buffers.operations.clear();
         printer.buffers.differences.clear();
         printer.buffers.listed.clear();
@@ -343,12 +371,12 @@ pub fn print(
         for (&read, lines) in members.iter().zip(&mut lines) {
             printer.lines(chunk.codes(read), finished.alignments.of(read), pairing, lines);
             reads += 1;
-            mapped += u64::from(!lines.is_empty());
+            mapped += u64::from(lines.first().is_some_and(Line::is_placed));
             rescued += u64::from(lines.first().is_some_and(|line| line.alignment.region.whole_score == 0));
             properly_paired += u64::from(is_proper);
         }
         // A pair is left out only if neither read is mapped, so that no mate is missing.
-        if style.records.no_unmapped && lines.iter().all(Vec::is_empty) {
+        if style.records.no_unmapped && !lines.iter().flatten().any(Line::is_placed) {
             continue;
         }
         for (mate, &read) in members.iter().enumerate() {

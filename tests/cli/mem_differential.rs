@@ -12,8 +12,8 @@ use crate::mem_variations::Case;
 use crate::trial::{Trial, cut_into_contigs};
 
 const CASES_PER_REFERENCE: u64 = 10;
-/// Always run on the CPU: rescues whose way back runs past their start, and off their contig.
-const RARE_CASES: [u64; 4] = [5065, 103_652, 107_581, 113_702];
+/// Always run on the CPU: rescues whose way back runs past their start, off their contig, and off the genome.
+const RARE_CASES: [u64; 5] = [5065, 103_652, 107_581, 113_702, 502_361];
 
 struct Reference {
     text: Vec<u8>,
@@ -224,7 +224,7 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
         let mut flags = drawn[..drawn.len() - usize::from(is_old)].concat();
         let mut limit = limit;
         if Aim::of(seed) == Aim::ContigEnds {
-            limit = limit.min(400);
+            limit = limit.min(2000);
             flags = format!("-O {} -E 0 -L {}", random.pick(&["9,0", "9,0", "0"]), random.pick(&[5, 1000]));
         }
         let [first, second, both] = ["1.fq", "2.fq", "both.fq"].map(|name| trial.path(name));

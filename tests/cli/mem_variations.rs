@@ -67,6 +67,12 @@ impl Case<'_> {
 
     /// That changes the strands of unmapped reads, the ends of CIGARs and tags, but no place.
     fn strictly(self) {
+        let is_unplaced =
+            |record: &String| flags_of(record) & 0x4 != 0 && field(record, 4) != "0" || flags_of(record) & 0x6 == 0x6;
+        if self.expected.iter().any(is_unplaced) {
+            let records = self.records(&self.line("--strict-sam"));
+            return self.check(!records.iter().any(is_unplaced));
+        }
         let place =
             |record: &String| (flags_of(record) & !0x30, [0, 2, 3, 4, 6, 7].map(|at| field(record, at).to_owned()));
         let records = self.records(&self.line("--strict-sam"));

@@ -156,3 +156,25 @@ impl GpuAligner {
         Ok((finished, tiers))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn crowded_items_get_fewer_neighbours_and_the_cpu_gets_what_fits_nowhere() {
+        let capacity = Capacity::within(WORKSPACE_BYTES[0]);
+        let needs = |item| match item {
+            0 => [1, LONGEST_ITEM + 1, 0],
+            1 => [1, 100, capacity.regions + 1],
+            _ => [1, 100, 0],
+        };
+        // Item 2 has no room even alone, and the others only among two.
+        let launch = |items: &[u32]| {
+            let failure = |&item| if item == 2 || items.len() > 2 { failure::NO_ROOM } else { 0 };
+            Ok(items.iter().map(failure).collect())
+        };
+        let tiers = settle((0..10).collect(), capacity, needs, launch).unwrap();
+        assert!(tiers[..3] == [Tier::Cpu; 3] && tiers[3..] == [Tier::Later; 7]);
+    }
+}

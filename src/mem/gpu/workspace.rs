@@ -40,7 +40,7 @@ impl Capacity {
     const OF_A_READ: Capacity =
         Capacity { reads: 1, bases: 192, regions: 32, slots: 56, alignments: 4, operations: 16, arena_bytes: 1536 };
 
-    fn within(bytes: u64) -> Capacity {
+    pub(super) fn within(bytes: u64) -> Capacity {
         let Capacity { bases, regions, slots, alignments, operations, arena_bytes, .. } = Capacity::OF_A_READ;
         let own = 3 * size_of::<Span>()
             + 1
