@@ -89,7 +89,7 @@ fn work(pass: &Pass, turns: usize) {
         }
         steps += 1;
         // A GPU would finish a heavy read sooner, even from its start.
-        if steps % (1 << 16) == 0 && (pass.hands_over)() {
+        if steps.is_multiple_of(1 << 16) && (pass.hands_over)() {
             return lock(&pass.results).1.extend(searches.iter().map(|(read, _)| read));
         }
         turn = if turn + 1 < searches.len() { turn + 1 } else { 0 };
