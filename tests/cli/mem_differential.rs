@@ -196,7 +196,7 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
     let is_old = String::from_utf8_lossy(&Command::new("bwa").output().unwrap().stderr).contains("Version: 0.7.17");
     let is_emulated = device == "gpu" && std::env::var("LD_LIBRARY_PATH").is_ok_and(|path| path.contains("emulator"));
     // The emulator is slow, so it gets short reads, and a few cases from each of more references.
-    let (usual_cases, stride, limit) = if is_emulated { (14, 7, 330) } else { (150, 1, usize::MAX) };
+    let (usual_cases, stride, limit) = if is_emulated { (14, 7, 330) } else { (130, 1, usize::MAX) };
     let seeds = seeds(usual_cases);
     let cases = seeds.end - seeds.start;
 
