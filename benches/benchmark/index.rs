@@ -93,7 +93,7 @@ pub fn human_size(bench: &Bench) -> Result<()> {
 pub fn on_cpu(bench: &Bench) -> Result<()> {
     inputs::human_size_indexed(bench, &["bwa"])?;
     table("Indexing the synthetic 3.1 Gbp genome on the CPU", COLUMNS);
-    variant(bench, "`--device cpu`", "--device cpu ref.fa")?;
+    variant(bench, "`--device cpu --host-memory 8GiB`", "--device cpu --host-memory 8GiB ref.fa")?;
 
     print("`verify --device cpu`", &bench.run("verify --device cpu bwa/ref.fa")?);
     print_peer("`minibwa index -t16`", bench.peer("minibwa index -t16 ref.fa peer && sync && rm peer.*")?);

@@ -6,6 +6,8 @@ use anyhow::Result;
 
 use super::plan::{Counts, Run, Selection, wanted_capacity};
 use crate::seq::packed::copy_symbols;
+use crate::support::figures::Stage;
+use crate::support::monitor::Monitor;
 
 /// Consecutive rows of the suffix array. Row 0 of a text is its empty suffix; a set has no such row.
 pub struct Block {
@@ -99,4 +101,16 @@ pub trait BlockSorter: Send {
     fn sort(&mut self, selection: Selection, sampling: RowSampling) -> Result<u64>;
     /// A range of the suffixes sorted last, as the rows from `first_row` on.
     fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block>;
+
+    /// Disposes of all `count` suffixes sorted last, which are the next in order.
+    fn hand_on(&mut self, count: u64, sampling: RowSampling, monitor: &Monitor, sink: &mut BlockSink) -> Result<()> {
+        let RowSampling { first_row, interval } = sampling;
+        let most_rows = Block::most_rows(interval);
+        (0..count).step_by(most_rows as usize).try_for_each(|start| {
+            monitor.stop.check()?;
+            let range = start..count.min(start + most_rows);
+            let block = monitor.time(Stage::Emit, || self.emit(range, first_row + start, interval))?;
+            monitor.time(Stage::WaitForWriters, || sink(block))
+        })
+    }
 }

@@ -102,23 +102,16 @@ impl<const BITS: u64> Driver<'_, BITS> {
             self.monitor.add(Count::SplitBuckets, 1);
             waiting = self.split(sorter, whole, run.suffixes)?;
         }
-        let most_rows = Block::most_rows(self.interval);
         let mut row = self.first_row() + run.before;
         while let Some(selection) = waiting.pop() {
             self.monitor.stop.check()?;
-            let count = self.monitor.time(Stage::SortBlocks, || {
-                sorter.sort(selection, RowSampling { first_row: row, interval: self.interval })
-            })?;
+            let sampling = RowSampling { first_row: row, interval: self.interval };
+            let count = self.monitor.time(Stage::SortBlocks, || sorter.sort(selection, sampling))?;
             if count > self.plan.capacity {
                 waiting.extend(self.split(sorter, selection, count)?);
                 continue;
             }
-            for start in (0..count).step_by(most_rows as usize) {
-                self.monitor.stop.check()?;
-                let range = start..count.min(start + most_rows);
-                let block = self.monitor.time(Stage::Emit, || sorter.emit(range, row + start, self.interval))?;
-                self.monitor.time(Stage::WaitForWriters, || sink(block))?;
-            }
+            sorter.hand_on(count, sampling, self.monitor, sink)?;
             row += count;
             self.monitor.add(Count::Blocks, 1);
             self.monitor.add(Count::Suffixes, count);

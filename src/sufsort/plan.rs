@@ -14,11 +14,12 @@ pub fn periods() -> impl Iterator<Item = u64> {
     (6..=MAX_PERIOD.ilog2()).map(|bits| 1 << bits)
 }
 
-/// A sorter's memory, in bytes.
+/// A sorter's memory, in bytes, and the shortest period that pays for its sample.
 pub struct Costs {
     pub fixed: u64,
     pub per_block_suffix: u64,
     pub per_sample: u64,
+    pub shortest_period: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +76,7 @@ impl Plan {
         let mut fallback = None;
         // A short period settles long repeats sooner, and a long one has a smaller sample.
         let covered = longest > SHORT_STRING || longest >= length;
-        for period in periods().filter(|&period| covered || period >= longest) {
+        for period in periods().filter(|&period| period >= costs.shortest_period && (covered || period >= longest)) {
             let samples = if covered { sample_count(period, length) } else { 0 };
             let fixed = costs.fixed + samples * costs.per_sample + period * 9;
             let smallest = samples.max(wanted.min(1 << 12)).max(length >> 12);
@@ -170,7 +171,7 @@ mod tests {
 
     #[test]
     fn a_plan_fits_its_budget_and_a_refusal_names_the_least() {
-        let costs = Costs { fixed: 1000, per_block_suffix: 55, per_sample: 4 };
+        let costs = Costs { fixed: 1000, per_block_suffix: 55, per_sample: 4, shortest_period: 0 };
         for length in [1, 100, 50_000, 126_000_000, 6_200_000_000, 32_000_000_000, MAX_LENGTH] {
             let least = Plan::new(length, length, 0, &costs).unwrap_err();
             assert_eq!(Plan::new(length, length, least - 1, &costs).unwrap_err(), least);

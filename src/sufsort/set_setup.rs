@@ -151,7 +151,7 @@ pub fn sort_set(
     // The set may only have been counted.
     let chosen = input.choose(arrangement)?;
     let record = |bucketer: &str| machine.monitor.record(Fact::Bucketer, bucketer);
-    input.sort(interval, sink, |sink| {
+    let on_gpus = |sink: &mut BlockSink| {
         let Some((gpus, is_resident)) = chosen else { return Ok(false) };
         if is_resident {
             record("resident");
@@ -166,5 +166,6 @@ pub fn sort_set(
         input
             .run_streamed(&gpus, if on_device { Bucketer::Device } else { Bucketer::Host }, interval, sink)
             .map(|()| true)
-    })
+    };
+    input.sort(interval, sink, on_gpus, |sink| input.sort_on_cpu(interval, sink))
 }

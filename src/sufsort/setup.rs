@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::block::{Block, BlockSink, BlockSorter, Rows};
+use super::cpu::induced;
 use super::cpu::sorter::{self, CpuSorter};
 use super::cycle;
 use super::driver::Driver;
@@ -94,12 +95,18 @@ impl<'a, const BITS: u64> SortInput<'a, BITS> {
             .run(sorters, sink)
     }
 
-    /// Has `on_gpus` sort, and sorts on the CPU if that returns false. If a GPU fails, the CPU goes on where it stopped.
+    pub fn sort_on_cpu(&self, interval: u64, sink: &mut BlockSink) -> Result<()> {
+        let (plan, sorter) = self.on_cpu()?;
+        self.run((plan, vec![Box::new(sorter)]), interval, sink)
+    }
+
+    /// Has `on_gpus` sort, and `on_cpu` if that returns false. If a GPU fails, the CPU goes on where it stopped.
     pub fn sort(
         &self,
         interval: u64,
         sink: &mut BlockSink,
         on_gpus: impl FnOnce(&mut BlockSink) -> Result<bool>,
+        on_cpu: impl FnOnce(&mut BlockSink) -> Result<()>,
     ) -> Result<()> {
         let mut next_row = 0;
         let sorted = on_gpus(&mut |block: Block| {
@@ -109,10 +116,24 @@ impl<'a, const BITS: u64> SortInput<'a, BITS> {
         if sorted.or_else(|error| self.machine.survive(error).map(|()| false))? {
             return Ok(());
         }
-        let (plan, sorter) = self.on_cpu()?;
-        self.run((plan, vec![Box::new(sorter)]), interval, &mut |block| {
-            block.starting_at(next_row, BITS, interval).map_or(Ok(()), &mut *sink)
-        })
+        on_cpu(&mut |block| block.starting_at(next_row, BITS, interval).map_or(Ok(()), &mut *sink))
+    }
+}
+
+impl SortInput<'_, 2> {
+    /// Sorts only some suffixes and induces the others, if the budget holds all rows.
+    fn sort_or_induce_on_cpu(&self, interval: u64, sink: &mut BlockSink) -> Result<()> {
+        let SortInput { machine, text, longest, .. } = *self;
+        let reserved = self.reserved + induced::bytes_for(text.length, interval);
+        let pays = text.length >= induced::LEAST_SYMBOLS
+            && interval >= induced::LEAST_INTERVAL
+            && self.rows.first_symbols == Rows::ALL.first_symbols
+            && machine.host.fits(reserved + Need::of(text.length, longest, &sorter::costs::<2>()).practical);
+        if !pays {
+            return self.sort_on_cpu(interval, sink);
+        }
+        let sorter = SortInput { reserved, rows: Rows::ALL, ..*self }.on_cpu()?;
+        induced::sort(sorter, self.rows.first, interval, &machine.monitor, sink)
     }
 }
 
@@ -134,8 +155,9 @@ pub fn sort(
     let text = Text { cuts: &cuts, ..text };
     require_memory(machine, text.length, text.is_mirrored, reserved)?;
     let input = SortInput { machine, text, longest: text.length, reserved, rows };
-    input.sort(interval, sink, |sink| {
+    let on_gpus = |sink: &mut BlockSink| {
         let sorters = machine.on_gpus(|gpus| input.resident(gpus))?;
         sorters.map_or(Ok(false), |sorters| input.run(sorters, interval, sink).map(|()| true))
-    })
+    };
+    input.sort(interval, sink, on_gpus, |sink| input.sort_or_induce_on_cpu(interval, sink))
 }

@@ -3,8 +3,9 @@
 use proptest::prelude::*;
 
 use super::Rows;
-use super::block::BlockSorter;
+use super::block::{BlockSink, BlockSorter};
 use super::cover::sample_count;
+use super::cpu::induced;
 use super::cpu::sorter::CpuSorter;
 use super::driver::Driver;
 use super::gpu::compact::{self, Layout};
@@ -43,33 +44,62 @@ fn resident<'a, const BITS: u64>(
 
 /// Sorts `codes` on `sorters` sorters and checks every block. Returns the run's monitor.
 fn check(device: &Device, codes: &[u8], plan: Plan, interval: u64, sorters: usize) -> Monitor {
+    check_rows(codes, plan, 0, interval, |text, plan, monitor, sink| {
+        let sorters = (0..sorters).map(|_| resident(device, text, plan, monitor)).collect();
+        Driver { text, plan, interval, rows: Rows::ALL, monitor }.run(sorters, sink).unwrap();
+    })
+}
+
+fn check_rows(
+    codes: &[u8],
+    plan: Plan,
+    first_row: u64,
+    interval: u64,
+    sort: impl FnOnce(Text<2>, Plan, &Monitor, &mut BlockSink),
+) -> Monitor {
     let text = PackedDna::from_codes(codes).unwrap();
     let monitor = silent();
     let expected = naive_suffix_array(codes);
     let plan = Plan { capacity: plan.capacity.max(sample_count(plan.period, text.len())), ..plan };
     let text = Text::of_dna(&text);
-    let sorter = |_| resident(device, text, plan, &monitor);
-    let mut next_row = 0;
+    let position = |row: u64| expected[(row - first_row) as usize];
+    let mut next_row = first_row;
     let context = format!("{} symbols, {plan:?}", codes.len());
     let mut sink = |block: Block| {
         assert_eq!(block.first_row, next_row, "{context}");
         let rows = next_row..next_row + block.rows;
         next_row = rows.end;
-        let samples: Vec<u64> =
-            rows.clone().filter(|row| row % interval == 0).map(|row| expected[row as usize]).collect();
+        let samples: Vec<u64> = rows.clone().filter(|row| row % interval == 0).map(position).collect();
         assert_eq!(block.samples, samples, "{context}");
-        assert_eq!(block.primary, rows.clone().find(|&row| expected[row as usize] == 0), "{context}");
+        assert_eq!(block.primary, rows.clone().find(|&row| position(row) == 0), "{context}");
         for row in rows {
-            let symbol = expected[row as usize].checked_sub(1).map_or(0, |before| codes[before as usize]);
+            let symbol = position(row).checked_sub(1).map_or(0, |before| codes[before as usize]);
             assert_eq!(window(&block.symbols, row - block.first_row) >> 62, u64::from(symbol), "{context}");
         }
         Ok(())
     };
-    Driver { text, plan, interval, rows: Rows::ALL, monitor: &monitor }
-        .run((0..sorters).map(sorter).collect(), &mut sink)
-        .unwrap();
-    assert_eq!(next_row, text.length + 1, "{context}");
+    sort(text, plan, &monitor, &mut sink);
+    assert_eq!((next_row, monitor.count(Count::Suffixes)), (first_row + text.length + 1, text.length), "{context}");
     monitor
+}
+
+#[test]
+fn induced_rows_are_the_naive_ones() {
+    let mut random = Random(10);
+    let mut texts = [0, 1, 2, 8, 9, 10, 33, 300, 3000].map(|length| hard_texts(&mut random, length)).concat();
+    // Without an anchor; with as many as can be; and long enough for several threads.
+    texts.push(random.codes(2000).into_iter().map(|code| code.max(1)).collect());
+    texts.extend([[0, 3].repeat(700), random.codes(300_000)]);
+    for codes in texts {
+        let capacity = if codes.len() > 3000 { 1 << 17 } else { 64 << random.below(8) };
+        let plan = Plan { period: 64 << random.below(4), capacity, covered: true };
+        let first_row = random.pick(&[0, 0, 1, 31, 1 << 40]);
+        let interval = random.pick(&[1, 16, 32, NO_SAMPLES]);
+        check_rows(&codes, plan, first_row, interval, |text, plan, monitor, sink| {
+            let sorter = CpuSorter::new(text, plan, monitor).unwrap();
+            induced::sort((plan, sorter), first_row, interval, monitor, sink).unwrap();
+        });
+    }
 }
 
 fn any_plan_gives_the_naive_order(device: &Device) {

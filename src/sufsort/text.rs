@@ -194,14 +194,14 @@ fn count_slots<const BITS: u64>(text: Text<BITS>, words: Range<usize>, counts: &
     }
 }
 
-/// Calls `found` with each position in a range of words whose bucket is selected and, if the selection
-/// is of the sample, whose bit is set in the cover's `members`.
+/// Calls `found` with each position in a range of words whose bucket is selected, and whose bit is set in what `wanted`
+/// gives for its word. The first position has the lowest bit.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub fn scan<const BITS: u64>(
     text: Text<BITS>,
-    members: &[u32],
     selection: &Selection,
     words: Range<usize>,
+    wanted: &impl Fn(usize) -> u32,
     found: &mut impl FnMut(u64),
 ) {
     let first = selection.first_bucket as u32;
@@ -221,9 +221,7 @@ pub fn scan<const BITS: u64>(
             let bucket = window << (offset * BITS % stride) >> (32 - BUCKET_SYMBOLS * BITS);
             selected |= u32::from(bucket.wrapping_sub(first) < span) << offset;
         }
-        if selection.sample_only != 0 {
-            selected &= members[(start / 32) as usize & (members.len() - 1)] >> (start % 32);
-        }
+        selected &= wanted(word);
         let mut end = count;
         count += selected.count_ones() as usize;
         loop {

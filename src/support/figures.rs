@@ -40,6 +40,7 @@ pub enum Stage {
     SortBlocksTies,
     #[serde(rename = "sort_blocks.ties_on_cpu")]
     SortBlocksTiesOnCpu,
+    Induce,
     Emit,
     WaitForWriters,
     Walk,

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result};
 use bytemuck::Pod;
@@ -36,6 +37,15 @@ impl<T: Pod> Region<T> {
         let bytes = length.max(self.len() + self.len() / 2).next_multiple_of(2 << 20) * size_of::<T>();
         // SAFETY: the map is anonymous, so no file bounds it, and `&mut self` rules out borrows.
         unsafe { self.map.remap(bytes, RemapOptions::new().may_move(true)) }.with_context(|| shortage(bytes))
+    }
+}
+
+impl Region<u64> {
+    /// For several threads to write to.
+    pub fn shared(&mut self) -> &[AtomicU64] {
+        let words: &mut [u64] = self;
+        // SAFETY: the two types have one size, a map starts at a page, and `&mut self` rules out any other access.
+        unsafe { std::slice::from_raw_parts(words.as_mut_ptr().cast(), words.len()) }
     }
 }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::ties::{Item, Suffixes};
+use super::words;
 use crate::sufsort::block::{Block, BlockSorter, RowSampling};
 use crate::sufsort::cover::{Cover, sample_count};
 use crate::sufsort::plan::{Costs, Counts, Plan, Selection, runs_within};
@@ -24,7 +25,9 @@ pub fn costs<const BITS: u64>() -> Costs {
     let waiting = 2 * REGIONS as usize * FLUSH * size_of::<Item>();
     let counts = 3 * Text::<BITS>::SLOTS * size_of::<u64>();
     let fixed = rayon::current_num_threads() * waiting.max(counts) + counts;
-    Costs { fixed: fixed as u64, per_block_suffix: size_of::<Item>() as u64, per_sample: 4 + 16 }
+    // A core compares 2,048 bases in about the time that it takes to rank a sample, of which that period has few.
+    let shortest_period = if Text::<BITS>::ENDS { 0 } else { 2048 };
+    Costs { fixed: fixed as u64, per_block_suffix: size_of::<Item>() as u64, per_sample: 4 + 16, shortest_period }
 }
 
 /// A block is cut into about this many regions, each of whole buckets, which threads sort on their own.
@@ -34,8 +37,10 @@ const FLUSH: usize = 64;
 
 pub struct CpuSorter<'a, const BITS: u64> {
     pub suffixes: Suffixes<'a, BITS>,
-    items: Region<Item>,
+    pub(super) items: Region<Item>,
     counts: Counts,
+    /// Leaves out the suffixes that can be induced.
+    is_partial: bool,
     monitor: &'a Monitor,
 }
 
@@ -44,7 +49,12 @@ impl<'a, const BITS: u64> CpuSorter<'a, BITS> {
         let samples = if plan.covered { sample_count(plan.period, text.length) } else { 0 };
         let ranks = (0..samples as usize).into_par_iter().map(|_| 0.into()).collect();
         let suffixes = Suffixes { text, cover: Cover::new(plan.period), ranks };
-        Ok(CpuSorter { suffixes, items: Region::zeroed(plan.capacity as usize)?, counts: Vec::new(), monitor })
+        let items = Region::zeroed(plan.capacity as usize)?;
+        Ok(CpuSorter { suffixes, items, counts: Vec::new(), is_partial: false, monitor })
+    }
+
+    pub(super) fn of_words_that_must_be_sorted(self, counts: Counts) -> Self {
+        CpuSorter { counts, is_partial: true, ..self }
     }
 
     /// The first bucket and the size of each region. A selection of unknown size has one, of all the room.
@@ -78,13 +88,24 @@ impl<'a, const BITS: u64> CpuSorter<'a, BITS> {
             items.clear();
         };
         let filtered = selection.is_filtered();
+        let is_partial = self.is_partial;
+        let members = &suffixes.cover.members;
+        let wanted = |word: usize| {
+            let start = word * Text::<BITS>::PER_WORD as usize;
+            match selection.sample_only {
+                0 if is_partial => words::sorted_among([word, word + 1].map(|word| suffixes.text.words[word])),
+                0 => u32::MAX,
+                _ => members[(start / 32) & (members.len() - 1)] >> (start % 32),
+            }
+        };
         let flush_at = FLUSH.max(8192 / regions.len());
         let collect_range = |range| {
             let mut waiting = vec![Vec::new(); regions.len()];
             let mut count = 0;
-            scan(suffixes.text, &suffixes.cover.members, selection, range, &mut |position| {
+            scan(suffixes.text, selection, range, &wanted, &mut |position| {
                 if !filtered || suffixes.passes(selection, position) {
-                    let item = Item::new(suffixes.text, position);
+                    let note = if is_partial { words::note_on(suffixes.text, position) } else { 0 };
+                    let item = Item::new(suffixes.text, position).with_note(note);
                     let region = usize::from(region_of[Text::<BITS>::slot(Text::<BITS>::bucket(item.key))]);
                     waiting[region].push(item);
                     count += 1;
@@ -106,7 +127,9 @@ impl<const BITS: u64> BlockSorter for CpuSorter<'_, BITS> {
             let samples = self.collect(&Selection::sample(), &self.regions(&Selection::sample()));
             self.suffixes.rank_sample(&mut self.items[..samples as usize]);
         }
-        self.counts = self.suffixes.text.count_buckets();
+        if !self.is_partial {
+            self.counts = self.suffixes.text.count_buckets();
+        }
         Ok(self.counts.clone())
     }
 

@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::radix;
+use crate::seq::packed::MAX_LENGTH;
 use crate::sufsort::block::RowSampling;
 use crate::sufsort::cover::Cover;
 use crate::sufsort::plan::{NO_SPLITTER, Selection};
@@ -22,12 +23,14 @@ const TAIL_BITS: u64 = 44;
 #[repr(C)]
 pub struct Item {
     pub key: u64,
-    /// The position, above a mark and the three bits of the preceding symbol.
+    /// From the top: a note for whoever reads the sorted items, the position, a mark and three bits of preceding symbol.
     entry: u64,
 }
 
 /// Marks a sample that is tied with the one before it.
 const TIED: u64 = 8;
+pub const NOTE_BITS: u32 = 22;
+const _: () = assert!(MAX_LENGTH < 1 << (64 - NOTE_BITS - 4));
 
 impl Item {
     #[inline(always)]
@@ -36,8 +39,18 @@ impl Item {
     }
 
     #[inline(always)]
+    pub fn with_note(self, note: u64) -> Item {
+        Item { entry: self.entry | note << (64 - NOTE_BITS), ..self }
+    }
+
+    #[inline(always)]
+    pub fn note(&self) -> u64 {
+        self.entry >> (64 - NOTE_BITS)
+    }
+
+    #[inline(always)]
     pub fn position(&self) -> u64 {
-        self.entry >> 4
+        self.entry << NOTE_BITS >> (NOTE_BITS + 4)
     }
 
     #[inline(always)]

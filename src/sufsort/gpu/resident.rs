@@ -21,7 +21,12 @@ use crate::support::monitor::Monitor;
 pub fn costs<const BITS: u64>(symbols: u64) -> Costs {
     let bytes = PackedDna::bytes_for(symbols * BITS / 2);
     let tables = if Text::<BITS>::ENDS { SET_TABLE_BYTES } else { (MOST_CUTS * size_of::<Cut>()) as u64 };
-    Costs { fixed: bytes + bytes / TILE_WORDS + (1 << 17) + tables, per_block_suffix: BYTES_PER_ITEM, per_sample: 4 }
+    Costs {
+        fixed: bytes + bytes / TILE_WORDS + (1 << 17) + tables,
+        per_block_suffix: BYTES_PER_ITEM,
+        per_sample: 4,
+        shortest_period: 0,
+    }
 }
 
 /// The GPU memory that counting a set takes.

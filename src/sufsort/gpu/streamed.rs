@@ -33,7 +33,12 @@ pub fn slot_words(longest: u64) -> u64 {
 }
 
 pub fn costs(longest: u64) -> Costs {
-    Costs { fixed: 1 << 17, per_block_suffix: BYTES_PER_ITEM + 8 * slot_words(longest), per_sample: 0 }
+    Costs {
+        fixed: 1 << 17,
+        per_block_suffix: BYTES_PER_ITEM + 8 * slot_words(longest),
+        per_sample: 0,
+        shortest_period: 0,
+    }
 }
 
 /// What finds the suffixes of a super-block.
