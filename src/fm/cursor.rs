@@ -1,5 +1,7 @@
 //! Matches that grow at either end, in the BWT of a text that holds both strands.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use rayon::prelude::*;
 
@@ -81,9 +83,9 @@ impl WordTable {
         (size_of::<[u64; 2]>() as u64) << (2 * length)
     }
 
-    pub fn new(ranks: &Ranks, length: usize) -> Result<WordTable> {
+    pub fn new(ranks: &impl Rank, length: usize) -> Result<WordTable> {
         let mut rows = Region::zeroed(1 << (2 * length))?;
-        rows[0] = [0, ranks.rows];
+        rows[0] = [0, ranks.rows()];
         for shorter in (0..length).map(|length| 1 << (2 * length)) {
             let (with_a, rest) = rows.split_at_mut(shorter);
             let (with_c, rest) = rest.split_at_mut(shorter);
@@ -94,6 +96,12 @@ impl WordTable {
             });
         }
         Ok(WordTable { length, rows })
+    }
+
+    /// Those of the word with this number, whose last base is in the low bits.
+    #[inline(always)]
+    pub fn rows(&self, number: usize) -> Range<u64> {
+        self.rows[number][0]..self.rows[number][1]
     }
 
     #[inline(always)]

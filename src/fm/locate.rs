@@ -11,6 +11,7 @@ use super::rank::Rank;
 use crate::formats::bwa::reader::{SaFile, damaged};
 use crate::gpu::{Buffer, Grid, Stream};
 use crate::support::pipeline::Pool;
+use crate::support::take_turns;
 
 /// Marks a row of a classic index's second BWT, that of the reversed text.
 pub const SECOND_BWT: u64 = 1 << 63;
@@ -43,28 +44,33 @@ pub fn locate_streams(indexes: &[Arc<GpuIndex>]) -> Result<Pool<LocateStream>> {
 /// which only a damaged index allows, gives all ones.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub fn locate_on_cpu<R: Rank>(bwts: &[R], samples: &[SaFile], rows: &mut [u64]) {
-    let mut walks = Vec::new();
-    let mut waiting = 0..rows.len();
-    loop {
-        walks.extend(waiting.by_ref().take(16 - walks.len()).map(|index| (index, rows[index] & !SECOND_BWT, 0u64)));
-        if walks.is_empty() {
-            return;
-        }
-        walks.retain_mut(|(index, row, steps)| {
-            let start = rows[*index] & !SECOND_BWT;
-            let which = usize::from(rows[*index] >= SECOND_BWT);
-            let sampled = if *row == bwts[which].primary() { Some(0) } else { samples[which].position(*row) };
-            let is_circling = (*row == start && *steps > 0) || *steps > bwts[which].rows();
+    let start = |place| {
+        let place: &mut u64 = place;
+        let which = usize::from(*place >= SECOND_BWT);
+        let row = *place & !SECOND_BWT;
+        bwts[which].prefetch(row);
+        (place, &bwts[which], &samples[which], row, 0u64)
+    };
+    take_turns(
+        rows.iter_mut().map(start),
+        #[inline(always)]
+        |(place, bwt, samples, row, steps)| {
+            let sampled = if *row == bwt.primary() { Some(0) } else { samples.position(*row) };
+            let is_circling = (*row == **place & !SECOND_BWT && *steps > 0) || *steps > bwt.rows();
             if let Some(position) = sampled.or(is_circling.then_some(u64::MAX)) {
-                rows[*index] = position.saturating_add(*steps);
+                **place = position.saturating_add(*steps);
                 return false;
             }
-            *row = bwts[which].previous(*row).1;
+            *row = bwt.previous(*row).1;
             *steps += 1;
-            bwts[which].prefetch(*row);
+            if samples.has(*row) {
+                samples.prefetch(*row)
+            } else {
+                bwt.prefetch(*row)
+            }
             true
-        });
-    }
+        },
+    );
 }
 
 /// Whether each row's position could be one, in a text of `length` symbols.

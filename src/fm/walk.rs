@@ -20,24 +20,21 @@ use crate::gpu::{Gpu, Stream};
 use crate::machine::Machine;
 use crate::seq::packed::PackedDna;
 use crate::support::figures::Stage;
-use crate::support::prefetch;
+use crate::support::{prefetch, take_turns};
 
 /// The first sampled row among `rows` whose walk disagrees, as `check_walks` in kernels/locate.cu.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn check_on_cpu(bwt: &Ranks, samples: &SaFile, text: &PackedDna, rows: std::ops::Range<u64>) -> Option<u64> {
-    let mut waiting = rows.step_by(samples.interval as usize);
-    let mut walks = Vec::new();
     let mut first_bad = None::<u64>;
-    loop {
-        for start in waiting.by_ref().take(24 - walks.len()) {
-            let position = samples.position(start).expect("walks start at sampled rows");
-            prefetch(text.words().as_ptr().wrapping_add((position / 32) as usize));
-            walks.push((start, start, position));
-        }
-        if walks.is_empty() {
-            return first_bad;
-        }
-        walks.retain_mut(|(start, row, position)| {
+    let start = |row| {
+        let position = samples.position(row).expect("walks start at sampled rows");
+        prefetch(text.words().as_ptr().wrapping_add((position / 32) as usize));
+        (row, row, position)
+    };
+    take_turns(
+        rows.step_by(samples.interval as usize).map(start),
+        #[inline(always)]
+        |(start, row, position)| {
             let mut good = *position <= text.len() && (*position == 0) == (*row == bwt.primary);
             let mut walking = good && *position > 0;
             if walking {
@@ -53,8 +50,9 @@ fn check_on_cpu(bwt: &Ranks, samples: &SaFile, text: &PackedDna, rows: std::ops:
                 first_bad = Some(first_bad.map_or(*start, |earlier| earlier.min(*start)));
             }
             walking
-        });
-    }
+        },
+    );
+    first_bad
 }
 
 /// Fails unless the walks fit in the budgets, beside `host_bytes`.

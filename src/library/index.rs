@@ -93,7 +93,8 @@ impl Index {
     }
 
     /// The number of [`sites`](Index::sites) of each pattern, as `bwtsw-gpu count` gives it. After many sites have been
-    /// counted, the index takes another quarter of a byte for each base, and counts far more quickly.
+    /// counted, the index takes another quarter of a byte for each base, and counts far more quickly. After many exact
+    /// patterns, here or in `sites`, it takes up to half a byte more, but at most 512 MiB.
     pub fn count_sites(&self, patterns: &[impl AsRef<[u8]>], mismatches: u32, stop: &Stop) -> Result<Vec<u64>, Error> {
         let patterns = checked(patterns, mismatches).map_err(Error)?;
         let count = |run| stop.check().and_then(|()| self.0.counts(&patterns, run, mismatches));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::finder::{Finder, Hit, Thresholds, cost, runs};
+use super::finder::{Finder, Hit, Thresholds, cost, runs, table_bytes};
 use super::suspects::Suspects;
 use crate::fm::rank::{Rank, Ranks};
 use crate::formats::bwa::reader::IndexFiles;
@@ -132,6 +132,9 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
     let mut thresholds = Thresholds::new(bases, piece_bytes);
     if is_in_place || !host.fits(needed + Suspects::bytes_for(bases)) {
         thresholds.rows_before_suspects = u64::MAX;
+    }
+    if is_in_place || !host.fits(needed + Suspects::bytes_for(bases) + table_bytes(bases)) {
+        thresholds.searches_before_table = u64::MAX;
     }
 
     let mut output = Output::create(query.output)?;

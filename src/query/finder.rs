@@ -8,9 +8,11 @@ use std::sync::{Mutex, OnceLock};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
+use super::exact::search_exactly;
 use super::scan::scan;
 use super::search::{Limits, Match, Searched, search, weight};
 use super::suspects::Suspects;
+use crate::fm::cursor::WordTable;
 use crate::fm::genome::{NOWHERE, on_both_strands, orient};
 use crate::fm::locate::{LEFT_THE_REFERENCE, SECOND_BWT, are_possible, locate_on_cpu};
 use crate::fm::rank::Rank;
@@ -18,7 +20,7 @@ use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::pac::PacFile;
 use crate::formats::bwa::reader::{BwtFile, IndexFiles, SaFile, damaged};
 use crate::seq::contigs::holes_in;
-use crate::seq::patterns::{Patterns, bases_of, complements};
+use crate::seq::patterns::{Patterns, bases_of, complements, is_plain};
 use crate::support::{lock, threads};
 
 pub const MAX_MISMATCHES: u32 = 16;
@@ -37,6 +39,8 @@ pub struct Thresholds {
     pub piece_bytes: u64,
     /// The rows that counting locates before it finds the suspect ones, if it has the memory.
     pub rows_before_suspects: u64,
+    /// The same for exact searches, and a table of their first steps.
+    pub searches_before_table: u64,
 }
 
 impl Thresholds {
@@ -46,6 +50,7 @@ impl Thresholds {
             rows: 100 + bases / 512,
             piece_bytes,
             rows_before_suspects: 10_000 + bases / 1024,
+            searches_before_table: 10_000 + bases / 16_384,
         }
     }
 }
@@ -81,15 +86,35 @@ pub struct Finder<R> {
     pub pac: PacFile,
     pub annotations: Annotations,
     pub thresholds: Thresholds,
-    counting: Counting,
+    suspects: Shortcut<Option<Suspects>>,
+    tables: Shortcut<Vec<WordTable>>,
 }
 
-/// What counting has learnt so far.
+/// What is made only once there has been enough work for it to pay.
 #[derive(Default)]
-struct Counting {
-    rows: AtomicU64,
-    suspects: OnceLock<Option<Suspects>>,
-    finding: Mutex<()>,
+struct Shortcut<T> {
+    work: AtomicU64,
+    made: OnceLock<T>,
+    making: Mutex<()>,
+}
+
+impl<T: Send> Shortcut<T> {
+    fn after(&self, work: u64, enough: u64, make: impl FnOnce() -> Result<T> + Send) -> Result<Option<&T>> {
+        if self.made.get().is_none() && self.work.fetch_add(work, Relaxed) + work > enough {
+            let _alone = lock(&self.making);
+            if self.made.get().is_none() {
+                let made = threads::in_own_pool(make)?;
+                self.made.get_or_init(|| made);
+            }
+        }
+        Ok(self.made.get())
+    }
+}
+
+/// The memory of the tables of first steps, in an index of `bases`.
+pub fn table_bytes(bases: u64) -> u64 {
+    WordTable::bytes_for(WordTable::length_for(2 * bases + 1))
+        .max(2 * WordTable::bytes_for(WordTable::length_for(bases + 1)))
 }
 
 fn row_count(matches: &[Match]) -> u64 {
@@ -139,13 +164,19 @@ impl<R: Rank> Finder<R> {
             pac: files.pac("pac")?,
             annotations: files.annotations()?,
             thresholds,
-            counting: Counting::default(),
+            suspects: Shortcut::default(),
+            tables: Shortcut::default(),
         })
     }
 
-    fn search(&self, patterns: &Patterns, run: Range<usize>, mismatches: u32) -> Searched {
+    fn search(&self, patterns: &Patterns, run: Range<usize>, mismatches: u32) -> Result<Searched> {
+        if mismatches == 0 && run.clone().all(|pattern| is_plain(patterns.letters(pattern))) {
+            let make = || self.bwts.iter().map(|bwt| WordTable::new(bwt, WordTable::length_for(bwt.rows()))).collect();
+            let tables = self.tables.after(run.len() as u64, self.thresholds.searches_before_table, make)?;
+            return Ok(search_exactly(&self.bwts, tables.map_or(&[], Vec::as_slice), patterns, run));
+        }
         let matches = self.thresholds.piece_bytes / (2 * size_of::<Match>() as u64);
-        search(&self.bwts, patterns, run, mismatches, Limits { nodes: self.thresholds.nodes, matches })
+        Ok(search(&self.bwts, patterns, run, mismatches, Limits { nodes: self.thresholds.nodes, matches }))
     }
 
     /// Where each row's suffix starts in the reference followed by its reverse complement.
@@ -224,7 +255,7 @@ impl<R: Rank> Finder<R> {
         run: Range<usize>,
         mismatches: u32,
     ) -> Result<impl Iterator<Item = Piece> + use<R>> {
-        let Searched { matches, given_up } = self.search(patterns, run.clone(), mismatches);
+        let Searched { matches, given_up } = self.search(patterns, run.clone(), mismatches)?;
         let Thresholds { piece_bytes, rows: most_rows, .. } = self.thresholds;
         let mut groups = by_pattern(&matches).peekable();
         let mut pieces = Vec::new();
@@ -297,20 +328,9 @@ impl<R: Rank> Finder<R> {
         Ok(hits)
     }
 
-    /// The suspect rows, once enough has been counted for them to pay.
     fn suspects(&self, rows: u64, longest: usize) -> Result<Option<&Suspects>> {
-        let Counting { rows: counted, suspects, finding } = &self.counting;
-        let rows = counted.fetch_add(rows, Relaxed) + rows;
-        if suspects.get().is_none() && rows > self.thresholds.rows_before_suspects {
-            let _alone = lock(finding);
-            if suspects.get().is_none() {
-                let reach = longest.clamp(64, 1024);
-                let found =
-                    threads::in_own_pool(|| Ok(Suspects::find(&self.bwts, &self.samples, &self.annotations, reach)))?;
-                suspects.get_or_init(|| found);
-            }
-        }
-        Ok(suspects.get().and_then(Option::as_ref))
+        let find = || Suspects::find(&self.bwts, &self.samples, &self.annotations, longest.clamp(64, 1024));
+        Ok(self.suspects.after(rows, self.thresholds.rows_before_suspects, find)?.and_then(Option::as_ref))
     }
 
     fn count_by_scan(&self, letters: &[u8], mismatches: u32) -> u64 {
@@ -327,7 +347,7 @@ impl<R: Rank> Finder<R> {
 
     /// The number of hits of each pattern of a run.
     pub fn counts(&self, patterns: &Patterns, run: Range<usize>, mismatches: u32) -> Result<Vec<u64>> {
-        let Searched { matches, given_up: mut scanned } = self.search(patterns, run.clone(), mismatches);
+        let Searched { matches, given_up: mut scanned } = self.search(patterns, run.clone(), mismatches)?;
         let length = |pattern: usize| patterns.letters(pattern).len();
         let most_rows = self.thresholds.rows;
         let to_locate = by_pattern(&matches).map(|group| row_count(group).min(most_rows)).sum();

@@ -1,6 +1,7 @@
 //! Counting and locating patterns, with mismatches and IUPAC codes, on the CPU.
 
 pub mod command;
+mod exact;
 pub mod finder;
 mod scan;
 mod search;

@@ -8,8 +8,7 @@ use std::ops::Range;
 use multiversion::multiversion;
 
 use crate::fm::rank::Rank;
-use crate::seq::patterns::{Patterns, bases_of, complements};
-use crate::seq::{AMBIGUOUS, encode};
+use crate::seq::patterns::{Patterns, bases_of, complements, is_plain};
 
 const NODES_AT_ONCE: usize = 32;
 
@@ -186,7 +185,7 @@ pub fn search<R: Rank>(
 /// About how many strings a pattern stands for, and so how much its search may cost beside an exact one.
 pub fn weight(letters: &[u8], mismatches: u32) -> u64 {
     let changes = (1 + 3 * letters.len() as u64).saturating_pow(mismatches);
-    if !letters.iter().fold(false, |found, &letter| found | (encode(letter) == AMBIGUOUS)) {
+    if is_plain(letters) {
         return changes;
     }
     letters.iter().fold(changes, |strings, &letter| strings.saturating_mul(bases_of(letter).count_ones().into()))

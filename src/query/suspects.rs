@@ -5,43 +5,39 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use anyhow::Result;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
 use crate::fm::rank::Rank;
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::reader::SaFile;
-use crate::support::prefetch;
+use crate::support::region::Region;
+use crate::support::{prefetch, take_turns};
 
 /// Positions are suspect in cells of this many.
 const CELL: u64 = 64;
 /// The same for the starts of walks, which reach this far past a suspect stretch too.
 const WALK_CELL: u64 = 2048;
 
-struct Bits(Vec<AtomicU64>);
+struct Bits(Region<u64>);
 
 impl Bits {
-    fn new(count: u64) -> Bits {
-        Bits((0..count as usize / 64 + 1).into_par_iter().map(|_| 0.into()).collect())
+    fn new(count: u64) -> Result<Bits> {
+        Region::zeroed(count as usize / 64 + 1).map(Bits)
     }
 
-    #[inline(always)]
-    fn word(&self, bit: u64) -> &AtomicU64 {
-        &self.0[(bit / 64) as usize]
-    }
-
-    #[inline(always)]
-    fn set(&self, bit: u64) {
-        self.word(bit).fetch_or(1 << (bit % 64), Relaxed);
+    fn set(&mut self, bit: u64) {
+        self.0[(bit / 64) as usize] |= 1 << (bit % 64);
     }
 
     #[inline(always)]
     fn has(&self, bit: u64) -> bool {
-        self.0.get((bit / 64) as usize).is_some_and(|word| word.load(Relaxed) >> (bit % 64) & 1 == 1)
+        self.0.get((bit / 64) as usize).is_some_and(|word| word >> (bit % 64) & 1 == 1)
     }
 
     fn count(&self) -> u64 {
-        self.0.par_iter().map(|word| u64::from(word.load(Relaxed).count_ones())).sum()
+        self.0.par_iter().map(|word| u64::from(word.count_ones())).sum()
     }
 }
 
@@ -52,9 +48,10 @@ struct Stretches {
 }
 
 impl Stretches {
-    fn new(annotations: &Annotations, reach: u64) -> Stretches {
+    fn new(annotations: &Annotations, reach: u64) -> Result<Stretches> {
         let both = 2 * annotations.length;
-        let stretches = Stretches { cells: Bits::new(both / CELL + 1), walk_cells: Bits::new(both / WALK_CELL + 2) };
+        let mut stretches =
+            Stretches { cells: Bits::new(both / CELL + 1)?, walk_cells: Bits::new(both / WALK_CELL + 2)? };
         let ends = annotations.contigs.iter().map(|contig| contig.end()..contig.end());
         for flaw in annotations.holes.iter().map(|hole| hole.offset..hole.end()).chain(ends) {
             for Range { start, end } in [both - flaw.end..both - flaw.start, flaw] {
@@ -63,26 +60,23 @@ impl Stretches {
                 (start / WALK_CELL..=end / WALK_CELL + 1).for_each(|cell| stretches.walk_cells.set(cell));
             }
         }
-        stretches
+        Ok(stretches)
     }
 }
 
 /// Marks the suspect rows on the walks from the sampled ones among `rows`. The BWT's text starts at `origin`.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn mark<R: Rank>(bwt: &R, samples: &SaFile, origin: u64, rows: Range<u64>, stretches: &Stretches, marks: &Bits) {
-    let mut starts = rows.step_by(samples.interval as usize).filter_map(|row| {
+fn mark<R: Rank>(bwt: &R, samples: &SaFile, origin: u64, rows: Range<u64>, stretches: &Stretches, marks: &[AtomicU64]) {
+    let starts = rows.step_by(samples.interval as usize).filter_map(|row| {
         let position = samples.position(row).filter(|&position| position < bwt.rows())?;
         stretches.walk_cells.has((origin + position) / WALK_CELL).then_some((row, position))
     });
-    let mut walks = Vec::new();
-    loop {
-        walks.extend(starts.by_ref().take(16 - walks.len()));
-        if walks.is_empty() {
-            return;
-        }
-        walks.retain_mut(|(row, position)| {
+    take_turns(
+        starts,
+        #[inline(always)]
+        |(row, position)| {
             if *row > 0 && stretches.cells.has((origin + *position) / CELL) {
-                marks.set(*row);
+                marks[*row as usize / 64].fetch_or(1 << (*row % 64), Relaxed);
             }
             if *row == bwt.primary() || *position == 0 {
                 return false;
@@ -90,10 +84,10 @@ fn mark<R: Rank>(bwt: &R, samples: &SaFile, origin: u64, rows: Range<u64>, stret
             *row = bwt.previous(*row).1;
             *position -= 1;
             bwt.prefetch(*row);
-            prefetch(marks.word(*row));
-            !row.is_multiple_of(samples.interval)
-        });
-    }
+            prefetch(&marks[*row as usize / 64]);
+            !samples.has(*row)
+        },
+    );
 }
 
 pub struct Suspects {
@@ -109,36 +103,40 @@ impl Suspects {
     }
 
     /// Gives none if a walk that was not taken covers a suspect position, as it may where samples are sparse.
-    pub fn find(bwts: &[impl Rank], samples: &[SaFile], annotations: &Annotations, reach: usize) -> Option<Suspects> {
-        let stretches = Stretches::new(annotations, reach as u64);
+    pub fn find(
+        bwts: &[impl Rank],
+        samples: &[SaFile],
+        annotations: &Annotations,
+        reach: usize,
+    ) -> Result<Option<Suspects>> {
+        let stretches = Stretches::new(annotations, reach as u64)?;
         let both = 2 * annotations.length;
         let mut marks = Vec::new();
         for ((bwt, samples), origin) in bwts.iter().zip(samples).zip([0, annotations.length]) {
-            let rows = Bits::new(bwt.rows());
+            let mut rows = Bits::new(bwt.rows())?;
+            let shared = rows.0.shared();
             let part = samples.interval.max(1 << 20);
             (0..bwt.rows().div_ceil(part)).into_par_iter().for_each(|number| {
-                mark(bwt, samples, origin, number * part..bwt.rows().min((number + 1) * part), &stretches, &rows)
+                mark(bwt, samples, origin, number * part..bwt.rows().min((number + 1) * part), &stretches, shared)
             });
             marks.push(rows);
         }
         let past_the_end = u64::from(stretches.cells.has(both / CELL)) * (CELL - both % CELL);
         let is_whole = marks.iter().map(Bits::count).sum::<u64>() == stretches.cells.count() * CELL - past_the_end;
-        is_whole.then_some(Suspects { reach, marks })
+        Ok(is_whole.then_some(Suspects { reach, marks }))
     }
 
     pub fn prefetch(&self, bwt: usize, row: u64) {
-        prefetch(self.marks[bwt].word(row));
+        prefetch(&self.marks[bwt].0[row as usize / 64]);
     }
 
     /// Those among some rows of a BWT.
     pub fn among(&self, bwt: usize, rows: Range<u64>) -> impl Iterator<Item = u64> {
-        (rows.start / 64..rows.end.div_ceil(64)).flat_map(move |word| {
-            let from = u64::MAX << rows.start.saturating_sub(64 * word);
-            let before = u64::MAX >> (64 * (word + 1)).saturating_sub(rows.end);
-            let bits = self.marks[bwt].word(64 * word).load(Relaxed) & from & before;
-            let any = |bits: u64| Some(bits).filter(|&bits| bits != 0);
-            std::iter::successors(any(bits), move |bits| any(bits & (bits - 1)))
+        let words = &self.marks[bwt].0[rows.start as usize / 64..rows.end.div_ceil(64) as usize];
+        let marked = (rows.start / 64..).zip(words).filter(|(_, bits)| **bits != 0).flat_map(|(word, &bits)| {
+            std::iter::successors(Some(bits), |bits| Some(bits & (bits - 1)).filter(|&bits| bits != 0))
                 .map(move |bits| 64 * word + u64::from(bits.trailing_zeros()))
-        })
+        });
+        marked.filter(move |row| rows.contains(row))
     }
 }

@@ -65,6 +65,8 @@ fn random_contigs(random: &mut Random) -> Vec<Vec<u8>> {
 
 /// Cut from the packed text, so that many cover the bases that stand for N, a contig's end, or the joint of the strands.
 fn random_patterns(random: &mut Random, packed: &[u8]) -> Vec<Vec<u8>> {
+    // Patterns of bases alone are searched in another way.
+    let changes = random.pick(&[&b"ACGTacgt"[..], b"ACGTACGTacgtuNNRYSWKMBDHVn"]);
     let both = [packed, &reverse_complement(packed)].concat();
     let pattern = |number: usize| {
         let longest = [4, 12, 30, 90][number % 4];
@@ -75,7 +77,7 @@ fn random_patterns(random: &mut Random, packed: &[u8]) -> Vec<Vec<u8>> {
         }
         let mut pattern = letters(&codes).into_bytes();
         for _ in 0..random.below(4) {
-            pattern[random.below(codes.len())] = b"ACGTACGTacgtuNNRYSWKMBDHVn"[random.below(26)];
+            pattern[random.below(codes.len())] = random.pick(changes);
         }
         pattern
     };
@@ -88,8 +90,8 @@ fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
     let prefix = folder.path().join("text");
     let machine = machine(device);
     check_property(
-        24,
-        (any::<u64>(), 0..4u32, prop::sample::select(&["classic", "bwa"][..])),
+        32,
+        (any::<u64>(), prop::sample::select(&[0, 0, 0, 1, 2, 3][..]), prop::sample::select(&["classic", "bwa"][..])),
         |(seed, most, format)| {
             let mut random = Random(seed);
             let contigs = random_contigs(&mut random);
@@ -103,12 +105,23 @@ fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
             words.iter().for_each(|word| patterns.push(b"", word).unwrap());
             let expected = naive(&contigs, &words, most);
 
-            let by_index =
-                Thresholds { nodes: u64::MAX, rows: 1 << 40, piece_bytes: 1 << 40, rows_before_suspects: u64::MAX };
-            let by_suspects = Thresholds { rows_before_suspects: 0, ..by_index };
+            let by_index = Thresholds {
+                nodes: u64::MAX,
+                rows: 1 << 40,
+                piece_bytes: 1 << 40,
+                rows_before_suspects: u64::MAX,
+                searches_before_table: u64::MAX,
+            };
+            let by_suspects = Thresholds { rows_before_suspects: 0, searches_before_table: 0, ..by_index };
             let by_scan = Thresholds { nodes: 1, rows: 0, piece_bytes: 20_000, ..by_index };
             let in_parts = Thresholds { piece_bytes: 4000, ..by_index };
-            let mixed = Thresholds { nodes: 300, rows: 20, piece_bytes: 3000, rows_before_suspects: 30 };
+            let mixed = Thresholds {
+                nodes: 300,
+                rows: 20,
+                piece_bytes: 3000,
+                rows_before_suspects: 30,
+                searches_before_table: 5,
+            };
             for thresholds in [by_index, by_suspects, by_scan, in_parts, mixed] {
                 check(&Finder::open(&files, thresholds, Ranks::load).unwrap(), &patterns, most, &expected);
             }
@@ -136,7 +149,7 @@ fn few_rows_are_suspect_and_sparse_samples_give_none_rather_than_too_few() {
     {
         run_on(&machine(&Device::Cpu), &format!("build --force {flags} {}", prefix.display())).unwrap();
         let finder = Finder::open(&IndexFiles::open(&prefix).unwrap(), Thresholds::new(0, 0), Ranks::load).unwrap();
-        let suspects = Suspects::find(&finder.bwts, &finder.samples, &finder.annotations, 64);
+        let suspects = Suspects::find(&finder.bwts, &finder.samples, &finder.annotations, 64).unwrap();
         let count = suspects.map(|suspects| suspects.among(0, 0..finder.bwts[0].rows).count());
         assert_eq!(count.map(|count| (200..1000).contains(&count)), is_found.then_some(true), "{flags}: {count:?}");
     }

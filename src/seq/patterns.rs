@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::alphabet::{any_fails, misplaced};
+use super::alphabet::{AMBIGUOUS, any_fails, encode, misplaced};
 use super::input::Input;
 use super::parse::{Collector, collect_reads};
 use super::raw_read::{Lengths, RawRead};
@@ -40,6 +40,12 @@ pub fn bases_of(letter: u8) -> u8 {
 #[inline(always)]
 pub fn complements(bases: u8) -> u8 {
     (bases & 1) << 3 | (bases & 2) << 1 | (bases & 4) >> 1 | bases >> 3
+}
+
+/// Whether every letter is A, C, G or T.
+#[inline(always)]
+pub fn is_plain(letters: &[u8]) -> bool {
+    !any_fails(letters, |letter| encode(letter) != AMBIGUOUS)
 }
 
 #[inline(always)]

@@ -12,6 +12,23 @@ pub fn prefetch<T>(value: *const T) {
     let _ = value;
 }
 
+/// Calls `step` on several items in turn, so that what each prefetches arrives in time, and on each until it gives false.
+/// Mark it `#[inline(always)]`: a closure that is not inlined lacks the instructions of a `multiversion` caller.
+#[inline(always)]
+pub fn take_turns<T>(mut waiting: impl Iterator<Item = T>, mut step: impl FnMut(&mut T) -> bool) {
+    let mut started: Vec<T> = waiting.by_ref().take(32).collect();
+    let mut turn = 0;
+    while let Some(item) = started.get_mut(turn) {
+        if !step(item) {
+            match waiting.next() {
+                Some(next) => *item = next,
+                None => drop(started.swap_remove(turn)),
+            }
+        }
+        turn = if turn + 1 < started.len() { turn + 1 } else { 0 };
+    }
+}
+
 /// The SplitMix64 finaliser, as `scramble` in kernels/common.cuh.
 pub fn scramble(value: u64) -> u64 {
     let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

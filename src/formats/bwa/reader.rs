@@ -16,6 +16,7 @@ use crate::formats::rows::Header;
 use crate::support::digest::Digest;
 use crate::support::mapped::{self, MappedFile, copy_of};
 use crate::support::paths::{Place, names, with_suffix};
+use crate::support::prefetch;
 
 const BUILD: &str = "with `bwtsw-gpu index`, or with `bwtsw-gpu build` for another format";
 
@@ -66,10 +67,21 @@ impl SaFile {
         &self.bytes[7 * self.dialect.width()..]
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self, row: u64) {
+        let sample = (row >> self.interval.trailing_zeros()).saturating_sub(1) as usize;
+        prefetch(self.values().as_ptr().wrapping_add(sample * self.dialect.width()));
+    }
+
+    #[inline(always)]
+    pub fn has(&self, row: u64) -> bool {
+        row & (self.interval - 1) == 0
+    }
+
     /// The stored position of `row`, if it is sampled.
     #[inline(always)]
     pub fn position(&self, row: u64) -> Option<u64> {
-        (row & (self.interval - 1) == 0).then(|| match (row >> self.interval.trailing_zeros()) as usize {
+        self.has(row).then(|| match (row >> self.interval.trailing_zeros()) as usize {
             0 => self.text_length,
             sample => self.dialect.get::<1>(&self.values()[(sample - 1) * self.dialect.width()..])[0],
         })
