@@ -21,8 +21,7 @@ def command(*words):
 
 
 def fastq(path):
-    with gzip.open(path, "rt") as file:
-        lines = file.read().splitlines()
+    lines = path.read_text().splitlines()
     return [(lines[at][1:], lines[at + 1], lines[at + 3]) for at in range(0, len(lines), 4)]
 
 
@@ -32,3 +31,13 @@ def reference(tmp_path_factory):
     shutil.copy(DATA / "bee_viruses.fa", path)
     bwtsw.build(path, device=DEVICE)
     return path
+
+
+@pytest.fixture(scope="session")
+def few_pairs(tmp_path_factory):
+    """CI's build of the module is not optimised."""
+    paths = [tmp_path_factory.mktemp("reads") / f"reads_{mate}.fq" for mate in [1, 2]]
+    for path in paths:
+        lines = gzip.decompress((DATA / f"{path.name}.gz").read_bytes()).splitlines(keepends=True)
+        path.write_bytes(b"".join(lines[: 4 * 200]))
+    return paths

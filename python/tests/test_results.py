@@ -70,24 +70,23 @@ def test_suffix_arrays_are_pydivsufsorts():
 
 
 @pytest.mark.parametrize(("method", "name", "flags"), [("mem", "mem", ["-Y", "-k", "15"]), ("aln", "map", ["-n", "2"])])
-def test_records_are_the_commands_and_pysam_takes_them(reference, method, name, flags):
-    files = [DATA / "reads_1.fq.gz", DATA / "reads_2.fq.gz"]
-    first, second = map(fastq, files)
+def test_records_are_the_commands_and_pysam_takes_them(reference, few_pairs, method, name, flags):
+    first, second = map(fastq, few_pairs)
     aligner = bwtsw.Aligner(reference, method, flags=flags, device=DEVICE)
     header = pysam.AlignmentHeader.from_text(aligner.header)
     pairs = aligner.align_pairs(zip(first, second, strict=True))
-    for records, given in [(aligner.align(first), files[:1]), (pairs, files)]:
+    for records, given in [(aligner.align(first), few_pairs[:1]), (pairs, few_pairs)]:
         assert records == [line for line in command(name, *flags, reference, *given).splitlines() if line[0] != "@"]
         assert any(pysam.AlignedSegment.fromstring(record, header).is_mapped for record in records)
     assert aligner.align([first[0][:2]])[0].split("\t")[10] == "*"
     assert aligner.align([]) == aligner.align_pairs([]) == []
 
 
-def test_the_programs_and_links_to_them(reference, tmp_path):
+def test_the_programs_and_links_to_them(reference, few_pairs, tmp_path):
     def output(*words):
         return subprocess.run(words, check=True, capture_output=True).stdout
 
-    reads = DATA / "reads_1.fq.gz"
+    reads = few_pairs[0]
     (tmp_path / "bwa").symlink_to(PROGRAMS / "bwtsw-gpu")
     hits = output(tmp_path / "bwa", "aln", reference, reads)
     assert hits.startswith(b"SAI") and hits == output(PROGRAMS / "bwtsw-align", reference, reads)
