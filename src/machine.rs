@@ -1,7 +1,7 @@
 //! The devices and the memory that a job may use.
 
 use std::str::FromStr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -91,6 +91,8 @@ pub struct Machine {
     /// The device that the log named last.
     announced: Mutex<String>,
     pub monitor: Arc<Monitor>,
+    /// Tests lower this, so that a few reads crowd one of `mem`'s launches.
+    pub most_launch_bytes: AtomicU64,
 }
 
 fn list_candidates(device: &Device) -> Result<Vec<Candidate>> {
@@ -120,6 +122,7 @@ impl Machine {
             began_on_cpu: false.into(),
             announced: Mutex::default(),
             monitor: monitor.into(),
+            most_launch_bytes: u64::MAX.into(),
         })
     }
 

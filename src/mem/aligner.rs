@@ -1,5 +1,6 @@
 //! Runs the two stages on a chunk: on a GPU as far as that goes, and the rest on the CPU.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
@@ -82,10 +83,12 @@ impl Aligner {
             annotations.contigs.iter().map(|contig| annotations.alternates.contains(contig.title)).collect();
         let reference = (Arc::clone(&genome.annotations), alternates.clone(), genome.pac.clone());
         let monitor = Arc::clone(&index.machine.monitor);
+        let most_bytes = index.machine.most_launch_bytes.load(Relaxed);
         let word_length = word_length(&rules, &index.files);
         let gpu = genome.load_with(move |indexes| {
             let (annotations, alternates, pac) = &reference;
-            let make = || GpuAligner::new(indexes, rules, &monitor, (annotations, alternates, pac), word_length);
+            let make =
+                || GpuAligner::new(indexes, rules, &monitor, (annotations, alternates, pac), word_length, most_bytes);
             monitor.time(Stage::Allocate, make)
         })?;
         Ok(Aligner { setting: Setting { rules, genome, alternates }, gpu, words: None.into() })

@@ -227,6 +227,8 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
             limit = limit.min(2000);
             flags = format!("-O {} -E 0 -L {}", random.pick(&["9,0", "9,0", "0"]), random.pick(&[5, 1000]));
         }
+        // More distances than a GPU has a table for.
+        flags += if seed % 128 == 21 { " -I 300,80,140000,1" } else { "" };
         let [first, second, both] = ["1.fq", "2.fq", "both.fq"].map(|name| trial.path(name));
         [&first, &second, &both]
             .iter()
@@ -238,8 +240,9 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
             _ => (flags, vec![first, second]),
         };
         if trial.compare("bwa", &format!("mem {flags} {} {}", trial.path("bwa"), files.join(" ")), "mem.sam") {
-            Case { trial: &trial, spare_runner, flags: &flags, files: &files, expected: trial.records_in("expected") }
-                .vary();
+            let expected = trial.records_in("expected");
+            let case = Case { trial: &trial, spare_runner, flags: &flags, files: &files, expected };
+            if device == "gpu" && seed % 3 == 0 { case.in_crowded_launches() } else { case.vary() }
         } else if Aim::of(seed) == Aim::ContigEnds {
             expected_crashes += 1;
         }

@@ -95,6 +95,7 @@ impl GpuAligner {
         monitor: &Arc<Monitor>,
         (annotations, alternates, pac): (&Annotations, &[bool], &PacFile),
         word_length: usize,
+        most_bytes: u64,
     ) -> Result<GpuAligner> {
         let load = |index| GpuReference::load(index, annotations, alternates, pac, word_length).map(Arc::new);
         let references = indexes.iter().map(load).collect::<Result<Vec<_>>>()?;
@@ -102,7 +103,7 @@ impl GpuAligner {
         with_available_memory(&gpus, |available| {
             let [least, least_of_several, most] = WORKSPACE_BYTES;
             let count = (available / least_of_several).clamp(1, WORKSPACES);
-            let bytes = (available / count).clamp(least, most);
+            let bytes = (available / count).clamp(least, most).min(most_bytes);
             let references = references.iter().cycle().take(references.len() * count as usize);
             let workspaces = references.map(|reference| Workspace::new(reference, rules, monitor, bytes));
             Ok(GpuAligner { workspaces: Pool::new(workspaces.collect::<Result<_>>()?) })

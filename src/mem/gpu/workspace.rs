@@ -19,8 +19,8 @@ use crate::support::monitor::Monitor;
 /// The most distances, in all orientations, that a proper pair may have.
 pub const MOST_DISTANCES: usize = 1 << 17;
 
-/// Transfers pass through this much pinned memory, which is slow to get and stays in the cache.
-const STAGING_BYTES: usize = 2 << 20;
+/// Transfers pass through a little pinned memory, which is slow to get and stays in the cache.
+const STAGING_BYTES: [usize; 2] = [4 << 10, 2 << 20];
 
 /// How much of each thing a launch can have.
 #[derive(Clone, Copy)]
@@ -130,8 +130,9 @@ impl Workspace {
         let gpu = &reference.index.gpu;
         let capacity = Capacity::within(bytes);
         let Capacity { reads, slots, .. } = capacity;
+        let staging_bytes = (2 * capacity.bases).next_power_of_two().clamp(STAGING_BYTES[0], STAGING_BYTES[1]);
         Ok(Workspace {
-            stream: Stream::new(gpu)?.staging_in(STAGING_BYTES)?,
+            stream: Stream::new(gpu)?.staging_in(staging_bytes)?,
             reference: Arc::clone(reference),
             rules,
             monitor: Arc::clone(monitor),
