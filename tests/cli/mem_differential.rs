@@ -189,11 +189,15 @@ const CHOOSING: &[(&str, &[&str])] = &[
 /// Those that came after bwa 0.7.17, as did the MQ tag.
 const RECENT: &[(&str, &[&str])] = &[("-u", &[""]), ("-z", &["0", "0.5", "1"])];
 
+fn is_bwa_old() -> bool {
+    String::from_utf8_lossy(&Command::new("bwa").output().unwrap().stderr).contains("Version: 0.7.17")
+}
+
 fn random_mem_flags_give_bwas_bytes(device: &str) {
     if !installed("bwa") {
         return;
     }
-    let is_old = String::from_utf8_lossy(&Command::new("bwa").output().unwrap().stderr).contains("Version: 0.7.17");
+    let is_old = is_bwa_old();
     let is_emulated = device == "gpu" && std::env::var("LD_LIBRARY_PATH").is_ok_and(|path| path.contains("emulator"));
     // The emulator is slow, so it gets short reads, and a few cases from each of more references.
     let (usual_cases, stride, limit) = if is_emulated { (14, 7, 330) } else { (130, 1, usize::MAX) };
@@ -258,3 +262,31 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
 }
 
 on_both_devices!(random_mem_flags_give_bwas_bytes);
+
+/// Both mates are rescued off the genome's start. Among random reads, bwa crashes on a neighbour of such a pair first.
+#[test]
+fn a_proper_pair_of_unmapped_mates_is_printed_as_bwa_does() {
+    if !installed("bwa") {
+        return;
+    }
+    let genome = "GTTCGATCGGTTCAGGCGAATTCGTAATCACAGAAAACTTCTTTCATTCTGTCCACAACATTTACAATACAGTAAAGGAATAAGTTTTGGAGTACGACTC";
+    let unmapped = [
+        "AGGCGAATTCGTAATCCGTTTAATATGCCTAATTGGAGACCTTACGATGGGCTTCGACAGAAAACTTCTTTCATTCTGTC",
+        "TCGATCGGTTCGTATTGGGAACCAGTAAGGTAACTAAATACTTAACAGGCGAATTCGTAATCACAGAAAAC",
+    ];
+    // These make either order on one strand a proper one.
+    let others = (10..22).flat_map(|start| [[0, start], [start, 0]]).map(|starts| starts.map(|at| &genome[at..][..40]));
+    let pairs = others.chain([unmapped]).map(|[first, second]| format!(">p\n{first}\n>p\n{second}\n"));
+
+    let spare_runner = &|| Runner::within("cpu", 1 << 30);
+    let mut trial = Trial::new(spare_runner());
+    trial.lacking_tag = is_bwa_old().then_some("MQ:i:");
+    let (flags, files) = ("-O 9,0 -E 0 -p", [trial.path("both.fa")]);
+    fs::write(trial.path("reference"), format!(">c\n{genome}\n")).unwrap();
+    fs::write(&files[0], pairs.collect::<String>()).unwrap();
+    trial.index("bwa", "bwa", &["bwt"]);
+    assert!(trial.compare("bwa", &format!("mem {flags} {} {}", trial.path("bwa"), files[0]), "mem.sam"));
+    let expected = trial.records_in("expected");
+    assert!(expected[48].starts_with("p\t79\t*\t") && expected[49].starts_with("p\t143\t*\t"));
+    Case { trial: &trial, spare_runner, flags, files: &files, expected }.vary();
+}

@@ -26,6 +26,11 @@ fn flags_of(record: &str) -> u16 {
     field(record, 1).parse().unwrap()
 }
 
+/// Whether a read is unmapped, and still has the MAPQ or the flag of a place.
+fn has_unplaced(records: &[String]) -> bool {
+    records.iter().any(|record| flags_of(record) & 0x4 != 0 && (field(record, 4) != "0" || flags_of(record) & 0x2 != 0))
+}
+
 /// The reads of a file whose records have a line each for bases and qualities.
 fn reads_in(text: &str) -> Vec<Read<'_>> {
     let lines: Vec<_> = text.lines().map(str::as_bytes).collect();
@@ -67,11 +72,8 @@ impl Case<'_> {
 
     /// That changes the strands of unmapped reads, the ends of CIGARs and tags, but no place.
     fn strictly(self) {
-        let is_unplaced =
-            |record: &String| flags_of(record) & 0x4 != 0 && field(record, 4) != "0" || flags_of(record) & 0x6 == 0x6;
-        if self.expected.iter().any(is_unplaced) {
-            let records = self.records(&self.line("--strict-sam"));
-            return self.check(!records.iter().any(is_unplaced));
+        if has_unplaced(&self.expected) {
+            return self.check(!has_unplaced(&self.records(&self.line("--strict-sam"))));
         }
         let place =
             |record: &String| (flags_of(record) & !0x30, [0, 2, 3, 4, 6, 7].map(|at| field(record, at).to_owned()));
@@ -164,6 +166,8 @@ impl Case<'_> {
     pub fn vary(self) {
         let random = &mut Random(self.trial.seed.rotate_left(32));
         match random.below(60) {
+            // Such records are too rare to leave to chance.
+            _ if has_unplaced(&self.expected) => self.strictly(),
             0..4 => self.in_shards(),
             4..7 => self.without_unmapped(),
             7..14 => self.strictly(),
