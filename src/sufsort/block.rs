@@ -105,12 +105,22 @@ pub trait BlockSorter: Send {
     /// Disposes of all `count` suffixes sorted last, which are the next in order.
     fn hand_on(&mut self, count: u64, sampling: RowSampling, monitor: &Monitor, sink: &mut BlockSink) -> Result<()> {
         let RowSampling { first_row, interval } = sampling;
-        let most_rows = Block::most_rows(interval);
-        (0..count).step_by(most_rows as usize).try_for_each(|start| {
-            monitor.stop.check()?;
-            let range = start..count.min(start + most_rows);
-            let block = monitor.time(Stage::Emit, || self.emit(range, first_row + start, interval))?;
-            monitor.time(Stage::WaitForWriters, || sink(block))
-        })
+        let emit = |range: Range<u64>| self.emit(range.clone(), first_row + range.start, interval);
+        emit_in_blocks(count, Block::most_rows(interval), emit, monitor, sink)
     }
+}
+
+/// Gives `sink` the block that `emit` makes of each `most_rows` of `count` rows.
+pub fn emit_in_blocks(
+    count: u64,
+    most_rows: u64,
+    mut emit: impl FnMut(Range<u64>) -> Result<Block>,
+    monitor: &Monitor,
+    sink: &mut BlockSink,
+) -> Result<()> {
+    (0..count).step_by(most_rows as usize).try_for_each(|start| {
+        monitor.stop.check()?;
+        let block = monitor.time(Stage::Emit, || emit(start..count.min(start + most_rows)))?;
+        monitor.time(Stage::WaitForWriters, || sink(block))
+    })
 }

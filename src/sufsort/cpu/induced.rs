@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::sorter::CpuSorter;
 use super::ties::Item;
 use super::words::{CLASSES, Census, SYMBOLS, WORDS, must_be_sorted, surroundings};
-use crate::sufsort::block::{Block, BlockSink, BlockSorter, RowSampling, Rows};
+use crate::sufsort::block::{Block, BlockSink, BlockSorter, RowSampling, Rows, emit_in_blocks};
 use crate::sufsort::driver::Driver;
 use crate::sufsort::plan::{Counts, Plan, Selection, wanted_capacity};
 use crate::support::figures::{Count, Stage};
@@ -165,9 +165,5 @@ pub fn sort(
     // This gives the sink the empty suffix alone.
     Driver { text, plan, interval, rows, monitor }.run(vec![Box::new(inducer)], sink)?;
     let most_rows = Block::most_rows(interval).min(wanted_capacity(text.length)) / 32 * 32;
-    (0..text.length).step_by(most_rows as usize).try_for_each(|start| {
-        monitor.stop.check()?;
-        let block = monitor.time(Stage::Emit, || table.block(start..text.length.min(start + most_rows)));
-        monitor.time(Stage::WaitForWriters, || sink(block))
-    })
+    emit_in_blocks(text.length, most_rows, |rows| Ok(table.block(rows)), monitor, sink)
 }
