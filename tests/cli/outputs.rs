@@ -81,7 +81,8 @@ fn write_protection_is_obeyed_and_a_read_only_folder_is_no_obstacle() {
 #[test]
 fn an_output_that_is_lost_is_an_error() {
     let scratch = prepared();
-    let closed_pipe = "exec 7> >(:); wait $!";
+    // Now and then bash's `wait` fails for a reader that has just ended.
+    let closed_pipe = "exec 7> >(:); wait $! || :";
     for (_, line) in with_each_output() {
         scratch.refuses(&format!("{closed_pipe}; {line} /dev/fd/7"), &["/dev/fd/7", "Broken pipe"]);
         scratch.refuses(&format!("{line} /dev/full"), &["/dev/full", "No space left"]);
