@@ -1,4 +1,4 @@
-//! Inflates a large gzip file on many cores, which start at guessed places in it. A pipe cannot be read so.
+//! Inflates a large gzip file on many cores, which start at guessed places in it.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -17,7 +17,14 @@ use crate::support::memory::MIB;
 /// One core is done with a smaller file before several have started.
 pub const LEAST_BYTES: u64 = 4 * MIB;
 /// The library lets a core's piece grow to 20 MiB, at two bytes a symbol and then at one, while another waits.
-const BYTES_PER_CORE: u64 = 128 * MIB;
+pub const BYTES_PER_CORE: u64 = 128 * MIB;
+
+/// The library's reader, unless it refuses the start of `source`.
+pub fn start_cores(source: impl ReadAt + 'static, cores: usize) -> Option<DecoderReader> {
+    let reader = Decoder::builder().decoder_threads(cores).build().ok()?.reader(source).ok()?;
+    // The library would take much of a run of seconds to find out that more cores help.
+    reader.request_workers(cores).ok().map(|()| reader)
+}
 
 /// The file, and how far into it any core has read.
 struct Source {
@@ -66,12 +73,7 @@ impl Inflater {
         let share = budget.share(1);
         let cores = rayon::current_num_threads().min(MOST_CORES).min((share.bytes() / BYTES_PER_CORE) as usize);
         let source = Arc::new(Source { file, size, reached: 0.into() });
-        let start = || {
-            let reader = Decoder::builder().decoder_threads(cores).build().ok()?.reader(Arc::clone(&source)).ok()?;
-            // The library would take much of a run of seconds to find out that more cores help.
-            reader.request_workers(cores).ok().map(|()| reader)
-        };
-        let state = match (cores > 1).then(start).flatten() {
+        let state = match (cores > 1).then(|| start_cores(Arc::clone(&source), cores)).flatten() {
             Some(reader) => State::OnCores(reader.into()),
             None => State::OnOneCore(Members::new(source.reader_from(0)?, Arc::clone(&warn)).into()),
         };
@@ -166,6 +168,7 @@ mod tests {
     use flate2::write::GzEncoder;
 
     use super::*;
+    use crate::seq::gzip_pipe;
     use crate::seq::rand48::Rand48;
     use crate::support::digest::Digest;
 
@@ -201,7 +204,7 @@ mod tests {
         Some((text, *lock(&has_warned)))
     }
 
-    /// Checks that four cores make of `stored` what zlib does, and that the digest is the whole file's.
+    /// Checks that four cores make of `stored` what zlib does, as a file and as a pipe, and that the digest is the whole file's.
     fn inflated(stored: &[u8]) -> Outcome {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(stored).unwrap();
@@ -211,6 +214,8 @@ mod tests {
         let open = |warn| Inflater::new(file, stored.len() as u64, &budget, Arc::clone(&summary), warn).unwrap();
         let ours = pool.install(|| outcome(open));
         assert!(ours == outcome(|warn| Members::new(stored, warn)));
+        let pipe = io::Cursor::new(stored.to_vec());
+        assert!(ours == pool.install(|| outcome(|warn| gzip_pipe::Inflater::new(pipe, budget.share(1), warn))));
         let mut digest = Digest::default();
         digest.extend(stored);
         assert!(ours.is_none() || lock(&summary).digest == digest);
@@ -225,6 +230,16 @@ mod tests {
         let members = text.chunks(300_000).flat_map(|member| [deflated(member, 2, usize::MAX), deflated(b"", 2, 1)]);
         for stored in whole.into_iter().chain([members.flatten().collect()]) {
             assert!(inflated(&stored).is_some_and(|(ours, has_warned)| ours == text && !has_warned));
+        }
+    }
+
+    #[test]
+    fn a_pipe_may_be_longer_than_what_is_held_of_it() {
+        let text = text(30 << 20);
+        for level in [0, 2] {
+            assert!(
+                inflated(&deflated(&text, level, usize::MAX).repeat(4)).is_some_and(|ours| ours.0 == text.repeat(4))
+            );
         }
     }
 

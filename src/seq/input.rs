@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, bail};
 
 use super::chunks::{Summary, chunks_of};
 use super::gzip::{Members, Warn};
-use super::{bgzf, gzip_file, zstd};
+use super::{bgzf, gzip_file, gzip_pipe, zstd};
 use crate::machine::Machine;
 use crate::support::budget::WAITING_CHUNKS;
 use crate::support::lock;
@@ -28,7 +29,7 @@ impl Read for Digesting {
 /// Opens `path`, or standard input for `-`, and gives the name to use in messages.
 pub fn open_file(path: &Path) -> Result<(File, String)> {
     if path == Path::new("-") {
-        let input = std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned();
+        let input = io::stdin().as_fd().try_clone_to_owned();
         return Ok((input.context("standard input is closed")?.into(), "standard input".into()));
     }
     let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
@@ -114,23 +115,31 @@ impl Input {
         let is_large =
             |size: &u64| *size >= gzip_file::LEAST_BYTES && (&file).stream_position().is_ok_and(|at| at == 0);
         let large = summary.size.filter(is_large).zip(file.try_clone().ok());
+        let pipe = summary.size.is_none().then(|| file.try_clone()).transpose()?;
         let summary = Arc::new(Mutex::new(summary));
         let mut magic = Vec::new();
         let mut file = Digesting(file, Arc::clone(&summary));
         file.by_ref().take(bgzf::HEADER_BYTES as u64).read_to_end(&mut magic)?;
-        let raw = BufReader::with_capacity(chunk_bytes / 8, Cursor::new(magic.clone()).chain(file));
+        let mut start = magic.clone();
+        let is_gzip = magic.starts_with(b"\x1f\x8b") && bgzf::block_size(&magic).is_none();
+        let fast_pipe = match pipe.filter(|_| is_gzip) {
+            Some(pipe) => gzip_pipe::share_if_fast(&mut file, pipe.as_fd(), &mut start, &machine.host)?,
+            None => None,
+        };
+        let raw = BufReader::with_capacity(chunk_bytes / 8, Cursor::new(start).chain(file));
         let shared = Arc::clone(&summary);
         let (mut chunks, compression) = match magic[..] {
             _ if bgzf::block_size(&magic).is_some() => {
                 (bgzf::chunks(raw, chunk_bytes, shared, warn), Some(Compression::Bgzf))
             }
             [0x1f, 0x8b, ..] => {
-                let chunks = match large {
-                    Some((size, file)) => {
+                let chunks = match (large, fast_pipe) {
+                    (Some((size, file)), _) => {
                         let inflater = gzip_file::Inflater::new(file, size, &machine.host, Arc::clone(&summary), warn)?;
                         chunks_of(inflater, chunk_bytes, shared)
                     }
-                    None => chunks_of(Members::new(raw, warn), chunk_bytes, shared),
+                    (_, Some(share)) => chunks_of(gzip_pipe::Inflater::new(raw, share, warn), chunk_bytes, shared),
+                    _ => chunks_of(Members::new(raw, warn), chunk_bytes, shared),
                 };
                 (chunks, Some(Compression::Stream))
             }

@@ -11,6 +11,7 @@ mod fasta_chunk;
 mod fastx;
 mod gzip;
 mod gzip_file;
+mod gzip_pipe;
 pub mod input;
 pub mod layout;
 pub mod mates;

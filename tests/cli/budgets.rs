@@ -74,6 +74,21 @@ fn a_file_that_inflates_a_thousandfold_stays_within_the_budget() {
 }
 
 #[test]
+fn a_large_gzip_stream_from_a_pipe_gives_the_files_hits_and_a_cut_is_refused() {
+    let scratch = prepared();
+    // The cores start only after 40 MiB, and names that do not compress make up the size.
+    let letter = |code: &[u8]| char::from(code.iter().fold(0, |sum, base| sum << 2 | base >> 1 & 3) + b'0');
+    let name = |seed| random_bases(seed, 6000).as_bytes().chunks(3).map(letter).collect::<String>();
+    let reads: String = (0..2000).map(|seed| format!(">{}\n{}\n", name(seed), random_bases(seed, 9))).collect();
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::new(2));
+    encoder.write_all(reads.as_bytes()).unwrap();
+    scratch.write("reads.gz", encoder.finish().unwrap().repeat(25));
+    let search = "bwtsw-gpu aln -n 0 -t 4 --host-memory 8GiB ref.fa";
+    assert!(scratch.run(&format!("cat reads.gz | {search} -")) == scratch.run(&format!("{search} reads.gz")));
+    scratch.refuses(&format!("head -c -9 reads.gz | {search} - >/dev/null"), &["truncated"]);
+}
+
+#[test]
 fn slurms_grant_is_the_default() {
     let scratch = prepared();
     scratch.run("env -u RAYON_NUM_THREADS SLURM_CPUS_PER_TASK=1 bwtsw-gpu verify ref.fa --report report.json");
