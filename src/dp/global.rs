@@ -124,16 +124,30 @@ impl GlobalAligner {
 }
 
 /// One alignment with the scores of samse and sampe.
+///
+/// A narrow band is tried first. If no path that leaves it could score as much, every best path is inside it, and ties
+/// are only ever broken among those.
 pub fn align_globally(read: &[u8], reference: &[u8], band: usize) -> (i32, Cigar) {
+    const MARGIN: usize = 6;
+    let scoring = &Scoring::ALN;
+    let mut aligner = GlobalAligner::default();
     let mut cigar = Cigar::default();
-    (GlobalAligner::default().align(&Scoring::ALN, read, reference, band, &mut cigar), cigar)
+    let narrow = band.min(read.len().abs_diff(reference.len()) + MARGIN);
+    let score = aligner.align(scoring, read, reference, narrow, &mut cigar);
+    // Such a path has a gap of each kind, and the bases in the shorter one match nothing.
+    let gaps = scoring.deletion.cost(narrow as i32 + 1) + scoring.insertion.cost(MARGIN as i32 + 1);
+    let most_outside = scoring.matched * (read.len().min(reference.len()) as i32 - MARGIN as i32 - 1) - gaps;
+    if narrow == band || score > most_outside {
+        return (score, cigar);
+    }
+    (aligner.align(scoring, read, reference, band, &mut cigar), cigar)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::dp::cigar::write_operations;
-    use crate::testing::codes_of;
+    use crate::testing::{Changes, Random, codes_of, mutate};
 
     fn aligned(read: &str, reference: &str) -> (i32, String) {
         let (score, cigar) = align_globally(&codes_of(read), &codes_of(reference), 50);
@@ -146,6 +160,25 @@ mod tests {
     fn a_gap_in_a_repeat_goes_to_its_left_end() {
         assert_eq!(aligned("GCTGAAACGTC", "GCTGAAAACGTC"), (11 - 6, "4M1D7M".into()));
         assert_eq!(aligned("GCTGCACACAGGT", "GCTGCACAGGT"), (11 - 7, "4M2I7M".into()));
+    }
+
+    #[test]
+    fn trying_a_narrow_band_first_changes_nothing() {
+        let mut random = Random(5);
+        for _ in 0..20_000 {
+            // Tandem repeats give ties, also between paths far apart.
+            let period = 1 + random.below(40);
+            let repeat = random.codes(period).repeat(60 / period + 1);
+            let reference = mutate(&mut random, &repeat, 30, Changes::Substitutions);
+            let mut read = mutate(&mut random, &reference, 40, Changes::WithIndels);
+            let place = random.below(read.len() - 12);
+            let moved: Vec<_> = read.drain(place..place + random.below(12)).collect();
+            let place = random.below(read.len());
+            read.splice(place..place, moved);
+            let mut cigar = Cigar::default();
+            let score = GlobalAligner::default().align(&Scoring::ALN, &read, &reference, 50, &mut cigar);
+            assert_eq!(align_globally(&read, &reference, 50), (score, cigar));
+        }
     }
 
     #[test]

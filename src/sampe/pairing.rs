@@ -9,6 +9,7 @@ use crate::samse::placement::Placement;
 use crate::samse::quality::RIVAL_PENALTIES;
 use crate::seq::batch::Read;
 use crate::seq::packed::MAX_LENGTH;
+use crate::support::bit_length;
 use crate::support::c_math::{erfc, phred, truncate};
 
 /// The bits of an occurrence below its position, which is in one strand of the longest text.
@@ -97,6 +98,8 @@ pub struct Pairing {
     mismatch_penalty: i32,
     /// Sizes with their costs, for the mates in a tandem repeat meet at a few sizes thousands of times.
     costs: [(u64, i32); 1024],
+    /// For each stretch of the reference, modulo their number, a bit for each strand of each mate that occurs there.
+    stretches: Vec<u8>,
     pub occurrences: Vec<Occurrence>,
 }
 
@@ -108,7 +111,29 @@ impl Pairing {
             InsertSize::Unknown => max_insert.saturating_add(1),
             InsertSize::TooShort => 0,
         };
-        Pairing { insert_size, too_long, mismatch_penalty, costs: [(u64::MAX, 0); _], occurrences: Vec::new() }
+        let (stretches, occurrences) = Default::default();
+        Pairing { insert_size, too_long, mismatch_penalty, costs: [(u64::MAX, 0); _], stretches, occurrences }
+    }
+
+    /// Most copies of a repeat have no mate within an insert's length, and need not be sorted. One that is dropped hides
+    /// only forward occurrences before it, which are further still from any reverse one.
+    fn drop_lonely(&mut self) {
+        let Pairing { stretches, occurrences, .. } = self;
+        stretches.clear();
+        stretches.resize((4 * occurrences.len()).next_power_of_two(), 0);
+        let (last, stretch_bits) = (stretches.len() - 1, bit_length(self.too_long).min(63));
+        let stretch = |occurrence: Occurrence| (occurrence.position() >> stretch_bits) as usize;
+        occurrences.iter().for_each(|&own| stretches[stretch(own) & last] |= 1 << (own.0 & 3));
+        // `retain` would branch on each.
+        let mut kept = 0;
+        for index in 0..occurrences.len() {
+            let own = occurrences[index];
+            let facing = (stretch(own) + 1).wrapping_sub(2 * usize::from(own.reverse()));
+            let near = stretches[stretch(own) & last] | stretches[facing & last];
+            occurrences[kept] = own;
+            kept += usize::from(near >> (!own.0 & 3) & 1);
+        }
+        occurrences.truncate(kept);
     }
 
     /// What an insert of this size adds to a pair's score.
@@ -127,6 +152,9 @@ impl Pairing {
         let mut contest = Contest { winner: None, best: u64::MAX, runner_up: u64::MAX, equals: 0, rivals: 0 };
         // A reverse occurrence is tried with its mate's last two forward ones only.
         let mut recent = [[Occurrence(u64::MAX); 2]; 2];
+        if self.occurrences.len() > 4 {
+            self.drop_lonely();
+        }
         self.occurrences.sort_unstable();
         for index in 0..self.occurrences.len() {
             let right = self.occurrences[index];
@@ -181,6 +209,32 @@ impl Pairing {
                 site.extensions = hit.extensions;
                 placement.single_end_quality = 0;
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Random;
+
+    #[test]
+    fn only_lonely_occurrences_are_dropped() {
+        let mut random = Random(7);
+        for (max_insert, bases) in [(0, 50), (255, 20_000), (256, 20_000), (500, 1 << 22), (u64::MAX, 1 << 30)] {
+            let mut draw = |_| Occurrence::new(random.below(bases) as u64, 0, random.one_in(2), random.below(2));
+            let all: Vec<_> = (0..400).filter_map(&mut draw).collect();
+            let mut pairing = Pairing::new(InsertSize::Unknown, max_insert, 3);
+            pairing.occurrences.clone_from(&all);
+            pairing.drop_lonely();
+            for left in all.iter().filter(|left| !left.reverse()) {
+                for right in all.iter().filter(|right| right.reverse() && right.mate() != left.mate()) {
+                    if right.position().checked_sub(left.position()).is_some_and(|gap| gap <= max_insert) {
+                        assert!(pairing.occurrences.contains(left) && pairing.occurrences.contains(right));
+                    }
+                }
+            }
+            assert!(max_insert != 500 || pairing.occurrences.len() < 100);
         }
     }
 }
