@@ -1,8 +1,9 @@
 //! Super-blocks: the positions of several runs' suffixes, found in one scan of a set on the host.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use super::kernels::{CoverView, TextView, position_of};
@@ -10,6 +11,8 @@ use super::workspace::Workspace;
 use crate::gpu::Buffer;
 use crate::sufsort::plan::{Run, Selection};
 use crate::sufsort::text::{Text, scan};
+use crate::support::lock;
+use crate::support::region::Region;
 
 type Set<'a> = Text<'a, 4>;
 
@@ -43,16 +46,31 @@ impl Chunks<'_> {
     }
 }
 
-/// One chunk's offsets, run after run. Those of equal suffixes ascend.
-struct Lists {
-    offsets: Vec<u32>,
-    starts: Vec<usize>,
-}
-
-#[derive(Default)]
+/// The offsets of each chunk, run after run. Those of equal suffixes ascend.
 pub struct SuperBlock {
     runs: Vec<Run>,
-    chunks: Vec<Lists>,
+    /// Serves every super-block, for fresh memory takes longer than filling it.
+    offsets: Region<u32>,
+    /// For each chunk, where each of its lists starts, and where the last ends.
+    starts: Vec<Vec<usize>>,
+}
+
+/// What is left of a super-block's memory, and where that starts.
+struct Room<'a>(Mutex<(usize, &'a mut [u32])>);
+
+impl<'a> Room<'a> {
+    /// Gives the starts and the memory of lists with these lengths.
+    fn take(&self, lengths: impl Iterator<Item = usize>) -> Result<(Vec<usize>, Vec<&'a mut [u32]>)> {
+        let (used, rest) = &mut *lock(&self.0);
+        let mut starts = vec![*used];
+        let list = |length| {
+            *used += length;
+            starts.push(*used);
+            rest.split_off_mut(..length).context("the bucketer gained suffixes; check the device, and report this")
+        };
+        let lists = lengths.map(list).collect::<Result<_>>()?;
+        Ok((starts, lists))
+    }
 }
 
 fn selection_of(runs: &[Run]) -> Selection {
@@ -60,8 +78,13 @@ fn selection_of(runs: &[Run]) -> Selection {
 }
 
 impl SuperBlock {
+    pub fn with_room_for(suffixes: u64) -> Result<SuperBlock> {
+        Ok(SuperBlock { runs: Vec::new(), offsets: Region::zeroed(suffixes.max(1) as usize)?, starts: Vec::new() })
+    }
+
     /// The host bucketer: each thread scans whole chunks.
-    pub fn on_host(chunks: Chunks, runs: &[Run]) -> SuperBlock {
+    pub fn list_on_host(&mut self, chunks: Chunks, runs: &[Run]) -> Result<()> {
+        let room = Room((0, &mut self.offsets[..]).into());
         // Another GPU's runs may lie between these; they go to a list of their own that is dropped.
         let run_of = |slot| {
             let bucket = Set::bucket_of_slot(slot);
@@ -75,21 +98,25 @@ impl SuperBlock {
                 let bucket = Set::bucket(chunks.set.window(chunks.start(chunk) + u64::from(offset)));
                 lists[run_of[Set::slot(bucket)] as usize].push(offset);
             });
-            let starts =
-                lists.iter().scan(0, |start, list| Some(std::mem::replace(start, *start + list.len()))).collect();
-            Lists { offsets: lists[..runs.len()].concat(), starts }
+            let (starts, targets) = room.take(lists[..runs.len()].iter().map(Vec::len))?;
+            targets.into_iter().zip(lists).for_each(|(target, list)| target.copy_from_slice(list));
+            Ok(starts)
         };
-        let lists = (0..chunks.count()).into_par_iter().map_init(|| vec![Vec::new(); runs.len() + 1], list_chunk);
-        SuperBlock { runs: runs.to_vec(), chunks: lists.collect() }
+        let starts = (0..chunks.count()).into_par_iter().map_init(|| vec![Vec::new(); runs.len() + 1], list_chunk);
+        self.starts = starts.collect::<Result<_>>()?;
+        self.runs = runs.to_vec();
+        Ok(())
     }
 
     /// The device bucketer: each chunk goes into `buffer`, and its suffixes come back sorted by bucket.
-    pub fn on_device(
+    pub fn list_on_device(
+        &mut self,
         chunks: Chunks,
         runs: &[Run],
         work: &mut Workspace<4>,
         buffer: &Buffer<u64>,
-    ) -> Result<SuperBlock> {
+    ) -> Result<()> {
+        let room = Room((0, &mut self.offsets[..]).into());
         let list_chunk = |chunk| {
             let words = chunks.words(chunk);
             let start = chunks.start(chunk);
@@ -102,20 +129,20 @@ impl SuperBlock {
                 |bucket| items.partition_point(|&item| Set::bucket(chunks.set.key(start + position_of(item))) < bucket);
             let parts: Vec<_> =
                 runs.iter().map(|run| &items[before(run.buckets.start)..before(run.buckets.end)]).collect();
-            let mut lists =
-                Lists { offsets: Vec::with_capacity(parts.iter().map(|part| part.len()).sum()), starts: vec![0] };
-            for part in parts {
-                lists.offsets.extend(part.iter().map(|&item| position_of(item) as u32));
-                lists.starts.push(lists.offsets.len());
+            let (starts, targets) = room.take(parts.iter().map(|part| part.len()))?;
+            for (offset, &item) in targets.into_iter().flatten().zip(parts.into_iter().flatten()) {
+                *offset = position_of(item) as u32;
             }
-            Ok(lists)
+            Ok(starts)
         };
-        Ok(SuperBlock { runs: runs.to_vec(), chunks: (0..chunks.count()).map(list_chunk).collect::<Result<_>>()? })
+        self.starts = (0..chunks.count()).map(list_chunk).collect::<Result<_>>()?;
+        self.runs = runs.to_vec();
+        Ok(())
     }
 
     /// Each chunk's offsets in the run that starts at `bucket`, if that run is here.
     pub fn offsets(&self, bucket: u64) -> Option<Vec<&[u32]>> {
         let run = self.runs.iter().position(|run| run.buckets.start == bucket)?;
-        Some(self.chunks.iter().map(|lists| &lists.offsets[lists.starts[run]..lists.starts[run + 1]]).collect())
+        Some(self.starts.iter().map(|starts| &self.offsets[starts[run]..starts[run + 1]]).collect())
     }
 }

@@ -117,7 +117,9 @@ impl<'a> StreamedSorter<'a> {
             counts,
             shape,
             runs: Vec::new(),
-            super_block: SuperBlock::default(),
+            super_block: SuperBlock::with_room_for(
+                suffixes.text.length.min(shape.super_block_bytes / BYTES_PER_SUFFIX),
+            )?,
             positions,
             work,
             slots,
@@ -133,7 +135,6 @@ impl<'a> StreamedSorter<'a> {
 
     /// Lists as many runs as fit, from the one that starts at `bucket`. One too large for that is not listed.
     fn load(&mut self, bucket: u64) -> Result<()> {
-        self.super_block = SuperBlock::default();
         let chunks = self.chunks();
         let runs = &self.runs[self.runs.partition_point(|run| run.buckets.start < bucket)..];
         let mut bytes = 0;
@@ -144,10 +145,10 @@ impl<'a> StreamedSorter<'a> {
         let runs = &runs[..runs.iter().take_while(fits).count()];
         if !runs.is_empty() {
             self.monitor.add(Count::SuperBlocks, 1);
-            self.super_block = match self.shape.bucketer {
-                Bucketer::Device => SuperBlock::on_device(chunks, runs, &mut self.work, &self.slots)?,
-                Bucketer::Host => SuperBlock::on_host(chunks, runs),
-            };
+            match self.shape.bucketer {
+                Bucketer::Device => self.super_block.list_on_device(chunks, runs, &mut self.work, &self.slots),
+                Bucketer::Host => self.super_block.list_on_host(chunks, runs),
+            }?;
         }
         Ok(())
     }
