@@ -1,44 +1,24 @@
-// The lower bounds that prune the search, as src/align/bounds.rs computes them. The host side is src/align/gpu.rs.
-#include "fm_index.cuh"
-#include "search_types.cuh"
+// What comes before the search of a batch, one thread to a read. The host side is src/align/gpu_launch.rs.
+#include "search_bounds.cuh"
+#include "search_sole_hit.cuh"
 
-// One end of the exact matching that yields the bounds.
-struct Stretch {
-  u64 low, high;
-  u32 restarts;
-
-  INLINE void extend(const Ranks &ranks, u32 which, u32 symbol) {
-    if (symbol < 4) {
-      low = ranks.step(which, low, symbol);
-      high = ranks.step(which, high, symbol);
-    }
-    if (symbol > 3 || low == high) *this = {0, ranks.index.rows, min(restarts + 1, 254u)};
-  }
-};
-
-// A thread for each read and root.
-KERNEL measure_widths(const __grid_constant__ FmIndex index, Rules rules, const ReadTask *tasks, u64 count,
-                      const u8 *bases, Width *widths) {
+// A thread for each read and root settles the read, or leaves its widths for the search. `hits` has room for one of each read.
+KERNEL prepare_reads(const __grid_constant__ FmIndex index, Rules rules, const ReadTask *tasks, u64 count, const u8 *bases,
+                     Width *widths, Outcome *outcomes, uint4 *hits, u64 *hit_count) {
   Ranks ranks = Ranks::load(index);
-  if (thread_index() >= count * rules.roots) return;
+  bool has_read = thread_index() < count * rules.roots;
   u32 root = thread_index() >= count;
-  ReadTask task = tasks[thread_index() - root * count];
-  int seed_start = task.length > rules.seed_length ? task.length - rules.seed_length : task.length;
-  Stretch whole = {0, index.rows, 0}, seed = whole;
-  for (int position = 0; position < task.length; position++) {
-    u32 base = bases[task.bases + task.length - 1 - position], complement = base < 4 ? 3 - base : 4;
-    u32 guide = (root + 1 == rules.roots ? complement : base) << Guide::SYMBOL_SHIFT;
-    whole.extend(ranks, root, root ? complement : base);
-    if (position >= seed_start) {
-      Stretch before = seed;
-      seed.extend(ranks, root, root ? complement : base);
-      if (position > seed_start) {
-        guide |= (before.restarts + 1) << 16;
-        if (seed.restarts == before.restarts && seed.high - seed.low == before.high - before.low)
-          guide |= Guide::SEED_FLAT;
-      }
-    }
-    widths[task.widths + root * task.length + position] =
-        Width{u64(guide) << 32}.with(whole.high - whole.low, whole.restarts);
+  u64 read = has_read ? thread_index() - root * count : 0;
+  ReadTask task = tasks[read];
+  Node hit;
+  bool is_settled = has_read && sole_hit::find(ranks, rules, bases + task.bases, task, hit);
+  // Lanes that gave up early would otherwise go on alone.
+  __syncwarp();
+  if (is_settled) {
+    u32 place = atomicAdd(hit_count, 1ull);
+    hits[place] = hit.packed();
+    outcomes[read] = {SOLE_HIT, place, 1};
+  } else if (has_read) {
+    measure(ranks, rules, root, bases + task.bases, task.length, widths + task.widths + root * task.length);
   }
 }

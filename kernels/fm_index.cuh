@@ -59,17 +59,45 @@ struct Ranks {
     return at.bases[symbol] + (count + matches_before(__ldg(&at.block->planes), symbol, at.offset));
   }
 
-  INLINE void step_all(u32 which, u64 row, u64 (&next)[4]) const {
-    Place at = place(which, row);
+  // Of each symbol, from the start of the superblock.
+  INLINE static uint4 counts_before(Place at) {
     uint4 counts = __ldg(reinterpret_cast<const uint4 *>(at.block->counts));
     ulonglong2 planes = __ldg(&at.block->planes);
     u64 before = ~(~0ull >> at.offset);
     u32 high = __popcll(planes.x & before), low = __popcll(planes.y & before);
     u32 both = __popcll(planes.x & planes.y & before);
-    next[0] = at.bases[0] + (counts.x + at.offset + both - high - low);
-    next[1] = at.bases[1] + (counts.y + low - both);
-    next[2] = at.bases[2] + (counts.z + high - both);
-    next[3] = at.bases[3] + (counts.w + both);
+    return make_uint4(counts.x + at.offset + both - high - low, counts.y + low - both, counts.z + high - both, counts.w + both);
+  }
+
+  INLINE static u32 pick(uint4 counts, u32 symbol) {
+    return symbol & 2 ? (symbol & 1 ? counts.w : counts.z) : (symbol & 1 ? counts.y : counts.x);
+  }
+
+  INLINE void step_all(u32 which, u64 row, u64 (&next)[4]) const {
+    Place at = place(which, row);
+    uint4 counts = counts_before(at);
+#pragma unroll
+    for (u32 symbol = 0; symbol < 4; symbol++) next[symbol] = at.bases[symbol] + pick(counts, symbol);
+  }
+
+  // An interval with one symbol prepended, and a bit for each symbol that would leave some of it.
+  struct Narrowed {
+    u64 low, high;
+    u32 present;
+  };
+
+  // Only the low two bits of `symbol` count.
+  INLINE Narrowed narrow(u32 which, u64 low, u64 high, u32 symbol) const {
+    Place from = place(which, low), to = place(which, high);
+    uint4 first = counts_before(from), last = counts_before(to);
+    u32 present = (first.x != last.x) | (first.y != last.y) << 1 | (first.z != last.z) << 2 | (first.w != last.w) << 3;
+    if (from.bases != to.bases) {
+      present = 0;
+#pragma unroll 1
+      for (u32 other = 0; other < 4; other++)
+        present |= u32(from.bases[other] + pick(first, other) != to.bases[other] + pick(last, other)) << other;
+    }
+    return {from.bases[symbol & 3] + pick(first, symbol), to.bases[symbol & 3] + pick(last, symbol), present};
   }
 
   // The row of the suffix that starts one symbol earlier, and that symbol. `row` is not the primary.

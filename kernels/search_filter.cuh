@@ -103,7 +103,7 @@ __device__ __noinline__ bool may_align(Ranks ranks, u32 bwts, const Guide *guide
     Probe probe = lane() < taken ? stack[top + lane()] : Probe{};
     __syncwarp();
     u32 which = bwts == 2 && probe.rightward != probe.other_strand, order = bwts == 1 ? 3 : 0;
-    u32 complement = 3 * u32(bwts == 1 ? probe.rightward : probe.other_strand);
+    u32 flip = 3 * u32(bwts == 1 ? probe.rightward : probe.other_strand);
     u64 lows[4], highs[4];
     ranks.step_all(which, probe.own, lows);
     ranks.step_all(which, probe.own + probe.size, highs);
@@ -129,7 +129,7 @@ __device__ __noinline__ bool may_align(Ranks ranks, u32 bwts, const Guide *guide
       child.own = order ? lows[3 - rank] : lows[rank];
       child.size = (order ? highs[3 - rank] : highs[rank]) - child.own;
       child.other -= child.size;
-      u64 matched = probe.states & planes.window(probe.rightward, rank ^ order ^ complement, probe.cursor) * LEVELS;
+      u64 matched = probe.states & planes.window(probe.rightward, rank ^ order ^ flip, probe.cursor) * LEVELS;
       child.states = with_insertions(matched | edited) & allowed;
       push(child.size && child.states, child);
     }

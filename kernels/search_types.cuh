@@ -10,6 +10,9 @@ struct Rules {
   int extensions_are_differences, log_gaps, exhaustive, roots, padding;
 };
 
+// Codes from 4 on are ambiguous.
+INLINE u32 complement(u32 base) { return base < 4 ? 3 - base : 4; }
+
 struct ReadTask {
   u32 bases;   // where the read starts
   u32 widths;  // where its widths start, for the first root
@@ -76,7 +79,20 @@ struct Node {
   }
 };
 
-enum Status : u32 { PENDING, FINISHED, CUT_SHORT, OUT_OF_PAGES, TOO_MANY_HITS, RULED_OUT, OUT_OF_TIME };
+enum Status : u32 {
+  PENDING,
+  FINISHED,
+  CUT_SHORT,
+  OUT_OF_PAGES,
+  TOO_MANY_HITS,
+  RULED_OUT,
+  OUT_OF_TIME,
+  SOLE_HIT,
+  TOO_HEAVY,
+  // These two never leave a warp.
+  GUESSED_TOO_LOW,
+  COUNT_IN_DOUBT,
+};
 
 struct Outcome {
   u32 status, first_hit, hits;

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::gpu_launch::{Buffers, Limits, Sizes, Tasks};
 use super::job::Job;
-use super::kernels::{MAX_GAPS, Outcome, PagePool, WARPS_PER_MULTIPROCESSOR, status};
+use super::kernels::{MAX_GAPS, Outcome, PagePool, TEAM_WARPS, WARPS_PER_MULTIPROCESSOR, status};
 use super::pages::SharedPages;
 use super::search::SCORE_WRAP;
 use crate::fm::gpu_index::GpuIndex;
@@ -54,7 +54,7 @@ impl GpuSearcher {
                 stream: Stream::new(&index.gpu)?.staging_in(STAGING_BYTES)?,
                 buffers: None,
                 share,
-                sizes: Sizes { warps: 0, slabs: 0, hits: 0 },
+                sizes: Sizes { warps: 0, teams: 0, slabs: 0, hits: 0 },
             })
         };
         (0..count).map(searcher).collect()
@@ -128,7 +128,9 @@ impl GpuSearcher {
         let limits = Limits::of(self.share);
         let rules = job.settings.rules;
         let tasks = Tasks::take(job.settings, job.batch, reads, &limits);
-        self.sizes.warps = self.sizes.warps.min(limits.warps);
+        let most_warps = limits.warps.min(self.index.gpu.description.multiprocessors * WARPS_PER_MULTIPROCESSOR);
+        self.sizes.warps = self.sizes.warps.min(most_warps);
+        self.sizes.teams = self.sizes.warps.min(most_warps / TEAM_WARPS);
         let buffers = match &mut self.buffers {
             Some(buffers) => buffers,
             none => none.insert(Buffers::new(&self.index.gpu)?),
@@ -142,12 +144,15 @@ impl GpuSearcher {
             shown = shown.max(done);
         };
         let pool = self.pages.lend(&self.stream, self.sizes.slabs, self.sizes.warps, |pool| {
-            buffers.queue(&self.stream, &self.index, rules, &tasks, self.sizes.warps, pool)?;
+            buffers.queue(&self.stream, &self.index, rules, &tasks, self.sizes, pool)?;
             job.meter.monitor.time(Stage::SearchOnGpuKernels, || buffers.wait(&self.stream, show))
         })?;
 
         let mut outcomes = self.stream.download(&buffers.outcomes, 0..tasks.tasks.len())?;
-        outcomes.truncate(outcomes.partition_point(|outcome| outcome.status != status::PENDING).max(1));
+        let unstarted = outcomes.iter().position(|outcome| outcome.status == status::PENDING);
+        outcomes.truncate(unstarted.unwrap_or(usize::MAX).max(1));
+        let sole_hits = outcomes.iter().filter(|outcome| outcome.status == status::SOLE_HIT);
+        job.meter.monitor.add(Count::SoleHits, sole_hits.count() as u64);
         let finished = outcomes.iter().filter(|outcome| outcome.ending().is_some());
         job.meter.advance(finished.clone().count().saturating_sub(shown));
         let stored = finished.map(|outcome| outcome.first_hit + outcome.hits).max();

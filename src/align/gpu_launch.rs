@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::kernels::{Outcome, PackedNode, PagePool, ReadTask, Scratch, SearchBatch, Width, bounds, search};
+use super::kernels::{
+    Outcome, PackedNode, PagePool, ReadTask, Scratch, SearchBatch, TEAM_SHARED_BYTES, TEAM_WARPS, Targets, Width,
+    bounds, counter, search,
+};
 use super::rules::{Rules, Settings};
 use crate::fm::gpu_index::GpuIndex;
 use crate::gpu::{Buffer, Gpu, Grid, Stream, WARP};
@@ -52,7 +55,7 @@ pub struct Tasks {
 impl Tasks {
     /// As many of `reads`, which ascend, as there is room for.
     pub fn take(settings: &Settings, batch: &Batch, reads: &[usize], limits: &Limits) -> Tasks {
-        const READ_BYTES: usize = size_of::<ReadTask>() + size_of::<Outcome>();
+        const READ_BYTES: usize = size_of::<ReadTask>() + size_of::<Outcome>() + size_of::<u32>();
         let first = batch.span(reads[0]).start;
         let mut taken = Tasks {
             tasks: Vec::with_capacity(reads.len()),
@@ -86,6 +89,7 @@ impl Tasks {
 #[derive(Clone, Copy)]
 pub struct Sizes {
     pub warps: u64,
+    pub teams: u64,
     pub slabs: u64,
     pub hits: u64,
 }
@@ -99,23 +103,42 @@ pub struct Buffers {
     scratch: Buffer<Scratch>,
     warp_hits: Buffer<PackedNode>,
     pub hits: Buffer<PackedNode>,
-    /// The tasks started, the hits stored, and the reads that ran out of pages.
+    heavy_tasks: Buffer<u32>,
     counters: Buffer<u64>,
     /// Reads the counters while the search runs.
     probe: Stream,
 }
 
-/// Which of three scores `penalty` leads to. Equal penalties share one.
-fn target(rules: &Rules, penalty: i32) -> u32 {
+/// Which of three scores each kind of child goes to. Equal penalties share one.
+fn targets(rules: &Rules) -> Targets {
     let penalties = [rules.mismatch_penalty, rules.open_penalty, rules.extension_penalty];
-    penalties.iter().position(|&other| other == penalty).unwrap_or(0) as u32
+    let target = |penalty| penalties.iter().position(|&other| other == penalty).unwrap_or(0) as u32;
+    Targets {
+        open: target(rules.open_penalty),
+        extension: target(rules.extension_penalty),
+        matched: target(0),
+        single_steps: penalties.contains(&0).into(),
+    }
+}
+
+/// The rounds after which a warp leaves its read to a team. A team is quicker but does less for its size. Full batches
+/// overlap and hide each other's slow reads, so it pays early only for the few `reads` of a small or a last one.
+fn patience(rules: &Rules, reads: u64) -> u64 {
+    let is_full = reads >= if rules.exhaustive == 0 { 1 << 17 } else { 1 << 9 };
+    if is_full { 24_000 } else { (reads / 64).max(128) }
+}
+
+/// Whether the kernels that have these as constants may run.
+fn is_usual(rules: &Rules) -> bool {
+    [rules.roots, rules.extensions_are_differences, rules.log_gaps] == [1, 1, 0]
+        && targets(rules) == Targets { open: 1, extension: 2, matched: 0, single_steps: 0 }
 }
 
 impl Buffers {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Buffers> {
         let mut probe = Stream::new(gpu)?;
         // This gives the probe its pinned memory, whose allocation could wait for a running kernel.
-        let counters = probe.buffer_of(&[0; 3])?;
+        let counters = probe.buffer_of(&[0; counter::COUNT])?;
         Ok(Buffers {
             probe,
             bases: gpu.allocate(0)?,
@@ -125,6 +148,7 @@ impl Buffers {
             scratch: gpu.allocate(0)?,
             warp_hits: gpu.allocate(0)?,
             hits: gpu.allocate(0)?,
+            heavy_tasks: gpu.allocate(0)?,
             counters,
         })
     }
@@ -138,7 +162,8 @@ impl Buffers {
         self.widths.reserve(tasks.widths.next_multiple_of(1 << 22).min(limits.widths))?;
         self.tasks.reserve(count)?;
         self.outcomes.reserve(count)?;
-        self.scratch.reserve(sizes.warps as usize)?;
+        self.heavy_tasks.reserve(count)?;
+        self.scratch.reserve(sizes.warps.max(sizes.teams * TEAM_WARPS) as usize)?;
         self.warp_hits.reserve((2 * usual_hits * sizes.warps).max(1 << 22).min(limits.warp_hits) as usize)?;
         self.hits.reserve(sizes.hits.max(usual_hits * count as u64 + 4096).min(limits.hits) as usize)
     }
@@ -156,7 +181,8 @@ impl Buffers {
         std::thread::scope(|scope| {
             threads::spawn_in(scope, move || {
                 while end.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
-                    self.probe.download(&self.counters, 0..1).into_iter().for_each(|started| show(started[0] as usize));
+                    let counters = self.probe.download(&self.counters, 0..counter::COUNT);
+                    counters.into_iter().for_each(|counters| show(counters[counter::TASKS_STARTED] as usize));
                 }
             })?;
             let outcome = stream.sleep();
@@ -172,7 +198,7 @@ impl Buffers {
         index: &GpuIndex,
         rules: Rules,
         tasks: &Tasks,
-        warps: u64,
+        Sizes { warps, teams, .. }: Sizes,
         pool: PagePool,
     ) -> Result<()> {
         /// Twice this is well within the two seconds that the strictest watchdog allows.
@@ -182,6 +208,7 @@ impl Buffers {
             pool,
             tasks: self.tasks.pointer(),
             task_count: tasks.tasks.len() as u64,
+            bases: self.bases.pointer(),
             widths: self.widths.pointer(),
             scratch: self.scratch.pointer(),
             warp_hits: self.warp_hits.pointer(),
@@ -190,27 +217,34 @@ impl Buffers {
             hit_capacity: self.hits.len() as u64,
             outcomes: self.outcomes.pointer(),
             counters: self.counters.pointer(),
+            heavy_tasks: self.heavy_tasks.pointer(),
+            patience: patience(&rules, tasks.tasks.len() as u64),
             scores: rules.scores(tasks.most_differences) as u64,
             time_limit: if index.gpu.description.has_watchdog { WATCHDOG_NANOSECONDS } else { 0 },
             rules,
-            open_target: target(&rules, rules.open_penalty),
-            extension_target: target(&rules, rules.extension_penalty),
-            match_target: target(&rules, 0),
-            single_steps: [rules.mismatch_penalty, rules.open_penalty, rules.extension_penalty].contains(&0).into(),
+            targets: targets(&rules),
         };
         let roots = rules.roots as u64;
         let grid = Grid::of_threads(batch.task_count * roots);
-        bounds::measure_widths(
+        bounds::prepare_reads(
             stream,
             grid,
             batch.index,
             rules,
             batch.tasks,
             batch.task_count,
-            self.bases.pointer(),
+            batch.bases,
             batch.widths,
+            batch.outcomes,
+            batch.hits,
+            self.counters.at(counter::HITS_STORED),
         )?;
         let shared_bytes = 4 * (batch.scores + tasks.longest as u64 * roots);
-        search::search_reads(stream, Grid { blocks: warps, threads: WARP, shared_bytes }, batch)
+        let grid = Grid { blocks: warps, threads: WARP, shared_bytes };
+        if !is_usual(&rules) || shared_bytes > TEAM_SHARED_BYTES {
+            return search::search_reads(stream, grid, SearchBatch { patience: u64::MAX, ..batch });
+        }
+        search::search_usual_reads(stream, grid, batch)?;
+        search::search_heavy_reads(stream, Grid { blocks: teams, threads: TEAM_WARPS * WARP, shared_bytes }, batch)
     }
 }

@@ -7,10 +7,20 @@ use super::rules::Rules;
 use crate::fm::gpu_index::RanksView;
 use crate::gpu::{Pointer, kernel_module, shared_struct};
 
-pub const WARPS_PER_MULTIPROCESSOR: u64 = 24;
+pub const WARPS_PER_MULTIPROCESSOR: u64 = 20;
+pub const TEAM_WARPS: u64 = 10;
+pub const TEAM_SHARED_BYTES: u64 = 12_000;
 pub const PAGE_NODES: usize = 256;
 pub const SLAB_PAGES: usize = 16;
 const MAX_BRANCHINGS: usize = 3072;
+
+/// The places of a launch's counters.
+pub mod counter {
+    pub const TASKS_STARTED: usize = 0;
+    pub const HITS_STORED: usize = 1;
+    pub const HEAVY_TASKS_STARTED: usize = 4;
+    pub const COUNT: usize = HEAVY_TASKS_STARTED + 1;
+}
 
 /// How a warp left a read.
 pub mod status {
@@ -20,6 +30,7 @@ pub mod status {
     pub const OUT_OF_PAGES: u32 = 3;
     pub const RULED_OUT: u32 = 5;
     pub const OUT_OF_TIME: u32 = 6;
+    pub const SOLE_HIT: u32 = 7;
 }
 
 shared_struct! {
@@ -56,7 +67,7 @@ shared_struct! {
         children: u32 = y,
     }
 
-    pub struct Scratch = "Scratch" {
+    pub struct Scratch = "Scratch<1>" {
         branchings: [PackedNode; MAX_BRANCHINGS],
         notes: [Note; MAX_BRANCHINGS],
         found: [PackedNode; PAGE_NODES],
@@ -72,11 +83,20 @@ shared_struct! {
         pub may_grow: u64,
     }
 
+    #[derive(PartialEq)]
+    pub struct Targets = "Targets" {
+        pub open: u32,
+        pub extension: u32,
+        pub matched: u32,
+        pub single_steps: u32,
+    }
+
     pub struct SearchBatch = "SearchBatch" {
         pub index: RanksView,
         pub pool: PagePool,
         pub tasks: Pointer<ReadTask>,
         pub task_count: u64,
+        pub bases: Pointer<u8>,
         pub widths: Pointer<Width>,
         pub scratch: Pointer<Scratch>,
         pub warp_hits: Pointer<PackedNode>,
@@ -85,21 +105,20 @@ shared_struct! {
         pub hit_capacity: u64,
         pub outcomes: Pointer<Outcome>,
         pub counters: Pointer<u64>,
+        pub heavy_tasks: Pointer<u32>,
+        pub patience: u64,
         pub scores: u64,
         pub time_limit: u64,
         pub rules: Rules,
-        pub open_target: u32,
-        pub extension_target: u32,
-        pub match_target: u32,
-        pub single_steps: u32,
+        pub targets: Targets,
     }
 }
 
 kernel_module! {
     pub mod bounds {
-        fn measure_widths(
+        fn prepare_reads(
             index: RanksView, rules: Rules, tasks: Pointer<ReadTask>, count: u64, bases: Pointer<u8>,
-            widths: Pointer<Width>,
+            widths: Pointer<Width>, outcomes: Pointer<Outcome>, hits: Pointer<PackedNode>, hit_count: Pointer<u64>,
         );
     }
 }
@@ -107,6 +126,11 @@ kernel_module! {
 kernel_module! {
     pub mod search {
         const "WARPS_PER_MULTIPROCESSOR" = WARPS_PER_MULTIPROCESSOR;
+        const "TEAM_WARPS" = TEAM_WARPS;
+        const "TEAM_SHARED_BYTES" = TEAM_SHARED_BYTES;
+        const "TASKS_STARTED" = counter::TASKS_STARTED;
+        const "HITS_STORED" = counter::HITS_STORED;
+        const "HEAVY_TASKS_STARTED" = counter::HEAVY_TASKS_STARTED;
         const "PAGE_ENTRIES" = PAGE_NODES;
         const "SLAB_PAGES" = SLAB_PAGES;
         const "PENDING" = status::PENDING;
@@ -115,6 +139,7 @@ kernel_module! {
         const "OUT_OF_PAGES" = status::OUT_OF_PAGES;
         const "RULED_OUT" = status::RULED_OUT;
         const "OUT_OF_TIME" = status::OUT_OF_TIME;
+        const "SOLE_HIT" = status::SOLE_HIT;
         const "Edits::OPEN" = 1 << OPENS_SHIFT;
         const "Edits::EXTENSION" = 1 << EXTENSIONS_SHIFT;
         const "Edits::INSERTED" = 1 << INSERTIONS_SHIFT;
@@ -124,6 +149,8 @@ kernel_module! {
         const "filter::MOST_SPARE" = crate::align::filter::MOST_SPARE;
         const "filter::MOST_STEPS" = crate::align::filter::MOST_STEPS;
         fn search_reads(batch: SearchBatch);
+        fn search_usual_reads(batch: SearchBatch);
+        fn search_heavy_reads(batch: SearchBatch);
     }
 }
 
@@ -131,7 +158,7 @@ impl Outcome {
     /// `None` if the read must be searched again.
     pub fn ending(&self) -> Option<Ending> {
         match self.status {
-            status::FINISHED => Some(Ending::Whole),
+            status::FINISHED | status::SOLE_HIT => Some(Ending::Whole),
             status::CUT_SHORT => Some(Ending::CutShort),
             status::RULED_OUT => Some(Ending::RuledOut),
             _ => None,

@@ -27,7 +27,7 @@ pub const LEAST_BATCH_BYTES: u64 = 48 * MIB;
 /// The batches in flight keep a GPU busy for as long as the slowest read takes. With -N every read is
 /// slow, and may have thousands of hits to hold.
 pub fn batch_size(options: &Options) -> BatchSize {
-    let reads = if options.has(mode::EXHAUSTIVE) { 1 << 10 } else { 1 << 19 };
+    let reads = if options.has(mode::EXHAUSTIVE) { 1 << 10 } else { 3 << 17 };
     // A read is listed by its number, and its hits come from the device and go to a file.
     let working_bytes = Hits::BYTES_PER_READ + 2 * size_of::<usize>() + 2 * size_of::<Hit>();
     BatchSize { reads, bytes: 64 << 20, working_bytes, in_flight: SEARCHERS_PER_GPU as usize + 1 }
@@ -66,7 +66,7 @@ impl Searcher {
     /// Loads the index once, for locating too.
     pub fn load_with_genome(index: &Arc<PlannedIndex>) -> Result<(Arc<Searcher>, Genome)> {
         let genome = Genome::open(index)?;
-        let gpu = genome.load_with(equip)?;
+        let gpu = genome.locator.load_with(equip)?;
         Ok((Arc::new(Searcher { index: Arc::clone(index), gpu, queues: Mutex::default() }), genome))
     }
 

@@ -292,6 +292,43 @@ fn the_gpu_stops_at_the_same_entry_as_the_cpu() {
     assert!(cut_short > 500 && gpu.monitor.count(Count::FinishedOnCpu) == 0);
 }
 
+/// The CPU neither settles sole hits nor guesses.
+#[test]
+#[ignore = "needs a GPU"]
+fn sole_hits_and_guesses_change_no_hit_at_any_limit() {
+    let gpu = machine(&Device::Gpu);
+    let cpu = machine(&Device::Cpu);
+    let mut random = Random(18);
+    // Near copies are rivals that share most pieces of a read, and exact ones give a hit several occurrences.
+    let unique = random.codes(20_000);
+    let copies =
+        [0, 10, 30, 60].map(|rate| mutate(&mut random, &unique[rate * 40..][..2500], rate, Changes::WithIndels));
+    let text = [unique, copies.concat()].concat();
+    let read = |number: usize| {
+        let length = 16 + random.below(70);
+        let mut read = text[random.below(if number.is_multiple_of(3) { 20_000 } else { 5000 })..][..length].to_vec();
+        for _ in 0..number % 4 {
+            read[random.below(length)] = random.below(5) as u8;
+        }
+        if random.below(2) == 0 { reverse_complement(&read) } else { read }
+    };
+    let reads: Vec<_> = (0..200).map(read).collect();
+    let case = Case::new(&cpu, "bwa", &text, &reads);
+    let usual = Options::default();
+    let limits = [30, 150, 400, 1000, 2500, 6000, 2_000_000].map(|max_entries| Options { max_entries, ..usual });
+    let cheap_gaps = [0, 3, 6, 7, 9].map(|open_penalty| Options { open_penalty, max_entries: 4000, ..usual });
+    let budgets = [0, 1, 2].map(|max_differences| Options { max_differences, missed_fraction: -1.0, ..usual });
+    let seeds = [0, 1].map(|seed_differences| Options { seed_differences, ..usual });
+    let mut cut_short = 0;
+    for options in [&limits[..], &cheap_gaps, &budgets, &seeds].concat() {
+        let expected = case.search(&cpu, &options);
+        assert_same(&case.search(&gpu, &options), &expected);
+        cut_short += expected.cut_short;
+    }
+    let sole_hits = gpu.monitor.count(Count::SoleHits);
+    assert!(cut_short > 200 && sole_hits > 600, "{cut_short} {sole_hits}");
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn heavy_reads_finish_in_later_passes_or_on_the_cpu() {

@@ -48,6 +48,7 @@ pub enum Stage {
     #[serde(rename = "search_on_gpu.kernels")]
     SearchOnGpuKernels,
     SearchOnCpu,
+    Search,
     Locate,
     Pair,
     Upload,
@@ -90,6 +91,7 @@ pub enum Count {
     FinishedOnCpu,
     CutShort,
     RuledOut,
+    SoleHits,
     RowsLocated,
     Reads,
     Mapped,
@@ -101,6 +103,7 @@ pub enum Count {
     Spills,
     Sorted,
     Patterns,
+    PatternsOnGpu,
     Sites,
 }
 

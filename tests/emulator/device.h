@@ -74,6 +74,7 @@ unsigned *dynamic_shared_memory();
 unsigned long long nanoseconds();
 
 inline void __syncthreads() { emulator::barrier(false); }
+inline void __barrier_sync(unsigned) { emulator::barrier(false); }
 inline int __syncthreads_count(bool value) { return emulator::barrier(value); }
 inline void __syncwarp(unsigned mask = ~0u) { emulator::ballot(mask, false); }
 inline unsigned __ballot_sync(unsigned mask, bool value) { return emulator::ballot(mask, value); }
