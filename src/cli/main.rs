@@ -51,18 +51,28 @@ fn start_machine(command: &Command, shared: &Shared, work_bytes: u64) -> Result<
     // As in bwa, -t 0 means one thread.
     let count = shared.threads.map_or_else(threads::default_count, |threads| threads.max(1) as usize);
     rayon::ThreadPoolBuilder::new().num_threads(count).build_global().context(threads::CANNOT_START)?;
+    let [gpu_memory, host_memory] = [shared.gpu_memory, shared.host_memory].map(|size| size.map(|size| size.0));
+    let is_query = matches!(command, Command::Count(_) | Command::Locate(_));
     let device = match (command, shared.card) {
         (Command::Devices | Command::JoinSai { .. } | Command::Completions { .. } | Command::ManPages { .. }, _) => {
             Device::Cpu
         }
-        (Command::Count(_) | Command::Locate(_) | Command::Info { .. }, _) => Device::Cpu,
+        (Command::Info { .. }, _) => Device::Cpu,
         (_, Some(card)) => Device::Numbered(vec![card]),
+        // The driver would take much of such a budget.
+        _ if is_query && shared.device == Device::Auto && host_memory.is_some_and(|bytes| bytes < 2 << 30) => {
+            Device::Cpu
+        }
         (_, None) => shared.device.clone(),
     };
-    let [gpu_memory, host_memory] = [shared.gpu_memory, shared.host_memory].map(|size| size.map(|size| size.0));
     let is_quiet = shared.quiet || matches!(command, Command::Mem(given) if given.verbosity < 3);
     let verbosity = if is_quiet { Verbosity::Warnings } else { Verbosity::Everything };
-    let start = if work_bytes <= count as u64 * SMALL_BYTES_PER_THREAD { Machine::for_small_job } else { Machine::new };
+    // The size of its patterns says little of how long a query takes.
+    let start = if is_query || work_bytes <= count as u64 * SMALL_BYTES_PER_THREAD {
+        Machine::for_small_job
+    } else {
+        Machine::new
+    };
     let machine = start(Resources { device, gpu_memory, host_memory, ..Resources::default() }, Monitor::new(verbosity));
     process::fit_allocator_to(machine.host.total());
     let monitor = Arc::clone(&machine.monitor);

@@ -1,12 +1,12 @@
 //! An index with its bases and contigs: from rows to places on the reference.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::gpu_index::GpuIndex;
 use super::load::{OnGpus, PlannedIndex, WorkingMemory};
-use super::locate::{self, Locator, SECOND_BWT, locate_streams};
+use super::locate::{self, Locator, SECOND_BWT};
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::pac::PacFile;
 use crate::formats::bwa::reader::IndexFiles;
@@ -29,12 +29,12 @@ pub fn on_both_strands(rows: &[u64], mut positions: Vec<u64>, length: u64) -> Ve
 #[inline]
 pub fn orient(start: u64, span: i64, length: u64) -> (u64, bool) {
     let span = span.max(0) as u64;
-    match start {
-        NOWHERE => (NOWHERE, true),
-        _ if start >= length => ((2 * length - start).saturating_sub(span).min(length - 1), false),
-        _ if start + span > length => (NOWHERE, false),
-        _ => (start, true),
+    if start == NOWHERE {
+        return (NOWHERE, true);
     }
+    let mirrored = (2 * length - start).saturating_sub(span).min(length - 1);
+    let is_reverse = start + span.max(1) <= length;
+    (select_unpredictable(start >= length, mirrored, select_unpredictable(is_reverse, start, NOWHERE)), is_reverse)
 }
 
 pub struct Genome {
@@ -48,7 +48,7 @@ impl Genome {
         WorkingMemory { gpu: files.loaded_bytes().1 + locate::GPU_BYTES, host: files.annotation_bytes(), cpu: 0 }
     }
 
-    /// Checks the files. Nothing can be located before `load_with`.
+    /// Checks the files. Nothing can be located before `Locator::load_with`.
     pub fn open(index: &Arc<PlannedIndex>) -> Result<Genome> {
         let files = &index.files;
         let check = || anyhow::Ok((files.samples(&files.bwts()?)?, files.annotations()?, files.pac("pac")?));
@@ -57,25 +57,9 @@ impl Genome {
         Ok(Genome { annotations: annotations.into(), pac, locator })
     }
 
-    /// Loads the index for locating, and for whatever else `equip` sets up if that is on GPUs.
-    pub fn load_with<T: Send + Sync + 'static>(
-        &self,
-        equip: impl Fn(&[Arc<GpuIndex>]) -> Result<T> + Send + Sync + 'static,
-    ) -> Result<OnGpus<T>> {
-        let equipped = OnGpus::default();
-        let targets = (Arc::clone(&self.locator.streams), Arc::clone(&equipped));
-        self.locator.index.load(self.locator.samples.clone(), move |indexes| {
-            let (streams, made) = (locate_streams(indexes)?, equip(indexes)?);
-            targets.0.get_or_init(|| streams);
-            targets.1.get_or_init(|| made);
-            Ok(())
-        })?;
-        Ok(equipped)
-    }
-
     pub fn load(index: &Arc<PlannedIndex>) -> Result<Genome> {
         let genome = Genome::open(index)?;
-        genome.load_with(|_| Ok(())).map(|_| genome)
+        genome.locator.load_with(|_| Ok(())).map(|_| genome)
     }
 
     pub fn files(&self) -> &IndexFiles {

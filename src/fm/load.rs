@@ -66,6 +66,14 @@ impl PlannedIndex {
         Ok(Arc::new(PlannedIndex { machine: Arc::clone(machine), files, memory, on_host: (kept, None).into() }))
     }
 
+    /// For a job that needs the BWTs on the host either way, and may so begin without GPUs however large they are.
+    pub fn on_host_too(machine: &Arc<Machine>, files: IndexFiles, working: WorkingMemory) -> Arc<PlannedIndex> {
+        let ranks = files.loaded_bytes().0;
+        let memory = working + WorkingMemory { gpu: ranks, host: ranks, cpu: 0 };
+        let kept = machine.host.keep(memory.host);
+        Arc::new(PlannedIndex { machine: Arc::clone(machine), files, memory, on_host: (kept, None).into() })
+    }
+
     /// Any thread may ask, a rayon job too.
     pub fn host_ranks(&self) -> Result<Arc<[Ranks]>> {
         let (kept, ranks) = &mut *lock(&self.on_host);

@@ -16,8 +16,8 @@ use crate::support::take_turns;
 /// Marks a row of a classic index's second BWT, that of the reversed text.
 pub const SECOND_BWT: u64 = 1 << 63;
 pub const LEFT_THE_REFERENCE: &str = "a look-up left the reference, so the index is damaged";
-const ROWS_PER_LAUNCH: usize = 1 << 19;
-const STREAMS_PER_GPU: usize = 8;
+pub const ROWS_PER_LAUNCH: usize = 1 << 18;
+const STREAMS_PER_GPU: usize = 16;
 /// The GPU memory that a locator takes beside the index.
 pub const GPU_BYTES: u64 = (STREAMS_PER_GPU * ROWS_PER_LAUNCH * 8) as u64;
 
@@ -25,10 +25,10 @@ pub const GPU_BYTES: u64 = (STREAMS_PER_GPU * ROWS_PER_LAUNCH * 8) as u64;
 pub struct LocateStream {
     pub stream: Stream,
     pub buffer: Buffer<u64>,
-    index: Arc<GpuIndex>,
+    pub index: Arc<GpuIndex>,
 }
 
-pub fn locate_streams(indexes: &[Arc<GpuIndex>]) -> Result<Pool<LocateStream>> {
+fn locate_streams(indexes: &[Arc<GpuIndex>]) -> Result<Pool<LocateStream>> {
     let stream_on = |index: &Arc<GpuIndex>| {
         Ok(LocateStream {
             stream: Stream::urgent(&index.gpu)?.staging_in(1 << 20)?,
@@ -102,6 +102,22 @@ impl Locator {
     /// What `work` gives on a GPU, or `None` if the CPU is to do it.
     pub fn on_gpu<T>(&self, work: impl FnOnce(&mut LocateStream) -> Result<T>) -> Result<Option<T>> {
         self.streams.get().map_or(Ok(None), |streams| self.index.machine.unless_failed(|| streams.with(work)))
+    }
+
+    /// Loads the index for locating, and for whatever else `equip` sets up if that is on GPUs.
+    pub fn load_with<T: Send + Sync + 'static>(
+        &self,
+        equip: impl Fn(&[Arc<GpuIndex>]) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<OnGpus<T>> {
+        let equipped = OnGpus::default();
+        let targets = (Arc::clone(&self.streams), Arc::clone(&equipped));
+        self.index.load(self.samples.clone(), move |indexes| {
+            let (streams, made) = (locate_streams(indexes)?, equip(indexes)?);
+            targets.0.get_or_init(|| streams);
+            targets.1.get_or_init(|| made);
+            Ok(())
+        })?;
+        Ok(equipped)
     }
 
     /// The position of each row in the text of its BWT. The rows must exist.

@@ -11,7 +11,7 @@ use crate::fm::genome::{NOWHERE, orient};
 use crate::fm::locate::SECOND_BWT;
 use crate::fm::rank::{Rank, Ranks};
 use crate::formats::bwa::reader::{IndexFiles, SaFile};
-use crate::query::finder::{Finder, Hit, MAX_MISMATCHES, Thresholds, runs};
+use crate::query::finder::{Finder, Hit, MAX_MISMATCHES, RUN_COST, Thresholds, runs};
 use crate::seq::contigs::Contig;
 use crate::seq::patterns::Patterns;
 use crate::seq::{AMBIGUOUS, complement, encode};
@@ -98,7 +98,7 @@ impl Index {
     pub fn count_sites(&self, patterns: &[impl AsRef<[u8]>], mismatches: u32, stop: &Stop) -> Result<Vec<u64>, Error> {
         let patterns = checked(patterns, mismatches).map_err(Error)?;
         let count = |run| stop.check().and_then(|()| self.0.counts(&patterns, run, mismatches));
-        let counts: anyhow::Result<Vec<_>> = runs(&patterns, mismatches).into_par_iter().map(count).collect();
+        let counts: anyhow::Result<Vec<_>> = runs(&patterns, mismatches, RUN_COST).into_par_iter().map(count).collect();
         counts.map(|counts| counts.concat()).map_err(Error)
     }
 
@@ -127,7 +127,7 @@ impl Index {
                 .collect()
         };
         let hits: anyhow::Result<Vec<Vec<Vec<Hit>>>> =
-            runs(&patterns, mismatches).into_par_iter().map(hits_of_run).collect();
+            runs(&patterns, mismatches, RUN_COST).into_par_iter().map(hits_of_run).collect();
         let site = |Hit { pattern, contig, position, reverse, mismatches }| Site {
             pattern,
             contig,

@@ -85,7 +85,7 @@ impl Aligner {
         let monitor = Arc::clone(&index.machine.monitor);
         let most_bytes = index.machine.most_launch_bytes.load(Relaxed);
         let word_length = word_length(&rules, &index.files);
-        let gpu = genome.load_with(move |indexes| {
+        let gpu = genome.locator.load_with(move |indexes| {
             let (annotations, alternates, pac) = &reference;
             let make =
                 || GpuAligner::new(indexes, rules, &monitor, (annotations, alternates, pac), word_length, most_bytes);

@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::finder::{Finder, Hit, Thresholds, cost, runs, table_bytes};
+use super::finder::{Finder, Hit, RUN_COST, Thresholds, cost, runs, table_bytes};
 use super::suspects::Suspects;
-use crate::fm::rank::{Rank, Ranks};
+use crate::fm::genome::Genome;
+use crate::fm::load::{PlannedIndex, WorkingMemory};
+use crate::fm::rank::Rank;
 use crate::formats::bwa::reader::IndexFiles;
-use crate::machine::Machine;
+use crate::machine::{DRIVER_HOST_BYTES, Machine};
 use crate::seq::contigs::Contigs;
 use crate::seq::patterns::{PatternSource, Patterns};
 use crate::support::budget::{MOST_CORES, PARSING_CORES};
@@ -22,6 +24,8 @@ use crate::support::pipeline::{TryIter, flatten, map_on_cores, map_on_some_cores
 const LEAST_BASES_IN_PLACE: u64 = 1 << 26;
 /// Loading this many bases takes about as long as one exact search in files that are not in the system's cache.
 const BASES_PER_SEARCH: u64 = 1 << 16;
+/// With so many runs of patterns, waiting for a GPU is quicker than starting without it.
+const RUNS_WORTH_A_GPU: u64 = 128;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Question {
@@ -64,7 +68,7 @@ fn answers<R: Rank>(machine: &Machine, finder: Finder<R>, runs: TryIter<Run>, qu
     let monitor = Arc::clone(&machine.monitor);
     if query.question == Question::Count {
         return map_on_cores(runs, move |(patterns, run)| {
-            let counts = monitor.time(Stage::SearchOnCpu, || finder.counts(&patterns, run.clone(), mismatches))?;
+            let counts = monitor.time(Stage::Search, || finder.counts(&patterns, run.clone(), mismatches))?;
             monitor.add(Count::Patterns, run.len() as u64);
             monitor.add(Count::Sites, counts.iter().sum());
             let mut text = Vec::new();
@@ -80,7 +84,7 @@ fn answers<R: Rank>(machine: &Machine, finder: Finder<R>, runs: TryIter<Run>, qu
     let timer = Arc::clone(&monitor);
     let searched = map_on_cores(runs, move |(patterns, run)| {
         timer.add(Count::Patterns, run.len() as u64);
-        let pieces = timer.time(Stage::SearchOnCpu, || searcher.pieces(&patterns, run, mismatches))?;
+        let pieces = timer.time(Stage::Search, || searcher.pieces(&patterns, run, mismatches))?;
         Ok(pieces.map(move |piece| Ok((Arc::clone(&patterns), piece))))
     });
     map_on_cores(flatten(searched), move |(patterns, piece)| {
@@ -90,26 +94,27 @@ fn answers<R: Rank>(machine: &Machine, finder: Finder<R>, runs: TryIter<Run>, qu
     })
 }
 
-fn read_runs(machine: &Arc<Machine>, query: &Query) -> TryIter<Run> {
+fn read_runs(machine: &Arc<Machine>, query: &Query, piece_bytes: u64) -> TryIter<Run> {
     let reader = Arc::clone(machine);
     let mismatches = query.mismatches;
     let batches = flatten(Box::new(query.sources.clone().into_iter().map(move |source| source.read(&reader))));
     flatten(map_on_some_cores(batches, PARSING_CORES, move |patterns| {
-        let runs = runs(&patterns, mismatches);
+        // A GPU's launch needs more than a core does, but a run's matches must fit in a piece of work.
+        let runs = runs(&patterns, mismatches, (piece_bytes / 64).min(4 * RUN_COST));
         let patterns = Arc::new(patterns);
         Ok(runs.into_iter().map(move |run| Ok((Arc::clone(&patterns), run))))
     }))
 }
 
 /// Whether all `runs` cost less than `most`. They stay as they were.
-fn are_few(runs: &mut TryIter<Run>, mismatches: u32, most: u64) -> Result<bool> {
+fn are_few(runs: &mut TryIter<Run>, most: u64, cost: impl Fn(&Run) -> u64) -> Result<bool> {
     let mut first = Vec::new();
-    let mut total = 0;
+    let mut total = 0u64;
     while total < most
-        && let Some((patterns, run)) = runs.next().transpose()?
+        && let Some(run) = runs.next().transpose()?
     {
-        total = run.clone().map(|pattern| cost(patterns.letters(pattern), mismatches)).fold(total, u64::saturating_add);
-        first.push(Ok((patterns, run)));
+        total = total.saturating_add(cost(&run));
+        first.push(Ok(run));
     }
     let later = std::mem::replace(runs, Box::new(std::iter::empty()));
     *runs = Box::new(first.into_iter().chain(later));
@@ -118,16 +123,25 @@ fn are_few(runs: &mut TryIter<Run>, mismatches: u32, most: u64) -> Result<bool> 
 
 pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
     let Machine { monitor, host, .. } = &**machine;
-    let mut files = IndexFiles::glance(query.prefix)?;
+    let files = IndexFiles::glance(query.prefix)?;
     let bases = files.bases();
-    let mut runs = read_runs(machine, query);
-    let is_in_place = bases >= LEAST_BASES_IN_PLACE && are_few(&mut runs, query.mismatches, bases / BASES_PER_SEARCH)?;
-
     let piece_bytes = 4 * host.chunk_bytes() as u64;
+    let mut runs = read_runs(machine, query, piece_bytes);
+    let run_cost = |(patterns, run): &Run| {
+        run.clone().map(|pattern| cost(patterns.letters(pattern), query.mismatches)).fold(0, u64::saturating_add)
+    };
+    let is_large = bases >= LEAST_BASES_IN_PLACE;
+    let is_in_place = is_large && are_few(&mut runs, bases / BASES_PER_SEARCH, run_cost)?;
+    let joining = if machine.is_without_gpus_yet() { DRIVER_HOST_BYTES } else { 0 };
+    if is_large && !is_in_place && joining > 0 && !are_few(&mut runs, RUNS_WORTH_A_GPU, |_| 1)? {
+        machine.start_opening();
+    }
+
     // Each of two stages has a piece for each core and one at either end, a piece's hits become text, and places are
     // cut into pieces.
-    let pieces = 4 * (rayon::current_num_threads().min(MOST_CORES) as u64 + 2) * piece_bytes;
-    let needed = files.annotation_bytes() + pieces + if is_in_place { 0 } else { files.loaded_bytes().0 };
+    let runs_in_flight = rayon::current_num_threads().min(MOST_CORES) as u64 + 2;
+    let pieces = 4 * runs_in_flight * piece_bytes;
+    let needed = files.annotation_bytes() + pieces + if is_in_place { 0 } else { files.loaded_bytes().0 + joining };
     host.require(needed)?;
     let mut thresholds = Thresholds::new(bases, piece_bytes);
     if is_in_place || !host.fits(needed + Suspects::bytes_for(bases)) {
@@ -137,19 +151,23 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
         thresholds.searches_before_table = u64::MAX;
     }
 
+    // A run holds its places twice while it cuts them into pieces.
+    let places_bytes = runs_in_flight * 2 * size_of::<u64>() as u64 * thresholds.rows;
+    if query.question == Question::Locate && host.fits(needed + table_bytes(bases) + places_bytes) {
+        thresholds.places = thresholds.places.max(thresholds.rows);
+    }
+
     let mut output = Output::create(query.output)?;
-    let texts = if is_in_place {
-        answers(machine, Finder::open(&files, thresholds, |file| Ok(file.clone()))?, runs, query)
+    let loaded;
+    let (texts, files) = if is_in_place {
+        monitor.record(Fact::Device, "CPU");
+        monitor.record(Fact::IndexReadySeconds, monitor.seconds());
+        (answers(machine, Finder::open(&files, thresholds, |file| Ok(file.clone()))?, runs, query), &files)
     } else {
-        let finder = monitor.time(Stage::LoadIndex, || {
-            files = IndexFiles::open(query.prefix)?;
-            Finder::open(&files, thresholds, Ranks::load)
-        })?;
-        monitor.say(format_args!("loaded the {} index {}", files.dialect, files.prefix.display()));
-        answers(machine, finder, runs, query)
+        let working = WorkingMemory { host: 0, ..Genome::working_memory(&files) };
+        loaded = PlannedIndex::on_host_too(machine, IndexFiles::open(query.prefix)?, working);
+        (answers(machine, Finder::load(&loaded, thresholds)?, runs, query), &loaded.files)
     };
-    monitor.record(Fact::Device, "CPU");
-    monitor.record(Fact::IndexReadySeconds, monitor.seconds());
     monitor.add(Count::Sites, 0);
     monitor.begin("patterns", Count::Patterns);
     for text in texts {

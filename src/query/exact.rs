@@ -12,8 +12,24 @@ use crate::support::take_turns;
 
 /// The code of a letter that is known to be a base.
 #[inline(always)]
-fn code_of(letter: u8) -> u8 {
+pub fn code_of(letter: u8) -> u8 {
     (letter >> 1 ^ letter >> 2) & 3
+}
+
+/// What turns a code into its symbol. The first BWT is searched for the reverse complement, and a classic index's
+/// second for the reverse.
+pub fn flip_for(bwt: usize) -> u8 {
+    if bwt == 0 { 3 } else { 0 }
+}
+
+/// Those of the patterns with these `numbers` that have rows.
+pub fn matches_among(
+    numbers: Range<usize>,
+    bwt: usize,
+    rows: impl Iterator<Item = Range<u64>>,
+) -> impl Iterator<Item = Match> {
+    let found = numbers.zip(rows).filter(|(_, rows)| !rows.is_empty());
+    found.map(move |(pattern, rows)| Match { pattern, bwt, rows, is_flipped: false })
 }
 
 /// As `search` without mismatches, for plain patterns. `tables` has one for each BWT, or none.
@@ -26,8 +42,7 @@ pub fn search_exactly<R: Rank>(
 ) -> Searched {
     let mut matches = Vec::with_capacity(numbers.len() * bwts.len());
     for (which, bwt) in bwts.iter().enumerate() {
-        // The first BWT is searched for the reverse complement, and a classic index's second for the reverse.
-        let flip = if which == 0 { 3 } else { 0 };
+        let flip = flip_for(which);
         let start = |pattern| {
             let letters = patterns.letters(pattern);
             let Some(table) = tables.get(which).filter(|table| table.length <= letters.len()) else {
@@ -53,8 +68,7 @@ pub fn search_exactly<R: Rank>(
                 goes_on
             },
         );
-        let found = numbers.clone().zip(searches).filter(|(_, search)| !search.0.is_empty());
-        matches.extend(found.map(|(pattern, (rows, _))| Match { pattern, bwt: which, rows, is_flipped: false }));
+        matches.extend(matches_among(numbers.clone(), which, searches.into_iter().map(|search| search.0)));
     }
     matches.sort_by_key(|found| found.pattern);
     Searched { matches, given_up: Vec::new() }

@@ -3,31 +3,34 @@
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::exact::search_exactly;
+use super::gpu::search_on_gpu;
 use super::scan::scan;
 use super::search::{Limits, Match, Searched, search, weight};
 use super::suspects::Suspects;
 use crate::fm::cursor::WordTable;
 use crate::fm::genome::{NOWHERE, on_both_strands, orient};
-use crate::fm::locate::{LEFT_THE_REFERENCE, SECOND_BWT, are_possible, locate_on_cpu};
-use crate::fm::rank::Rank;
+use crate::fm::load::{OnGpus, PlannedIndex};
+use crate::fm::locate::{LEFT_THE_REFERENCE, Locator, SECOND_BWT, are_possible, locate_on_cpu};
+use crate::fm::rank::{Rank, Ranks};
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::pac::PacFile;
 use crate::formats::bwa::reader::{BwtFile, IndexFiles, SaFile, damaged};
 use crate::seq::contigs::holes_in;
 use crate::seq::patterns::{Patterns, bases_of, complements, is_plain};
+use crate::support::figures::Count;
 use crate::support::{lock, threads};
 
 pub const MAX_MISMATCHES: u32 = 16;
 /// About what a site takes as a line of text, beside its pattern's name.
 const SITE_BYTES: u64 = 64;
-const ROWS_AT_ONCE: usize = 1 << 12;
-const BASES_COUNTED_AT_ONCE: u64 = 1 << 20;
+const ROWS_AT_ONCE: usize = 1 << 14;
 
 /// When one way gives way to another. No result depends on these.
 #[derive(Clone, Copy)]
@@ -37,6 +40,10 @@ pub struct Thresholds {
     pub rows: u64,
     /// The memory of the sites of one piece of work.
     pub piece_bytes: u64,
+    /// The most rows of large patterns that one run holds located.
+    pub places: u64,
+    /// The rows from which the count of a string is remembered.
+    pub rows_remembered: u64,
     /// The rows that counting locates before it finds the suspect ones, if it has the memory.
     pub rows_before_suspects: u64,
     /// The same for exact searches, and a table of their first steps.
@@ -49,6 +56,8 @@ impl Thresholds {
             nodes: 1000 + bases / 64,
             rows: 100 + bases / 512,
             piece_bytes,
+            places: piece_bytes / size_of::<u64>() as u64,
+            rows_remembered: 1 << 10,
             rows_before_suspects: 10_000 + bases / 1024,
             searches_before_table: 10_000 + bases / 16_384,
         }
@@ -79,27 +88,34 @@ pub enum Piece {
     },
 }
 
+/// The sites of frequent strings, which a file of words repeats most. A string is known by the BWT and the first row of
+/// its first match, and by its length.
+type Remembered = RwLock<FxHashMap<(usize, u64, usize), u64>>;
+
 pub struct Finder<R> {
-    pub bwts: Vec<R>,
+    pub bwts: Arc<[R]>,
+    /// Takes the exact searches and the look-ups, whenever it has GPUs.
+    pub locator: Option<Locator>,
     pub samples: Vec<SaFile>,
     samples_path: PathBuf,
     pub pac: PacFile,
     pub annotations: Annotations,
     pub thresholds: Thresholds,
-    suspects: Shortcut<Option<Suspects>>,
+    pub(super) suspects: Shortcut<Option<Suspects>>,
     tables: Shortcut<Vec<WordTable>>,
+    pub(super) remembered: Remembered,
 }
 
 /// What is made only once there has been enough work for it to pay.
 #[derive(Default)]
-struct Shortcut<T> {
+pub(super) struct Shortcut<T> {
     work: AtomicU64,
     made: OnceLock<T>,
     making: Mutex<()>,
 }
 
 impl<T: Send> Shortcut<T> {
-    fn after(&self, work: u64, enough: u64, make: impl FnOnce() -> Result<T> + Send) -> Result<Option<&T>> {
+    pub(super) fn after(&self, work: u64, enough: u64, make: impl FnOnce() -> Result<T> + Send) -> Result<Option<&T>> {
         if self.made.get().is_none() && self.work.fetch_add(work, Relaxed) + work > enough {
             let _alone = lock(&self.making);
             if self.made.get().is_none() {
@@ -117,7 +133,7 @@ pub fn table_bytes(bases: u64) -> u64 {
         .max(2 * WordTable::bytes_for(WordTable::length_for(bases + 1)))
 }
 
-fn row_count(matches: &[Match]) -> u64 {
+pub(super) fn row_count(matches: &[Match]) -> u64 {
     matches.iter().map(|found| found.rows.end - found.rows.start).sum()
 }
 
@@ -125,7 +141,7 @@ fn rows_of(matches: &[Match]) -> impl Iterator<Item = (&Match, u64)> {
     matches.iter().flat_map(|found| found.rows.clone().map(move |row| (found, row)))
 }
 
-fn by_pattern(matches: &[Match]) -> impl Iterator<Item = &[Match]> {
+pub(super) fn by_pattern(matches: &[Match]) -> impl Iterator<Item = &[Match]> {
     matches.chunk_by(|first, second| first.pattern == second.pattern)
 }
 
@@ -134,15 +150,17 @@ pub fn cost(letters: &[u8], mismatches: u32) -> u64 {
     weight(letters, mismatches).saturating_add(letters.len() as u64 / 64)
 }
 
-/// Runs of patterns that are each worth a core's while.
-pub fn runs(patterns: &Patterns, mismatches: u32) -> Vec<Range<usize>> {
-    const RUN_COST: u64 = 1 << 12;
+/// The cost of a run of patterns that is worth a core's while.
+pub const RUN_COST: u64 = 1 << 12;
+
+/// A pattern that costs more than `most_cost` is a run of its own.
+pub fn runs(patterns: &Patterns, mismatches: u32, most_cost: u64) -> Vec<Range<usize>> {
     let mut runs: Vec<Range<usize>> = Vec::new();
     let mut run_cost = u64::MAX;
     for pattern in patterns.all() {
         let own = cost(patterns.letters(pattern), mismatches);
         run_cost = run_cost.saturating_add(own);
-        match runs.last_mut().filter(|_| run_cost <= RUN_COST) {
+        match runs.last_mut().filter(|_| run_cost <= most_cost) {
             Some(run) => run.end += 1,
             None => {
                 runs.push(pattern..pattern + 1);
@@ -153,24 +171,45 @@ pub fn runs(patterns: &Patterns, mismatches: u32) -> Vec<Range<usize>> {
     runs
 }
 
+impl Finder<Ranks> {
+    /// On the host and on the GPUs of the index's machine, which may join later.
+    pub fn load(index: &Arc<PlannedIndex>, thresholds: Thresholds) -> Result<Self> {
+        let finder = Finder::with_bwts(&index.files, thresholds, index.host_ranks()?)?;
+        let locator = Locator { index: Arc::clone(index), samples: finder.samples.clone(), streams: OnGpus::default() };
+        locator.load_with(|_| Ok(()))?;
+        Ok(Finder { locator: Some(locator), ..finder })
+    }
+}
+
 impl<R: Rank> Finder<R> {
     /// `load` makes each BWT ready for queries.
     pub fn open(files: &IndexFiles, thresholds: Thresholds, load: impl Fn(&BwtFile) -> Result<R>) -> Result<Self> {
-        let stored = files.bwts()?;
+        Finder::with_bwts(files, thresholds, files.bwts()?.iter().map(load).collect::<Result<_>>()?)
+    }
+
+    pub fn with_bwts(files: &IndexFiles, thresholds: Thresholds, bwts: Arc<[R]>) -> Result<Self> {
         Ok(Finder {
-            bwts: stored.iter().map(load).collect::<Result<_>>()?,
-            samples: files.samples(&stored)?,
+            bwts,
+            locator: None,
+            samples: files.samples(&files.bwts()?)?,
             samples_path: files.path("sa"),
             pac: files.pac("pac")?,
             annotations: files.annotations()?,
             thresholds,
             suspects: Shortcut::default(),
             tables: Shortcut::default(),
+            remembered: Remembered::default(),
         })
     }
 
-    fn search(&self, patterns: &Patterns, run: Range<usize>, mismatches: u32) -> Result<Searched> {
+    pub(super) fn search(&self, patterns: &Patterns, run: Range<usize>, mismatches: u32) -> Result<Searched> {
         if mismatches == 0 && run.clone().all(|pattern| is_plain(patterns.letters(pattern))) {
+            if let Some(locator) = &self.locator
+                && let Some(searched) = search_on_gpu(locator, patterns, run.clone())?
+            {
+                locator.index.machine.monitor.add(Count::PatternsOnGpu, run.len() as u64);
+                return Ok(searched);
+            }
             let make = || self.bwts.iter().map(|bwt| WordTable::new(bwt, WordTable::length_for(bwt.rows()))).collect();
             let tables = self.tables.after(run.len() as u64, self.thresholds.searches_before_table, make)?;
             return Ok(search_exactly(&self.bwts, tables.map_or(&[], Vec::as_slice), patterns, run));
@@ -181,6 +220,9 @@ impl<R: Rank> Finder<R> {
 
     /// Where each row's suffix starts in the reference followed by its reverse complement.
     pub fn starts(&self, rows: &[u64]) -> Result<Vec<u64>> {
+        if let Some(locator) = &self.locator {
+            return Ok(on_both_strands(rows, locator.locate(rows)?, self.pac.length));
+        }
         let mut positions = rows.to_vec();
         locate_on_cpu(&self.bwts, &self.samples, &mut positions);
         let length = self.bwts[0].rows() - 1;
@@ -189,7 +231,7 @@ impl<R: Rank> Finder<R> {
     }
 
     /// The contig that has all `length` bases from `start`, if none of them is ambiguous.
-    fn contig_with(&self, start: u64, length: usize) -> Option<usize> {
+    pub(super) fn contig_with(&self, start: u64, length: usize) -> Option<usize> {
         let Annotations { contigs, holes, .. } = &self.annotations;
         let end = start.checked_add(length as u64)?;
         let contig = contigs.at(start);
@@ -218,7 +260,7 @@ impl<R: Rank> Finder<R> {
     }
 
     /// Locates rows of matches, and calls `take` with each one's pattern, its start and whether it is reverse.
-    fn locate<'a>(
+    pub(super) fn locate<'a>(
         &self,
         patterns: &Patterns,
         mut rows: impl Iterator<Item = (&'a Match, u64)>,
@@ -240,11 +282,18 @@ impl<R: Rank> Finder<R> {
 
     /// The places of one pattern's matches, in order. They take far less memory than their hits.
     fn places(&self, patterns: &Patterns, matches: &[Match]) -> Result<Vec<u64>> {
-        let mut places = Vec::with_capacity(row_count(matches) as usize);
-        self.locate(patterns, rows_of(matches), |_, start, reverse| {
-            places.extend((start != NOWHERE).then_some(start << 1 | u64::from(reverse)))
+        let mut places = vec![NOWHERE; row_count(matches) as usize];
+        // The patterns after this one wait for it, so all cores share it.
+        let part = places.len().div_ceil(rayon::current_num_threads()).max(ROWS_AT_ONCE);
+        places.par_chunks_mut(part).enumerate().try_for_each(|(number, own)| {
+            let mut filled = 0;
+            self.locate(patterns, rows_of(matches).skip(number * part).take(part), |_, start, reverse| {
+                own[filled] = if start == NOWHERE { NOWHERE } else { start << 1 | u64::from(reverse) };
+                filled += 1;
+            })
         })?;
-        places.sort_unstable();
+        places.par_sort_unstable();
+        places.truncate(places.partition_point(|&place| place != NOWHERE));
         Ok(places)
     }
 
@@ -256,11 +305,10 @@ impl<R: Rank> Finder<R> {
         mismatches: u32,
     ) -> Result<impl Iterator<Item = Piece> + use<R>> {
         let Searched { matches, given_up } = self.search(patterns, run.clone(), mismatches)?;
-        let Thresholds { piece_bytes, rows: most_rows, .. } = self.thresholds;
+        let Thresholds { piece_bytes, rows: most_rows, places: mut room_for_places, .. } = self.thresholds;
         let mut groups = by_pattern(&matches).peekable();
         let mut pieces = Vec::new();
         let mut bytes = 0;
-        let mut room_for_places = piece_bytes / size_of::<u64>() as u64;
         for pattern in run {
             let own = groups.next_if(|group| group[0].pattern == pattern).unwrap_or_default();
             let each = SITE_BYTES + patterns.name(pattern).len() as u64;
@@ -326,59 +374,5 @@ impl<R: Rank> Finder<R> {
         let is_true = hits.iter().all(|hit| hit.mismatches <= mismatches);
         ensure!(is_true, damaged(&self.samples_path, "the index and its packed text disagree, so one is damaged"));
         Ok(hits)
-    }
-
-    fn suspects(&self, rows: u64, longest: usize) -> Result<Option<&Suspects>> {
-        let find = || Suspects::find(&self.bwts, &self.samples, &self.annotations, longest.clamp(64, 1024));
-        Ok(self.suspects.after(rows, self.thresholds.rows_before_suspects, find)?.and_then(Option::as_ref))
-    }
-
-    fn count_by_scan(&self, letters: &[u8], mismatches: u32) -> u64 {
-        let count_part = |part: u64| {
-            let starts = part * BASES_COUNTED_AT_ONCE..self.pac.length.min((part + 1) * BASES_COUNTED_AT_ONCE);
-            let mut count = 0;
-            scan(&self.pac, letters, mismatches, starts, |start, _| {
-                count += u64::from(self.contig_with(start, letters.len()).is_some())
-            });
-            count
-        };
-        (0..self.pac.length.div_ceil(BASES_COUNTED_AT_ONCE)).into_par_iter().map(count_part).sum()
-    }
-
-    /// The number of hits of each pattern of a run.
-    pub fn counts(&self, patterns: &Patterns, run: Range<usize>, mismatches: u32) -> Result<Vec<u64>> {
-        let Searched { matches, given_up: mut scanned } = self.search(patterns, run.clone(), mismatches)?;
-        let length = |pattern: usize| patterns.letters(pattern).len();
-        let most_rows = self.thresholds.rows;
-        let to_locate = by_pattern(&matches).map(|group| row_count(group).min(most_rows)).sum();
-        let suspects = self.suspects(to_locate, run.clone().map(length).max().unwrap_or(0))?;
-        suspects
-            .iter()
-            .for_each(|suspects| matches.iter().for_each(|found| suspects.prefetch(found.bwt, found.rows.start)));
-        let doubtful = |found: &Match| {
-            let suspects = suspects.filter(|suspects| length(found.pattern) <= suspects.reach);
-            let all = if suspects.is_some() { 0..0 } else { found.rows.clone() };
-            suspects.map(|suspects| suspects.among(found.bwt, found.rows.clone())).into_iter().flatten().chain(all)
-        };
-
-        let mut counts = vec![0; run.len()];
-        let mut located = Vec::new();
-        for group in by_pattern(&matches) {
-            counts[group[0].pattern - run.start] = row_count(group);
-            match group.iter().flat_map(doubtful).take(most_rows as usize + 1).count() as u64 {
-                0 => {}
-                rows if rows > most_rows => scanned.push(group[0].pattern),
-                _ => located.extend(group),
-            }
-        }
-        let rows = located.into_iter().flat_map(|found| doubtful(found).map(move |row| (found, row)));
-        self.locate(patterns, rows, |pattern, start, _| {
-            counts[pattern - run.start] -=
-                u64::from(start == NOWHERE || self.contig_with(start, length(pattern)).is_none())
-        })?;
-        for pattern in scanned {
-            counts[pattern - run.start] = self.count_by_scan(patterns.letters(pattern), mismatches);
-        }
-        Ok(counts)
     }
 }

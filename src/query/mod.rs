@@ -1,8 +1,10 @@
-//! Counting and locating patterns, with mismatches and IUPAC codes, on the CPU.
+//! Counting and locating patterns, with mismatches and IUPAC codes.
 
 pub mod command;
+mod counting;
 mod exact;
 pub mod finder;
+pub mod gpu;
 mod scan;
 mod search;
 mod suspects;

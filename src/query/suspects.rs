@@ -9,16 +9,13 @@ use anyhow::Result;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
+use super::gpu::{CELL, WALK_CELL, mark_on_gpu};
+use crate::fm::locate::Locator;
 use crate::fm::rank::Rank;
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::reader::SaFile;
 use crate::support::region::Region;
 use crate::support::{prefetch, take_turns};
-
-/// Positions are suspect in cells of this many.
-const CELL: u64 = 64;
-/// The same for the starts of walks, which reach this far past a suspect stretch too.
-const WALK_CELL: u64 = 2048;
 
 struct Bits(Region<u64>);
 
@@ -108,17 +105,22 @@ impl Suspects {
         samples: &[SaFile],
         annotations: &Annotations,
         reach: usize,
+        locator: Option<&Locator>,
     ) -> Result<Option<Suspects>> {
         let stretches = Stretches::new(annotations, reach as u64)?;
         let both = 2 * annotations.length;
         let mut marks = Vec::new();
-        for ((bwt, samples), origin) in bwts.iter().zip(samples).zip([0, annotations.length]) {
+        for (which, (bwt, samples)) in bwts.iter().zip(samples).enumerate() {
+            let origin = which as u64 * annotations.length;
             let mut rows = Bits::new(bwt.rows())?;
-            let shared = rows.0.shared();
-            let part = samples.interval.max(1 << 20);
-            (0..bwt.rows().div_ceil(part)).into_par_iter().for_each(|number| {
-                mark(bwt, samples, origin, number * part..bwt.rows().min((number + 1) * part), &stretches, shared)
-            });
+            let cells = [&stretches.cells, &stretches.walk_cells].map(|bits| &bits.0[..]);
+            if !locator.map_or(Ok(false), |locator| mark_on_gpu(locator, which, origin, cells, &mut rows.0))? {
+                let shared = rows.0.shared();
+                let part = samples.interval.max(1 << 20);
+                (0..bwt.rows().div_ceil(part)).into_par_iter().for_each(|number| {
+                    mark(bwt, samples, origin, number * part..bwt.rows().min((number + 1) * part), &stretches, shared)
+                });
+            }
             marks.push(rows);
         }
         let past_the_end = u64::from(stretches.cells.has(both / CELL)) * (CELL - both % CELL);

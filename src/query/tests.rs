@@ -2,12 +2,13 @@
 
 use proptest::prelude::*;
 
-use super::finder::{Finder, Hit, Thresholds, runs};
+use super::finder::{Finder, Hit, RUN_COST, Thresholds, runs};
 use super::suspects::Suspects;
 use crate::cli::run_on;
 use crate::fm::rank::{Rank, Ranks};
 use crate::formats::bwa::reader::IndexFiles;
 use crate::seq::patterns::Patterns;
+use crate::support::figures::Count;
 use crate::testing::*;
 
 fn stands_for(code: u8, base: u8) -> bool {
@@ -38,8 +39,11 @@ fn naive(contigs: &[Vec<u8>], patterns: &[Vec<u8>], most: u32) -> Vec<Hit> {
 fn check(finder: &Finder<impl Rank>, patterns: &Patterns, most: u32, expected: &[Hit]) {
     let mut hits = Vec::new();
     let mut counts = Vec::new();
-    for run in runs(patterns, most) {
-        counts.extend(finder.counts(patterns, run.clone(), most).unwrap());
+    for run in runs(patterns, most, RUN_COST) {
+        let first = finder.counts(patterns, run.clone(), most).unwrap();
+        // Some are remembered by now.
+        assert_eq!(finder.counts(patterns, run.clone(), most).unwrap(), first);
+        counts.extend(first);
         hits.extend(
             finder.pieces(patterns, run, most).unwrap().flat_map(|piece| finder.hits(patterns, &piece, most).unwrap()),
         );
@@ -67,6 +71,8 @@ fn random_contigs(random: &mut Random) -> Vec<Vec<u8>> {
 fn random_patterns(random: &mut Random, packed: &[u8]) -> Vec<Vec<u8>> {
     // Patterns of bases alone are searched in another way.
     let changes = random.pick(&[&b"ACGTacgt"[..], b"ACGTACGTacgtuNNRYSWKMBDHVn"]);
+    // A GPU takes patterns of up to 63 bases.
+    let most = random.pick(&[63, 200]);
     let both = [packed, &reverse_complement(packed)].concat();
     let pattern = |number: usize| {
         let longest = [4, 12, 30, 90][number % 4];
@@ -75,6 +81,7 @@ fn random_patterns(random: &mut Random, packed: &[u8]) -> Vec<Vec<u8>> {
         if number.is_multiple_of(5) {
             codes.extend(reverse_complement(&codes));
         }
+        codes.truncate(most);
         let mut pattern = letters(&codes).into_bytes();
         for _ in 0..random.below(4) {
             pattern[random.below(codes.len())] = random.pick(changes);
@@ -84,7 +91,6 @@ fn random_patterns(random: &mut Random, packed: &[u8]) -> Vec<Vec<u8>> {
     (0..24).map(pattern).collect()
 }
 
-/// The device builds the index.
 fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
     let folder = tempfile::tempdir().unwrap();
     let prefix = folder.path().join("text");
@@ -109,33 +115,37 @@ fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
                 nodes: u64::MAX,
                 rows: 1 << 40,
                 piece_bytes: 1 << 40,
+                places: 1 << 40,
+                rows_remembered: u64::MAX,
                 rows_before_suspects: u64::MAX,
                 searches_before_table: u64::MAX,
             };
             let by_suspects = Thresholds { rows_before_suspects: 0, searches_before_table: 0, ..by_index };
             let by_scan = Thresholds { nodes: 1, rows: 0, piece_bytes: 20_000, ..by_index };
-            let in_parts = Thresholds { piece_bytes: 4000, ..by_index };
+            let in_parts = Thresholds { piece_bytes: 4000, places: 500, ..by_index };
             let mixed = Thresholds {
                 nodes: 300,
                 rows: 20,
                 piece_bytes: 3000,
+                places: 15,
+                rows_remembered: 2,
                 rows_before_suspects: 30,
                 searches_before_table: 5,
             };
             for thresholds in [by_index, by_suspects, by_scan, in_parts, mixed] {
                 check(&Finder::open(&files, thresholds, Ranks::load).unwrap(), &patterns, most, &expected);
             }
+            let on_device = Finder::load(&planned_index(&machine, &prefix), mixed).unwrap();
+            check(&on_device, &patterns, most, &expected);
             let in_place =
                 Finder::open(&IndexFiles::glance(&prefix).unwrap(), by_index, |file| Ok(file.clone())).unwrap();
             check(&in_place, &patterns, most, &expected);
         },
     );
+    assert_eq!(machine.monitor.count(Count::PatternsOnGpu) > 0, *device != Device::Cpu);
 }
 
-on_both_devices!(counts_and_sites_are_those_of_a_naive_search);
-
-#[test]
-fn few_rows_are_suspect_and_sparse_samples_give_none_rather_than_too_few() {
+fn few_rows_are_suspect_and_sparse_samples_give_none_rather_than_too_few(device: &Device) {
     let folder = tempfile::tempdir().unwrap();
     let prefix = folder.path().join("text");
     let bases = letters(&repeat_rich(&mut Random(31), 200_000));
@@ -148,9 +158,15 @@ fn few_rows_are_suspect_and_sparse_samples_give_none_rather_than_too_few() {
         [("--format bwa", true), ("--format classic", true), ("--format bwa --sa-interval 65536", false)]
     {
         run_on(&machine(&Device::Cpu), &format!("build --force {flags} {}", prefix.display())).unwrap();
-        let finder = Finder::open(&IndexFiles::open(&prefix).unwrap(), Thresholds::new(0, 0), Ranks::load).unwrap();
-        let suspects = Suspects::find(&finder.bwts, &finder.samples, &finder.annotations, 64).unwrap();
+        let finder = Finder::load(&planned_index(&machine(device), &prefix), Thresholds::new(0, 0)).unwrap();
+        let suspects =
+            Suspects::find(&finder.bwts, &finder.samples, &finder.annotations, 64, finder.locator.as_ref()).unwrap();
         let count = suspects.map(|suspects| suspects.among(0, 0..finder.bwts[0].rows).count());
         assert_eq!(count.map(|count| (200..1000).contains(&count)), is_found.then_some(true), "{flags}: {count:?}");
     }
 }
+
+on_both_devices!(
+    counts_and_sites_are_those_of_a_naive_search,
+    few_rows_are_suspect_and_sparse_samples_give_none_rather_than_too_few
+);

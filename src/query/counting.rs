@@ -1,0 +1,115 @@
+//! Counts sites, and locates as few of them as it can.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::finder::{Finder, by_pattern, row_count};
+use super::scan::scan;
+use super::search::{Match, Searched};
+use super::suspects::Suspects;
+use crate::fm::genome::NOWHERE;
+use crate::fm::rank::Rank;
+use crate::seq::patterns::{Patterns, is_plain};
+
+const MOST_REMEMBERED: usize = 100_000;
+const BASES_COUNTED_AT_ONCE: u64 = 1 << 20;
+
+impl<R: Rank> Finder<R> {
+    fn suspects_after(&self, rows: u64, longest: usize) -> Result<Option<&Suspects>> {
+        let find = || {
+            Suspects::find(&self.bwts, &self.samples, &self.annotations, longest.clamp(64, 1024), self.locator.as_ref())
+        };
+        Ok(self.suspects.after(rows, self.thresholds.rows_before_suspects, find)?.and_then(Option::as_ref))
+    }
+
+    fn count_by_scan(&self, letters: &[u8], mismatches: u32) -> u64 {
+        let count_part = |part: u64| {
+            let starts = part * BASES_COUNTED_AT_ONCE..self.pac.length.min((part + 1) * BASES_COUNTED_AT_ONCE);
+            let mut count = 0;
+            scan(&self.pac, letters, mismatches, starts, |start, _| {
+                count += u64::from(self.contig_with(start, letters.len()).is_some())
+            });
+            count
+        };
+        (0..self.pac.length.div_ceil(BASES_COUNTED_AT_ONCE)).into_par_iter().map(count_part).sum()
+    }
+
+    /// The number of hits of each pattern of a run.
+    pub fn counts(&self, patterns: &Patterns, run: Range<usize>, mismatches: u32) -> Result<Vec<u64>> {
+        const UNPOISONED: &str = "nothing panics under this lock";
+        let mut searched = self.search(patterns, run.clone(), mismatches)?;
+        let key = |first: &Match| {
+            let letters = patterns.letters(first.pattern);
+            let is_frequent = first.rows.end - first.rows.start >= self.thresholds.rows_remembered;
+            (is_frequent && mismatches == 0 && is_plain(letters)).then_some((
+                first.bwt,
+                first.rows.start,
+                letters.len(),
+            ))
+        };
+        let frequent = by_pattern(&searched.matches).filter_map(|group| Some((group[0].pattern, key(&group[0])?)));
+        let remembered = self.remembered.read().expect(UNPOISONED);
+        let (known, new): (Vec<_>, Vec<_>) = frequent
+            .map(|(pattern, key)| (pattern, key, remembered.get(&key).copied()))
+            .partition(|string| string.2.is_some());
+        drop(remembered);
+        let mut left_out = known.iter().map(|string| string.0).peekable();
+        searched.matches.retain(|found| {
+            while left_out.next_if(|&pattern| pattern < found.pattern).is_some() {}
+            left_out.peek() != Some(&found.pattern)
+        });
+
+        let mut counts = self.count_matches(patterns, run.clone(), mismatches, searched)?;
+        known.into_iter().for_each(|(pattern, _, count)| counts[pattern - run.start] = count.unwrap_or_default());
+        if !new.is_empty() {
+            let mut remembered = self.remembered.write().expect(UNPOISONED);
+            let room = MOST_REMEMBERED - remembered.len();
+            remembered.extend(new.into_iter().take(room).map(|(pattern, key, _)| (key, counts[pattern - run.start])));
+        }
+        Ok(counts)
+    }
+
+    fn count_matches(
+        &self,
+        patterns: &Patterns,
+        run: Range<usize>,
+        mismatches: u32,
+        searched: Searched,
+    ) -> Result<Vec<u64>> {
+        let Searched { matches, given_up: mut scanned } = searched;
+        let length = |pattern: usize| patterns.letters(pattern).len();
+        let most_rows = self.thresholds.rows;
+        let to_locate = by_pattern(&matches).map(|group| row_count(group).min(most_rows)).sum();
+        let suspects = self.suspects_after(to_locate, run.clone().map(length).max().unwrap_or(0))?;
+        suspects
+            .iter()
+            .for_each(|suspects| matches.iter().for_each(|found| suspects.prefetch(found.bwt, found.rows.start)));
+        let doubtful = |found: &Match| {
+            let suspects = suspects.filter(|suspects| length(found.pattern) <= suspects.reach);
+            let all = if suspects.is_some() { 0..0 } else { found.rows.clone() };
+            suspects.map(|suspects| suspects.among(found.bwt, found.rows.clone())).into_iter().flatten().chain(all)
+        };
+
+        let mut counts = vec![0; run.len()];
+        let mut located = Vec::new();
+        for group in by_pattern(&matches) {
+            counts[group[0].pattern - run.start] = row_count(group);
+            match group.iter().flat_map(doubtful).take(most_rows as usize + 1).count() as u64 {
+                0 => {}
+                rows if rows > most_rows => scanned.push(group[0].pattern),
+                _ => located.extend(group),
+            }
+        }
+        let rows = located.into_iter().flat_map(|found| doubtful(found).map(move |row| (found, row)));
+        self.locate(patterns, rows, |pattern, start, _| {
+            counts[pattern - run.start] -=
+                u64::from(start == NOWHERE || self.contig_with(start, length(pattern)).is_none())
+        })?;
+        for pattern in scanned {
+            counts[pattern - run.start] = self.count_by_scan(patterns.letters(pattern), mismatches);
+        }
+        Ok(counts)
+    }
+}
