@@ -112,7 +112,7 @@ impl Sorter {
         let mut array = Vec::new();
         self.positions(text, 8 * text.len(), |positions| {
             array.reserve_exact(text.len() as usize - array.len());
-            array.extend_from_slice(positions);
+            array.par_extend(positions);
             Ok(())
         })?;
         Ok(array)
