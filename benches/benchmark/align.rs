@@ -19,8 +19,10 @@ const COLUMNS: &[&str] = &[
     "`bwa aln -t16`, reads/s",
     "ratio",
     "first pass / later passes / CPU",
+    "sole hits",
     "ruled out",
     "cut by `-m`",
+    "GPU peak",
 ];
 
 /// Compares searches against one index with bwa's.
@@ -58,8 +60,8 @@ impl<'a> Searches<'a> {
 
 fn print(name: &str, run: &Run, theirs: Option<f64>) {
     let ours = run.count("searched") / run.seconds;
-    let tiers = ["finished_in_first_pass", "finished_in_later_passes", "finished_on_cpu"]
-        .map(|tier| format!("{:.2}%", 100.0 * run.count(tier) / run.count("searched")));
+    let share = |name| format!("{:.1}%", 100.0 * run.count(name) / run.count("searched"));
+    let tiers = ["finished_in_first_pass", "finished_in_later_passes", "finished_on_cpu"].map(share);
     let (rate, ratio) =
         theirs.map(|theirs| (format!("{theirs:.0}"), format!("{:.1}x", ours / theirs))).unwrap_or_default();
     row(&[
@@ -69,8 +71,10 @@ fn print(name: &str, run: &Run, theirs: Option<f64>) {
         &rate,
         &ratio,
         &tiers.join(" / "),
-        &format!("{:.1}%", 100.0 * run.count("ruled_out") / run.count("searched")),
+        &share("sole_hits"),
+        &share("ruled_out"),
         &run.count("cut_short").to_string(),
+        &gibibytes(run.figure("peak_gpu_bytes")),
     ]);
 }
 
@@ -117,7 +121,7 @@ pub fn search(bench: &Bench) -> Result<()> {
     let searches = Searches::new(bench, "bwa/ref.fa")?;
     let mut stages = Vec::new();
     for (name, flags, reads, compared, on_cpu) in
-        [("30 M modern", "", "modern.fq", 200_000, 1_000_000), ("10 M ancient", ANCIENT, "ancient.fq", 12_000, 50_000)]
+        [("30 M modern", "", "modern.fq", 200_000, 300_000), ("10 M ancient", ANCIENT, "ancient.fq", 12_000, 50_000)]
     {
         let (run, theirs) = searches.compare(name, flags, reads, compared)?;
         stages.push((name.to_string(), run));
@@ -160,6 +164,8 @@ pub fn map(bench: &Bench) -> Result<()> {
         let ratio = format!("{:.2}", compressed.seconds / plain.seconds);
         row(&[&format!("`{command}` {files}"), &plain.time(), &compressed.time(), &ratio]);
     }
+    let piped = bench.run("align bwa/ref.fa <(cat modern.fq.gz) >/dev/null")?;
+    row(&["`align` from a pipe", "", &piped.time(), ""]);
     shell("rm modern.fq modern*.fq.gz").map(drop)
 }
 

@@ -1,28 +1,31 @@
 //! The suite that asks an index.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use crate::bench::{Bench, row, shell, table};
 use crate::workload::Rng;
 use crate::{inputs, reads};
 
-const WORDS: usize = 100_000_000;
+const WORDS: u64 = 100_000_000;
+const PARTS: u64 = 100;
 const GUIDES: usize = 10_000;
-const GUIDES_FOR_BWA: usize = 1000;
+const GUIDES_FOR_BWA: usize = 2000;
 
 fn write_words() -> Result<()> {
     let (genome, ..) = inputs::genome(inputs::HUMAN_BASES);
-    let mut rng = Rng(5);
-    let mut file = BufWriter::new(File::create("words.txt")?);
-    for _ in 0..WORDS {
-        file.write_all(&reads::fragment(&mut rng, &genome, 31).1)?;
-        file.write_all(b"\n")?;
-    }
-    Ok(file.flush()?)
+    let part = |seed| {
+        let mut rng = Rng(seed);
+        (0..WORDS / PARTS).flat_map(|_| reads::fragment(&mut rng, &genome, 31).1.into_iter().chain(*b"\n")).collect()
+    };
+    let parts: Vec<Vec<u8>> = (0..PARTS).into_par_iter().map(part).collect();
+    let mut file = File::create("words.txt")?;
+    parts.iter().try_for_each(|part| file.write_all(part))?;
+    Ok(file.sync_all()?)
 }
 
 pub fn human_size(bench: &Bench) -> Result<()> {
@@ -37,7 +40,7 @@ pub fn human_size(bench: &Bench) -> Result<()> {
         ("`count -k 3`, 10,000 guides", "count -k 3 bwa/ref.fa guides.fa"),
         ("`locate -k 3`, 10,000 guides", "locate -k 3 bwa/ref.fa guides.fa"),
     ] {
-        let run = bench.run(&format!("{arguments} >/dev/null"))?;
+        let run = bench.run(&format!("{arguments} --device auto >/dev/null"))?;
         row(&[
             name,
             &run.time(),
@@ -46,9 +49,18 @@ pub fn human_size(bench: &Bench) -> Result<()> {
         ]);
     }
     shell(&format!("head -n {} guides.fa >some.fa", 2 * GUIDES_FOR_BWA))?;
-    if let Some(seconds) = bench.peer("bwa aln -N -n 3 -k 3 -o 0 -t $(nproc) bwa/ref.fa some.fa >/dev/null")? {
+    let load = bench.peer("bwa aln bwa/ref.fa /dev/null >/dev/null")?;
+    if let Some((seconds, load)) =
+        bench.peer("bwa aln -N -n 3 -k 3 -o 0 -t 16 bwa/ref.fa some.fa >/dev/null")?.zip(load)
+    {
+        let seconds = seconds - load;
         let scaled = format!("{:.1} s", seconds * (GUIDES / GUIDES_FOR_BWA) as f64);
-        row(&["`bwa aln -N`, scaled from 1,000", &scaled, &format!("{:.0}", GUIDES_FOR_BWA as f64 / seconds), ""]);
+        row(&[
+            "`bwa aln -N`, scaled from 2,000, without its load",
+            &scaled,
+            &format!("{:.0}", GUIDES_FOR_BWA as f64 / seconds),
+            "",
+        ]);
     }
     Ok(())
 }

@@ -3,9 +3,11 @@
 //! The genome imitates what makes a mammalian one hard to sort and search: interspersed repeat
 //! families, satellites, segmental duplications, CpG depletion, N gaps and soft masking.
 
+use std::array::from_fn;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
+use std::sync::LazyLock;
 
 /// Relative chromosome lengths.
 const SHARES: [usize; 24] =
@@ -83,12 +85,12 @@ pub fn other_base(rng: &mut Rng, base: u8) -> u8 {
 }
 
 pub fn reverse_complement(seq: &mut [u8]) {
+    static COMPLEMENTS: LazyLock<[u8; 256]> = LazyLock::new(|| {
+        from_fn(|byte| b"ACGTacgt".iter().position(|&base| base == byte as u8).map_or(byte as u8, |i| b"TGCAtgca"[i]))
+    });
+    let complements = &*COMPLEMENTS;
     seq.reverse();
-    for base in seq {
-        if let Some(i) = b"ACGTacgt".iter().position(|b| b == base) {
-            *base = b"TGCAtgca"[i];
-        }
-    }
+    seq.iter_mut().for_each(|base| *base = complements[usize::from(*base)]);
 }
 
 fn tandem(unit: &[u8], len: usize) -> Vec<u8> {
