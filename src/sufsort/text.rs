@@ -137,8 +137,8 @@ impl<const BITS: u64> Text<'_, BITS> {
     /// A bucket without its unused bits, to index a table with.
     #[inline(always)]
     pub fn slot(bucket: u64) -> usize {
-        let code = |symbol| (bucket >> (symbol * BITS) & ((1 << Self::CODE_BITS) - 1)) << (symbol * Self::CODE_BITS);
-        if Self::ENDS { (0..BUCKET_SYMBOLS).map(code).sum::<u64>() as usize } else { bucket as usize }
+        let pairs = (bucket & 0x07_0707 | bucket >> 1 & 0x38_3838) as usize;
+        if Self::ENDS { pairs & 0o77 | pairs >> 2 & 0o7700 | pairs >> 4 & 0o77_0000 } else { bucket as usize }
     }
 
     pub fn bucket_of_slot(slot: usize) -> u64 {
@@ -194,6 +194,29 @@ fn count_slots<const BITS: u64>(text: Text<BITS>, words: Range<usize>, counts: &
     }
 }
 
+/// The words that `scan` tests at once.
+const TILE_WORDS: usize = 32;
+
+/// For each word but the last, a bit for each of its positions whose bucket is selected. The first position has the lowest.
+#[inline(always)]
+fn select<const BITS: u64>(words: &[u64; TILE_WORDS + 1], selection: &Selection) -> [u32; TILE_WORDS] {
+    let first = selection.first_bucket as u32;
+    let span = (selection.end_bucket - selection.first_bucket) as u32;
+    let among = |own: u32, next: u32| {
+        (0..32 / BITS as u32).fold(0, |selected, offset| {
+            let window = own << (offset * BITS as u32) | next >> 1 >> (31 - offset * BITS as u32);
+            selected | u32::from((window >> (32 - BUCKET_SYMBOLS * BITS)).wrapping_sub(first) < span) << offset
+        })
+    };
+    let mut selected = [0; TILE_WORDS];
+    // In halves of words, so that a vector has a lane for each of eight words.
+    for (index, selected) in selected.iter_mut().enumerate() {
+        let [high, low, next] = [words[index] >> 32, words[index], words[index + 1] >> 32].map(|half| half as u32);
+        *selected = among(high, low) | among(low, next) << (32 / BITS);
+    }
+    selected
+}
+
 /// Calls `found` with each position in a range of words whose bucket is selected, and whose bit is set in what `wanted`
 /// gives for its word. The first position has the lowest bit.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
@@ -204,39 +227,28 @@ pub fn scan<const BITS: u64>(
     wanted: &impl Fn(usize) -> u32,
     found: &mut impl FnMut(u64),
 ) {
-    let first = selection.first_bucket as u32;
-    let span = (selection.end_bucket - selection.first_bucket) as u32;
-    let end_word = words.end;
-    // Positions wait here, so that whether a word has any takes no branch, which could not be predicted.
-    let mut waiting = [0; 256];
-    let mut count = 0;
-    for word in words {
-        let start = word as u64 * Text::<BITS>::PER_WORD;
-        let mut selected = 0;
-        // Each 32-bit window, at a whole byte, holds the buckets of several suffixes. That vectorises.
-        let pair = u128::from(text.words[word]) << 64 | u128::from(text.words[word + 1]);
-        let stride = if Text::<BITS>::ENDS { 8 } else { 16 };
-        for offset in 0..Text::<BITS>::PER_WORD {
-            let window = (pair >> (96 - offset * BITS / stride * stride)) as u32;
-            let bucket = window << (offset * BITS % stride) >> (32 - BUCKET_SYMBOLS * BITS);
-            selected |= u32::from(bucket.wrapping_sub(first) < span) << offset;
-        }
-        selected &= wanted(word);
-        let mut end = count;
-        count += selected.count_ones() as usize;
-        loop {
-            for place in &mut waiting[end..end + 4] {
-                *place = start + u64::from(selected.trailing_zeros());
-                selected &= selected.wrapping_sub(1);
-            }
-            end += 4;
-            if selected == 0 {
-                break;
+    // Offsets wait here, so that whether a word has any takes no branch, which could not be predicted.
+    let mut waiting = [0u16; 32 * TILE_WORDS + 4];
+    for first_word in words.clone().step_by(TILE_WORDS) {
+        let tile = text.words[first_word..].first_chunk().expect("the text is padded");
+        let mut count = 0;
+        for (index, selected) in select::<BITS>(tile, selection).into_iter().take(words.end - first_word).enumerate() {
+            let mut selected = selected & wanted(first_word + index);
+            let mut end = count;
+            count += selected.count_ones() as usize;
+            loop {
+                for place in &mut waiting[end..end + 4] {
+                    *place = (index as u32 * Text::<BITS>::PER_WORD as u32 + selected.trailing_zeros()) as u16;
+                    selected &= selected.wrapping_sub(1);
+                }
+                end += 4;
+                if selected == 0 {
+                    break;
+                }
             }
         }
-        if count + 32 > waiting.len() || word + 1 == end_word {
-            waiting[..count].iter().filter(|&&position| position < text.length).for_each(|&position| found(position));
-            count = 0;
-        }
+        let start = first_word as u64 * Text::<BITS>::PER_WORD;
+        let positions = waiting[..count].iter().map(|&offset| start + u64::from(offset));
+        positions.filter(|&position| position < text.length).for_each(&mut *found);
     }
 }

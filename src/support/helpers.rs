@@ -12,6 +12,18 @@ pub fn prefetch<T>(value: *const T) {
     let _ = value;
 }
 
+/// The same, only as far as the second level, which can wait for more lines at once.
+#[inline(always)]
+pub fn prefetch_far<T>(value: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(value.cast(), std::arch::x86_64::_MM_HINT_T1);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = value;
+}
+
 /// Calls `step` on several items in turn, so that what each prefetches arrives in time, and on each until it gives false.
 /// Mark it `#[inline(always)]`: a closure that is not inlined lacks the instructions of a `multiversion` caller.
 #[inline(always)]

@@ -19,4 +19,4 @@ pub mod staging;
 pub mod stop;
 pub mod threads;
 
-pub use helpers::{bit_length, lock, on_one_line, prefetch, quote, scramble, take_turns};
+pub use helpers::{bit_length, lock, on_one_line, prefetch, prefetch_far, quote, scramble, take_turns};

@@ -42,7 +42,9 @@ impl Chunks<'_> {
     /// Calls `found` with the offset in `chunk` of each suffix in the selected buckets.
     pub fn scan(&self, chunk: usize, selection: &Selection, mut found: impl FnMut(u32)) {
         let start = self.start(chunk);
-        scan(self.set, selection, self.words(chunk), &|_| u32::MAX, &mut |position| found((position - start) as u32));
+        scan(self.set, selection, self.words(chunk), &|_| u32::MAX, &mut move |position| {
+            found((position - start) as u32)
+        });
     }
 }
 
@@ -94,9 +96,10 @@ impl SuperBlock {
         let run_of: Vec<u32> = (0..Set::SLOTS).into_par_iter().map(run_of).collect();
         let list_chunk = |lists: &mut Vec<Vec<u32>>, chunk| {
             lists.iter_mut().for_each(Vec::clear);
-            chunks.scan(chunk, &selection_of(runs), |offset| {
-                let bucket = Set::bucket(chunks.set.window(chunks.start(chunk) + u64::from(offset)));
-                lists[run_of[Set::slot(bucket)] as usize].push(offset);
+            let (set, start, run_of, own) = (chunks.set, chunks.start(chunk), &run_of[..], &mut lists[..]);
+            chunks.scan(chunk, &selection_of(runs), move |offset| {
+                let bucket = Set::bucket(set.window(start + u64::from(offset)));
+                own[run_of[Set::slot(bucket)] as usize].push(offset);
             });
             let (starts, targets) = room.take(lists[..runs.len()].iter().map(Vec::len))?;
             targets.into_iter().zip(lists).for_each(|(target, list)| target.copy_from_slice(list));

@@ -21,11 +21,13 @@ use crate::sufsort::cpu::ties::Suffixes;
 use crate::sufsort::plan::{Costs, Counts, Run, Selection};
 use crate::sufsort::text::Text;
 use crate::support::figures::{Count, Stage};
+use crate::support::memory::MIB;
 use crate::support::monitor::Monitor;
+use crate::support::prefetch_far;
 use crate::support::region::Region;
 
-/// The host memory for each suffix of a block: its position, and the worst that its ties or a filter take.
-pub const HOST_BYTES_PER_BLOCK_SUFFIX: u64 = 8 + 20;
+/// The host memory for each suffix of a block: its position, the worst that its ties or a filter take, and staging.
+pub const HOST_BYTES_PER_BLOCK_SUFFIX: u64 = 8 + 20 + 4;
 
 /// A slot holds the longest suffix and the symbol before it, unless strings are too long for that to pay.
 pub fn slot_words(longest: u64) -> u64 {
@@ -76,9 +78,10 @@ fn fill_slots(set: Text<4>, positions: &[u64], slot_words: usize, first: usize, 
     let mut slot = first / slot_words;
     let mut skipped = first % slot_words;
     while !words.is_empty() {
-        if let Some(&later) = positions.get(slot + 16) {
-            set.prefetch(later);
-            set.prefetch(later + 16 * slot_words as u64);
+        if let Some(&later) = positions.get(slot + 64) {
+            let start = set.words.as_ptr().wrapping_add((later.saturating_sub(1) / 16) as usize);
+            prefetch_far(start);
+            prefetch_far(start.wrapping_add(slot_words));
         }
         let position = positions[slot];
         let own = words.split_off_mut(..words.len().min(slot_words - skipped)).unwrap_or_default();
@@ -107,7 +110,11 @@ impl<'a> StreamedSorter<'a> {
         shape: Shape,
         monitor: &'a Monitor,
     ) -> Result<Self> {
-        let work = Workspace::new(gpu, shape.capacity, shape.capacity)?;
+        let mut work = Workspace::new(gpu, shape.capacity, shape.capacity)?;
+        // All cores wait for each other after each staged piece, so a large block gets larger ones.
+        if let mebibytes @ 32.. = 4 * shape.capacity / MIB {
+            work.stream = work.stream.staging_in((mebibytes.min(128) * MIB) as usize)?;
+        }
         let slots = gpu.allocate((shape.capacity * shape.slot_words) as usize + 2)?;
         // Windows reach past the last slot, where they must find codes.
         work.stream.fill(&slots, 0..slots.len(), 0)?;
