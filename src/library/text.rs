@@ -110,6 +110,11 @@ impl Sorter {
     /// ```
     pub fn suffix_array(&self, text: &Dna) -> Result<Vec<u64>, Error> {
         let mut array = Vec::new();
+        // Fresh memory is slow to touch, and a GPU may still be opening. The sort refuses what does not fit.
+        if self.machine.host.fits(PackedDna::bytes_for(text.len()) + 8 * text.len()) {
+            array.par_extend(rayon::iter::repeat_n(0, text.len() as usize));
+            array.clear();
+        }
         self.positions(text, 8 * text.len(), |positions| {
             array.reserve_exact(text.len() as usize - array.len());
             array.par_extend(positions);
