@@ -116,7 +116,6 @@ impl Sorter {
             array.clear();
         }
         self.positions(text, 8 * text.len(), |positions| {
-            array.reserve_exact(text.len() as usize - array.len());
             array.par_extend(positions);
             Ok(())
         })?;

@@ -19,6 +19,11 @@ pub const LEAST_BYTES: u64 = 4 * MIB;
 /// The library lets a core's piece grow to 20 MiB, at two bytes a symbol and then at one, while another waits.
 pub const BYTES_PER_CORE: u64 = 128 * MIB;
 
+/// The cores that may inflate in so much memory.
+pub fn cores_for(bytes: u64) -> usize {
+    rayon::current_num_threads().min(MOST_CORES).min((bytes / BYTES_PER_CORE) as usize)
+}
+
 /// The library's reader, unless it refuses the start of `source`.
 pub fn start_cores(source: impl ReadAt + 'static, cores: usize) -> Option<DecoderReader> {
     let reader = Decoder::builder().decoder_threads(cores).build().ok()?.reader(source).ok()?;
@@ -71,7 +76,7 @@ impl Inflater {
         warn: Warn,
     ) -> io::Result<Self> {
         let share = budget.share(1);
-        let cores = rayon::current_num_threads().min(MOST_CORES).min((share.bytes() / BYTES_PER_CORE) as usize);
+        let cores = cores_for(share.bytes());
         let source = Arc::new(Source { file, size, reached: 0.into() });
         let state = match (cores > 1).then(|| start_cores(Arc::clone(&source), cores)).flatten() {
             Some(reader) => State::OnCores(reader.into()),

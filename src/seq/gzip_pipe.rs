@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use rapidgzip_core::{DecodeError, DecoderHandle, DecoderPath, DecoderReader, GzipErrorKind, ReadAt};
 
 use super::gzip::{Members, Warn, may_start_member, skip_trailer};
-use super::gzip_file::{BYTES_PER_CORE, start_cores};
+use super::gzip_file::{BYTES_PER_CORE, cores_for, start_cores};
 use crate::support::budget::{Budget, MOST_CORES, Share};
 use crate::support::lock;
 
@@ -27,7 +27,7 @@ const END_MARK: [u8; 2] = [0; 2];
 
 /// The cores that the budget allows, of which one's memory holds the blocks.
 fn cores_within(share: &Share) -> usize {
-    rayon::current_num_threads().min(MOST_CORES).min(((share.bytes() / BYTES_PER_CORE) as usize).saturating_sub(1))
+    cores_for(share.bytes().saturating_sub(BYTES_PER_CORE))
 }
 
 /// Reads on into `start`, and gives the memory for many cores if the pipe outruns one. That also proves that its writer

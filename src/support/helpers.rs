@@ -1,27 +1,27 @@
 //! Functions too small for a file each.
 
-/// Starts loading `value` into the cache.
+/// `HINT` is x86's: 3 stands for the first level of the cache, and 2 for the second.
 #[inline(always)]
-pub fn prefetch<T>(value: *const T) {
+fn prefetch_to<const HINT: i32, T>(value: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and never faults, whatever the address.
     unsafe {
-        std::arch::x86_64::_mm_prefetch(value.cast(), std::arch::x86_64::_MM_HINT_T0);
+        std::arch::x86_64::_mm_prefetch::<HINT>(value.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = value;
 }
 
+/// Starts loading `value` into the cache.
+#[inline(always)]
+pub fn prefetch<T>(value: *const T) {
+    prefetch_to::<3, T>(value);
+}
+
 /// The same, only as far as the second level, which can wait for more lines at once.
 #[inline(always)]
 pub fn prefetch_far<T>(value: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: as above.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(value.cast(), std::arch::x86_64::_MM_HINT_T1);
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = value;
+    prefetch_to::<2, T>(value);
 }
 
 /// Calls `step` on several items in turn, so that what each prefetches arrives in time, and on each until it gives false.
