@@ -25,6 +25,13 @@ const COLUMNS: &[&str] = &[
     "GPU peak",
 ];
 
+/// What `bwa aln` takes to load an index, if bwa is there.
+pub fn bwa_load_seconds(bench: &Bench, prefix: &str) -> Result<Option<f64>> {
+    let load = || bench.peer(&format!("bwa aln {prefix} /dev/null >/dev/null"));
+    // The first load may be slow for reasons of the machine's own.
+    Ok(load()?.zip(load()?).map(|(first, second)| first.min(second)))
+}
+
 /// Compares searches against one index with bwa's.
 struct Searches<'a> {
     bench: &'a Bench,
@@ -35,9 +42,7 @@ struct Searches<'a> {
 
 impl<'a> Searches<'a> {
     fn new(bench: &'a Bench, prefix: &'a str) -> Result<Self> {
-        let load = || bench.peer(&format!("bwa aln {prefix} /dev/null >/dev/null"));
-        // The first load may be slow for reasons of the machine's own.
-        Ok(Searches { bench, prefix, load_seconds: load()?.zip(load()?).map(|(first, second)| first.min(second)) })
+        Ok(Searches { bench, prefix, load_seconds: bwa_load_seconds(bench, prefix)? })
     }
 
     /// Runs bwa on the first `compared` reads, whose .sai must start ours.
@@ -121,7 +126,7 @@ pub fn search(bench: &Bench) -> Result<()> {
     let searches = Searches::new(bench, "bwa/ref.fa")?;
     let mut stages = Vec::new();
     for (name, flags, reads, compared, on_cpu) in
-        [("30 M modern", "", "modern.fq", 200_000, 300_000), ("10 M ancient", ANCIENT, "ancient.fq", 12_000, 50_000)]
+        [("30 M modern", "", "modern.fq", 200_000, 1_000_000), ("10 M ancient", ANCIENT, "ancient.fq", 12_000, 50_000)]
     {
         let (run, theirs) = searches.compare(name, flags, reads, compared)?;
         stages.push((name.to_string(), run));

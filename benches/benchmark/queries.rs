@@ -9,12 +9,12 @@ use rayon::prelude::*;
 
 use crate::bench::{Bench, row, shell, table};
 use crate::workload::Rng;
-use crate::{inputs, reads};
+use crate::{align, inputs, reads};
 
 const WORDS: u64 = 100_000_000;
 const PARTS: u64 = 100;
 const GUIDES: usize = 10_000;
-const GUIDES_FOR_BWA: usize = 2000;
+const GUIDES_FOR_BWA: usize = 1000;
 
 fn write_words() -> Result<()> {
     let (genome, ..) = inputs::genome(inputs::HUMAN_BASES);
@@ -49,14 +49,14 @@ pub fn human_size(bench: &Bench) -> Result<()> {
         ]);
     }
     shell(&format!("head -n {} guides.fa >some.fa", 2 * GUIDES_FOR_BWA))?;
-    let load = bench.peer("bwa aln bwa/ref.fa /dev/null >/dev/null")?;
+    let load = align::bwa_load_seconds(bench, "bwa/ref.fa")?;
     if let Some((seconds, load)) =
         bench.peer("bwa aln -N -n 3 -k 3 -o 0 -t 16 bwa/ref.fa some.fa >/dev/null")?.zip(load)
     {
         let seconds = seconds - load;
         let scaled = format!("{:.1} s", seconds * (GUIDES / GUIDES_FOR_BWA) as f64);
         row(&[
-            "`bwa aln -N`, scaled from 2,000, without its load",
+            "`bwa aln -N`, scaled from 1,000, without its load",
             &scaled,
             &format!("{:.0}", GUIDES_FOR_BWA as f64 / seconds),
             "",
