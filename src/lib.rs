@@ -15,14 +15,9 @@ mod cli;
 mod dp;
 mod fm;
 mod formats;
-#[cfg(any(test, fuzzing))]
-#[doc(hidden)]
-pub mod fuzzing;
 mod gpu;
 mod index;
 mod library;
-#[cfg(test)]
-mod limits;
 mod machine;
 mod map;
 mod mem;

@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    _ = bwtsw_gpu::fuzzing::reference(data);
+    _ = bwtsw_gpu::testing::fuzzing::reference(data);
 });

@@ -1,4 +1,4 @@
-//! Searches a batch on a GPU; see kernels/search.cu.
+//! Searches a batch on a GPU; see kernels/align/search.cu.
 //!
 //! The first pass gives every read a warp. Reads that run out of queue pages or of room for hits go into
 //! further passes, with more memory or fewer warps. What even one warp cannot finish is left to the CPU.

@@ -115,7 +115,7 @@ shared_struct! {
 }
 
 kernel_module! {
-    pub mod bounds {
+    pub mod bounds = "align/bounds" {
         fn prepare_reads(
             index: RanksView, rules: Rules, tasks: Pointer<ReadTask>, count: u64, bases: Pointer<u8>,
             widths: Pointer<Width>, outcomes: Pointer<Outcome>, hits: Pointer<PackedNode>, hit_count: Pointer<u64>,
@@ -124,7 +124,7 @@ kernel_module! {
 }
 
 kernel_module! {
-    pub mod search {
+    pub mod search = "align/search" {
         const "WARPS_PER_MULTIPROCESSOR" = WARPS_PER_MULTIPROCESSOR;
         const "TEAM_WARPS" = TEAM_WARPS;
         const "TEAM_SHARED_BYTES" = TEAM_SHARED_BYTES;

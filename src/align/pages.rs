@@ -1,4 +1,4 @@
-//! The memory of the queues on a GPU; see kernels/search_pages.cuh.
+//! The memory of the queues on a GPU; see kernels/align/pages.cuh.
 //!
 //! The card holds only so many warps at once, whichever launches they are of, so all its searchers share one pool.
 

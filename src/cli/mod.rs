@@ -16,7 +16,7 @@ mod record_flags;
 mod search_flags;
 mod usage;
 
-#[cfg(any(test, fuzzing, feature = "testing"))]
+#[cfg(any(test, feature = "testing"))]
 pub use main::run_on;
 pub use main::{main, main_with};
 pub use process::Allocator;

@@ -33,7 +33,7 @@ shared_struct! {
 }
 
 kernel_module! {
-    pub mod locate {
+    pub mod locate = "fm/locate" {
         const "MAX_SUPERBLOCKS" = rank::superblocks(crate::seq::packed::MAX_LENGTH);
         fn locate_rows(index: RanksView, forward: SamplesView, reverse: SamplesView, rows: Pointer<u64>, count: u64);
         fn check_walks(index: RanksView, samples: SamplesView, text: DnaView, first_bad: Pointer<u64>);

@@ -22,7 +22,7 @@ use crate::seq::packed::PackedDna;
 use crate::support::figures::Stage;
 use crate::support::{prefetch, take_turns};
 
-/// The first sampled row among `rows` whose walk disagrees, as `check_walks` in kernels/locate.cu.
+/// The first sampled row among `rows` whose walk disagrees, as `check_walks` in kernels/fm/locate.cu.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn check_on_cpu(bwt: &Ranks, samples: &SaFile, text: &PackedDna, rows: std::ops::Range<u64>) -> Option<u64> {
     let mut first_bad = None::<u64>;

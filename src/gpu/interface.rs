@@ -144,10 +144,10 @@ macro_rules! shared_struct {
 }
 pub(crate) use shared_struct;
 
-/// Declares kernels/NAME.cu as a module, with the constants that both languages define and a function for
-/// each kernel. A function queues its kernel on the stream and the grid that come before its own arguments.
+/// Declares `mod NAME = "ROOM/FILE"` for kernels/ROOM/FILE.cu, with the constants that both languages define and a
+/// function for each kernel. A function queues its kernel on the stream and the grid that come before its arguments.
 macro_rules! kernel_module {
-    ($visibility:vis mod $module:ident {
+    ($visibility:vis mod $module:ident = $file:literal {
         $(const $constant:literal = $value:expr;)*
         $($(#[$attribute:meta])* fn $kernel:ident($($argument:ident: $type:ty),+ $(,)?);)+
     }) => {
@@ -156,9 +156,9 @@ macro_rules! kernel_module {
             use $crate::gpu::interface::{Image, Module, Shared};
 
             static MODULE: Module = Module {
-                name: stringify!($module),
+                name: $file,
                 image: &Image(*include_bytes!(concat!(
-                    env!("CARGO_MANIFEST_DIR"), "/kernels/compiled/", stringify!($module), ".fatbin"
+                    env!("CARGO_MANIFEST_DIR"), "/kernels/compiled/", $file, ".fatbin"
                 ))),
             };
 

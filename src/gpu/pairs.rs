@@ -1,4 +1,4 @@
-//! Sorts 64-bit keys with 64-bit values; see kernels/radix_sort.cu.
+//! Sorts 64-bit keys with 64-bit values; see kernels/gpu/radix_sort.cu.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ const DIGITS: usize = 256;
 const MAX_PASSES: usize = 8;
 
 kernel_module! {
-    mod radix_sort {
+    mod radix_sort = "gpu/radix_sort" {
         const "Sweep::TILE_ITEMS" = SWEEP_TILE;
         const "SWEEP_THREADS" = SWEEP_THREADS;
         const "DIGITS" = DIGITS;

@@ -1,4 +1,4 @@
-//! The exact search of short, plain patterns on a GPU, and the marking of suspect rows; see kernels/query.cu.
+//! The exact search of short, plain patterns on a GPU, and the marking of suspect rows; see kernels/query/query.cu.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ shared_struct! {
 }
 
 kernel_module! {
-    pub mod query {
+    pub mod query = "query/query" {
         const "CELL" = CELL;
         const "WALK_CELL" = WALK_CELL;
         fn match_patterns(index: RanksView, which: u32, patterns: Pointer<PackedPattern>, count: u64);

@@ -23,7 +23,7 @@ shared_struct! {
 }
 
 kernel_module! {
-    mod quality {
+    mod quality = "samse/quality" {
         fn mapping_qualities(evidence: Pointer<Evidence>, count: u64, penalties: Pointer<u8>, qualities: Pointer<u8>);
     }
 }

@@ -1,4 +1,4 @@
-//! The two kinds of text that are sorted, as `Text` in kernels/text.cuh.
+//! The two kinds of text that are sorted, as `Text` in kernels/sufsort/text.cuh.
 
 use std::cmp::Ordering;
 use std::ops::Range;

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
+pub(crate) use super::fuzzing::input_in_chunks;
 use super::runner::first_gpu;
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
-pub(crate) use crate::fuzzing::input_in_chunks;
 use crate::gpu::Buffer;
 pub(crate) use crate::machine::Device;
 use crate::machine::Machine;

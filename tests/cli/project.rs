@@ -16,10 +16,10 @@ fn files_under(folder: &Path, extension: &str) -> Vec<PathBuf> {
 fn the_compiled_kernels_are_from_the_current_sources_and_flags() {
     let kernels = Path::new("kernels");
     for source in files_under(kernels, "cu") {
-        let list = read_to_string(kernels.join("compiled").join(source.file_name().unwrap()).with_extension("sha256"))
-            .unwrap();
+        let source = source.strip_prefix(kernels).unwrap();
+        let list = read_to_string(kernels.join("compiled").join(source).with_extension("sha256")).unwrap();
         let files: Vec<_> = list.lines().filter_map(|line| line.split_once("  ")).collect();
-        assert_eq!([files[0].1, files[1].1], ["nvcc.flags", source.file_name().unwrap().to_str().unwrap()]);
+        assert_eq!([files[0].1, files[1].1], ["nvcc.flags", source.to_str().unwrap()]);
         for (digest, name) in files {
             assert_eq!(
                 sha256(&read(kernels.join(name)).unwrap()),
@@ -41,7 +41,7 @@ fn modules() -> BTreeMap<String, String> {
             lines.filter(|line| !line.trim_start().starts_with("//")).collect(),
         )
     };
-    let is_test = |name: &str| ["tests", "testing", "fuzzing", "limits"].iter().any(|word| name.contains(word));
+    let is_test = |name: &str| ["tests", "testing"].iter().any(|word| name.contains(word));
     files_under(Path::new("src"), "rs")
         .into_iter()
         .map(module)

@@ -2,7 +2,7 @@
 KERNELS := ../../kernels
 CXXFLAGS := -std=c++17 -O2 -g1 -march=native -fPIC -fvisibility=hidden -fno-strict-aliasing -ffp-contract=off \
 	-fcf-protection=none -Wno-narrowing -MMD -I. -I$(KERNELS)
-OBJECTS := $(patsubst $(KERNELS)/%.cu,$(OUT)/%.o,$(wildcard $(KERNELS)/*.cu)) $(OUT)/driver.o $(OUT)/fibers.o
+OBJECTS := $(patsubst $(KERNELS)/%.cu,$(OUT)/%.o,$(wildcard $(KERNELS)/*/*.cu)) $(OUT)/driver.o $(OUT)/fibers.o
 
 $(OUT)/libcuda.so.1: $(OBJECTS)
 	$(CXX) -shared -o $@ $^
@@ -11,6 +11,7 @@ $(OUT)/%.o: %.cpp
 	$(CXX) $(CXXFLAGS) -Wall -c -o $@ $<
 
 $(OUT)/%.o: $(KERNELS)/%.cu
+	mkdir -p $(@D)
 	tr '\n' ' ' <$< | grep -oP '\bKERNEL\s+(__launch_bounds__\(.*?\)\s+)?\K\w+' | sed 's/.*/ADD_KERNEL(&)/' | \
 		$(CXX) $(CXXFLAGS) -include device.h -include $< -c -o $@ -x c++ -
 

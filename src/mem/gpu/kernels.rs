@@ -148,7 +148,7 @@ shared_struct! {
 }
 
 kernel_module! {
-    pub mod mem_seeds {
+    pub mod mem_seeds = "mem/seeds" {
         const "MEM_THREADS" = MEM_THREADS;
         const "SLOT_BYTES" = SLOT_BYTES;
         const "AMBIGUOUS" = crate::seq::AMBIGUOUS;
@@ -162,13 +162,13 @@ kernel_module! {
 }
 
 kernel_module! {
-    pub mod mem_chains {
+    pub mod mem_chains = "mem/chains" {
         fn chain_reads(launch: Launch, slots: Slots);
     }
 }
 
 kernel_module! {
-    pub mod mem_regions {
+    pub mod mem_regions = "mem/regions" {
         const "FLANK" = crate::mem::extension::FLANK;
         const "TRUSTED_LENGTH" = crate::mem::extension::TRUSTED_LENGTH;
         const "PACKED_SCORE" = PACKED_SCORE;
@@ -179,7 +179,7 @@ kernel_module! {
 }
 
 kernel_module! {
-    pub mod mem_rescue {
+    pub mod mem_rescue = "mem/rescue" {
         const "NO_MATE" = NO_MATE;
         const "NO_RESCUE" = switch::NO_RESCUE;
         fn rescue_reads(launch: Launch, sizes: SizeTables, input: Found);
@@ -187,7 +187,7 @@ kernel_module! {
 }
 
 kernel_module! {
-    pub mod mem_choice {
+    pub mod mem_choice = "mem/choice" {
         const "NO_PAIRING" = switch::NO_PAIRING;
         const "ALL_RECORDS" = switch::ALL_RECORDS;
         const "FIVE_PRIME_FIRST" = switch::FIVE_PRIME_FIRST;
@@ -202,7 +202,7 @@ kernel_module! {
 }
 
 kernel_module! {
-    pub mod mem_trace {
+    pub mod mem_trace = "mem/trace" {
         fn trace_alignments(launch: Launch, alignments: Pointer<Alignment>, count: u64, operations: Pointer<u32>, capacity: u64);
     }
 }

@@ -1,4 +1,4 @@
-//! Sorting on the CPU of suffixes that share their first symbols, as kernels/ties.cu does it.
+//! Sorting on the CPU of suffixes that share their first symbols, as kernels/sufsort/ties.cu does it.
 
 use std::cmp::Ordering;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

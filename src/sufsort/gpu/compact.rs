@@ -1,5 +1,5 @@
 //! A copy of a set of short strings that crosses PCIe quickly: one strand, at two bits a base. Kernels in
-//! kernels/sets.cu restore the set from it, chunk by chunk.
+//! kernels/sufsort/sets.cu restore the set from it, chunk by chunk.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -78,7 +78,7 @@ impl<const BITS: u64> TextView<BITS> {
 type Words = Pointer<u64>;
 
 kernel_module! {
-    pub mod suffixes {
+    pub mod suffixes = "sufsort/suffixes" {
         const "BUCKETS" = Text::<2>::SLOTS;
         const "TILE_WORDS" = TILE_WORDS;
         const "POSITION_BITS" = POSITION_BITS;
@@ -101,7 +101,7 @@ kernel_module! {
 }
 
 kernel_module! {
-    pub mod regroup {
+    pub mod regroup = "sufsort/regroup" {
         const "TILE" = TILE;
         fn count_ties(keys: Words, count: u64, ending: u64, totals: Words);
         fn sum_totals(totals: Words, count: u64, grand_total: Words);
@@ -113,7 +113,7 @@ kernel_module! {
 }
 
 kernel_module! {
-    pub mod ties {
+    pub mod ties = "sufsort/ties" {
         const "BASE_CYCLE" = crate::seq::rand48::BASE_CYCLE;
         fn pivot_keys_text(
             text: TextView<2>, cover: CoverView, ties: Ties, pivoting: Pivoting, keys: Words, items: Words,
@@ -132,7 +132,7 @@ kernel_module! {
 }
 
 kernel_module! {
-    pub mod sets {
+    pub mod sets = "sufsort/sets" {
         fn expand_bases(packed: Words, count: u64, bases: Pointer<WordPair>);
         fn correct_bases(lists: Pointer<u32>, strings: u64, count: u64, halves: Pointer<u32>);
         fn restore_strings(bases: Words, ends: Pointer<u32>, strings: u64, strands: u64, chunk: Words);

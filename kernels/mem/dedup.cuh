@@ -1,0 +1,87 @@
+// Removes the regions of a read that repeat another, as src/mem/dedup.rs does. The regions stay where they are, and
+// entries say which of them count and in what order.
+#pragma once
+#include "mem/sort.cuh"
+
+INLINE bool are_redundant(const Region &earlier, const Region &later) {
+  int on_read = earlier.query_start < later.query_start ? earlier.query_end - later.query_start
+                                                        : later.query_end - earlier.query_start;
+  return float(earlier.end - later.start) > 0.95f * float(min(earlier.length(), later.length())) &&
+         float(on_read) > 0.95f * float(min(earlier.query_length(), later.query_length()));
+}
+
+INLINE bool follows(const Region &earlier, const Region &later) {
+  return earlier.start < later.start && earlier.end < later.end && earlier.query_start < later.query_start &&
+         earlier.query_end < later.query_end;
+}
+
+INLINE Entry best_first(const Region &region, u32 index) {
+  return {by_falling(region.score) | u64(region.start) >> 4, u32(region.start) << 28 | region.query_start, index};
+}
+
+// By a whole warp. Gives the number of entries that are left, best first. `join(earlier, later)` is offered those that
+// follow each other, and may make `later` stand for both.
+template <class Join>
+INLINE int deduplicate(const Rules &rules, Region *regions, Entry *order, int count, Join join) {
+  constexpr u32 REMOVED = 1;
+  __syncwarp();
+  if (count < 2) return count;
+  for (int place = lane(); place < count; place += WARP)
+    order[place] = {u64(regions[order[place].index].end), 0, order[place].index};
+  on_one_lane([&] { sort_as_bwa(order, count); });
+  bool has_joined = false;
+  auto remove = [&](int place) { on_one_lane([&] { order[place].low = REMOVED; }); };
+  for (int first = 1; first < count; first += WARP) {
+    // Most regions are far from the one before them.
+    int own = first + lane();
+    for (u32 near =
+             vote(own < count && regions[order[own].index].start < i64(order[own - 1].high) + rules.longest_chain_gap);
+         near; near &= near - 1) {
+      int next = first + __ffs(near) - 1;
+      Region later = regions[order[next].index];
+      for (int place = next - 1; place >= 0; place--) {
+        // The lanes look back for the first region that matters, or that is too far.
+        Entry entry = order[max(place - int(lane()), 0)];
+        Region earlier = regions[entry.index];
+        bool is_far = place < int(lane()) || earlier.contig != later.contig ||
+                      later.start >= earlier.end + rules.longest_chain_gap;
+        u32 far = vote(is_far),
+            stops = far | vote(entry.low != REMOVED && (are_redundant(earlier, later) || follows(earlier, later)));
+        if (far & stops & -stops) break;
+        place -= stops ? __ffs(stops) - 1 : WARP - 1;
+        if (!stops) continue;
+        earlier = regions[order[place].index];
+        if (!are_redundant(earlier, later)) {
+          if (!join(earlier, later)) continue;
+          has_joined = true;
+          on_one_lane([&] { regions[order[next].index] = later; });
+        } else if (later.score < earlier.score) {
+          remove(next);
+          break;
+        }
+        remove(place);
+      }
+    }
+  }
+  int kept = 0;
+  for (int first = 0; first < count; first += WARP) {
+    Entry entry = first + int(lane()) < count ? order[first + lane()] : Entry{0, REMOVED, 0};
+    u32 keeping = vote(entry.low != REMOVED);
+    __syncwarp();
+    if (entry.low != REMOVED) order[kept + lanes_before(keeping)] = best_first(regions[entry.index], entry.index);
+    kept += __popc(keeping);
+  }
+  // Regions with one key are redundant, so only a joined one can still have its like. Then bwa's sort says which stays.
+  count = kept;
+  if (!has_joined) {
+    sort_together(order, kept);
+    return kept;
+  }
+  on_one_lane([&] {
+    sort_as_bwa(order, kept);
+    count = 1;
+    for (int place = 1; place < kept; place++)
+      if (order[count - 1] < order[place]) order[count++] = order[place];
+  });
+  return __shfl_sync(ALL_LANES, count, 0);
+}

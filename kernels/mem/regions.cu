@@ -1,0 +1,231 @@
+// From chains to regions. A thread or a warp for each chain extends its first seed. Then a warp for each read takes the
+// seeds in bwa's order, extends those that are still needed, and deduplicates.
+#include "mem/dedup.cuh"
+#include "mem/extension.cuh"
+#include "mem/peaks.cuh"
+#include "mem/slots.cuh"
+
+constexpr int FLANK = 50, TRUSTED_LENGTH = 200;
+
+// The regions that a launch gives back.
+struct RegionLists {
+  Region *regions;
+  Span *spans;
+  u64 capacity;
+};
+
+// A read's arrays, after those that chaining has left. Its rows come last, for they are longer than its seeds need.
+constexpr u32 ORDER_AT = Slots::SPARE, REGIONS_AT = ORDER_AT + sizeof(Entry), CELLS_AT = REGIONS_AT + sizeof(Region);
+static_assert(CELLS_AT + 4 * sizeof(Cell) <= SLOT_BYTES);
+
+INLINE Cell *shared_cells() {
+  __shared__ Cell cells[MEM_THREADS / WARP][SHORT_READ + 1];
+  return cells[threadIdx.x / WARP];
+}
+
+INLINE bool lies_in(const Seed &seed, const Region &region) {
+  return seed.position >= region.start && seed.end() <= region.end && seed.query_start >= region.query_start &&
+         seed.query_end() <= region.query_end;
+}
+
+// By a warp or by a thread, as `cells` are for. Its seeds are not counted yet.
+template <class Cells>
+INLINE Region grow(const Launch &launch, u32 read, const Chain &chain, const Seed *seeds, u32 number, Cells cells) {
+  const Rules &rules = launch.rules;
+  const u8 *codes = launch.codes + launch.reads[read].start;
+  Seed seed = seeds[number];
+  int score = seed.length * rules.scoring.matched;
+  Region region{seed.position, seed.end(), seed.query_start, seed.query_end(), chain.contig, score,
+                score,         0,          rules.band,       seed.length};
+#pragma unroll 1
+  for (int is_right = 0, band = rules.band, tries = 0; is_right < 2;) {
+    Query query = is_right ? Query{codes + region.query_end, 1, int(launch.reads[read].length) - region.query_end, 0}
+                           : Query{codes + region.query_start - 1, -1, region.query_start, 0};
+    Target target = is_right ? Target{region.end, 1, int(chain.bounds.end - region.end)}
+                             : Target{region.start - 1, -1, int(region.start - chain.bounds.start)};
+    if (query.length > 0) {
+      Extended result = extend({launch, query, target, region.score, band, rules.clip_penalties[is_right]}, cells);
+      if (tries++ == 0 && (!is_right || result.best_score != region.score) && result.offset >= band / 2 + band / 4) {
+        region.band = band *= 2;
+        continue;
+      }
+      region.whole_score += result.end_score - region.score;
+      region.score = result.best_score;
+      if (is_right) {
+        region.query_end += result.query_bases;
+        region.end += result.target_bases;
+      } else {
+        region.query_start -= result.query_bases;
+        region.start -= result.target_bases;
+      }
+    }
+    is_right++;
+    band = rules.band;
+    tries = 0;
+  }
+  return region;
+}
+
+// The length of the chain's seeds in the region, of every `step`th from `first` on.
+INLINE int coverage(const Region &region, const Chain &chain, const Seed *seeds, u32 first, u32 step) {
+  int bases = 0;
+  for (u32 index = chain.first_seed + first; index < chain.first_seed + chain.seeds; index += step)
+    bases += lies_in(seeds[index], region) ? seeds[index].length : 0;
+  return bases;
+}
+
+// Both of these leave each result under the number of its seed.
+KERNEL __launch_bounds__(MEM_THREADS) extend_by_warps(const __grid_constant__ Launch launch, Slots slots, u64 count) {
+  if (warp_index() >= count) return;
+  Job job = slots.jobs[warp_index()];
+  const ReadState &state = slots.states[job.read];
+  Chain chain = slots.chains(state)[job.chain];
+  Region region = grow(launch, job.read, chain, slots.seeds(state), chain.first_seed, shared_cells());
+  region.seed_coverage = warp_sum(coverage(region, chain, slots.seeds(state), lane(), WARP));
+  if (lane() == 0) slots.array<Region>(state, REGIONS_AT)[chain.first_seed] = region;
+}
+
+// Neighbouring jobs are mostly chains of one repeat, which keep in step. A block is a warp, with a word of shared
+// memory for each thread and each base of the longest query, and one more.
+KERNEL __launch_bounds__(WARP) extend_by_threads(const __grid_constant__ Launch launch, Slots slots, u64 count) {
+  if (thread_index() >= count) return;
+  Job job = slots.jobs[thread_index()];
+  const ReadState &state = slots.states[job.read];
+  Chain chain = slots.chains(state)[job.chain];
+  Region region = grow(launch, job.read, chain, slots.seeds(state), chain.first_seed,
+                       PackedCells{dynamic_shared_memory() + lane()});
+  region.seed_coverage = coverage(region, chain, slots.seeds(state), 0, 1);
+  slots.array<Region>(state, REGIONS_AT)[chain.first_seed] = region;
+}
+
+// Scores each short seed of a chain with its flanks, and drops the poor ones.
+INLINE void test_seeds(const Launch &launch, u32 read, int least, Chain &chain, Seed *seeds) {
+  const Strands &strands = launch.strands;
+  int length = launch.reads[read].length;
+  u32 kept = 0;
+  for (u32 index = 0; index < chain.seeds; index++) {
+    Seed seed = seeds[chain.first_seed + index];
+    int query_start = max(0, seed.query_start - FLANK),
+        query_length = min(length, seed.query_end() + FLANK) - query_start;
+    i64 strand = strands.is_reverse(seed.position) ? strands.length : 0;
+    i64 start = max(strand, seed.position - FLANK), end = min(strand + strands.length, seed.end() + FLANK);
+    seed.score = seed.length * launch.rules.scoring.matched;
+    if (max(query_length, int(end - start)) < TRUSTED_LENGTH) {
+      start = max(start, chain.bounds.start);
+      Query query{launch.codes + launch.reads[read].start + query_start, 1, query_length, 0};
+      Target target{start, 1, int(min(end, chain.bounds.end) - start)};
+      seed.score = search_in_columns<(TRUSTED_LENGTH + WARP - 1) / WARP>(launch, query, query_length, target,
+                                                                         0x7fffffff, nullptr)
+                       .score;
+      if (seed.score < least) continue;
+    }
+    on_one_lane([&] { seeds[chain.first_seed + kept] = seed; });
+    kept++;
+  }
+  chain.seeds = kept;
+  on_one_lane([&] { prepare(launch.rules, chain, seeds, length); });
+  chain.bounds = {__shfl_sync(ALL_LANES, chain.bounds.start, 0), __shfl_sync(ALL_LANES, chain.bounds.end, 0)};
+}
+
+INLINE bool explains(const Rules &rules, const Region &region, const Seed &seed, int read_length) {
+  auto is_near = [&](int on_read, int on_reference) {
+    return max(on_read - on_reference, on_reference - on_read) <
+           min(gap_allowance(rules, min(on_read, on_reference)), region.band);
+  };
+  return lies_in(seed, region) && double(seed.length - region.seed_length) <= 0.1 * read_length &&
+         (is_near(seed.query_start - region.query_start, seed.position - region.start) ||
+          is_near(region.query_end - seed.query_end(), region.end - seed.end()));
+}
+
+INLINE bool contests(const Seed &other, const Seed &seed) {
+  auto overlaps = [&](const Seed &left, const Seed &right) {
+    return left.query_start <= right.query_start && left.query_end() - right.query_start >= seed.length / 4;
+  };
+  return other.position - seed.position != other.query_start - seed.query_start &&
+         (overlaps(seed, other) || overlaps(other, seed)) && double(other.length) >= seed.length * 0.95;
+}
+
+// Makes `later` stand for both, if an alignment of both scores nearly what they promise.
+INLINE bool bridge(const Launch &launch, u32 read, const Region &earlier, Region &later, Cell *cells) {
+  const Rules &rules = launch.rules;
+  if (launch.strands.is_reverse(earlier.start) != launch.strands.is_reverse(later.start)) return false;
+  Region joined = later;
+  joined.start = earlier.start;
+  joined.query_start = earlier.query_start;
+  int on_reference = earlier.end - later.start, on_read = earlier.query_end - later.query_start;
+  int shift = max(on_reference - on_read, on_read - on_reference), leeway = on_reference < 0 || on_read < 0 ? 1 : 2;
+  if (shift > 2 * leeway * rules.band) return false;
+  double slope = double(on_reference) / joined.length() - double(on_read) / joined.query_length();
+  if (max(slope, -slope) >= double(0.05f * leeway)) return false;
+  joined.band = min(i64(shift) + earlier.band + later.band, 4ll * rules.band);
+  Facing facing(launch.strands, launch.codes + launch.reads[read].start, joined);
+  if (!facing.is_ungapped(launch, joined.band, joined.score))
+    joined.score = facing.align(launch, facing.fitted(rules.scoring, joined.band), cells, nullptr);
+  joined.whole_score = joined.score;
+  joined.seed_coverage = max(earlier.seed_coverage, later.seed_coverage);
+  // The product is rounded before the sum, as on the host.
+  auto promised = [&](int whole, int parts) {
+    return int(__dmul_rn(double(whole) / parts, earlier.score + later.score) + 0.499);
+  };
+  int most = max(promised(joined.query_length(), earlier.query_length() + later.query_length()),
+                 promised(joined.length(), earlier.length() + later.length()));
+  if (double(joined.score) / most < double(0.9f)) return false;
+  later = joined;
+  return true;
+}
+
+KERNEL __launch_bounds__(MEM_THREADS)
+    find_regions(const __grid_constant__ Launch launch, Slots slots, RegionLists output) {
+  u32 read;
+  if (!slots.heaviest_first(launch, warp_index(), 1, read)) return;
+  const Rules &rules = launch.rules;
+  ReadState state = slots.states[read];
+  int length = launch.reads[read].length, count = 0;
+  if (state.least_flanked_score >= 0 && !has_plain_peaks(rules.scoring, TRUSTED_LENGTH)) {
+    launch.failures[read] = UNFIT;
+    return;
+  }
+  Seed *seeds = slots.seeds(state);
+  // A region lies under the number of its seed.
+  Region *regions = slots.array<Region>(state, REGIONS_AT);
+  Entry *order = slots.array<Entry>(state, ORDER_AT);
+  Cell *cells = length <= SHORT_READ ? shared_cells() : slots.array<Cell>(state, CELLS_AT);
+  for (u32 chain_number = 0; chain_number < state.chains; chain_number++) {
+    Chain chain = slots.chains(state)[chain_number];
+    if (state.least_flanked_score >= 0) test_seeds(launch, read, state.least_flanked_score, chain, seeds);
+    int chain_start = count;
+    for (u32 number = chain.first_seed; number < chain.first_seed + chain.seeds; number++) {
+      Seed seed = seeds[number];
+      // An entry has its region's start for now, which rules most of them out without a look at the region.
+      auto is_explained = [&](int place) {
+        Entry entry = order[place];
+        return u64(seed.position) - entry.high < entry.low && explains(rules, regions[entry.index], seed, length);
+      };
+      auto is_contested = [&](int place) { return contests(seeds[order[chain_start + place].index], seed); };
+      if (any_of(count, is_explained) && !any_of(count - chain_start, is_contested)) continue;
+      bool is_known = number == chain.first_seed && is_speculated(state, length);
+      Region region = is_known ? regions[number] : grow(launch, read, chain, seeds, number, cells);
+      if (!is_known) region.seed_coverage = warp_sum(coverage(region, chain, seeds, lane(), WARP));
+      on_one_lane([&] {
+        if (!is_known) regions[number] = region;
+        order[count] = {u64(region.start), u32(region.length()), number};
+      });
+      count++;
+    }
+  }
+  count = deduplicate(rules, regions, order, count, [&](const Region &earlier, Region &later) {
+    return bridge(launch, read, earlier, later, cells);
+  });
+
+  u64 start = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&launch.counters->regions, count) : 0, 0);
+  if (start + count > output.capacity) {
+    launch.failures[read] = NO_ROOM;
+    return;
+  }
+  for (int place = lane(); place < count; place += WARP) {
+    Region region = regions[order[place].index];
+    region.repeat_share = state.repeat_share;
+    output.regions[start + place] = region;
+  }
+  output.spans[read] = {u32(start), u32(count)};
+}

@@ -1,0 +1,93 @@
+// Blockwise suffix sorting of a text or a string set: count, collect and emit.
+// The host side is src/sufsort/gpu/resident.rs; docs/design.md explains the scheme.
+#include <cub/block/block_scan.cuh>
+
+#include "sufsort/selection.cuh"
+
+// Those of DNA; a set is counted in sufsort/sets.cu.
+constexpr u32 BUCKETS = 1 << 12;
+
+// The host gives a block fewer than 2^32 suffixes, so the local counts cannot wrap.
+KERNEL count_buckets(Text<2> text, u64 *counts) {
+  __shared__ u32 local[BUCKETS];
+  for (u32 bucket = threadIdx.x; bucket < BUCKETS; bucket += THREADS) local[bucket] = 0;
+  __syncthreads();
+  for (u64 word = thread_index(); word * 32 < text.length; word += thread_count()) {
+    u64 first = text.word(word), second = text.word(word + 1);
+    u32 suffixes = min(text.length - word * 32, 32ull);
+#pragma unroll
+    for (u32 offset = 0; offset < 32; offset++)
+      if (offset < suffixes) atomicAdd(&local[bucket_at<2>(first, second, offset)], 1u);
+  }
+  __syncthreads();
+  for (u32 bucket = threadIdx.x; bucket < BUCKETS; bucket += THREADS)
+    if (local[bucket]) atomicAdd(&counts[bucket], u64(local[bucket]));
+}
+
+// Bit `offset` is set where the suffix at that offset in `word` is selected.
+template <u32 BITS>
+INLINE u32 selected_in_word(Text<BITS> text, Cover cover, Selection selection, u64 word) {
+  u64 start = word * text.PER_WORD;
+  u32 selected = selection.in_buckets(text, word);
+  if (selection.sample_only) selected &= cover.members[(start & (cover.period() - 1)) / 32] >> start % 32;
+  if (!selection.is_filtered()) return selected;
+  for (u32 rest = selected; rest; rest &= rest - 1)
+    if (!selection.passes(text, cover, start + __ffs(rest) - 1)) selected ^= rest & -rest;
+  return selected;
+}
+
+// Stores the selected suffixes that fit. `claim(count)` is called by one thread, and gives their place.
+template <u32 BITS, class Claim>
+INLINE void collect(Text<BITS> text, Cover cover, Selection selection, u64 capacity, u64 *keys, u64 *items, Claim claim) {
+  using Scan = cub::BlockScan<u32, THREADS>;
+  __shared__ typename Scan::TempStorage storage;
+  __shared__ u64 start;
+  // Offsets are gathered here first, so that neighbouring threads write neighbouring items.
+  __shared__ u16 offsets[THREADS * Text<BITS>::PER_WORD];
+
+  for (u32 part = 0; part < TILE_WORDS; part += THREADS) {
+    u64 first_word = u64(blockIdx.x) * TILE_WORDS + part;
+    u32 selected = selected_in_word(text, cover, selection, first_word + threadIdx.x), place, count;
+    Scan(storage).ExclusiveSum(__popc(selected), place, count);
+    if (threadIdx.x == 0 && count) start = claim(count);
+    for (; selected; selected &= selected - 1) offsets[place++] = threadIdx.x * text.PER_WORD + __ffs(selected) - 1;
+    __syncthreads();
+    for (u32 index = threadIdx.x; index < count && start + index < capacity; index += THREADS)
+      start_item(text, first_word * text.PER_WORD + offsets[index], &keys[start + index], &items[start + index]);
+    __syncthreads();
+  }
+}
+
+// Collects in any order, and counts every selected suffix in `total`.
+KERNEL collect_text(Text<2> text, Cover cover, Selection selection, u64 capacity, u64 *keys, u64 *items, u64 *total) {
+  collect(text, cover, selection, capacity, keys, items, [=](u64 count) { return atomicAdd(total, count); });
+}
+
+// A set is collected in the order of its positions, which stable sorts then keep for equal strings.
+// Each tile adds its count to its own word of `places`: first with no capacity, then after a prefix sum.
+KERNEL collect_set(Text<4> text, Cover cover, Selection selection, u64 capacity, u64 *keys, u64 *items, u64 *places) {
+  collect(text, cover, selection, capacity, keys, items, [=](u64 count) { return (places[blockIdx.x] += count) - count; });
+}
+
+// Starts a block whose suffixes the host has copied into slots, each after its preceding symbol.
+KERNEL collect_slots(Text<4> slots, u64 slot_symbols, u64 *keys, u64 *items) {
+  u64 slot = thread_index();
+  if (slot * slot_symbols < slots.length) start_item(slots, slot * slot_symbols + 1, &keys[slot], &items[slot]);
+}
+
+// Packs the preceding symbols, copies every sampled row's position, and notes the primary row.
+// `first_sampled` counts from the start of `order`.
+KERNEL emit_rows(const u64 *order, u64 count, u64 first_sampled, u64 interval_bits, u64 symbol_bits,
+                 u64 *symbols, u64 *samples, u64 *primary) {
+  u64 row = thread_index(), word = 0;
+  u32 per_word = 64 / u32(symbol_bits), place = lane() & (per_word - 1);
+  if (row < count) {
+    u64 item = order[row], past = row - first_sampled;
+    word = u64(preceding_symbol_of(item)) << (64 - symbol_bits * (place + 1));
+    if (position_of(item) == 0) *primary = row;
+    if (row >= first_sampled && past >> interval_bits << interval_bits == past)
+      samples[past >> interval_bits] = position_of(item);
+  }
+  for (u32 distance = 1; distance < per_word; distance *= 2) word |= __shfl_xor_sync(ALL_LANES, word, distance);
+  if (place == 0 && row < count) symbols[row * symbol_bits / 64] = word;
+}

@@ -1,0 +1,141 @@
+// The keys that break ties between suffixes, and the ranks of the difference cover's sample.
+// The host side is src/sufsort/gpu/workspace.rs; docs/design.md explains the scheme.
+#include "sufsort/text.cuh"
+
+// Tied suffixes, compacted by `separate_ties`.
+struct Ties {
+  const u64 *items;
+  const u32 *rows;
+  const u32 *groups;
+  const u32 *group_starts;
+  u64 count;
+};
+
+struct Pivoting {
+  u64 limit;   // how far suffixes are compared: the period, or less where slots hold no more
+  u64 ranked;  // the cover's ranks exist
+  u64 round;
+  u64 tail;
+};
+
+// `first_difference` for the lanes that are `wanted`; all must call it. The warp finishes long comparisons together, a
+// word for each lane, or one suffix of an exact repeat would hold up its block for a whole period.
+template <u32 BITS>
+INLINE Difference compare(Text<BITS> text, Cover cover, bool wanted, u64 left, u64 right, u32 from, u32 limit) {
+  // Strings that are followed by no padding end within this.
+  constexpr u32 ALONE = Text<BITS>::ENDS ? 512 : 256, STEP = Text<BITS>::PER_WORD;
+  u32 reached = min(from + ALONE, limit);
+  Difference own = wanted ? text.first_difference(left, right, from, reached) : Difference{limit};
+  bool is_long = wanted && own.offset == reached && reached < limit;
+  if (is_long) own.offset = reached = max(reached, u32(min(cover.shared_symbols(left, right), u64(limit))));
+  for (u32 long_ones = vote(is_long && reached < limit); long_ones; long_ones &= long_ones - 1) {
+    u32 owner = __ffs(long_ones) - 1, offset = __shfl_sync(ALL_LANES, reached, owner) + lane() * STEP;
+    u64 ours = __shfl_sync(ALL_LANES, left, owner), theirs = __shfl_sync(ALL_LANES, right, owner);
+    auto decides = [&] { return offset >= limit || text.first_difference(ours, theirs, offset, offset + STEP).offset < offset + STEP; };
+    u32 deciding;
+    while (!(deciding = vote(decides()))) offset += WARP * STEP;
+    offset = __shfl_sync(ALL_LANES, offset, __ffs(deciding) - 1);
+    if (lane() == owner) own = text.first_difference(left, right, offset, limit);
+  }
+  return own;
+}
+
+// Keys a tied suffix by its group, by where and on which side it leaves a pivot of the group, and by
+// the next `tail` symbols from there. With ranks, the cover decides the side of those that do not leave
+// the pivot within the limit; without, they stay tied with it.
+//
+// Counts the suffixes that had not been compared up to the limit in `tallies[0]`, and those of them that
+// went to the cover in `tallies[1]`.
+template <u32 BITS>
+INLINE void pivot_keys(Text<BITS> text, Cover cover, Ties ties, Pivoting pivoting, u64 *keys, u64 *items, u64 *tallies) {
+  u64 index = thread_index();
+  u32 limit = pivoting.limit, tail = pivoting.tail;
+  bool shallow = false, deep = false;
+  u64 item = 0, group = 0, pivot = 0;
+  if (index < ties.count) {
+    item = ties.items[index], group = ties.groups[index];
+    u32 start = ties.group_starts[group], size = ties.group_starts[group + 1] - start;
+    pivot = position_of(ties.items[start + __umul64hi(scramble(pivoting.round << 32 | start), size)]);
+  }
+  u64 position = position_of(item);
+  Difference difference = compare(text, cover, index < ties.count && (position != pivot || text.ENDS), position, pivot, depth_of(item), limit);
+  if (index < ties.count) {
+    // Symbols of 1 say that a set's suffix goes on.
+    u64 side = limit + 1, symbols = 1, depth = limit;
+    shallow = depth_of(item) < limit;
+    if (difference.offset < limit && difference.ended) {
+      symbols = 0;
+    } else if (difference.offset < limit) {
+      u64 window = text.window(position + difference.offset);
+      // What follows a slot belongs to another suffix.
+      if (text.ENDS && limit - difference.offset < text.PER_WORD) window |= 0x7777777777777777ull >> (limit - difference.offset) * BITS;
+      side = difference.less ? difference.offset : 2 * limit + 2 - difference.offset;
+      symbols = text.cut(window) >> (64 - BITS * tail);
+      depth = min(difference.offset + tail, limit);
+    } else if (pivoting.ranked && position != pivot) {
+      side = cover.less(text.length, position, pivot) ? limit : limit + 2;
+      deep = true;
+    }
+    keys[index] = (group << (cover.period_bits + 2) | side) << BITS * tail | symbols;
+    items[index] = with_depth(item, depth);
+  }
+  u64 shallow_count = __syncthreads_count(shallow), deep_count = __syncthreads_count(shallow && deep);
+  if (threadIdx.x == 0 && shallow_count) atomicAdd(&tallies[0], shallow_count);
+  if (threadIdx.x == 0 && deep_count) atomicAdd(&tallies[1], deep_count);
+}
+
+KERNEL pivot_keys_text(Text<2> text, Cover cover, Ties ties, Pivoting pivoting, u64 *keys, u64 *items, u64 *tallies) {
+  pivot_keys(text, cover, ties, pivoting, keys, items, tallies);
+}
+
+KERNEL pivot_keys_set(Text<4> text, Cover cover, Ties ties, Pivoting pivoting, u64 *keys, u64 *items, u64 *tallies) {
+  pivot_keys(text, cover, ties, pivoting, keys, items, tallies);
+}
+
+// The order within a group shows in the output only if its members follow different symbols, or if it
+// holds the primary row or a sampled one. `first_row` is the block's.
+KERNEL mark_significant_groups(Ties ties, u64 first_row, u64 interval, u8 *significant) {
+  u64 index = thread_index();
+  if (index >= ties.count) return;
+  u64 item = ties.items[index], group = ties.groups[index];
+  bool mixed = index > 0 && ties.groups[index - 1] == group &&
+               preceding_symbol_of(ties.items[index - 1]) != preceding_symbol_of(item);
+  if (mixed || position_of(item) == 0 || ((first_row + ties.rows[index]) & (interval - 1)) == 0) significant[group] = 1;
+}
+
+// Keys, already in order, that keep the significant groups tied and settle the others as they stand.
+KERNEL significance_keys(Ties ties, const u8 *significant, u64 *keys, u64 *items) {
+  u64 index = thread_index();
+  if (index >= ties.count) return;
+  u32 group = ties.groups[index];
+  keys[index] = significant[group] ? ties.group_starts[group] : index;
+  items[index] = ties.items[index];
+}
+
+// Prefix doubling: keys a tied sample by the rank of the sample `stride` places later. Those that
+// run off the end come first, the shortest first.
+KERNEL doubling_keys(Cover cover, Ties ties, u64 stride, u64 rank_bits, u64 *keys, u64 *items) {
+  u64 index = thread_index();
+  if (index >= ties.count) return;
+  u64 item = ties.items[index], sample = cover.sample_index(position_of(item));
+  u64 next = sample + stride < cover.samples ? cover.samples + cover.ranks[sample + stride]
+                                             : cover.samples - 1 - sample;
+  keys[index] = u64(ties.groups[index]) << rank_bits | next;
+  items[index] = item;
+}
+
+// A tied sample's rank is the first row of its group.
+KERNEL rank_tied(Cover cover, Ties ties) {
+  u64 index = thread_index();
+  if (index >= ties.count) return;
+  u32 row = ties.rows[ties.group_starts[ties.groups[index]]];
+  cover.ranks[cover.sample_index(position_of(ties.items[index]))] = row;
+}
+
+// Ranks the samples in `rows` (null: all rows) that have reached their place. The rest hold all ones.
+KERNEL rank_settled(Cover cover, const u64 *order, const u32 *rows, u64 count) {
+  u64 index = thread_index();
+  if (index >= count) return;
+  u32 row = rows ? rows[index] : u32(index);
+  if (order[row] != ~0ull) cover.ranks[cover.sample_index(position_of(order[row]))] = row;
+}
