@@ -1,14 +1,16 @@
 //! The GPUs of the machine, and an open one with its budget and its loaded kernels.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString, c_int};
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result, ensure};
+use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::{CudaContext, CudaFunction, CudaModule, DriverError, result};
+use cudarc::nvrtc::Ptx;
 
-use super::driver::{Driver, Handle, attribute};
+use super::driver::{self, OrFailedTo};
 use super::interface::{Grid, Module};
 use crate::support::lock;
 use crate::support::memory::{MIB, Size};
@@ -46,37 +48,38 @@ pub struct Description {
     pub has_watchdog: bool,
     /// Its memory is the host's.
     pub is_integrated: bool,
-    handle: c_int,
 }
 
 impl Description {
-    fn of(driver: &Driver, number: c_int) -> Result<Description> {
-        const ACTION: &str = "list its devices";
-        // SAFETY: the driver writes one integer.
-        let handle = driver.fetch(ACTION, |handle| unsafe { (driver.device)(handle, number) })?;
-        let value = |attribute| {
-            // SAFETY: the driver writes one integer.
-            driver.fetch(ACTION, |value| unsafe { (driver.device_attribute)(value, attribute, handle) })
-        };
-        let mut name = [0u8; 256];
-        // SAFETY: the driver writes no more bytes than it is told.
-        driver.check(unsafe { (driver.device_name)(name.as_mut_ptr().cast(), 255, handle) }, ACTION)?;
+    /// Asks without a context, since making one takes time and memory on a card that may never be used.
+    fn of(number: i32) -> Result<Description, DriverError> {
+        let device = result::device::get(number)?;
+        // SAFETY: the driver has just named this device.
+        let value = |attribute| unsafe { result::device::get_attribute(device, attribute) };
         Ok(Description {
             number: number as usize,
-            name: CStr::from_bytes_until_nul(&name)?.to_string_lossy().into(),
-            capability: (value(attribute::COMPUTE_CAPABILITY_MAJOR)?, value(attribute::COMPUTE_CAPABILITY_MINOR)?),
-            multiprocessors: value(attribute::MULTIPROCESSOR_COUNT)? as u64,
-            // SAFETY: the driver writes one size.
-            memory: driver.fetch(ACTION, |bytes| unsafe { (driver.device_memory)(bytes, handle) })? as u64,
-            has_watchdog: value(attribute::KERNEL_EXEC_TIMEOUT)? != 0,
-            is_integrated: value(attribute::INTEGRATED)? != 0,
-            handle,
+            name: result::device::get_name(device)?,
+            capability: (
+                value(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                value(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            ),
+            multiprocessors: value(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u64,
+            // SAFETY: the driver has just named this device.
+            memory: unsafe { result::device::total_mem(device) }? as u64,
+            has_watchdog: value(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
+            is_integrated: value(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
         })
     }
 
     pub fn is_supported(&self) -> bool {
-        self.capability >= (7, 0)
+        has_code_for(self.capability)
     }
+}
+
+/// Whether the compiled kernels load on a card of this compute capability; see kernels/nvcc.flags. Machine code also
+/// runs on later minor versions, except on Jetson: 8.7 has code of its own, and 7.2 has none.
+fn has_code_for(capability: (i32, i32)) -> bool {
+    capability >= (7, 0) && capability != (7, 2)
 }
 
 impl fmt::Display for Description {
@@ -87,18 +90,16 @@ impl fmt::Display for Description {
 
 /// Every device, or the reason why there is none.
 pub fn devices() -> Result<Vec<Description>> {
-    let driver = Driver::get()?;
-    // SAFETY: the driver writes one integer.
-    let count = driver.fetch("list its devices", |count| unsafe { (driver.device_count)(count) })?;
-    (0..count).map(|number| Description::of(driver, number)).collect()
+    driver::start()?;
+    let list = |count| (0..count).map(Description::of).collect();
+    CudaContext::device_count().and_then(list).or_failed_to("list its devices")
 }
 
 /// An open device, with a memory budget that all its buffers count against.
 pub struct Gpu {
     pub description: Description,
-    driver: &'static Driver,
-    context: Handle,
-    modules: Mutex<HashMap<&'static str, Handle>>,
+    pub(super) context: Arc<CudaContext>,
+    modules: Mutex<HashMap<&'static str, Arc<CudaModule>>>,
     budget: u64,
     used: AtomicU64,
     peak: AtomicU64,
@@ -107,16 +108,17 @@ pub struct Gpu {
 impl Gpu {
     pub fn open(description: &Description, budget: Option<u64>) -> Result<Arc<Gpu>> {
         let (major, minor) = description.capability;
-        ensure!(description.is_supported(), "{description} has compute capability {major}.{minor}, below 7.0");
-        let driver = Driver::get()?;
-        // SAFETY: the driver writes one handle.
-        let retain = |context| unsafe { (driver.retain_context)(context, description.handle) };
-        let context = driver
-            .fetch("create a context", retain)
+        ensure!(
+            description.is_supported(),
+            "{description} has compute capability {major}.{minor}, and the kernels need 7.0, or 7.5 or later"
+        );
+        let context = CudaContext::new(description.number)
+            .or_failed_to("create a context")
             .with_context(|| format!("{description} is full or reserved by another job"))?;
+        // SAFETY: the tracking orders the uses of cudarc's own buffers, and none are made; see `Buffer`.
+        unsafe { context.disable_event_tracking() };
         Ok(Arc::new(Gpu {
             description: description.clone(),
-            driver,
             context,
             modules: Mutex::default(),
             budget: budget.unwrap_or(u64::MAX),
@@ -125,11 +127,9 @@ impl Gpu {
         }))
     }
 
-    /// The driver, with this device's context current on this thread.
-    pub(super) fn bind(&self) -> Result<&'static Driver> {
-        // SAFETY: the context is retained until `self` is dropped.
-        self.driver.check(unsafe { (self.driver.set_context)(self.context) }, "select its context")?;
-        Ok(self.driver)
+    /// Makes this device's context current on this thread, as the calls in cudarc's `result` module need.
+    pub(super) fn bind(&self) -> Result<()> {
+        self.context.bind_to_thread().or_failed_to("select its context")
     }
 
     /// The bytes that can still be allocated, by the budget and by what is free on the card.
@@ -139,10 +139,7 @@ impl Gpu {
 
     /// The same, where `sharers` handles of this process are about to allocate on one card.
     pub fn available_to_one_of(&self, sharers: u64) -> Result<u64> {
-        let driver = self.bind()?;
-        // SAFETY: the driver writes two sizes.
-        let ask = |free| unsafe { (driver.free_and_total_memory)(free, &mut 0) };
-        let free = driver.fetch("report its free memory", ask)? as u64;
+        let free = self.context.mem_get_info().or_failed_to("report its free memory")?.0 as u64;
         // The driver rounds allocations up and loads kernels on first use.
         Ok((free / sharers).saturating_sub(96 * MIB).min(self.budget.saturating_sub(self.used.load(Relaxed))))
     }
@@ -183,32 +180,30 @@ impl Gpu {
         Grid::of_threads(items.min(self.description.multiprocessors * 2048))
     }
 
-    pub(super) fn function(&self, module: &Module, name: &str) -> Result<Handle> {
-        let driver = self.bind()?;
+    /// A kernel of `module`, which is loaded at its first use.
+    pub fn function(&self, module: &Module, name: &str) -> Result<CudaFunction> {
+        self.bind()?;
         let mut modules = lock(&self.modules);
-        let loaded = match modules.get(module.name) {
-            Some(&loaded) => loaded,
-            None => {
-                // SAFETY: the image is a whole fatbin.
-                let load = |loaded| unsafe { (driver.load_module)(loaded, module.image.0.as_ptr()) };
-                driver.fetch("load the kernels", load)?
-            }
-        };
-        modules.insert(module.name, loaded);
-        let name = CString::new(name)?;
-        // SAFETY: the module stays loaded until `self` is dropped.
-        driver.fetch("find a kernel", |function| unsafe { (driver.find_function)(function, loaded, name.as_ptr()) })
+        if !modules.contains_key(module.name) {
+            let loaded = self.context.load_module(Ptx::from_binary(module.fatbin.to_vec()));
+            modules.insert(module.name, loaded.or_failed_to("load the kernels")?);
+        }
+        modules[module.name].load_function(name).or_failed_to("find a kernel")
     }
 }
 
-impl Drop for Gpu {
-    fn drop(&mut self) {
-        let _ = self.bind();
-        for &module in lock(&self.modules).values() {
-            // SAFETY: every stream holds the `Gpu`, so no kernel is running.
-            let _ = unsafe { (self.driver.unload_module)(module) };
-        }
-        // SAFETY: this balances the retain in `open`.
-        let _ = unsafe { (self.driver.release_context)(self.description.handle) };
+#[test]
+fn a_card_is_supported_exactly_if_some_code_loads_on_it() {
+    let flags = include_str!("../../kernels/nvcc.flags");
+    let targets = |kind: &str| -> Vec<(i32, i32)> {
+        let numbers = flags.split(kind).skip(1).map(|rest| rest.split_whitespace().next().unwrap().parse().unwrap());
+        numbers.map(|number: i32| (number / 10, number % 10)).collect()
+    };
+    let (machine_code, ptx) = (targets("code=sm_"), targets("code=compute_"));
+    let jetsons = [(6, 2), (7, 2), (8, 7), (11, 0)];
+    for card in [(6, 1), (7, 0), (7, 5), (8, 0), (8, 6), (8, 9), (9, 0), (10, 3), (12, 1)].into_iter().chain(jetsons) {
+        let runs = |&code: &(i32, i32)| code == card || (!jetsons.contains(&card) && code.0 == card.0 && code < card);
+        let loads = machine_code.iter().any(runs) || ptx.iter().any(|&code| code <= card);
+        assert_eq!(has_code_for(card), loads, "{card:?}");
     }
 }

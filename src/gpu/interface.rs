@@ -5,6 +5,10 @@
 
 use std::marker::PhantomData;
 
+use cudarc::driver::{DeviceRepr, LaunchArgs, LaunchConfig};
+
+use super::driver::OrFailedTo;
+
 /// Threads in a warp, and in a block unless a kernel says otherwise.
 pub const WARP: u64 = 32;
 pub const THREADS: u64 = 256;
@@ -27,6 +31,21 @@ impl Grid {
 
     pub fn of_warps(warps: u64) -> Grid {
         Grid::of_threads(WARP * warps)
+    }
+
+    /// Queues the kernel `name` on this grid.
+    ///
+    /// # Safety
+    ///
+    /// `launch` must hold one value for each of the kernel's parameters, of its type.
+    pub unsafe fn launch(self, launch: &mut LaunchArgs, name: &str) -> anyhow::Result<()> {
+        let shape = LaunchConfig {
+            grid_dim: (self.blocks.try_into()?, 1, 1),
+            block_dim: (self.threads as u32, 1, 1),
+            shared_mem_bytes: self.shared_bytes as u32,
+        };
+        // SAFETY: the driver copies the arguments before it returns, and kernels get no host addresses.
+        unsafe { launch.launch(shape) }.map(drop).or_failed_to(format_args!("launch {name}"))
     }
 }
 
@@ -54,23 +73,24 @@ impl<T> Clone for Pointer<T> {
 
 impl<T> Copy for Pointer<T> {}
 
+// SAFETY: it is one 64-bit device address.
+unsafe impl<T> DeviceRepr for Pointer<T> {}
+
 impl<T> Default for Pointer<T> {
     fn default() -> Self {
         Pointer::new(0)
     }
 }
 
-#[repr(C, align(16))]
-pub struct Image<T: ?Sized>(pub T);
-
 /// A compiled file of kernels/.
 pub struct Module {
     pub name: &'static str,
-    pub image: &'static Image<[u8]>,
+    pub fatbin: &'static [u8],
 }
 
-/// A type that means the same to a kernel.
-pub trait Shared: Copy {
+/// A type that means the same to a kernel. Only the tests of `kernel_module!` describe one.
+#[cfg_attr(not(test), allow(dead_code))]
+pub trait Shared: Copy + DeviceRepr {
     /// Gives its name in CUDA, and adds to `claims` what must hold there.
     #[cfg(test)]
     fn describe(claims: &mut Vec<String>) -> String;
@@ -126,6 +146,9 @@ macro_rules! shared_struct {
             $($(#[$field_attribute])* $access $field: $type,)+
         }
 
+        // SAFETY: it is `repr(C)`, and the test of each module that takes it compares its fields with its twin's.
+        unsafe impl $(<const $parameter: u64>)? cudarc::driver::DeviceRepr for $name $(<$parameter>)? {}
+
         impl $(<const $parameter: u64>)? $crate::gpu::interface::Shared for $name $(<$parameter>)? {
             #[cfg(test)]
             fn describe(claims: &mut Vec<String>) -> String {
@@ -153,13 +176,12 @@ macro_rules! kernel_module {
     }) => {
         $visibility mod $module {
             use super::*;
-            use $crate::gpu::interface::{Image, Module, Shared};
+            use $crate::gpu::interface::Module;
+            use cudarc::driver::PushKernelArg;
 
             static MODULE: Module = Module {
                 name: $file,
-                image: &Image(*include_bytes!(concat!(
-                    env!("CARGO_MANIFEST_DIR"), "/kernels/compiled/", $file, ".fatbin"
-                ))),
+                fatbin: include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/compiled/", $file, ".fatbin")),
             };
 
             $(
@@ -170,16 +192,20 @@ macro_rules! kernel_module {
                     grid: $crate::gpu::Grid,
                     $($argument: $type),+
                 ) -> anyhow::Result<()> {
-                    fn address(argument: &impl Shared) -> *const std::ffi::c_void {
-                        std::ptr::from_ref(argument).cast()
+                    if grid.blocks == 0 {
+                        return Ok(());
                     }
+                    let kernel = stream.gpu.function(&MODULE, stringify!($kernel))?;
+                    let mut launch = stream.launch_of(&kernel);
+                    $(launch.arg(&$argument);)+
                     // SAFETY: the test below shows that these are the kernel's parameters.
-                    unsafe { stream.launch(&MODULE, stringify!($kernel), grid, &[$(address(&$argument)),+]) }
+                    unsafe { grid.launch(&mut launch, stringify!($kernel)) }
                 }
             )+
 
             #[test]
             fn cuda_agrees() {
+                use $crate::gpu::interface::Shared;
                 let mut claims = vec![$(format!("{} == {}ull", $constant, $value)),*];
                 $(
                     let parameters = [$(<$type>::describe(&mut claims)),+].join(", ");

@@ -4,12 +4,17 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use anyhow::Result;
+use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::{DriverError, PinnedHostSlice, result};
 
 use super::device::{Gpu, OutOfMemory};
-use super::driver::{HOST_REGISTER_PORTABLE, Status};
+use super::driver::OrFailedTo;
 use super::interface::Pointer;
 
 /// Uninitialised device memory.
+///
+/// cudarc's `CudaSlice` would come from a stream's pool, which keeps freed memory past the budget and frees in the
+/// order of one stream only. A buffer is used by several streams, so it is allocated and freed synchronously.
 pub struct Buffer<T> {
     gpu: Arc<Gpu>,
     address: u64,
@@ -20,19 +25,18 @@ pub struct Buffer<T> {
 impl Gpu {
     /// Fails with [`OutOfMemory`] past the budget or when the card is full.
     pub fn allocate<T>(self: &Arc<Self>, length: usize) -> Result<Buffer<T>> {
-        let driver = self.bind()?;
+        const FULL: DriverError = DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+        self.bind()?;
         let bytes = length * size_of::<T>();
-        let mut address = 0;
-        let mut status = Status::OUT_OF_MEMORY;
+        let mut allocated = Err(FULL);
         if self.charge(bytes as u64) {
-            // SAFETY: the driver writes one address.
-            status = unsafe { (driver.allocate)(&mut address, bytes.max(1)) };
-            self.refund(if status == Status::SUCCESS { 0 } else { bytes as u64 });
+            // SAFETY: only kernels and copies reach the memory, so the host never reads it uninitialised.
+            allocated = unsafe { result::malloc_sync(bytes.max(1)) }.inspect_err(|_| self.refund(bytes as u64));
         }
-        if status == Status::OUT_OF_MEMORY {
+        if allocated == Err(FULL) {
             return Err(OutOfMemory { in_allocation: true, ..self.shortage(bytes as u64) }.into());
         }
-        driver.check(status, "allocate memory")?;
+        let address = allocated.or_failed_to("allocate memory")?;
         Ok(Buffer { gpu: Arc::clone(self), address, length, element: PhantomData })
     }
 }
@@ -64,7 +68,7 @@ impl<T> Buffer<T> {
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
         // SAFETY: the address came from `allocate`, and the driver waits for work that uses it.
-        let _ = self.gpu.bind().map(|driver| unsafe { (driver.free)(self.address) });
+        let _ = self.gpu.bind().map(|()| unsafe { result::free_sync(self.address) });
         self.gpu.refund((self.length * size_of::<T>()) as u64);
     }
 }
@@ -78,52 +82,30 @@ pub struct Pinning<'a> {
 impl Gpu {
     /// `None` where the system limits page-locking, which only makes copies slower.
     pub fn pin<'a>(&'a self, bytes: &'a [u8]) -> Option<Pinning<'a>> {
-        let driver = self.bind().ok()?;
+        self.bind().ok()?;
+        let address = bytes.as_ptr().cast_mut().cast();
         // SAFETY: the driver does not write to the memory, which is borrowed until it is unregistered.
-        let status = unsafe { (driver.pin)(bytes.as_ptr(), bytes.len(), HOST_REGISTER_PORTABLE) };
-        (status == Status::SUCCESS).then(|| Pinning { gpu: self, bytes })
+        let status = unsafe { sys::cuMemHostRegister_v2(address, bytes.len(), sys::CU_MEMHOSTREGISTER_PORTABLE) };
+        status.result().ok().map(|()| Pinning { gpu: self, bytes })
     }
 }
 
 impl Drop for Pinning<'_> {
     fn drop(&mut self) {
         // SAFETY: `pin` registered this address.
-        let _ = self.gpu.bind().map(|driver| unsafe { (driver.unpin)(self.bytes.as_ptr()) });
+        let _ = self.gpu.bind().map(|()| unsafe { sys::cuMemHostUnregister(self.bytes.as_ptr().cast_mut().cast()) });
     }
 }
 
-/// Page-locked host memory, which crosses PCIe several times faster than ordinary memory.
-pub(super) struct Pinned {
-    gpu: Arc<Gpu>,
-    address: *mut u8,
-    pub length: usize,
-}
-
-// SAFETY: it owns its memory, as a `Vec` does, and any thread may free it.
-unsafe impl Send for Pinned {}
-// SAFETY: the memory is reached only through `&mut self`.
-unsafe impl Sync for Pinned {}
-
-impl Pinned {
-    pub fn new(gpu: &Arc<Gpu>, length: usize) -> Result<Self> {
-        let driver = gpu.bind()?;
-        // SAFETY: the driver writes one address.
-        let address =
-            driver.fetch("pin host memory", |address| unsafe { (driver.allocate_pinned)(address, length, 0) })?;
+impl Gpu {
+    /// Zeroed, page-locked host memory, which crosses PCIe several times faster than ordinary memory.
+    pub(super) fn allocate_pinned(&self, length: usize) -> Result<PinnedHostSlice<u8>> {
+        // cudarc's default flag makes it write-combined, which is slow for the host to read.
+        // SAFETY: the memory is zeroed below, before anything reads it.
+        let mut pinned = unsafe { self.context.alloc_pinned_with_flags::<u8>(length, 0) }.or_failed_to("pin memory")?;
+        let address = pinned.as_mut_ptr().or_failed_to("pin memory")?;
         // SAFETY: `length` bytes were just allocated there.
         unsafe { address.write_bytes(0, length) };
-        Ok(Pinned { gpu: Arc::clone(gpu), address, length })
-    }
-
-    pub fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: the memory is initialised and ours, and every copy through it is waited for.
-        unsafe { std::slice::from_raw_parts_mut(self.address, self.length) }
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        // SAFETY: the address came from `allocate_pinned`.
-        let _ = self.gpu.bind().map(|driver| unsafe { (driver.free_pinned)(self.address) });
+        Ok(pinned)
     }
 }

@@ -1,5 +1,6 @@
-//! Devices, memory, and kernel launches that are checked by type: the only user of the CUDA driver.
+//! Devices, memory, and kernel launches that are checked by type: the only user of cudarc.
 
+mod alias;
 mod device;
 mod driver;
 pub mod interface;

@@ -1,28 +1,30 @@
 //! A queue of kernel launches and transfers.
 
-use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
 use bytemuck::Pod;
+use cudarc::driver::sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC;
+use cudarc::driver::{CudaEvent, CudaFunction, CudaStream, LaunchArgs, PinnedHostSlice, result};
 use rayon::prelude::*;
 
 use super::device::Gpu;
-use super::driver::{EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING, Handle, STREAM_NON_BLOCKING};
-use super::interface::{Grid, Module, Pointer};
-use super::memory::{Buffer, Pinned};
+use super::driver::OrFailedTo;
+use super::interface::Pointer;
+use super::memory::Buffer;
 
 /// The most pinned host memory that a stream holds.
 const STAGING_BYTES: usize = 32 << 20;
 
 pub struct Stream {
     pub gpu: Arc<Gpu>,
-    handle: Handle,
-    /// Marks a point of the queue for others to wait for.
-    mark: Handle,
-    staging: Option<Pinned>,
-    /// The least and the most that it may be.
+    queue: Arc<CudaStream>,
+    /// An event that blocks the thread that waits for it, where waiting for the stream would spin.
+    wake_up: CudaEvent,
+    /// The pinned buffer that uploads and downloads pass through.
+    staging: Option<PinnedHostSlice<u8>>,
+    /// The least and the most bytes of that buffer.
     staging_bytes: [usize; 2],
 }
 
@@ -37,91 +39,47 @@ impl Stream {
     }
 
     fn with_priority(gpu: &Arc<Gpu>, priority: i32) -> Result<Self> {
-        let driver = gpu.bind()?;
-        // SAFETY: the driver writes one handle, and clamps the priority to what the device has.
-        let create = |stream| unsafe { (driver.create_stream)(stream, STREAM_NON_BLOCKING, priority) };
-        let handle = driver.fetch("create a stream", create)?;
-        // SAFETY: the driver writes one handle.
-        let create = |event| unsafe { (driver.create_event)(event, EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING) };
-        let mark = driver.fetch("create an event", create)?;
-        Ok(Stream { gpu: Arc::clone(gpu), handle, mark, staging: None, staging_bytes: [1 << 17, STAGING_BYTES] })
+        // The driver clamps the priority to what the device has.
+        let queue = gpu.context.new_stream_with_priority(priority).or_failed_to("create a stream")?;
+        let wake_up = gpu.context.new_event(Some(CU_EVENT_BLOCKING_SYNC)).or_failed_to("create an event")?;
+        Ok(Stream { gpu: Arc::clone(gpu), queue, wake_up, staging: None, staging_bytes: [1 << 17, STAGING_BYTES] })
     }
 
-    /// Keeps the stream's pinned memory at one size, for replacing it waits for all other streams.
+    /// Fixes the size of the stream's pinned buffer, because replacing it would wait for all other streams.
     pub fn staging_in(mut self, bytes: usize) -> Result<Self> {
-        self.staging = Some(Pinned::new(&self.gpu, bytes)?);
+        self.staging = Some(self.gpu.allocate_pinned(bytes)?);
         self.staging_bytes = [bytes; 2];
         Ok(self)
     }
 
-    /// What the functions of `kernel_module!` call.
-    ///
-    /// # Safety
-    ///
-    /// `arguments` must point to one value for each of the kernel's parameters, of its type.
-    pub unsafe fn launch(&self, module: &Module, name: &str, grid: Grid, arguments: &[*const c_void]) -> Result<()> {
-        if grid.blocks == 0 {
-            return Ok(());
-        }
-        let function = self.gpu.function(module, name)?;
-        let driver = self.gpu.bind()?;
-        let blocks = u32::try_from(grid.blocks)?;
-        let [threads, shared] = [grid.threads, grid.shared_bytes].map(|size| size as u32);
-        // SAFETY: the driver copies the arguments before it returns, and kernels get no host addresses.
-        let status = unsafe {
-            (driver.launch)(
-                function,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                shared,
-                self.handle,
-                arguments.as_ptr(),
-                std::ptr::null(),
-            )
-        };
-        driver.check(status, format_args!("launch {name}"))
+    /// Begins a launch, to which the functions of `kernel_module!` add the arguments.
+    pub fn launch_of<'a>(&'a self, kernel: &'a CudaFunction) -> LaunchArgs<'a> {
+        self.queue.launch_builder(kernel)
     }
 
+    /// Waits for the work queued so far.
     pub fn wait(&self) -> Result<()> {
-        let driver = self.gpu.bind()?;
-        // SAFETY: the stream lives until `self` is dropped.
-        driver.check(unsafe { (driver.wait_for_stream)(self.handle) }, "run a kernel")
-    }
-
-    fn set_mark(&self) -> Result<()> {
-        let driver = self.gpu.bind()?;
-        // SAFETY: the event and the stream live until `self` is dropped.
-        driver.check(unsafe { (driver.record_event)(self.mark, self.handle) }, "record an event")
+        self.queue.synchronize().or_failed_to("run a kernel")
     }
 
     /// Like `wait`, but leaves the core to other threads and takes longer to return.
     pub fn sleep(&self) -> Result<()> {
-        self.set_mark()?;
-        let driver = self.gpu.bind()?;
-        // SAFETY: the event lives until `self` is dropped.
-        driver.check(unsafe { (driver.wait_for_event)(self.mark) }, "run a kernel")
+        self.wake_up.record(&self.queue).and_then(|()| self.wake_up.synchronize()).or_failed_to("run a kernel")
     }
 
     /// Makes what is queued here from now on wait for what `other` holds so far.
     fn follow(&self, other: &Stream) -> Result<()> {
-        other.set_mark()?;
-        let driver = self.gpu.bind()?;
-        // SAFETY: the driver takes the event's present state, and both streams are alive.
-        driver.check(unsafe { (driver.queue_wait_for_event)(self.handle, other.mark, 0) }, "order two streams")
+        self.queue.join(&other.queue).or_failed_to("order two streams")
     }
 
     /// # Safety
     ///
     /// `target` must have room, and `values` must stay as they are until the stream has been waited for.
     unsafe fn queue_upload<T: Pod>(&self, target: Pointer<T>, values: &[T]) -> Result<()> {
-        let driver = self.gpu.bind()?;
+        self.gpu.bind()?;
         // SAFETY: as the caller promises.
-        let status = unsafe { (driver.upload)(target.0, values.as_ptr().cast(), size_of_val(values), self.handle) };
-        driver.check(status, "copy to the device")
+        unsafe { result::memcpy_htod_async(target.0, values, self.queue.cu_stream()) }
+            .or_failed_to("copy to the device")
     }
 
     /// Has `copier` upload the pieces to the two buffers in turn, and calls `queue(number, buffer)` to queue
@@ -149,10 +107,11 @@ impl Stream {
 
     /// Sets every byte of a range of elements.
     pub fn fill<T>(&self, buffer: &Buffer<T>, range: Range<usize>, byte: u8) -> Result<()> {
-        let driver = self.gpu.bind()?;
+        self.gpu.bind()?;
         let [start, end] = [range.start, range.end].map(|index| buffer.at(index).0);
         // SAFETY: `at` checked the bounds.
-        driver.check(unsafe { (driver.fill)(start, byte, (end - start) as usize, self.handle) }, "clear memory")
+        unsafe { result::memset_d8_async(start, byte, (end - start) as usize, self.queue.cu_stream()) }
+            .or_failed_to("clear memory")
     }
 
     /// Lends `transfer` two pinned buffers, so that one can be copied while the other is filled or read.
@@ -164,11 +123,11 @@ impl Stream {
         let [least, most] = self.staging_bytes;
         let bytes = (2 * (count * size_of::<T>() / 4).next_power_of_two()).clamp(least, most);
         let mut staging = match self.staging.take() {
-            Some(staging) if staging.length >= bytes => staging,
-            _ => Pinned::new(&self.gpu, bytes)?,
+            Some(staging) if staging.len() >= bytes => staging,
+            _ => self.gpu.allocate_pinned(bytes)?,
         };
         let whole = bytes / 2 / size_of::<T>() * size_of::<T>();
-        let (first, second) = staging.bytes().split_at_mut(bytes / 2);
+        let (first, second) = staging.as_mut_slice().or_failed_to("run a kernel")?.split_at_mut(bytes / 2);
         let outcome = transfer(self, [first, second].map(|half| bytemuck::cast_slice_mut(&mut half[..whole])));
         // No copy may outlive the loan, even after an error.
         let finished = self.wait();
@@ -231,12 +190,11 @@ impl Stream {
             let mut arrived = 0;
             for start in range.clone().step_by(halves[0].len()) {
                 let length = halves[0].len().min(range.end - start);
-                let driver = stream.gpu.bind()?;
-                let target = halves[0].as_mut_ptr().cast();
+                stream.gpu.bind()?;
+                let target = &mut halves[0][..length];
                 // SAFETY: the range was checked, and the copy is waited for before this half is read.
-                let status =
-                    unsafe { (driver.download)(target, buffer.at(start).0, length * size_of::<T>(), stream.handle) };
-                driver.check(status, "copy from the device")?;
+                unsafe { result::memcpy_dtoh_async(target, buffer.at(start).0, stream.queue.cu_stream()) }
+                    .or_failed_to("copy from the device")?;
                 values.extend_from_slice(&halves[1][..arrived]);
                 stream.wait()?;
                 halves.swap(0, 1);
@@ -251,11 +209,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        // The device may unload its kernels once no stream holds it, so none may still be running.
         let _ = self.wait();
-        // SAFETY: the stream is idle, and neither it nor the event is used again.
-        let _ = self
-            .gpu
-            .bind()
-            .map(|driver| unsafe { [(driver.destroy_stream)(self.handle), (driver.destroy_event)(self.mark)] });
     }
 }

@@ -1,9 +1,10 @@
-// Stands in for NVIDIA's driver, with the calls of src/gpu/driver.rs. Every call is done when it returns.
+// Stands in for NVIDIA's driver, with the calls that src/gpu makes through cudarc. Every call is done when it returns.
 //
 // Variables make it another kind of machine:
 //   EMULATOR_CARDS=N        there are N cards
 //   EMULATOR_FAIL=CALL:N    card 0 fails from its Nth `launch` or `allocate` on, as after a fault in a kernel
 //   EMULATOR_STUB=1         it is the toolkit's stub
+//   EMULATOR_VERSION=N      the driver is of this CUDA version, such as 11080
 //   EMULATOR_DISPLAY=1      the cards have displays
 //   EMULATOR_INTEGRATED=1   their memory is the host's
 #include <sys/mman.h>
@@ -29,7 +30,8 @@ std::mutex allocating, launching;
 // The size of each allocation, by its address.
 std::map<char *, size_t> allocations;
 size_t allocated;
-thread_local size_t current_card;
+// A context is the number of its card plus 1, since null means none.
+thread_local size_t current_context;
 
 std::map<std::string, emulator::Kernel> &kernels() {
   static std::map<std::string, emulator::Kernel> by_name;
@@ -41,7 +43,7 @@ int setting(const char *name, int otherwise) { return std::getenv(name) ? std::a
 bool has_failed(const std::string &call) {
   static const std::string failure = std::getenv("EMULATOR_FAIL") ? std::getenv("EMULATOR_FAIL") : "";
   static std::atomic<int> calls;
-  if (failure.empty() || current_card != 0) return false;
+  if (failure.empty() || current_context != 1) return false;
   if (failure.rfind(call + ":", 0) == 0) calls++;
   return calls >= std::atoi(failure.c_str() + failure.find(':') + 1);
 }
@@ -65,7 +67,7 @@ CALL cuInit(unsigned) {
   constexpr int NO_DEVICE = 100;
   return setting("EMULATOR_STUB", 0) ? STUB_LIBRARY : visible && !*visible ? NO_DEVICE : SUCCESS;
 }
-CALL cuDriverGetVersion(int *version) { return *version = 12090, SUCCESS; }
+CALL cuDriverGetVersion(int *version) { return *version = setting("EMULATOR_VERSION", 12090), SUCCESS; }
 CALL cuGetErrorName(int status, const char **name) {
   *name = status == LAUNCH_FAILED ? "CUDA_ERROR_LAUNCH_FAILED" : nullptr;
   return *name ? SUCCESS : INVALID_VALUE;
@@ -82,13 +84,15 @@ CALL cuDeviceGetAttribute(int *value, unsigned attribute, int) {
     case 18: return *value = setting("EMULATOR_INTEGRATED", 0), SUCCESS;
     case 75: return *value = 7, SUCCESS;
     case 76: return *value = 0, SUCCESS;
+    case 115: return *value = 0, SUCCESS;
     default: return INVALID_VALUE;
   }
 }
 
-CALL cuDevicePrimaryCtxRetain(size_t *context, int device) { return *context = device, SUCCESS; }
+CALL cuDevicePrimaryCtxRetain(size_t *context, int device) { return *context = device + 1, SUCCESS; }
 CALL cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
-CALL cuCtxSetCurrent(size_t context) { return current_card = context, SUCCESS; }
+CALL cuCtxSetCurrent(size_t context) { return current_context = context, SUCCESS; }
+CALL cuCtxGetCurrent(size_t *context) { return *context = current_context, SUCCESS; }
 
 // The kernels are those that were compiled into this library, whatever the image holds.
 CALL cuModuleLoadData(void **module, const void *) { return *module = nullptr, SUCCESS; }
