@@ -155,7 +155,7 @@ fn list_devices() -> Result<()> {
             for device in devices {
                 let gpu::Description { number, name, capability: (major, minor), multiprocessors, memory, .. } =
                     &device;
-                let remark = if device.is_supported() { "" } else { "; too old to use" };
+                let remark = if device.is_supported() { "" } else { "; not supported" };
                 writeln!(
                     text,
                     "{number}\t{name}, {} MiB, {multiprocessors} multiprocessors, compute capability {major}.{minor}{remark}",

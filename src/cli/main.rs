@@ -9,7 +9,7 @@ use clap::FromArgMatches;
 
 use super::arguments::{Arguments, Command, Shared};
 use super::{builder_links, commands, links, process, usage};
-use crate::machine::{Device, Machine, Resources};
+use crate::machine::{Device, JobSize, Machine, Resources};
 use crate::records;
 use crate::support::figures::{Count, Fact};
 use crate::support::monitor::{Monitor, Verbosity};
@@ -18,8 +18,6 @@ use crate::support::output::{Output, StandardOutputClosed};
 use crate::support::{memory, threads};
 
 const REPORT: Content = Content { description: "a JSON report", endings: &["json"], is_binary: false };
-/// A core works through so much input in about the time that a GPU takes to start.
-const SMALL_BYTES_PER_THREAD: u64 = memory::MIB;
 
 /// Runs a command line. A sibling binary passes the subcommand that it stands for.
 pub fn main(subcommand: Option<&str>) -> ! {
@@ -52,28 +50,22 @@ fn start_machine(command: &Command, shared: &Shared, work_bytes: u64) -> Result<
     let count = shared.threads.map_or_else(threads::default_count, |threads| threads.max(1) as usize);
     rayon::ThreadPoolBuilder::new().num_threads(count).build_global().context(threads::CANNOT_START)?;
     let [gpu_memory, host_memory] = [shared.gpu_memory, shared.host_memory].map(|size| size.map(|size| size.0));
-    let is_query = matches!(command, Command::Count(_) | Command::Locate(_));
     let device = match (command, shared.card) {
         (Command::Devices | Command::JoinSai { .. } | Command::Completions { .. } | Command::ManPages { .. }, _) => {
             Device::Cpu
         }
         (Command::Info { .. }, _) => Device::Cpu,
         (_, Some(card)) => Device::Numbered(vec![card]),
-        // The driver would take much of such a budget.
-        _ if is_query && shared.device == Device::Auto && host_memory.is_some_and(|bytes| bytes < 2 << 30) => {
-            Device::Cpu
-        }
         (_, None) => shared.device.clone(),
     };
     let is_quiet = shared.quiet || matches!(command, Command::Mem(given) if given.verbosity < 3);
     let verbosity = if is_quiet { Verbosity::Warnings } else { Verbosity::Everything };
-    // The size of its patterns says little of how long a query takes.
-    let start = if is_query || work_bytes <= count as u64 * SMALL_BYTES_PER_THREAD {
-        Machine::for_small_job
-    } else {
-        Machine::new
+    let size = match command {
+        Command::Count(_) | Command::Locate(_) => JobSize::Query,
+        _ => JobSize::Bytes(work_bytes),
     };
-    let machine = start(Resources { device, gpu_memory, host_memory, ..Resources::default() }, Monitor::new(verbosity));
+    let resources = Resources { device, gpu_memory, host_memory, ..Resources::default() };
+    let machine = Machine::for_job(size, resources, Monitor::new(verbosity));
     process::fit_allocator_to(machine.host.total());
     let monitor = Arc::clone(&machine.monitor);
     threads::spawn(move || {

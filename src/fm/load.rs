@@ -9,14 +9,10 @@ use super::rank::Ranks;
 use crate::formats::bwa::reader::{BwtFile, IndexFiles, SaFile};
 use crate::formats::manifest;
 use crate::gpu::Gpu;
-use crate::machine::{DRIVER_HOST_BYTES, Machine};
+use crate::machine::Machine;
 use crate::support::budget::Kept;
 use crate::support::figures::{Fact, Stage};
-use crate::support::memory::{GIB, MIB};
 use crate::support::{lock, threads};
-
-/// The CPU takes longer to load larger BWTs than a GPU does to start.
-const SMALL_BWT_BYTES: u64 = 256 * MIB;
 
 /// What a job has on GPUs. There is nothing while it runs on the CPU, and one that began there may get it later.
 pub type OnGpus<T> = Arc<OnceLock<T>>;
@@ -54,14 +50,7 @@ impl PlannedIndex {
     pub fn new(machine: &Arc<Machine>, files: IndexFiles, working: WorkingMemory) -> Result<Arc<PlannedIndex>> {
         let ranks = files.loaded_bytes().0;
         let memory = working + WorkingMemory { gpu: ranks, host: 0, cpu: ranks };
-        let has_spare = |bytes| machine.host.fits(memory.host + memory.cpu + DRIVER_HOST_BYTES + bytes);
-        if machine.is_without_gpus_yet() && (ranks > SMALL_BWT_BYTES || !has_spare(GIB)) {
-            machine.start_opening();
-        }
-        // Only where memory is short is it worth waiting to learn the device.
-        let is_ample = machine.is_without_gpus_yet() || has_spare(8 * GIB);
-        let on_gpus =
-            !is_ample && machine.on_gpus(|gpus| gpus.iter().try_for_each(|gpu| gpu.require(memory.gpu)))?.is_some();
+        let on_gpus = machine.leaves_index_to_gpus(ranks, memory.host + memory.cpu, memory.gpu)?;
         let kept = machine.host.keep(memory.host + if on_gpus { 0 } else { memory.cpu });
         Ok(Arc::new(PlannedIndex { machine: Arc::clone(machine), files, memory, on_host: (kept, None).into() }))
     }

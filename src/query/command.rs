@@ -24,8 +24,6 @@ use crate::support::pipeline::{TryIter, flatten, map_on_cores, map_on_some_cores
 const LEAST_BASES_IN_PLACE: u64 = 1 << 26;
 /// Loading this many bases takes about as long as one exact search in files that are not in the system's cache.
 const BASES_PER_SEARCH: u64 = 1 << 16;
-/// With so many runs of patterns, waiting for a GPU is quicker than starting without it.
-const RUNS_WORTH_A_GPU: u64 = 128;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Question {
@@ -133,8 +131,8 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
     let is_large = bases >= LEAST_BASES_IN_PLACE;
     let is_in_place = is_large && are_few(&mut runs, bases / BASES_PER_SEARCH, run_cost)?;
     let joining = if machine.is_without_gpus_yet() { DRIVER_HOST_BYTES } else { 0 };
-    if is_large && !is_in_place && joining > 0 && !are_few(&mut runs, RUNS_WORTH_A_GPU, |_| 1)? {
-        machine.start_opening();
+    if is_large && !is_in_place {
+        machine.expect_patterns(|most| are_few(&mut runs, most, |_| 1))?;
     }
 
     // Each of two stages has a piece for each core and one at either end, a piece's hits become text, and places are

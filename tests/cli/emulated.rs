@@ -55,6 +55,7 @@ fn a_second_card_is_tried_and_a_stub_is_named_or_passed_over() {
     };
     assert!(device("EMULATOR_CARDS=2 EMULATOR_FAIL=allocate:1").contains("running on GPU 1"));
     assert!(device("EMULATOR_STUB=1").contains("toolkit's stub"));
+    assert!(device("EMULATOR_VERSION=11080").contains("older than 525"));
     assert!(
         device("mkdir stubs; echo | cc -shared -o stubs/libcuda.so -x c -; LD_LIBRARY_PATH=stubs:$LD_LIBRARY_PATH")
             .contains("running on GPU 0")
