@@ -41,17 +41,13 @@ pub fn row(cells: &[&str]) {
     println!("| {} |", cells.join(" | "));
 }
 
-pub fn gibibytes(bytes: f64) -> String {
-    format!("{:.1} GiB", bytes / f64::from(1 << 30))
-}
-
 /// One run of bwtsw-gpu.
-pub struct Run {
+pub struct Measurement {
     pub seconds: f64,
     pub report: Value,
 }
 
-impl Run {
+impl Measurement {
     pub fn count(&self, name: &str) -> f64 {
         self.report["counts"][name].as_f64().unwrap_or(0.0)
     }
@@ -62,6 +58,11 @@ impl Run {
 
     pub fn time(&self) -> String {
         format!("{:.2} s", self.seconds)
+    }
+
+    /// The most memory on the host and on the GPU.
+    pub fn peaks(&self) -> [String; 2] {
+        ["peak_host_bytes", "peak_gpu_bytes"].map(|name| format!("{:.1} GiB", self.figure(name) / f64::from(1 << 30)))
     }
 
     /// The stages that took at least a twentieth of the run.
@@ -75,6 +76,19 @@ impl Run {
             stages.filter(|stage| stage.1 >= self.seconds / 20.0).map(|(name, seconds)| format!("{name} {seconds:.2}"));
         long.collect::<Vec<_>>().join(", ")
     }
+}
+
+/// How long a peer's whole process takes, from a run on few enough reads to wait for.
+#[derive(Clone, Copy)]
+pub struct PeerPace {
+    pub load_seconds: f64,
+    pub seconds_per_read: f64,
+}
+
+/// The cells for a peer's time on `reads` reads, loading included, and for its ratio to ours.
+pub fn peer_cells(pace: Option<PeerPace>, reads: f64, ours: &Measurement) -> [String; 2] {
+    let seconds = pace.map(|pace| pace.load_seconds + reads * pace.seconds_per_read);
+    seconds.map(|seconds| [format!("{seconds:.1} s"), format!("{:.1}", seconds / ours.seconds)]).unwrap_or_default()
 }
 
 pub struct Bench {
@@ -101,9 +115,9 @@ impl Bench {
         )
     }
 
-    pub fn run(&self, arguments: &str) -> Result<Run> {
+    pub fn run(&self, arguments: &str) -> Result<Measurement> {
         let seconds = shell(&format!("{} --report report.json {arguments}", self.command()))?;
-        Ok(Run { seconds, report: serde_json::from_reader(File::open("report.json")?)? })
+        Ok(Measurement { seconds, report: serde_json::from_reader(File::open("report.json")?)? })
     }
 
     pub fn has(&self, peer: &str) -> bool {
@@ -113,5 +127,17 @@ impl Bench {
     /// Times a peer's command line, if the peer is there.
     pub fn peer(&self, line: &str) -> Result<Option<f64>> {
         self.has(line.split(' ').next().unwrap_or_default()).then(|| shell(line)).transpose()
+    }
+
+    /// What a peer's `line` without reads takes. It runs twice, since a machine's first load may be slow.
+    pub fn peer_load(&self, line: &str) -> Result<Option<f64>> {
+        Ok(self.peer(line)?.zip(self.peer(line)?).map(|(first, second)| first.min(second)))
+    }
+
+    /// Times a peer's `line` on `reads` reads, of which time `load` is for the index.
+    pub fn peer_pace(&self, load: Option<f64>, line: &str, reads: f64) -> Result<Option<PeerPace>> {
+        let Some((seconds, load_seconds)) = self.peer(line)?.zip(load) else { return Ok(None) };
+        eprintln!("`{line}`: {seconds:.2} s for {reads} reads, of which {load_seconds:.2} s load the index");
+        Ok(Some(PeerPace { load_seconds, seconds_per_read: (seconds - load_seconds) / reads }))
     }
 }

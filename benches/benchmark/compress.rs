@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use flate2::write::DeflateEncoder;
-use flate2::{Compression, Crc, GzBuilder};
+use flate2::{Compression, Crc};
 use memmap2::Mmap;
 use rayon::prelude::*;
 
@@ -38,18 +38,4 @@ pub fn gzip(path: &str) -> Result<()> {
     let empty_last_block = b"\x03\0";
     let end = [&empty_last_block[..], &whole.sum().to_le_bytes(), &whole.amount().to_le_bytes()].concat();
     store(&format!("{path}.gz"), [header].into_iter().chain(parts).chain([end]))
-}
-
-/// Writes PATH.gz as BGZF.
-pub fn bgzip(path: &str) -> Result<()> {
-    let member = |bytes: &[u8]| -> Result<Vec<u8>> {
-        let mut encoder = GzBuilder::new().extra(*b"BC\x02\0\0\0").write(Vec::new(), LEVEL);
-        encoder.write_all(bytes)?;
-        let mut member = encoder.finish()?;
-        let size = u16::try_from(member.len() - 1)?;
-        member[16..18].copy_from_slice(&size.to_le_bytes());
-        Ok(member)
-    };
-    let members: Vec<_> = map(path)?.par_chunks(0xff00).chain([&[][..]]).map(member).collect::<Result<_>>()?;
-    store(&format!("{path}.gz"), members)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::bench::{Bench, Run, check_digests, gibibytes, row, shell, table};
+use crate::bench::{Bench, Measurement, check_digests, row, shell, table};
 use crate::inputs;
 use crate::workload::{self, Rng};
 
@@ -55,7 +55,7 @@ fn cases(bench: &Bench) -> impl Iterator<Item = &'static Case> {
 }
 
 impl Case {
-    fn build(&self, bench: &Bench, flags: &str) -> Result<Run> {
+    fn build(&self, bench: &Bench, flags: &str) -> Result<Measurement> {
         shell("rm -rf out; mkdir out; sync")?;
         bench.run(&format!("build {flags} --format {} ref.fa", self.ours))
     }
@@ -75,13 +75,17 @@ impl Case {
     }
 }
 
-/// Writes as many bytes as the folder out has, in its place. Gives them and the seconds.
-fn disk_time() -> Result<(f64, f64)> {
+/// Removes the folder out, and gives the bytes that it held.
+fn remove_index() -> Result<f64> {
     shell("du -sb out | cut -f 1 >size; rm -r out; sync")?;
-    let bytes: u64 = fs::read_to_string("size")?.trim().parse()?;
-    let seconds =
-        shell(&format!("dd if=/dev/zero of=zeros bs=16M count={bytes} iflag=count_bytes oflag=direct conv=fdatasync"))?;
-    shell("rm zeros; sync").map(|_| (bytes as f64, seconds))
+    Ok(fs::read_to_string("size")?.trim().parse()?)
+}
+
+/// The disk's speed limits the larger formats.
+fn print_disk_speed() -> Result<()> {
+    let seconds = shell("dd if=/dev/zero of=zeros bs=16MB count=250 conv=fdatasync")?;
+    row(&["`dd`", &format!("{seconds:.2} s"), "4.0 GB"]);
+    shell("rm zeros; sync").map(drop)
 }
 
 /// Runs `work` in `folder`.
@@ -114,7 +118,7 @@ pub fn human_size(bench: &Bench) -> Result<()> {
     inputs::annotated_genome(inputs::HUMAN_BASES)?;
     table(
         "Other formats of the synthetic 3.1 Gbp genome",
-        &["format", "time", "size", "`dd`", "host peak", "GPU peak", "seconds by stage"],
+        &["format", "time", "size", "host peak", "GPU peak", "seconds by stage"],
     );
     for case in cases(bench).filter(|case| case.name != "star") {
         let run = case.build(bench, "")?;
@@ -122,19 +126,11 @@ pub fn human_size(bench: &Bench) -> Result<()> {
         if !case.aligner.is_empty() {
             check_aligner(bench, case)?;
         }
-        let (bytes, disk) = disk_time()?;
-        let [host, gpu] = ["peak_host_bytes", "peak_gpu_bytes"].map(|name| gibibytes(run.figure(name)));
-        row(&[
-            case.name,
-            &run.time(),
-            &format!("{:.1} GB", bytes / 1e9),
-            &format!("{disk:.2} s"),
-            &host,
-            &gpu,
-            &run.stages(),
-        ]);
+        let bytes = remove_index()?;
+        let [host, gpu] = run.peaks();
+        row(&[case.name, &run.time(), &format!("{:.1} GB", bytes / 1e9), &host, &gpu, &run.stages()]);
     }
-    Ok(())
+    print_disk_speed()
 }
 
 pub fn digests(bench: &Bench) -> Result<()> {
@@ -152,26 +148,36 @@ pub fn digests(bench: &Bench) -> Result<()> {
     Ok(fs::remove_dir_all("500")?)
 }
 
+/// bwa's own index of the chromosome, whose files must be bwa's if that is there.
+fn beside_bwa_index(bench: &Bench) -> Result<()> {
+    let (run, on_cpu) = (bench.run("index -p ours ref.fa")?, bench.run("index --device cpu -t 16 -p cpu ref.fa")?);
+    print_beside_builder("bwa", &run, &on_cpu, bench.peer("bwa index -p theirs ref.fa")?);
+    shell("for file in {cpu,theirs}.{bwt,sa,pac,ann,amb}; do [ ! -e $file ] || cmp $file ours.${file#*.}; done")
+        .map(drop)
+}
+
+fn print_beside_builder(name: &str, run: &Measurement, on_cpu: &Measurement, theirs: Option<f64>) {
+    let cells = |seconds| [format!("{seconds:.1} s"), format!("{:.0}", seconds / run.seconds)];
+    let [theirs, ratio] = theirs.map(cells).unwrap_or_default();
+    row(&[name, &run.time(), &on_cpu.time(), &theirs, &ratio, &run.stages()]);
+}
+
 pub fn chromosome(bench: &Bench, real: Option<&Path>) -> Result<()> {
     inputs::chromosome(real)?;
     inside("chr20", || {
         workload::write_annotation(Rng(4), &[("20".into(), 63_025_520)], Path::new("."))?;
         table(
             "Human chromosome 20, with the real builders' bytes",
-            &["format", "time", "`--device cpu`", "real builder", "ratio", "`dd`", "seconds by stage"],
+            &["format", "time", "`--device cpu`", "real builder", "ratio", "seconds by stage"],
         );
+        beside_bwa_index(bench)?;
         for case in cases(bench).filter(|case| !case.theirs.is_empty()) {
             let run = case.build(bench, "")?;
             case.check("chr20")?;
             let on_cpu = case.build(bench, "--device cpu -t 16")?;
             case.check("chr20")?;
-            let (_, disk) = disk_time()?;
-            shell("mkdir out; ln -s ../ref.fa out")?;
-            let theirs = bench.peer(case.theirs)?;
-            let (theirs, ratio) = theirs
-                .map(|seconds| (format!("{seconds:.1} s"), format!("{:.0}x", seconds / run.seconds)))
-                .unwrap_or_default();
-            row(&[case.name, &run.time(), &on_cpu.time(), &theirs, &ratio, &format!("{disk:.2} s"), &run.stages()]);
+            shell("rm -r out; mkdir out; ln -s ../ref.fa out")?;
+            print_beside_builder(case.name, &run, &on_cpu, bench.peer(case.theirs)?);
         }
         shell("rm -rf out").map(drop)
     })

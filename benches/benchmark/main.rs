@@ -4,6 +4,7 @@
 //!     cargo bench --bench benchmark -- FOLDER SUITE... [--real DATA]
 
 mod align;
+mod baseline;
 mod bench;
 mod compress;
 mod finished;
@@ -25,50 +26,46 @@ use bench::Bench;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
-    /// Indexing a real chromosome; needs --real
-    ChromosomeIndex,
-    /// Searching it, with real reads too; needs --real
-    Chromosome,
-    /// The 3.1 Gbp genome: formats, compressed input, budgets and verify
+    /// Indexes, .sai files and records of the 3.1 Gbp genome, against bwa's digests
+    Digests,
+    /// index, align and mem beside another build; needs --baseline
+    Baseline,
+    /// Indexing the 3.1 Gbp genome: compressed input, budgets, the CPU and verify
     Index,
-    /// The same on the CPU
-    CpuIndex,
-    /// The sort alone, through the library
-    Sort,
     /// Texts made of repeats, and a million contigs
     Hard,
-    /// A 16 Gbp genome
-    Large,
-    /// mem on the 3.1 Gbp genome
-    Mem,
-    /// The same on the CPU
-    CpuMem,
-    /// Sorted and marked BAM files
-    Finished,
-    /// The same of 50 million pairs, in 8 GiB
-    LargeFinished,
-    /// mem on longer reads, on both devices
-    OtherMem,
-    /// mem on real reads; needs --real
-    RealMem,
-    /// align on the 3.1 Gbp genome
-    Search,
-    /// align, map and mem from gzip, beside plain files
-    Map,
-    /// samse and sampe on the 3.1 Gbp genome
-    Records,
-    /// count and locate on the 3.1 Gbp genome
-    Queries,
+    /// Many small references in one call
+    Small,
     /// The other aligners' indexes of the 3.1 Gbp genome, beside the disk's speed
     Formats,
     /// Those of a 500 Mbp genome, against the real builders' digests
     FormatDigests,
     /// Those of a real chromosome, beside the real builders; needs --real
     Builders,
-    /// An unchanged reference, and many small ones
-    Reindex,
+    /// mem on the 3.1 Gbp genome
+    Mem,
+    /// mem on longer reads, on both devices
+    OtherMem,
+    /// mem on real reads; needs --real
+    RealMem,
+    /// From gzip to sorted and marked files
+    Finished,
+    /// align on the 3.1 Gbp genome
+    Search,
+    /// align on real reads; needs --real
+    RealSearch,
+    /// align from gzip, beside a plain file
+    Gzip,
+    /// samse and sampe on the 3.1 Gbp genome
+    Records,
+    /// count and locate on the 3.1 Gbp genome
+    Queries,
     /// build-set on 10 million reads
     Set,
+    /// Indexing a 16 Gbp genome
+    Large,
+    /// A marked BAM file of 50 million pairs, in 8 GiB
+    LargeFinished,
     /// build-set on 100 million reads, in small budgets
     LargeSet,
 }
@@ -84,10 +81,13 @@ struct Arguments {
     /// The bwtsw-gpu to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_bwtsw-gpu"))]
     program: PathBuf,
+    /// Another build of it, to compare with
+    #[arg(long)]
+    baseline: Option<PathBuf>,
     /// Of the suites of formats, build only these
     #[arg(long, value_delimiter = ',')]
     formats: Vec<String>,
-    /// Run no other tools, even if they are on the PATH
+    /// Measurement no other tools, even if they are on the PATH
     #[arg(long)]
     no_peers: bool,
     /// Passed by cargo
@@ -95,40 +95,51 @@ struct Arguments {
     bench: bool,
 }
 
+fn digests(bench: &Bench) -> Result<()> {
+    inputs::indexed_with_reads(bench)?;
+    bench::table("Against bwa's digests", index::COLUMNS);
+    index::build_and_check(bench)?;
+    align::check(bench)?;
+    mem::check(bench, "")?;
+    println!("\nEvery digest holds.");
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let real = arguments.real.map(|folder| folder.canonicalize()).transpose()?;
+    let baseline = arguments.baseline.map(|program| program.canonicalize()).transpose()?;
     let bench = Bench {
         peers: !arguments.no_peers,
         formats: arguments.formats,
         ..Bench::enter(&arguments.folder, &arguments.program)?
     };
     for suite in arguments.suites {
+        let start = std::time::Instant::now();
         match suite {
-            Suite::ChromosomeIndex => index::chromosome(&bench, real.as_deref()),
-            Suite::Chromosome => align::chromosome(&bench, real.as_deref()),
+            Suite::Digests => digests(&bench),
+            Suite::Baseline => baseline::compare(&bench, baseline.as_deref()),
             Suite::Index => index::human_size(&bench),
-            Suite::CpuIndex => index::on_cpu(&bench),
-            Suite::Sort => index::sort_alone(&bench),
             Suite::Hard => index::hard_texts(&bench),
-            Suite::Large => index::large(&bench),
-            Suite::Mem => mem::human_size(&bench),
-            Suite::CpuMem => mem::on_cpu(&bench),
-            Suite::Finished => finished::five_million(&bench),
-            Suite::LargeFinished => finished::fifty_million(&bench),
-            Suite::OtherMem => mem::other_reads(&bench),
-            Suite::RealMem => mem::real_reads(&bench, real.as_deref()),
-            Suite::Search => align::search(&bench),
-            Suite::Map => align::map(&bench),
-            Suite::Records => align::records(&bench),
-            Suite::Queries => queries::human_size(&bench),
+            Suite::Small => index::many_small(&bench),
             Suite::Formats => formats::human_size(&bench),
             Suite::FormatDigests => formats::digests(&bench),
             Suite::Builders => formats::chromosome(&bench, real.as_deref()),
-            Suite::Reindex => index::again(&bench),
+            Suite::Mem => mem::human_size(&bench),
+            Suite::OtherMem => mem::other_reads(&bench),
+            Suite::RealMem => mem::real_reads(&bench, real.as_deref()),
+            Suite::Finished => finished::from_gzip(&bench),
+            Suite::Search => align::search(&bench),
+            Suite::RealSearch => align::real_reads(&bench, real.as_deref()),
+            Suite::Gzip => align::compressed_reads(&bench),
+            Suite::Records => align::records(&bench),
+            Suite::Queries => queries::human_size(&bench),
             Suite::Set => set::ten_million(&bench),
+            Suite::Large => index::large(&bench),
+            Suite::LargeFinished => finished::fifty_million(&bench),
             Suite::LargeSet => set::hundred_million(&bench),
         }?;
+        eprintln!("The suite took {:.0} s.", start.elapsed().as_secs_f64());
     }
     Ok(())
 }

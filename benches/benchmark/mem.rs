@@ -3,134 +3,79 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use rayon::prelude::*;
 
-use crate::bench::{Bench, Run, check_digests, gibibytes, row, shell, table};
-use crate::workload::{self, Rng};
-use crate::{inputs, reads};
+use crate::bench::{Bench, Measurement, PeerPace, check_digests, peer_cells, row, shell, table};
+use crate::inputs;
 
 const COLUMNS: &[&str] =
-    &["run", "time", "reads/s", "`bwa mem -t16`, reads/s", "ratio", "tiers, %", "host peak", "GPU peak", "stages"];
+    &["run", "time", "reads/s", "`bwa mem -t16`", "ratio", "tiers, %", "host peak", "GPU peak", "stages"];
 pub const USUAL: &str = "-K 100000000 -Y";
-const WHOLE: &str = "bwa/ref.fa wgs_1.fq wgs_2.fq";
+pub const WHOLE: &str = "bwa/ref.fa wgs_1.fq wgs_2.fq";
 const FIRST_MILLION: &str = "bwa/ref.fa w1.fq w2.fq";
 const FIRST_100000: &str = "bwa/ref.fa s1.fq s2.fq";
 
-/// The 3.1 Gbp genome with its index, and `mem`'s reads.
-fn prepare(bench: &Bench) -> Result<()> {
-    if !Path::new("s2.fq").exists() {
-        let mut rng = Rng(1);
-        let genome = workload::genome(&mut rng, inputs::HUMAN_BASES);
-        let [_modern, _ancient, whole_genome] = [(); 3].map(|()| rng.fork());
-        let here = Path::new(".");
-        let index = || {
-            workload::write_reference(&genome, here)?;
-            shell(&format!("mkdir -p bwa; {} index -p bwa/ref.fa ref.fa", bench.command())).map(drop)
-        };
-        let jobs: [&(dyn Fn() -> Result<()> + Sync); 3] = [
-            &|| Ok(reads::write_wgs(whole_genome.clone(), &genome, 10_000_000, here)?),
-            &|| Ok(reads::write_longer(Rng(5), &genome, here)?),
-            &index,
-        ];
-        jobs.par_iter().with_max_len(1).try_for_each(|job| job())?;
-        shell("for m in 1 2; do head -n 4000000 wgs_$m.fq >w$m.fq; head -n 400000 w$m.fq >s$m.fq; done; sync")?;
-    }
-    Ok(())
-}
-
-fn print(name: &str, run: &Run, theirs: Option<f64>) {
-    let ours = run.count("reads") / run.seconds;
+fn measure(bench: &Bench, name: &str, arguments: &str, pace: Option<PeerPace>) -> Result<Measurement> {
+    let run = bench.run(&format!("mem -t 16 {arguments}"))?;
+    let reads = run.count("reads");
     let tiers = ["finished_in_first_pass", "finished_in_later_passes", "finished_on_cpu"]
-        .map(|tier| format!("{:.3}", 100.0 * run.count(tier) / run.count("reads")));
-    let (rate, ratio) =
-        theirs.map(|theirs| (format!("{theirs:.0}"), format!("{:.1}", ours / theirs))).unwrap_or_default();
-    let [host, gpu] = ["peak_host_bytes", "peak_gpu_bytes"].map(|name| gibibytes(run.figure(name)));
-    row(&[name, &run.time(), &format!("{ours:.0}"), &rate, &ratio, &tiers.join(" / "), &host, &gpu, &run.stages()]);
-}
-
-fn measure(bench: &Bench, name: &str, arguments: &str, theirs: Option<f64>) -> Result<Run> {
-    bench.run(&format!("mem -t 16 {arguments}")).inspect(|run| print(name, run, theirs))
+        .map(|tier| format!("{:.3}", 100.0 * run.count(tier) / reads));
+    let ([theirs, ratio], [host, gpu]) = (peer_cells(pace, reads, &run), run.peaks());
+    let rate = format!("{:.0}", reads / run.seconds);
+    row(&[name, &run.time(), &rate, &theirs, &ratio, &tiers.join(" / "), &host, &gpu, &run.stages()]);
+    Ok(run)
 }
 
 fn same_records(one: &str, other: &str) -> Result<()> {
     shell(&format!("cmp <(grep -v ^@ {one}) <(grep -v ^@ {other})")).map(drop)
 }
 
-/// The reads that `peer` aligns in a second, without its time to load the index. It must give the records in
-/// ours.sam, if it is bwa.
-fn peer_rate(bench: &Bench, peer: &str, prefix: &str, arguments: &str, reads: f64) -> Result<Option<f64>> {
-    let load = bench.peer(&format!("{peer} mem {prefix} /dev/null >/dev/null"))?;
-    let seconds = bench.peer(&format!("{peer} mem -t 16 {arguments} >theirs.sam"))?;
-    if peer == "bwa" && seconds.is_some() {
+/// The pace of `bwa mem -t16` on `reads` reads, whose records must be ours.
+fn bwa_pace(bench: &Bench, prefix: &str, files: &str, reads: f64) -> Result<Option<PeerPace>> {
+    let load = bench.peer_load(&format!("bwa mem {prefix} /dev/null >/dev/null"))?;
+    let pace = bench.peer_pace(load, &format!("bwa mem -t 16 {USUAL} {prefix} {files} >theirs.sam"), reads)?;
+    if pace.is_some() {
+        bench.run(&format!("mem {USUAL} {prefix} {files} -o ours.sam"))?;
         same_records("ours.sam", "theirs.sam")?;
     }
-    let Some((seconds, load)) = seconds.zip(load) else { return Ok(None) };
-    row(&[&format!("`{peer} mem`, {reads} reads"), &format!("{seconds:.2} s, of which {load:.2} s load the index")]);
-    Ok(Some(reads / (seconds - load)))
+    Ok(pace)
 }
 
-fn bwa_rate(bench: &Bench, device: &str) -> Result<Option<f64>> {
-    let arguments = format!("{USUAL} {FIRST_100000}");
-    measure(bench, "100,000 pairs", &format!("{device} {arguments} -o ours.sam"), None)?;
-    peer_rate(bench, "bwa", "bwa/ref.fa", &arguments, 200_000.0)
-}
-
-/// The three runs whose records bwa's digests are known of.
-fn check(bench: &Bench, flags: &str, theirs: Option<f64>) -> Result<()> {
-    let runs = [
-        ("mem", format!("{USUAL} {FIRST_MILLION}"), theirs),
-        ("mem-single", "bwa/ref.fa s1.fq".into(), None),
-        ("mem-hic", format!("-K 10000000 -5SP -T0 {FIRST_100000}"), None),
-    ];
-    for (name, arguments, theirs) in runs {
-        measure(bench, &format!("{name} {flags}"), &format!("{flags} {arguments} -o ours.sam"), theirs)?;
-        shell(&format!("grep -v ^@ ours.sam >bwa/{name}.records"))?;
+/// Checks three runs against the digests of bwa's records.
+pub fn check(bench: &Bench, flags: &str) -> Result<()> {
+    for (name, arguments) in [
+        ("mem", format!("{USUAL} {FIRST_MILLION}")),
+        ("mem-single", "bwa/ref.fa s1.fq".into()),
+        ("mem-hic", format!("-K 10000000 -5SP -T0 {FIRST_100000}")),
+    ] {
+        bench.run(&format!("mem -t 16 {flags} {arguments} | grep -v ^@ >bwa/{name}.records"))?;
         check_digests(&[format!("bwa/{name}.records")])?;
     }
     Ok(())
 }
 
-pub fn on_cpu(bench: &Bench) -> Result<()> {
-    prepare(bench)?;
-    table("mem on the CPU, 3.1 Gbp", COLUMNS);
-    let theirs = bwa_rate(bench, "--device cpu")?;
-    check(bench, "--device cpu", theirs)?;
-    if bench.has("bwa-mem2") {
-        bench.run("build --format bwa-mem2 -p mem2 ref.fa")?;
-        peer_rate(bench, "bwa-mem2", "mem2", &format!("{USUAL} mem2 s1.fq s2.fq"), 200_000.0)?;
-        shell("rm mem2.*")?;
-    }
-    Ok(())
-}
-
 pub fn human_size(bench: &Bench) -> Result<()> {
-    prepare(bench)?;
+    inputs::indexed_with_reads(bench)?;
+    shell("for m in 1 2; do head -n 1000000 w$m.fq >sample$m.fq; done")?;
+    let pace = bwa_pace(bench, "bwa/ref.fa", "sample1.fq sample2.fq", 500_000.0)?;
     table("mem, 3.1 Gbp", COLUMNS);
-    let theirs = bwa_rate(bench, "")?;
-    check(bench, "", None)?;
-    for (name, flags) in [
-        ("10 M pairs", "-o /dev/null"),
-        ("-K 10000000", "-K 10000000 -o /dev/null"),
-        ("to BAM", "-o ours.bam"),
-        ("16 GiB", "--gpu-memory 16GiB -o /dev/null"),
-        ("8 GiB", "--gpu-memory 8GiB -o /dev/null"),
-        ("-5SP", "-5SP -o /dev/null"),
-    ] {
-        measure(bench, name, &format!("{USUAL} {WHOLE} {flags}"), theirs.filter(|_| name != "-5SP"))?;
-        shell("rm -f ours.bam")?;
+    measure(bench, "10 M pairs", &format!("{USUAL} {WHOLE} -o /dev/null"), pace)?;
+    for flags in ["--gpu-memory 16GiB", "--gpu-memory 8GiB"] {
+        measure(bench, &format!("with `{flags}`"), &format!("{USUAL} {WHOLE} {flags} -o /dev/null"), pace)?;
     }
-    check(bench, "--gpu-memory 8GiB", None)
+    measure(bench, "1 M pairs, `--device cpu`", &format!("{USUAL} {FIRST_MILLION} --device cpu -o ours.sam"), pace)?;
+    shell("grep -v ^@ ours.sam >bwa/mem.records; rm ours.sam")?;
+    check_digests(&["bwa/mem.records"])?;
+    check(bench, "--gpu-memory 8GiB")
 }
 
 /// Other kinds of reads on both devices, which must agree.
 pub fn other_reads(bench: &Bench) -> Result<()> {
-    prepare(bench)?;
+    inputs::indexed_with_reads(bench)?;
+    shell("head -n 1000 10k.fa >long.fa")?;
     table("mem on other reads, 3.1 Gbp", COLUMNS);
-    for (name, arguments) in [
-        ("250 bp pairs", "bwa/ref.fa 250_1.fq 250_2.fq"),
-        ("10 kbp reads", "-x ont2d bwa/ref.fa 10k.fa"),
-        ("batch 30 of the 10 M pairs", &format!("{USUAL} --shard 30/30 {WHOLE}")),
-    ] {
+    for (name, arguments) in
+        [("250 bp pairs", "bwa/ref.fa 250_1.fq 250_2.fq"), ("10 kbp reads", "-x ont2d bwa/ref.fa long.fa")]
+    {
         measure(bench, name, &format!("{arguments} -o ours.sam"), None)?;
         measure(bench, "the same on the CPU", &format!("--device cpu {arguments} -o theirs.sam"), None)?;
         same_records("ours.sam", "theirs.sam")?;
@@ -153,12 +98,10 @@ pub fn real_reads(bench: &Bench, real: Option<&Path>) -> Result<()> {
                 std::fs::write(path, once.split_inclusive('\n').cycle().take(4 * reads).collect::<String>())?;
             }
         }
-        let first = format!("{USUAL} {prefix} chr20/first1.fq chr20/first2.fq");
-        bench.run(&format!("mem {first} -o ours.sam"))?;
-        let theirs = peer_rate(bench, "bwa", prefix, &first, 400_000.0)?;
+        let pace = bwa_pace(bench, prefix, "chr20/first1.fq chr20/first2.fq", 400_000.0)?;
         for device in ["", "--device cpu"] {
             let arguments = format!("{device} {USUAL} {prefix} chr20/1.fq chr20/2.fq -o /dev/null");
-            let run = measure(bench, &format!("{name} {device}"), &arguments, theirs)?;
+            let run = measure(bench, &format!("{name} {device}"), &arguments, pace)?;
             ensure!(run.count("reads") == 5e6, "{name}: some reads are missing");
         }
     }

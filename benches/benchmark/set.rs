@@ -5,18 +5,18 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::bench::{Bench, Run, check_digests, shell, table};
+use crate::bench::{Bench, Measurement, check_digests, shell, table};
 use crate::index::{COLUMNS, print, print_peer, watching_the_gpu};
 use crate::{inputs, workload};
 
-fn per_symbol(name: &str, run: &Run) {
+fn per_symbol(name: &str, run: &Measurement) {
     print(&format!("{name} ({:.2} ns a symbol)", run.seconds * 1e9 / run.count("symbols")), run);
 }
 
 /// Both mates of `pairs` pairs from the 100 Mbp genome. Each five million have their own seed.
 fn reads(folder: &str, pairs: usize) -> Result<()> {
     const PART: usize = 5_000_000;
-    let (genome, first, _) = inputs::genome(100_000_000);
+    let (genome, [first, ..]) = inputs::genome(100_000_000);
     std::thread::scope(|scope| {
         let write = |part: usize| {
             let genome = &genome;
@@ -50,13 +50,7 @@ pub fn ten_million(bench: &Bench) -> Result<()> {
         );
         shell("cmp set/reads.txt set/other.txt; rm set/other.txt")?;
     }
-    shell("read=$(head -n 4 set/reads.fq); head -n 40000000 <(yes \"$read\") >set/reads.fq; sync")?;
-    per_symbol("10 M copies of one read", &bench.run("build-set set/reads.fq -o set/reads.fmd --format fmd")?);
-    per_symbol(
-        "the same, `--bucketer host --gpu-memory 2GiB`",
-        &bench.run("build-set set/reads.fq -o set/other.fmd --format fmd --bucketer host --gpu-memory 2GiB")?,
-    );
-    shell("cmp set/reads.fmd set/other.fmd; rm -r set").map(drop)
+    Ok(fs::remove_dir_all("set")?)
 }
 
 pub fn hundred_million(bench: &Bench) -> Result<()> {
