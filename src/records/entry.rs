@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 
 use super::record::flag;
 use super::stored::Stored;
+use crate::support::external_sort::EntryFormat;
 
 /// The places count clipped bases. They are relative to the record's position, or to its mate's, which compresses well.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -44,6 +45,17 @@ impl<'a> Entry<'a> {
         let fixed = &self.record.fixed;
         let position = fixed.position.wrapping_add(1) as u64;
         u64::from(fixed.contig as u32) << 32 | position << 1 | u64::from(fixed.has(flag::REVERSE))
+    }
+}
+
+/// Entries in the order of `samtools sort`.
+pub struct ByCoordinate;
+
+impl EntryFormat for ByCoordinate {
+    #[inline(always)]
+    fn key_and_length(bytes: &[u8]) -> (u64, usize) {
+        let entry = Entry::first_of(bytes);
+        (entry.key(), entry.bytes.len())
     }
 }
 

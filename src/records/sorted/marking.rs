@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::duplicates::{Finder, Verdict};
-use super::spill::{Spill, Spilled};
 use crate::records::entry::entries;
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::{TryIter, generate};
 use crate::support::quote;
+use crate::support::spill::{Spill, Spilled};
 
 enum Held {
     Memory(Vec<u8>),
@@ -69,8 +69,16 @@ pub fn with_verdicts(
 mod tests {
     use super::*;
     use crate::records::entry::Signature;
-    use crate::records::sorted::runs::tests::entry;
+    use crate::records::stored::Fixed;
     use crate::testing::silent;
+
+    /// The entry of a forward read with no bases, which has `number` for its name.
+    fn entry(number: usize, contig: i32, position: i32, signature: Signature) -> Vec<u8> {
+        let name = format!("{number}\0");
+        let size = (size_of::<Fixed>() - 4 + name.len()) as u32;
+        let fixed = Fixed { size, contig, position, name_length: name.len() as u8, ..bytemuck::Zeroable::zeroed() };
+        [bytemuck::bytes_of(&signature), bytemuck::bytes_of(&fixed), name.as_bytes()].concat()
+    }
 
     #[test]
     fn a_deep_pile_waits_in_a_file_for_its_best_read() {

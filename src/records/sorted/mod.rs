@@ -3,8 +3,6 @@
 mod duplicates;
 mod marking;
 mod optical;
-mod runs;
 mod sink;
-mod spill;
 
 pub use sink::{Memory, SortingSink};

@@ -7,11 +7,9 @@ use anyhow::Result;
 
 use super::duplicates::{Finder, Verdict};
 use super::marking::with_verdicts;
-use super::runs::{RunSorter, Sizes};
-use super::spill::Spill;
 use crate::records::block::{Block, BlockFormat, Layout};
 use crate::records::cram::Slice;
-use crate::records::entry::entries;
+use crate::records::entry::{ByCoordinate, entries};
 use crate::records::index::Placed;
 use crate::records::options::Marking;
 use crate::records::record::flag;
@@ -21,10 +19,12 @@ use crate::records::tally::{Counted, Tally};
 use crate::records::{bgzf, sam};
 use crate::seq::contigs::Contigs;
 use crate::support::budget::{Budget, Kept, Share};
+use crate::support::external_sort::{ExternalSorter, SortSizes};
 use crate::support::figures::{Count, Stage};
 use crate::support::lock;
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::{TryIter, map_on_cores};
+use crate::support::spill::Spill;
 
 /// Three eighths of the share are a run's, three another's or a merge's, and one is for records that await a verdict.
 pub struct Memory {
@@ -43,10 +43,8 @@ impl Memory {
         self.share.bytes() as usize / 8
     }
 
-    fn sizes(&self) -> Sizes {
-        let run = 3 * self.eighth();
-        let piece = self.chunk_bytes.min(256 << 10);
-        Sizes { run, piece, runs_in_merge: (run / piece).max(2), sorted_piece: self.chunk_bytes }
+    fn sizes(&self) -> SortSizes {
+        SortSizes::new(3 * self.eighth(), self.chunk_bytes)
     }
 }
 
@@ -114,7 +112,7 @@ fn seal(
 
 pub struct SortingSink {
     inner: Box<dyn Sink>,
-    sorter: RunSorter,
+    sorter: ExternalSorter<ByCoordinate>,
     marking: Option<Marking>,
     memory: Memory,
     folder: PathBuf,
@@ -130,7 +128,7 @@ impl SortingSink {
         folder: PathBuf,
         monitor: Arc<Monitor>,
     ) -> Result<SortingSink> {
-        let sorter = RunSorter::new(memory.sizes(), Spill::create(&folder)?, Arc::clone(&monitor));
+        let sorter = ExternalSorter::new(memory.sizes(), Spill::create(&folder)?, Arc::clone(&monitor));
         Ok(SortingSink { inner, sorter, marking, memory, folder, contigs: Contigs::default(), monitor })
     }
 }

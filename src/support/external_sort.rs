@@ -1,0 +1,293 @@
+//! A stable sort of any number of entries: sorted runs, of which all but the last are spilled, and their merge.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::figures::{Count, Stage};
+use super::helpers::prefetch;
+use super::monitor::Monitor;
+use super::pipeline::{TryIter, ahead, generate, map_on_cores};
+use super::spill::{Spill, Spilled};
+
+/// How entries, which stand one after another in blocks of bytes, are told apart and ordered.
+pub trait EntryFormat: 'static {
+    /// The key and the length of the entry that `bytes` start with.
+    fn key_and_length(bytes: &[u8]) -> (u64, usize);
+}
+
+/// The sizes of a sort, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct SortSizes {
+    /// The sort holds two runs: one is spilled while the next is filled.
+    pub run: usize,
+    /// A merge holds one segment of each of its runs.
+    pub segment: usize,
+    pub runs_in_merge: usize,
+    pub output_block: usize,
+}
+
+impl SortSizes {
+    /// Sizes with which a merge takes no more memory than a run.
+    pub fn new(run: usize, output_block: usize) -> SortSizes {
+        let segment = output_block.min(256 << 10);
+        SortSizes { run, segment, runs_in_merge: (run / segment).max(2), output_block }
+    }
+}
+
+/// An entry's key, and where it is in its run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct EntryHandle {
+    key: u64,
+    block: usize,
+    offset: u32,
+    bytes: u32,
+}
+
+#[derive(Default)]
+struct MemoryRun {
+    blocks: Vec<Vec<u8>>,
+    handles: Vec<EntryHandle>,
+    block_bytes: usize,
+}
+
+impl MemoryRun {
+    fn gather(&self, range: Range<usize>) -> Vec<u8> {
+        let handles = &self.handles[range];
+        let bytes_of =
+            |handle: &EntryHandle| &self.blocks[handle.block][handle.offset as usize..][..handle.bytes as usize];
+        let mut segment = Vec::with_capacity(handles.iter().map(|handle| handle.bytes as usize).sum());
+        for (index, handle) in handles.iter().enumerate() {
+            let later = handles.get(index + 4).map_or(&[][..], bytes_of);
+            later.iter().step_by(64).take(8).for_each(|byte| prefetch(byte));
+            segment.extend_from_slice(bytes_of(handle));
+        }
+        segment
+    }
+
+    fn into_segments(mut self, segment_bytes: usize, monitor: &Monitor) -> Vec<Segment> {
+        monitor.time(Stage::SortRecords, || self.handles.par_sort_unstable());
+        let run = Arc::new(self);
+        let mut segments = Vec::new();
+        let mut start = 0;
+        let mut bytes = 0;
+        for (end, handle) in (1..).zip(&run.handles) {
+            bytes += handle.bytes as usize;
+            if bytes >= segment_bytes || end == run.handles.len() {
+                segments.push(Segment {
+                    first_key: run.handles[start].key,
+                    storage: SegmentStorage::Memory(Arc::clone(&run), start..end),
+                });
+                start = end;
+                bytes = 0;
+            }
+        }
+        segments
+    }
+}
+
+enum SegmentStorage {
+    Memory(Arc<MemoryRun>, Range<usize>),
+    File(Spilled),
+}
+
+/// Some consecutive entries of a sorted run.
+struct Segment {
+    first_key: u64,
+    storage: SegmentStorage,
+}
+
+impl Segment {
+    fn load(self) -> Result<Vec<u8>> {
+        match self.storage {
+            SegmentStorage::Memory(run, range) => Ok(run.gather(range)),
+            SegmentStorage::File(spilled) => spilled.load(),
+        }
+    }
+
+    fn spilled<F: EntryFormat>(bytes: &[u8], spill: &Arc<Spill>) -> Result<Segment> {
+        Ok(Segment { first_key: F::key_and_length(bytes).0, storage: SegmentStorage::File(spill.store(bytes)?) })
+    }
+}
+
+/// What is left of a segment, which sorts by its next key and then by its place among all segments.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct MergeCursor {
+    order: (u64, usize),
+    offset: usize,
+    bytes: Vec<u8>,
+}
+
+/// Segments are needed in the order of their first keys, so all cores can load them ahead.
+fn merge<F: EntryFormat>(runs: Vec<Vec<Segment>>, segment_bytes: usize) -> TryIter<Vec<u8>> {
+    let mut segments: Vec<_> = runs.into_iter().flatten().enumerate().collect();
+    segments.sort_by_key(|(_, segment)| segment.first_key);
+    let mut loaded = map_on_cores(Box::new(segments.into_iter().map(Ok)), |(number, segment)| {
+        Ok(MergeCursor { order: (segment.first_key, number), offset: 0, bytes: segment.load()? })
+    });
+    let mut open = BinaryHeap::<Reverse<MergeCursor>>::new();
+    let mut next: Option<MergeCursor> = None;
+    let merged = generate(move || {
+        let mut merged = Vec::with_capacity(segment_bytes + segment_bytes / 16);
+        while merged.len() < segment_bytes {
+            if next.is_none() {
+                next = loaded.next().transpose()?;
+            }
+            if let Some(due) = next.take_if(|next| open.peek().is_none_or(|least| next.order < least.0.order)) {
+                open.push(Reverse(due));
+                continue;
+            }
+            let Some(mut least) = open.peek_mut() else { break };
+            let MergeCursor { order, offset, bytes } = &mut least.0;
+            let (_, length) = F::key_and_length(&bytes[*offset..]);
+            merged.extend_from_slice(&bytes[*offset..][..length]);
+            *offset += length;
+            match *offset < bytes.len() {
+                true => order.0 = F::key_and_length(&bytes[*offset..]).0,
+                false => drop(PeekMut::pop(least)),
+            }
+        }
+        Ok(Some(merged).filter(|merged| !merged.is_empty()))
+    });
+    ahead(merged, 1)
+}
+
+pub struct ExternalSorter<F> {
+    sizes: SortSizes,
+    spill: Arc<Spill>,
+    filling: MemoryRun,
+    spilling: Option<TryIter<Vec<Segment>>>,
+    spilled: Vec<Vec<Segment>>,
+    pub entries: u64,
+    monitor: Arc<Monitor>,
+    format: PhantomData<fn(F)>,
+}
+
+impl<F: EntryFormat> ExternalSorter<F> {
+    pub fn new(sizes: SortSizes, spill: Arc<Spill>, monitor: Arc<Monitor>) -> Self {
+        monitor.add(Count::Spills, 0);
+        ExternalSorter {
+            sizes,
+            spill,
+            filling: MemoryRun::default(),
+            spilling: None,
+            spilled: Vec::new(),
+            entries: 0,
+            monitor,
+            format: PhantomData,
+        }
+    }
+
+    pub fn push(&mut self, block: Vec<u8>) -> Result<()> {
+        // The list of handles doubles as it grows.
+        if self.filling.block_bytes + 2 * size_of_val(&self.filling.handles[..]) >= self.sizes.run {
+            self.start_spilling()?;
+        }
+        let run = &mut self.filling;
+        let mut offset = 0;
+        while offset < block.len() {
+            let (key, bytes) = F::key_and_length(&block[offset..]);
+            run.handles.push(EntryHandle {
+                key,
+                block: run.blocks.len(),
+                offset: offset.try_into()?,
+                bytes: bytes as u32,
+            });
+            offset += bytes;
+            self.entries += 1;
+        }
+        // Filters may have left little of what was reserved.
+        let block = if block.len() < block.capacity() / 4 * 3 { block.as_slice().into() } else { block };
+        run.block_bytes += block.capacity();
+        run.blocks.push(block);
+        Ok(())
+    }
+
+    fn await_spill(&mut self) -> Result<()> {
+        self.spilling.take().into_iter().flatten().try_for_each(|run| run.map(|run| self.spilled.push(run)))
+    }
+
+    fn start_spilling(&mut self) -> Result<()> {
+        self.await_spill()?;
+        let run = std::mem::take(&mut self.filling);
+        let segment_bytes = self.sizes.segment;
+        let spill = Arc::clone(&self.spill);
+        let monitor = Arc::clone(&self.monitor);
+        monitor.add(Count::Spills, 1);
+        let work = move || {
+            let segments = Box::new(run.into_segments(segment_bytes, &monitor).into_iter().map(Ok));
+            map_on_cores(segments, move |segment| {
+                monitor.time(Stage::Spill, || Segment::spilled::<F>(&segment.load()?, &spill))
+            })
+            .collect()
+        };
+        self.spilling = Some(ahead(std::iter::once_with(work), 1));
+        Ok(())
+    }
+
+    /// All entries in order, in blocks.
+    pub fn finish(mut self) -> Result<TryIter<Vec<u8>>> {
+        self.await_spill()?;
+        let ExternalSorter { sizes, spill, filling, spilled: mut runs, monitor, .. } = self;
+        if runs.is_empty() {
+            let segments = filling.into_segments(sizes.output_block, &monitor);
+            return Ok(map_on_cores(Box::new(segments.into_iter().map(Ok)), Segment::load));
+        }
+        let folder = spill.folder.clone();
+        drop(spill);
+        runs.push(filling.into_segments(sizes.segment, &monitor));
+        while runs.len() > sizes.runs_in_merge {
+            let spill = Spill::create(&folder)?;
+            let mut shorter = std::mem::take(&mut runs).into_iter().peekable();
+            while shorter.peek().is_some() {
+                let merged = merge::<F>(shorter.by_ref().take(sizes.runs_in_merge).collect(), sizes.segment);
+                let spill = Arc::clone(&spill);
+                runs.push(
+                    map_on_cores(merged, move |bytes| Segment::spilled::<F>(&bytes, &spill)).collect::<Result<_>>()?,
+                );
+            }
+        }
+        Ok(merge::<F>(runs, sizes.output_block))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{check_property, silent};
+
+    /// A byte of key, a byte of length, and then text.
+    struct Short;
+
+    impl EntryFormat for Short {
+        fn key_and_length(bytes: &[u8]) -> (u64, usize) {
+            (bytes[0].into(), bytes[1].into())
+        }
+    }
+
+    #[test]
+    fn any_sizes_give_the_order_of_a_stable_sort() {
+        let keys = prop::collection::vec(0..36u8, 0..400);
+        check_property(100, (keys, 1..20_000usize, 1..200usize, 2..6usize), |(keys, run, segment, runs_in_merge)| {
+            let entry = |(number, &key): (usize, _)| {
+                let text = number.to_string();
+                [&[key, 2 + text.len() as u8], text.as_bytes()].concat()
+            };
+            let mut all: Vec<_> = keys.iter().enumerate().map(entry).collect();
+            let sizes = SortSizes { run, segment, runs_in_merge, output_block: 2 * segment };
+            let spill = Spill::create(&std::env::temp_dir()).unwrap();
+            let mut sorter = ExternalSorter::<Short>::new(sizes, spill, silent().into());
+            all.chunks(7).flat_map(|some| [some.concat(), Vec::new()]).for_each(|block| sorter.push(block).unwrap());
+            all.sort_by_key(|entry| entry[0]);
+            assert_eq!(sorter.finish().unwrap().flat_map(Result::unwrap).collect::<Vec<_>>(), all.concat());
+        });
+    }
+}
