@@ -204,6 +204,7 @@ macro_rules! kernel_module {
             )+
 
             #[test]
+            #[ignore = "needs c++"]
             fn cuda_agrees() {
                 use $crate::gpu::interface::Shared;
                 let mut claims = vec![$(format!("{} == {}ull", $constant, $value)),*];
@@ -221,9 +222,6 @@ pub(crate) use kernel_module;
 /// Compiles a file of kernels/ for the host, and fails unless all `claims` hold in it.
 #[cfg(test)]
 pub fn assert_in_cuda(module: &str, mut claims: Vec<String>) {
-    if !crate::testing::installed("c++") {
-        return;
-    }
     claims.push(format!("WARP == {WARP} && THREADS == {THREADS}"));
     let asserts: String = claims.iter().map(|claim| format!("static_assert({claim}, \"{claim}\");\n")).collect();
     let source = tempfile::Builder::new().suffix(".cpp").tempfile().unwrap();

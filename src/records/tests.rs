@@ -12,9 +12,10 @@ use crate::dp::cigar::Operation;
 use crate::seq::contigs::Contigs;
 use crate::support::budget::Budget;
 use crate::support::figures::Count;
-use crate::testing::{Random, installed, silent};
+use crate::testing::{Random, silent};
 
 #[test]
+#[ignore = "needs samtools"]
 fn a_long_contig_gets_a_csi_index_after_many_spills_and_a_long_cigar_survives() {
     let folder = tempfile::tempdir().unwrap();
     let path = Some(folder.path().join("out.bam"));
@@ -59,7 +60,7 @@ fn a_long_contig_gets_a_csi_index_after_many_spills_and_a_long_cigar_survives() 
     assert!(monitor.count(Count::Spills) >= 20 && folder.path().join("out.bam.csi").exists());
     assert_eq!(folder.path().read_dir().unwrap().count(), 2);
     let starts = (0..20).map(|_| place(random)).chain([spans[0].end - 1]);
-    for start in starts.filter(|_| installed("samtools")) {
+    for start in starts {
         let region = format!("long:{}-{}", start + 1, start + 10);
         let counted = Command::new("samtools").args(["view", "-c", "out.bam", &region]).current_dir(&folder).output();
         let expected = spans.iter().filter(|span| span.start < start + 10 && start < span.end).count();

@@ -7,16 +7,6 @@ use crate::gpu::{self, Gpu};
 use crate::machine::{Device, Machine, Resources};
 use crate::support::monitor::{Monitor, Verbosity};
 
-/// Whether a tool is installed. BWTSW_TEST_NEEDS_TOOLS makes a missing one a failure.
-pub fn installed(tool: &str) -> bool {
-    let found = std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join(tool).is_file());
-    assert!(found || std::env::var_os("BWTSW_TEST_NEEDS_TOOLS").is_none(), "there is no {tool} on the PATH");
-    if !found {
-        eprintln!("not compared: there is no {tool} on the PATH");
-    }
-    found
-}
-
 pub(crate) fn silent() -> Monitor {
     Monitor::new(Verbosity::Silent)
 }

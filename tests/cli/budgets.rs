@@ -100,9 +100,10 @@ fn slurms_grant_is_the_default() {
 }
 
 #[test]
+#[ignore = "needs setpriv"]
 fn too_few_threads_or_too_little_address_space_give_the_result_or_a_message() {
     let scratch = prepared();
-    let Some(user) = scratch.unprivileged() else { return };
+    let user = scratch.unprivileged();
     let mut refused = 0;
     for usage in USAGES {
         let output = usage.streams.first().map_or(String::new(), |flag| format!("{flag} out"));

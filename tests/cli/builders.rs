@@ -63,10 +63,8 @@ fn a_build_removes_the_files_of_another_variant() {
 }
 
 #[test]
+#[ignore = "needs bowtie2, bowtie, hisat2, STAR"]
 fn links_take_the_builders_command_lines_and_the_aligners_give_the_same_records() {
-    if !["bowtie2", "bowtie", "hisat2", "STAR"].into_iter().all(installed) {
-        return;
-    }
     let scratch = annotated("cpu");
     scratch
         .run("gzip -dc 1.fq.gz | sed -n 1,2000p >1.fq; csplit -s ref.fa '/>/' '{1}'; gzip -k xx02; mkdir ours theirs");
@@ -187,9 +185,14 @@ fn unsuitable_settings_and_references_are_named() {
             .refuses(&format!(r"printf '>a\nNNNN\n' | bwtsw-gpu build --format {format} -p i -"), &["no A, C, G or T"]);
     }
     scratch.refuses("sed '2s/$/ /' ref.fa >odd.fa; bwtsw-gpu build --format bismark odd.fa", &["blanks"]);
-    if installed("strace") {
-        let full = "strace -f -o /dev/null -e inject=fallocate:error=ENOSPC:when=2+ bwtsw-gpu build --format star -p full ref.fa";
-        scratch.refuses(full, &["need 1495MiB of free space"]);
-        assert!(!scratch.path("full").exists());
-    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_full_disk_is_refused_with_the_space_that_star_needs() {
+    let scratch = Scratch::new("cpu");
+    let full =
+        "strace -f -o /dev/null -e inject=fallocate:error=ENOSPC:when=2+ bwtsw-gpu build --format star -p full ref.fa";
+    scratch.refuses(full, &["need 1495MiB of free space"]);
+    assert!(!scratch.path("full").exists());
 }

@@ -262,9 +262,6 @@ fn case(runner: &Runner, seed: u64) -> Verdict {
 }
 
 fn random_references_give_the_builders_bytes(device: &str) {
-    if !["bowtie2-build", "bowtie-build", "hisat2-build", "STAR", "bwa"].into_iter().all(installed) {
-        return;
-    }
     let runner = Runner::new(device);
     let verdicts: Vec<_> = seeds(64).map(|seed| case(&runner, seed)).collect();
     let [same, failed, faulty] = [Verdict::Same, Verdict::TheirsFailed, Verdict::SameButForStarsFault]
@@ -273,4 +270,4 @@ fn random_references_give_the_builders_bytes(device: &str) {
     assert!(failed + faulty <= 1 + same / 6, "too few cases were compared");
 }
 
-on_both_devices!(random_references_give_the_builders_bytes);
+on_both_devices!(random_references_give_the_builders_bytes, cpu: "needs bowtie2-build, bowtie-build, hisat2-build, STAR, bwa", gpu: "needs a GPU, bowtie2-build, bowtie-build, hisat2-build, STAR, bwa");

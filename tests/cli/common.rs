@@ -3,25 +3,29 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub use bwtsw_gpu::testing::installed;
 use sha2::{Digest, Sha256};
 
-/// Runs test bodies, which take the device's name, on each device. The GPU's are ignored unless asked for.
+/// Runs test bodies, which take the device's name, on each device. A body that needs a tool gives each device's needs
+/// as scripts/select-tests reads them: `on_both_devices!(name, cpu: "needs bwa", gpu: "needs a GPU, bwa")`.
 macro_rules! on_both_devices {
-    ($($name:ident),+ $(,)?) => {$(
+    ($name:ident, $(cpu: $cpu_needs:literal,)? gpu: $gpu_needs:literal $(,)?) => {
         mod $name {
             #[test]
+            $(#[ignore = $cpu_needs])?
             fn cpu() {
                 super::$name("cpu");
             }
 
             #[test]
-            #[ignore = "needs a GPU"]
+            #[ignore = $gpu_needs]
             fn gpu() {
                 super::$name("gpu");
             }
         }
-    )+};
+    };
+    ($($name:ident),+ $(,)?) => {
+        $($crate::common::on_both_devices!($name, gpu: "needs a GPU");)+
+    };
 }
 pub(crate) use on_both_devices;
 
@@ -85,13 +89,10 @@ impl Scratch {
         serde_json::from_slice(&self.read(name)).unwrap()
     }
 
-    /// What runs ./bwtsw-gpu as a user whom modes and limits bind, as they do not bind root.
-    pub fn unprivileged(&self) -> Option<&'static str> {
+    /// The prefix that runs ./bwtsw-gpu as an ordinary user, since file modes and limits do not bind root.
+    pub fn unprivileged(&self) -> &'static str {
         self.run("cp $(command -v bwtsw-gpu) .; chmod -R a+rwX .");
-        match self.text("id -u").as_str() {
-            "0\n" => installed("setpriv").then_some("setpriv --reuid 65534 --regid 65534 --clear-groups"),
-            _ => Some(""),
-        }
+        if self.text("id -u") == "0\n" { "setpriv --reuid 65534 --regid 65534 --clear-groups" } else { "" }
     }
 
     /// A pipe fails if any part does, so no reader may stop early, as `grep -q` and `head -n 1` do.

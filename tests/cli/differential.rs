@@ -120,9 +120,6 @@ impl Trial {
 }
 
 fn random_flags_give_bwas_bytes(device: &str) {
-    if !installed("bwa") {
-        return;
-    }
     let seeds = seeds(100);
     let cases = seeds.end - seeds.start;
     let old_bwa = std::env::var("BWTSW_TEST_OLD_BWA").ok();
@@ -150,4 +147,4 @@ fn random_flags_give_bwas_bytes(device: &str) {
     assert!(cases < 100 || counts[2..].iter().all(|count| count.1 > 0), "the cases miss part of the behaviour");
 }
 
-on_both_devices!(random_flags_give_bwas_bytes);
+on_both_devices!(random_flags_give_bwas_bytes, cpu: "needs bwa", gpu: "needs a GPU, bwa");

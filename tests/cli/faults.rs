@@ -44,10 +44,8 @@ fn padded(scratch: &Scratch, name: &str) -> Vec<u8> {
 
 /// strace kills the build on entering its nth call of each kind that changes the folder or a file.
 #[test]
+#[ignore = "needs strace"]
 fn a_build_killed_at_any_call_leaves_the_old_index_the_new_or_a_refusal() {
-    if !installed("strace") {
-        return;
-    }
     let (scratch, results) = with_two_references();
     let mut seen = [0; 3];
     for calls in ["/^rename", "/^unlink", "fallocate", "pwrite64", "fdatasync", "fsync"] {
@@ -76,14 +74,6 @@ fn a_build_killed_at_any_call_leaves_the_old_index_the_new_or_a_refusal() {
 fn a_full_disk_or_a_missing_folder_changes_nothing() {
     let (scratch, results) = with_two_references();
     scratch.refuses("ulimit -f 20; bwtsw-gpu index -p i new.fa", &["i.bwt", "free space"]);
-    if installed("strace") {
-        for call in ["fallocate", "pwrite64", "fdatasync"] {
-            scratch.refuses(
-                &format!("strace -f -o /dev/null -e inject={call}:error=ENOSPC bwtsw-gpu index -p i new.fa"),
-                &["No space left"],
-            );
-        }
-    }
     scratch.refuses("bwtsw-gpu index -p absent/i new.fa", &["absent/i", "writable"]);
     assert_eq!((scratch.text("echo i.*").as_str(), &scratch.sam("bwtsw-gpu map i reads.fq")), (WHOLE, &results[1]));
     for command in ["aln", "map"] {
@@ -94,6 +84,19 @@ fn a_full_disk_or_a_missing_folder_changes_nothing() {
         assert_eq!(scratch.text("cat out*"), "earlier\n");
         scratch.refuses(&format!("bwtsw-gpu {command} i 1.fq.gz >/dev/full"), &["standard output", "No space left"]);
     }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_disk_that_fills_during_a_build_changes_nothing() {
+    let (scratch, results) = with_two_references();
+    for call in ["fallocate", "pwrite64", "fdatasync"] {
+        scratch.refuses(
+            &format!("strace -f -o /dev/null -e inject={call}:error=ENOSPC bwtsw-gpu index -p i new.fa"),
+            &["No space left"],
+        );
+    }
+    assert_eq!((scratch.text("echo i.*").as_str(), &scratch.sam("bwtsw-gpu map i reads.fq")), (WHOLE, &results[1]));
 }
 
 #[test]
@@ -198,10 +201,8 @@ fn mates_that_one_program_deals_to_two_pipes_are_read_in_step() {
 }
 
 #[test]
+#[ignore = "needs strace"]
 fn every_lock_is_taken_on_a_descriptor_that_can_write_as_nfs_demands() {
-    if !installed("strace") {
-        return;
-    }
     let scratch = Scratch::new("cpu");
     let calls = scratch
         .text("touch ref.fa.sa.partial; strace -f -o calls -e trace=openat bwtsw-gpu index ref.fa; grep partial calls");

@@ -7,9 +7,6 @@ use crate::finished_differential::assert_same_records;
 const MARKING: &str = "samtools fixmate -m - - | samtools sort | samtools markdup - - | samtools view";
 
 fn the_sample_is_finished_as_by_samtools(device: &'static str) {
-    if !installed("samtools") {
-        return;
-    }
     let scratch = Scratch::indexed(device);
     scratch.run("for m in 1 2; do bwtsw-gpu aln ref.fa $m.fq.gz >$m.sai; done");
     for line in ["samse ref.fa 1.sai 1.fq.gz", "sampe ref.fa [12].sai [12].fq.gz"] {
@@ -37,13 +34,11 @@ fn the_sample_is_finished_as_by_samtools(device: &'static str) {
     assert_eq!(reported["median"].to_string(), sizes[(sizes.len() - 1) / 2]);
 }
 
-on_both_devices!(the_sample_is_finished_as_by_samtools);
+on_both_devices!(the_sample_is_finished_as_by_samtools, cpu: "needs samtools", gpu: "needs a GPU, samtools");
 
 #[test]
+#[ignore = "needs PicardCommandLine"]
 fn picard_passes_strict_bam_and_cram() {
-    if !installed("PicardCommandLine") {
-        return;
-    }
     let scratch = Scratch::new("cpu");
     scratch.run("sed -i '/^>/!s/./N/20' ref.fa; bwtsw-gpu index --fai --dict ref.fa");
     for line in [r"map -f out.bam -r", r"mem -o out.cram -R"] {
@@ -90,10 +85,8 @@ fn cram_has_the_fastas_checksums_and_needs_the_same_fasta() {
 }
 
 #[test]
+#[ignore = "needs samtools"]
 fn each_lane_has_the_records_of_its_own_run_and_duplicates_are_within_a_library() {
-    if !installed("samtools") {
-        return;
-    }
     let scratch = prepared();
     scratch
         .run("mkdir lanes; for l in a b c; do for m in 1 2; do sed \"1~4s/@/@$l/\" $m.fq >lanes/$l$m.fq; done; done");
@@ -138,12 +131,10 @@ fn a_faulty_sheet_is_refused_by_its_line() {
 }
 
 #[test]
+#[ignore = "needs samtools"]
 fn the_tags_of_bam_input_are_kept_but_for_those_of_an_alignment() {
     let scratch = prepared();
     scratch.refuses("bwtsw-gpu mem --keep-tags ref.fa 1.fq", &["not BAM"]);
-    if !installed("samtools") {
-        return;
-    }
     let tags = "RX:Z:AC GT\txa:A:c\txi:i:-70000\txf:f:0.25\txb:B:s,-1,300\txh:H:1A";
     scratch.run(&format!(
         "samtools import -0 1.fq | sed '/^@/!s/$/\tNM:i:9\t{tags}\tRG:Z:old/' | samtools view -o in.bam"

@@ -82,10 +82,8 @@ fn check_index(scratch: &Scratch, random: &mut Random, file: &str, context: &str
 }
 
 #[test]
+#[ignore = "needs samtools"]
 fn random_runs_give_the_records_of_the_samtools_pipeline() {
-    if !installed("samtools") {
-        return;
-    }
     let mut seen = BTreeSet::new();
     for seed in seeds(30) {
         let random = &mut Random(seed);

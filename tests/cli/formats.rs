@@ -77,10 +77,8 @@ fn one_card_named_twice_gives_the_same_bytes() {
 }
 
 #[test]
+#[ignore = "needs samtools, bgzip"]
 fn companions_are_samtools_own() {
-    if !installed("samtools") || !installed("bgzip") {
-        return;
-    }
     let scratch = Scratch::new("cpu");
     scratch.write("odd.fa", ambiguous_reference().replace('\n', "\r\n") + ">last\nACGT\nAC");
     scratch.write("long.fa", format!(">a\n{}\n", random_bases(5, 300_000)));

@@ -82,10 +82,8 @@ fn shards_are_the_batches_of_one_run() {
 }
 
 #[test]
+#[ignore = "needs samtools"]
 fn bam_goes_in_and_out_with_the_records_of_sam() {
-    if !installed("samtools") {
-        return;
-    }
     let scratch = crate::commands::prepared();
     scratch.run(r"sed -i '1~4s/ .*//; 1~4s/$/ XI:i:-300\tXF:f:0.5\tXB:B:s,-1,2\tXA:A:x\tXZ:Z:a b/' 1.fq 2.fq");
     let expected = scratch.sam("bwtsw-gpu mem -C -a -T 0 ref.fa 1.fq 2.fq");
@@ -105,10 +103,8 @@ fn bam_goes_in_and_out_with_the_records_of_sam() {
 }
 
 #[test]
+#[ignore = "needs samtools"]
 fn a_contig_with_more_operations_than_bam_counts_keeps_them_all() {
-    if !installed("samtools") {
-        return;
-    }
     let scratch = Scratch::new("cpu");
     let text = random_bases(1, 1_400_000);
     scratch.write("ref.fa", format!(">a\n{text}\n"));
@@ -122,10 +118,8 @@ fn a_contig_with_more_operations_than_bam_counts_keeps_them_all() {
 }
 
 #[test]
+#[ignore = "needs PicardCommandLine"]
 fn strict_output_passes_picard() {
-    if !installed("PicardCommandLine") {
-        return;
-    }
     let scratch = crate::commands::prepared();
     // A split read, and an empty one.
     scratch.run(r#"awk 'NR % 8 == 2 || NR % 8 == 4 { held[NR % 4] = $0 } NR % 8 == 6 || NR % 8 == 0 { $0 = $0 held[NR % 4] } 1' 1.fq | sed '2s/.*//; 4s/.*//' >split.fq"#);

@@ -194,9 +194,6 @@ fn is_bwa_old() -> bool {
 }
 
 fn random_mem_flags_give_bwas_bytes(device: &str) {
-    if !installed("bwa") {
-        return;
-    }
     let is_old = is_bwa_old();
     let is_emulated = device == "gpu" && std::env::var("LD_LIBRARY_PATH").is_ok_and(|path| path.contains("emulator"));
     // The emulator is slow, so it gets short reads, and a few cases from each of more references.
@@ -261,14 +258,12 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
     assert!(device == "cpu" || counts["finished_on_cpu"].as_u64() < counts["reads"].as_u64().map(|reads| reads / 3));
 }
 
-on_both_devices!(random_mem_flags_give_bwas_bytes);
+on_both_devices!(random_mem_flags_give_bwas_bytes, cpu: "needs bwa", gpu: "needs a GPU, bwa");
 
 /// Both mates are rescued off the genome's start. Among random reads, bwa crashes on a neighbour of such a pair first.
 #[test]
+#[ignore = "needs bwa"]
 fn a_proper_pair_of_unmapped_mates_is_printed_as_bwa_does() {
-    if !installed("bwa") {
-        return;
-    }
     let genome = "GTTCGATCGGTTCAGGCGAATTCGTAATCACAGAAAACTTCTTTCATTCTGTCCACAACATTTACAATACAGTAAAGGAATAAGTTTTGGAGTACGACTC";
     let unmapped = [
         "AGGCGAATTCGTAATCCGTTTAATATGCCTAATTGGAGACCTTACGATGGGCTTCGACAGAAAACTTCTTTCATTCTGTC",

@@ -64,10 +64,8 @@ fn usage_has_the_name_that_was_called_and_the_flag_that_was_meant() {
 }
 
 #[test]
+#[ignore = "needs script"]
 fn binary_output_is_not_sent_to_a_terminal() {
-    if !installed("script") {
-        return;
-    }
     let scratch = prepared();
     for usage in USAGES
         .iter()

@@ -3,7 +3,6 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use crate::commands::*;
-use crate::common::*;
 
 #[test]
 fn an_input_under_any_name_is_refused_as_an_output() {
@@ -61,9 +60,10 @@ fn a_descriptor_is_appended_to_and_a_replaced_file_keeps_its_mode_and_its_links(
 }
 
 #[test]
+#[ignore = "needs setpriv"]
 fn write_protection_is_obeyed_and_a_read_only_folder_is_no_obstacle() {
     let scratch = prepared();
-    let Some(user) = scratch.unprivileged() else { return };
+    let user = scratch.unprivileged();
     scratch
         .run("echo earlier >kept; mkdir fixed; echo >fixed/out; chmod 666 fixed/out; chmod 444 kept; chmod 555 fixed");
     for (_, line) in with_each_output() {
@@ -86,16 +86,22 @@ fn an_output_that_is_lost_is_an_error() {
     for (_, line) in with_each_output() {
         scratch.refuses(&format!("{closed_pipe}; {line} /dev/fd/7"), &["/dev/fd/7", "Broken pipe"]);
         scratch.refuses(&format!("{line} /dev/full"), &["/dev/full", "No space left"]);
-        if installed("strace") {
-            let fail = "strace -f -o /dev/null -P $PWD/out.partial -e inject=fdatasync:error=EDQUOT";
-            scratch.refuses(&format!("echo earlier >out; {fail} {line} out"), &["out", "quota"]);
-            assert_eq!(scratch.text("cat out*"), "earlier\n", "{line}");
-        }
     }
     for usage in USAGES.iter().filter(|usage| !usage.streams.is_empty()) {
         let line = format!("{closed_pipe}; bwtsw-gpu --quiet {} {} -", usage.line, usage.streams[0]);
         scratch.run(&format!("{line} >&7"));
         scratch.refuses(&format!("{line} --report lost >&7"), &["standard output was closed"]);
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_quota_that_is_met_only_on_flushing_is_an_error() {
+    let scratch = prepared();
+    for (_, line) in with_each_output() {
+        let fail = "strace -f -o /dev/null -P $PWD/out.partial -e inject=fdatasync:error=EDQUOT";
+        scratch.refuses(&format!("echo earlier >out; {fail} {line} out"), &["out", "quota"]);
+        assert_eq!(scratch.text("cat out*"), "earlier\n", "{line}");
     }
 }
 

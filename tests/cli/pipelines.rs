@@ -39,9 +39,6 @@ fn link_as_bwa(scratch: &Scratch) {
 }
 
 fn each_pipeline_gets_bwas_bytes(device: &'static str) {
-    if !installed("bwa") {
-        return;
-    }
     let scratch = Scratch::indexed(device);
     link_as_bwa(&scratch);
     scratch.run("cp ref.fa small.fa");
@@ -56,7 +53,7 @@ fn each_pipeline_gets_bwas_bytes(device: &'static str) {
     }
 }
 
-on_both_devices!(each_pipeline_gets_bwas_bytes);
+on_both_devices!(each_pipeline_gets_bwas_bytes, cpu: "needs bwa", gpu: "needs a GPU, bwa");
 
 #[test]
 fn the_link_passes_version_checks_and_hands_on_other_commands() {

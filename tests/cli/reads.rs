@@ -21,12 +21,13 @@ fn with_clean_reads() -> Scratch {
 }
 
 #[test]
+#[ignore = "needs bgzip, zstd"]
 fn ordinary_variations_give_the_clean_files_result() {
     let scratch = with_clean_reads();
     let results = |variation: &str| {
         READERS.map(|command| scratch.run(&format!("({variation}) >in; bwtsw-gpu {command}; cat out")))
     };
-    let mut variations = vec![
+    let variations = [
         r"sed 's/$/\r/' clean.fq",
         r"sed '4~4G' clean.fq; echo",
         r"head -c -1 clean.fq",
@@ -35,9 +36,9 @@ fn ordinary_variations_give_the_clean_files_result() {
         r"sed '2~4y/ACGTN/acgt-/; 1~4s/$/ a comment/; 3~4s/$/another name/' clean.fq",
         r"printf '\357\273\277'; cat clean.fq",
         r"head -c 1000 clean.fq | gzip; tail -c +1001 clean.fq | gzip",
+        "bgzip <clean.fq",
+        "zstd <clean.fq",
     ];
-    variations.extend(installed("bgzip").then_some("bgzip <clean.fq"));
-    variations.extend(installed("zstd").then_some("zstd <clean.fq"));
     let expected = results("cat clean.fq");
     variations.into_iter().for_each(|variation| assert!(results(variation) == expected, "{variation}"));
 
@@ -97,10 +98,8 @@ fn empty_files_and_empty_reads() {
 }
 
 #[test]
+#[ignore = "needs bwa, samtools"]
 fn what_bwa_takes_gives_bwas_bytes() {
-    if !installed("bwa") || !installed("samtools") {
-        return;
-    }
     let scratch = crate::commands::prepared();
     scratch.run("sed -i 's/^>/> /' ref.fa; bwtsw-gpu index ref.fa; sed -i '6s/.*//; 8s/.*//' 1.fq 2.fq");
     scratch.run(r#"samtools import -1 1.fq -2 2.fq -o pairs.bam; cp pairs.bam copy.bam; samtools view pairs.bam | grep '\*	\*$'"#);
@@ -187,13 +186,10 @@ fn reads_of_any_length_give_bwas_bytes(device: &'static str) {
     let ours = scratch
         .sam("bwtsw-gpu index ref.fa; bwtsw-gpu aln ref.fa reads.fa >1.sai; bwtsw-gpu samse ref.fa 1.sai reads.fa");
     assert_eq!(ours.matches("M1D").count(), 11);
-    assert!(
-        !installed("bwa")
-            || ours == scratch.sam("bwa aln ref.fa reads.fa | cmp - 1.sai; bwa samse ref.fa 1.sai reads.fa")
-    );
+    assert!(ours == scratch.sam("bwa aln ref.fa reads.fa | cmp - 1.sai; bwa samse ref.fa 1.sai reads.fa"));
 }
 
-on_both_devices!(reads_of_any_length_give_bwas_bytes);
+on_both_devices!(reads_of_any_length_give_bwas_bytes, cpu: "needs bwa", gpu: "needs a GPU, bwa");
 
 /// Most of these inputs never end, so only a refusal at the limit passes.
 #[test]

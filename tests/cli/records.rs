@@ -53,10 +53,8 @@ fn fragmented() -> Scratch {
 }
 
 #[test]
+#[ignore = "needs samtools"]
 fn bam_holds_the_same_records_as_sam() {
-    if !installed("samtools") {
-        return;
-    }
     let scratch = fragmented();
     scratch.run("gzip -dc 1.fq.gz | sed -n '1~4s/^@/>/p; 2~4p' >1.fa; bwtsw-gpu aln cut.fa 1.fa >1.sai");
     for command in [r"map -q 15 -B 3 -r '@RG\tID:a' cut.fa [12].fq.gz", "samse cut.fa 1.sai 1.fa"] {
@@ -69,6 +67,7 @@ fn bam_holds_the_same_records_as_sam() {
 }
 
 #[test]
+#[ignore = "needs PicardCommandLine"]
 fn strict_output_mends_bridging_reads_and_passes_picard() {
     let scratch = fragmented();
     let placed_but_unmapped = |sam: &str| {
@@ -80,15 +79,14 @@ fn strict_output_mends_bridging_reads_and_passes_picard() {
         let strict = scratch.sam(&format!("{map} --strict-sam"));
         assert!(placed_but_unmapped(&plain) > 50 && placed_but_unmapped(&strict) == 0);
         assert_eq!(records(&plain).count(), records(&strict).count());
-        if installed("PicardCommandLine") {
-            scratch.run(&format!(
-                "{map} --strict-sam -f out.bam; PicardCommandLine ValidateSamFile I=out.bam IGNORE_WARNINGS=true >&2"
-            ));
-        }
+        scratch.run(&format!(
+            "{map} --strict-sam -f out.bam; PicardCommandLine ValidateSamFile I=out.bam IGNORE_WARNINGS=true >&2"
+        ));
     }
 }
 
 #[test]
+#[ignore = "needs PicardCommandLine, samtools"]
 fn strict_output_counts_differences_against_the_fasta_and_not_its_filled_bases() {
     let scratch = Scratch::new("cpu");
     scratch.run("sed -i '/^>/!s/./N/20; /^>/!s/./r/50' ref.fa; bwtsw-gpu index --fai --dict ref.fa");
@@ -101,11 +99,9 @@ fn strict_output_counts_differences_against_the_fasta_and_not_its_filled_bases()
             .count()
     };
     assert!(spells('N') > 100 && spells('R') > 100);
-    if installed("PicardCommandLine") {
-        scratch.run(&format!(
+    scratch.run(&format!(
             "{map} | samtools sort -o out.bam; PicardCommandLine ValidateSamFile I=out.bam R=ref.fa IGNORE_WARNINGS=true >&2"
         ));
-    }
 }
 
 #[test]

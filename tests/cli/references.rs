@@ -5,9 +5,10 @@ use crate::common::*;
 const FILES: &str = "bwt sa pac ann amb";
 
 #[test]
+#[ignore = "needs bgzip, zstd"]
 fn ordinary_variations_give_the_clean_files_index() {
     let scratch = Scratch::indexed("cpu");
-    let mut variations = vec![
+    let variations = [
         r"sed 's/$/\r/' ref.fa",
         r"sed G ref.fa",
         r"head -c -1 ref.fa",
@@ -21,18 +22,11 @@ fn ordinary_variations_give_the_clean_files_index() {
         r"gzip <ref.fa; printf '\0\0\0\1 an index'",
         r"head -c 1000 ref.fa | gzip; tail -c +1001 ref.fa | gzip",
         r"printf '\357\273\277' | cat - ref.fa | gzip",
+        "bgzip <ref.fa",
+        "bgzip <ref.fa; echo a trailer",
+        "head -c 99 ref.fa | bgzip; tail -c +100 ref.fa | gzip",
+        "cat ref.fa | zstd --long=31",
     ];
-    variations.extend(
-        installed("bgzip")
-            .then_some([
-                "bgzip <ref.fa",
-                "bgzip <ref.fa; echo a trailer",
-                "head -c 99 ref.fa | bgzip; tail -c +100 ref.fa | gzip",
-            ])
-            .into_iter()
-            .flatten(),
-    );
-    variations.extend(installed("zstd").then_some("cat ref.fa | zstd --long=31"));
     for variation in variations {
         let compare = format!("for file in {FILES}; do cmp 'out é'.$file ref.fa.$file; done; rm out*");
         scratch
@@ -43,6 +37,7 @@ fn ordinary_variations_give_the_clean_files_index() {
 }
 
 #[test]
+#[ignore = "needs bwa"]
 fn oddities_give_bwas_bytes_and_a_warning() {
     let scratch = Scratch::new("cpu");
     let cases = [
@@ -60,17 +55,16 @@ fn oddities_give_bwas_bytes_and_a_warning() {
             code == Some(0) && log.contains(warning) && log.lines().count() == usize::from(!warning.is_empty()),
             "{fasta}{log}"
         );
-        if installed("bwa") {
-            scratch.run(&format!("bwa index -p bwa odd.fa; for file in {FILES}; do cmp bwa.$file odd.fa.$file; done"));
-        }
+        scratch.run(&format!("bwa index -p bwa odd.fa; for file in {FILES}; do cmp bwa.$file odd.fa.$file; done"));
     }
 }
 
 #[test]
+#[ignore = "needs bgzip, zstd"]
 fn damage_is_refused_by_name_and_the_old_index_stays() {
     let scratch = Scratch::indexed("cpu");
     let before = scratch.text("sha256sum ref.fa*");
-    let mut cases: Vec<(&str, &[&str])> = vec![
+    let cases: Vec<(&str, &[&str])> = vec![
         ("true", &["empty"]),
         ("echo ACGTACGT", &["no line starts with '>'"]),
         ("echo '>a'", &["no bases"]),
@@ -93,9 +87,9 @@ fn damage_is_refused_by_name_and_the_old_index_stays() {
         ("gzip <ref.fa | head -c -5", &["truncated"]),
         (r"gzip <ref.fa; printf '\37'", &["truncated"]),
         ("gzip <ref.fa | head -c -8; printf 12345678", &["damaged"]),
+        ("bgzip <ref.fa | head -c -28", &["no end marker", "zcat"]),
+        ("head -c 2000 <(zstd <ref.fa)", &["truncated"]),
     ];
-    cases.extend(installed("bgzip").then_some(("bgzip <ref.fa | head -c -28", &["no end marker", "zcat"][..])));
-    cases.extend(installed("zstd").then_some(("head -c 2000 <(zstd <ref.fa)", &["truncated"][..])));
     for (damage, words) in cases {
         scratch.refuses(
             &format!("({damage}) >bad.fa || true; bwtsw-gpu index -p ref.fa bad.fa"),

@@ -63,10 +63,8 @@ fn a_stale_or_damaged_manifest_says_what_to_do() {
 }
 
 #[test]
+#[ignore = "needs bwa"]
 fn an_index_that_bwa_built_over_ours_is_used() {
-    if !installed("bwa") {
-        return;
-    }
     for (ours, change) in [
         ("index", "sed -i 2d ref.fa"),
         ("index", "sed -i 1s/gi/GI/ ref.fa"),

@@ -35,12 +35,22 @@ fn every_sampling_interval_gives_the_same_records(device: &'static str) {
     for interval in [1, 2, 256] {
         scratch.run(&format!("bwtsw-gpu index --sa-interval {interval} ref.fa; bwtsw-gpu verify ref.fa"));
         assert!(expected == scratch.sam("bwtsw-gpu samse ref.fa 1.sai 1.fq.gz"));
-        assert!(!installed("bwa") || expected == scratch.sam("bwa samse ref.fa 1.sai 1.fq.gz"));
     }
     scratch.refuses("bwtsw-gpu index --sa-interval 24 ref.fa", &["power of two"]);
 }
 
 on_both_devices!(any_flipped_bit_is_caught_without_a_manifest, every_sampling_interval_gives_the_same_records);
+
+#[test]
+#[ignore = "needs bwa"]
+fn bwa_reads_every_sampling_interval() {
+    let scratch = Scratch::indexed("cpu");
+    let expected = scratch.sam("bwtsw-gpu aln ref.fa 1.fq.gz >1.sai; bwtsw-gpu samse ref.fa 1.sai 1.fq.gz");
+    for interval in [1, 2, 256] {
+        scratch.run(&format!("bwtsw-gpu index --sa-interval {interval} ref.fa"));
+        assert!(expected == scratch.sam("bwa samse ref.fa 1.sai 1.fq.gz"));
+    }
+}
 
 #[test]
 fn the_manifest_catches_a_changed_name() {
