@@ -17,15 +17,16 @@ use crate::index::set::{self, SetFormat};
 use crate::machine::Machine;
 use crate::map::MapOptions;
 use crate::query::command::{Query, Question, answer};
-use crate::records::RecordOptions;
 use crate::records::lanes::Lane;
+use crate::records::{RecordOptions, earlier_indexes};
 use crate::seq::input::Compression;
 use crate::seq::patterns::PatternSource;
 use crate::seq::string_set::Strands;
+use crate::support::commit;
 use crate::support::memory::MIB;
 use crate::support::naming::{Content, promise};
 use crate::support::output::Output;
-use crate::support::paths::{Destination, RunFiles, resolve};
+use crate::support::paths::{RunFiles, is_file_output};
 use crate::{align, gpu, index, map, mem, sampe, samse};
 
 /// The builds that a command asks for.
@@ -95,18 +96,17 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     inputs.into_iter().for_each(|path| files.read(path));
     records.reference.iter().for_each(|path| files.consult(path));
     records.index_paths().into_iter().for_each(|path| files.write(path));
+    records.path.iter().flat_map(|path| earlier_indexes(path)).for_each(|path| files.outdate(path));
     match command {
         Command::Mem(given) => given.header_files().for_each(|path| files.read(path)),
         Command::Count(given) | Command::Locate(given) => {
             pattern_sources(given)?.iter().filter_map(PatternSource::file).for_each(|path| files.read(path))
         }
         Command::BuildSet(BuildSet { ssa: true, output, .. }) => {
-            let is_file = output != Path::new("-")
-                && matches!(resolve(output), Destination::Path(_))
-                && (output.is_file() || !output.exists());
-            ensure!(is_file, "--ssa writes two files beside the BWT; name a file with -o");
+            ensure!(is_file_output(output), "--ssa writes two files beside the BWT; name a file with -o");
             ssa::paths(output).into_iter().for_each(|path| files.write(path));
         }
+        Command::BuildSet(given) => ssa::paths(&given.output).into_iter().for_each(|path| files.outdate(path)),
         _ => {}
     }
     prefix
@@ -147,6 +147,22 @@ fn print(text: &[u8]) -> Result<()> {
     output.finish()
 }
 
+fn write_man_pages(folder: &Path) -> Result<()> {
+    // The library writes its files in place, so it gets a folder of its own.
+    let drafts = tempfile::tempdir()
+        .and_then(|drafts| clap_mangen::generate_to(Arguments::command(), &drafts).map(|()| drafts))
+        .context("cannot write into the temporary folder; set TMPDIR to another")?;
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+    let mut pages = Vec::new();
+    for draft in drafts.path().read_dir()? {
+        let draft = draft?;
+        let mut page = Output::create(Some(&folder.join(draft.file_name())))?;
+        page.write(&std::fs::read(draft.path())?)?;
+        pages.push(page);
+    }
+    Output::finish_all(pages)
+}
+
 fn list_devices() -> Result<()> {
     let mut text = String::new();
     match gpu::devices() {
@@ -172,7 +188,9 @@ fn list_devices() -> Result<()> {
 pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machine: &Arc<Machine>) -> Result<()> {
     match command {
         Command::Build(_) | Command::Index(_) => {
-            requests(command, matches)?.iter().try_for_each(|request| build(machine, request))
+            // Each reference's index stands alone, so a failure does not take back the earlier ones.
+            let in_turn = |request| commit::apply_held().and_then(|()| build(machine, request));
+            requests(command, matches)?.iter().try_for_each(in_turn)
         }
         Command::Align(given) => align::align(
             machine,
@@ -236,8 +254,6 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             clap_complete::generate(*shell, &mut Arguments::command(), "bwtsw-gpu", &mut script);
             print(&script)
         }
-        Command::ManPages { folder } => std::fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))
-            .with_context(|| format!("cannot write into {}", folder.display())),
+        Command::ManPages { folder } => write_man_pages(folder),
     }
 }

@@ -15,7 +15,7 @@ use crate::support::figures::{Count, Fact};
 use crate::support::monitor::{Monitor, Verbosity};
 use crate::support::naming::Content;
 use crate::support::output::{Output, StandardOutputClosed};
-use crate::support::{memory, threads};
+use crate::support::{commit, memory, threads};
 
 const REPORT: Content = Content { description: "a JSON report", endings: &["json"], is_binary: false };
 
@@ -108,21 +108,27 @@ fn run(given: Vec<OsString>, subcommand: Option<&str>) -> Result<()> {
     let machine = start_machine(&command, &shared, files.work_bytes)?;
     let monitor = &machine.monitor;
     let report = shared.report.as_deref().map(|path| Output::create(Some(path))).transpose()?;
-    let outcome = commands::run(&command, own_matches, shared.threads, &machine);
-    monitor.end();
-    match outcome {
-        Err(error) if error.is::<StandardOutputClosed>() && files.output_count() == 1 => return Ok(()),
-        outcome => outcome?,
-    }
-    match monitor.count(Count::EmptyReads) {
-        0 => {}
-        count => monitor.warn(format_args!("{count} reads are empty, or no longer than the barcode, and are left out")),
-    }
-    records::summarise(monitor);
-    match report.map(|report| write_report(report, name, &machine)) {
-        Some(Err(error)) if !error.is::<StandardOutputClosed>() => Err(error),
-        _ => Ok(()),
-    }
+    let has_report = report.is_some();
+    let job = || {
+        let outcome = commands::run(&command, own_matches, shared.threads, &machine);
+        monitor.end();
+        match outcome {
+            Err(error) if error.is::<StandardOutputClosed>() && files.output_count() == 1 => return Ok(()),
+            outcome => outcome?,
+        }
+        match monitor.count(Count::EmptyReads) {
+            0 => {}
+            count => {
+                monitor.warn(format_args!("{count} reads are empty, or no longer than the barcode, and are left out"))
+            }
+        }
+        records::summarise(monitor);
+        match report.map(|report| write_report(report, name, &machine)) {
+            Some(Err(error)) if !error.is::<StandardOutputClosed>() => Err(error),
+            _ => Ok(()),
+        }
+    };
+    if has_report { commit::as_one_commit(job) } else { job() }
 }
 
 /// Runs a command line on a machine that is already open, which tests of thousands of commands need.

@@ -13,6 +13,7 @@ use crate::seq::input::{Input, open_file};
 use crate::seq::layout::Detail;
 use crate::seq::packed::MAX_LENGTH;
 use crate::seq::reference::{ParseOptions, Reference};
+use crate::support::commit::Commit;
 use crate::support::digest::Digest;
 use crate::support::figures::{Count, Stage};
 use crate::support::paths::{NewFolders, Place, folder_of};
@@ -135,11 +136,15 @@ pub fn build(machine: &Machine, request: &Request) -> Result<()> {
     }
     sorts.run(machine, &parts, &mut reference, &files)?;
 
+    let mut commit = Commit::default();
     for (((replacement, target), own), fingerprints) in
         replacements.into_iter().zip(&targets).zip(files).zip(fingerprints)
     {
         let manifest = list(target, &fingerprints, reference.source, &own);
-        monitor.time(Stage::Flush, || replacement.commit(manifest, own.files))?;
+        monitor.time(Stage::Flush, || replacement.commit(manifest, own.files, &mut commit))?;
+    }
+    monitor.time(Stage::Flush, || commit.apply())?;
+    for target in &targets {
         for format in &target.formats {
             monitor.say(format_args!(
                 "wrote the {format} index {}, for {}",

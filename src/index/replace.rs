@@ -1,8 +1,8 @@
 //! What a build may replace in its place, and putting the new files there.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +11,7 @@ use crate::formats::Format;
 use crate::formats::companions::Companion;
 use crate::formats::manifest::Manifest;
 use crate::seq::reference::Reference;
-use crate::support::cleanup::uninterrupted;
+use crate::support::commit::Commit;
 use crate::support::digest::Digest;
 use crate::support::monitor::Monitor;
 use crate::support::paths::{Place, behind_links, folder_of};
@@ -44,15 +44,6 @@ pub fn files_on(place: &Place) -> Vec<PathBuf> {
 
 fn companions_on(place: &Place) -> &'static [Companion] {
     if matches!(place, Place::Prefix(_)) { &Companion::ALL } else { &[] }
-}
-
-fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            Err(error).context(format!("cannot remove {}", path.display()))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// The right to change a place, which one build has at a time.
@@ -170,11 +161,11 @@ impl<'a> Replacement<'a> {
         }
     }
 
-    /// Flushes the files and renames them into place.
+    /// Flushes the files, and adds to `commit` the changes that put them in place.
     ///
     /// Each format's key files are removed before any rename and come back last. A build that is
     /// killed in between therefore leaves a place that every tool refuses, never a mix that one reads.
-    pub fn commit(mut self, mut manifest: Manifest, files: Vec<StagedFile>) -> Result<()> {
+    pub fn commit(mut self, mut manifest: Manifest, files: Vec<StagedFile>, commit: &mut Commit) -> Result<()> {
         let kept = self
             .old_manifest
             .indexes
@@ -204,21 +195,15 @@ impl<'a> Replacement<'a> {
         folders.dedup();
         let (key_files, other_files): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.0);
 
-        // Not every file system can flush a folder, and the files themselves are safe already.
-        let flush_folder =
-            || folders.iter().for_each(|folder| drop(File::open(folder).and_then(|folder| folder.sync_all())));
-        // The new manifest goes last, for its name is the lock. Until then the index loads without one.
-        let manifest_path = self.manifest_file.target.clone();
-        uninterrupted(|| {
-            // Through a link, the file that it leads to is replaced.
-            keys.iter().try_for_each(|name| remove(&behind_links(&self.place.file(name))))?;
-            leftovers.map(|name| self.place.file(&name)).chain(self.stale).try_for_each(|path| remove(&path))?;
-            remove(&manifest_path)?;
-            flush_folder();
-            other_files.into_iter().chain(key_files).try_for_each(|file| file.1.rename_into_place())?;
-            self.manifest_file.rename_into_place()?;
-            flush_folder();
-            Ok(())
-        })
+        // Through a link, the file that it leads to is replaced.
+        keys.iter().for_each(|name| commit.remove(behind_links(&self.place.file(name))));
+        leftovers.map(|name| self.place.file(&name)).chain(self.stale).for_each(|path| commit.remove(path));
+        commit.remove(self.manifest_file.target.clone());
+        folders.iter().for_each(|folder| commit.flush_folder(folder.clone()));
+        other_files.into_iter().chain(key_files).for_each(|file| commit.put(file.1));
+        // The new manifest goes last, because its name is the lock. Until then the index loads without one.
+        commit.put(self.manifest_file);
+        folders.into_iter().for_each(|folder| commit.flush_folder(folder));
+        Ok(())
     }
 }

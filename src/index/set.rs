@@ -16,6 +16,7 @@ use crate::sufsort::Rows;
 use crate::sufsort::{self, Arrangement, Block, NO_SAMPLES};
 use crate::support::figures::{Count, Stage};
 use crate::support::output::Output;
+use crate::support::paths::{is_file_output, is_same_file, link_chain};
 use crate::support::pipeline::{TryIter, map_on_cores};
 use crate::support::threads;
 
@@ -73,6 +74,13 @@ pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
     let mut end_markers = request.end_markers.as_deref().map(|path| Output::create(Some(path))).transpose()?;
     let mut set = StringSet::new()?;
     let mut sampled = request.sample_shift.map(|shift| SsaWriter::create(&request.output, shift)).transpose()?;
+    if is_file_output(&request.output) {
+        // ropebwt3 would take an earlier set's samples and names for this one's, also beside a link's target.
+        let renewed = if sampled.is_some() { ssa::paths(&request.output).to_vec() } else { Vec::new() };
+        let earlier = link_chain(&request.output).flat_map(|name| ssa::paths(&name));
+        let mut outdated = earlier.filter(|path| !renewed.iter().any(|own| is_same_file(own, path)));
+        outdated.try_for_each(|path| output.outdate(path))?;
+    }
     let needs_positions = end_markers.is_some() || sampled.is_some();
     if needs_positions {
         set.keep_starts();
@@ -114,10 +122,7 @@ pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
         writer.join().expect("the writer panicked")
     })?;
     let sampled = sampled.map(|sampled| sampled.finish(&set)).transpose()?;
-    for stale in ssa::paths(&request.output).iter().filter(|path| sampled.is_none() && path.exists()) {
-        monitor.warn(format_args!("{} may be of an earlier set; delete it, or pass --ssa", stale.display()));
-    }
-    Output::finish_all(end_markers.into_iter().chain(sampled.into_iter().flatten()).chain([output]).collect())?;
+    Output::finish_all([output].into_iter().chain(end_markers).chain(sampled.into_iter().flatten()).collect())?;
     monitor.say(format_args!(
         "sorted the suffixes in {} blocks and wrote {}",
         monitor.count(Count::Blocks),

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::block::{Block, BlockFormat, Layout};
 use super::cram::{self, CramIndex};
 use super::index::BinIndex;
 use super::sink::Sink;
-use super::{bam, bgzf};
+use super::{bam, bgzf, index_files};
 use crate::seq::contigs::Contigs;
 use crate::support::output::Output;
 
@@ -19,19 +19,22 @@ enum Index {
 
 pub struct FileSink {
     output: Output,
+    path: Option<PathBuf>,
     format: BlockFormat,
     /// The bytes that have been written and, in CRAM, the records.
     bytes: u64,
     records: u64,
     /// Every name that the file's index might have. The contigs decide.
     index_paths: Vec<PathBuf>,
-    index: Option<(Index, Output)>,
+    index: Option<Index>,
+    index_files: Vec<Output>,
 }
 
 impl FileSink {
     pub fn create(path: Option<&Path>, layout: Layout, index_paths: Vec<PathBuf>) -> Result<FileSink> {
         let format = BlockFormat { layout, tally: Default::default() };
-        Ok(FileSink { output: Output::create(path)?, format, bytes: 0, records: 0, index_paths, index: None })
+        let (output, path) = (Output::create(path)?, path.map(Into::into));
+        Ok(FileSink { output, path, format, bytes: 0, records: 0, index_paths, index: None, index_files: Vec::new() })
     }
 
     pub fn folder(&self) -> PathBuf {
@@ -50,13 +53,15 @@ impl Sink for FileSink {
     }
 
     fn start(&mut self, header: Vec<u8>, contigs: &Contigs) -> Result<()> {
+        let mut index_path = None;
         if !self.index_paths.is_empty() {
             let bins = self.format.layout.is_bgzf().then(|| BinIndex::new(contigs));
             let extension = bins.as_ref().map_or("crai", BinIndex::extension);
-            let is_own = |path: &mut PathBuf| path.extension().is_some_and(|own| own == extension);
-            let path = self.index_paths.extract_if(.., is_own).next().expect("each kind has a name");
-            let index = bins.map_or(Index::Cram(CramIndex::default()), |bins| Index::Bins(bins.into()));
-            self.index = Some((index, Output::create(Some(&path))?));
+            index_path = self.index_paths.iter().find(|path| path.extension() == Some(extension.as_ref())).cloned();
+            self.index = Some(bins.map_or(Index::Cram(CramIndex::default()), |bins| Index::Bins(bins.into())));
+        }
+        if let Some(path) = &self.path {
+            self.index_files = index_files::open(&mut self.output, path, index_path)?;
         }
         let bytes = match &self.format.layout {
             Layout::Sam | Layout::Unsorted => header,
@@ -70,7 +75,7 @@ impl Sink for FileSink {
     fn write(&mut self, block: Block) -> Result<()> {
         match block {
             Block::Bytes(bytes, places) => {
-                if let Some((Index::Bins(index), _)) = &mut self.index {
+                if let Some(Index::Bins(index)) = &mut self.index {
                     index.add(self.bytes, &places)?;
                 }
                 self.put(&bytes)
@@ -78,7 +83,7 @@ impl Sink for FileSink {
             Block::Cram(slice) if slice.records == 0 => Ok(()),
             Block::Cram(slice) => {
                 let container = slice.container(self.records);
-                if let Some((Index::Cram(index), _)) = &mut self.index {
+                if let Some(Index::Cram(index)) = &mut self.index {
                     index.add(self.bytes, &container, &slice)?;
                 }
                 self.records += slice.records;
@@ -94,19 +99,14 @@ impl Sink for FileSink {
             Layout::Cram(_) => self.put(&cram::file_end())?,
             Layout::Sam | Layout::Unsorted => {}
         }
-        let mut outputs = vec![self.output];
         // Readers warn of an index that is older than its file, so it is written last.
-        if let Some((index, mut output)) = self.index {
-            output.write(&match index {
+        if let Some(index) = self.index {
+            let bytes = match index {
                 Index::Bins(index) => index.finish()?,
                 Index::Cram(index) => index.finish()?,
-            })?;
-            outputs.push(output);
+            };
+            self.index_files.iter_mut().try_for_each(|file| file.write(&bytes))?;
         }
-        Output::finish_all(outputs)?;
-        // An index of the other kind is of the file that was replaced, and readers might prefer it.
-        self.index_paths.iter().filter(|path| path.is_file()).try_for_each(|path| {
-            std::fs::remove_file(path).with_context(|| format!("cannot remove the outdated index {}", path.display()))
-        })
+        Output::finish_all([self.output].into_iter().chain(self.index_files).collect())
     }
 }

@@ -10,6 +10,7 @@ pub mod fields;
 mod file;
 pub mod header;
 mod index;
+mod index_files;
 pub mod lanes;
 pub mod loaded;
 mod mates;
@@ -25,6 +26,7 @@ mod tests;
 mod writer;
 
 pub use destination::Destination;
+pub use index_files::earlier_indexes;
 pub use options::{Marking, RecordOptions};
 pub use tally::summarise;
 pub use writer::{header_text, write_records};

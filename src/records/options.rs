@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::header::ReadGroup;
 use crate::support::naming::{Content, promise};
-use crate::support::paths::with_suffix;
+use crate::support::paths::{is_file_output, with_suffix};
 
 /// What is done about duplicates.
 #[derive(Clone, Copy, Default)]
@@ -59,7 +59,7 @@ impl RecordOptions {
             Some("cram") => &["crai"],
             Some(_) => &["bai", "csi"],
         };
-        let file = self.path.iter().filter(|path| path.is_file() || !path.exists());
+        let file = self.path.iter().filter(|path| is_file_output(path));
         file.flat_map(|path| extensions.iter().map(|extension| with_suffix(path, extension))).collect()
     }
 }

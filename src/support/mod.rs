@@ -3,6 +3,7 @@
 pub mod budget;
 pub mod c_math;
 pub mod cleanup;
+pub mod commit;
 pub mod digest;
 pub mod external_sort;
 pub mod figures;
@@ -12,6 +13,7 @@ pub mod memory;
 pub mod monitor;
 pub mod naming;
 pub mod output;
+mod overwrite;
 pub mod paths;
 pub mod pending_file;
 pub mod pipeline;

@@ -2,20 +2,19 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Seek, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{SyncSender, sync_channel};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::cleanup::{Leftover, c_path, unfinished, uninterrupted};
-use super::paths::{Destination, folder_of, resolve};
-use super::pending_file::{PendingFile, flush};
+use super::commit::Commit;
+use super::paths::{Destination, folder_of, is_removable, resolve};
+use super::pending_file::{PendingFile, check_writable, flush};
 use super::threads;
 
-/// Whoever reads standard output has seen enough.
+/// The reader of standard output has closed it, as `head` does.
 #[derive(Debug)]
 pub struct StandardOutputClosed;
 
@@ -27,20 +26,24 @@ impl fmt::Display for StandardOutputClosed {
 
 impl std::error::Error for StandardOutputClosed {}
 
+const SPOOL_REMEDY: &str = "set TMPDIR to a writable folder with room for it";
+
 enum Target {
     StandardOutput,
     /// A pipe, a device or another descriptor.
     Stream,
     Pending(PendingFile),
-    /// A file in a folder that cannot be written. It is emptied unless it is finished.
-    InPlace(Leftover),
+    /// A file that cannot be renamed over, as in a read-only folder. The output waits in the temporary folder.
+    Spooled(PathBuf),
 }
 
 pub struct Output {
     name: String,
     file: File,
     target: Target,
-    /// For a regular file: the bytes that the disk has not been told of, and the thread that tells it.
+    /// Files that describe the earlier contents, and go with them.
+    outdated: Vec<PathBuf>,
+    /// The bytes written since write-back was last started, and the channel to the thread that starts it.
     unsent: usize,
     writeback: Option<SyncSender<()>>,
 }
@@ -56,11 +59,6 @@ fn duplicate(descriptor: RawFd) -> io::Result<File> {
     }
 }
 
-fn is_writable(folder: &Path) -> bool {
-    // SAFETY: the path ends in NUL.
-    unsafe { libc::access(c_path(folder).as_ptr(), libc::W_OK) == 0 }
-}
-
 impl Output {
     /// `None` and `-` are standard output.
     pub fn create(path: Option<&Path>) -> Result<Self> {
@@ -74,10 +72,10 @@ impl Output {
                 Some((path, metadata)) if !metadata.is_file() => {
                     (File::create(path).with_context(failure)?, Target::Stream)
                 }
-                Some((path, _)) if !is_writable(folder_of(&resolved)) => {
-                    let file = File::create(path).with_context(failure)?;
-                    unfinished().push(Leftover::Emptied(c_path(path)));
-                    (file, Target::InPlace(Leftover::Emptied(c_path(path))))
+                Some(_) if !is_removable(&resolved) => {
+                    check_writable(&resolved)?;
+                    let failure = || format!("cannot write {name}, whose folder is read-only; {SPOOL_REMEDY}");
+                    (tempfile::tempfile().with_context(failure)?, Target::Spooled(resolved))
                 }
                 _ => {
                     let pending = PendingFile::create(&resolved)?;
@@ -85,7 +83,19 @@ impl Output {
                 }
             },
         };
-        Ok(Output { name, file, target, unsent: 0, writeback: None })
+        Ok(Output { name, file, target, outdated: Vec::new(), unsent: 0, writeback: None })
+    }
+
+    /// Has the file at `path`, if there is one, removed when this output replaces the one that it describes.
+    pub fn outdate(&mut self, path: PathBuf) -> Result<()> {
+        ensure!(
+            path.symlink_metadata().is_err() || is_removable(&path),
+            "{} belongs to the earlier {} and cannot be removed; make its folder writable, or choose another name",
+            path.display(),
+            self.name
+        );
+        self.outdated.push(path);
+        Ok(())
     }
 
     /// Where temporary files that belong to this output go.
@@ -98,13 +108,14 @@ impl Output {
 
     /// The file, if what was written can be read and overwritten before anyone sees it.
     pub fn revisable(&self) -> Result<Option<File>> {
-        matches!(self.target, Target::Pending(_)).then(|| Ok(self.file.try_clone()?)).transpose()
+        matches!(self.target, Target::Pending(_) | Target::Spooled(_)).then(|| Ok(self.file.try_clone()?)).transpose()
     }
 
     fn failure(&self, error: io::Error) -> anyhow::Error {
         let remedy = match (error.kind(), &self.target) {
             (ErrorKind::BrokenPipe, Target::StandardOutput) => return StandardOutputClosed.into(),
             (ErrorKind::BrokenPipe, _) => "see why its reader stopped",
+            (_, Target::Spooled(_)) => SPOOL_REMEDY,
             _ => "check the free space there",
         };
         anyhow::Error::new(error).context(format!("cannot write {}; {remedy}", self.name))
@@ -114,7 +125,7 @@ impl Output {
         self.file.metadata().is_ok_and(|metadata| metadata.is_file())
     }
 
-    /// Has the disk start on what is written, so that little is left for `finish` to wait for.
+    /// Starts write-back to the disk, so that little is left for `finish` to wait for.
     fn start_writeback(&mut self) -> Result<()> {
         if self.writeback.is_none() && self.is_regular() {
             let (sender, due) = sync_channel(1);
@@ -151,39 +162,26 @@ impl Output {
         Output::finish_all(vec![self])
     }
 
-    /// No file appears until all are stored.
+    /// Puts all the files in place, or none. The others describe the first, as an index does.
     pub fn finish_all(outputs: Vec<Output>) -> Result<()> {
-        for output in outputs.iter().filter(|output| output.is_regular()) {
-            flush(&output.file).map_err(|error| output.failure(error))?;
-        }
-        uninterrupted(|| outputs.into_iter().try_for_each(Output::put_in_place))
-    }
-
-    fn put_in_place(mut self) -> Result<()> {
-        match std::mem::replace(&mut self.target, Target::Stream) {
-            // Renaming would part the file from its other names.
-            Target::Pending(pending) if pending.target.metadata().is_ok_and(|old| old.nlink() > 1) => {
-                let copy = File::create(&pending.target).and_then(|mut old| {
-                    self.file.rewind()?;
-                    io::copy(&mut self.file, &mut old).and_then(|_| flush(&old)).inspect_err(|_| _ = old.set_len(0))
-                });
-                copy.map_err(|error| self.failure(error))
+        let mut commit = Commit::default();
+        for (number, output) in outputs.iter().enumerate() {
+            if output.is_regular() {
+                flush(&output.file).map_err(|error| output.failure(error))?;
             }
-            Target::Pending(pending) => pending.rename_into_place(),
-            Target::InPlace(own) => {
-                unfinished().retain(|other| *other != own);
-                Ok(())
+            // The earlier descriptions go first, so that not even a kill leaves one beside the new file.
+            output.outdated.iter().for_each(|path| commit.remove(path.clone()));
+            if let (1.., Target::Pending(pending)) = (number, &output.target) {
+                commit.remove(pending.target.clone());
             }
-            Target::StandardOutput | Target::Stream => Ok(()),
         }
-    }
-}
-
-impl Drop for Output {
-    fn drop(&mut self) {
-        if let Target::InPlace(own) = &self.target {
-            own.discard();
-            unfinished().retain(|other| other != own);
+        for output in outputs {
+            match output.target {
+                Target::Pending(pending) => commit.put(pending),
+                Target::Spooled(target) => commit.copy_over(output.file, target),
+                Target::StandardOutput | Target::Stream => {}
+            }
         }
+        commit.apply()
     }
 }

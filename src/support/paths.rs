@@ -1,9 +1,10 @@
 //! Which file a name leads to, and the check that a run writes none that it reads or writes twice.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::fs::{self, File, Metadata};
 use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,40 @@ pub fn with_suffix(path: &Path, extension: &str) -> PathBuf {
     name.push(".");
     name.push(extension);
     name.into()
+}
+
+/// The name under which a new file is written until it is whole.
+pub fn partial_name(target: &Path) -> PathBuf {
+    with_suffix(target, "partial")
+}
+
+/// The name that an earlier file has while several files are being replaced together.
+pub fn backup_name(target: &Path) -> PathBuf {
+    with_suffix(target, "partial.old")
+}
+
+pub fn c_path(path: &Path) -> CString {
+    CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
+}
+
+pub fn check_write_access(path: &Path) -> std::io::Result<()> {
+    // SAFETY: the path ends in NUL.
+    match unsafe { libc::access(c_path(path).as_ptr(), libc::W_OK) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    }
+}
+
+/// Whether this user may remove the name `path`, or rename another file over it.
+pub fn is_removable(path: &Path) -> bool {
+    // SAFETY: it takes nothing and cannot fail.
+    let user = unsafe { libc::geteuid() };
+    // In a folder with the sticky bit, such as /tmp, only root and the owners of the file and the folder may.
+    let is_protected = match (folder_of(path).metadata(), path.symlink_metadata()) {
+        (Ok(folder), Ok(file)) => folder.mode() & libc::S_ISVTX != 0 && ![0, folder.uid(), file.uid()].contains(&user),
+        _ => false,
+    };
+    !is_protected && check_write_access(folder_of(path)).is_ok()
 }
 
 /// Where the files of an index lie.
@@ -76,21 +111,38 @@ pub enum Destination {
     Path(PathBuf),
 }
 
-pub fn resolve(path: &Path) -> Destination {
+/// `path`, and each name that its chain of symbolic links passes through. The last need not exist.
+pub fn link_chain(path: &Path) -> impl Iterator<Item = PathBuf> {
+    /// Linux's limit, which ends a loop of links.
     const MOST_LINKS: usize = 40;
+    let follow = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
+    std::iter::successors(Some(path.to_path_buf()), follow).take(MOST_LINKS + 1)
+}
+
+pub fn resolve(path: &Path) -> Destination {
     let descriptors = Path::new("/proc/self/fd").canonicalize().ok();
-    let mut path = path.to_path_buf();
-    for _ in 0..MOST_LINKS {
-        let number = path.file_name().and_then(|name| name.to_str()?.parse().ok());
-        match (number, fs::read_link(&path)) {
-            (Some(number), _) if descriptors.is_some() && folder_of(&path).canonicalize().ok() == descriptors => {
-                return Destination::Descriptor(number);
-            }
-            (_, Ok(target)) => path = folder_of(&path).join(target),
-            (_, Err(_)) => break,
+    let mut last = PathBuf::new();
+    for name in link_chain(path) {
+        if let Some(number) = name.file_name().and_then(|name| name.to_str()?.parse().ok())
+            && descriptors.is_some()
+            && folder_of(&name).canonicalize().ok() == descriptors
+        {
+            return Destination::Descriptor(number);
         }
+        last = name;
     }
-    Destination::Path(path)
+    Destination::Path(last)
+}
+
+/// Whether `path` leads to a regular file, or to a name at which one would be created.
+pub fn is_file_output(path: &Path) -> bool {
+    path != Path::new("-") && matches!(resolve(path), Destination::Path(_)) && (path.is_file() || !path.exists())
+}
+
+/// One spelling for all that mean the same entry of a folder. A link at the end is not followed.
+pub fn entry_name(path: &Path) -> PathBuf {
+    let folder = folder_of(path).canonicalize().ok();
+    folder.zip(path.file_name()).map_or_else(|| path.into(), |(folder, name)| folder.join(name))
 }
 
 /// The file that `target` leads to, so that a link stays a link.
@@ -150,6 +202,7 @@ impl Named {
 pub struct RunFiles {
     inputs: Vec<Named>,
     outputs: Vec<Named>,
+    outdated: Vec<PathBuf>,
     /// The size of the inputs that are worked through. A pipe counts as endless.
     pub work_bytes: u64,
 }
@@ -171,6 +224,11 @@ impl RunFiles {
         self.outputs.push(Named::new(path.as_ref(), 1, "standard output"));
     }
 
+    /// For a file that describes an earlier output, and is removed or renewed with it.
+    pub fn outdate(&mut self, path: PathBuf) {
+        self.outdated.push(path);
+    }
+
     pub fn output_count(&self) -> usize {
         self.outputs.len()
     }
@@ -190,17 +248,22 @@ impl RunFiles {
                 );
             }
         }
+        for path in &self.outdated {
+            ensure!(
+                Identity::of(path).is_none_or(|identity| !inputs.contains_key(&identity)),
+                "{} is an input, and has the name of a file that is replaced with the output; rename it",
+                path.display()
+            );
+        }
         let mut outputs = HashMap::new();
         // A socket has two directions, so one can be both standard input and standard output.
         let is_socket = |output: &&Named| output.path.metadata().is_ok_and(|file| file.file_type().is_socket());
         for output in self.outputs.iter().filter(|output| !is_socket(output) && Identity::of(&output.path).is_some()) {
-            let partial = match resolve(&output.path) {
-                Destination::Path(path) => Some(with_suffix(&path, "partial")),
-                Destination::Descriptor(_) => None,
+            let temporary = match resolve(&output.path) {
+                Destination::Path(path) => vec![partial_name(&path), backup_name(&path)],
+                Destination::Descriptor(_) => Vec::new(),
             };
-            for identity in
-                [Some(&output.path), partial.as_ref()].into_iter().flatten().filter_map(|path| Identity::of(path))
-            {
+            for identity in [&output.path].into_iter().chain(&temporary).filter_map(|path| Identity::of(path)) {
                 let alias = |other: &Named| {
                     if other.shown == output.shown { String::new() } else { format!(" ({})", other.shown) }
                 };
@@ -210,7 +273,9 @@ impl RunFiles {
                         output.shown,
                         alias(input)
                     );
-                } else if let Some(other) = outputs.insert(identity, output) {
+                }
+                // After a kill, a backup may be a second name of its own output.
+                if let Some(other) = outputs.insert(identity, output).filter(|other| !std::ptr::eq(*other, output)) {
                     bail!("{}{} is named for two outputs; give each its own name", output.shown, alias(other));
                 }
             }

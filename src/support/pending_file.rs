@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::cleanup::{Leftover, c_path, unfinished};
+use super::cleanup::unfinished;
 use super::monitor::Monitor;
-use super::paths::{behind_links, names, with_suffix};
+use super::paths::{backup_name, behind_links, check_write_access, names, partial_name};
 
 /// Waits until all that was written to `file` is stored. NFS and quotas may report an error only now.
 pub fn flush(file: &File) -> io::Result<()> {
@@ -24,23 +24,25 @@ pub fn flush(file: &File) -> io::Result<()> {
     if unsafe { libc::close(file.try_clone()?.into_raw_fd()) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Refuses a file that is there and is write-protected, as the shell does. Renaming would not.
-fn check_writable(target: &Path) -> Result<()> {
-    // SAFETY: the path ends in NUL.
-    if unsafe { libc::access(c_path(target).as_ptr(), libc::W_OK) } == 0 || !target.exists() {
-        return Ok(());
-    }
-    let error = io::Error::last_os_error();
-    Err(error).with_context(|| format!("cannot write {}; make it writable, or choose another name", target.display()))
+/// Refuses a write-protected file, as the shell does. Renaming would replace it.
+pub fn check_writable(target: &Path) -> Result<()> {
+    let access = if target.exists() { check_write_access(target) } else { Ok(()) };
+    access.with_context(|| format!("cannot write {}; make it writable, or choose another name", target.display()))
 }
 
-/// Removes the partial file that a killed run left for `target`, but not one that a run is writing.
+/// Removes what a killed build left for `target`. The caller must hold the lock of the index.
 pub fn remove_abandoned(target: &Path) -> Result<()> {
-    let path = with_suffix(&behind_links(target), "partial");
+    let file = behind_links(target);
+    [target, &file].into_iter().for_each(|name| drop(fs::remove_file(backup_name(name))));
+    remove_unless_locked(&partial_name(&file))
+}
+
+/// Removes a partial file unless a run is writing it.
+fn remove_unless_locked(path: &Path) -> Result<()> {
     // NFS grants an exclusive lock only on a descriptor that is open for writing.
-    match File::options().write(true).open(&path) {
-        Ok(file) if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && names(&path, &file) => {
-            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
+    match File::options().write(true).open(path) {
+        Ok(file) if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && names(path, &file) => {
+            fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))
         }
         _ => Ok(()),
     }
@@ -58,7 +60,7 @@ impl PendingFile {
     pub fn create_in_turn(target: &Path, monitor: &Monitor) -> Result<Self> {
         let target = behind_links(target);
         loop {
-            match PendingFile::claim(&target, with_suffix(&target, "partial"))? {
+            match PendingFile::claim(&target, partial_name(&target))? {
                 Ok(pending) => return Ok(pending),
                 Err(held) => {
                     monitor.say(format_args!("waiting for another run that is writing {}", target.display()));
@@ -68,20 +70,24 @@ impl PendingFile {
         }
     }
 
-    /// Waits for no other run, which might be at the other end of a pipe. The last to finish wins.
+    /// Does not wait for another run, which might be at the other end of a pipe. The last to finish wins.
     pub fn create(target: &Path) -> Result<Self> {
         let target = behind_links(target);
-        let mut path = with_suffix(&target, "partial");
+        let mut path = partial_name(&target);
         loop {
             if let Ok(pending) = PendingFile::claim(&target, path.clone())? {
-                remove_abandoned(&path)?;
+                remove_unless_locked(&partial_name(&path))?;
+                if path == partial_name(&target) && target.exists() {
+                    // A backup beside the file itself was left by a run that was killed as it finished.
+                    let _ = fs::remove_file(backup_name(&target));
+                }
                 return Ok(pending);
             }
-            path = with_suffix(&path, "partial");
+            path = partial_name(&path);
         }
     }
 
-    /// Gives the file at `path` instead if another run holds it.
+    /// If another run holds the lock, the inner `Err` is the file at `path`, on which the caller can wait.
     fn claim(target: &Path, path: PathBuf) -> Result<Result<Self, File>> {
         check_writable(target)?;
         let failure = || format!("cannot write {}; check that its folder exists and is writable", target.display());
@@ -98,7 +104,7 @@ impl PendingFile {
             if let Err(TryLockError::WouldBlock) = file.try_lock() {
                 return Ok(Err(file));
             } else if names(&path, &file) {
-                unfinished.push(Leftover::Removed(c_path(&path)));
+                unfinished.add(&path);
                 drop(unfinished);
                 let pending = PendingFile { file, target: target.into(), path };
                 pending.prepare().with_context(failure)?;
@@ -122,11 +128,11 @@ impl PendingFile {
         Ok(())
     }
 
-    /// The file must have been flushed.
-    pub fn rename_into_place(self) -> Result<()> {
+    /// Only `Commit` calls this.
+    pub(super) fn rename_into_place(&self) -> io::Result<()> {
         let mut unfinished = unfinished();
-        fs::rename(&self.path, &self.target).with_context(|| format!("cannot replace {}", self.target.display()))?;
-        unfinished.retain(|other| *other != Leftover::Removed(c_path(&self.path)));
+        fs::rename(&self.path, &self.target)?;
+        unfinished.forget(&self.path);
         Ok(())
     }
 }
@@ -135,9 +141,8 @@ impl Drop for PendingFile {
     fn drop(&mut self) {
         let mut unfinished = unfinished();
         if names(&self.path, &self.file) {
-            let own = Leftover::Removed(c_path(&self.path));
-            own.discard();
-            unfinished.retain(|other| *other != own);
+            let _ = fs::remove_file(&self.path);
+            unfinished.forget(&self.path);
         }
     }
 }

@@ -6,6 +6,7 @@ mod builders_differential;
 mod commands;
 mod common;
 mod differential;
+mod earlier_files;
 mod emulated;
 mod faults;
 mod finished;

@@ -1,6 +1,6 @@
 //! No output destroys a file, and none is lost in silence: for every command and every output flag.
 
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 
 use crate::commands::*;
 
@@ -40,17 +40,14 @@ fn one_file_is_refused_as_two_outputs() {
 }
 
 #[test]
-fn a_descriptor_is_appended_to_and_a_replaced_file_keeps_its_mode_and_its_links() {
+fn a_descriptor_is_appended_to_and_a_replaced_file_keeps_its_mode_and_its_symbolic_links() {
     let scratch = prepared();
     for (_, line) in with_each_output() {
         scratch.run(&format!("rm -f out* other; echo earlier | tee log out >/dev/null; chmod 600 out; {line} out; {line} /dev/stderr 2>>log"));
         assert_eq!(scratch.path("out").metadata().unwrap().permissions().mode() & 0o777, 0o600, "{line}");
         assert!(scratch.read("log").strip_prefix(b"earlier\n").is_some_and(|rest| !rest.is_empty()), "{line}");
         scratch.run(&format!("echo earlier >out; ln out other; {line} out"));
-        assert!(
-            scratch.path("out").metadata().unwrap().nlink() == 2 && scratch.read("other") != b"earlier\n",
-            "{line}"
-        );
+        assert!(scratch.read("out") != b"earlier\n" && scratch.read("other") == b"earlier\n", "{line}");
         scratch.run(&format!("rm out other; ln -s other out; {line} out; test -L out; test -s other"));
     }
     let files = "mkdir store; for file in new.*; do mv $file store; ln -s store/$file; done; chmod 640 store/*";
@@ -74,8 +71,9 @@ fn write_protection_is_obeyed_and_a_read_only_folder_is_no_obstacle() {
         &format!("chmod 444 new.sa; {user} ./bwtsw-gpu index --force -p new ref.fa"),
         &["new.sa", "make it writable"],
     );
+    scratch.run("echo earlier >fixed/out");
     scratch.refuses(&format!("head -c -9 1.fq | {user} ./bwtsw-gpu map ref.fa - -f fixed/out"), &["truncated"]);
-    assert_eq!(scratch.text("cat kept fixed/out; chmod 755 fixed"), "earlier\n");
+    assert_eq!(scratch.text("cat kept fixed/out; chmod 755 fixed"), "earlier\nearlier\n");
 }
 
 #[test]
