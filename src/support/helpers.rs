@@ -1,24 +1,36 @@
 //! Functions too small for a file each.
 
-/// `HINT` is x86's: 3 stands for the first level of the cache, and 2 for the second.
+/// Starts loading `value` into the L1 cache, or only into L2. It does nothing on other processors than these two.
 #[inline(always)]
-fn prefetch_to<const HINT: i32, T>(value: *const T) {
+fn prefetch_to<const LEVEL: u8, T>(value: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and never faults, whatever the address.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<HINT>(value.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if LEVEL == 1 { _mm_prefetch::<_MM_HINT_T0>(value.cast()) } else { _mm_prefetch::<_MM_HINT_T1>(value.cast()) }
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    // Rust's intrinsic for this is not stable.
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: `prfm` changes no register, flag or memory, and never faults, whatever the address.
+    unsafe {
+        std::arch::asm!(
+            "prfm pldl{level}keep, [{address}]",
+            level = const LEVEL,
+            address = in(reg) value,
+            options(nostack, preserves_flags, readonly)
+        );
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = value;
 }
 
 /// Starts loading `value` into the cache.
 #[inline(always)]
 pub fn prefetch<T>(value: *const T) {
-    prefetch_to::<3, T>(value);
+    prefetch_to::<1, T>(value);
 }
 
-/// The same, only as far as the second level, which can wait for more lines at once.
+/// Starts loading `value` into the L2 cache, which can have more loads outstanding than L1.
 #[inline(always)]
 pub fn prefetch_far<T>(value: *const T) {
     prefetch_to::<2, T>(value);
