@@ -10,7 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let index = Index::open(prefix)?;
     let names: Vec<_> = index.contigs().map(|(name, _)| String::from_utf8_lossy(name)).collect();
-    for found in index.locate(pattern.as_bytes())?.iter().filter(|found| !found.artefact) {
+    for found in index.locate(pattern.as_bytes())? {
         println!("{}\t{}\t{}", names[found.contig], found.position + 1, if found.reverse { '-' } else { '+' });
     }
     Ok(())

@@ -23,6 +23,7 @@ mod map;
 mod mem;
 mod query;
 mod records;
+mod run;
 mod sampe;
 mod samse;
 mod seq;

@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use bytemuck::{Pod, Zeroable};
 
-use crate::seq::reads::{MAX_BARCODE_BASES, Mates, ReadOptions};
+use crate::seq::bam::MateFilter;
+use crate::seq::reads::{MAX_BARCODE_BASES, ReadOptions};
 
 /// bwa counts differences in 8 bits.
 pub const MAX_DIFFERENCES: i32 = 250;
@@ -107,15 +108,13 @@ impl Options {
             illumina_qualities: self.has(mode::ILLUMINA_QUALITIES),
             drop_filtered: self.has(mode::DROP_FILTERED),
             bam: self.has(mode::BAM),
-
-            mates: Mates {
-                single: self.has(mode::BAM_SINGLE),
-                first: self.has(mode::BAM_FIRST),
-                second: self.has(mode::BAM_SECOND),
-                ..Mates::default()
-            },
             ..ReadOptions::default()
         }
+        .taking(MateFilter {
+            single: self.has(mode::BAM_SINGLE),
+            first: self.has(mode::BAM_FIRST),
+            second: self.has(mode::BAM_SECOND),
+        })
     }
 
     /// The most differences allowed in a read of `length` bases: a Poisson tail at 2% errors.

@@ -17,17 +17,18 @@ use crate::index::set::{self, SetFormat};
 use crate::machine::Machine;
 use crate::map::MapOptions;
 use crate::query::command::{Query, Question, answer};
-use crate::records::lanes::Lane;
 use crate::records::{RecordOptions, earlier_indexes};
+use crate::run::lanes::{Lane, ensure_two_files};
+use crate::run::run_aligner;
 use crate::seq::input::Compression;
-use crate::seq::patterns::PatternSource;
+use crate::seq::pattern_files::PatternSource;
 use crate::seq::string_set::Strands;
 use crate::support::commit;
 use crate::support::memory::MIB;
 use crate::support::naming::{Content, promise};
 use crate::support::output::Output;
 use crate::support::paths::{RunFiles, is_file_output};
-use crate::{align, gpu, index, map, mem, sampe, samse};
+use crate::{align, gpu, index, sampe, samse};
 
 /// The builds that a command asks for.
 pub fn requests(command: &Command, matches: &ArgMatches) -> Result<Vec<Request>> {
@@ -64,7 +65,7 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         Command::Samse(Samse { records, .. }) | Command::Sampe(Sampe { records, .. }) => {
             (records.options(), Vec::new())
         }
-        Command::Map(Map { records, files, .. }) => (records.options(), files.lanes()?),
+        Command::Map(given) => (given.records.options(), given.files.lanes(given.interleaved)?),
         Command::Mem(given) => (given.output_options(), given.lanes()?),
         _ => Default::default(),
     };
@@ -139,6 +140,17 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     }
     spared.into_iter().filter(|path| !built.contains(path)).for_each(|path| files.consult(path));
     Ok(files)
+}
+
+/// Fails if the command line names one file for both mates.
+pub fn check_mates(command: &Command) -> Result<()> {
+    let lanes = match command {
+        Command::Sampe(given) => vec![Lane::new(&given.reads1, Some(&given.reads2))],
+        Command::Map(given) => given.files.lanes(given.interleaved)?,
+        Command::Mem(given) => given.lanes()?,
+        _ => Vec::new(),
+    };
+    lanes.iter().try_for_each(|lane| lane.mates.iter().try_for_each(|mates| ensure_two_files(&lane.reads, mates)))
 }
 
 fn print(text: &[u8]) -> Result<()> {
@@ -216,13 +228,18 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
         }
         Command::Map(given) => {
             let search = given.search.options(matches, threads)?;
-            let options = MapOptions { search, pairing: given.pairing.options(), is_interleaved: given.interleaved };
-            let records = given.files.with_read_groups(given.records.options())?;
-            map::map(machine, &given.prefix, &given.files.lanes()?, options, records)
+            let options = MapOptions { search, pairing: given.pairing.options() };
+            run_aligner(
+                options,
+                machine,
+                &given.prefix,
+                &given.files.lanes(given.interleaved)?,
+                given.records.options(),
+            )
         }
         Command::Mem(given) => {
             let options = given.options(threads, &machine.monitor)?;
-            mem::mem(machine, &given.prefix, &given.lanes()?, options, given.record_options()?)
+            run_aligner(options, machine, &given.prefix, &given.lanes()?, given.record_options()?)
         }
         Command::BuildSet(given) => {
             let request = set::Request {

@@ -14,8 +14,7 @@ use crate::index::request::Request;
 use crate::machine::Machine;
 use crate::map::MapOptions;
 use crate::records::RecordOptions;
-use crate::records::loaded::LoadedAligner;
-use crate::{map, mem};
+use crate::run::{LoadedAligner, keep_loaded};
 
 const OF_RESOURCES: &[&str] = &["device", "card", "gpu_memory", "host_memory", "report"];
 const OF_FILES: &[&str] = &[
@@ -91,14 +90,13 @@ pub fn load_aligner(
     match arguments.command {
         Command::Mem(given) => {
             let records = RecordOptions { command_line: line, ..given.record_options()? };
-            let loaded = mem::Loaded::new(machine, prefix, given.options(threads, &machine.monitor)?, records.clone())?;
-            Ok((Box::new(loaded), records))
+            Ok((keep_loaded(given.options(threads, &machine.monitor)?, machine, prefix, records.clone())?, records))
         }
         Command::Map(given) => {
             let records = RecordOptions { command_line: line, ..given.records.options() };
             let search = given.search.options(&matches, threads)?;
-            let options = MapOptions { search, pairing: given.pairing.options(), is_interleaved: false };
-            Ok((Box::new(map::Loaded::new(machine, prefix, options, records.clone())?), records))
+            let options = MapOptions { search, pairing: given.pairing.options() };
+            Ok((keep_loaded(options, machine, prefix, records.clone())?, records))
         }
         _ => bail!("{name} is no aligner"),
     }

@@ -95,6 +95,7 @@ fn own_words(mut given: Vec<OsString>, subcommand: Option<&str>) -> Result<(Vec<
 
 fn run(given: Vec<OsString>, subcommand: Option<&str>) -> Result<()> {
     let (words, called) = own_words(given, subcommand)?;
+    let stands_for_bwa = called.as_ref().is_some_and(|called| called.starts_with("bwa "));
     let matches = usage::parse(&words, called);
     let Arguments { command, shared } = Arguments::from_arg_matches(&matches)?;
     let (name, own_matches) = matches.subcommand().expect("clap requires a subcommand");
@@ -104,6 +105,9 @@ fn run(given: Vec<OsString>, subcommand: Option<&str>) -> Result<()> {
         files.write(report);
     }
     files.check()?;
+    if !stands_for_bwa {
+        commands::check_mates(&command)?;
+    }
 
     let machine = start_machine(&command, &shared, files.work_bytes)?;
     let monitor = &machine.monitor;

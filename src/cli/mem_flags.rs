@@ -9,10 +9,10 @@ use super::numbers::{shard, up_to, whole, within};
 use super::record_flags::{FinishFlags, ReadFiles};
 use crate::dp::scores::{Gap, Scoring};
 use crate::mem::InsertSize;
-use crate::mem::options::{Layout, Options, Rules, switch};
+use crate::mem::options::{Options, Rules, switch};
 use crate::records::RecordOptions;
 use crate::records::header::{ReadGroup, header_lines};
-use crate::records::lanes::Lane;
+use crate::run::lanes::Lane;
 use crate::seq::reads::Shard;
 use crate::support::c_math::nearest;
 use crate::support::monitor::Monitor;
@@ -199,7 +199,7 @@ pub struct Mem {
     pub prefix: PathBuf,
     #[command(flatten)]
     pub files: ReadFiles,
-    /// Neighbours in READS that have one name are a pair, as they always are in BAM; READS2 is ignored
+    /// Neighbours in READS that have one name are a pair (BAM goes by its flags anyway); READS2 is ignored
     #[arg(short = 'p', long)]
     interleaved: bool,
     /// Align only every Nth of bwa's batches from the Ith on
@@ -233,7 +233,7 @@ pub struct Mem {
 
 impl Mem {
     pub fn lanes(&self) -> Result<Vec<Lane>> {
-        let mut lanes = self.files.lanes()?;
+        let mut lanes = self.files.lanes(self.interleaved)?;
         if self.interleaved && self.files.sheet.is_none() {
             lanes[0].mates = None;
         }
@@ -328,7 +328,6 @@ impl Mem {
             rules: self.rules()?,
             batch_bases,
             shard: self.shard.unwrap_or(Shard::ALL),
-            layout: if self.interleaved { Layout::Interleaved } else { Layout::ByFile },
             insert_size: algorithm.insert_size,
             quality_length: self.scoring.quality_length,
             keeps_split_quality: output.keeps_split_quality || output.five_prime_first,
@@ -336,7 +335,6 @@ impl Mem {
             soft_clips: output.soft_clips,
             lists_scores: output.lists_scores,
             copies_comments: output.copies_comments,
-            keeps_tags: records.keeps_tags,
             names_references: output.names_references,
             ignores_alternates: output.ignores_alternates,
         })
@@ -357,6 +355,6 @@ impl Mem {
                 lines.extend(header_lines(line).context("-H")?);
             }
         }
-        self.files.with_read_groups(RecordOptions { header_lines: lines, ..self.output_options() })
+        Ok(RecordOptions { header_lines: lines, ..self.output_options() })
     }
 }

@@ -9,8 +9,9 @@ use clap::Args;
 use super::numbers::{whole, within};
 use super::process;
 use crate::records::header::ReadGroup;
-use crate::records::lanes::{Lane, read_sheet};
 use crate::records::{Marking, RecordOptions};
+use crate::run::lanes::Lane;
+use crate::run::sheet::read_sheet;
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
@@ -24,7 +25,7 @@ pub struct FinishFlags {
     /// Leave out records with a lower MAPQ, as `samtools view -q` does
     #[arg(long, value_name = "INT", default_value_t = 0, value_parser = whole::<u8>)]
     min_mapq: u8,
-    /// Copy the tags of BAM input, but for RG and those of an alignment
+    /// Copy the tags of BAM input, but for those of its old alignment
     #[arg(long)]
     keep_tags: bool,
     /// Sort by coordinate as samtools does, and write an index beside a compressed file
@@ -95,7 +96,7 @@ pub struct ReadFiles {
     reads: Option<PathBuf>,
     /// The second mates
     pub reads2: Option<PathBuf>,
-    /// In place of READS, one sample's lanes, under the tab-separated columns sample, reads1, reads2, lane, library and platform
+    /// In place of READS, one sample's lanes, in a CSV or TSV file with the columns sample, reads1, reads2, lane, library and platform
     #[arg(long = "lanes", value_name = "SHEET", conflicts_with_all = ["reads", "read_group"])]
     pub sheet: Option<PathBuf>,
     /// The sheet may be a pipe, which can be read only once.
@@ -104,19 +105,14 @@ pub struct ReadFiles {
 }
 
 impl ReadFiles {
-    pub fn lanes(&self) -> Result<Vec<Lane>> {
-        match (&self.sheet, self.listed.get()) {
-            (_, Some(lanes)) => Ok(lanes.clone()),
-            (Some(sheet), None) => read_sheet(sheet).map(|lanes| self.listed.get_or_init(|| lanes).clone()),
-            (None, _) => {
-                Ok(vec![Lane::only(self.reads.as_deref().expect("clap requires one"), self.reads2.as_deref())])
-            }
-        }
-    }
-
-    /// Adds the lanes' read groups to the header.
-    pub fn with_read_groups(&self, mut options: RecordOptions) -> Result<RecordOptions> {
-        options.header_lines.extend(self.lanes()?.into_iter().filter_map(|lane| Some(lane.read_group?.line)));
-        Ok(options)
+    /// With `are_interleaved`, each lane of one file has pairs.
+    pub fn lanes(&self, are_interleaved: bool) -> Result<Vec<Lane>> {
+        let mut lanes = match (&self.sheet, self.listed.get()) {
+            (_, Some(lanes)) => lanes.clone(),
+            (Some(sheet), None) => read_sheet(sheet).map(|lanes| self.listed.get_or_init(|| lanes).clone())?,
+            (None, _) => vec![Lane::new(self.reads.as_deref().expect("clap requires one"), self.reads2.as_deref())],
+        };
+        lanes.iter_mut().for_each(|lane| lane.is_interleaved = are_interleaved);
+        Ok(lanes)
     }
 }

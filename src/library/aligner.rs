@@ -10,7 +10,8 @@ use crate::cli::embedded::load_aligner;
 use crate::machine::{Machine, Resources};
 use crate::records::block::Block;
 use crate::records::header_text;
-use crate::records::loaded::{LoadedAligner, MateLayout};
+use crate::run::LoadedAligner;
+use crate::run::lanes::LaneInput;
 use crate::seq::input::Input;
 use crate::seq::mates::check_names;
 use crate::support::monitor::{Monitor, Verbosity};
@@ -155,7 +156,7 @@ impl Aligner {
         &self.header
     }
 
-    fn run(&self, reads: &[Read], mates: MateLayout) -> anyhow::Result<Records> {
+    fn run(&self, reads: &[Read], as_lane: fn(Input) -> LaneInput) -> anyhow::Result<Records> {
         self.loaded.genome().files().ensure_unchanged()?;
         let mut chunks = Vec::new();
         let mut text = Vec::new();
@@ -166,18 +167,18 @@ impl Aligner {
                 chunks.push(std::mem::take(&mut text));
             }
         }
-        Ok(Records { blocks: self.loaded.run(Input::of_text(SOURCE, chunks), mates)?, lines: Default::default() })
+        Ok(Records { blocks: self.loaded.run(as_lane(Input::of_text(SOURCE, chunks)))?, lines: Default::default() })
     }
 
     /// Starts a run on single reads.
     pub fn align(&self, reads: &[Read]) -> Result<Records, Error> {
-        self.run(reads, MateLayout::Single).map_err(Error)
+        self.run(reads, LaneInput::One).map_err(Error)
     }
 
     /// Starts a run on pairs. The mates of each have one name, but for suffixes such as /1 and /2.
     pub fn align_pairs(&self, pairs: &[[Read; 2]]) -> Result<Records, Error> {
         let named =
             (1..).zip(pairs).try_for_each(|(number, pair)| check_names(SOURCE, number, pair.map(|read| read.name())));
-        named.and_then(|()| self.run(pairs.as_flattened(), MateLayout::Interleaved)).map_err(Error)
+        named.and_then(|()| self.run(pairs.as_flattened(), LaneInput::Interleaved)).map_err(Error)
     }
 }

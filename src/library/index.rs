@@ -1,20 +1,15 @@
 //! Matching patterns against an index on disk.
 
-use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
 use rayon::prelude::*;
 
 use super::error::Error;
-use crate::fm::genome::{NOWHERE, orient};
-use crate::fm::locate::SECOND_BWT;
-use crate::fm::rank::{Rank, Ranks};
+use crate::fm::rank::Ranks;
 use crate::formats::bwa::reader::{IndexFiles, SaFile};
 use crate::query::finder::{Finder, Hit, MAX_MISMATCHES, RUN_COST, Thresholds, runs};
-use crate::seq::contigs::Contig;
 use crate::seq::patterns::Patterns;
-use crate::seq::{AMBIGUOUS, complement, encode};
 use crate::support::mapped::copy_of;
 use crate::support::memory::MIB;
 use crate::support::stop::Stop;
@@ -47,19 +42,16 @@ fn checked(words: &[impl AsRef<[u8]>], mismatches: u32) -> anyhow::Result<Patter
     Ok(patterns)
 }
 
-/// Where a pattern occurs.
+/// Where the FASTA file matches a pattern exactly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Occurrence {
-    /// The contig in which it starts, by its place in [`Index::contigs`].
+    /// The contig's place in [`Index::contigs`].
     pub contig: usize,
     /// Its leftmost base in that contig, from 0.
     pub position: u64,
     /// Whether it is the pattern's reverse complement that stands there.
     pub reverse: bool,
-    /// Whether it is only in the indexed text and not in the reference: it runs on into the next contig,
-    /// or covers ambiguous bases, which an index fills with pseudo-random ones.
-    pub artefact: bool,
 }
 
 /// A `classic` or a `bwa` index in host memory, whoever built it.
@@ -118,16 +110,19 @@ impl Index {
     /// # Ok::<_, bwtsw_gpu::Error>(())
     /// ```
     pub fn sites(&self, patterns: &[impl AsRef<[u8]>], mismatches: u32, stop: &Stop) -> Result<Vec<Site>, Error> {
-        let patterns = checked(patterns, mismatches).map_err(Error)?;
+        self.find_sites(&checked(patterns, mismatches).map_err(Error)?, mismatches, stop)
+    }
+
+    fn find_sites(&self, patterns: &Patterns, mismatches: u32, stop: &Stop) -> Result<Vec<Site>, Error> {
         let hits_of_run = |run| {
-            let pieces: Vec<_> = stop.check().and_then(|()| self.0.pieces(&patterns, run, mismatches))?.collect();
+            let pieces: Vec<_> = stop.check().and_then(|()| self.0.pieces(patterns, run, mismatches))?.collect();
             pieces
                 .par_iter()
-                .map(|piece| stop.check().and_then(|()| self.0.hits(&patterns, piece, mismatches)))
+                .map(|piece| stop.check().and_then(|()| self.0.hits(patterns, piece, mismatches)))
                 .collect()
         };
         let hits: anyhow::Result<Vec<Vec<Vec<Hit>>>> =
-            runs(&patterns, mismatches, RUN_COST).into_par_iter().map(hits_of_run).collect();
+            runs(patterns, mismatches, RUN_COST).into_par_iter().map(hits_of_run).collect();
         let site = |Hit { pattern, contig, position, reverse, mismatches }| Site {
             pattern,
             contig,
@@ -143,61 +138,24 @@ impl Index {
         self.0.annotations.contigs.iter().map(|contig| (contig.title, contig.length))
     }
 
-    /// The rows of the pattern's reverse complement in the first BWT, and of its reverse in any second.
-    fn rows(&self, codes: &[u8]) -> Vec<Range<u64>> {
-        let search = |(which, bwt): (usize, &Ranks)| {
-            let symbols = codes.iter().map(|&code| if which == 0 { complement(code) } else { code });
-            let rows =
-                symbols.fold(0..bwt.rows, |rows, symbol| bwt.step(rows.start, symbol)..bwt.step(rows.end, symbol));
-            rows.start + which as u64 * SECOND_BWT..rows.end + which as u64 * SECOND_BWT
-        };
-        self.0
-            .bwts
-            .iter()
-            .enumerate()
-            .filter(|_| !codes.is_empty() && !codes.contains(&AMBIGUOUS))
-            .map(search)
-            .collect()
-    }
-
-    /// How many occurrences [`locate`](Index::locate) gives, without locating them.
+    /// The number of occurrences that [`locate`](Index::locate) gives, which is what `bwtsw-gpu count` prints.
+    ///
+    /// # Panics
+    ///
+    /// If the search meets damage in the index. [`count_sites`](Index::count_sites) returns that as an error.
     pub fn count(&self, pattern: &[u8]) -> u64 {
-        let codes: Vec<u8> = pattern.iter().map(|&letter| encode(letter)).collect();
-        let pac = &self.0.pac;
-        let rows: u64 = self.rows(&codes).iter().map(|rows| rows.end - rows.start).sum();
-        if rows == 0 || self.0.bwts.len() == 2 {
-            return rows;
-        }
-        // A bwa index joins the two strands, and a match across that joint is no occurrence.
-        let end = || pac.bases((pac.length + 1).saturating_sub(codes.len() as u64), pac.length);
-        let joint: Vec<u8> = end().chain(end().rev().map(complement)).collect();
-        rows - joint.windows(codes.len()).filter(|window| *window == codes).count() as u64
+        let Some(patterns) = Patterns::of_one(pattern) else { return 0 };
+        self.0.counts(&patterns, patterns.all(), 0).unwrap_or_else(|error| panic!("{error:#}"))[0]
     }
 
-    /// The exact occurrences of `pattern` on both strands, in the order of the reference. A pattern that is
-    /// empty, or has a letter other than A, C, G and T in either case, has none.
+    /// The exact [`sites`](Index::sites) of one pattern, as `bwtsw-gpu locate` gives them. A pattern that is empty, or has a letter
+    /// that is no IUPAC code, has none.
     pub fn locate(&self, pattern: &[u8]) -> Result<Vec<Occurrence>, Error> {
-        let codes: Vec<u8> = pattern.iter().map(|&letter| encode(letter)).collect();
-        let annotations = &self.0.annotations;
-        let rows: Vec<u64> = self.rows(&codes).into_iter().flatten().collect();
-        let starts = self.0.starts(&rows).map_err(Error)?;
-        let places = starts
+        let Some(patterns) = Patterns::of_one(pattern) else { return Ok(Vec::new()) };
+        let sites = self.find_sites(&patterns, 0, &Stop::default())?;
+        Ok(sites
             .into_iter()
-            .map(|start| orient(start, codes.len() as i64, self.0.pac.length))
-            .filter(|place| place.0 != NOWHERE);
-        let occurrence = |(start, reverse): (u64, bool)| {
-            let contig = annotations.contigs.at(start);
-            let end = start + codes.len() as u64;
-            let Contig { offset, length, .. } = annotations.contigs.get(contig);
-            Occurrence {
-                contig,
-                position: start - offset,
-                reverse,
-                artefact: end > offset + length || annotations.ambiguous_bases(start, end) > 0,
-            }
-        };
-        let mut occurrences: Vec<_> = places.map(occurrence).collect();
-        occurrences.sort_unstable();
-        Ok(occurrences)
+            .map(|Site { contig, position, reverse, .. }| Occurrence { contig, position, reverse })
+            .collect())
     }
 }

@@ -58,7 +58,9 @@ fn an_index_counts_and_locates_what_a_scan_finds() {
     let mut random = Random(22);
     let codes = repeat_rich(&mut random, 600);
     let prefix = folder.path().join("text");
-    std::fs::write(&prefix, format!(">a\n{}\n>b\n{}\n", letters(&codes[..250]), letters(&codes[250..]))).unwrap();
+    let mut text = letters(&codes);
+    text.replace_range(400..420, &"N".repeat(20));
+    std::fs::write(&prefix, format!(">a\n{}\n>b\n{}\n", &text[..250], &text[250..])).unwrap();
     let both_strands = [codes.clone(), reverse_complement(&codes)].concat();
     for format in ["classic", "bwa"] {
         run_on(&machine(&Device::Cpu), &format!("build --force --format {format} {}", prefix.display())).unwrap();
@@ -69,16 +71,19 @@ fn an_index_counts_and_locates_what_a_scan_finds() {
             for (at, window) in (0..).zip(codes.windows(pattern.len())) {
                 let contig = usize::from(at >= 250);
                 let position = at - 250 * u64::from(at >= 250);
-                let artefact = at < 250 && at + window.len() as u64 > 250;
+                let end = at + window.len() as u64;
+                if (at < 250 && end > 250) || (at < 420 && end > 400) {
+                    continue;
+                }
                 let strands = [(false, window == pattern), (true, window == reverse_complement(pattern))]
                     .into_iter()
                     .filter(|strand| strand.1);
-                expected.extend(strands.map(|(reverse, _)| Occurrence { contig, position, reverse, artefact }));
+                expected.extend(strands.map(|(reverse, _)| Occurrence { contig, position, reverse }));
             }
             assert_eq!(index.locate(letters(pattern).as_bytes()).unwrap(), expected);
             assert_eq!(index.count(letters(pattern).as_bytes()), expected.len() as u64);
         }
-        assert_eq!((index.count(b""), index.count(b"AN")), (0, 0));
+        assert_eq!((index.count(b""), index.count(b"AX"), index.count(b"N")), (0, 0, 2 * 580));
     }
 }
 

@@ -9,9 +9,9 @@ use anyhow::{Result, ensure};
 use super::aligner::{Aligner, Regions};
 use super::chunk::Chunk;
 use super::estimate::Samples;
-use super::input::{BASES_PER_READ, Chunker, number_fragments};
+use super::input::{BASES_PER_READ, Chunker, number_fragments, read_options};
 use super::insert_size::{FORWARD_REVERSE, InsertSizes};
-use super::options::{Layout, Options};
+use super::options::Options;
 use super::printer::{Style, print};
 use super::region::Region;
 use crate::fm::genome::Genome;
@@ -19,12 +19,12 @@ use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::Dialect;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
+use crate::records::RecordOptions;
 use crate::records::block::{Block, BlockFormat};
-use crate::records::lanes::{Lane, one_after_another};
-use crate::records::loaded::{LoadedAligner, MateLayout};
-use crate::records::{Destination, RecordOptions, write_records};
+use crate::run::AlignerStages;
+use crate::run::lanes::LaneInput;
 use crate::sampe;
-use crate::seq::input::Input;
+use crate::seq::reads::ReadOptions;
 use crate::support::budget::Budget;
 use crate::support::figures::{Count, Fact, Stage};
 use crate::support::pipeline::{TryIter, ahead, generate, map_on_cores, map_on_threads};
@@ -173,89 +173,80 @@ fn read_ahead(machine: &Machine, mut chunker: Chunker) -> Result<(TryIter<Chunk>
     Ok((ahead(generate(move || timer.time(Stage::ReadReads, || chunker.next(chunk_bases))), 1), chunk_bases))
 }
 
-fn plan(machine: &Arc<Machine>, prefix: &Path, options: &Options) -> Result<Arc<PlannedIndex>> {
-    let files = IndexFiles::open(prefix)?;
-    ensure!(
-        files.dialect == Dialect::Modern,
-        "{} is a classic index, and mem needs both strands in one BWT; build a bwa index with `bwtsw-gpu index`",
-        prefix.display()
-    );
-    let working = Aligner::working_memory(&options.rules, &files);
-    PlannedIndex::new(machine, files, working)
-}
-
-pub struct Loaded {
+pub struct LoadedMem {
     aligner: Arc<Aligner>,
     style: Style,
 }
 
-impl Loaded {
-    fn load(
-        index: &Arc<PlannedIndex>,
-        options: Options,
-        records: RecordOptions,
-        format: BlockFormat,
-    ) -> Result<Loaded> {
-        let aligner = Arc::new(Aligner::load(index, &options)?);
-        let mut comments = if options.names_references { index.files.comments()? } else { Vec::new() };
+impl AlignerStages for Options {
+    /// The chunks, and the most bases in each.
+    type Reads = (TryIter<Chunk>, usize);
+    type Loaded = LoadedMem;
+
+    fn plan(&self, machine: &Arc<Machine>, prefix: &Path) -> Result<Arc<PlannedIndex>> {
+        let files = IndexFiles::open(prefix)?;
+        ensure!(
+            files.dialect == Dialect::Modern,
+            "{} is a classic index, and mem needs both strands in one BWT; build a bwa index with `bwtsw-gpu index`",
+            prefix.display()
+        );
+        let working = Aligner::working_memory(&self.rules, &files);
+        PlannedIndex::new(machine, files, working)
+    }
+
+    fn least_batch_bytes(&self) -> u64 {
+        run_bytes(0, CHUNK_BASES[0])
+    }
+
+    fn read_options(&self) -> ReadOptions {
+        read_options(self)
+    }
+
+    fn start_reading(&self, machine: &Machine, input: LaneInput, reading: ReadOptions) -> Result<Self::Reads> {
+        read_ahead(machine, Chunker::new(machine, input, reading, self)?)
+    }
+
+    fn load(&self, index: &Arc<PlannedIndex>, records: RecordOptions, format: BlockFormat) -> Result<LoadedMem> {
+        let aligner = Arc::new(Aligner::load(index, self)?);
+        let mut comments = if self.names_references { index.files.comments()? } else { Vec::new() };
         comments.iter_mut().flatten().filter(|byte| byte.is_ascii_control()).for_each(|byte| *byte = b' ');
-        let block_bytes = index.machine.host.chunk_bytes();
-        Ok(Loaded { aligner, style: Style { options, records, format, comments: comments.into(), block_bytes } })
+        let Machine { host, monitor, .. } = &*index.machine;
+        monitor.add(Count::Searched, 0);
+        monitor.begin("reads", Count::Searched);
+        let style = Style {
+            options: self.clone(),
+            records,
+            format,
+            comments: comments.into(),
+            block_bytes: host.chunk_bytes(),
+        };
+        Ok(LoadedMem { aligner, style })
     }
 
-    pub fn new(machine: &Arc<Machine>, prefix: &Path, options: Options, records: RecordOptions) -> Result<Loaded> {
-        let index = plan(machine, prefix, &options)?;
-        machine.host.require(run_bytes(0, CHUNK_BASES[0]))?;
-        Loaded::load(&index, options, records, BlockFormat::sam())
-    }
-}
-
-impl LoadedAligner for Loaded {
-    fn genome(&self) -> &Genome {
-        &self.aligner.setting.genome
+    fn genome(loaded: &LoadedMem) -> &Genome {
+        &loaded.aligner.setting.genome
     }
 
-    fn run(&self, input: Input, mates: MateLayout) -> Result<TryIter<Block>> {
-        let machine = &self.genome().locator.index.machine;
-        let mut style = self.style.clone();
-        style.options.layout = if mates == MateLayout::Interleaved { Layout::Interleaved } else { Layout::ByFile };
-        let (chunks, chunk_bases) = read_ahead(machine, Chunker::of_one(machine, input, &style.options)?)?;
-        Ok(records(machine, &self.aligner, style, chunks, chunk_bases))
+    fn records(
+        &self,
+        loaded: &LoadedMem,
+        (chunks, chunk_bases): Self::Reads,
+        options: RecordOptions,
+    ) -> TryIter<Block> {
+        let machine = &Self::genome(loaded).locator.index.machine;
+        records(machine, &loaded.aligner, Style { records: options, ..loaded.style.clone() }, chunks, chunk_bases)
     }
-}
 
-pub fn mem(
-    machine: &Arc<Machine>,
-    prefix: &Path,
-    lanes: &[Lane],
-    options: Options,
-    record_options: RecordOptions,
-) -> Result<()> {
-    let monitor = &machine.monitor;
-    let index = plan(machine, prefix, &options)?;
-    let destination = Destination::plan(&record_options, &index)?;
-    let opener = (Arc::clone(machine), options.clone());
-    let open = move |lane: &Lane| read_ahead(&opener.0, Chunker::open(&opener.0, lane, &opener.1)?);
-    let first = open(&lanes[0])?;
-    let sink = destination.open()?;
-    let Loaded { aligner, style } = Loaded::load(&index, options, record_options.clone(), sink.block_format())?;
-    monitor.add(Count::Searched, 0);
-    monitor.begin("reads", Count::Searched);
-    let shared = (Arc::clone(machine), Arc::clone(&aligner));
-    let records = move |lane: &Lane, (chunks, chunk_bases)| {
-        let style = Style { records: lane.record_options(&style.records), ..style.clone() };
-        records(&shared.0, &shared.1, style, chunks, chunk_bases)
-    };
-    let blocks = one_after_another(lanes, first, open, records);
-    write_records(sink, &aligner.setting.genome, &record_options, blocks)?;
-    let [reads, mapped, batches] = [Count::Reads, Count::Mapped, Count::Batches].map(|name| monitor.count(name));
-    let share = 100.0 * mapped as f64 / reads.max(1) as f64;
-    monitor.say(format_args!("{reads} reads in {batches} of bwa's batches: {mapped} mapped ({share:.2}%)"));
-    if aligner.uses_gpus() {
-        monitor.say(format_args!("the CPU finished {} of them", monitor.count(Count::FinishedOnCpu)));
+    fn summarise(&self, loaded: &LoadedMem, _has_pairs: bool) {
+        let monitor = &loaded.aligner.machine().monitor;
+        let [reads, mapped, batches] = [Count::Reads, Count::Mapped, Count::Batches].map(|name| monitor.count(name));
+        let share = 100.0 * mapped as f64 / reads.max(1) as f64;
+        monitor.say(format_args!("{reads} reads in {batches} of bwa's batches: {mapped} mapped ({share:.2}%)"));
+        if loaded.aligner.uses_gpus() {
+            monitor.say(format_args!("the CPU finished {} of them", monitor.count(Count::FinishedOnCpu)));
+        }
+        if monitor.fact(Fact::InsertSize).is_some() {
+            sampe::summarise(monitor);
+        }
     }
-    if monitor.fact(Fact::InsertSize).is_some() {
-        sampe::summarise(monitor);
-    }
-    Ok(())
 }

@@ -1,24 +1,46 @@
 //! Cuts the reads into chunks that end wherever bwa's batches do.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
 use super::chunk::{Chunk, Fragment, NO_MATE};
-use super::options::{Layout, Options};
+use super::options::Options;
 use crate::machine::Machine;
-use crate::records::lanes::Lane;
-use crate::seq::input::Input;
-use crate::seq::mates;
-use crate::seq::reads::{Mates, Purpose, ReadOptions, Reader, Shard};
+use crate::run::lanes::LaneInput;
+use crate::seq::Role;
+use crate::seq::bam::RecordChoice;
+use crate::seq::collate::Collation;
+use crate::seq::mates::{self, MateOrder};
+use crate::seq::reads::{Purpose, ReadOptions, Reader, Shard};
+use crate::seq::tags::TagFilter;
 use crate::support::figures::Count;
-use crate::support::paths::is_same_file;
 
 /// Each read counts as this many more bases towards a chunk's size, so that tiny reads fill one too.
 pub const BASES_PER_READ: usize = 32;
 
+/// The reads that `mem` takes, and the tags that it writes.
+pub fn read_options(options: &Options) -> ReadOptions {
+    let mut written = vec![*b"XS", *b"pa", if options.lists_scores { *b"XB" } else { *b"XA" }];
+    written.extend(options.names_references.then_some(*b"XR"));
+    ReadOptions {
+        purpose: Purpose::Mem { most_bases: options.rules.longest_read(), keeps_comments: options.copies_comments },
+        records: RecordChoice { primary_only: true, ..RecordChoice::default() },
+        tags: TagFilter { written, ..TagFilter::default() },
+        ..ReadOptions::default()
+    }
+}
+
+/// Which neighbours in one file are a pair.
+#[derive(Clone, Copy, PartialEq)]
+enum NeighbourRule {
+    Single,
+    /// Those of one name, as with `bwa mem -p`.
+    ByName,
+    /// A first and a second mate, as collated BAM has them.
+    ByRole,
+}
+
 enum Files {
-    One(Box<Reader>, Layout),
+    One(Box<Reader>, NeighbourRule),
     Two(Box<[Reader; 2]>),
 }
 
@@ -77,7 +99,7 @@ impl Tally {
             while pairs < waiting && filled < size && !has_ended {
                 let pair = sources.map(|(batch, first)| batch.read(first + pairs));
                 let number = (self.earlier_reads + self.reads) as usize / 2 + 1;
-                mates::check_names(&names, number, pair.map(|read| read.name))?;
+                mates::check_pair(&names, number, pair.each_ref(), MateOrder::AsFlagged)?;
                 has_ended = self.add(2, pair[0].length + pair[1].length);
                 filled += pair[0].length + pair[1].length + 2 * BASES_PER_READ;
                 pairs += 1;
@@ -94,15 +116,16 @@ impl Tally {
         Ok(has_ended)
     }
 
-    fn take_reads(&mut self, reader: &mut Reader, layout: Layout, chunk: &mut Chunk, size: usize) -> Result<bool> {
-        let pairs_neighbours = layout == Layout::Interleaved;
+    fn take_reads(&mut self, reader: &mut Reader, rule: NeighbourRule, chunk: &mut Chunk, size: usize) -> Result<bool> {
         while reader.refill()? > 0 {
             let (batch, next) = reader.waiting();
             let read = batch.read(next);
             let place = chunk.reads.len() as u32;
             let is_full = Tally::size(chunk) >= size;
-            let is_mate = |last: &&mut Fragment| {
-                pairs_neighbours && !last.is_pair() && chunk.reads.read(last.reads[0] as usize).name == read.name
+            let is_mate = |last: &&mut Fragment| match rule {
+                NeighbourRule::Single => false,
+                NeighbourRule::ByName => !last.is_pair() && chunk.reads.read(last.reads[0] as usize).name == read.name,
+                NeighbourRule::ByRole => read.role == Role::SecondMate,
             };
             match chunk.fragments.last_mut().filter(is_mate) {
                 Some(last) => last.reads[1] = place,
@@ -110,7 +133,13 @@ impl Tally {
                 None => chunk.fragments.push(Fragment { reads: [place, NO_MATE], number: 0 }),
             }
             chunk.reads.extend_from(batch, next..next + 1);
-            let has_ended = self.add(1, read.length);
+            let is_batch_full = self.add(1, read.length);
+            // After an odd number of single reads, `bwa mem -p` ends a batch between two mates. A pair from BAM stays whole.
+            let has_ended = match read.role {
+                Role::FirstMate => false,
+                Role::SecondMate => self.bases >= self.batch_bases,
+                _ => is_batch_full,
+            };
             reader.advance(1);
             if has_ended {
                 break;
@@ -121,35 +150,24 @@ impl Tally {
 }
 
 impl Chunker {
-    fn reading(options: &Options) -> ReadOptions {
-        let purpose =
-            Purpose::Mem { most_bases: options.rules.longest_read(), keeps_comments: options.copies_comments };
-        ReadOptions { purpose, keeps_tags: options.keeps_tags, ..ReadOptions::default() }
-    }
-
-    pub fn open(machine: &Arc<Machine>, lane: &Lane, options: &Options) -> Result<Chunker> {
-        let first = &*lane.reads;
-        let Some(second) = lane.mates.as_deref() else {
-            return Chunker::of_one(machine, Input::open(first, machine)?, options);
+    pub fn new(machine: &Machine, input: LaneInput, mut reading: ReadOptions, options: &Options) -> Result<Chunker> {
+        let is_interleaved = matches!(input, LaneInput::Interleaved(_));
+        let files = match input {
+            LaneInput::Two(files) => {
+                Files::Two(mates::mate_readers(machine, files, [reading.clone(), reading])?.into())
+            }
+            LaneInput::One(file) | LaneInput::Interleaved(file) | LaneInput::BamOfPairs(file) => {
+                let pairing = match (file.is_bam, is_interleaved) {
+                    (true, _) => NeighbourRule::ByRole,
+                    (false, true) => NeighbourRule::ByName,
+                    (false, false) => NeighbourRule::Single,
+                };
+                reading.collation = Some(Collation { pairs_unflagged: is_interleaved, singles_last: false });
+                Files::One(Reader::new(file, reading, machine)?.into(), pairing)
+            }
         };
-        let reading = Chunker::reading(options);
-        // From BAM, each file gives its own mate, so one file may be named twice.
-        let is_one = is_same_file(first, second);
-        let mates =
-            [true, false].map(|first| Mates { first: is_one && first, second: is_one && !first, ..reading.mates });
-        let readers = mates::open_both(machine, [first, second], mates.map(|mates| ReadOptions { mates, ..reading }))?;
-        Ok(Chunker::new(Files::Two(readers.into()), options))
-    }
-
-    pub fn of_one(machine: &Machine, input: Input, options: &Options) -> Result<Chunker> {
-        let reader = Reader::new(input, Chunker::reading(options), machine)?;
-        let layout = if reader.is_bam { Layout::Interleaved } else { options.layout };
-        Ok(Chunker::new(Files::One(reader.into(), layout), options))
-    }
-
-    fn new(files: Files, options: &Options) -> Chunker {
         let tally = Tally { batch_bases: options.batch_bases.into(), ..Tally::default() };
-        Chunker { files, shard: options.shard, tally }
+        Ok(Chunker { files, shard: options.shard, tally })
     }
 
     /// The next chunk of the shard's batches, of about `size` bases at most.
@@ -161,10 +179,10 @@ impl Chunker {
         loop {
             let mut chunk = Chunk { earlier_reads: tally.earlier_reads, ..Chunk::default() };
             let is_wanted = tally.earlier_batches % u64::from(self.shard.count) == u64::from(self.shard.index);
-            let is_single = matches!(self.files, Files::One(_, Layout::ByFile));
+            let is_single = matches!(self.files, Files::One(_, NeighbourRule::Single));
             let (has_ended, reader, files) = match &mut self.files {
                 Files::Two(readers) => (tally.take_pairs(readers, &mut chunk, size)?, &readers[0], 2),
-                Files::One(reader, layout) => (tally.take_reads(reader, *layout, &mut chunk, size)?, &**reader, 1),
+                Files::One(reader, rule) => (tally.take_reads(reader, *rule, &mut chunk, size)?, &**reader, 1),
             };
             if chunk.fragments.is_empty() {
                 return Ok(None);

@@ -25,5 +25,4 @@ mod sort;
 mod trace;
 mod tree;
 
-pub use command::{Loaded, mem};
 pub use insert_size::InsertSize;

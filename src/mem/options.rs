@@ -82,15 +82,6 @@ impl Rules {
     }
 }
 
-/// How the reads of a run belong together.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Layout {
-    /// One file has single reads, and two have pairs.
-    ByFile,
-    /// Neighbours of one name are a pair.
-    Interleaved,
-}
-
 #[derive(Clone)]
 pub struct Options {
     pub rules: Rules,
@@ -98,7 +89,6 @@ pub struct Options {
     pub batch_bases: i32,
     /// Of those batches.
     pub shard: Shard,
-    pub layout: Layout,
     pub insert_size: Option<InsertSize>,
     /// From this length on, an alignment's MAPQ is scaled by its length. At 0, it goes by its seeds.
     pub quality_length: i32,
@@ -107,7 +97,6 @@ pub struct Options {
     pub soft_clips: bool,
     pub lists_scores: bool,
     pub copies_comments: bool,
-    pub keeps_tags: bool,
     pub names_references: bool,
     pub ignores_alternates: bool,
 }

@@ -20,6 +20,7 @@ use crate::records::record::flag::*;
 use crate::records::record::{Locus, Record, Value};
 use crate::seq::batch::Read;
 use crate::seq::contigs::restore_holes;
+use crate::seq::tags::{self, ShownBases};
 use crate::seq::{complement, decode};
 use crate::support::figures::Count;
 use crate::support::prefetch;
@@ -67,6 +68,7 @@ struct Buffers {
     codes: Vec<u8>,
     qualities: Vec<u8>,
     texts: [Vec<u8>; 3],
+    kept_tags: Vec<u8>,
 }
 
 struct Printer<'a> {
@@ -257,8 +259,9 @@ impl<'a> Printer<'a> {
         let template_length = own.zip(mate).and_then(|(own, mate)| self.template_length(own, mate));
         self.spell_tags(lines, number, mate)?;
         self.show_cigar(own, number);
-        let Buffers { cigar, codes, qualities, texts: [mate_cigar, others, share], differences, listed, .. } =
-            &mut self.buffers;
+        let Buffers {
+            cigar, codes, qualities, texts: [mate_cigar, others, share], differences, listed, kept_tags, ..
+        } = &mut self.buffers;
         for (buffer, source) in [(&mut *codes, read.codes), (&mut *qualities, read.qualities)] {
             buffer.clear();
             buffer.extend_from_slice(source);
@@ -273,6 +276,9 @@ impl<'a> Printer<'a> {
         };
         let shown = cut(cigar.0.first())..codes.len() - cut(cigar.0.last());
         let has_bases = !(is_secondary || (records.strict && codes.is_empty()));
+        let range = if has_bases { shown.clone() } else { 0..0 };
+        let bases = ShownBases { read_length: codes.len(), is_reverse: is_reverse(own, mate), range };
+        let comment = if records.keeps_tags { tags::for_record(read.comment, bases, kept_tags) } else { read.comment };
 
         let locus = own.or(mate).map(|line| line.locus);
         let number = |number: i32| Some(Value::Number(number as u32));
@@ -291,7 +297,7 @@ impl<'a> Printer<'a> {
                 if options.lists_scores { b"XB" } else { b"XA" },
                 chosen[0].and_then(|own| Value::text(&listed[own.listed.clone()])),
             ),
-            (b"CO", Value::fields(read.comment)),
+            (b"CO", Value::fields(comment)),
             (b"XR", locus.and_then(|locus| Value::text(comments.get(locus.contig)?))),
         ];
         let record = Record {

@@ -11,8 +11,6 @@ mod file;
 pub mod header;
 mod index;
 mod index_files;
-pub mod lanes;
-pub mod loaded;
 mod mates;
 mod options;
 pub mod record;

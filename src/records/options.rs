@@ -48,6 +48,11 @@ impl RecordOptions {
         self.path.as_deref().and_then(promise)
     }
 
+    /// Whether the `aln` commands keep the read groups of BAM input and skip its secondary records, which bwa does not.
+    pub fn departs_from_bwa_on_bam(&self) -> bool {
+        self.keeps_tags || self.marking.is_some()
+    }
+
     pub fn is_cram(&self) -> bool {
         self.ending().is_some_and(|ending| ending == "cram")
     }

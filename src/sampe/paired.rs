@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::insert_size::{self, InsertSize};
@@ -17,13 +17,15 @@ use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::records::block::Block;
 use crate::records::{Destination, RecordOptions};
+use crate::run::{add_read_groups, read_options_for};
 use crate::samse::choice::{self, Chosen, choose_all, slices};
-use crate::samse::context::Context;
+use crate::samse::context::{Context, read_options};
 use crate::samse::placement::{self, Placement};
+use crate::seq::Role;
 use crate::seq::batch::Batch;
-use crate::seq::mates;
+use crate::seq::mates::{self, MateOrder};
 use crate::seq::rand48::Rand48;
-use crate::seq::reads::{BatchSize, ReadOptions};
+use crate::seq::reads::BatchSize;
 use crate::support::figures::{Count, Fact, Stage};
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::{TryIter, ahead, flat_map, generate, map_on_cores};
@@ -125,15 +127,18 @@ pub fn sampe(
     sais: [&Path; 2],
     reads: [&Path; 2],
     options: PairOptions,
-    record_options: RecordOptions,
+    mut record_options: RecordOptions,
 ) -> Result<()> {
     let files = IndexFiles::open(prefix)?;
     let mut sais = [SaiReader::open(sais[0], &files)?, SaiReader::open(sais[1], &files)?];
     let working = Genome::working_memory(&files);
     let index = PlannedIndex::new(machine, files, working)?;
+    let reading = sais.each_ref().map(|sai| read_options_for(read_options(&sai.options), &record_options));
+    let mut inputs = mates::open_both(machine, reads)?;
+    add_read_groups(&mut record_options, &reading[0], &mut inputs)?;
     let destination = Destination::plan(&record_options, &index)?;
-    let reading = |sai: &SaiReader| ReadOptions { keeps_tags: record_options.keeps_tags, ..sai.options.read_options() };
-    let mut batches = mates::from_two_files(machine, reads, sais.each_ref().map(reading), BATCH)?;
+    let primary_only = record_options.departs_from_bwa_on_bam();
+    let mut batches = mates::from_two_files(machine, inputs, reading, MateOrder::AsGiven, BATCH)?;
     let sink = destination.open()?;
     // As in bwa, the second file's options decide the scores and the tags.
     let context = Context::new(Genome::load(&index)?, sais[1].options, record_options, sink.block_format());
@@ -143,6 +148,10 @@ pub fn sampe(
         let Some([first, second]) = batches.next().transpose()? else {
             return sais.iter_mut().try_for_each(SaiReader::finish).map(|()| None);
         };
+        ensure!(
+            !(primary_only && [&first, &second].iter().any(|batch| batch.has_role(Role::NotPrimary))),
+            "secondary or supplementary BAM records would repeat their reads; use `map -b`, or run `samtools view -F 0x900` first"
+        );
         let hits = [sais[0].next(first.len())?, sais[1].next(second.len())?];
         let [first_hits, second_hits] = hits;
         Ok(Some([(first, first_hits), (second, second_hits)]))

@@ -144,6 +144,7 @@ mod tests {
             codes,
             qualities: b"",
             length: codes.len(),
+            role: Default::default(),
         });
         let site = Site { position: 100, ..Site::default() };
         let mut placements =

@@ -8,17 +8,25 @@ use super::printer::Printer;
 use crate::align::options::Options;
 use crate::fm::genome::Genome;
 use crate::records::block::{Block, BlockFormat};
-use crate::records::lanes::Lane;
 use crate::records::sink::Sink;
 use crate::records::{RecordOptions, write_records};
+use crate::seq::reads::ReadOptions;
 use crate::support::figures::Count;
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::TryIter;
 
+/// The reads that a search with these `options` takes, and the tags that their records get.
+pub fn read_options(options: &Options) -> ReadOptions {
+    let mut reading = options.read_options();
+    reading.tags.written = vec![*b"XT", *b"XN", *b"X0", *b"X1", *b"XM", *b"XO", *b"XG", *b"XA"];
+    reading.tags.written.extend((options.trim_quality > 0).then_some(*b"XC"));
+    reading
+}
+
 #[derive(Clone)]
 pub struct Context {
     pub genome: Arc<Genome>,
-    records: RecordOptions,
+    pub records: RecordOptions,
     format: BlockFormat,
     /// The options of the search, and the budget for each length of read that follows from them.
     pub options: Options,
@@ -44,8 +52,8 @@ impl Context {
         })
     }
 
-    pub fn of_lane(&self, lane: &Lane) -> Arc<Context> {
-        Arc::new(Context { records: lane.record_options(&self.records), ..self.clone() })
+    pub fn with_records(&self, records: RecordOptions) -> Arc<Context> {
+        Arc::new(Context { records, ..self.clone() })
     }
 
     pub fn printer(&self) -> Printer<'_> {
@@ -55,11 +63,15 @@ impl Context {
     /// Writes the header and the blocks of records, and logs what became of the reads.
     pub fn write(&self, sink: Box<dyn Sink>, blocks: TryIter<Block>) -> Result<()> {
         write_records(sink, &self.genome, &self.records, blocks)?;
+        self.summarise();
+        Ok(())
+    }
+
+    pub fn summarise(&self) {
         let monitor = &self.monitor;
         let [reads, mapped, unique, repeats] =
             [Count::Reads, Count::Mapped, Count::Unique, Count::Repeats].map(|name| monitor.count(name));
         let share = 100.0 * mapped as f64 / reads.max(1) as f64;
         monitor.say(format_args!("{reads} reads: {mapped} mapped ({share:.2}%), {unique} unique, {repeats} repeats"));
-        Ok(())
     }
 }

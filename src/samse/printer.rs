@@ -12,6 +12,7 @@ use crate::records::record::{Locus, Record, Value};
 use crate::seq::batch::Read;
 use crate::seq::contigs::restore_holes;
 use crate::seq::oriented;
+use crate::seq::tags::{self, ShownBases};
 use crate::support::figures::Count;
 use crate::support::monitor::Monitor;
 
@@ -55,6 +56,7 @@ pub struct Printer<'a> {
     letters: Vec<u8>,
     differences: Vec<u8>,
     alternatives: Vec<u8>,
+    kept_tags: Vec<u8>,
     counts: Counts,
 }
 
@@ -66,7 +68,7 @@ impl<'a> Printer<'a> {
         max_best: i32,
         block_bytes: usize,
     ) -> Self {
-        let [qualities, letters, differences, alternatives] = Default::default();
+        let [qualities, letters, differences, alternatives, kept_tags] = Default::default();
         let block = BlockWriter::new(format, options, &genome.annotations.contigs, block_bytes);
         Printer {
             genome,
@@ -77,6 +79,7 @@ impl<'a> Printer<'a> {
             letters,
             differences,
             alternatives,
+            kept_tags,
             counts: Counts::default(),
         }
     }
@@ -189,6 +192,12 @@ impl<'a> Printer<'a> {
         }
         let (edits, ambiguous) = self.describe(own, &codes);
         self.list_alternatives(own);
+        let bases = ShownBases { read_length: codes.len(), is_reverse: reverse, range: 0..codes.len() };
+        let comment = if self.options.keeps_tags {
+            tags::for_record(read.comment, bases, &mut self.kept_tags)
+        } else {
+            read.comment
+        };
 
         let Placement { site, kind, single_end_quality, .. } = placement;
         let placed = own.locus.is_some();
@@ -212,7 +221,7 @@ impl<'a> Printer<'a> {
             (b"XG", number(placed, u32::from(site.opens) + u32::from(site.extensions))),
             (b"MD", Value::text(&self.differences)),
             (b"XA", Value::text(&self.alternatives)),
-            (b"CO", Value::fields(read.comment)),
+            (b"CO", Value::fields(comment)),
         ];
         let prints_empty = codes.is_empty() && !self.options.strict;
         let record = Record {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::choice::{WORKING_BYTES, choose_all, slices};
-use super::context::Context;
+use super::context::{Context, read_options};
 use super::placement;
 use crate::align::hits::Hits;
 use crate::align::sai::SaiReader;
@@ -17,10 +17,12 @@ use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::records::block::Block;
 use crate::records::{Destination, RecordOptions};
+use crate::run::{add_read_groups, read_options_for};
+use crate::seq::Role;
 use crate::seq::batch::Batch;
 use crate::seq::input::Input;
 use crate::seq::rand48::Rand48;
-use crate::seq::reads::{BatchSize, ReadOptions, Reader, Shard};
+use crate::seq::reads::{BatchSize, Reader, Shard};
 use crate::support::figures::{Count, Stage};
 use crate::support::pipeline::{TryIter, flat_map, generate, map_on_cores};
 
@@ -44,7 +46,15 @@ pub fn records(
     let mut random = Rand48::new(context.genome.annotations.seed);
     let context = Arc::clone(context);
     let block_bytes = context.block_bytes;
+    let primary_only = context.records.departs_from_bwa_on_bam();
+    let monitor = Arc::clone(&context.monitor);
     let sliced = flat_map(batches, move |batch| {
+        if !primary_only && batch.0.has_role(Role::NotPrimary) {
+            monitor.warn(
+                "secondary and supplementary records of the BAM file are aligned as reads of their own, as in bwa; pass --keep-tags \
+                 to leave them out",
+            );
+        }
         let [batch] = choose_all([batch], &mut random).map(Arc::new);
         Ok(slices(std::slice::from_ref(&batch), block_bytes).map(|slice| (Arc::clone(&batch), slice)).collect())
     });
@@ -56,6 +66,7 @@ pub fn records(
             let mut printer = context.printer();
             slice
                 .zip(placements)
+                .filter(|&(read, _)| !primary_only || batch.reads.role(read) != Role::NotPrimary)
                 .try_for_each(|(read, placement)| printer.single(batch.reads.read(read), placement))?;
             printer.finish(&context.monitor)
         })
@@ -68,15 +79,17 @@ pub fn samse(
     sai: &Path,
     reads: &Path,
     alternatives: i32,
-    record_options: RecordOptions,
+    mut record_options: RecordOptions,
 ) -> Result<()> {
     let files = IndexFiles::open(prefix)?;
     let sai = SaiReader::open(sai, &files)?;
     let working = Genome::working_memory(&files);
     let index = PlannedIndex::new(machine, files, working)?;
+    let reading = read_options_for(read_options(&sai.options), &record_options);
+    let mut input = Input::open(reads, machine)?;
+    add_read_groups(&mut record_options, &reading, std::slice::from_mut(&mut input))?;
     let destination = Destination::plan(&record_options, &index)?;
-    let reading = ReadOptions { keeps_tags: record_options.keeps_tags, ..sai.options.read_options() };
-    let reader = Reader::new(Input::open(reads, machine)?, reading, machine)?;
+    let reader = Reader::new(input, reading, machine)?;
     machine.host.require(LEAST_BATCH_BYTES)?;
     let batches = reader.batches(BATCH, Shard::ALL);
     let sink = destination.open()?;

@@ -51,3 +51,10 @@ pub(super) fn misplaced(byte: u8) -> String {
         _ => format!("'{}' in a sequence line, where only letters belong; mend the line", byte.escape_ascii()),
     }
 }
+
+/// Whether a line is sequence, and so must not be skipped as a remark.
+pub fn is_line_of_bases(line: &[u8]) -> bool {
+    const LEAST_BASES: usize = 16;
+    let line = line.trim_ascii();
+    line.len() >= LEAST_BASES && line.iter().all(|letter| b"ACGTUN".contains(&letter.to_ascii_uppercase()))
+}

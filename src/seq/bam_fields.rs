@@ -4,9 +4,6 @@ use std::io::Write;
 
 use bytemuck::pod_read_unaligned;
 
-/// Those that an aligner writes, and the read group, whose header line is not carried over.
-const OF_AN_ALIGNMENT: &[u8] = b"AMASCGMCMDMQNMRGSASMX0X1XAXBXCXGXMXNXOXRXSXTdtmspa";
-
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     pub name: [u8; 2],
@@ -50,10 +47,6 @@ impl<'a> Field<'a> {
         let value;
         (value, *bytes) = rest.split_at_checked(length)?;
         Some(Field { name: [first, second], kind, value })
-    }
-
-    pub fn is_of_an_alignment(&self) -> bool {
-        OF_AN_ALIGNMENT.as_chunks().0.contains(&self.name)
     }
 
     pub fn spell(&self, text: &mut Vec<u8>) {

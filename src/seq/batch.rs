@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::alphabet::encode;
+use super::raw_read::Role;
 use crate::support::budget::Loan;
 
 /// One read of a batch.
@@ -10,7 +11,7 @@ use crate::support::budget::Loan;
 pub struct Read<'a> {
     pub name: &'a [u8],
     pub barcode: &'a [u8],
-    /// The rest of the title, if it was asked for.
+    /// The rest of the title if it was asked for, or the tags that are kept of a BAM record.
     pub comment: &'a [u8],
     /// All bases but the barcode, as codes.
     pub codes: &'a [u8],
@@ -18,6 +19,7 @@ pub struct Read<'a> {
     pub qualities: &'a [u8],
     /// The bases that trimming left.
     pub length: usize,
+    pub role: Role,
 }
 
 impl<'a> Read<'a> {
@@ -28,7 +30,7 @@ impl<'a> Read<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct ReadLayout {
+struct ReadExtent {
     text: usize,
     codes: usize,
     name_length: u16,
@@ -37,6 +39,7 @@ struct ReadLayout {
     quality_length: u32,
     full_length: u32,
     length: u32,
+    role: Role,
 }
 
 #[derive(Default)]
@@ -44,24 +47,32 @@ pub struct Batch {
     /// Each read's name, barcode, comment and qualities.
     text: Vec<u8>,
     codes: Vec<u8>,
-    layouts: Vec<ReadLayout>,
+    extents: Vec<ReadExtent>,
     /// Its part of the host budget, which also covers what is worked out from it.
     pub loan: Option<Loan>,
 }
 
 impl Batch {
     pub fn len(&self) -> usize {
-        self.layouts.len()
+        self.extents.len()
     }
 
     pub fn read(&self, index: usize) -> Read<'_> {
-        let layout = self.layouts[index];
-        let (name, rest) = self.text[layout.text..].split_at(layout.name_length.into());
-        let (barcode, rest) = rest.split_at(layout.barcode_length.into());
-        let (comment, rest) = rest.split_at(layout.comment_length as usize);
-        let qualities = &rest[..layout.quality_length as usize];
-        let codes = &self.codes[layout.codes..][..layout.full_length as usize];
-        Read { name, barcode, comment, codes, qualities, length: layout.length as usize }
+        let extent = self.extents[index];
+        let (name, rest) = self.text[extent.text..].split_at(extent.name_length.into());
+        let (barcode, rest) = rest.split_at(extent.barcode_length.into());
+        let (comment, rest) = rest.split_at(extent.comment_length as usize);
+        let qualities = &rest[..extent.quality_length as usize];
+        let codes = &self.codes[extent.codes..][..extent.full_length as usize];
+        Read { name, barcode, comment, codes, qualities, length: extent.length as usize, role: extent.role }
+    }
+
+    pub fn role(&self, index: usize) -> Role {
+        self.extents[index].role
+    }
+
+    pub fn has_role(&self, role: Role) -> bool {
+        self.extents.iter().any(|extent| extent.role == role)
     }
 
     /// The codes of all reads.
@@ -71,19 +82,19 @@ impl Batch {
 
     /// Where a read's trimmed codes are among `codes`.
     pub fn span(&self, index: usize) -> Range<usize> {
-        let layout = &self.layouts[index];
-        layout.codes..layout.codes + layout.length as usize
+        let extent = &self.extents[index];
+        extent.codes..extent.codes + extent.length as usize
     }
 
     /// The memory that some of its reads take.
     pub fn bytes_of(&self, reads: Range<usize>) -> usize {
         let [start, end] = [reads.start, reads.end].map(|read| self.starts(read));
-        end.0 - start.0 + end.1 - start.1 + reads.len() * size_of::<ReadLayout>()
+        end.0 - start.0 + end.1 - start.1 + reads.len() * size_of::<ReadExtent>()
     }
 
     /// Where a read starts in the text and in the codes, or where they end.
     fn starts(&self, read: usize) -> (usize, usize) {
-        self.layouts.get(read).map_or((self.text.len(), self.codes.len()), |layout| (layout.text, layout.codes))
+        self.extents.get(read).map_or((self.text.len(), self.codes.len()), |extent| (extent.text, extent.codes))
     }
 
     /// Makes room for `reads` reads like those of `sample`, and a little more.
@@ -91,7 +102,7 @@ impl Batch {
         let room = |bytes: usize| (bytes + bytes / 16).div_ceil(sample.len().max(1)) * reads;
         self.text.reserve(room(sample.text.len()));
         self.codes.reserve(room(sample.codes.len()));
-        self.layouts.reserve(reads);
+        self.extents.reserve(reads);
     }
 
     pub fn with_capacity(text: usize, codes: usize) -> Batch {
@@ -102,12 +113,12 @@ impl Batch {
     pub fn extend_from(&mut self, other: &Batch, reads: Range<usize>) {
         let [start, end] = [reads.start, reads.end].map(|read| other.starts(read));
         let own = self.starts(self.len());
-        let moved = |layout: &ReadLayout| ReadLayout {
-            text: layout.text - start.0 + own.0,
-            codes: layout.codes - start.1 + own.1,
-            ..*layout
+        let moved = |extent: &ReadExtent| ReadExtent {
+            text: extent.text - start.0 + own.0,
+            codes: extent.codes - start.1 + own.1,
+            ..*extent
         };
-        self.layouts.extend(other.layouts[reads].iter().map(moved));
+        self.extents.extend(other.extents[reads].iter().map(moved));
         self.text.extend_from_slice(&other.text[start.0..end.0]);
         self.codes.extend_from_slice(&other.codes[start.1..end.1]);
     }
@@ -115,7 +126,7 @@ impl Batch {
     /// Adds a read whose `codes` are still letters.
     #[inline(always)]
     pub fn push(&mut self, read: Read) {
-        self.layouts.push(ReadLayout {
+        self.extents.push(ReadExtent {
             text: self.text.len(),
             codes: self.codes.len(),
             name_length: read.name.len() as u16,
@@ -124,6 +135,7 @@ impl Batch {
             quality_length: read.qualities.len() as u32,
             full_length: read.codes.len() as u32,
             length: read.length as u32,
+            role: read.role,
         });
         [read.name, read.barcode, read.comment, read.qualities]
             .into_iter()

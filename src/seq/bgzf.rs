@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use flate2::bufread::MultiGzDecoder;
 
 use super::chunks::{Summary, chunks_of, damaged};
-use super::gzip::{Members, Warn, may_start_member, skip_trailer};
+use super::gzip::{Members, Warn, may_start_member, skip_tail};
 use crate::support::lock;
 use crate::support::pipeline::{TryIter, generate, map_on_cores};
 
@@ -61,7 +61,7 @@ impl<R: BufRead + Send + 'static> Splitter<R> {
                         self.after_end_marker,
                         "the BGZF data has no end marker, so it may be truncated; copy or download the file again or, if it is known to be whole, pass it through `zcat`"
                     );
-                    skip_trailer(Cursor::new(header).chain(reader), &self.warn)?;
+                    skip_tail(Cursor::new(header).chain(reader), &self.warn)?;
                 }
                 return Ok(Some(Segment::Blocks(blocks)));
             };

@@ -74,6 +74,12 @@ impl ChunkReader {
         self.earlier + self.position as u64
     }
 
+    /// The bytes that have not been read.
+    pub fn into_rest(mut self) -> TryIter<Vec<u8>> {
+        self.chunk.drain(..self.position);
+        Box::new((!self.chunk.is_empty()).then_some(Ok(self.chunk)).into_iter().chain(self.chunks))
+    }
+
     /// The rest of the line as far as this chunk has it, and whether that is all. A final CR stays.
     #[inline]
     pub fn part_of_line(&mut self) -> Result<(&[u8], bool)> {

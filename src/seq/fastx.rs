@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::alphabet::{any_fails, is_sequence_letter, misplaced};
+use super::alphabet::{any_fails, is_line_of_bases, is_sequence_letter, misplaced};
 use super::chunks::ChunkReader;
 use super::contigs::split_title;
 use super::raw_read::{Lengths, RawRead};
@@ -50,10 +50,15 @@ impl FastxParser {
     #[inline(always)]
     fn title(&mut self, read: &mut RawRead) -> Result<bool> {
         let mut skipped = 0;
+        let mut has_skipped_bases = false;
         while let Some(line) = self.reader.line(MAX_TITLE_BYTES)? {
             match (line, self.marker) {
                 ([first @ (b'@' | b'>'), title @ ..], marker) if marker.is_none_or(|marker| marker == *first) => {
                     ensure!(skipped == 0 || *first == b'>', "there is text above the first '@'; the start of {RECOPY}");
+                    ensure!(
+                        !has_skipped_bases,
+                        "there are bases above the first '>'; give them a title, or remove them"
+                    );
                     ensure!(memchr::memchr(b'\r', title).is_none(), misplaced(b'\r'));
                     ensure!(
                         title.len() < MAX_TITLE_BYTES,
@@ -67,7 +72,10 @@ impl FastxParser {
                     return Ok(true);
                 }
                 _ if line.trim_ascii().is_empty() => {}
-                (_, None) if skipped + line.len() <= MAX_TITLE_BYTES => skipped += line.len(),
+                (_, None) if skipped + line.len() <= MAX_TITLE_BYTES => {
+                    skipped += line.len();
+                    has_skipped_bases |= is_line_of_bases(line);
+                }
                 (_, None) => {
                     skipped = 1;
                     break;

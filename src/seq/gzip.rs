@@ -1,9 +1,11 @@
-//! Inflates gzip members in turn and, as zlib does, ignores whatever follows the last.
+//! Inflates gzip members in turn, on one core.
 
 use std::io::{self, BufRead, Chain, Cursor, Read};
 use std::sync::Arc;
 
 use flate2::bufread::GzDecoder;
+
+use super::gzip_tail::{HarmlessTail, check_tail};
 
 /// Tells the user something about the file.
 pub type Warn = Arc<dyn Fn(&str) + Send + Sync>;
@@ -15,16 +17,10 @@ pub fn may_start_member(start: &[u8]) -> bool {
     !start.is_empty() && start.iter().zip(MAGIC).all(|(byte, expected)| byte == expected)
 }
 
-/// Reads to the end, for the file's checksum. Padding with zeros is not worth a word.
-pub fn skip_trailer(mut rest: impl BufRead, warn: &Warn) -> io::Result<()> {
-    let mut is_padding = true;
-    while let bytes @ [_, ..] = rest.fill_buf()? {
-        is_padding &= bytes.iter().all(|&byte| byte == 0);
-        let length = bytes.len();
-        rest.consume(length);
-    }
-    if !is_padding {
-        warn("the bytes after the last gzip member are ignored, as bwa ignores them");
+/// Reads what follows the last member, and fails if ignoring it would lose data.
+pub fn skip_tail(rest: impl BufRead, warn: &Warn) -> io::Result<()> {
+    if check_tail(rest)? == HarmlessTail::Unknown {
+        warn("the bytes after the last gzip member hold no sequence, and are ignored as bwa ignores them");
     }
     Ok(())
 }
@@ -53,7 +49,7 @@ impl<R: BufRead> Read for Members<R> {
             file.by_ref().take(MAGIC.len() as u64).read_to_end(&mut start)?;
             match may_start_member(&start) {
                 true => self.member = Some(GzDecoder::new(Cursor::new(start).chain(file))),
-                false => skip_trailer(Cursor::new(start).chain(file), &self.warn)?,
+                false => skip_tail(Cursor::new(start).chain(file), &self.warn)?,
             }
         }
         Ok(0)

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use rapidgzip_core::{DecodeError, Decoder, DecoderReader, GzipErrorKind, ReadAt};
 
 use super::chunks::Summary;
-use super::gzip::{Members, Warn, may_start_member, skip_trailer};
+use super::gzip::{Members, Warn, may_start_member, skip_tail};
 use crate::support::budget::{Budget, MOST_CORES, Share};
 use crate::support::lock;
 use crate::support::memory::MIB;
@@ -17,15 +17,10 @@ use crate::support::memory::MIB;
 /// One core is done with a smaller file before several have started.
 pub const LEAST_BYTES: u64 = 4 * MIB;
 /// The library lets a core's piece grow to 20 MiB, at two bytes a symbol and then at one, while another waits.
-pub const BYTES_PER_CORE: u64 = 128 * MIB;
-
-/// The cores that may inflate in so much memory.
-pub fn cores_for(bytes: u64) -> usize {
-    rayon::current_num_threads().min(MOST_CORES).min((bytes / BYTES_PER_CORE) as usize)
-}
+const BYTES_PER_CORE: u64 = 128 * MIB;
 
 /// The library's reader, unless it refuses the start of `source`.
-pub fn start_cores(source: impl ReadAt + 'static, cores: usize) -> Option<DecoderReader> {
+fn start_cores(source: Arc<Source>, cores: usize) -> Option<DecoderReader> {
     let reader = Decoder::builder().decoder_threads(cores).build().ok()?.reader(source).ok()?;
     // The library would take much of a run of seconds to find out that more cores help.
     reader.request_workers(cores).ok().map(|()| reader)
@@ -76,7 +71,7 @@ impl Inflater {
         warn: Warn,
     ) -> io::Result<Self> {
         let share = budget.share(1);
-        let cores = cores_for(share.bytes());
+        let cores = rayon::current_num_threads().min(MOST_CORES).min((share.bytes() / BYTES_PER_CORE) as usize);
         let source = Arc::new(Source { file, size, reached: 0.into() });
         let state = match (cores > 1).then(|| start_cores(Arc::clone(&source), cores)).flatten() {
             Some(reader) => State::OnCores(reader.into()),
@@ -98,7 +93,7 @@ impl Inflater {
         Ok(())
     }
 
-    /// How to go on after the library's `error`. It refuses whatever follows the last member, which zlib ignores.
+    /// How to go on after the library's `error`. It refuses any bytes after the last member, even harmless ones.
     fn after(&self, error: io::Error) -> io::Result<State> {
         // It may have looked ahead, and stopped before its first byte.
         if !self.has_given_text {
@@ -116,7 +111,7 @@ impl Inflater {
             }
             _ => return Err(error),
         };
-        skip_trailer(self.source.reader_from(offset)?, &self.warn).map(|()| State::Ended)
+        skip_tail(self.source.reader_from(offset)?, &self.warn).map(|()| State::Ended)
     }
 
     /// Whether the file's last byte is at `offset` and starts no member. A footer that is cut short looks the same to
@@ -173,7 +168,6 @@ mod tests {
     use flate2::write::GzEncoder;
 
     use super::*;
-    use crate::seq::gzip_pipe;
     use crate::seq::rand48::Rand48;
     use crate::support::digest::Digest;
 
@@ -209,7 +203,7 @@ mod tests {
         Some((text, *lock(&has_warned)))
     }
 
-    /// Checks that four cores make of `stored` what zlib does, as a file and as a pipe, and that the digest is the whole file's.
+    /// Checks that four cores make of `stored` what zlib does, and that the digest is the whole file's.
     fn inflated(stored: &[u8]) -> Outcome {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(stored).unwrap();
@@ -219,8 +213,6 @@ mod tests {
         let open = |warn| Inflater::new(file, stored.len() as u64, &budget, Arc::clone(&summary), warn).unwrap();
         let ours = pool.install(|| outcome(open));
         assert!(ours == outcome(|warn| Members::new(stored, warn)));
-        let pipe = io::Cursor::new(stored.to_vec());
-        assert!(ours == pool.install(|| outcome(|warn| gzip_pipe::Inflater::new(pipe, budget.share(1), warn))));
         let mut digest = Digest::default();
         digest.extend(stored);
         assert!(ours.is_none() || lock(&summary).digest == digest);
@@ -239,16 +231,6 @@ mod tests {
     }
 
     #[test]
-    fn a_pipe_may_be_longer_than_what_is_held_of_it() {
-        let text = text(30 << 20);
-        for level in [0, 2] {
-            assert!(
-                inflated(&deflated(&text, level, usize::MAX).repeat(4)).is_some_and(|ours| ours.0 == text.repeat(4))
-            );
-        }
-    }
-
-    #[test]
     fn damage_is_refused_and_what_follows_the_end_is_ignored() {
         let stored = deflated(&text(28 << 20), 2, usize::MAX);
         assert!(stored.len() > 16 << 20, "the library reads a smaller file on one core");
@@ -258,7 +240,8 @@ mod tests {
             flipped[place] ^= 1;
             assert!(inflated(&flipped).is_none(), "flipped at {place}");
         }
-        let endings: [(&[u8], _); 6] = [
+        let endings: [(&[u8], _); 7] = [
+            (&[b"\x1e", &deflated(b"lost", 2, 9)[1..]].concat(), None),
             (b"", Some(false)),
             (&[0; 5000], Some(false)),
             (b"\n", Some(true)),

@@ -8,13 +8,16 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
 
-use super::chunks::{Summary, chunks_of};
+use super::bam::BamHeader;
+use super::chunks::{ChunkReader, Summary, chunks_of};
 use super::gzip::{Members, Warn};
-use super::{bgzf, gzip_file, gzip_pipe, zstd};
+use super::{bgzf, gzip_file, zstd};
 use crate::machine::Machine;
 use crate::support::budget::WAITING_CHUNKS;
 use crate::support::lock;
 use crate::support::pipeline::{TryIter, ahead};
+
+const BAM_MAGIC: &[u8; 4] = b"BAM\x01";
 
 struct Digesting(File, Arc<Mutex<Summary>>);
 
@@ -34,6 +37,17 @@ pub fn open_file(path: &Path) -> Result<(File, String)> {
     }
     let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
     Ok((file, path.display().to_string()))
+}
+
+/// Whether a regular file is BAM, without starting to read it. `None` for a pipe, which can be read only once.
+pub fn is_bam_file(path: &Path) -> Option<bool> {
+    let is_regular = path != Path::new("-") && path.is_file();
+    let open = || is_regular.then(|| File::open(path).ok()).flatten();
+    let has_magic = |file: &mut dyn Read| {
+        let mut start = [0; 4];
+        file.read_exact(&mut start).is_ok() && start == *BAM_MAGIC
+    };
+    Some(has_magic(&mut open()?) || has_magic(&mut flate2::read::MultiGzDecoder::new(open()?)))
 }
 
 /// What a file is that starts like this, if it is something that is not read.
@@ -68,6 +82,8 @@ pub struct Input {
     /// Never empty. An error does not name the file.
     pub chunks: TryIter<Vec<u8>>,
     pub is_bam: bool,
+    /// Once this has been read, the chunks start at the first record.
+    bam_header: Option<BamHeader>,
     pub compression: Option<Compression>,
     /// Those of a byte-order mark.
     pub skipped_bytes: usize,
@@ -85,12 +101,30 @@ impl Input {
     /// Plain text that is in memory. No chunk of it may be empty.
     pub fn of_text(name: &str, chunks: Vec<Vec<u8>>) -> Input {
         let chunks = Box::new(chunks.into_iter().map(Ok));
-        Input { name: name.into(), chunks, is_bam: false, compression: None, skipped_bytes: 0, summary: Arc::default() }
+        Input {
+            name: name.into(),
+            chunks,
+            is_bam: false,
+            bam_header: None,
+            compression: None,
+            skipped_bytes: 0,
+            summary: Arc::default(),
+        }
     }
 
     /// The same as `open`, with a summary that lists the blocks of a BGZF file.
     pub fn open_listing_blocks(path: &Path, machine: &Machine) -> Result<Input> {
         Input::open_with(path, machine, Summary { blocks: Some(Vec::new()), ..Summary::default() })
+    }
+
+    /// The header, if the file is BAM. The first call reads it.
+    pub fn bam_header(&mut self) -> Result<Option<&BamHeader>> {
+        if self.is_bam && self.bam_header.is_none() {
+            let mut reader = ChunkReader::new(std::mem::replace(&mut self.chunks, Box::new(std::iter::empty())));
+            self.bam_header = Some(BamHeader::read(&mut reader).context(self.name.clone())?);
+            self.chunks = reader.into_rest();
+        }
+        Ok(self.bam_header.as_ref())
     }
 
     fn open_with(path: &Path, machine: &Machine, summary: Summary) -> Result<Input> {
@@ -115,31 +149,23 @@ impl Input {
         let is_large =
             |size: &u64| *size >= gzip_file::LEAST_BYTES && (&file).stream_position().is_ok_and(|at| at == 0);
         let large = summary.size.filter(is_large).zip(file.try_clone().ok());
-        let pipe = summary.size.is_none().then(|| file.try_clone()).transpose()?;
         let summary = Arc::new(Mutex::new(summary));
         let mut magic = Vec::new();
         let mut file = Digesting(file, Arc::clone(&summary));
         file.by_ref().take(bgzf::HEADER_BYTES as u64).read_to_end(&mut magic)?;
-        let mut start = magic.clone();
-        let is_gzip = magic.starts_with(b"\x1f\x8b") && bgzf::block_size(&magic).is_none();
-        let fast_pipe = match pipe.filter(|_| is_gzip) {
-            Some(pipe) => gzip_pipe::share_if_fast(&mut file, pipe.as_fd(), &mut start, &machine.host)?,
-            None => None,
-        };
-        let raw = BufReader::with_capacity(chunk_bytes / 8, Cursor::new(start).chain(file));
+        let raw = BufReader::with_capacity(chunk_bytes / 8, Cursor::new(magic.clone()).chain(file));
         let shared = Arc::clone(&summary);
         let (mut chunks, compression) = match magic[..] {
             _ if bgzf::block_size(&magic).is_some() => {
                 (bgzf::chunks(raw, chunk_bytes, shared, warn), Some(Compression::Bgzf))
             }
             [0x1f, 0x8b, ..] => {
-                let chunks = match (large, fast_pipe) {
-                    (Some((size, file)), _) => {
+                let chunks = match large {
+                    Some((size, file)) => {
                         let inflater = gzip_file::Inflater::new(file, size, &machine.host, Arc::clone(&summary), warn)?;
                         chunks_of(inflater, chunk_bytes, shared)
                     }
-                    (_, Some(share)) => chunks_of(gzip_pipe::Inflater::new(raw, share, warn), chunk_bytes, shared),
-                    _ => chunks_of(Members::new(raw, warn), chunk_bytes, shared),
+                    None => chunks_of(Members::new(raw, warn), chunk_bytes, shared),
                 };
                 (chunks, Some(Compression::Stream))
             }
@@ -162,10 +188,10 @@ impl Input {
             bail!("this is {kind}");
         }
         let skipped_bytes = first.drain(..if first.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 }).count();
-        let is_bam = first.starts_with(b"BAM\x01");
+        let is_bam = first.starts_with(BAM_MAGIC);
         let stop = machine.monitor.stop.clone();
         let chunks = chunks.map(move |chunk| stop.check().and(chunk));
         let chunks = ahead((!first.is_empty()).then_some(Ok(first)).into_iter().chain(chunks), waiting);
-        Ok(Input { name, chunks, is_bam, compression, skipped_bytes, summary })
+        Ok(Input { name, chunks, is_bam, bam_header: None, compression, skipped_bytes, summary })
     }
 }

@@ -2,11 +2,13 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
 
 use anyhow::{Result, bail, ensure};
 
 use super::batch::{Batch, Read};
 use super::input::Input;
+use super::raw_read::Role;
 use super::reads::{BatchSize, ReadOptions, Reader};
 use crate::machine::Machine;
 use crate::support::budget::Loan;
@@ -17,8 +19,27 @@ use crate::support::{quote, threads};
 /// The reads that wait to be paired: of two files, or of one that has the mates in turn.
 enum Files {
     Two(Box<[Reader; 2]>),
-    /// With the mates that have been taken from it.
-    Interleaved(Box<(Reader, [Batch; 2])>, usize),
+    Interleaved(Box<InterleavedFile>),
+}
+
+struct InterleavedFile {
+    reader: Reader,
+    /// The first and the second mates that have been read, and how many pairs of them have been taken.
+    mates: [Batch; 2],
+    taken: usize,
+    /// The file is collated BAM, whose pairs end at its first single read.
+    is_collated: bool,
+    /// Gets the reader when the pairs have ended.
+    rest: Sender<Reader>,
+}
+
+/// Which of two BAM files has the first mates.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MateOrder {
+    /// The first file, whatever its flags say, as in `bwa sampe`.
+    AsGiven,
+    /// The first file, and its flags must agree.
+    AsFlagged,
 }
 
 struct Pairs {
@@ -26,7 +47,8 @@ struct Pairs {
     names: String,
     size: BatchSize,
     is_bam: bool,
-    /// Those before the waiting ones.
+    order: MateOrder,
+    /// The pairs before the waiting ones.
     earlier: usize,
 }
 
@@ -51,6 +73,32 @@ pub fn check_names(files: &str, pair: usize, [first, second]: [&[u8]; 2]) -> Res
     bail!("{files}: the mates of pair {pair} are named {} and {}, {problem}", quote(first), quote(second))
 }
 
+/// The same for two reads, whose flags must fit too if they are from BAM.
+#[inline]
+pub fn check_pair(files: &str, pair: usize, [first, second]: [&Read; 2], order: MateOrder) -> Result<()> {
+    match (first.role, second.role) {
+        (Role::Single, Role::Single) => return check_names(files, pair, [first.name, second.name]),
+        _ if first.name != second.name && !differ_by_suffix(first.name, second.name) => bail!(
+            "{files}: the mates of pair {pair} are named {} and {}, so the BAM records are not in pairs, as when they are sorted by \
+             position or some are secondary or lack a mate; give one BAM file with both mates to `mem` or `map -b --interleaved`, \
+             which pair them, or run `samtools view -u -F 0x900 | samtools collate` first",
+            quote(first.name),
+            quote(second.name)
+        ),
+        (Role::FirstMate, Role::FirstMate) | (Role::SecondMate, Role::SecondMate) => bail!(
+            "{files}: both reads of pair {pair} are flagged as the same mate, so each would be paired with itself; name one BAM \
+             file that has both mates twice, and for `sampe` search it with -b -1 and with -b -2"
+        ),
+        (Role::SecondMate, _) | (_, Role::FirstMate) if order == MateOrder::AsFlagged => {
+            bail!(
+                "{files}: the flags of pair {pair} put its mates in the other order; name the file of the first mates first"
+            )
+        }
+        _ => {}
+    }
+    check_names(files, pair, [first.name, second.name])
+}
+
 /// Counts the rest of two files, of which one has ended after `earlier` pairs, for the error.
 pub fn uneven(readers: &mut [Reader; 2], earlier: usize) -> Result<anyhow::Error> {
     let mut totals = [earlier; 2];
@@ -69,46 +117,55 @@ pub fn uneven(readers: &mut [Reader; 2], earlier: usize) -> Result<anyhow::Error
     )
 }
 
+impl InterleavedFile {
+    fn refill(&mut self) -> Result<[usize; 2]> {
+        while self.taken == self.mates[1].len() && self.reader.refill()? > 0 {
+            let (batch, first) = self.reader.waiting();
+            let count =
+                (first..batch.len()).take_while(|&read| !self.is_collated || batch.role(read) != Role::Single).count();
+            if count == 0 {
+                break;
+            }
+            let mut next = [Batch::default(), Batch::default()];
+            next[0].extend_from(&self.mates[0], self.taken..self.mates[0].len());
+            for read in first..first + count {
+                next[next[0].len() - next[1].len()].extend_from(batch, read..read + 1);
+            }
+            self.reader.advance(count);
+            self.mates = next;
+            self.taken = 0;
+        }
+        Ok(self.mates.each_ref().map(|mate| mate.len() - self.taken))
+    }
+}
+
 impl Files {
     fn reader(&self) -> &Reader {
         match self {
             Files::Two(readers) => &readers[0],
-            Files::Interleaved(parts, _) => &parts.0,
+            Files::Interleaved(file) => &file.reader,
         }
     }
 
     /// Gives how many of each mate wait, which is 0 only at the end.
     fn refill(&mut self) -> Result<[usize; 2]> {
-        let (parts, taken) = match self {
-            Files::Two(readers) => return Ok([readers[0].refill()?, readers[1].refill()?]),
-            Files::Interleaved(parts, taken) => (parts, taken),
-        };
-        let (reader, mates) = &mut **parts;
-        while *taken == mates[1].len() && reader.refill()? > 0 {
-            let mut next = [Batch::default(), Batch::default()];
-            next[0].extend_from(&mates[0], *taken..mates[0].len());
-            let (batch, first) = reader.waiting();
-            for read in first..batch.len() {
-                next[next[0].len() - next[1].len()].extend_from(batch, read..read + 1);
-            }
-            reader.advance(batch.len() - first);
-            *mates = next;
-            *taken = 0;
+        match self {
+            Files::Two(readers) => Ok([readers[0].refill()?, readers[1].refill()?]),
+            Files::Interleaved(file) => file.refill(),
         }
-        Ok(mates.each_ref().map(|mate| mate.len() - *taken))
     }
 
     fn waiting(&self) -> [(&Batch, usize); 2] {
         match self {
             Files::Two(readers) => readers.each_ref().map(Reader::waiting),
-            Files::Interleaved(parts, taken) => parts.1.each_ref().map(|mate| (mate, *taken)),
+            Files::Interleaved(file) => file.mates.each_ref().map(|mate| (mate, file.taken)),
         }
     }
 
     fn advance(&mut self, pairs: usize) {
         match self {
             Files::Two(readers) => readers.iter_mut().for_each(|reader| reader.advance(pairs)),
-            Files::Interleaved(_, taken) => *taken += pairs,
+            Files::Interleaved(file) => file.taken += pairs,
         }
     }
 }
@@ -134,7 +191,7 @@ impl Pairs {
             "{names}: one mate of pair {pair}, {}, is empty, which would put the mates out of step; remove the pair",
             quote(if first.codes.is_empty() { first.name } else { second.name })
         );
-        check_names(names, pair, [first.name, second.name])?;
+        check_pair(names, pair, [&first, &second], self.order)?;
         Ok(self.is_bam || !first.codes.is_empty())
     }
 
@@ -188,7 +245,10 @@ impl Pairs {
         let reader = self.files.reader();
         reader.monitor.expect(reader.expected_reads() * if matches!(self.files, Files::Two(_)) { 2 } else { 1 });
         ensure!(
-            !self.is_bam || pairs < 10 || batches[0].codes() != batches[1].codes(),
+            !self.is_bam
+                || matches!(self.files, Files::Interleaved(_))
+                || pairs < 10
+                || batches[0].codes() != batches[1].codes(),
             "{}: each read would be paired with itself; search the first mates with -b -1 and the second with -b -2",
             self.names
         );
@@ -203,51 +263,62 @@ impl Pairs {
             // The refusal comes before the index is loaded, and counts a batch.
             self.next_batch()?;
         }
-        Ok(ahead(generate(move || monitor.time(Stage::ReadReads, || self.next_batch())), 1))
+        let mut pairs = Some(self);
+        let next = move || {
+            let batch = monitor.time(Stage::ReadReads, || pairs.as_mut().map_or(Ok(None), Pairs::next_batch))?;
+            if let Some(Pairs { files: Files::Interleaved(file), .. }) = pairs.take_if(|_| batch.is_none()) {
+                drop(file.rest.send(file.reader));
+            }
+            Ok(batch)
+        };
+        Ok(ahead(generate(next), 1))
     }
 }
 
-pub fn open_both(machine: &Arc<Machine>, paths: [&Path; 2], options: [ReadOptions; 2]) -> Result<[Reader; 2]> {
-    // One program may be writing both, and may open either first.
-    let (sender, opened) = std::sync::mpsc::channel();
+/// Opens two files at once, for one program may be writing both as pipes, and may open either first.
+pub fn open_both(machine: &Arc<Machine>, paths: [&Path; 2]) -> Result<[Input; 2]> {
+    let (sender, opened) = channel();
     for (mate, path) in paths.map(Path::to_path_buf).into_iter().enumerate() {
         let machine = Arc::clone(machine);
         let sender = sender.clone();
-        let open =
-            move || Reader::new(Input::open(&path, &machine)?, ReadOptions { paired: true, ..options[mate] }, &machine);
-        threads::spawn(move || drop(sender.send(open().map(|reader| (mate, reader)))))?;
+        threads::spawn(move || drop(sender.send(Input::open(&path, &machine).map(|input| (mate, input)))))?;
     }
-    let mut readers = [opened.recv()??, opened.recv()??];
-    readers.sort_by_key(|reader| reader.0);
-    Ok(readers.map(|reader| reader.1))
+    let mut inputs = [opened.recv()??, opened.recv()??];
+    inputs.sort_by_key(|input| input.0);
+    Ok(inputs.map(|input| input.1))
+}
+
+pub fn mate_readers(machine: &Machine, files: [Input; 2], options: [ReadOptions; 2]) -> Result<[Reader; 2]> {
+    let [first, second] = files;
+    let [first_options, second_options] = options.map(|options| ReadOptions { paired: true, ..options });
+    Ok([Reader::new(first, first_options, machine)?, Reader::new(second, second_options, machine)?])
 }
 
 pub fn from_two_files(
-    machine: &Arc<Machine>,
-    paths: [&Path; 2],
+    machine: &Machine,
+    files: [Input; 2],
     options: [ReadOptions; 2],
+    order: MateOrder,
     size: BatchSize,
 ) -> Result<TryIter<[Batch; 2]>> {
-    let readers = open_both(machine, paths, options)?;
-    let names = format!("{} and {}", readers[0].name, readers[1].name);
-    Pairs { files: Files::Two(readers.into()), names, size, is_bam: options[0].bam && options[1].bam, earlier: 0 }
-        .batches()
+    let names = format!("{} and {}", files[0].name, files[1].name);
+    let is_bam = files[0].is_bam && files[1].is_bam;
+    let files = Files::Two(mate_readers(machine, files, options)?.into());
+    Pairs { files, names, size, is_bam, order, earlier: 0 }.batches()
 }
 
+/// The pairs of one file. When they have ended, the receiver gets the reader with the single reads that follow them in collated BAM.
 pub fn interleaved(
     machine: &Machine,
     input: Input,
     options: ReadOptions,
     size: BatchSize,
-) -> Result<TryIter<[Batch; 2]>> {
+) -> Result<(TryIter<[Batch; 2]>, Receiver<Reader>)> {
+    let (names, is_bam) = (input.name.clone(), input.is_bam);
+    let is_collated = options.collation.is_some();
     let reader = Reader::new(input, ReadOptions { paired: true, ..options }, machine)?;
-    let names = reader.name.clone();
-    Pairs {
-        files: Files::Interleaved((reader, Default::default()).into(), 0),
-        names,
-        size,
-        is_bam: options.bam,
-        earlier: 0,
-    }
-    .batches()
+    let (rest, single_reads) = channel();
+    let files =
+        Files::Interleaved(InterleavedFile { reader, mates: Default::default(), taken: 0, is_collated, rest }.into());
+    Ok((Pairs { files, names, size, is_bam, order: MateOrder::AsFlagged, earlier: 0 }.batches()?, single_reads))
 }

@@ -1,28 +1,35 @@
 //! Input: FASTA, FASTQ and BAM; packed DNA; single reads and pairs.
 
 mod alphabet;
-mod bam;
+pub mod bam;
 pub mod bam_fields;
 pub mod batch;
 mod bgzf;
 pub mod chunks;
+pub mod collate;
+#[cfg(test)]
+mod collate_tests;
 pub mod contigs;
 mod fasta_chunk;
 mod fastx;
 mod gzip;
 mod gzip_file;
-mod gzip_pipe;
+mod gzip_tail;
 pub mod input;
 pub mod layout;
 pub mod mates;
 pub mod packed;
 mod parse;
+pub mod pattern_files;
+mod pattern_list;
 pub mod patterns;
 pub mod rand48;
 mod raw_read;
 pub mod reads;
 pub mod reference;
 pub mod string_set;
+pub mod tags;
 mod zstd;
 
 pub use alphabet::{AMBIGUOUS, complement, decode, encode, oriented};
+pub use raw_read::Role;

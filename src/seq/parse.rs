@@ -4,14 +4,16 @@
 //! its own. If it starts with a record and parses without error, the second cut is right too. From the
 //! first text that does not, one parser takes the rest of the file, so it alone ever reports an error.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use multiversion::multiversion;
 
-use super::bam::{BamParser, Mates};
+use super::bam::{BamReader, RecordChoice};
 use super::chunks::ChunkReader;
+use super::collate::{Collation, Collator};
 use super::fastx::FastxParser;
 use super::input::Input;
 use super::raw_read::{Lengths, RawRead};
@@ -31,7 +33,8 @@ pub trait Collector: Send + 'static {
 
 enum Parser {
     Fastx(FastxParser),
-    Bam(BamParser),
+    Bam(BamReader),
+    CollatedBam(Box<Collator>),
 }
 
 struct Records {
@@ -49,7 +52,8 @@ impl Records {
     fn bytes_read(&self) -> u64 {
         match &self.parser {
             Parser::Fastx(parser) => parser.bytes_read(),
-            Parser::Bam(parser) => parser.bytes_read(),
+            Parser::Bam(reader) => reader.bytes_read(),
+            Parser::CollatedBam(collator) => collator.bytes_read(),
         }
     }
 
@@ -58,11 +62,15 @@ impl Records {
         let line = self.line_number().map(|line| format!(", line {line}")).unwrap_or_default();
         let name =
             if self.current.name.is_empty() { String::new() } else { format!(" ({})", quote(&self.current.name)) };
-        format!("{file}{line}, record {}{name}", self.count + 1)
+        match &self.parser {
+            Parser::Fastx(_) => format!("{file}{line}, record {}{name}", self.count + 1),
+            Parser::Bam(reader) => format!("{file}, record {}{name}", reader.number),
+            Parser::CollatedBam(_) => format!("{file}{name}"),
+        }
     }
 }
 
-/// Adds about `bytes` of records to `piece`. Returns false if there were none.
+/// Adds about `bytes` of records to `collector`. Returns false if there were none.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn gather<C: Collector>(records: &mut Records, collector: &mut C, mut bytes: usize) -> Result<bool> {
     let start = records.bytes_read();
@@ -72,14 +80,20 @@ fn gather<C: Collector>(records: &mut Records, collector: &mut C, mut bytes: usi
         read.clear();
         let found = match &mut records.parser {
             Parser::Fastx(parser) => parser.next(read),
-            Parser::Bam(parser) => parser.next(read),
+            Parser::Bam(reader) => reader.advance().inspect(|&found| {
+                if found {
+                    reader.current().restore(read)
+                }
+            }),
+            Parser::CollatedBam(collator) => collator.next(read),
         };
         if !found? {
             break;
         }
         collector.add(read)?;
         records.count += 1;
-        bytes = bytes.saturating_sub(1 + read.name.len() + read.letters.len() + read.qualities.len());
+        bytes =
+            bytes.saturating_sub(1 + read.name.len() + read.letters.len() + read.qualities.len() + read.fields.len());
     }
     collector.close(records.bytes_read() - start);
     Ok(records.count > before)
@@ -157,30 +171,39 @@ fn parse_in_turn<C: Collector>(
     })
 }
 
-/// A file's records, in collectors that `empty` makes for about so many bytes of the file. `bam` says which
-/// records of a BAM file to take, or that the file must not be BAM.
+/// The chosen records of a BAM file, in collectors that `empty` makes for about so many bytes of the file. A `collation`
+/// comes with the folder for its temporary files.
+pub fn collect_bam_reads<C: Collector>(
+    mut input: Input,
+    choice: RecordChoice,
+    collation: Option<(Collation, &Path)>,
+    most_bases: usize,
+    machine: &Machine,
+    empty: impl Fn(usize) -> C + Send + Sync + 'static,
+) -> Result<TryIter<C>> {
+    let header = input.bam_header()?.cloned().unwrap_or_default();
+    let reader = BamReader::new(ChunkReader::new(input.chunks), choice, most_bases);
+    let parser = match collation {
+        Some((collation, folder)) => {
+            Parser::CollatedBam(Collator::new(reader, &header, collation, folder, &input.name, machine).into())
+        }
+        None => Parser::Bam(reader),
+    };
+    Ok(parse_in_turn(parser, 0, input.name, machine.host.chunk_bytes(), Arc::clone(&machine.monitor), empty.into()))
+}
+
+/// The records of a FASTQ or FASTA file, in collectors that `empty` makes for about so many bytes of the file.
 pub fn collect_reads<C: Collector>(
     input: Input,
-    bam: Option<Mates>,
     lengths: Lengths,
     machine: &Machine,
     empty: impl Fn(usize) -> C + Send + Sync + 'static,
 ) -> Result<TryIter<C>> {
     let name = input.name;
+    ensure!(!input.is_bam, "{name}: this is a BAM file; convert it with `samtools fastq`");
     let monitor = Arc::clone(&machine.monitor);
     let chunk_bytes = machine.host.chunk_bytes();
     let empty = Arc::new(empty);
-    match (input.is_bam, bam) {
-        (false, None) => {}
-        (true, Some(mates)) => {
-            let parser = BamParser::new(ChunkReader::new(input.chunks), mates, lengths.most).context(name.clone())?;
-            return Ok(parse_in_turn(Parser::Bam(parser), 0, name, chunk_bytes, monitor, empty));
-        }
-        (true, None) => {
-            bail!("{name}: this is a BAM file; pass -b to `align` or `map`, or convert it with `samtools fastq`")
-        }
-        (false, Some(_)) => bail!("{name}: this is not a BAM file, which -b says it is; leave -b out"),
-    }
     let wanted = Arc::new(AtomicBool::new(true));
     let mut ahead = Some(parse_ahead(input.chunks, lengths, Arc::clone(&wanted), Arc::clone(&empty)));
     let mut tail = Vec::new();
@@ -230,13 +253,10 @@ mod tests {
 
     /// The records or the error, and the number of collectors.
     fn parse(text: &[u8], chunk_bytes: usize) -> (Result<Fields, String>, usize) {
-        let stream = collect_reads(
-            input_in_chunks(text, chunk_bytes),
-            None,
-            Lengths::up_to(100),
-            &machine(&Device::Cpu),
-            |_| Vec::new(),
-        );
+        let stream =
+            collect_reads(input_in_chunks(text, chunk_bytes), Lengths::up_to(100), &machine(&Device::Cpu), |_| {
+                Vec::new()
+            });
         let all: Result<Vec<_>> = stream.unwrap().collect();
         let count = all.as_ref().map_or(0, Vec::len);
         (all.map(|all| all.concat()).map_err(|error| format!("{error:#}")), count)

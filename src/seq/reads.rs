@@ -1,17 +1,21 @@
 //! The reads of one file, filtered, stripped of barcodes and trimmed as bwa does it.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::alphabet::any_fails;
-use super::bam_fields::Field;
+use super::bam::{MateFilter, RecordChoice};
 use super::batch::{Batch, Read};
 use super::chunks::Summary;
+use super::collate::Collation;
 use super::input::Input;
-use super::parse::{Collector, collect_reads};
+use super::parse::{Collector, collect_bam_reads, collect_reads};
 use super::raw_read::{Lengths, RawRead};
+use super::tags::TagFilter;
 use crate::machine::Machine;
 use crate::support::budget::Budget;
 use crate::support::figures::{Count, Stage};
@@ -19,7 +23,6 @@ use crate::support::lock;
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::{TryIter, ahead, generate};
 
-pub use super::bam::Mates;
 /// bwa holds the length of a CIGAR operation in 14 bits.
 pub const MAX_READ_BASES: usize = 16_383;
 pub const MAX_NAME_BYTES: usize = 4096;
@@ -38,8 +41,8 @@ pub enum Purpose {
     Mem { most_bases: usize, keeps_comments: bool },
 }
 
-/// The flags of bwa's that decide which reads there are.
-#[derive(Clone, Copy, Default, PartialEq)]
+/// The flags that decide which reads there are, and what is kept of each.
+#[derive(Clone, Default)]
 pub struct ReadOptions {
     pub purpose: Purpose,
     pub trim_quality: i32,
@@ -47,13 +50,36 @@ pub struct ReadOptions {
     pub illumina_qualities: bool,
     pub drop_filtered: bool,
     pub bam: bool,
-    pub mates: Mates,
+    pub records: RecordChoice,
+    /// If set, the mates of a BAM file are brought together.
+    pub collation: Option<Collation>,
+    pub temporary_folder: PathBuf,
     /// Keeps no names, barcodes or qualities, which the search does not need.
     pub codes_only: bool,
-    /// Makes the tags of BAM records the reads' comments.
-    pub keeps_tags: bool,
+    /// The tags of BAM records that become the reads' comments.
+    pub tags: TagFilter,
     /// Keeps empty reads, for dropping one mate would put the two files out of step.
     pub paired: bool,
+}
+
+impl ReadOptions {
+    /// The same for a BAM file of which only some mates are taken.
+    pub fn taking(self, mates: MateFilter) -> ReadOptions {
+        ReadOptions { records: RecordChoice { mates, ..self.records }, ..self }
+    }
+
+    /// Fails if the options do not fit a `file` that is BAM, or one that is not.
+    pub fn check_format(&self, file: &str, is_bam: bool) -> Result<()> {
+        if self.purpose == Purpose::Aln {
+            ensure!(
+                self.bam || !is_bam,
+                "{file}: this is a BAM file; pass -b to `align` or `map`, or convert it with `samtools fastq`"
+            );
+            ensure!(is_bam || !self.bam, "{file}: this is not a BAM file, which -b says it is; leave -b out");
+        }
+        ensure!(is_bam || !self.tags.keeps_others, "{file}: this is not BAM, so it has no tags; leave --keep-tags out");
+        Ok(())
+    }
 }
 
 /// Every `count`-th read, from the one numbered `index` (from 0) on.
@@ -88,9 +114,10 @@ fn trimmed_length(qualities: &[u8], threshold: i32) -> Option<usize> {
 /// The reads that bwa keeps of some records, and how many it drops.
 #[derive(Default)]
 struct Admitted {
-    options: ReadOptions,
-
+    options: Arc<ReadOptions>,
+    is_bam: bool,
     reads: Batch,
+    displaced_tags: BTreeSet<[u8; 2]>,
     filtered: u64,
     empty: u64,
     text_bytes: u64,
@@ -99,18 +126,19 @@ struct Admitted {
 impl Collector for Admitted {
     #[inline(always)]
     fn add(&mut self, raw: &mut RawRead) -> Result<()> {
-        let options = &self.options;
+        let options = &*self.options;
         ensure!(!raw.name.is_empty(), "the read has no name; put one straight after the '@' or '>'");
         ensure!(raw.name.len() <= MAX_NAME_BYTES, "the name is over the limit of {MAX_NAME_BYTES} bytes; shorten it");
         ensure!(
             !any_fails(&raw.name, |byte| !byte.is_ascii_control()),
             "the name has a control character, which SAM cannot hold; remove it"
         );
-        if options.keeps_tags {
-            spell_tags(&raw.fields, &mut raw.comment)?;
+        if self.is_bam {
+            options.tags.spell(raw, &mut self.displaced_tags)?;
         }
+        let role = raw.role;
         if let Purpose::Mem { keeps_comments, .. } = options.purpose {
-            let comment = if keeps_comments || options.keeps_tags { &raw.comment[..] } else { &[] };
+            let comment = if keeps_comments || self.is_bam { &raw.comment[..] } else { &[] };
             ensure!(
                 !any_fails(comment, |byte| byte == b'\t' || !byte.is_ascii_control()),
                 "the comment has a control character, which SAM cannot hold; remove it, or leave -C out"
@@ -118,8 +146,20 @@ impl Collector for Admitted {
             let has_mate_suffix = matches!(raw.name[..], [_, .., b'/', b'0'..=b'9']);
             let name = &raw.name[..raw.name.len() - 2 * usize::from(has_mate_suffix)];
             let RawRead { letters, qualities, .. } = &*raw;
-            self.reads.push(Read { name, barcode: &[], comment, codes: letters, qualities, length: letters.len() });
+            self.reads.push(Read {
+                name,
+                barcode: &[],
+                comment,
+                codes: letters,
+                qualities,
+                length: letters.len(),
+                role,
+            });
             return Ok(());
+        }
+        if options.bam {
+            // `bwa aln` shows missing qualities as the highest.
+            raw.qualities.resize(raw.letters.len(), b'~');
         }
         let barcode_bases = if options.bam { 0 } else { options.barcode_bases.into() };
         let after_colon = || raw.comment.iter().skip_while(|&&byte| byte != b':').nth(1);
@@ -145,31 +185,14 @@ impl Collector for Admitted {
         let name = &raw.name[..raw.name.len() - 2 * usize::from(has_mate_suffix)];
         let [name, barcode, qualities] =
             [name, barcode, qualities].map(|text| if options.codes_only { &[] } else { text });
-        let comment = if options.keeps_tags { &raw.comment[..] } else { &[] };
-        self.reads.push(Read { name, barcode, comment, codes: letters, qualities, length });
+        let comment = if self.is_bam { &raw.comment[..] } else { &[] };
+        self.reads.push(Read { name, barcode, comment, codes: letters, qualities, length, role });
         Ok(())
     }
 
     fn close(&mut self, bytes: u64) {
         self.text_bytes = bytes;
     }
-}
-
-/// Appends those `fields` that are not of an earlier alignment, as SAM has them.
-fn spell_tags(mut fields: &[u8], text: &mut Vec<u8>) -> Result<()> {
-    while !fields.is_empty() {
-        let field = Field::take(&mut fields).context("the tags are damaged; copy the file again")?;
-        if !field.is_of_an_alignment() {
-            text.extend((!text.is_empty()).then_some(b'\t'));
-            let start = text.len();
-            field.spell(text);
-            ensure!(
-                !any_fails(&text[start..], |byte| !byte.is_ascii_control()),
-                "a tag has a control character, which SAM cannot hold; remove it, or leave --keep-tags out"
-            );
-        }
-    }
-    Ok(())
 }
 
 fn check_phred64(qualities: &[u8]) -> Result<()> {
@@ -203,7 +226,6 @@ impl BatchSize {
 
 pub struct Reader {
     pub name: String,
-    pub is_bam: bool,
     parsed: TryIter<Admitted>,
     /// The reads of one chunk, and how many of them have been taken.
     current: Batch,
@@ -218,26 +240,29 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(input: Input, options: ReadOptions, machine: &Machine) -> Result<Self> {
+        let Input { is_bam, .. } = input;
+        options.check_format(&input.name, is_bam)?;
+        let name = input.name.clone();
+        let summary = Arc::clone(&input.summary);
+        let most_bases = match options.purpose {
+            Purpose::Aln => MAX_READ_BASES,
+            Purpose::Mem { most_bases, .. } => most_bases,
+        };
+        let options = Arc::new(options);
+        let shared = Arc::clone(&options);
         let empty = move |bytes: usize| {
-            let reads = Batch::with_capacity(if options.codes_only { 0 } else { bytes / 3 * 2 }, bytes / 2);
-            Admitted { options, reads, ..Admitted::default() }
+            let reads = Batch::with_capacity(if shared.codes_only { 0 } else { bytes / 3 * 2 }, bytes / 2);
+            Admitted { options: Arc::clone(&shared), is_bam, reads, ..Admitted::default() }
         };
-        let (bam, most_bases) = match options.purpose {
-            Purpose::Aln => (options.bam.then_some(Mates { invents_qualities: true, ..options.mates }), MAX_READ_BASES),
-            Purpose::Mem { most_bases, .. } => {
-                (input.is_bam.then_some(Mates { primary_only: true, ..options.mates }), most_bases)
-            }
+        let collation = options.collation.map(|collation| (collation, &*options.temporary_folder));
+        let parsed = match is_bam {
+            true => collect_bam_reads(input, options.records, collation, most_bases, machine, empty)?,
+            false => collect_reads(input, Lengths::up_to(most_bases), machine, empty)?,
         };
-        ensure!(
-            input.is_bam || !options.keeps_tags,
-            "{}: this is not BAM, so it has no tags; leave --keep-tags out",
-            input.name
-        );
         Ok(Reader {
-            name: input.name.clone(),
-            is_bam: input.is_bam,
-            summary: Arc::clone(&input.summary),
-            parsed: collect_reads(input, bam, Lengths::up_to(most_bases), machine, empty)?,
+            name,
+            summary,
+            parsed,
             current: Batch::default(),
             taken: 0,
             reads: 0,
@@ -253,6 +278,12 @@ impl Reader {
             let Some(admitted) = self.parsed.next().transpose()? else { break };
             self.monitor.add(Count::FilteredReads, admitted.filtered);
             self.monitor.add(Count::EmptyReads, admitted.empty);
+            for tag in admitted.displaced_tags {
+                let (file, tag) = (&self.name, tag.escape_ascii());
+                self.monitor.warn(format_args!(
+                    "{file}: this run writes {tag} tags of its own, so those of the input are left out; rename them to keep them"
+                ));
+            }
             self.reads += admitted.reads.len() as u64;
             self.text_bytes += admitted.text_bytes;
             self.current = admitted.reads;

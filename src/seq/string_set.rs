@@ -194,7 +194,7 @@ impl StringSet {
             let lengths = Lengths { most: MAX_STRING_BASES, held: held as usize };
             let is_listed = self.listing.is_some();
             let empty = move |_| Strings { listing: is_listed.then(Vec::new), ..Strings::new(strands) };
-            for strings in collect_reads(Input::open(path, machine)?, None, lengths, machine, empty)? {
+            for strings in collect_reads(Input::open(path, machine)?, lengths, machine, empty)? {
                 let strings = strings?;
                 machine.monitor.add(Count::EmptyReads, strings.empty);
                 let longest = strings.lengths.iter().copied().fold(self.longest, u64::max);

@@ -21,6 +21,7 @@ pub mod region;
 pub mod spill;
 pub mod staging;
 pub mod stop;
+pub mod table;
 pub mod threads;
 
 pub use helpers::{bit_length, lock, on_one_line, prefetch, prefetch_far, quote, scramble, take_turns};

@@ -21,15 +21,9 @@ static MACHINE: LazyLock<Arc<Machine>> = LazyLock::new(|| {
 
 /// An input that yields `bytes` in chunks of `size`.
 pub(crate) fn input_in_chunks(bytes: &[u8], size: usize) -> Input {
-    let chunks: Vec<_> = bytes.chunks(size).map(|chunk| Ok(chunk.to_vec())).collect();
-    Input {
-        name: "test".into(),
-        chunks: Box::new(chunks.into_iter()),
-        is_bam: bytes.starts_with(b"BAM\x01"),
-        summary: Arc::default(),
-        skipped_bytes: 0,
-        compression: None,
-    }
+    let mut input = Input::of_text("test", bytes.chunks(size).map(Into::into).collect());
+    input.is_bam = bytes.starts_with(b"BAM\x01");
+    input
 }
 
 /// A reference is refused or read the same wherever its chunks are cut, and its parts add up.

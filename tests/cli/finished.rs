@@ -115,7 +115,7 @@ fn each_lane_has_the_records_of_its_own_run_and_duplicates_are_within_a_library(
 fn a_faulty_sheet_is_refused_by_its_line() {
     let scratch = prepared();
     for (sheet, words) in [
-        ("sample,reads1\ns,1.fq\n", ["line 1", "tab-separated"]),
+        ("sample reads1\ns 1.fq\n", ["no line has the columns", "tabs or commas"]),
         ("sample\treads1\tread2\n", ["line 1", "\"read2\" is unknown"]),
         ("sample\treads1\n", ["sheet", "no lanes"]),
         ("sample\treads1\ns\t1.fq\t2.fq\n", ["line 2", "under no column"]),
@@ -136,9 +136,8 @@ fn the_tags_of_bam_input_are_kept_but_for_those_of_an_alignment() {
     let scratch = prepared();
     scratch.refuses("bwtsw-gpu mem --keep-tags ref.fa 1.fq", &["not BAM"]);
     let tags = "RX:Z:AC GT\txa:A:c\txi:i:-70000\txf:f:0.25\txb:B:s,-1,300\txh:H:1A";
-    scratch.run(&format!(
-        "samtools import -0 1.fq | sed '/^@/!s/$/\tNM:i:9\t{tags}\tRG:Z:old/' | samtools view -o in.bam"
-    ));
+    scratch
+        .run(&format!("samtools import -0 1.fq | sed '/^@/!s/$/\tNM:i:9\t{tags}\tXS:i:9/' | samtools view -o in.bam"));
     for line in ["mem ref.fa in.bam", "map -b ref.fa in.bam", "map -b ref.fa in.bam --sort"] {
         let expected = scratch.text(&format!("bwtsw-gpu {line} | grep -v ^@")).replace('\n', &format!("\t{tags}\n"));
         for file in ["out.sam", "out.bam", "out.cram"] {

@@ -63,11 +63,11 @@ on_both_devices!(other_aligners_get_their_own_bytes, shards_join_into_the_sai_of
 fn one_card_named_twice_gives_the_same_bytes() {
     let scratch = Scratch::new("gpu");
     scratch.write("long.fa", format!(">a\n{}\n", random_bases(4, 9_000_000)));
-    scratch.run("cat ref.fa >>long.fa; for copy in $(seq 70); do cat 1.fq.gz; done >many.fq.gz");
+    scratch.run("cat ref.fa >>long.fa; for copy in $(seq 70); do cat 1.fq.gz; done | tee mates.fq.gz >many.fq.gz");
     let script =
         "bwtsw-gpu index --force --report report.json long.fa; cat long.fa.{bwt,sa}; bwtsw-gpu aln long.fa many.fq.gz
-        bwtsw-gpu map long.fa many.fq.gz many.fq.gz | grep -v ^@PG; bwtsw-gpu build-set many.fq.gz -o -
-        bwtsw-gpu mem -K 1000000 long.fa many.fq.gz many.fq.gz | grep -v ^@PG";
+        bwtsw-gpu map long.fa many.fq.gz mates.fq.gz | grep -v ^@PG; bwtsw-gpu build-set many.fq.gz -o -
+        bwtsw-gpu mem -K 1000000 long.fa many.fq.gz mates.fq.gz | grep -v ^@PG";
     assert!(scratch.run(script) == scratch.run(&format!("export BWTSW_DEVICE=0,0; {script}")));
     let report = scratch.report("report.json");
     assert!(

@@ -1,5 +1,6 @@
 //! The binaries, run as their users run them.
 
+mod bam_input;
 mod budgets;
 mod builders;
 mod builders_differential;
@@ -25,6 +26,7 @@ mod reads;
 mod records;
 mod references;
 mod sets;
+mod sheets;
 mod small_jobs;
 mod stored;
 mod trial;

@@ -50,7 +50,9 @@ fn ordinary_variations_give_the_clean_files_result() {
 #[test]
 fn damage_is_refused_by_every_command_and_leaves_no_output() {
     let scratch = with_clean_reads();
-    let cases: [(&str, &[&str]); 13] = [
+    let cases: [(&str, &[&str]); 15] = [
+        (r"head -n 200 clean.fq | gzip; printf X; tail -n 200 clean.fq | gzip | tail -c +2", &["damaged member"]),
+        ("head -n 200 clean.fq | gzip; tail -n 200 clean.fq", &["would be lost"]),
         ("sed '8s/.$//' clean.fq", &["record 2", "do not match"]),
         ("sed '8s/$/I/' clean.fq", &["line 8", "record 2", "do not match"]),
         ("sed '8s/./ /5' clean.fq", &["line 8", "quality"]),

@@ -1,0 +1,64 @@
+//! What the output keeps of BAM input: its read groups and its tags.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::records::RecordOptions;
+use crate::seq::input::Input;
+use crate::seq::reads::{Purpose, ReadOptions};
+use crate::support::paths::{Destination, folder_of, resolve};
+use crate::support::quote;
+
+/// Where BAM records wait for their mates: in `--temp-dir`, beside an output that is a file, or in the system's folder.
+fn temporary_folder(records: &RecordOptions) -> PathBuf {
+    let beside_output = || {
+        let Destination::Path(path) = resolve(records.path.as_deref().filter(|&path| path != Path::new("-"))?) else {
+            return None;
+        };
+        let folder = folder_of(&path);
+        let is_writable = !folder.metadata().ok()?.permissions().readonly();
+        (is_writable && (path.is_file() || !path.exists())).then(|| folder.into())
+    };
+    records.temporary_folder.clone().or_else(beside_output).unwrap_or_else(std::env::temp_dir)
+}
+
+/// An aligner's own `reading`, with what the `records` of a lane ask of BAM input.
+pub fn read_options_for(mut reading: ReadOptions, records: &RecordOptions) -> ReadOptions {
+    // `bwa mem` reads no BAM, so only the `aln` commands have bytes of bwa's to keep.
+    let follows_input = reading.purpose != Purpose::Aln || records.departs_from_bwa_on_bam();
+    reading.tags.keeps_read_group = follows_input && records.read_group.is_none();
+    reading.tags.keeps_others = records.keeps_tags;
+    if records.marking.is_some_and(|marking| marking.optical_distance.is_some()) {
+        reading.tags.written.push(*b"dt");
+    }
+    reading.temporary_folder = temporary_folder(records);
+    reading
+}
+
+fn read_group_id(line: &str) -> Option<&str> {
+    line.strip_prefix("@RG\t")?.split('\t').find_map(|field| field.strip_prefix("ID:"))
+}
+
+/// Adds the @RG lines of the BAM `files` to the header, if the reads keep their RG tags. A line of -H wins over one with its ID.
+pub fn add_read_groups(records: &mut RecordOptions, reading: &ReadOptions, files: &mut [Input]) -> Result<()> {
+    if !reading.tags.keeps_read_group {
+        return Ok(());
+    }
+    let mut ids: HashSet<String> =
+        records.header_lines.iter().filter_map(|line| Some(read_group_id(line)?.into())).collect();
+    for file in files {
+        let name = file.name.clone();
+        for line in file.bam_header()?.iter().flat_map(|header| &header.read_groups) {
+            let id = read_group_id(line).filter(|_| !line.contains(|sign: char| sign != '\t' && sign.is_control()));
+            ensure!(
+                id.is_some(),
+                "{name}: the header line {} has no ID, or has a control character; mend it, or give a read group of your own",
+                quote(line.as_bytes())
+            );
+            records.header_lines.extend(id.filter(|&id| ids.insert(id.into())).map(|_| line.clone()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! A lane is one file of reads, or the two files of its mates. A run aligns its lanes in turn.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use crate::machine::Machine;
+use crate::records::RecordOptions;
+use crate::records::header::ReadGroup;
+use crate::seq::input::{Input, is_bam_file};
+use crate::seq::mates::open_both;
+use crate::support::paths::is_same_file;
+
+#[derive(Clone)]
+pub struct Lane {
+    pub reads: PathBuf,
+    pub mates: Option<PathBuf>,
+    /// Without a file of mates, `reads` has the two mates of each pair in turn.
+    pub is_interleaved: bool,
+    /// Without one, the lane has the run's.
+    pub read_group: Option<ReadGroup>,
+}
+
+/// The open files of a lane.
+pub enum LaneInput {
+    One(Input),
+    Interleaved(Input),
+    /// One BAM file that was named for both mates.
+    BamOfPairs(Input),
+    Two([Input; 2]),
+}
+
+/// Fails if the files of a lane's two mates are one, under any names. A BAM file has both mates, and may be named twice.
+pub fn ensure_two_files(first: &Path, second: &Path) -> Result<()> {
+    let [one, other] = [first, second].map(|path| if path == Path::new("-") { Path::new("/dev/stdin") } else { path });
+    ensure!(
+        !is_same_file(one, other) || is_bam_file(one) == Some(true),
+        "{} and {} are the same file, so each read would be paired with itself; name the file of the second mates, or name this \
+         one once and pass --interleaved if it holds both",
+        first.display(),
+        second.display()
+    );
+    Ok(())
+}
+
+impl Lane {
+    pub fn new(reads: &Path, mates: Option<&Path>) -> Lane {
+        Lane { reads: reads.into(), mates: mates.map(Into::into), is_interleaved: false, read_group: None }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.reads].into_iter().chain(&self.mates)
+    }
+
+    pub fn is_paired(&self) -> bool {
+        self.is_interleaved || self.mates.is_some()
+    }
+
+    pub fn record_options(&self, of_run: &RecordOptions) -> RecordOptions {
+        let read_group = self.read_group.as_ref().or(of_run.read_group.as_ref()).cloned();
+        RecordOptions { read_group, ..of_run.clone() }
+    }
+
+    pub fn open(&self, machine: &Arc<Machine>) -> Result<LaneInput> {
+        let first = &*self.reads;
+        Ok(match self.mates.as_deref() {
+            None if self.is_interleaved => LaneInput::Interleaved(Input::open(first, machine)?),
+            None => LaneInput::One(Input::open(first, machine)?),
+            Some(second) if is_same_file(first, second) && is_bam_file(first) == Some(true) => {
+                LaneInput::BamOfPairs(Input::open(first, machine)?)
+            }
+            Some(second) => LaneInput::Two(open_both(machine, [first, second])?),
+        })
+    }
+}
+
+impl LaneInput {
+    pub fn files(&mut self) -> &mut [Input] {
+        match self {
+            LaneInput::One(file) | LaneInput::Interleaved(file) | LaneInput::BamOfPairs(file) => {
+                std::slice::from_mut(file)
+            }
+            LaneInput::Two(files) => files,
+        }
+    }
+}

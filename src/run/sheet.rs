@@ -1,0 +1,132 @@
+//! The sheet of `--lanes`, which lists the lanes of one sample.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::lanes::{Lane, ensure_two_files};
+use crate::records::header::ReadGroup;
+use crate::support::paths::folder_of;
+use crate::support::quote;
+use crate::support::table::{DELIMITERS, TableRow, plain_title, rows};
+
+const COLUMNS: [&str; 6] = ["sample", "reads1", "reads2", "lane", "library", "platform"];
+const MAX_SHEET_BYTES: u64 = 16 << 20;
+
+#[derive(Default)]
+struct Sheet {
+    /// Which of `COLUMNS` each column is, unless it has no title.
+    columns: Vec<Option<usize>>,
+    sample: Option<String>,
+    lane_names: HashSet<String>,
+    /// The line that lists each file, by its device and inode.
+    files: HashMap<(u64, u64), usize>,
+    lanes: Vec<Lane>,
+}
+
+fn has_title(row: &TableRow, wanted: &str) -> bool {
+    row.cells.iter().any(|title| plain_title(title) == wanted)
+}
+
+impl Sheet {
+    fn name_columns(&mut self, titles: &TableRow) -> Result<()> {
+        for title in &titles.cells {
+            let column = COLUMNS.iter().position(|known| *known == plain_title(title));
+            let is_new = column.is_some() && !self.columns.contains(&column);
+            ensure!(
+                is_new || title.is_empty(),
+                "the column {} is unknown or repeated; use {}",
+                quote(title),
+                COLUMNS.join(", ")
+            );
+            self.columns.push(column);
+        }
+        ensure!(
+            has_title(titles, "sample") && has_title(titles, "reads1"),
+            "the columns sample and reads1 are both needed"
+        );
+        Ok(())
+    }
+
+    /// A later lane is opened only when the earlier ones are done, so its files are checked now.
+    fn check_files(&mut self, lane: &Lane, line: usize) -> Result<()> {
+        for path in lane.paths() {
+            let name = path.display();
+            let file =
+                path.metadata().with_context(|| format!("cannot open {name}; paths are relative to the sheet"))?;
+            ensure!(!file.is_dir(), "{name} is a folder; name a file of reads");
+            let earlier = *self.files.entry((file.dev(), file.ino())).or_insert(line);
+            ensure!(
+                earlier == line || file.file_type().is_char_device(),
+                "{name} is listed twice, for line {earlier} names the same file; remove one of them"
+            );
+        }
+        lane.mates.iter().try_for_each(|mates| ensure_two_files(&lane.reads, mates))
+    }
+
+    fn add(&mut self, row: &TableRow, folder: &Path) -> Result<()> {
+        let mut values = [None; COLUMNS.len()];
+        for (number, cell) in row.cells.iter().enumerate() {
+            let value = str::from_utf8(cell)
+                .with_context(|| format!("cannot read {}; save the sheet as UTF-8", quote(cell)))?
+                .trim();
+            ensure!(!value.contains(char::is_control), "{value:?} has a control character; remove it");
+            if !value.is_empty() {
+                let column = self.columns.get(number).copied().flatten();
+                values[column.with_context(|| format!("{value:?} stands under no column; name its column"))?] =
+                    Some(value);
+            }
+        }
+        let [Some(sample), Some(reads), mates, lane, library, platform] = values else {
+            bail!("give the lane a value under sample, and one under reads1");
+        };
+        let first = self.sample.get_or_insert(sample.into());
+        ensure!(first == sample, "{sample:?} is not sample {first:?}; give each sample a sheet and a run of its own");
+        let id = lane.map_or_else(|| format!("{sample}.{}", self.lanes.len() + 1), Into::into);
+        ensure!(self.lane_names.insert(id.clone()), "two lanes are named {id:?}; give each a name of its own");
+        let library = library.unwrap_or(sample);
+        let platform = platform.map_or(String::new(), |platform| format!("\tPL:{platform}"));
+        let line = format!("@RG\tID:{id}\tSM:{sample}\tLB:{library}{platform}");
+        let mates = mates.map(|mates| folder.join(mates));
+        let lane =
+            Lane { read_group: Some(ReadGroup { line, id }), ..Lane::new(&folder.join(reads), mates.as_deref()) };
+        self.check_files(&lane, row.line)?;
+        self.lanes.push(lane);
+        Ok(())
+    }
+}
+
+/// The delimiter of the sheet, and the line of its columns' titles. That is the first with several of them, for the sheet's own
+/// title may stand above it.
+fn find_titles(text: &[u8]) -> Option<(u8, usize)> {
+    let has_titles = |row: &TableRow| COLUMNS.iter().filter(|known| has_title(row, known)).count() >= 2;
+    DELIMITERS.into_iter().find_map(|delimiter| Some((delimiter, rows(text, delimiter).find(has_titles)?.line)))
+}
+
+/// The lanes of one sample, of which there is at least one.
+pub fn read_sheet(path: &Path) -> Result<Vec<Lane>> {
+    let name = path.display();
+    let mut text = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_SHEET_BYTES + 1).read_to_end(&mut text))
+        .with_context(|| format!("cannot open {name}"))?;
+    ensure!(
+        text.len() as u64 <= MAX_SHEET_BYTES && !text.contains(&0),
+        "{name}: this is a workbook, UTF-16 or no sheet at all; save the sheet as CSV or tab-separated text in UTF-8"
+    );
+    let (delimiter, title_line) = find_titles(&text).with_context(|| {
+        format!("{name}: no line has the columns sample and reads1, with tabs or commas between them; add one")
+    })?;
+    let mut sheet = Sheet::default();
+    for row in rows(&text, delimiter).skip_while(|row| row.line < title_line) {
+        let outcome =
+            if sheet.columns.is_empty() { sheet.name_columns(&row) } else { sheet.add(&row, folder_of(path)) };
+        outcome.with_context(|| format!("{name}, line {}", row.line))?;
+    }
+    ensure!(!sheet.lanes.is_empty(), "{name}: there are no lanes; add a line for each");
+    Ok(sheet.lanes)
+}
