@@ -10,11 +10,16 @@ use crate::support::paths::{behind_links, entry_name, is_file_output, is_same_fi
 
 const EXTENSIONS: [&str; 4] = ["bai", "csi", "crai", "tbi"];
 
+/// Whether `path` is a file of a format that can have an index.
+fn is_indexable_file(path: &Path) -> bool {
+    path.is_file() && promise(path).is_some_and(|format| ["bam", "cram", "sam.gz", "sam.bgz"].contains(&&*format))
+}
+
 /// Both out.bam.bai, which samtools writes, and out.bai, which Picard writes and both read.
 fn usual_names(file: &Path) -> Vec<PathBuf> {
-    // out.bai is not the index of out.cram, nor is out.bam.bai that of out.bam.gz.
+    // out.bai is not the index of out.cram, nor is out.bam.bai that of out.bam.bam.
     let short: &[&str] = match promise(file).as_deref() {
-        _ if file.with_extension("").is_file() => &[],
+        _ if is_indexable_file(&file.with_extension("")) => &[],
         Some("bam" | "sam.gz" | "sam.bgz") => &["bai", "csi"],
         Some("cram") => &["crai"],
         _ => &[],
@@ -41,7 +46,7 @@ pub fn open(output: &mut Output, path: &Path, own: Option<PathBuf>) -> Result<Ve
         let target = behind_links(name);
         let indexed = target.with_extension("");
         ensure!(
-            !indexed.is_file() || is_same_file(&indexed, path),
+            !is_indexable_file(&indexed) || is_same_file(&indexed, path),
             "{} leads to the index of another file, {}; remove the link",
             name.display(),
             indexed.display()

@@ -11,7 +11,7 @@ use super::cleanup::uninterrupted;
 use super::helpers::lock;
 use super::overwrite::InPlaceWrite;
 use super::paths::backup_name;
-use super::pending_file::PendingFile;
+use super::pending_file::{PendingFile, remove_backup};
 
 enum Change {
     Remove(PathBuf),
@@ -39,7 +39,7 @@ impl Undo {
                 fs::rename(&backup, &path)
                     .with_context(|| format!("rename {} back to {}", backup.display(), path.display()))?;
                 // Renaming does nothing if both names still belong to one file.
-                let _ = fs::remove_file(backup);
+                remove_backup(&path);
                 Ok(())
             }
             Undo::Delete(path) => fs::remove_file(&path).with_context(|| format!("remove {}", path.display())),
@@ -59,7 +59,7 @@ fn rename(pending: &PendingFile, is_last: bool, undos: &mut Vec<Undo>) -> io::Re
     if had_file && !is_last {
         // With a hard link the name is never missing, but not every file system has them.
         let backup = backup_name(target);
-        let _ = fs::remove_file(&backup);
+        remove_backup(target);
         fs::hard_link(target, &backup).or_else(|_| fs::rename(target, &backup))?;
         undos.push(Undo::Restore(target.clone()));
     }
@@ -144,8 +144,7 @@ impl Commit {
                 Ok(()) => {
                     for undo in undos {
                         if let Undo::Restore(path) = undo {
-                            // A backup that stays is removed by the next run on that name.
-                            let _ = fs::remove_file(backup_name(&path));
+                            remove_backup(&path);
                         }
                     }
                     Ok(())

@@ -30,10 +30,16 @@ pub fn check_writable(target: &Path) -> Result<()> {
     access.with_context(|| format!("cannot write {}; make it writable, or choose another name", target.display()))
 }
 
+/// Removes the backup of `target`, if there is one. One that stays harms nothing, and the next run tries again.
+pub fn remove_backup(target: &Path) {
+    let backup = backup_name(target);
+    let _ = backup.symlink_metadata().and_then(|_| fs::remove_file(&backup));
+}
+
 /// Removes what a killed build left for `target`. The caller must hold the lock of the index.
 pub fn remove_abandoned(target: &Path) -> Result<()> {
     let file = behind_links(target);
-    [target, &file].into_iter().for_each(|name| drop(fs::remove_file(backup_name(name))));
+    [target, &file].into_iter().for_each(remove_backup);
     remove_unless_locked(&partial_name(&file))
 }
 
@@ -77,10 +83,6 @@ impl PendingFile {
         loop {
             if let Ok(pending) = PendingFile::claim(&target, path.clone())? {
                 remove_unless_locked(&partial_name(&path))?;
-                if path == partial_name(&target) && target.exists() {
-                    // A backup beside the file itself was left by a run that was killed as it finished.
-                    let _ = fs::remove_file(backup_name(&target));
-                }
                 return Ok(pending);
             }
             path = partial_name(&path);
@@ -106,6 +108,10 @@ impl PendingFile {
             } else if names(&path, &file) {
                 unfinished.add(&path);
                 drop(unfinished);
+                if path == partial_name(target) {
+                    // Only a run that was killed as it replaced the file leaves a backup.
+                    remove_backup(target);
+                }
                 let pending = PendingFile { file, target: target.into(), path };
                 pending.prepare().with_context(failure)?;
                 return Ok(Ok(pending));

@@ -71,7 +71,9 @@ fn after_a_failure_at_any_write_every_earlier_file_is_as_it_was() {
             "chmod -f 777 w || :; rm -rf w; mkdir w; echo earlier >w/report.json; bwtsw-gpu {earlier}; chmod -R a+rwX w; {arrangement}"
         );
         let run = |tracing: &str| {
-            scratch.attempt(&format!("TMPDIR=tmp strace -f -o calls {tracing} {user} ./bwtsw-gpu --quiet -t 1 {line}"))
+            scratch.attempt(&format!(
+                "TMPDIR=tmp strace -f --seccomp-bpf -o calls {tracing} {user} ./bwtsw-gpu --quiet -t 1 {line}"
+            ))
         };
 
         // A first run shows which calls there are. strace counts each thread's by themselves.
@@ -131,7 +133,7 @@ fn an_earlier_index_is_renewed_or_removed_under_each_usual_name() {
             "o.crai o.cram.bai o.cram.crai",
         ),
         (all, "-o w/o.cram", "o.bai o.bam.bai o.bam.csi o.cram o.csi", "o.bai o.bam.bai o.bam.csi o.csi"),
-        ("touch o.crai", "--sort -o w/o.cram", "o.crai o.cram o.cram.crai", ""),
+        ("touch o o.crai", "--sort -o w/o.cram", "o o.crai o.cram o.cram.crai", "o"),
         ("touch o.bai o.sam.gz.{csi,tbi}", "-o w/o.sam.gz", "o.bai o.sam.gz", "o.bai"),
         (linked, "-o w/o.bam", "o.bam s/t.bam", ""),
         (linked, "--sort -o w/o.bam", "o.bam o.bam.bai s/t.bai s/t.bam s/t.bam.bai", ""),
