@@ -30,7 +30,14 @@ pub fn align(
 ) -> Result<()> {
     let monitor = &machine.monitor;
     let index = PlannedIndex::new(machine, IndexFiles::open(prefix)?, Searcher::working_memory())?;
-    let input = Input::open(reads, machine)?;
+    let mut input = Input::open(reads, machine)?;
+    let mates = options.read_options().records.mates;
+    if mates.first != mates.second && input.bam_header()?.is_some_and(|header| header.is_sorted_by_position) {
+        let name = &input.name;
+        monitor.warn(format_args!(
+            "{name} is sorted by position, so `sampe` will refuse its mates; `map -b --interleaved` pairs them"
+        ));
+    }
     machine.host.require(LEAST_BATCH_BYTES)?;
     let summary = Arc::clone(&input.summary);
     let reader = Reader::new(input, ReadOptions { codes_only: true, ..options.read_options() }, machine)?;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgMatches, CommandFactory};
 
 use super::arguments::{Arguments, BuildSet, Command, Map, Patterns, Sampe, Samse};
@@ -27,7 +27,7 @@ use crate::support::commit;
 use crate::support::memory::MIB;
 use crate::support::naming::{Content, promise};
 use crate::support::output::Output;
-use crate::support::paths::{RunFiles, is_file_output};
+use crate::support::paths::{RunFiles, is_file_output, is_same_file};
 use crate::{align, gpu, index, sampe, samse};
 
 /// The builds that a command asks for.
@@ -142,12 +142,22 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     Ok(files)
 }
 
-/// Fails if the command line names one file for both mates.
+/// Fails if the command line names one file for both mates, or a file of mates that would not be read. bwa allows both.
 pub fn check_mates(command: &Command) -> Result<()> {
     let lanes = match command {
         Command::Sampe(given) => vec![Lane::new(&given.reads1, Some(&given.reads2))],
         Command::Map(given) => given.files.lanes(given.interleaved)?,
-        Command::Mem(given) => given.lanes()?,
+        Command::Mem(given) => {
+            let lanes = given.lanes()?;
+            // GATK's pipelines pass `-p /dev/stdin -`.
+            let is_lost = |second: &&PathBuf| {
+                lanes[0].mates.is_none() && *second != Path::new("-") && !is_same_file(second, &lanes[0].reads)
+            };
+            if let Some(second) = given.files.reads2.as_ref().filter(is_lost) {
+                bail!("with -p, {} would not be read; leave -p out if it holds the second mates", second.display());
+            }
+            lanes
+        }
         _ => Vec::new(),
     };
     lanes.iter().try_for_each(|lane| lane.mates.iter().try_for_each(|mates| ensure_two_files(&lane.reads, mates)))

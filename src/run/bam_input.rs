@@ -1,25 +1,21 @@
 //! What the output keeps of BAM input: its read groups and its tags.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
 use crate::records::RecordOptions;
 use crate::seq::input::Input;
 use crate::seq::reads::{Purpose, ReadOptions};
-use crate::support::paths::{Destination, folder_of, resolve};
+use crate::support::paths::{behind_links, folder_of, is_file_output};
 use crate::support::quote;
 
 /// Where BAM records wait for their mates: in `--temp-dir`, beside an output that is a file, or in the system's folder.
 fn temporary_folder(records: &RecordOptions) -> PathBuf {
     let beside_output = || {
-        let Destination::Path(path) = resolve(records.path.as_deref().filter(|&path| path != Path::new("-"))?) else {
-            return None;
-        };
-        let folder = folder_of(&path);
-        let is_writable = !folder.metadata().ok()?.permissions().readonly();
-        (is_writable && (path.is_file() || !path.exists())).then(|| folder.into())
+        let path = behind_links(records.path.as_deref().filter(|path| is_file_output(path))?);
+        (!folder_of(&path).metadata().ok()?.permissions().readonly()).then(|| folder_of(&path).into())
     };
     records.temporary_folder.clone().or_else(beside_output).unwrap_or_else(std::env::temp_dir)
 }

@@ -46,6 +46,7 @@ fn one_file_is_refused_in_two_lanes_or_as_both_mates() {
             );
         }
     }
+    scratch.refuses("bwtsw-gpu mem -p ref.fa 1.fq 2.fq", &["2.fq would not be read"]);
     scratch.refuses("bwtsw-gpu mem ref.fa - 1.fq <1.fq", &["same file"]);
     assert_eq!(scratch.text("./bwa mem ref.fa 1.fq 1.fq | grep -c ^SRR"), "20\n", "the link does what bwa does");
 }
