@@ -32,7 +32,7 @@ pub fn set_threads(count: NonZero<usize>) -> PyResult<()> {
     Ok(())
 }
 
-/// Comes before anything that might start a thread or take a lock.
+/// Must be called before anything that might start a thread or take a lock.
 pub fn start_threads() -> PyResult<()> {
     if THREADS_OWNER.set(std::process::id()).is_ok() {
         return bwtsw_gpu::set_threads(None).map_err(exception);

@@ -29,7 +29,7 @@ fn differences(text: &str) -> Result<Differences, String> {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Preset {
+enum SearchPreset {
     /// -l 1024 -n 0.01 -o 2, as ancient-DNA pipelines run bwa aln
     Ancient,
 }
@@ -81,7 +81,7 @@ pub struct SearchFlags {
     exhaustive: bool,
     /// Defaults for a kind of data, which flags override
     #[arg(long)]
-    preset: Option<Preset>,
+    preset: Option<SearchPreset>,
 
     /// Trim the 3' end by this quality, down to 35 bases [default: 0]
     #[arg(short = 'q', value_name = "INT", help_heading = "Reads", value_parser = whole::<i32>)]
@@ -113,7 +113,7 @@ impl SearchFlags {
     /// `matches` are the subcommand's, for the order of -N and -R.
     pub fn options(&self, matches: &ArgMatches, threads: Option<u32>) -> Result<Options> {
         let mut options = match self.preset {
-            Some(Preset::Ancient) => {
+            Some(SearchPreset::Ancient) => {
                 Options { seed_length: 1024, missed_fraction: 0.01, max_opens: 2, ..Options::default() }
             }
             None => Options::default(),

@@ -11,7 +11,7 @@ use super::format::{Build, Description, IndexFormat, Sort, Symbols, Text, Work};
 use super::settings::Settings;
 use crate::machine::Machine;
 use crate::seq::contigs::{Contig, split_title};
-use crate::seq::layout::{Detail, Lines};
+use crate::seq::layout::{Detail, LineRun};
 use crate::seq::reference::{ParseOptions, Reference};
 use crate::support::figures::Stage;
 use crate::support::paths::{Place, folder_of};
@@ -89,10 +89,10 @@ fn builder(settings: &Settings) -> Builder {
 }
 
 /// The lines of the converted file. One that ends a file which is not the last gets a line break.
-fn lines(reference: &Reference) -> impl Iterator<Item = Lines> {
+fn lines(reference: &Reference) -> impl Iterator<Item = LineRun> {
     reference.lines.iter().enumerate().map(|(number, &lines)| match lines {
-        Lines::Sequence { count, characters, ending: b"" } if number + 1 < reference.lines.len() => {
-            Lines::Sequence { count, characters, ending: b"\n" }
+        LineRun::Sequence { count, characters, ending: b"" } if number + 1 < reference.lines.len() => {
+            LineRun::Sequence { count, characters, ending: b"\n" }
         }
         _ => lines,
     })
@@ -105,8 +105,8 @@ impl Half {
 
     fn fasta_bytes(&self, reference: &Reference) -> u64 {
         let endings = lines(reference).map(|lines| match lines {
-            Lines::Sequence { count, ending, .. } => count * ending.len() as u64,
-            Lines::Header => 0,
+            LineRun::Sequence { count, ending, .. } => count * ending.len() as u64,
+            LineRun::Header => 0,
         });
         let headers = reference.contigs.iter().map(|contig| self.header(contig).len() as u64);
         reference.length + endings.chain(headers).sum::<u64>()
@@ -117,9 +117,9 @@ impl Half {
         let mut contigs = reference.contigs.iter();
         let mut position = 0;
         lines(reference).try_for_each(|lines| match lines {
-            Lines::Header => output.write_all(&self.header(contigs.next().expect("each header has a contig"))),
-            Lines::Sequence { count, characters: 0, ending } => (0..count).try_for_each(|_| output.write_all(ending)),
-            Lines::Sequence { count, characters, ending } => {
+            LineRun::Header => output.write_all(&self.header(contigs.next().expect("each header has a contig"))),
+            LineRun::Sequence { count, characters: 0, ending } => (0..count).try_for_each(|_| output.write_all(ending)),
+            LineRun::Sequence { count, characters, ending } => {
                 position += count * characters;
                 writer.write(position - count * characters..position, characters, ending, output)
             }

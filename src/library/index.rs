@@ -8,14 +8,14 @@ use rayon::prelude::*;
 use super::error::Error;
 use crate::fm::rank::Ranks;
 use crate::formats::bwa::reader::{IndexFiles, SaFile};
-use crate::query::finder::{Finder, Hit, MAX_MISMATCHES, RUN_COST, Thresholds, runs};
+use crate::query::finder::{MAX_MISMATCHES, PatternHit, SLICE_COST, SiteFinder, Thresholds, slices};
 use crate::seq::patterns::Patterns;
 use crate::support::mapped::copy_of;
 use crate::support::memory::MIB;
 use crate::support::stop::Stop;
 
-/// The caller holds all sites anyway.
-const PIECE_BYTES: u64 = 256 * MIB;
+/// Tasks may be large, for the caller holds all sites anyway.
+const TASK_BYTES: u64 = 256 * MIB;
 
 /// Where the FASTA file matches a pattern. These sort as `bwtsw-gpu locate` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,14 +68,14 @@ pub struct Occurrence {
 /// assert_eq!((found.contig, found.position, found.reverse), (0, 0, true));
 /// # Ok::<_, bwtsw_gpu::Error>(())
 /// ```
-pub struct Index(Finder<Ranks>);
+pub struct Index(SiteFinder<Ranks>);
 
 impl Index {
     /// Loads and checks the files that start with `prefix`.
     pub fn open(prefix: impl AsRef<Path>) -> Result<Index, Error> {
         let open = || -> anyhow::Result<Index> {
             let files = IndexFiles::open(prefix.as_ref())?;
-            let mut finder = Finder::open(&files, Thresholds::new(files.bases(), PIECE_BYTES), Ranks::load)?;
+            let mut finder = SiteFinder::open(&files, Thresholds::new(files.bases(), TASK_BYTES), Ranks::load)?;
             // A mapped file that is cut short later would end the caller's process.
             finder.samples.iter_mut().try_for_each(SaFile::copy_into_memory)?;
             finder.pac.bytes = copy_of(&finder.pac.bytes)?;
@@ -89,8 +89,9 @@ impl Index {
     /// patterns, here or in `sites`, it takes up to half a byte more, but at most 512 MiB.
     pub fn count_sites(&self, patterns: &[impl AsRef<[u8]>], mismatches: u32, stop: &Stop) -> Result<Vec<u64>, Error> {
         let patterns = checked(patterns, mismatches).map_err(Error)?;
-        let count = |run| stop.check().and_then(|()| self.0.counts(&patterns, run, mismatches));
-        let counts: anyhow::Result<Vec<_>> = runs(&patterns, mismatches, RUN_COST).into_par_iter().map(count).collect();
+        let count = |slice| stop.check().and_then(|()| self.0.counts(&patterns, slice, mismatches));
+        let counts: anyhow::Result<Vec<_>> =
+            slices(&patterns, mismatches, SLICE_COST).into_par_iter().map(count).collect();
         counts.map(|counts| counts.concat()).map_err(Error)
     }
 
@@ -114,16 +115,13 @@ impl Index {
     }
 
     fn find_sites(&self, patterns: &Patterns, mismatches: u32, stop: &Stop) -> Result<Vec<Site>, Error> {
-        let hits_of_run = |run| {
-            let pieces: Vec<_> = stop.check().and_then(|()| self.0.pieces(patterns, run, mismatches))?.collect();
-            pieces
-                .par_iter()
-                .map(|piece| stop.check().and_then(|()| self.0.hits(patterns, piece, mismatches)))
-                .collect()
+        let hits_of_slice = |slice| {
+            let tasks: Vec<_> = stop.check().and_then(|()| self.0.tasks(patterns, slice, mismatches))?.collect();
+            tasks.par_iter().map(|task| stop.check().and_then(|()| self.0.hits(patterns, task, mismatches))).collect()
         };
-        let hits: anyhow::Result<Vec<Vec<Vec<Hit>>>> =
-            runs(patterns, mismatches, RUN_COST).into_par_iter().map(hits_of_run).collect();
-        let site = |Hit { pattern, contig, position, reverse, mismatches }| Site {
+        let hits: anyhow::Result<Vec<Vec<Vec<PatternHit>>>> =
+            slices(patterns, mismatches, SLICE_COST).into_par_iter().map(hits_of_slice).collect();
+        let site = |PatternHit { pattern, contig, position, reverse, mismatches }| Site {
             pattern,
             contig,
             position,

@@ -110,7 +110,7 @@ impl Sorter {
     /// ```
     pub fn suffix_array(&self, text: &Dna) -> Result<Vec<u64>, Error> {
         let mut array = Vec::new();
-        // Fresh memory is slow to touch, and a GPU may still be opening. The sort refuses what does not fit.
+        // Page faults are slow, so the array is touched now, while a GPU may still be opening. If it does not fit, the sort refuses.
         if self.machine.host.fits(PackedDna::bytes_for(text.len()) + 8 * text.len()) {
             array.par_extend(rayon::iter::repeat_n(0, text.len() as usize));
             array.clear();
@@ -132,7 +132,7 @@ impl Sorter {
     /// ```
     pub fn bwt(&self, text: &Dna) -> Result<Bwt, Error> {
         let (sender, blocks) = sync_channel::<Block>(8);
-        // Fresh memory is slow to touch, so the result is put together beside the sort.
+        // Page faults are slow, so another thread puts the result together during the sort.
         let joiner = threads::spawn(move || {
             let mut symbols = PackedDna::zeroed(0)?;
             let mut primary = 0;

@@ -19,7 +19,7 @@ use crate::run::AlignerStages;
 use crate::run::lanes::LaneInput;
 use crate::sampe::{self, PairOptions};
 use crate::samse;
-use crate::samse::context::Context;
+use crate::samse::context::AlnContext;
 use crate::seq::Role;
 use crate::seq::bam::{MateFilter, RecordChoice};
 use crate::seq::batch::Batch;
@@ -46,7 +46,7 @@ pub struct MapBatches {
 
 pub struct LoadedMap {
     searcher: Arc<Searcher>,
-    context: Arc<Context>,
+    context: Arc<AlnContext>,
 }
 
 impl MapOptions {
@@ -127,7 +127,7 @@ impl AlignerStages for MapOptions {
 
     fn load(&self, index: &Arc<PlannedIndex>, records: RecordOptions, format: BlockFormat) -> Result<LoadedMap> {
         let (searcher, genome) = Searcher::load_with_genome(index)?;
-        Ok(LoadedMap { searcher, context: Context::new(genome, self.search, records, format) })
+        Ok(LoadedMap { searcher, context: AlnContext::new(genome, self.search, records, format) })
     }
 
     fn genome(loaded: &LoadedMap) -> &Genome {

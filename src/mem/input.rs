@@ -39,14 +39,14 @@ enum NeighbourRule {
     ByRole,
 }
 
-enum Files {
+enum ChunkSource {
     One(Box<Reader>, NeighbourRule),
     Two(Box<[Reader; 2]>),
 }
 
-/// How much of a batch has been read, and how much before it.
+/// The reads and bases of bwa's current batch so far, and the counts before it.
 #[derive(Default)]
-struct Tally {
+struct BatchProgress {
     batch_bases: i64,
     bases: i64,
     reads: u64,
@@ -55,12 +55,12 @@ struct Tally {
 }
 
 pub struct Chunker {
-    files: Files,
+    files: ChunkSource,
     shard: Shard,
-    tally: Tally,
+    progress: BatchProgress,
 }
 
-impl Tally {
+impl BatchProgress {
     /// Counts reads, and tells whether the batch ends with them.
     fn add(&mut self, reads: u64, bases: usize) -> bool {
         self.reads += reads;
@@ -78,7 +78,7 @@ impl Tally {
         chunk.reads.codes().len() + BASES_PER_READ * chunk.reads.len()
     }
 
-    /// Each of these fills `chunk` to about `size`, and tells whether its batch has ended.
+    /// Fills `chunk` to about `size` from two files. Returns whether the batch has ended.
     fn take_pairs(&mut self, readers: &mut [Reader; 2], chunk: &mut Chunk, size: usize) -> Result<bool> {
         let names = format!("{} and {}", readers[0].name, readers[1].name);
         let mut has_ended = false;
@@ -90,7 +90,7 @@ impl Tally {
                 }
                 [first, second] => first.min(second),
             };
-            let mut filled = Tally::size(chunk);
+            let mut filled = BatchProgress::size(chunk);
             if filled >= size {
                 break;
             }
@@ -116,12 +116,13 @@ impl Tally {
         Ok(has_ended)
     }
 
+    /// The same from one file.
     fn take_reads(&mut self, reader: &mut Reader, rule: NeighbourRule, chunk: &mut Chunk, size: usize) -> Result<bool> {
         while reader.refill()? > 0 {
             let (batch, next) = reader.waiting();
             let read = batch.read(next);
             let place = chunk.reads.len() as u32;
-            let is_full = Tally::size(chunk) >= size;
+            let is_full = BatchProgress::size(chunk) >= size;
             let is_mate = |last: &&mut Fragment| match rule {
                 NeighbourRule::Single => false,
                 NeighbourRule::ByName => !last.is_pair() && chunk.reads.read(last.reads[0] as usize).name == read.name,
@@ -154,7 +155,7 @@ impl Chunker {
         let is_interleaved = matches!(input, LaneInput::Interleaved(_));
         let files = match input {
             LaneInput::Two(files) => {
-                Files::Two(mates::mate_readers(machine, files, [reading.clone(), reading])?.into())
+                ChunkSource::Two(mates::mate_readers(machine, files, [reading.clone(), reading])?.into())
             }
             LaneInput::One(file) | LaneInput::Interleaved(file) | LaneInput::BamOfPairs(file) => {
                 let pairing = match (file.is_bam, is_interleaved) {
@@ -163,26 +164,26 @@ impl Chunker {
                     (false, false) => NeighbourRule::Single,
                 };
                 reading.collation = Some(Collation { pairs_unflagged: is_interleaved, singles_last: false });
-                Files::One(Reader::new(file, reading, machine)?.into(), pairing)
+                ChunkSource::One(Reader::new(file, reading, machine)?.into(), pairing)
             }
         };
-        let tally = Tally { batch_bases: options.batch_bases.into(), ..Tally::default() };
-        Ok(Chunker { files, shard: options.shard, tally })
+        let progress = BatchProgress { batch_bases: options.batch_bases.into(), ..BatchProgress::default() };
+        Ok(Chunker { files, shard: options.shard, progress })
     }
 
     /// The next chunk of the shard's batches, of about `size` bases at most.
     pub fn next(&mut self, size: usize) -> Result<Option<Chunk>> {
         // Equal parts leave no sliver at the end of a batch.
-        let tally = &mut self.tally;
-        let parts = (tally.batch_bases.max(1) as usize * 5 / 4).div_ceil(size);
-        let size = if parts > 1 { tally.batch_bases as usize * 5 / 4 / parts } else { size };
+        let progress = &mut self.progress;
+        let parts = (progress.batch_bases.max(1) as usize * 5 / 4).div_ceil(size);
+        let size = if parts > 1 { progress.batch_bases as usize * 5 / 4 / parts } else { size };
         loop {
-            let mut chunk = Chunk { earlier_reads: tally.earlier_reads, ..Chunk::default() };
-            let is_wanted = tally.earlier_batches % u64::from(self.shard.count) == u64::from(self.shard.index);
-            let is_single = matches!(self.files, Files::One(_, NeighbourRule::Single));
+            let mut chunk = Chunk { earlier_reads: progress.earlier_reads, ..Chunk::default() };
+            let is_wanted = progress.earlier_batches % u64::from(self.shard.count) == u64::from(self.shard.index);
+            let is_single = matches!(self.files, ChunkSource::One(_, NeighbourRule::Single));
             let (has_ended, reader, files) = match &mut self.files {
-                Files::Two(readers) => (tally.take_pairs(readers, &mut chunk, size)?, &readers[0], 2),
-                Files::One(reader, rule) => (tally.take_reads(reader, *rule, &mut chunk, size)?, &**reader, 1),
+                ChunkSource::Two(readers) => (progress.take_pairs(readers, &mut chunk, size)?, &readers[0], 2),
+                ChunkSource::One(reader, rule) => (progress.take_reads(reader, *rule, &mut chunk, size)?, &**reader, 1),
             };
             if chunk.fragments.is_empty() {
                 return Ok(None);
@@ -191,11 +192,11 @@ impl Chunker {
             // Single reads do not depend on the rest of their batch.
             chunk.is_last_of_group = has_ended || is_single;
             if is_single {
-                chunk.earlier_reads += tally.reads - chunk.reads.len() as u64;
+                chunk.earlier_reads += progress.reads - chunk.reads.len() as u64;
             }
             if has_ended {
                 reader.monitor.add(Count::Batches, is_wanted.into());
-                tally.end_batch();
+                progress.end_batch();
             }
             if is_wanted {
                 return Ok(Some(chunk));

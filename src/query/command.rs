@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::finder::{Finder, Hit, RUN_COST, Thresholds, cost, runs, table_bytes};
+use super::finder::{PatternHit, SLICE_COST, SiteFinder, Thresholds, cost, slices, table_bytes};
+use super::search::MatchedRows;
 use super::suspects::Suspects;
 use crate::fm::genome::Genome;
 use crate::fm::load::{PlannedIndex, WorkingMemory};
@@ -21,7 +22,7 @@ use crate::support::figures::{Count, Fact, Stage};
 use crate::support::output::Output;
 use crate::support::pipeline::{TryIter, flatten, map_on_cores, map_on_some_cores};
 
-/// A smaller index loads too quickly to be worth leaving unchecked.
+/// A few patterns are searched in the mapped files, without loading them, if the index has this many bases. A smaller one loads quickly.
 const LEAST_BASES_IN_PLACE: u64 = 1 << 26;
 /// Loading this many bases takes about as long as one exact search in files that are not in the system's cache.
 const BASES_PER_SEARCH: u64 = 1 << 16;
@@ -40,14 +41,14 @@ pub struct Query<'a> {
     pub output: Option<&'a Path>,
 }
 
-type Run = (Arc<Patterns>, Range<usize>);
+type PatternSlice = (Arc<Patterns>, Range<usize>);
 
 fn put_number(text: &mut Vec<u8>, number: u64) {
     text.push(b'\t');
     text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
-fn bed_lines(hits: &[Hit], patterns: &Patterns, contigs: &Contigs) -> Vec<u8> {
+fn bed_lines(hits: &[PatternHit], patterns: &Patterns, contigs: &Contigs) -> Vec<u8> {
     let mut text = Vec::new();
     for hit in hits {
         text.extend_from_slice(contigs.get(hit.contig).title);
@@ -61,17 +62,22 @@ fn bed_lines(hits: &[Hit], patterns: &Patterns, contigs: &Contigs) -> Vec<u8> {
     text
 }
 
-fn answers<R: Rank>(machine: &Machine, finder: Finder<R>, runs: TryIter<Run>, query: &Query) -> TryIter<Vec<u8>> {
+fn answers<R: Rank>(
+    machine: &Machine,
+    finder: SiteFinder<R>,
+    slices: TryIter<PatternSlice>,
+    query: &Query,
+) -> TryIter<Vec<u8>> {
     let finder = Arc::new(finder);
     let mismatches = query.mismatches;
     let monitor = Arc::clone(&machine.monitor);
     if query.question == Question::Count {
-        return map_on_cores(runs, move |(patterns, run)| {
-            let counts = monitor.time(Stage::Search, || finder.counts(&patterns, run.clone(), mismatches))?;
-            monitor.add(Count::Patterns, run.len() as u64);
+        return map_on_cores(slices, move |(patterns, slice)| {
+            let counts = monitor.time(Stage::Search, || finder.counts(&patterns, slice.clone(), mismatches))?;
+            monitor.add(Count::Patterns, slice.len() as u64);
             monitor.add(Count::Sites, counts.iter().sum());
             let mut text = Vec::new();
-            for (pattern, count) in run.zip(counts) {
+            for (pattern, count) in slice.zip(counts) {
                 text.extend_from_slice(patterns.name(pattern));
                 put_number(&mut text, count);
                 text.push(b'\n');
@@ -81,42 +87,43 @@ fn answers<R: Rank>(machine: &Machine, finder: Finder<R>, runs: TryIter<Run>, qu
     }
     let searcher = Arc::clone(&finder);
     let timer = Arc::clone(&monitor);
-    let searched = map_on_cores(runs, move |(patterns, run)| {
-        timer.add(Count::Patterns, run.len() as u64);
-        let pieces = timer.time(Stage::Search, || searcher.pieces(&patterns, run, mismatches))?;
-        Ok(pieces.map(move |piece| Ok((Arc::clone(&patterns), piece))))
+    let searched = map_on_cores(slices, move |(patterns, slice)| {
+        timer.add(Count::Patterns, slice.len() as u64);
+        let tasks = timer.time(Stage::Search, || searcher.tasks(&patterns, slice, mismatches))?;
+        Ok(tasks.map(move |task| Ok((Arc::clone(&patterns), task))))
     });
-    map_on_cores(flatten(searched), move |(patterns, piece)| {
-        let hits = monitor.time(Stage::Locate, || finder.hits(&patterns, &piece, mismatches))?;
+    map_on_cores(flatten(searched), move |(patterns, task)| {
+        let hits = monitor.time(Stage::Locate, || finder.hits(&patterns, &task, mismatches))?;
         monitor.add(Count::Sites, hits.len() as u64);
         Ok(bed_lines(&hits, &patterns, &finder.annotations.contigs))
     })
 }
 
-fn read_runs(machine: &Arc<Machine>, query: &Query, piece_bytes: u64) -> TryIter<Run> {
+fn read_slices(machine: &Arc<Machine>, query: &Query, task_bytes: u64) -> TryIter<PatternSlice> {
     let reader = Arc::clone(machine);
     let mismatches = query.mismatches;
     let batches = flatten(Box::new(query.sources.clone().into_iter().map(move |source| source.read(&reader))));
     flatten(map_on_some_cores(batches, PARSING_CORES, move |patterns| {
-        // A GPU's launch needs more than a core does, but a run's matches must fit in a piece of work.
-        let runs = runs(&patterns, mismatches, (piece_bytes / 64).min(4 * RUN_COST));
+        // A GPU's launch needs more patterns than a core does, but a slice's matches in both BWTs must fit in `task_bytes`.
+        let most_patterns = task_bytes / (2 * size_of::<MatchedRows>() as u64);
+        let slices = slices(&patterns, mismatches, most_patterns.min(4 * SLICE_COST));
         let patterns = Arc::new(patterns);
-        Ok(runs.into_iter().map(move |run| Ok((Arc::clone(&patterns), run))))
+        Ok(slices.into_iter().map(move |slice| Ok((Arc::clone(&patterns), slice))))
     }))
 }
 
-/// Whether all `runs` cost less than `most`. They stay as they were.
-fn are_few(runs: &mut TryIter<Run>, most: u64, cost: impl Fn(&Run) -> u64) -> Result<bool> {
+/// Whether all `slices` cost less than `most`. None of them is consumed.
+fn are_few(slices: &mut TryIter<PatternSlice>, most: u64, cost: impl Fn(&PatternSlice) -> u64) -> Result<bool> {
     let mut first = Vec::new();
     let mut total = 0u64;
     while total < most
-        && let Some(run) = runs.next().transpose()?
+        && let Some(slice) = slices.next().transpose()?
     {
-        total = total.saturating_add(cost(&run));
-        first.push(Ok(run));
+        total = total.saturating_add(cost(&slice));
+        first.push(Ok(slice));
     }
-    let later = std::mem::replace(runs, Box::new(std::iter::empty()));
-    *runs = Box::new(first.into_iter().chain(later));
+    let later = std::mem::replace(slices, Box::new(std::iter::empty()));
+    *slices = Box::new(first.into_iter().chain(later));
     Ok(total < most)
 }
 
@@ -124,25 +131,27 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
     let Machine { monitor, host, .. } = &**machine;
     let files = IndexFiles::glance(query.prefix)?;
     let bases = files.bases();
-    let piece_bytes = 4 * host.chunk_bytes() as u64;
-    let mut runs = read_runs(machine, query, piece_bytes);
-    let run_cost = |(patterns, run): &Run| {
-        run.clone().map(|pattern| cost(patterns.letters(pattern), query.mismatches)).fold(0, u64::saturating_add)
+    let task_bytes = 4 * host.chunk_bytes() as u64;
+    let mut slices = read_slices(machine, query, task_bytes);
+    let slice_cost = |(patterns, slice): &PatternSlice| {
+        slice.clone().map(|pattern| cost(patterns.letters(pattern), query.mismatches)).fold(0, u64::saturating_add)
     };
     let is_large = bases >= LEAST_BASES_IN_PLACE;
-    let is_in_place = is_large && are_few(&mut runs, bases / BASES_PER_SEARCH, run_cost)?;
+    let is_in_place = is_large && are_few(&mut slices, bases / BASES_PER_SEARCH, slice_cost)?;
     let joining = if machine.is_without_gpus_yet() { DRIVER_HOST_BYTES } else { 0 };
     if is_large && !is_in_place {
-        machine.expect_patterns(|most| are_few(&mut runs, most, |_| 1))?;
+        machine.expect_patterns(|most| are_few(&mut slices, most, |_| 1))?;
     }
 
-    // Each of two stages has a piece for each core and one at either end, a piece's hits become text, and places are
-    // cut into pieces.
-    let runs_in_flight = rayon::current_num_threads().min(MOST_CORES) as u64 + 2;
-    let pieces = 4 * runs_in_flight * piece_bytes;
-    let needed = files.annotation_bytes() + pieces + if is_in_place { 0 } else { files.loaded_bytes().0 + joining };
+    // A stage holds an item for each core, and one at either end.
+    let slices_in_flight = rayon::current_num_threads().min(MOST_CORES) as u64 + 2;
+    // An item of the search holds its matches and the tasks that are cut from them. One of the next stage holds a task, and then its
+    // hits with their text.
+    let [matches, waiting_tasks, running_tasks, sites] = [slices_in_flight * task_bytes; 4];
+    let tasks = matches + waiting_tasks + running_tasks + sites;
+    let needed = files.annotation_bytes() + tasks + if is_in_place { 0 } else { files.loaded_bytes().0 + joining };
     host.require(needed)?;
-    let mut thresholds = Thresholds::new(bases, piece_bytes);
+    let mut thresholds = Thresholds::new(bases, task_bytes);
     if is_in_place || !host.fits(needed + Suspects::bytes_for(bases)) {
         thresholds.rows_before_suspects = u64::MAX;
     }
@@ -150,8 +159,8 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
         thresholds.searches_before_table = u64::MAX;
     }
 
-    // A run holds its places twice while it cuts them into pieces.
-    let places_bytes = runs_in_flight * 2 * size_of::<u64>() as u64 * thresholds.rows;
+    // A slice holds its places twice while it cuts them into tasks.
+    let places_bytes = slices_in_flight * 2 * size_of::<u64>() as u64 * thresholds.rows;
     if query.question == Question::Locate && host.fits(needed + table_bytes(bases) + places_bytes) {
         thresholds.places = thresholds.places.max(thresholds.rows);
     }
@@ -161,11 +170,11 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
     let (texts, files) = if is_in_place {
         monitor.record(Fact::Device, "CPU");
         monitor.record(Fact::IndexReadySeconds, monitor.seconds());
-        (answers(machine, Finder::open(&files, thresholds, |file| Ok(file.clone()))?, runs, query), &files)
+        (answers(machine, SiteFinder::open(&files, thresholds, |file| Ok(file.clone()))?, slices, query), &files)
     } else {
         let working = WorkingMemory { host: 0, ..Genome::working_memory(&files) };
         loaded = PlannedIndex::on_host_too(machine, IndexFiles::open(query.prefix)?, working);
-        (answers(machine, Finder::load(&loaded, thresholds)?, runs, query), &loaded.files)
+        (answers(machine, SiteFinder::load(&loaded, thresholds)?, slices, query), &loaded.files)
     };
     monitor.add(Count::Sites, 0);
     monitor.begin("patterns", Count::Patterns);

@@ -1,22 +1,22 @@
-//! Counts sites, and locates as few of them as it can.
+//! Counts sites. A row needs locating only if its match may cross a contig's end or an ambiguous base.
 
 use std::ops::Range;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::finder::{Finder, by_pattern, row_count};
+use super::finder::{SiteFinder, by_pattern, row_count};
 use super::scan::scan;
-use super::search::{Match, Searched};
+use super::search::{MatchedRows, Searched};
 use super::suspects::Suspects;
 use crate::fm::genome::NOWHERE;
 use crate::fm::rank::Rank;
 use crate::seq::patterns::{Patterns, is_plain};
 
-const MOST_REMEMBERED: usize = 100_000;
+const MOST_CACHED: usize = 100_000;
 const BASES_COUNTED_AT_ONCE: u64 = 1 << 20;
 
-impl<R: Rank> Finder<R> {
+impl<R: Rank> SiteFinder<R> {
     fn suspects_after(&self, rows: u64, longest: usize) -> Result<Option<&Suspects>> {
         let find = || {
             Suspects::find(&self.bwts, &self.samples, &self.annotations, longest.clamp(64, 1024), self.locator.as_ref())
@@ -36,13 +36,13 @@ impl<R: Rank> Finder<R> {
         (0..self.pac.length.div_ceil(BASES_COUNTED_AT_ONCE)).into_par_iter().map(count_part).sum()
     }
 
-    /// The number of hits of each pattern of a run.
-    pub fn counts(&self, patterns: &Patterns, run: Range<usize>, mismatches: u32) -> Result<Vec<u64>> {
+    /// The number of hits of each pattern of a slice.
+    pub fn counts(&self, patterns: &Patterns, slice: Range<usize>, mismatches: u32) -> Result<Vec<u64>> {
         const UNPOISONED: &str = "nothing panics under this lock";
-        let mut searched = self.search(patterns, run.clone(), mismatches)?;
-        let key = |first: &Match| {
+        let mut searched = self.search(patterns, slice.clone(), mismatches)?;
+        let key = |first: &MatchedRows| {
             let letters = patterns.letters(first.pattern);
-            let is_frequent = first.rows.end - first.rows.start >= self.thresholds.rows_remembered;
+            let is_frequent = first.rows.end - first.rows.start >= self.thresholds.rows_cached;
             (is_frequent && mismatches == 0 && is_plain(letters)).then_some((
                 first.bwt,
                 first.rows.start,
@@ -50,23 +50,23 @@ impl<R: Rank> Finder<R> {
             ))
         };
         let frequent = by_pattern(&searched.matches).filter_map(|group| Some((group[0].pattern, key(&group[0])?)));
-        let remembered = self.remembered.read().expect(UNPOISONED);
+        let cached = self.cached.read().expect(UNPOISONED);
         let (known, new): (Vec<_>, Vec<_>) = frequent
-            .map(|(pattern, key)| (pattern, key, remembered.get(&key).copied()))
+            .map(|(pattern, key)| (pattern, key, cached.get(&key).copied()))
             .partition(|string| string.2.is_some());
-        drop(remembered);
+        drop(cached);
         let mut left_out = known.iter().map(|string| string.0).peekable();
         searched.matches.retain(|found| {
             while left_out.next_if(|&pattern| pattern < found.pattern).is_some() {}
             left_out.peek() != Some(&found.pattern)
         });
 
-        let mut counts = self.count_matches(patterns, run.clone(), mismatches, searched)?;
-        known.into_iter().for_each(|(pattern, _, count)| counts[pattern - run.start] = count.unwrap_or_default());
+        let mut counts = self.count_matches(patterns, slice.clone(), mismatches, searched)?;
+        known.into_iter().for_each(|(pattern, _, count)| counts[pattern - slice.start] = count.unwrap_or_default());
         if !new.is_empty() {
-            let mut remembered = self.remembered.write().expect(UNPOISONED);
-            let room = MOST_REMEMBERED - remembered.len();
-            remembered.extend(new.into_iter().take(room).map(|(pattern, key, _)| (key, counts[pattern - run.start])));
+            let mut cached = self.cached.write().expect(UNPOISONED);
+            let room = MOST_CACHED - cached.len();
+            cached.extend(new.into_iter().take(room).map(|(pattern, key, _)| (key, counts[pattern - slice.start])));
         }
         Ok(counts)
     }
@@ -74,7 +74,7 @@ impl<R: Rank> Finder<R> {
     fn count_matches(
         &self,
         patterns: &Patterns,
-        run: Range<usize>,
+        slice: Range<usize>,
         mismatches: u32,
         searched: Searched,
     ) -> Result<Vec<u64>> {
@@ -82,20 +82,20 @@ impl<R: Rank> Finder<R> {
         let length = |pattern: usize| patterns.letters(pattern).len();
         let most_rows = self.thresholds.rows;
         let to_locate = by_pattern(&matches).map(|group| row_count(group).min(most_rows)).sum();
-        let suspects = self.suspects_after(to_locate, run.clone().map(length).max().unwrap_or(0))?;
+        let suspects = self.suspects_after(to_locate, slice.clone().map(length).max().unwrap_or(0))?;
         suspects
             .iter()
             .for_each(|suspects| matches.iter().for_each(|found| suspects.prefetch(found.bwt, found.rows.start)));
-        let doubtful = |found: &Match| {
+        let doubtful = |found: &MatchedRows| {
             let suspects = suspects.filter(|suspects| length(found.pattern) <= suspects.reach);
             let all = if suspects.is_some() { 0..0 } else { found.rows.clone() };
             suspects.map(|suspects| suspects.among(found.bwt, found.rows.clone())).into_iter().flatten().chain(all)
         };
 
-        let mut counts = vec![0; run.len()];
+        let mut counts = vec![0; slice.len()];
         let mut located = Vec::new();
         for group in by_pattern(&matches) {
-            counts[group[0].pattern - run.start] = row_count(group);
+            counts[group[0].pattern - slice.start] = row_count(group);
             match group.iter().flat_map(doubtful).take(most_rows as usize + 1).count() as u64 {
                 0 => {}
                 rows if rows > most_rows => scanned.push(group[0].pattern),
@@ -104,11 +104,11 @@ impl<R: Rank> Finder<R> {
         }
         let rows = located.into_iter().flat_map(|found| doubtful(found).map(move |row| (found, row)));
         self.locate(patterns, rows, |pattern, start, _| {
-            counts[pattern - run.start] -=
+            counts[pattern - slice.start] -=
                 u64::from(start == NOWHERE || self.contig_with(start, length(pattern)).is_none())
         })?;
         for pattern in scanned {
-            counts[pattern - run.start] = self.count_by_scan(patterns.letters(pattern), mismatches);
+            counts[pattern - slice.start] = self.count_by_scan(patterns.letters(pattern), mismatches);
         }
         Ok(counts)
     }

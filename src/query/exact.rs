@@ -1,10 +1,10 @@
-//! The search for patterns that stand for one string each, which has no branches to keep track of.
+//! Exact backward search for patterns without IUPAC codes, which never branches.
 
 use std::ops::Range;
 
 use multiversion::multiversion;
 
-use super::search::{Match, Searched};
+use super::search::{MatchedRows, Searched};
 use crate::fm::cursor::WordTable;
 use crate::fm::rank::Rank;
 use crate::seq::patterns::Patterns;
@@ -16,20 +16,20 @@ pub fn code_of(letter: u8) -> u8 {
     (letter >> 1 ^ letter >> 2) & 3
 }
 
-/// What turns a code into its symbol. The first BWT is searched for the reverse complement, and a classic index's
+/// The value that is XORed with a code to give its symbol. The first BWT is searched for the reverse complement, and a classic index's
 /// second for the reverse.
 pub fn flip_for(bwt: usize) -> u8 {
     if bwt == 0 { 3 } else { 0 }
 }
 
-/// Those of the patterns with these `numbers` that have rows.
+/// The matches of the patterns with these `numbers`, leaving out those without rows.
 pub fn matches_among(
     numbers: Range<usize>,
     bwt: usize,
     rows: impl Iterator<Item = Range<u64>>,
-) -> impl Iterator<Item = Match> {
+) -> impl Iterator<Item = MatchedRows> {
     let found = numbers.zip(rows).filter(|(_, rows)| !rows.is_empty());
-    found.map(move |(pattern, rows)| Match { pattern, bwt, rows, is_flipped: false })
+    found.map(move |(pattern, rows)| MatchedRows { pattern, bwt, rows, is_flipped: false })
 }
 
 /// As `search` without mismatches, for plain patterns. `tables` has one for each BWT, or none.

@@ -1,4 +1,4 @@
-//! From patterns to the sites that the FASTA file has, by the index or by a scan, whichever is quicker.
+//! Finds the sites of patterns in the FASTA file, through the index or by a scan of the text, whichever is quicker.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::exact::search_exactly;
 use super::gpu::search_on_gpu;
 use super::scan::scan;
-use super::search::{Limits, Match, Searched, search, weight};
+use super::search::{MatchedRows, PatternLimits, Searched, search, weight};
 use super::suspects::Suspects;
 use crate::fm::cursor::WordTable;
 use crate::fm::genome::{NOWHERE, on_both_strands, orient};
@@ -28,36 +28,36 @@ use crate::support::figures::Count;
 use crate::support::{lock, threads};
 
 pub const MAX_MISMATCHES: u32 = 16;
-/// About what a site takes as a line of text, beside its pattern's name.
-const SITE_BYTES: u64 = 64;
+/// A line of BED beside its two names: two positions of 10 digits, the mismatches, the strand and six separators.
+const BED_FIELD_BYTES: usize = 2 * 10 + 2 + 1 + 6;
 const ROWS_AT_ONCE: usize = 1 << 14;
 
-/// When one way gives way to another. No result depends on these.
+/// The amounts of work at which the finder changes its method. No result depends on these.
 #[derive(Clone, Copy)]
 pub struct Thresholds {
-    /// The branching steps of one pattern, and its rows to locate, that take about as long as a scan.
+    /// A pattern with more branching steps than this, or more rows to locate, is quicker to scan for.
     pub nodes: u64,
     pub rows: u64,
-    /// The memory of the sites of one piece of work.
-    pub piece_bytes: u64,
-    /// The most rows of large patterns that one run holds located.
+    /// The most memory for the sites of one `LocateTask`.
+    pub task_bytes: u64,
+    /// The most positions that one slice holds for patterns whose sites need several tasks.
     pub places: u64,
-    /// The rows from which the count of a string is remembered.
-    pub rows_remembered: u64,
-    /// The rows that counting locates before it finds the suspect ones, if it has the memory.
+    /// The count of a string with at least this many rows is cached.
+    pub rows_cached: u64,
+    /// After locating this many rows, counting marks the suspect rows and locates only those.
     pub rows_before_suspects: u64,
-    /// The same for exact searches, and a table of their first steps.
+    /// After this many exact searches, a table of their first steps is built.
     pub searches_before_table: u64,
 }
 
 impl Thresholds {
-    pub fn new(bases: u64, piece_bytes: u64) -> Thresholds {
+    pub fn new(bases: u64, task_bytes: u64) -> Thresholds {
         Thresholds {
             nodes: 1000 + bases / 64,
             rows: 100 + bases / 512,
-            piece_bytes,
-            places: piece_bytes / size_of::<u64>() as u64,
-            rows_remembered: 1 << 10,
+            task_bytes,
+            places: task_bytes / size_of::<u64>() as u64,
+            rows_cached: 1 << 10,
             rows_before_suspects: 10_000 + bases / 1024,
             searches_before_table: 10_000 + bases / 16_384,
         }
@@ -66,7 +66,7 @@ impl Thresholds {
 
 /// Where a pattern matches the reference. These sort as `locate` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Hit {
+pub struct PatternHit {
     pub pattern: usize,
     pub contig: usize,
     pub position: u64,
@@ -74,10 +74,10 @@ pub struct Hit {
     pub mismatches: u32,
 }
 
-/// Work whose hits fit in memory.
-pub enum Piece {
-    Matches(Vec<Match>),
-    /// Starts, each above a bit that is set for the reverse strand.
+/// One core's work of turning matches into hits, sized so that the hits fit in memory.
+pub enum LocateTask {
+    Matches(Vec<MatchedRows>),
+    /// Each place is a start shifted left by one, with the low bit set for the reverse strand.
     Located {
         pattern: usize,
         places: Vec<u64>,
@@ -88,33 +88,35 @@ pub enum Piece {
     },
 }
 
-/// The sites of frequent strings, which a file of words repeats most. A string is known by the BWT and the first row of
-/// its first match, and by its length.
-type Remembered = RwLock<FxHashMap<(usize, u64, usize), u64>>;
+/// The cached counts of frequent strings, which a file of k-mers repeats most. The key is the BWT and the first row of the
+/// string's first match, and its length.
+type CountCache = RwLock<FxHashMap<(usize, u64, usize), u64>>;
 
-pub struct Finder<R> {
+pub struct SiteFinder<R> {
     pub bwts: Arc<[R]>,
-    /// Takes the exact searches and the look-ups, whenever it has GPUs.
+    /// Runs the exact searches and the look-ups on the GPUs, if there are any.
     pub locator: Option<Locator>,
     pub samples: Vec<SaFile>,
     samples_path: PathBuf,
     pub pac: PacFile,
     pub annotations: Annotations,
     pub thresholds: Thresholds,
-    pub(super) suspects: Shortcut<Option<Suspects>>,
-    tables: Shortcut<Vec<WordTable>>,
-    pub(super) remembered: Remembered,
+    /// The most that one site takes as a hit and as a line of BED, beside its pattern's name.
+    site_bytes: usize,
+    pub(super) suspects: BuiltOnDemand<Option<Suspects>>,
+    tables: BuiltOnDemand<Vec<WordTable>>,
+    pub(super) cached: CountCache,
 }
 
-/// What is made only once there has been enough work for it to pay.
+/// A structure that speeds the work up, and is built once there has been enough work to pay for it.
 #[derive(Default)]
-pub(super) struct Shortcut<T> {
+pub(super) struct BuiltOnDemand<T> {
     work: AtomicU64,
     made: OnceLock<T>,
     making: Mutex<()>,
 }
 
-impl<T: Send> Shortcut<T> {
+impl<T: Send> BuiltOnDemand<T> {
     pub(super) fn after(&self, work: u64, enough: u64, make: impl FnOnce() -> Result<T> + Send) -> Result<Option<&T>> {
         if self.made.get().is_none() && self.work.fetch_add(work, Relaxed) + work > enough {
             let _alone = lock(&self.making);
@@ -133,89 +135,92 @@ pub fn table_bytes(bases: u64) -> u64 {
         .max(2 * WordTable::bytes_for(WordTable::length_for(bases + 1)))
 }
 
-pub(super) fn row_count(matches: &[Match]) -> u64 {
+pub(super) fn row_count(matches: &[MatchedRows]) -> u64 {
     matches.iter().map(|found| found.rows.end - found.rows.start).sum()
 }
 
-fn rows_of(matches: &[Match]) -> impl Iterator<Item = (&Match, u64)> {
+fn rows_of(matches: &[MatchedRows]) -> impl Iterator<Item = (&MatchedRows, u64)> {
     matches.iter().flat_map(|found| found.rows.clone().map(move |row| (found, row)))
 }
 
-pub(super) fn by_pattern(matches: &[Match]) -> impl Iterator<Item = &[Match]> {
+pub(super) fn by_pattern(matches: &[MatchedRows]) -> impl Iterator<Item = &[MatchedRows]> {
     matches.chunk_by(|first, second| first.pattern == second.pattern)
 }
 
-/// The cost of searching some patterns, in exact searches of a short one.
+/// The cost of searching a pattern, where the exact search of a short one costs 1.
 pub fn cost(letters: &[u8], mismatches: u32) -> u64 {
     weight(letters, mismatches).saturating_add(letters.len() as u64 / 64)
 }
 
-/// The cost of a run of patterns that is worth a core's while.
-pub const RUN_COST: u64 = 1 << 12;
+/// The cost of the patterns that one core takes at a time.
+pub const SLICE_COST: u64 = 1 << 12;
 
-/// A pattern that costs more than `most_cost` is a run of its own.
-pub fn runs(patterns: &Patterns, mismatches: u32, most_cost: u64) -> Vec<Range<usize>> {
-    let mut runs: Vec<Range<usize>> = Vec::new();
-    let mut run_cost = u64::MAX;
+/// Cuts the patterns into slices that cost at most `most_cost`. A dearer pattern is a slice of its own.
+pub fn slices(patterns: &Patterns, mismatches: u32, most_cost: u64) -> Vec<Range<usize>> {
+    let mut slices: Vec<Range<usize>> = Vec::new();
+    let mut slice_cost = u64::MAX;
     for pattern in patterns.all() {
         let own = cost(patterns.letters(pattern), mismatches);
-        run_cost = run_cost.saturating_add(own);
-        match runs.last_mut().filter(|_| run_cost <= most_cost) {
-            Some(run) => run.end += 1,
+        slice_cost = slice_cost.saturating_add(own);
+        match slices.last_mut().filter(|_| slice_cost <= most_cost) {
+            Some(slice) => slice.end += 1,
             None => {
-                runs.push(pattern..pattern + 1);
-                run_cost = own;
+                slices.push(pattern..pattern + 1);
+                slice_cost = own;
             }
         }
     }
-    runs
+    slices
 }
 
-impl Finder<Ranks> {
-    /// On the host and on the GPUs of the index's machine, which may join later.
+impl SiteFinder<Ranks> {
+    /// Loads the index on the host and on the machine's GPUs, which may join later.
     pub fn load(index: &Arc<PlannedIndex>, thresholds: Thresholds) -> Result<Self> {
-        let finder = Finder::with_bwts(&index.files, thresholds, index.host_ranks()?)?;
+        let finder = SiteFinder::with_bwts(&index.files, thresholds, index.host_ranks()?)?;
         let locator = Locator { index: Arc::clone(index), samples: finder.samples.clone(), streams: OnGpus::default() };
         locator.load_with(|_| Ok(()))?;
-        Ok(Finder { locator: Some(locator), ..finder })
+        Ok(SiteFinder { locator: Some(locator), ..finder })
     }
 }
 
-impl<R: Rank> Finder<R> {
+impl<R: Rank> SiteFinder<R> {
     /// `load` makes each BWT ready for queries.
     pub fn open(files: &IndexFiles, thresholds: Thresholds, load: impl Fn(&BwtFile) -> Result<R>) -> Result<Self> {
-        Finder::with_bwts(files, thresholds, files.bwts()?.iter().map(load).collect::<Result<_>>()?)
+        SiteFinder::with_bwts(files, thresholds, files.bwts()?.iter().map(load).collect::<Result<_>>()?)
     }
 
     pub fn with_bwts(files: &IndexFiles, thresholds: Thresholds, bwts: Arc<[R]>) -> Result<Self> {
-        Ok(Finder {
+        let annotations = files.annotations()?;
+        let longest_name = annotations.contigs.iter().map(|contig| contig.title.len()).max().unwrap_or(0);
+        Ok(SiteFinder {
+            site_bytes: size_of::<PatternHit>() + longest_name + BED_FIELD_BYTES,
             bwts,
             locator: None,
             samples: files.samples(&files.bwts()?)?,
             samples_path: files.path("sa"),
             pac: files.pac("pac")?,
-            annotations: files.annotations()?,
+            annotations,
             thresholds,
-            suspects: Shortcut::default(),
-            tables: Shortcut::default(),
-            remembered: Remembered::default(),
+            suspects: BuiltOnDemand::default(),
+            tables: BuiltOnDemand::default(),
+            cached: CountCache::default(),
         })
     }
 
-    pub(super) fn search(&self, patterns: &Patterns, run: Range<usize>, mismatches: u32) -> Result<Searched> {
-        if mismatches == 0 && run.clone().all(|pattern| is_plain(patterns.letters(pattern))) {
+    pub(super) fn search(&self, patterns: &Patterns, slice: Range<usize>, mismatches: u32) -> Result<Searched> {
+        if mismatches == 0 && slice.clone().all(|pattern| is_plain(patterns.letters(pattern))) {
             if let Some(locator) = &self.locator
-                && let Some(searched) = search_on_gpu(locator, patterns, run.clone())?
+                && let Some(searched) = search_on_gpu(locator, patterns, slice.clone())?
             {
-                locator.index.machine.monitor.add(Count::PatternsOnGpu, run.len() as u64);
+                locator.index.machine.monitor.add(Count::PatternsOnGpu, slice.len() as u64);
                 return Ok(searched);
             }
             let make = || self.bwts.iter().map(|bwt| WordTable::new(bwt, WordTable::length_for(bwt.rows()))).collect();
-            let tables = self.tables.after(run.len() as u64, self.thresholds.searches_before_table, make)?;
-            return Ok(search_exactly(&self.bwts, tables.map_or(&[], Vec::as_slice), patterns, run));
+            let tables = self.tables.after(slice.len() as u64, self.thresholds.searches_before_table, make)?;
+            return Ok(search_exactly(&self.bwts, tables.map_or(&[], Vec::as_slice), patterns, slice));
         }
-        let matches = self.thresholds.piece_bytes / (2 * size_of::<Match>() as u64);
-        Ok(search(&self.bwts, patterns, run, mismatches, Limits { nodes: self.thresholds.nodes, matches }))
+        let matches = self.thresholds.task_bytes / (2 * size_of::<MatchedRows>() as u64);
+        Ok(search(&self.bwts, patterns, slice, mismatches, PatternLimits { nodes: self.thresholds.nodes, matches }))
     }
 
     /// Where each row's suffix starts in the reference followed by its reverse complement.
@@ -238,7 +243,7 @@ impl<R: Rank> Finder<R> {
         (end <= contigs.get(contig).end() && holes_in(holes, start..end).next().is_none()).then_some(contig)
     }
 
-    fn hit(&self, patterns: &Patterns, pattern: usize, start: u64, reverse: bool) -> Option<Hit> {
+    fn hit(&self, patterns: &Patterns, pattern: usize, start: u64, reverse: bool) -> Option<PatternHit> {
         let letters = patterns.letters(pattern);
         let contig = self.contig_with(start, letters.len())?;
         let differs = |(offset, code): &(usize, u8)| {
@@ -250,7 +255,7 @@ impl<R: Rank> Finder<R> {
             bases >> code & 1 == 0
         };
         let mismatches = self.pac.bases(start, start + letters.len() as u64).enumerate().filter(differs).count() as u32;
-        Some(Hit {
+        Some(PatternHit {
             pattern,
             contig,
             position: start - self.annotations.contigs.get(contig).offset,
@@ -263,13 +268,13 @@ impl<R: Rank> Finder<R> {
     pub(super) fn locate<'a>(
         &self,
         patterns: &Patterns,
-        mut rows: impl Iterator<Item = (&'a Match, u64)>,
+        mut rows: impl Iterator<Item = (&'a MatchedRows, u64)>,
         mut take: impl FnMut(usize, u64, bool),
     ) -> Result<()> {
         loop {
             let some =
                 rows.by_ref().take(ROWS_AT_ONCE).map(|(found, row)| (found, row + found.bwt as u64 * SECOND_BWT));
-            let (matches, rows): (Vec<&Match>, Vec<u64>) = some.unzip();
+            let (matches, rows): (Vec<&MatchedRows>, Vec<u64>) = some.unzip();
             if rows.is_empty() {
                 return Ok(());
             }
@@ -281,7 +286,7 @@ impl<R: Rank> Finder<R> {
     }
 
     /// The places of one pattern's matches, in order. They take far less memory than their hits.
-    fn places(&self, patterns: &Patterns, matches: &[Match]) -> Result<Vec<u64>> {
+    fn places(&self, patterns: &Patterns, matches: &[MatchedRows]) -> Result<Vec<u64>> {
         let mut places = vec![NOWHERE; row_count(matches) as usize];
         // The patterns after this one wait for it, so all cores share it.
         let part = places.len().div_ceil(rayon::current_num_threads()).max(ROWS_AT_ONCE);
@@ -297,76 +302,76 @@ impl<R: Rank> Finder<R> {
         Ok(places)
     }
 
-    /// The work of locating a run of patterns, in the order of its hits.
-    pub fn pieces(
+    /// The work of locating a slice of patterns, in the order of its hits.
+    pub fn tasks(
         &self,
         patterns: &Patterns,
-        run: Range<usize>,
+        slice: Range<usize>,
         mismatches: u32,
-    ) -> Result<impl Iterator<Item = Piece> + use<R>> {
-        let Searched { matches, given_up } = self.search(patterns, run.clone(), mismatches)?;
-        let Thresholds { piece_bytes, rows: most_rows, places: mut room_for_places, .. } = self.thresholds;
+    ) -> Result<impl Iterator<Item = LocateTask> + use<R>> {
+        let Searched { matches, given_up } = self.search(patterns, slice.clone(), mismatches)?;
+        let Thresholds { task_bytes, rows: most_rows, places: mut room_for_places, .. } = self.thresholds;
         let mut groups = by_pattern(&matches).peekable();
-        let mut pieces = Vec::new();
+        let mut tasks = Vec::new();
         let mut bytes = 0;
-        for pattern in run {
+        for pattern in slice {
             let own = groups.next_if(|group| group[0].pattern == pattern).unwrap_or_default();
-            let each = SITE_BYTES + patterns.name(pattern).len() as u64;
+            let each = (self.site_bytes + patterns.name(pattern).len()) as u64;
             let rows = row_count(own);
             bytes += rows * each;
-            let is_large = rows * each > piece_bytes;
-            match pieces.last_mut() {
+            let is_large = rows * each > task_bytes;
+            match tasks.last_mut() {
                 _ if rows > most_rows
                     || (is_large && rows > room_for_places)
                     || given_up.binary_search(&pattern).is_ok() =>
                 {
                     // Each start may give a site on both strands.
-                    pieces.push(Piece::Scan { pattern, starts: 0..(piece_bytes / each / 2).max(1) });
+                    tasks.push(LocateTask::Scan { pattern, starts: 0..(task_bytes / each / 2).max(1) });
                 }
                 _ if is_large => {
                     room_for_places -= rows;
                     let places = self.places(patterns, own)?;
-                    let parts = places.chunks((piece_bytes / each).max(1) as usize);
-                    pieces.extend(parts.map(|places| Piece::Located { pattern, places: places.into() }));
+                    let parts = places.chunks((task_bytes / each).max(1) as usize);
+                    tasks.extend(parts.map(|places| LocateTask::Located { pattern, places: places.into() }));
                 }
-                Some(Piece::Matches(earlier)) if bytes <= piece_bytes => earlier.extend_from_slice(own),
+                Some(LocateTask::Matches(earlier)) if bytes <= task_bytes => earlier.extend_from_slice(own),
                 _ => {
-                    pieces.push(Piece::Matches(own.into()));
+                    tasks.push(LocateTask::Matches(own.into()));
                     bytes = rows * each;
                 }
             }
         }
         let bases = self.pac.length;
-        Ok(pieces.into_iter().flat_map(move |first| {
+        Ok(tasks.into_iter().flat_map(move |first| {
             let mut next = Some(first);
             std::iter::from_fn(move || {
-                let piece = next.take()?;
-                if let Piece::Scan { pattern, starts: Range { start, end } } = piece {
-                    next = (end < bases).then_some(Piece::Scan { pattern, starts: end..2 * end - start });
+                let task = next.take()?;
+                if let LocateTask::Scan { pattern, starts: Range { start, end } } = task {
+                    next = (end < bases).then_some(LocateTask::Scan { pattern, starts: end..2 * end - start });
                 }
-                Some(piece)
+                Some(task)
             })
         }))
     }
 
-    /// In order.
-    pub fn hits(&self, patterns: &Patterns, piece: &Piece, mismatches: u32) -> Result<Vec<Hit>> {
+    /// The hits of a task, in order.
+    pub fn hits(&self, patterns: &Patterns, task: &LocateTask, mismatches: u32) -> Result<Vec<PatternHit>> {
         let mut hits = Vec::new();
         let mut take = |pattern, start, reverse| hits.extend(self.hit(patterns, pattern, start, reverse));
-        match *piece {
-            Piece::Scan { pattern, starts: Range { start, end } } => {
+        match *task {
+            LocateTask::Scan { pattern, starts: Range { start, end } } => {
                 let starts = start..end.min(self.pac.length);
                 scan(&self.pac, patterns.letters(pattern), mismatches, starts, |start, reverse| {
                     take(pattern, start, reverse)
                 });
             }
-            Piece::Located { pattern, ref places } => {
+            LocateTask::Located { pattern, ref places } => {
                 for (index, place) in places.iter().enumerate() {
                     places.get(index + 8).inspect(|&later| self.pac.prefetch(later >> 1));
                     take(pattern, place >> 1, place & 1 == 1);
                 }
             }
-            Piece::Matches(ref matches) => {
+            LocateTask::Matches(ref matches) => {
                 self.locate(patterns, rows_of(matches), take)?;
                 hits.sort_unstable();
             }

@@ -19,10 +19,10 @@ fn planes_at(pac: &PacFile, first: u64) -> [u64; 2] {
     [left.0 << 32 | right.0, left.1 << 32 | right.1]
 }
 
-/// The places, the first in the top bit, where `pattern` has fewer mismatches than `over` has words.
+/// A bit for each of 64 positions, the first at the top, that is set if `pattern` has fewer than `over.len()` mismatches there.
 #[inline(always)]
 fn matching(planes: &[[u64; 2]], pattern: &[u8], over: &mut [u64]) -> u64 {
-    // Each word has the places with more mismatches than its number.
+    // `over[k]` marks the positions with more than k mismatches so far.
     over.fill(0);
     let most = over.len() - 1;
     for (offset, &bases) in pattern.iter().enumerate() {
@@ -47,7 +47,7 @@ fn matching(planes: &[[u64; 2]], pattern: &[u8], over: &mut [u64]) -> u64 {
 }
 
 /// Calls `found` in order with each start in `starts` at which the text matches, and whether that is on the reverse strand.
-/// It knows nothing of contigs, of holes or of the text's end.
+/// The caller must drop the starts that cross a contig's end, an ambiguous base or the text's end.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub fn scan<F: FnMut(u64, bool)>(pac: &PacFile, letters: &[u8], mismatches: u32, starts: Range<u64>, mut found: F) {
     let forward: Vec<u8> = letters.iter().map(|&letter| bases_of(letter)).collect();

@@ -14,7 +14,7 @@ const NODES_AT_ONCE: usize = 32;
 
 /// The rows of one string that a pattern matches.
 #[derive(Clone)]
-pub struct Match {
+pub struct MatchedRows {
     pub pattern: usize,
     pub bwt: usize,
     pub rows: Range<u64>,
@@ -22,26 +22,26 @@ pub struct Match {
     pub is_flipped: bool,
 }
 
-/// What one pattern may take before its search is given up.
+/// A pattern whose search passes either limit is scanned for instead.
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct PatternLimits {
     pub nodes: u64,
     pub matches: u64,
 }
 
 pub struct Searched {
-    /// By pattern. Those of a pattern that was given up are left out.
-    pub matches: Vec<Match>,
-    /// In order.
+    /// Sorted by pattern, without those of the patterns in `given_up`.
+    pub matches: Vec<MatchedRows>,
+    /// The patterns that passed a limit, in order.
     pub given_up: Vec<usize>,
 }
 
 /// One pattern's search from one end, in one BWT.
-struct Pass {
+struct PatternPass {
     pattern: usize,
     bwt: usize,
     is_flipped: bool,
-    /// Its steps in the list of all, and where the half that it takes first ends.
+    /// Its range in the steps of all passes, and the end of the half that it searches first.
     steps: Range<usize>,
     half_end: usize,
     most_in_first_half: u32,
@@ -49,7 +49,7 @@ struct Pass {
 }
 
 #[derive(Clone, Copy)]
-struct Node {
+struct PatternNode {
     first_row: u64,
     end_row: u64,
     pass: u32,
@@ -60,7 +60,7 @@ struct Node {
 
 /// The passes, and the bases that each of their steps takes without a mismatch.
 #[inline(always)]
-fn plan(patterns: &Patterns, numbers: Range<usize>, bwts: usize, mismatches: u32) -> (Vec<Pass>, Vec<u8>) {
+fn plan(patterns: &Patterns, numbers: Range<usize>, bwts: usize, mismatches: u32) -> (Vec<PatternPass>, Vec<u8>) {
     let mut passes = Vec::with_capacity(numbers.len());
     let mut steps = Vec::new();
     let ends = if mismatches == 0 { &[false][..] } else { &[false, true] };
@@ -77,7 +77,7 @@ fn plan(patterns: &Patterns, numbers: Range<usize>, bwts: usize, mismatches: u32
                 (true, _) => steps.extend(bases.clone().rev().map(complements)),
             }
             let few = mismatches / 2;
-            passes.push(Pass {
+            passes.push(PatternPass {
                 pattern,
                 bwt,
                 is_flipped,
@@ -91,18 +91,18 @@ fn plan(patterns: &Patterns, numbers: Range<usize>, bwts: usize, mismatches: u32
     (passes, steps)
 }
 
-/// No two of a pattern's matches stand for the same site.
+/// Searches the patterns with these `numbers`. No two of a pattern's matches stand for the same site.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub fn search<R: Rank>(
     bwts: &[R],
     patterns: &Patterns,
     numbers: Range<usize>,
     mismatches: u32,
-    limits: Limits,
+    limits: PatternLimits,
 ) -> Searched {
     let (passes, steps) = plan(patterns, numbers.clone(), bwts.len(), mismatches);
     let mut left = vec![limits; numbers.len()];
-    let mut roots = (0..).zip(&passes).map(|(number, pass)| Node {
+    let mut roots = (0..).zip(&passes).map(|(number, pass)| PatternNode {
         first_row: 0,
         end_row: bwts[pass.bwt].rows(),
         pass: number,
@@ -111,7 +111,7 @@ pub fn search<R: Rank>(
         in_second_half: 0,
     });
     let mut matches = Vec::with_capacity(numbers.len());
-    let mut stack: Vec<Node> = Vec::new();
+    let mut stack: Vec<PatternNode> = Vec::new();
     let mut due = Vec::new();
     loop {
         due.clear();
@@ -129,24 +129,29 @@ pub fn search<R: Rank>(
                 left.matches = left.matches.saturating_sub(1);
                 if left.matches > 0 {
                     let rows = node.first_row..node.end_row;
-                    matches.push(Match { pattern: pass.pattern, bwt: pass.bwt, rows, is_flipped: pass.is_flipped });
+                    matches.push(MatchedRows {
+                        pattern: pass.pattern,
+                        bwt: pass.bwt,
+                        rows,
+                        is_flipped: pass.is_flipped,
+                    });
                 }
                 continue;
             }
             let wanted = steps[step];
             let is_in_second_half = step >= pass.half_end;
             let may_differ = node.mismatches < if is_in_second_half { mismatches } else { pass.most_in_first_half };
-            let mut push = |child: Node| {
+            let mut push = |child: PatternNode| {
                 let could_reach = child.in_second_half as usize + (pass.steps.end - step - 1);
                 if child.first_row < child.end_row && could_reach >= pass.least_in_second_half as usize {
                     bwt.prefetch(child.first_row);
                     bwt.prefetch(child.end_row);
-                    stack.push(Node { step: node.step + 1, ..child });
+                    stack.push(PatternNode { step: node.step + 1, ..child });
                 }
             };
             if !may_differ && wanted.is_power_of_two() {
                 let symbol = wanted.trailing_zeros() as u8;
-                push(Node {
+                push(PatternNode {
                     first_row: bwt.step(node.first_row, symbol),
                     end_row: bwt.step(node.end_row, symbol),
                     ..*node
@@ -162,7 +167,7 @@ pub fn search<R: Rank>(
             for symbol in 0..4 {
                 let differs = wanted >> symbol & 1 == 0;
                 if may_differ || !differs {
-                    push(Node {
+                    push(PatternNode {
                         first_row: first_rows[symbol],
                         end_row: end_rows[symbol],
                         mismatches: node.mismatches + u32::from(differs),
@@ -182,7 +187,7 @@ pub fn search<R: Rank>(
     Searched { matches, given_up: numbers.clone().filter(|&pattern| is_given_up(pattern)).collect() }
 }
 
-/// About how many strings a pattern stands for, and so how much its search may cost beside an exact one.
+/// About how many strings a pattern stands for, which is the cost of its search relative to an exact one.
 pub fn weight(letters: &[u8], mismatches: u32) -> u64 {
     let changes = (1 + 3 * letters.len() as u64).saturating_pow(mismatches);
     if is_plain(letters) {

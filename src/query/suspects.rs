@@ -1,6 +1,7 @@
-//! The rows at which a match might cover a hole or a contig's end. Counting needs to locate only these.
+//! Marks the suspect rows: those whose suffix starts shortly before an ambiguous base or a contig's end. Only a match at such a
+//! row can be false, so counting needs to locate no others.
 //!
-//! The walks from the sampled rows cover the text once, so those that start in or soon after a suspect stretch find its rows.
+//! LF walks from the sampled rows visit every position once. Only the walks that start in or soon after a suspect stretch are taken.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -38,7 +39,7 @@ impl Bits {
     }
 }
 
-/// Positions in the reference followed by its reverse complement.
+/// The suspect stretches of the reference followed by its reverse complement, as a bit for each cell of positions.
 struct Stretches {
     cells: Bits,
     walk_cells: Bits,
@@ -88,9 +89,9 @@ fn mark<R: Rank>(bwt: &R, samples: &SaFile, origin: u64, rows: Range<u64>, stret
 }
 
 pub struct Suspects {
-    /// The longest pattern that they hold for.
+    /// The longest pattern for which the marks are enough.
     pub reach: usize,
-    /// For each BWT.
+    /// A bit for each row of each BWT.
     marks: Vec<Bits>,
 }
 
@@ -99,7 +100,7 @@ impl Suspects {
         2 * bases / 8 + 2 * bases / CELL / 4
     }
 
-    /// Gives none if a walk that was not taken covers a suspect position, as it may where samples are sparse.
+    /// Returns `None` if the walks missed a suspect position, which can happen where samples are sparse.
     pub fn find(
         bwts: &[impl Rank],
         samples: &[SaFile],
@@ -132,7 +133,7 @@ impl Suspects {
         prefetch(&self.marks[bwt].0[row as usize / 64]);
     }
 
-    /// Those among some rows of a BWT.
+    /// The suspect rows among `rows` of one BWT.
     pub fn among(&self, bwt: usize, rows: Range<u64>) -> impl Iterator<Item = u64> {
         let words = &self.marks[bwt].0[rows.start as usize / 64..rows.end.div_ceil(64) as usize];
         let marked = (rows.start / 64..).zip(words).filter(|(_, bits)| **bits != 0).flat_map(|(word, &bits)| {

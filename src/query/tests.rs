@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 
-use super::finder::{Finder, Hit, RUN_COST, Thresholds, runs};
+use super::finder::{PatternHit, SLICE_COST, SiteFinder, Thresholds, slices};
 use super::suspects::Suspects;
 use crate::cli::run_on;
 use crate::fm::rank::{Rank, Ranks};
@@ -18,7 +18,7 @@ fn stands_for(code: u8, base: u8) -> bool {
     codes.iter().any(|entry| entry.as_bytes()[0] == code.to_ascii_uppercase() && entry.as_bytes()[1..].contains(&base))
 }
 
-fn naive(contigs: &[Vec<u8>], patterns: &[Vec<u8>], most: u32) -> Vec<Hit> {
+fn naive(contigs: &[Vec<u8>], patterns: &[Vec<u8>], most: u32) -> Vec<PatternHit> {
     let mut hits = Vec::new();
     for (pattern, codes) in patterns.iter().enumerate() {
         for (contig, bases) in contigs.iter().enumerate() {
@@ -28,7 +28,13 @@ fn naive(contigs: &[Vec<u8>], patterns: &[Vec<u8>], most: u32) -> Vec<Hit> {
                 for (reverse, strand) in [(false, window), (true, &opposite)] {
                     let mismatches =
                         codes.iter().zip(strand).filter(|(code, base)| !stands_for(**code, **base)).count() as u32;
-                    hits.extend((mismatches <= most).then_some(Hit { pattern, contig, position, reverse, mismatches }));
+                    hits.extend((mismatches <= most).then_some(PatternHit {
+                        pattern,
+                        contig,
+                        position,
+                        reverse,
+                        mismatches,
+                    }));
                 }
             }
         }
@@ -36,16 +42,16 @@ fn naive(contigs: &[Vec<u8>], patterns: &[Vec<u8>], most: u32) -> Vec<Hit> {
     hits
 }
 
-fn check(finder: &Finder<impl Rank>, patterns: &Patterns, most: u32, expected: &[Hit]) {
+fn check(finder: &SiteFinder<impl Rank>, patterns: &Patterns, most: u32, expected: &[PatternHit]) {
     let mut hits = Vec::new();
     let mut counts = Vec::new();
-    for run in runs(patterns, most, RUN_COST) {
+    for run in slices(patterns, most, SLICE_COST) {
         let first = finder.counts(patterns, run.clone(), most).unwrap();
-        // Some are remembered by now.
+        // Some are cached by now.
         assert_eq!(finder.counts(patterns, run.clone(), most).unwrap(), first);
         counts.extend(first);
         hits.extend(
-            finder.pieces(patterns, run, most).unwrap().flat_map(|piece| finder.hits(patterns, &piece, most).unwrap()),
+            finder.tasks(patterns, run, most).unwrap().flat_map(|task| finder.hits(patterns, &task, most).unwrap()),
         );
     }
     assert_eq!(hits, expected);
@@ -114,31 +120,31 @@ fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
             let by_index = Thresholds {
                 nodes: u64::MAX,
                 rows: 1 << 40,
-                piece_bytes: 1 << 40,
+                task_bytes: 1 << 40,
                 places: 1 << 40,
-                rows_remembered: u64::MAX,
+                rows_cached: u64::MAX,
                 rows_before_suspects: u64::MAX,
                 searches_before_table: u64::MAX,
             };
             let by_suspects = Thresholds { rows_before_suspects: 0, searches_before_table: 0, ..by_index };
-            let by_scan = Thresholds { nodes: 1, rows: 0, piece_bytes: 20_000, ..by_index };
-            let in_parts = Thresholds { piece_bytes: 4000, places: 500, ..by_index };
+            let by_scan = Thresholds { nodes: 1, rows: 0, task_bytes: 20_000, ..by_index };
+            let in_parts = Thresholds { task_bytes: 4000, places: 500, ..by_index };
             let mixed = Thresholds {
                 nodes: 300,
                 rows: 20,
-                piece_bytes: 3000,
+                task_bytes: 3000,
                 places: 15,
-                rows_remembered: 2,
+                rows_cached: 2,
                 rows_before_suspects: 30,
                 searches_before_table: 5,
             };
             for thresholds in [by_index, by_suspects, by_scan, in_parts, mixed] {
-                check(&Finder::open(&files, thresholds, Ranks::load).unwrap(), &patterns, most, &expected);
+                check(&SiteFinder::open(&files, thresholds, Ranks::load).unwrap(), &patterns, most, &expected);
             }
-            let on_device = Finder::load(&planned_index(&machine, &prefix), mixed).unwrap();
+            let on_device = SiteFinder::load(&planned_index(&machine, &prefix), mixed).unwrap();
             check(&on_device, &patterns, most, &expected);
             let in_place =
-                Finder::open(&IndexFiles::glance(&prefix).unwrap(), by_index, |file| Ok(file.clone())).unwrap();
+                SiteFinder::open(&IndexFiles::glance(&prefix).unwrap(), by_index, |file| Ok(file.clone())).unwrap();
             check(&in_place, &patterns, most, &expected);
         },
     );
@@ -158,7 +164,7 @@ fn few_rows_are_suspect_and_sparse_samples_give_none_rather_than_too_few(device:
         [("--format bwa", true), ("--format classic", true), ("--format bwa --sa-interval 65536", false)]
     {
         run_on(&machine(&Device::Cpu), &format!("build --force {flags} {}", prefix.display())).unwrap();
-        let finder = Finder::load(&planned_index(&machine(device), &prefix), Thresholds::new(0, 0)).unwrap();
+        let finder = SiteFinder::load(&planned_index(&machine(device), &prefix), Thresholds::new(0, 0)).unwrap();
         let suspects =
             Suspects::find(&finder.bwts, &finder.samples, &finder.annotations, 64, finder.locator.as_ref()).unwrap();
         let count = suspects.map(|suspects| suspects.among(0, 0..finder.bwts[0].rows).count());

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use super::insert_size::{self, InsertSize};
-use super::slice::{PairOptions, Slice};
+use super::insert_size::{self, InsertEstimate};
+use super::slice::{PairOptions, PairSlice};
 use crate::align::hits::Hits;
 use crate::align::sai::SaiReader;
 use crate::fm::genome::Genome;
@@ -19,7 +19,7 @@ use crate::records::block::Block;
 use crate::records::{Destination, RecordOptions};
 use crate::run::{add_read_groups, read_options_for};
 use crate::samse::choice::{self, Chosen, choose_all, slices};
-use crate::samse::context::{Context, read_options};
+use crate::samse::context::{AlnContext, read_options};
 use crate::samse::placement::{self, Placement};
 use crate::seq::Role;
 use crate::seq::batch::Batch;
@@ -38,7 +38,12 @@ pub const BATCH: BatchSize = BatchSize {
     in_flight: 1,
 };
 
-fn estimate_insert(context: &Context, options: &PairOptions, batch: &[Chosen; 2], slices: &[Slice]) -> InsertSize {
+fn estimate_insert(
+    context: &AlnContext,
+    options: &PairOptions,
+    batch: &[Chosen; 2],
+    slices: &[PairSlice],
+) -> InsertEstimate {
     let length = |mate: usize, pair| batch[mate].reads.span(pair).len();
     let confident = slices
         .iter()
@@ -58,17 +63,17 @@ fn estimate_insert(context: &Context, options: &PairOptions, batch: &[Chosen; 2]
 }
 
 /// Logs the first estimate and every failure, and keeps the last estimate for the report.
-fn note_insert(monitor: &Monitor, estimate: InsertSize, previous: Option<InsertSize>) {
+fn note_insert(monitor: &Monitor, estimate: InsertEstimate, previous: Option<InsertEstimate>) {
     match (estimate, previous) {
-        (InsertSize::Known(known), _) => {
+        (InsertEstimate::Known(known), _) => {
             let facts = serde_json::json!({"mean": known.mean, "deviation": known.deviation, "longest": known.longest, "pairs": known.pairs});
             monitor.record(Fact::InsertSize, facts);
         }
         (_, Some(_)) => monitor.say("a batch gives no insert size, so the last estimate is used"),
-        (InsertSize::Unknown, None) => {
+        (InsertEstimate::Unknown, None) => {
             monitor.warn("too few or too uniform pairs to estimate the insert size; pairing by -a, without mate rescue")
         }
-        (InsertSize::TooShort, None) => monitor.warn(
+        (InsertEstimate::TooShort, None) => monitor.warn(
             "the inserts are shorter than the longest read, so nothing is paired, as in bwa; pass -A to pair by -a",
         ),
     }
@@ -76,7 +81,7 @@ fn note_insert(monitor: &Monitor, estimate: InsertSize, previous: Option<InsertS
 
 /// The records of batches of pairs. `sources` name the hits of each mate.
 pub fn records(
-    context: &Arc<Context>,
+    context: &Arc<AlnContext>,
     batches: TryIter<[(Batch, Hits); 2]>,
     options: PairOptions,
     sources: [String; 2],
@@ -91,16 +96,16 @@ pub fn records(
                 placement::place(&shared.genome, &batch[mate], pairs.clone(), &shared.budgets, 0, &sources[mate])
             });
             let placements = first?.into_iter().zip(second?).map(Into::into).collect();
-            Ok(Slice { batch: Arc::clone(&batch), pairs, placements, insert_size: InsertSize::Unknown })
+            Ok(PairSlice { batch: Arc::clone(&batch), pairs, placements, insert_size: InsertEstimate::Unknown })
         };
         let ranges: Vec<_> = slices(&*batch, shared.block_bytes).collect();
-        let placed: Vec<Result<Slice>> =
+        let placed: Vec<Result<PairSlice>> =
             ranges.into_par_iter().map(|pairs| shared.monitor.time(Stage::Locate, || place(pairs))).collect();
         let mut slices = placed.into_iter().collect::<Result<Vec<_>>>()?;
         if options.estimate_insert {
             let estimate = estimate_insert(&shared, &options, &batch, &slices);
             note_insert(&shared.monitor, estimate, previous);
-            previous = matches!(estimate, InsertSize::Known(_)).then_some(estimate).or(previous);
+            previous = matches!(estimate, InsertEstimate::Known(_)).then_some(estimate).or(previous);
             slices.iter_mut().for_each(|slice| slice.insert_size = previous.unwrap_or(estimate));
         }
         Ok(slices)
@@ -141,7 +146,7 @@ pub fn sampe(
     let mut batches = mates::from_two_files(machine, inputs, reading, MateOrder::AsGiven, BATCH)?;
     let sink = destination.open()?;
     // As in bwa, the second file's options decide the scores and the tags.
-    let context = Context::new(Genome::load(&index)?, sais[1].options, record_options, sink.block_format());
+    let context = AlnContext::new(Genome::load(&index)?, sais[1].options, record_options, sink.block_format());
     machine.monitor.begin("reads", Count::Reads);
     let sources = sais.each_ref().map(|sai| sai.name.clone());
     let batches = generate(move || {

@@ -2,12 +2,12 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use super::insert_size::Distribution;
+use super::insert_size::InsertDistribution;
 use crate::dp::cigar::Operation;
 use crate::dp::global::align_globally;
 use crate::dp::local::align_locally;
 use crate::fm::genome::Genome;
-use crate::samse::placement::{BAND, Kind, Placement, Site};
+use crate::samse::placement::{AlnSite, BAND, Kind, Placement};
 use crate::seq::batch::Read;
 use crate::seq::{AMBIGUOUS, oriented};
 use crate::support::c_math::{erfc, phred, truncate};
@@ -16,7 +16,13 @@ const MIN_MATCH: usize = 20;
 const MIN_ANCHOR_QUALITY: u8 = 17;
 
 /// Where to look for a read of `length` bases whose mate of `mate_length` bases lies at `mate`.
-fn window(mate: &Site, mate_length: usize, length: usize, inserts: &Distribution, genome_length: u64) -> (i64, i64) {
+fn window(
+    mate: &AlnSite,
+    mate_length: usize,
+    length: usize,
+    inserts: &InsertDistribution,
+    genome_length: u64,
+) -> (i64, i64) {
     let mate_start = mate.position as i64;
     let mate_end = mate.position as i64 + mate_length as i64;
     let length = length as f64;
@@ -34,7 +40,7 @@ fn window(mate: &Site, mate_length: usize, length: usize, inserts: &Distribution
 }
 
 /// Aligns `codes`, which are already on the forward strand, within a window.
-fn search(genome: &Genome, codes: &[u8], (start, end): (i64, i64)) -> Option<Site> {
+fn search(genome: &Genome, codes: &[u8], (start, end): (i64, i64)) -> Option<AlnSite> {
     let ambiguous = codes.iter().filter(|&&code| code == AMBIGUOUS).count();
     let roomy = end - start >= MIN_MATCH as i64 && start + codes.len() as i64 <= genome.pac.length as i64;
     if !roomy || ambiguous as f32 / codes.len() as f32 >= 0.25 || codes.len() - ambiguous < MIN_MATCH {
@@ -48,7 +54,7 @@ fn search(genome: &Genome, codes: &[u8], (start, end): (i64, i64)) -> Option<Sit
     if score != local.score {
         return None;
     }
-    let mut site = Site { position: start as u64 + local.reference.start as u64, ..Site::default() };
+    let mut site = AlnSite { position: start as u64 + local.reference.start as u64, ..AlnSite::default() };
     for &(operation, length) in &cigar.0 {
         let codes = read.split_off(..if operation == Operation::Deletion { 0 } else { length as usize })?;
         let bases = bases.split_off(..if operation == Operation::Insertion { 0 } else { length as usize })?;
@@ -61,12 +67,12 @@ fn search(genome: &Genome, codes: &[u8], (start, end): (i64, i64)) -> Option<Sit
     }
     cigar.push_front(Operation::Clip, local.read.start);
     cigar.push(Operation::Clip, codes.len() - local.read.end);
-    Some(Site { cigar: Some(cigar), ..site })
+    Some(AlnSite { cigar: Some(cigar), ..site })
 }
 
-/// By how much a site near the mate beats the read's own, which would make the pair a chimera.
-fn advantage(own: &Site, rescued: &Site, inserts: &Distribution, genome_length: u64) -> i32 {
-    let cost = |site: &Site| {
+/// The Phred margin by which a site near the mate beats the read's own site, at which the pair would be a chimera.
+fn advantage(own: &AlnSite, rescued: &AlnSite, inserts: &InsertDistribution, genome_length: u64) -> i32 {
+    let cost = |site: &AlnSite| {
         let clipped = site.cigar.as_ref().map_or(0, |cigar| cigar.total(Operation::Clip));
         let edits =
             u64::from(site.mismatches) * 9 + u64::from(site.opens) * 13 + u64::from(site.extensions) * 2 + clipped * 3;
@@ -78,7 +84,7 @@ fn advantage(own: &Site, rescued: &Site, inserts: &Distribution, genome_length: 
 }
 
 /// Moves one read of a pair that is not proper next to the other, if it aligns there.
-pub fn rescue(genome: &Genome, inserts: &Distribution, reads: &[Read; 2], placements: &mut [Placement; 2]) {
+pub fn rescue(genome: &Genome, inserts: &InsertDistribution, reads: &[Read; 2], placements: &mut [Placement; 2]) {
     if placements[0].properly_paired || placements.iter().all(|placement| placement.quality < MIN_ANCHOR_QUALITY) {
         return;
     }
@@ -86,7 +92,7 @@ pub fn rescue(genome: &Genome, inserts: &Distribution, reads: &[Read; 2], placem
         let mate = Some(&placements[1 - own]).filter(|mate| mate.is_mapped())?;
         let window = window(&mate.site, reads[1 - own].length, reads[own].length, inserts, genome.pac.length);
         let reverse = !mate.site.reverse;
-        let site = Site { reverse, ..search(genome, &oriented(reads[own].trimmed(), reverse), window)? };
+        let site = AlnSite { reverse, ..search(genome, &oriented(reads[own].trimmed(), reverse), window)? };
         let margin = if placements[own].is_mapped() {
             advantage(&placements[own].site, &site, inserts, genome.pac.length)
         } else {
@@ -125,8 +131,8 @@ mod tests {
     use crate::dp::cigar::Cigar;
     use crate::testing::*;
 
-    const INSERTS: Distribution =
-        Distribution { mean: 300.0, deviation: 20.0, longest: 420, chimera_rate: 1e-5, pairs: 100 };
+    const INSERTS: InsertDistribution =
+        InsertDistribution { mean: 300.0, deviation: 20.0, longest: 420, chimera_rate: 1e-5, pairs: 100 };
 
     /// Rescues `mate` beside a read at 100 that has the quality `anchor`.
     fn rescued(text: &[u8], mate: &[u8], anchor: u8) -> Placement {
@@ -146,7 +152,7 @@ mod tests {
             length: codes.len(),
             role: Default::default(),
         });
-        let site = Site { position: 100, ..Site::default() };
+        let site = AlnSite { position: 100, ..AlnSite::default() };
         let mut placements =
             [Placement { kind: Kind::Unique, site, quality: anchor, ..Placement::default() }, Placement::default()];
         rescue(&genome, &INSERTS, &reads, &mut placements);

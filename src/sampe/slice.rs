@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::insert_size::InsertSize;
-use super::pairing::{MAX_HITS, Occurrence, Pairing};
+use super::insert_size::InsertEstimate;
+use super::pairing::{MAX_HITS, MateOccurrence, PairFinder};
 use super::rescue;
 use crate::align::hits::Hit;
 use crate::records::block::Block;
 use crate::samse::choice::Chosen;
-use crate::samse::context::Context;
+use crate::samse::context::AlnContext;
 use crate::samse::placement::{self, Placement, listed_hits};
 use crate::support::figures::{Count, Stage};
 use crate::support::quote;
@@ -29,19 +29,19 @@ pub struct PairOptions {
 }
 
 /// A slice of a batch, with each mate at its single-end place.
-pub struct Slice {
+pub struct PairSlice {
     pub batch: Arc<[Chosen; 2]>,
     pub pairs: Range<usize>,
     pub placements: Vec<[Placement; 2]>,
-    pub insert_size: InsertSize,
+    pub insert_size: InsertEstimate,
 }
 
-impl Slice {
+impl PairSlice {
     fn hits(&self, pair: usize) -> [&[Hit]; 2] {
         self.batch.each_ref().map(|mate| mate.hits.of(pair))
     }
 
-    /// Whether a pair's occurrences are paired, and whether they may be listed.
+    /// Whether a pair's occurrences are to be paired, and whether they may be listed in XA.
     fn needs(&self, options: &PairOptions, pair: usize, placements: &[Placement; 2]) -> (bool, bool) {
         let both = placements.iter().all(Placement::is_mapped);
         let few = self
@@ -65,14 +65,14 @@ impl Slice {
     }
 
     /// Pairs the mates, whose rows start at `starts`, and lists their other sites.
-    fn settle(
+    fn pair_and_rescue(
         &self,
-        context: &Context,
+        context: &AlnContext,
         options: &PairOptions,
         pair: usize,
         starts: [&[u64]; 2],
         placements: &mut [Placement; 2],
-        pairing: &mut Pairing,
+        pairing: &mut PairFinder,
     ) {
         let genome = &context.genome;
         let hits = self.hits(pair);
@@ -85,13 +85,13 @@ impl Slice {
                 let span = reads[mate].length as i64 + i64::from(site.shift);
                 let mut starts = starts[mate];
                 if starts.is_empty() {
-                    occurrences.extend(Occurrence::new(site.position, 0, site.reverse, mate));
+                    occurrences.extend(MateOccurrence::new(site.position, 0, site.reverse, mate));
                 }
                 for (number, hit) in hits[mate].iter().enumerate() {
                     let own = starts.split_off(..hit.occurrences() as usize).unwrap_or_default();
                     let places = own.iter().map(|&start| genome.orient(start, span));
                     occurrences.extend(
-                        places.filter_map(|(position, reverse)| Occurrence::new(position, number, reverse, mate)),
+                        places.filter_map(|(position, reverse)| MateOccurrence::new(position, number, reverse, mate)),
                     );
                 }
             }
@@ -114,16 +114,16 @@ impl Slice {
                 );
             }
         }
-        if let (InsertSize::Known(inserts), true) = (self.insert_size, options.rescue) {
+        if let (InsertEstimate::Known(inserts), true) = (self.insert_size, options.rescue) {
             rescue::rescue(genome, &inserts, &reads, placements);
         }
     }
 
-    pub fn records(mut self, context: &Context, options: &PairOptions) -> Result<Block> {
+    pub fn records(mut self, context: &AlnContext, options: &PairOptions) -> Result<Block> {
         let mut printer = context.printer();
-        // So many rows are looked up at once, so that repeats do not decide the memory.
+        // Rows are looked up in groups of this many, so that repeats do not decide the memory.
         let most_rows = context.block_bytes / 4;
-        let mut pairing = Pairing::new(self.insert_size, options.max_insert, context.options.mismatch_penalty);
+        let mut pairing = PairFinder::new(self.insert_size, options.max_insert, context.options.mismatch_penalty);
         let mut waiting = self.pairs.clone().zip(std::mem::take(&mut self.placements)).peekable();
         while waiting.peek().is_some() {
             let mut rows = Vec::new();
@@ -145,7 +145,7 @@ impl Slice {
             context.monitor.add(Count::RowsLocated, rows.len() as u64);
             context.monitor.time(Stage::Pair, || {
                 for (pair, placements, spans) in &mut group {
-                    self.settle(
+                    self.pair_and_rescue(
                         context,
                         options,
                         *pair,

@@ -52,11 +52,12 @@ pub fn choose_all<const N: usize>(batches: [(Batch, Hits); N], random: &mut Rand
     chosen
 }
 
-/// The memory of what is worked out from a read, unless it has more hits than is usual.
+/// The memory for the hits and the choice of a read with a usual number of hits.
 pub const WORKING_BYTES: usize = Hits::BYTES_PER_READ + size_of::<Option<Choice>>();
 
 /// Cuts batches of mates, or one batch, into the ranges that one core turns into a block of about `block_bytes`.
 pub fn slices(batches: &[Chosen], block_bytes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    // The text of a usual record beside its name, bases and qualities. It only sizes the blocks.
     const FIELD_BYTES: usize = 160;
     let reads = batches[0].reads.len();
     let bytes: usize = batches.iter().map(|batch| batch.reads.bytes_of(0..reads) + reads * FIELD_BYTES).sum();

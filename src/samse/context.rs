@@ -1,4 +1,4 @@
-//! What turning hits into records takes, whether the reads are single or paired.
+//! The genome and the options that `samse`, `sampe` and `map` need to turn hits into records.
 
 use std::sync::Arc;
 
@@ -24,11 +24,11 @@ pub fn read_options(options: &Options) -> ReadOptions {
 }
 
 #[derive(Clone)]
-pub struct Context {
+pub struct AlnContext {
     pub genome: Arc<Genome>,
     pub records: RecordOptions,
     format: BlockFormat,
-    /// The options of the search, and the budget for each length of read that follows from them.
+    /// The options of the search, and the most differences that they allow for each length of read.
     pub options: Options,
     pub budgets: Vec<u8>,
     pub monitor: Arc<Monitor>,
@@ -36,12 +36,12 @@ pub struct Context {
     pub block_bytes: usize,
 }
 
-impl Context {
-    pub fn new(genome: Genome, options: Options, records: RecordOptions, format: BlockFormat) -> Arc<Context> {
+impl AlnContext {
+    pub fn new(genome: Genome, options: Options, records: RecordOptions, format: BlockFormat) -> Arc<AlnContext> {
         let machine = &genome.locator.index.machine;
         let monitor = Arc::clone(&machine.monitor);
         let block_bytes = machine.host.chunk_bytes();
-        Arc::new(Context {
+        Arc::new(AlnContext {
             genome: genome.into(),
             records,
             format,
@@ -52,8 +52,8 @@ impl Context {
         })
     }
 
-    pub fn with_records(&self, records: RecordOptions) -> Arc<Context> {
-        Arc::new(Context { records, ..self.clone() })
+    pub fn with_records(&self, records: RecordOptions) -> Arc<AlnContext> {
+        Arc::new(AlnContext { records, ..self.clone() })
     }
 
     pub fn printer(&self) -> Printer<'_> {

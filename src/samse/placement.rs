@@ -31,28 +31,28 @@ pub enum Kind {
 
 /// A place, and the differences that the search counted there.
 #[derive(Clone, Default)]
-pub struct Site {
+pub struct AlnSite {
     pub position: u64,
     pub reverse: bool,
     pub mismatches: u8,
     pub opens: u8,
     pub extensions: u8,
-    /// The bases of reference beyond the length of the read.
+    /// Deleted bases less inserted ones, by which the span on the reference exceeds the read.
     pub shift: i32,
-    /// Made when the record is, and only if there is more to say than that every base aligns.
+    /// `None` until the record is printed, and for an alignment without gaps or clips.
     pub cigar: Option<Cigar>,
 }
 
 #[derive(Clone, Default)]
 pub struct Placement {
     pub kind: Kind,
-    pub site: Site,
+    pub site: AlnSite,
     pub best: u32,
     pub second_best: u32,
     pub quality: u8,
     pub single_end_quality: u8,
     pub properly_paired: bool,
-    pub alternatives: Vec<Site>,
+    pub alternatives: Vec<AlnSite>,
 }
 
 impl Placement {
@@ -87,10 +87,10 @@ fn align(genome: &Genome, codes: &[u8], position: u64, shift: i32) -> (i32, Ciga
     align_globally(codes, &reference, BAND.max(codes.len().abs_diff(reference.len()) * 3 / 2))
 }
 
-pub fn site(genome: &Genome, hit: &Hit, codes: &[u8], start: u64) -> Site {
+pub fn site(genome: &Genome, hit: &Hit, codes: &[u8], start: u64) -> AlnSite {
     let shift = shift(genome, hit, codes, start);
     let (position, reverse) = genome.orient(start, codes.len() as i64 + i64::from(shift));
-    Site {
+    AlnSite {
         position,
         reverse,
         mismatches: hit.mismatches,
@@ -102,7 +102,7 @@ pub fn site(genome: &Genome, hit: &Hit, codes: &[u8], start: u64) -> Site {
 }
 
 /// Gives a gapped site its CIGAR.
-pub fn refine(genome: &Genome, site: &mut Site, codes: &[u8]) {
+pub fn refine(genome: &Genome, site: &mut AlnSite, codes: &[u8]) {
     if site.opens > 0 && site.cigar.is_none() {
         let mut cigar = align(genome, &oriented(codes, site.reverse), site.position, site.shift).1;
         site.position = (site.position + cigar.tidy_ends()).min(genome.pac.length - 1);
@@ -111,14 +111,14 @@ pub fn refine(genome: &Genome, site: &mut Site, codes: &[u8]) {
 }
 
 /// The sites of `hits`, whose rows start at `starts`, other than `position`.
-pub fn alternatives(genome: &Genome, hits: &[Hit], codes: &[u8], starts: &[u64], position: u64) -> Vec<Site> {
+pub fn alternatives(genome: &Genome, hits: &[Hit], codes: &[u8], starts: &[u64], position: u64) -> Vec<AlnSite> {
     let occurrences = hits.iter().flat_map(|hit| hit.rows().map(move |_| hit)).zip(starts);
     let sites = occurrences.map(|(hit, &start)| site(genome, hit, codes, start));
     sites.filter(|site| site.position != position && site.position != NOWHERE).collect()
 }
 
-/// A .sai file has no checksum, but one from other reads or another index fails this.
-fn check(genome: &Genome, site: &Site, read: &Read, source: &str, unpacked: &mut Vec<u8>) -> Result<()> {
+/// Compares an ungapped hit's mismatches with the reference. A .sai file has no checksum, so this is what finds a wrong one.
+fn check(genome: &Genome, site: &AlnSite, read: &Read, source: &str, unpacked: &mut Vec<u8>) -> Result<()> {
     if site.opens == 0 && site.position != NOWHERE {
         let end = genome.pac.length.min(site.position + read.length as u64);
         unpacked.clear();
@@ -139,8 +139,8 @@ fn check(genome: &Genome, site: &Site, read: &Read, source: &str, unpacked: &mut
     Ok(())
 }
 
-/// Places a slice of reads at their chosen hits, with up to `limit` alternatives each. `budgets` are
-/// the search's, and `source` is where the hits came from.
+/// Places a slice of reads at their chosen hits, with up to `limit` alternatives each. `budgets` has the
+/// most differences for each length of read, and `source` is where the hits came from.
 pub fn place(
     genome: &Genome,
     batch: &Chosen,

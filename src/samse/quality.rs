@@ -8,8 +8,8 @@ use bytemuck::{Pod, Zeroable};
 use crate::fm::locate::{LocateStream, Locator};
 use crate::gpu::{Grid, Pointer, kernel_module, shared_struct};
 
-/// The Phred cost of `n` rival alignments, up to 255 of them.
-pub static RIVAL_PENALTIES: LazyLock<[u8; 256]> =
+/// What `n` suboptimal hits take off the MAPQ, for `n` up to 255.
+pub static HIT_COUNT_PENALTIES: LazyLock<[u8; 256]> =
     LazyLock::new(|| std::array::from_fn(|n| (4.343 * (n as f64).ln() + 0.5) as u8));
 
 shared_struct! {
@@ -34,7 +34,7 @@ fn quality(evidence: &Evidence) -> u8 {
         Evidence { best: 2.., .. } => 0,
         Evidence { at_budget: 1, .. } => 25,
         Evidence { second_best: 0, .. } => 37,
-        Evidence { second_best, .. } => 23u8.saturating_sub(RIVAL_PENALTIES[*second_best.min(&255) as usize]),
+        Evidence { second_best, .. } => 23u8.saturating_sub(HIT_COUNT_PENALTIES[*second_best.min(&255) as usize]),
     }
 }
 
@@ -46,7 +46,7 @@ pub fn qualities(locator: &Locator, evidence: &[Evidence]) -> Result<Vec<u8>> {
 
 fn qualities_on_gpu(LocateStream { stream, buffer, .. }: &mut LocateStream, evidence: &[Evidence]) -> Result<Vec<u8>> {
     // The buffer holds the penalties, the evidence, and then the qualities.
-    let mut bytes = [&RIVAL_PENALTIES[..], bytemuck::cast_slice(evidence)].concat();
+    let mut bytes = [&HIT_COUNT_PENALTIES[..], bytemuck::cast_slice(evidence)].concat();
     bytes.resize(bytes.len().next_multiple_of(8) + evidence.len().next_multiple_of(8), 0);
     let words = bytemuck::pod_collect_to_vec::<u8, u64>(&bytes);
     let count = evidence.len() as u64;
@@ -70,7 +70,7 @@ mod tests {
     use crate::cli::run_on;
     use crate::testing::*;
 
-    fn the_quality_falls_with_the_rivals(device: &Device) {
+    fn the_quality_falls_with_the_suboptimal_hits(device: &Device) {
         let machine = machine(device);
         let folder = tempfile::tempdir().unwrap();
         let prefix = folder.path().join("index");
@@ -93,5 +93,5 @@ mod tests {
         assert_eq!(qualities(&genome.locator, &evidence).unwrap(), cases.map(|case| case.1));
     }
 
-    on_both_devices!(the_quality_falls_with_the_rivals);
+    on_both_devices!(the_quality_falls_with_the_suboptimal_hits);
 }

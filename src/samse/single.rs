@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::choice::{WORKING_BYTES, choose_all, slices};
-use super::context::{Context, read_options};
+use super::context::{AlnContext, read_options};
 use super::placement;
 use crate::align::hits::Hits;
 use crate::align::sai::SaiReader;
@@ -38,7 +38,7 @@ fn with_hits(mut batches: TryIter<Batch>, mut sai: SaiReader) -> TryIter<(Batch,
 
 /// The records of single reads, with up to `alternatives` other hits each. `source` names the hits.
 pub fn records(
-    context: &Arc<Context>,
+    context: &Arc<AlnContext>,
     batches: TryIter<(Batch, Hits)>,
     alternatives: i32,
     source: String,
@@ -93,7 +93,7 @@ pub fn samse(
     machine.host.require(LEAST_BATCH_BYTES)?;
     let batches = reader.batches(BATCH, Shard::ALL);
     let sink = destination.open()?;
-    let context = Context::new(Genome::load(&index)?, sai.options, record_options, sink.block_format());
+    let context = AlnContext::new(Genome::load(&index)?, sai.options, record_options, sink.block_format());
     machine.monitor.begin("reads", Count::Reads);
     let source = sai.name.clone();
     context.write(sink, records(&context, with_hits(batches, sai), alternatives, source))

@@ -8,7 +8,7 @@ use bytemuck::pod_read_unaligned;
 pub struct Field<'a> {
     pub name: [u8; 2],
     pub kind: u8,
-    /// As it is stored.
+    /// The value in BAM's encoding.
     pub value: &'a [u8],
 }
 
@@ -35,7 +35,7 @@ fn spell_number(kind: u8, bytes: &[u8], text: &mut Vec<u8>) {
 }
 
 impl<'a> Field<'a> {
-    /// Splits the first off `bytes`, which stay as they are if it is damaged.
+    /// Splits the first field off `bytes`. Returns `None`, and leaves them, if it is damaged.
     pub fn take(bytes: &mut &'a [u8]) -> Option<Field<'a>> {
         let (&[first, second, kind], rest) = bytes.split_first_chunk()?;
         let length = match kind {

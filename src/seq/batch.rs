@@ -48,7 +48,7 @@ pub struct Batch {
     text: Vec<u8>,
     codes: Vec<u8>,
     extents: Vec<ReadExtent>,
-    /// Its part of the host budget, which also covers what is worked out from it.
+    /// The batch's part of the host budget, which also covers its hits and other results.
     pub loan: Option<Loan>,
 }
 
@@ -92,7 +92,7 @@ impl Batch {
         end.0 - start.0 + end.1 - start.1 + reads.len() * size_of::<ReadExtent>()
     }
 
-    /// Where a read starts in the text and in the codes, or where they end.
+    /// The offsets of a read in the text and in the codes. Past the last read, their lengths.
     fn starts(&self, read: usize) -> (usize, usize) {
         self.extents.get(read).map_or((self.text.len(), self.codes.len()), |extent| (extent.text, extent.codes))
     }

@@ -25,13 +25,13 @@ pub fn block_size(header: &[u8]) -> Option<usize> {
     }
 }
 
-enum Segment {
+enum BgzfPart {
     Blocks(Vec<u8>),
     /// From an ordinary gzip member that follows the blocks.
     Inflated(Vec<u8>),
 }
 
-struct Splitter<R> {
+struct BlockSplitter<R> {
     reader: Option<R>,
     rest: Option<TryIter<Vec<u8>>>,
     after_end_marker: bool,
@@ -42,10 +42,10 @@ struct Splitter<R> {
     warn: Warn,
 }
 
-impl<R: BufRead + Send + 'static> Splitter<R> {
-    fn next(&mut self) -> Result<Option<Segment>> {
+impl<R: BufRead + Send + 'static> BlockSplitter<R> {
+    fn next(&mut self) -> Result<Option<BgzfPart>> {
         let Some(mut reader) = self.reader.take() else {
-            return Ok(self.rest.as_mut().and_then(Iterator::next).transpose()?.map(Segment::Inflated));
+            return Ok(self.rest.as_mut().and_then(Iterator::next).transpose()?.map(BgzfPart::Inflated));
         };
         let mut blocks = Vec::new();
         for _ in 0..self.chunk_bytes / MAX_BLOCK {
@@ -63,7 +63,7 @@ impl<R: BufRead + Send + 'static> Splitter<R> {
                     );
                     skip_tail(Cursor::new(header).chain(reader), &self.warn)?;
                 }
-                return Ok(Some(Segment::Blocks(blocks)));
+                return Ok(Some(BgzfPart::Blocks(blocks)));
             };
             blocks.resize(start + size, 0);
             reader.read_exact(&mut blocks[start + HEADER_BYTES..]).map_err(damaged)?;
@@ -77,19 +77,19 @@ impl<R: BufRead + Send + 'static> Splitter<R> {
             summary.inflated = self.offsets;
         }
         self.reader = Some(reader);
-        Ok(Some(Segment::Blocks(blocks)))
+        Ok(Some(BgzfPart::Blocks(blocks)))
     }
 }
 
-fn inflate(segment: Segment, limit: usize) -> Result<Vec<u8>> {
-    match segment {
-        Segment::Blocks(blocks) if !blocks.is_empty() => {
+fn inflate(part: BgzfPart, limit: usize) -> Result<Vec<u8>> {
+    match part {
+        BgzfPart::Blocks(blocks) if !blocks.is_empty() => {
             let mut chunk = Vec::with_capacity(limit + 1);
             MultiGzDecoder::new(&blocks[..]).take(limit as u64 + 1).read_to_end(&mut chunk).map_err(damaged)?;
             ensure!(chunk.len() <= limit, "a BGZF block is larger than the format allows; compress the file again");
             Ok(chunk)
         }
-        Segment::Blocks(chunk) | Segment::Inflated(chunk) => Ok(chunk),
+        BgzfPart::Blocks(chunk) | BgzfPart::Inflated(chunk) => Ok(chunk),
     }
 }
 
@@ -99,7 +99,7 @@ pub fn chunks(
     summary: Arc<Mutex<Summary>>,
     warn: Warn,
 ) -> TryIter<Vec<u8>> {
-    let mut splitter = Splitter {
+    let mut splitter = BlockSplitter {
         reader: Some(reader),
         rest: None,
         after_end_marker: false,
@@ -108,6 +108,6 @@ pub fn chunks(
         chunk_bytes,
         warn,
     };
-    let chunks = map_on_cores(generate(move || splitter.next()), move |segment| inflate(segment, chunk_bytes));
+    let chunks = map_on_cores(generate(move || splitter.next()), move |part| inflate(part, chunk_bytes));
     Box::new(chunks.filter(|chunk| !chunk.as_ref().is_ok_and(Vec::is_empty)))
 }

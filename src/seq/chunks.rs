@@ -12,11 +12,11 @@ use crate::support::pipeline::{TryIter, generate};
 /// What is known of a file so far.
 #[derive(Default)]
 pub struct Summary {
-    /// Of the bytes that have been read.
+    /// The checksum of the bytes that have been read.
     pub digest: Digest,
-    /// That of the whole, for a regular file.
+    /// The size of the whole file, unless it is a pipe.
     pub size: Option<u64>,
-    /// The bytes of the file that have been inflated, and those of text that they gave.
+    /// The compressed bytes that have been inflated, and the bytes of text that they gave.
     pub inflated: [u64; 2],
     /// If asked for, where each BGZF block after the first starts, in the file and in the text.
     pub blocks: Option<Vec<[u64; 2]>>,
@@ -80,7 +80,7 @@ impl ChunkReader {
         Box::new((!self.chunk.is_empty()).then_some(Ok(self.chunk)).into_iter().chain(self.chunks))
     }
 
-    /// The rest of the line as far as this chunk has it, and whether that is all. A final CR stays.
+    /// The part of the current line that is in this chunk, and whether the line ends there. A final CR stays.
     #[inline]
     pub fn part_of_line(&mut self) -> Result<(&[u8], bool)> {
         let at_end = self.peek()?.is_none();

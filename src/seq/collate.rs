@@ -38,7 +38,7 @@ pub struct Collation {
 /// What stands before each record while it waits.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Label {
+struct EntryLabel {
     key: u64,
     /// The record's number in the file.
     number: u64,
@@ -49,10 +49,10 @@ struct Label {
     suffix_bytes: u16,
 }
 
-impl EntryFormat for Label {
+impl EntryFormat for EntryLabel {
     fn key_and_length(bytes: &[u8]) -> (u64, usize) {
-        let label: Label = pod_read_unaligned(&bytes[..size_of::<Label>()]);
-        (label.key, size_of::<Label>() + label.record_bytes as usize)
+        let label: EntryLabel = pod_read_unaligned(&bytes[..size_of::<EntryLabel>()]);
+        (label.key, size_of::<EntryLabel>() + label.record_bytes as usize)
     }
 }
 
@@ -64,14 +64,15 @@ struct Numbered<'a> {
 
 impl<'a> Numbered<'a> {
     /// Splits the first entry off `entries`.
-    fn take(entries: &mut &'a [u8]) -> Option<(Label, Numbered<'a>)> {
-        let label: Label = pod_read_unaligned(entries.split_off(..size_of::<Label>())?);
+    fn take(entries: &mut &'a [u8]) -> Option<(EntryLabel, Numbered<'a>)> {
+        let label: EntryLabel = pod_read_unaligned(entries.split_off(..size_of::<EntryLabel>())?);
         let record = BamRecord(entries.split_off(..label.record_bytes as usize)?);
         Some((label, Numbered { number: label.number, record }))
     }
 
     fn put(self, key: u64, mate: u16, suffix_bytes: u16, entries: &mut Vec<u8>) {
-        let label = Label { key, number: self.number, record_bytes: self.record.0.len() as u32, mate, suffix_bytes };
+        let label =
+            EntryLabel { key, number: self.number, record_bytes: self.record.0.len() as u32, mate, suffix_bytes };
         entries.extend_from_slice(bytes_of(&label));
         entries.extend_from_slice(self.record.0);
     }
@@ -120,7 +121,7 @@ fn as_pair<'a>(one: Numbered<'a>, other: Numbered<'a>) -> Result<[Numbered<'a>; 
 /// An external sort that makes its temporary file only once it has an entry.
 struct LazySort {
     block: Vec<u8>,
-    sorter: Option<ExternalSorter<Label>>,
+    sorter: Option<ExternalSorter<EntryLabel>>,
     sizes: SortSizes,
     folder: PathBuf,
     monitor: Arc<Monitor>,
@@ -234,7 +235,7 @@ impl Router {
     }
 }
 
-enum Phase {
+enum CollationPhase {
     Reading,
     /// With the blocks of `Router::by_name`.
     Matching(TryIter<Vec<u8>>),
@@ -245,7 +246,7 @@ enum Phase {
 pub struct Collator {
     reader: BamReader,
     router: Router,
-    phase: Phase,
+    phase: CollationPhase,
     /// The entries whose partners may be next: the last record while reading, and those of one hash while matching.
     held: Vec<u8>,
     held_count: usize,
@@ -280,7 +281,7 @@ impl Collator {
         Collator {
             reader,
             router: Router { collation, is_sorted_by_position, ready: Vec::new(), by_name, postponed, orphans: 0 },
-            phase: Phase::Reading,
+            phase: CollationPhase::Reading,
             held: Vec::new(),
             held_count: 0,
             taken: 0,
@@ -306,13 +307,13 @@ impl Collator {
         if !self.router.by_name.is_empty() {
             self.monitor.say(format_args!("{}: pairing the mates that are not neighbours", self.file));
         }
-        self.phase = Phase::Matching(self.router.by_name.finish()?);
+        self.phase = CollationPhase::Matching(self.router.by_name.finish()?);
         Ok(())
     }
 
     fn match_block(&mut self, mut block: &[u8]) -> Result<()> {
-        while let Some((Label { key, .. }, read)) = Numbered::take(&mut block) {
-            if self.held_count > 0 && Label::key_and_length(&self.held).0 != key {
+        while let Some((EntryLabel { key, .. }, read)) = Numbered::take(&mut block) {
+            if self.held_count > 0 && EntryLabel::key_and_length(&self.held).0 != key {
                 self.router.match_mates(&self.held)?;
                 self.held.clear();
                 self.held_count = 0;
@@ -335,7 +336,7 @@ impl Collator {
             self.monitor
                 .warn(format_args!("{file}: {orphans} reads lack their mates, and are aligned as single reads"));
         }
-        self.phase = Phase::Draining(self.router.postponed.finish()?);
+        self.phase = CollationPhase::Draining(self.router.postponed.finish()?);
         Ok(())
     }
 
@@ -345,12 +346,12 @@ impl Collator {
             self.router.ready.clear();
             self.taken = 0;
             match &mut self.phase {
-                Phase::Reading => self.read_record()?,
-                Phase::Matching(blocks) => match blocks.next().transpose()? {
+                CollationPhase::Reading => self.read_record()?,
+                CollationPhase::Matching(blocks) => match blocks.next().transpose()? {
                     Some(block) => self.match_block(&block)?,
                     None => self.end_matching()?,
                 },
-                Phase::Draining(blocks) => match blocks.next().transpose()? {
+                CollationPhase::Draining(blocks) => match blocks.next().transpose()? {
                     Some(block) => self.router.ready = block,
                     None => return Ok(false),
                 },

@@ -15,7 +15,7 @@ use crate::support::figures::Count;
 use crate::testing::{Device, Random, input_in_chunks, silent};
 
 /// Each read of a single read or a pair: its name, its RG tag and its bases.
-type Fragment = Vec<(Vec<u8>, Vec<u8>, Vec<u8>)>;
+type TestFragment = Vec<(Vec<u8>, Vec<u8>, Vec<u8>)>;
 
 fn record(name: &str, flags: u16, group: char, codes: &[u8]) -> Vec<u8> {
     let nibble = |&code: &u8| 1 << code;
@@ -29,13 +29,13 @@ fn record(name: &str, flags: u16, group: char, codes: &[u8]) -> Vec<u8> {
 }
 
 /// Pairs, single reads and orphans in two read groups that share their names, with secondary and supplementary records.
-fn sample(random: &mut Random, count: usize) -> (Vec<Vec<u8>>, Vec<Fragment>) {
+fn sample(random: &mut Random, count: usize) -> (Vec<Vec<u8>>, Vec<TestFragment>) {
     let mut records = Vec::new();
     let mut fragments = Vec::new();
     for number in 0..count {
         let (name, group) = (format!("read{}", number / 2), ['a', 'b'][number % 2]);
         let orphan = [0x41, 0x81][number / 2 % 2];
-        let mut fragment = Fragment::new();
+        let mut fragment = TestFragment::new();
         for &role in random.pick(&[&[0x41, 0x81][..], &[0x41, 0x81], &[0x41, 0x81], &[0], &[orphan]]) {
             let length = 1 + random.below(150);
             let codes = random.codes(length);
@@ -54,7 +54,7 @@ fn sample(random: &mut Random, count: usize) -> (Vec<Vec<u8>>, Vec<Fragment>) {
     (records, fragments)
 }
 
-fn collate(machine: &Machine, order: &str, records: &[Vec<u8>], singles_last: bool) -> Result<Vec<Fragment>> {
+fn collate(machine: &Machine, order: &str, records: &[Vec<u8>], singles_last: bool) -> Result<Vec<TestFragment>> {
     let header = format!("@HD\tVN:1.6\tSO:{order}\n");
     let bam =
         [b"BAM\x01", &(header.len() as u32).to_le_bytes(), header.as_bytes(), &[0; 4], &records.concat()].concat();
@@ -67,12 +67,12 @@ fn collate(machine: &Machine, order: &str, records: &[Vec<u8>], singles_last: bo
         ..ReadOptions::default()
     };
     let mut reader = Reader::new(input_in_chunks(&bam, 999), options, machine)?;
-    let mut fragments: Vec<Fragment> = Vec::new();
+    let mut fragments: Vec<TestFragment> = Vec::new();
     while reader.refill()? > 0 {
         let (batch, next) = reader.waiting();
         let read = batch.read(next);
         if read.role != Role::SecondMate {
-            fragments.push(Fragment::new());
+            fragments.push(TestFragment::new());
         }
         let bases = read.codes.iter().map(|&code| decode(code)).collect();
         fragments.last_mut().unwrap().push((read.name.into(), read.comment.into(), bases));

@@ -14,26 +14,29 @@ use crate::support::budget::{Budget, MOST_CORES, Share};
 use crate::support::lock;
 use crate::support::memory::MIB;
 
-/// One core is done with a smaller file before several have started.
+/// A smaller file is inflated on one core, which finishes before several have started.
 pub const LEAST_BYTES: u64 = 4 * MIB;
-/// The library lets a core's piece grow to 20 MiB, at two bytes a symbol and then at one, while another waits.
-const BYTES_PER_CORE: u64 = 128 * MIB;
+/// rapidgzip gives a core 1 MiB of the file at a time, and lets that inflate to 20 times its size.
+const COMPRESSED_CHUNK_BYTES: u64 = MIB;
+const INFLATED_CHUNK_BYTES: u64 = 20 * COMPRESSED_CHUNK_BYTES;
+/// A core has one chunk in work and one that waits. Each is held as it is stored, at two bytes a symbol, and as text.
+const BYTES_PER_CORE: u64 = 2 * (COMPRESSED_CHUNK_BYTES + 2 * INFLATED_CHUNK_BYTES + INFLATED_CHUNK_BYTES);
 
-/// The library's reader, unless it refuses the start of `source`.
-fn start_cores(source: Arc<Source>, cores: usize) -> Option<DecoderReader> {
+/// rapidgzip's reader, or `None` if it refuses the start of `source`.
+fn start_cores(source: Arc<SharedFile>, cores: usize) -> Option<DecoderReader> {
     let reader = Decoder::builder().decoder_threads(cores).build().ok()?.reader(source).ok()?;
-    // The library would take much of a run of seconds to find out that more cores help.
+    // By itself rapidgzip adds cores slowly, which would take much of a short run.
     reader.request_workers(cores).ok().map(|()| reader)
 }
 
 /// The file, and how far into it any core has read.
-struct Source {
+struct SharedFile {
     file: File,
     size: u64,
     reached: AtomicU64,
 }
 
-impl ReadAt for Source {
+impl ReadAt for SharedFile {
     fn len(&self) -> io::Result<u64> {
         Ok(self.size)
     }
@@ -45,15 +48,15 @@ impl ReadAt for Source {
     }
 }
 
-enum State {
+enum InflaterState {
     OnCores(Box<DecoderReader>),
     OnOneCore(Box<Members<BufReader<File>>>),
     Ended,
 }
 
-pub struct Inflater {
-    source: Arc<Source>,
-    state: State,
+pub struct ParallelInflater {
+    source: Arc<SharedFile>,
+    state: InflaterState,
     has_given_text: bool,
     summary: Arc<Mutex<Summary>>,
     stored: Vec<u8>,
@@ -61,7 +64,7 @@ pub struct Inflater {
     share: Option<Share>,
 }
 
-impl Inflater {
+impl ParallelInflater {
     /// `file` has `size` bytes, and the summary's digest is of its first few.
     pub fn new(
         file: File,
@@ -72,16 +75,16 @@ impl Inflater {
     ) -> io::Result<Self> {
         let share = budget.share(1);
         let cores = rayon::current_num_threads().min(MOST_CORES).min((share.bytes() / BYTES_PER_CORE) as usize);
-        let source = Arc::new(Source { file, size, reached: 0.into() });
+        let source = Arc::new(SharedFile { file, size, reached: 0.into() });
         let state = match (cores > 1).then(|| start_cores(Arc::clone(&source), cores)).flatten() {
-            Some(reader) => State::OnCores(reader.into()),
-            None => State::OnOneCore(Members::new(source.reader_from(0)?, Arc::clone(&warn)).into()),
+            Some(reader) => InflaterState::OnCores(reader.into()),
+            None => InflaterState::OnOneCore(Members::new(source.reader_from(0)?, Arc::clone(&warn)).into()),
         };
         let stored = vec![0; 64 << 10];
-        Ok(Inflater { source, state, has_given_text: false, summary, stored, warn, share: Some(share) })
+        Ok(ParallelInflater { source, state, has_given_text: false, summary, stored, warn, share: Some(share) })
     }
 
-    /// Brings the file's digest up to `end`.
+    /// Extends the file's checksum to the offset `end`.
     fn digest_up_to(&mut self, end: u64) -> io::Result<()> {
         let mut digest = lock(&self.summary).digest;
         while digest.size < end {
@@ -94,10 +97,12 @@ impl Inflater {
     }
 
     /// How to go on after the library's `error`. It refuses any bytes after the last member, even harmless ones.
-    fn after(&self, error: io::Error) -> io::Result<State> {
-        // It may have looked ahead, and stopped before its first byte.
+    fn after(&self, error: io::Error) -> io::Result<InflaterState> {
+        // rapidgzip reads ahead, and may fail on the tail before it has given any text.
         if !self.has_given_text {
-            return Ok(State::OnOneCore(Members::new(self.source.reader_from(0)?, Arc::clone(&self.warn)).into()));
+            return Ok(InflaterState::OnOneCore(
+                Members::new(self.source.reader_from(0)?, Arc::clone(&self.warn)).into(),
+            ));
         }
         let offset = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(&DecodeError::InvalidGzip { offset, reason: GzipErrorKind::TrailingGarbage }) => offset,
@@ -111,7 +116,7 @@ impl Inflater {
             }
             _ => return Err(error),
         };
-        skip_tail(self.source.reader_from(offset)?, &self.warn).map(|()| State::Ended)
+        skip_tail(self.source.reader_from(offset)?, &self.warn).map(|()| InflaterState::Ended)
     }
 
     /// Whether the file's last byte is at `offset` and starts no member. A footer that is cut short looks the same to
@@ -129,7 +134,7 @@ impl Inflater {
     }
 }
 
-impl Source {
+impl SharedFile {
     fn reader_from(&self, offset: u64) -> io::Result<BufReader<File>> {
         let mut file = self.file.try_clone()?;
         file.seek(SeekFrom::Start(offset))?;
@@ -137,23 +142,23 @@ impl Source {
     }
 }
 
-impl Read for Inflater {
+impl Read for ParallelInflater {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let (count, reached) = match &mut self.state {
-            State::OnCores(reader) => match reader.read(buffer) {
+            InflaterState::OnCores(reader) => match reader.read(buffer) {
                 Ok(count) => (count, self.source.reached.load(Relaxed)),
                 Err(error) => {
                     self.state = self.after(error)?;
                     return self.read(buffer);
                 }
             },
-            State::OnOneCore(members) => (members.read(buffer)?, (&self.source.file).stream_position()?),
-            State::Ended => (0, 0),
+            InflaterState::OnOneCore(members) => (members.read(buffer)?, (&self.source.file).stream_position()?),
+            InflaterState::Ended => (0, 0),
         };
         self.has_given_text |= count > 0;
         let has_ended = count == 0 && !buffer.is_empty();
         if has_ended {
-            self.state = State::Ended;
+            self.state = InflaterState::Ended;
             self.share = None;
         }
         self.digest_up_to(if has_ended { self.source.size } else { reached }).map(|()| count)
@@ -193,9 +198,9 @@ mod tests {
     }
 
     /// The text, and whether there was a warning.
-    type Outcome = Option<(Vec<u8>, bool)>;
+    type Inflated = Option<(Vec<u8>, bool)>;
 
-    fn outcome<R: Read>(open: impl FnOnce(Warn) -> R) -> Outcome {
+    fn outcome<R: Read>(open: impl FnOnce(Warn) -> R) -> Inflated {
         let has_warned = Arc::new(Mutex::new(false));
         let shared = Arc::clone(&has_warned);
         let mut text = Vec::new();
@@ -204,13 +209,14 @@ mod tests {
     }
 
     /// Checks that four cores make of `stored` what zlib does, and that the digest is the whole file's.
-    fn inflated(stored: &[u8]) -> Outcome {
+    fn inflated(stored: &[u8]) -> Inflated {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(stored).unwrap();
         let summary = Arc::<Mutex<Summary>>::default();
         let budget = Budget::new(Some(16 << 30));
         let pool = rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap();
-        let open = |warn| Inflater::new(file, stored.len() as u64, &budget, Arc::clone(&summary), warn).unwrap();
+        let open =
+            |warn| ParallelInflater::new(file, stored.len() as u64, &budget, Arc::clone(&summary), warn).unwrap();
         let ours = pool.install(|| outcome(open));
         assert!(ours == outcome(|warn| Members::new(stored, warn)));
         let mut digest = Digest::default();

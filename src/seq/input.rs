@@ -50,7 +50,7 @@ pub fn is_bam_file(path: &Path) -> Option<bool> {
     Some(has_magic(&mut open()?) || has_magic(&mut flate2::read::MultiGzDecoder::new(open()?)))
 }
 
-/// What a file is that starts like this, if it is something that is not read.
+/// The name and the remedy for an unsupported format that begins with `start`.
 fn foreign_kind(start: &[u8]) -> Option<&'static str> {
     let kinds: [(&[&[u8]], &str); 8] = [
         (&[b"\x43\x27\x41\x1a", b"\x1a\x41\x27\x43"], "a UCSC .2bit file; convert it with `twoBitToFa`"),
@@ -79,13 +79,13 @@ pub enum Compression {
 
 pub struct Input {
     pub name: String,
-    /// Never empty. An error does not name the file.
+    /// No chunk is empty. Their errors do not name the file.
     pub chunks: TryIter<Vec<u8>>,
     pub is_bam: bool,
     /// Once this has been read, the chunks start at the first record.
     bam_header: Option<BamHeader>,
     pub compression: Option<Compression>,
-    /// Those of a byte-order mark.
+    /// The length of the byte-order mark, which is not among the chunks.
     pub skipped_bytes: usize,
     pub summary: Arc<Mutex<Summary>>,
 }
@@ -162,7 +162,8 @@ impl Input {
             [0x1f, 0x8b, ..] => {
                 let chunks = match large {
                     Some((size, file)) => {
-                        let inflater = gzip_file::Inflater::new(file, size, &machine.host, Arc::clone(&summary), warn)?;
+                        let inflater =
+                            gzip_file::ParallelInflater::new(file, size, &machine.host, Arc::clone(&summary), warn)?;
                         chunks_of(inflater, chunk_bytes, shared)
                     }
                     None => chunks_of(Members::new(raw, warn), chunk_bytes, shared),
@@ -171,14 +172,14 @@ impl Input {
             }
             // A frame, or the skippable frame that pzstd starts with.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => (
-                chunks_of(zstd::Inflater::new(raw, &magic, &machine.host)?, chunk_bytes, shared),
+                chunks_of(zstd::ZstdReader::new(raw, &magic, &machine.host)?, chunk_bytes, shared),
                 Some(Compression::Stream),
             ),
             _ => (chunks_of(raw, chunk_bytes, shared), None),
         };
 
         let mut first = chunks.next().transpose()?.unwrap_or_default();
-        // A file that starts with a header is known at once, and its reader may be waiting for another pipe.
+        // Little is needed of a file that starts with a title. Waiting for more could block a program that writes two pipes.
         while first.len() < if first.starts_with(b"@") || first.starts_with(b">") { 512 } else { FIRST_CHUNK_BYTES }
             && let Some(chunk) = chunks.next().transpose()?
         {

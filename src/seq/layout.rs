@@ -2,24 +2,26 @@
 
 use memchr::memchr_iter;
 
+/// What a .fai file says of the lines of one contig.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Layout {
-    /// Of the first line of bases.
+pub struct FaiEntry {
+    /// The offset in the file of the first line of bases.
     pub offset: u64,
     pub line_bases: u64,
     pub line_bytes: u64,
-    /// All that the lines hold but their ends. Blanks make it more than the contig's length.
+    /// The bytes of the lines without their line ends. With blanks, that is more than the contig's length.
     pub characters: u64,
     /// A line other than the last differs from the first.
     pub ragged: bool,
+    /// A line has differed from the first, so it must be the last.
     ended: bool,
 }
 
-/// Neighbouring lines of a file.
+/// A header line, or consecutive lines of sequence that have one length and one line end.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Lines {
+pub enum LineRun {
     Header,
-    /// So many lines that are alike. Only the last of a file can have no ending.
+    /// Only a file's last line can have an empty `ending`.
     Sequence {
         count: u64,
         characters: u64,
@@ -36,20 +38,20 @@ pub enum Detail {
     EveryLine,
 }
 
-/// Follows a file from its first header on.
+/// Records the lines of a FASTA file as its bytes pass, from the first header on.
 #[derive(Default)]
-pub struct Layouts {
-    contigs: Vec<Layout>,
+pub struct LineRecorder {
+    contigs: Vec<FaiEntry>,
     detail: Detail,
-    lines: Vec<Lines>,
+    lines: Vec<LineRun>,
     offset: u64,
-    /// The line so far: its bytes, and its first and last one.
+    /// The current line so far: its length, its first byte and its last byte.
     line: (u64, u8, u8),
 }
 
-impl Layouts {
-    pub fn starting_at(offset: u64, detail: Detail) -> Layouts {
-        Layouts { offset, detail, ..Layouts::default() }
+impl LineRecorder {
+    pub fn starting_at(offset: u64, detail: Detail) -> LineRecorder {
+        LineRecorder { offset, detail, ..LineRecorder::default() }
     }
 
     fn extend_line(&mut self, bytes: &[u8]) {
@@ -60,17 +62,17 @@ impl Layouts {
 
     fn record(&mut self, first: u8, characters: u64, ending: &'static [u8]) {
         match self.lines.last_mut() {
-            _ if first == b'>' => self.lines.push(Lines::Header),
-            Some(Lines::Sequence { count, characters: usual, ending: usual_ending })
+            _ if first == b'>' => self.lines.push(LineRun::Header),
+            Some(LineRun::Sequence { count, characters: usual, ending: usual_ending })
                 if *usual == characters && usual_ending.len() == ending.len() =>
             {
                 *count += 1
             }
-            _ => self.lines.push(Lines::Sequence { count: 1, characters, ending }),
+            _ => self.lines.push(LineRun::Sequence { count: 1, characters, ending }),
         }
     }
 
-    /// The lines that are recorded so far, as runs.
+    /// The number of `LineRun`s so far.
     pub fn runs(&self) -> u64 {
         self.lines.len() as u64
     }
@@ -94,7 +96,7 @@ impl Layouts {
                 contig.ended |= (bases, bytes) != (contig.line_bases, contig.line_bytes);
                 contig.characters += bases;
             }
-            _ => self.contigs.push(Layout { offset: self.offset, ..Layout::default() }),
+            _ => self.contigs.push(FaiEntry { offset: self.offset, ..FaiEntry::default() }),
         }
     }
 
@@ -108,7 +110,7 @@ impl Layouts {
         self.extend_line(&bytes[start..]);
     }
 
-    pub fn finish(mut self) -> (Vec<Layout>, Vec<Lines>) {
+    pub fn finish(mut self) -> (Vec<FaiEntry>, Vec<LineRun>) {
         if self.line.0 > 0 {
             self.end_line([b""; 2]);
         }

@@ -17,7 +17,7 @@ use crate::support::pipeline::{TryIter, ahead, generate};
 use crate::support::{quote, threads};
 
 /// The reads that wait to be paired: of two files, or of one that has the mates in turn.
-enum Files {
+enum MateFiles {
     Two(Box<[Reader; 2]>),
     Interleaved(Box<InterleavedFile>),
 }
@@ -42,8 +42,8 @@ pub enum MateOrder {
     AsFlagged,
 }
 
-struct Pairs {
-    files: Files,
+struct PairReader {
+    files: MateFiles,
     names: String,
     size: BatchSize,
     is_bam: bool,
@@ -99,7 +99,7 @@ pub fn check_pair(files: &str, pair: usize, [first, second]: [&Read; 2], order: 
     check_names(files, pair, [first.name, second.name])
 }
 
-/// Counts the rest of two files, of which one has ended after `earlier` pairs, for the error.
+/// The error for two files of which one has ended after `earlier` pairs. It reads on, to name both counts.
 pub fn uneven(readers: &mut [Reader; 2], earlier: usize) -> Result<anyhow::Error> {
     let mut totals = [earlier; 2];
     for (total, reader) in totals.iter_mut().zip(readers.iter_mut()) {
@@ -139,40 +139,40 @@ impl InterleavedFile {
     }
 }
 
-impl Files {
+impl MateFiles {
     fn reader(&self) -> &Reader {
         match self {
-            Files::Two(readers) => &readers[0],
-            Files::Interleaved(file) => &file.reader,
+            MateFiles::Two(readers) => &readers[0],
+            MateFiles::Interleaved(file) => &file.reader,
         }
     }
 
-    /// Gives how many of each mate wait, which is 0 only at the end.
+    /// Returns the number of waiting first mates and second mates, which are 0 only at the end.
     fn refill(&mut self) -> Result<[usize; 2]> {
         match self {
-            Files::Two(readers) => Ok([readers[0].refill()?, readers[1].refill()?]),
-            Files::Interleaved(file) => file.refill(),
+            MateFiles::Two(readers) => Ok([readers[0].refill()?, readers[1].refill()?]),
+            MateFiles::Interleaved(file) => file.refill(),
         }
     }
 
     fn waiting(&self) -> [(&Batch, usize); 2] {
         match self {
-            Files::Two(readers) => readers.each_ref().map(Reader::waiting),
-            Files::Interleaved(file) => file.mates.each_ref().map(|mate| (mate, file.taken)),
+            MateFiles::Two(readers) => readers.each_ref().map(Reader::waiting),
+            MateFiles::Interleaved(file) => file.mates.each_ref().map(|mate| (mate, file.taken)),
         }
     }
 
     fn advance(&mut self, pairs: usize) {
         match self {
-            Files::Two(readers) => readers.iter_mut().for_each(|reader| reader.advance(pairs)),
-            Files::Interleaved(file) => file.taken += pairs,
+            MateFiles::Two(readers) => readers.iter_mut().for_each(|reader| reader.advance(pairs)),
+            MateFiles::Interleaved(file) => file.taken += pairs,
         }
     }
 }
 
-impl Pairs {
+impl PairReader {
     fn uneven(&mut self) -> Result<anyhow::Error> {
-        let Files::Two(readers) = &mut self.files else {
+        let MateFiles::Two(readers) = &mut self.files else {
             bail!(
                 "{} has {} reads, and interleaved pairs need an even number; check that it is whole",
                 self.names,
@@ -195,8 +195,8 @@ impl Pairs {
         Ok(self.is_bam || !first.codes.is_empty())
     }
 
-    /// Takes up to `wanted` pairs that are kept, or one that is not. Gives how many are kept, and what they cost.
-    /// They join `batches` if the loan can grow.
+    /// Takes up to `wanted` pairs, or skips one empty pair. Returns the number taken and their memory. They are added to `batches`
+    /// if the loan can grow, and otherwise the loan and the batches are dropped.
     fn take(&mut self, wanted: usize, batches: &mut [Batch; 2], loan: &mut Option<Loan>) -> Result<(usize, u64)> {
         let waiting = self.files.waiting();
         let mut kept = 0;
@@ -221,7 +221,7 @@ impl Pairs {
         Ok((kept, cost))
     }
 
-    /// A batch has a fixed number of pairs. One that does not fit is only measured, for the refusal.
+    /// bwa's batches have a fixed number of pairs. A batch that does not fit is still measured, so that the refusal names its size.
     fn next_batch(&mut self) -> Result<Option<[Batch; 2]>> {
         let host = Arc::clone(&self.files.reader().host);
         let mut batches: [Batch; 2] = Default::default();
@@ -240,13 +240,13 @@ impl Pairs {
                 }
             }
         }
-        // Later batches may have longer names or reads.
+        // The refusal adds an eighth, for later batches may have longer names or reads.
         ensure!(loan.is_some(), host.refusal(bytes + bytes / 8));
         let reader = self.files.reader();
-        reader.monitor.expect(reader.expected_reads() * if matches!(self.files, Files::Two(_)) { 2 } else { 1 });
+        reader.monitor.expect(reader.expected_reads() * if matches!(self.files, MateFiles::Two(_)) { 2 } else { 1 });
         ensure!(
             !self.is_bam
-                || matches!(self.files, Files::Interleaved(_))
+                || matches!(self.files, MateFiles::Interleaved(_))
                 || pairs < 10
                 || batches[0].codes() != batches[1].codes(),
             "{}: each read would be paired with itself; search the first mates with -b -1 and the second with -b -2",
@@ -260,13 +260,13 @@ impl Pairs {
         let reader = self.files.reader();
         let monitor = Arc::clone(&reader.monitor);
         if !reader.host.fits(0) {
-            // The refusal comes before the index is loaded, and counts a batch.
+            // This fails before the index is loaded, with a refusal that includes the size of a batch.
             self.next_batch()?;
         }
         let mut pairs = Some(self);
         let next = move || {
-            let batch = monitor.time(Stage::ReadReads, || pairs.as_mut().map_or(Ok(None), Pairs::next_batch))?;
-            if let Some(Pairs { files: Files::Interleaved(file), .. }) = pairs.take_if(|_| batch.is_none()) {
+            let batch = monitor.time(Stage::ReadReads, || pairs.as_mut().map_or(Ok(None), PairReader::next_batch))?;
+            if let Some(PairReader { files: MateFiles::Interleaved(file), .. }) = pairs.take_if(|_| batch.is_none()) {
                 drop(file.rest.send(file.reader));
             }
             Ok(batch)
@@ -303,8 +303,8 @@ pub fn from_two_files(
 ) -> Result<TryIter<[Batch; 2]>> {
     let names = format!("{} and {}", files[0].name, files[1].name);
     let is_bam = files[0].is_bam && files[1].is_bam;
-    let files = Files::Two(mate_readers(machine, files, options)?.into());
-    Pairs { files, names, size, is_bam, order, earlier: 0 }.batches()
+    let files = MateFiles::Two(mate_readers(machine, files, options)?.into());
+    PairReader { files, names, size, is_bam, order, earlier: 0 }.batches()
 }
 
 /// The pairs of one file. When they have ended, the receiver gets the reader with the single reads that follow them in collated BAM.
@@ -318,7 +318,8 @@ pub fn interleaved(
     let is_collated = options.collation.is_some();
     let reader = Reader::new(input, ReadOptions { paired: true, ..options }, machine)?;
     let (rest, single_reads) = channel();
-    let files =
-        Files::Interleaved(InterleavedFile { reader, mates: Default::default(), taken: 0, is_collated, rest }.into());
-    Ok((Pairs { files, names, size, is_bam, order: MateOrder::AsFlagged, earlier: 0 }.batches()?, single_reads))
+    let files = MateFiles::Interleaved(
+        InterleavedFile { reader, mates: Default::default(), taken: 0, is_collated, rest }.into(),
+    );
+    Ok((PairReader { files, names, size, is_bam, order: MateOrder::AsFlagged, earlier: 0 }.batches()?, single_reads))
 }

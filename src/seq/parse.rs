@@ -1,8 +1,8 @@
 //! The records of a FASTQ, FASTA or BAM file, collected on several cores.
 //!
-//! Each chunk is cut where a record seems to start, and the text between two cuts is parsed as a file of
-//! its own. If it starts with a record and parses without error, the second cut is right too. From the
-//! first text that does not, one parser takes the rest of the file, so it alone ever reports an error.
+//! Each chunk is cut where a record seems to start, and the text between two cuts is parsed as a file of its own. If that text
+//! starts at a record and parses without error, the second cut is at a record too. After the first text that fails, one parser
+//! takes the rest of the file. Only that parser reports errors, so they do not depend on the cuts.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,11 +23,11 @@ use crate::support::monitor::Monitor;
 use crate::support::pipeline::{TryIter, generate, map_on_some_cores};
 use crate::support::quote;
 
-/// What consecutive records are gathered in. A collector may be discarded, so it must change nothing else.
+/// Gathers consecutive records. It must have no side effects, for it is discarded if a cut was wrong.
 pub trait Collector: Send + 'static {
     fn add(&mut self, read: &mut RawRead) -> Result<()>;
 
-    /// Tells it the bytes of text that its records took.
+    /// Called after the last record, with the bytes of the file that the records took.
     fn close(&mut self, _bytes: u64) {}
 }
 
@@ -37,14 +37,14 @@ enum Parser {
     CollatedBam(Box<Collator>),
 }
 
-struct Records {
+struct RecordStream {
     current: RawRead,
     parser: Parser,
     /// The records before the current one.
     count: u64,
 }
 
-impl Records {
+impl RecordStream {
     fn line_number(&self) -> Option<u64> {
         if let Parser::Fastx(parser) = &self.parser { Some(parser.line_number()) } else { None }
     }
@@ -72,7 +72,7 @@ impl Records {
 
 /// Adds about `bytes` of records to `collector`. Returns false if there were none.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn gather<C: Collector>(records: &mut Records, collector: &mut C, mut bytes: usize) -> Result<bool> {
+fn gather<C: Collector>(records: &mut RecordStream, collector: &mut C, mut bytes: usize) -> Result<bool> {
     let start = records.bytes_read();
     let read = &mut records.current;
     let before = records.count;
@@ -113,7 +113,7 @@ fn last_title(chunk: &[u8], marker: u8) -> Option<usize> {
 }
 
 /// The records up to a chunk's cut.
-struct Parsed<C> {
+struct ParsedChunk<C> {
     collector: C,
     cut: usize,
     lines: u64,
@@ -126,7 +126,7 @@ fn parse_ahead<C: Collector>(
     lengths: Lengths,
     wanted: Arc<AtomicBool>,
     empty: Arc<impl Fn(usize) -> C + Send + Sync + 'static>,
-) -> TryIter<(Vec<u8>, Option<Parsed<C>>)> {
+) -> TryIter<(Vec<u8>, Option<ParsedChunk<C>>)> {
     let mut marker = None;
     let mut tail = Vec::new();
     let texts = chunks.map(move |chunk| {
@@ -139,17 +139,17 @@ fn parse_ahead<C: Collector>(
         let parse = |(head, cut): (Vec<u8>, usize)| {
             let reader = ChunkReader::new(Box::new([Ok([&head, &chunk[..cut]].concat())].into_iter()));
             let parser = Parser::Fastx(FastxParser::new(reader, lengths));
-            let mut records = Records { current: RawRead::default(), parser, count: 0 };
+            let mut records = RecordStream { current: RawRead::default(), parser, count: 0 };
             let mut collector = empty(cut);
             gather(&mut records, &mut collector, usize::MAX).ok()?;
-            Some(Parsed { collector, cut, lines: records.line_number()?, records: records.count })
+            Some(ParsedChunk { collector, cut, lines: records.line_number()?, records: records.count })
         };
         let parsed = start.and_then(parse);
         Ok((chunk, parsed))
     })
 }
 
-/// The rest of `file`, by one parser.
+/// Parses the rest of `file` on one thread.
 fn parse_in_turn<C: Collector>(
     parser: Parser,
     count: u64,
@@ -158,7 +158,7 @@ fn parse_in_turn<C: Collector>(
     monitor: Arc<Monitor>,
     empty: Arc<impl Fn(usize) -> C + Send + Sync + 'static>,
 ) -> TryIter<C> {
-    let mut records = Records { current: RawRead::default(), parser, count };
+    let mut records = RecordStream { current: RawRead::default(), parser, count };
     generate(move || {
         let mut collector = empty(chunk_bytes / 2);
         let found = gather(&mut records, &mut collector, chunk_bytes / 2);

@@ -1,6 +1,6 @@
 //! POSIX's rand48 generator, which decides bwa's ambiguous bases and its choice among equal hits.
 
-/// The bases repeat after so many, for they are bits 17 and 18 of a state whose low bits depend on no higher ones.
+/// The period of the bases. It is this short because they are bits 17 and 18 of a state whose low bits depend on no higher ones.
 pub const BASE_CYCLE: u64 = 1 << 19;
 
 pub struct Rand48(u64);

@@ -39,9 +39,9 @@ impl RawRead {
 /// How long a record may be.
 #[derive(Clone, Copy)]
 pub struct Lengths {
-    /// Past this it is refused.
+    /// A record with more bases is refused.
     pub most: usize,
-    /// Past this its letters are dropped.
+    /// The letters of a FASTA record with more bases are counted but not kept.
     pub held: usize,
 }
 

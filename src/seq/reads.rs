@@ -37,7 +37,7 @@ const LOW_BARCODE_QUALITY: u8 = b'!' + 13;
 pub enum Purpose {
     #[default]
     Aln,
-    /// It takes empty and long reads, and any digit as a mate's suffix. BAM needs no flag.
+    /// `mem` takes empty and long reads, any digit as a mate's suffix, and BAM without a flag.
     Mem { most_bases: usize, keeps_comments: bool },
 }
 
@@ -93,7 +93,7 @@ impl Shard {
     pub const ALL: Shard = Shard { index: 0, count: 1 };
 }
 
-/// Where to cut so that the 3' end falls short of `threshold` by the most, if anywhere.
+/// The length after bwa's quality trimming, which cuts off the 3' end whose qualities fall furthest below `threshold` in sum.
 fn trimmed_length(qualities: &[u8], threshold: i32) -> Option<usize> {
     if threshold <= 0 {
         return None;
@@ -111,9 +111,9 @@ fn trimmed_length(qualities: &[u8], threshold: i32) -> Option<usize> {
     best.1
 }
 
-/// The reads that bwa keeps of some records, and how many it drops.
+/// The reads of one chunk that bwa would keep, and the counts of those that it would drop.
 #[derive(Default)]
-struct Admitted {
+struct KeptReads {
     options: Arc<ReadOptions>,
     is_bam: bool,
     reads: Batch,
@@ -123,7 +123,7 @@ struct Admitted {
     text_bytes: u64,
 }
 
-impl Collector for Admitted {
+impl Collector for KeptReads {
     #[inline(always)]
     fn add(&mut self, raw: &mut RawRead) -> Result<()> {
         let options = &*self.options;
@@ -211,9 +211,9 @@ fn check_phred64(qualities: &[u8]) -> Result<()> {
 pub struct BatchSize {
     pub reads: usize,
     pub bytes: usize,
-    /// The memory of what is worked out from each read while its batch lives.
+    /// The memory for the hits and other results of each read, which last as long as its batch.
     pub working_bytes: usize,
-    /// The batches that are worked on at once.
+    /// Batches in flight in the later stages.
     pub in_flight: usize,
 }
 
@@ -226,7 +226,7 @@ impl BatchSize {
 
 pub struct Reader {
     pub name: String,
-    parsed: TryIter<Admitted>,
+    parsed: TryIter<KeptReads>,
     /// The reads of one chunk, and how many of them have been taken.
     current: Batch,
     taken: usize,
@@ -252,7 +252,7 @@ impl Reader {
         let shared = Arc::clone(&options);
         let empty = move |bytes: usize| {
             let reads = Batch::with_capacity(if shared.codes_only { 0 } else { bytes / 3 * 2 }, bytes / 2);
-            Admitted { options: Arc::clone(&shared), is_bam, reads, ..Admitted::default() }
+            KeptReads { options: Arc::clone(&shared), is_bam, reads, ..KeptReads::default() }
         };
         let collation = options.collation.map(|collation| (collation, &*options.temporary_folder));
         let parsed = match is_bam {
@@ -272,21 +272,21 @@ impl Reader {
         })
     }
 
-    /// Parses on until a read waits. Gives how many do, which is 0 only at the end.
+    /// Parses the next chunk if no read is waiting. Returns the number of waiting reads, which is 0 only at the end.
     pub fn refill(&mut self) -> Result<usize> {
         while self.taken == self.current.len() {
-            let Some(admitted) = self.parsed.next().transpose()? else { break };
-            self.monitor.add(Count::FilteredReads, admitted.filtered);
-            self.monitor.add(Count::EmptyReads, admitted.empty);
-            for tag in admitted.displaced_tags {
+            let Some(kept) = self.parsed.next().transpose()? else { break };
+            self.monitor.add(Count::FilteredReads, kept.filtered);
+            self.monitor.add(Count::EmptyReads, kept.empty);
+            for tag in kept.displaced_tags {
                 let (file, tag) = (&self.name, tag.escape_ascii());
                 self.monitor.warn(format_args!(
                     "{file}: this run writes {tag} tags of its own, so those of the input are left out; rename them to keep them"
                 ));
             }
-            self.reads += admitted.reads.len() as u64;
-            self.text_bytes += admitted.text_bytes;
-            self.current = admitted.reads;
+            self.reads += kept.reads.len() as u64;
+            self.text_bytes += kept.text_bytes;
+            self.current = kept.reads;
             self.taken = 0;
         }
         Ok(self.current.len() - self.taken)
@@ -307,12 +307,12 @@ impl Reader {
         (self.reads as f64 * text / self.text_bytes.max(1) as f64) as u64
     }
 
-    /// `skipped` reads come before the next of the shard.
+    /// `skipped` is the number of other shards' reads before this shard's next.
     fn next_batch(&mut self, size: BatchSize, shard: Shard, skipped: &mut usize) -> Result<Option<Batch>> {
         let mut batch = Batch::default();
         let mut loan = self.host.lend(0);
         while batch.len() < size.reads && self.refill()? > 0 {
-            // The batches in flight share what the budget has left.
+            // The room is shared by the batches in flight, this one, and the one that waits in the channel.
             let most = (self.host.room() / (size.in_flight as u64 + 2))
                 .min((size.bytes + size.reads * size.working_bytes) as u64);
             let each = size.cost(&self.current, 0..self.current.len()).div_ceil(self.current.len() as u64);
@@ -340,7 +340,7 @@ impl Reader {
         Ok(Some(batch).filter(|batch| batch.len() > 0))
     }
 
-    /// The reads of `shard`, which a thread of their own gathers.
+    /// The reads of `shard` in batches, which a separate thread gathers.
     pub fn batches(mut self, size: BatchSize, shard: Shard) -> TryIter<Batch> {
         let monitor = Arc::clone(&self.monitor);
         let mut skipped = shard.index as usize;

@@ -11,7 +11,7 @@ use super::contigs::{Contig, Contigs, Hole, MAX_CONTIG_BASES, MAX_CONTIGS, MAX_N
 pub use super::fasta_chunk::Case;
 use super::fasta_chunk::{self, Chunk, Header, Parsed};
 use super::input::Input;
-use super::layout::{Detail, Layout, Layouts, Lines};
+use super::layout::{Detail, FaiEntry, LineRecorder, LineRun};
 use super::packed::PackedDna;
 use crate::machine::Machine;
 use crate::support::budget::Budget;
@@ -55,9 +55,9 @@ pub struct Census {
 impl Census {
     /// The most memory that all but the bases take, while lists grow and while names are checked.
     pub fn bytes(&self, options: &ParseOptions) -> u64 {
-        let layout = if options.lines > Detail::None { size_of::<Layout>() as u64 } else { 0 };
+        let layout = if options.lines > Detail::None { size_of::<FaiEntry>() as u64 } else { 0 };
         let each = Contigs::BYTES_EACH + (size_of::<u64>() + size_of::<u32>()) as u64 + layout;
-        let runs = self.line_runs * size_of::<Lines>() as u64
+        let runs = self.line_runs * size_of::<LineRun>() as u64
             + self.holes * size_of::<Hole>() as u64
             + self.lower_case_runs * size_of::<Range<u64>>() as u64;
         (self.contigs * each + self.title_bytes + runs) * 3 / 2
@@ -73,8 +73,8 @@ pub struct Reference {
     pub holes: Vec<Hole>,
     /// The runs of letters outside A to Z, and each contig's lines, if these were asked for.
     pub lower_case: Vec<Range<u64>>,
-    pub layouts: Vec<Layout>,
-    pub lines: Vec<Lines>,
+    pub layouts: Vec<FaiEntry>,
+    pub lines: Vec<LineRun>,
     /// The contigs whose header has no line after it, not even a blank one.
     pub bare_headers: Vec<usize>,
     /// How many contigs there are up to the end of each file.
@@ -234,7 +234,7 @@ impl Builder<'_> {
         }
         self.lines = memchr::memchr_iter(b'\n', &above).count() as u64;
         let start = (input.skipped_bytes + above.len()) as u64;
-        let layouts = Arc::new(Mutex::new(Layouts::starting_at(start, self.options.lines)));
+        let layouts = Arc::new(Mutex::new(LineRecorder::starting_at(start, self.options.lines)));
         let follower = (self.options.lines > Detail::None).then(|| Arc::clone(&layouts));
         let case = self.options.case;
         let follow = move |chunk: &Result<Vec<u8>>| {
@@ -248,7 +248,7 @@ impl Builder<'_> {
             self.reference.census.line_runs = earlier_runs + layouts.runs();
             if !self.is_storing {
                 earlier_runs += layouts.runs();
-                *layouts = Layouts::starting_at(0, self.options.lines);
+                *layouts = LineRecorder::starting_at(0, self.options.lines);
             }
         }
         self.end_contig(self.reference.length, self.lines + 1)?;

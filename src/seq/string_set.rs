@@ -19,8 +19,8 @@ const LETTERS: &[u8; 8] = b"$ACGTN??";
 /// The longest string, which is held whole while it is read.
 const MAX_STRING_BASES: usize = (1 << 32) - 1;
 const CODES_AT_ONCE: usize = 1 << 13;
-/// For each base of the string that is being read: its letter, as much again while those grow, and both strands.
-const READING_BYTES: u64 = 3;
+/// Bytes for each base of the string that is being read: its letter, the copy while that buffer grows, and both strands packed.
+const READING_BYTES: u64 = 1 + 1 + 1;
 
 /// The strings that a sequence gives: itself, or its reverse complement too.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,12 +34,12 @@ fn pack_word(codes: &[u8; 16]) -> u64 {
     u64::from_be_bytes(std::array::from_fn(|byte| codes[2 * byte] << 4 | codes[2 * byte + 1]))
 }
 
-/// Strings that are about to join a set.
+/// Packed strings that are about to be appended to a set.
 pub struct Strings {
     words: Vec<u64>,
     /// Codes that do not fill a word yet.
     codes: Vec<u8>,
-    /// Each with its end marker.
+    /// The length of each string with its end marker.
     lengths: Vec<u64>,
     strands: Strands,
     /// The sequences that were left out for being empty.
@@ -102,7 +102,7 @@ impl Collector for Strings {
 }
 
 pub struct StringSet {
-    /// A symbol takes the room of two bases.
+    /// Each four-bit symbol is stored as two bases.
     text: PackedDna,
     symbols: u64,
     longest: u64,
@@ -214,7 +214,7 @@ impl StringSet {
         self.text.words()
     }
 
-    /// End markers included.
+    /// The length of the text, end markers included.
     pub fn symbols(&self) -> u64 {
         self.symbols
     }
@@ -247,7 +247,7 @@ pub fn unpack(words: &[u64], count: u64) -> Vec<u8> {
     codes
 }
 
-/// The same as letters.
+/// The first `count` symbols of `words` as letters.
 pub fn spell(words: &[u64], count: u64) -> Vec<u8> {
     unpack(words, count).into_iter().map(|code| LETTERS[usize::from(code & 7)]).collect()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::support::budget::{Budget, Kept};
 
-/// The window that the frame which starts with `header` asks for, unless it is that of the whole content.
+/// The size of the window of the frame that starts with `header`, or `None` if the window is the whole content.
 fn window_bytes(header: &[u8]) -> Option<u64> {
     match *header {
         [0x28, _, _, _, flags, window, ..] if flags & 0x20 == 0 => {
@@ -17,16 +17,16 @@ fn window_bytes(header: &[u8]) -> Option<u64> {
     }
 }
 
-pub struct Inflater<R> {
+pub struct ZstdReader<R> {
     decoder: ::zstd::Decoder<'static, R>,
-    /// The window is touched only as far as it has been filled.
+    /// Only the `filled` part of the window takes memory.
     window: u64,
     filled: u64,
     budget: Arc<Budget>,
     kept: Kept,
 }
 
-impl<R: BufRead> Inflater<R> {
+impl<R: BufRead> ZstdReader<R> {
     pub fn new(file: R, header: &[u8], budget: &Arc<Budget>) -> io::Result<Self> {
         let mut decoder = ::zstd::Decoder::with_buffer(file)?;
         decoder.window_log_max(31)?;
@@ -34,11 +34,11 @@ impl<R: BufRead> Inflater<R> {
         let window = window_bytes(header).into_iter().chain(content).min().unwrap_or(0);
         // An ordinary window is set aside at once, so that any refusal counts it.
         let filled = window.min(8 << 20);
-        Ok(Inflater { decoder, window, filled, budget: Arc::clone(budget), kept: budget.keep(filled) })
+        Ok(ZstdReader { decoder, window, filled, budget: Arc::clone(budget), kept: budget.keep(filled) })
     }
 }
 
-impl<R: BufRead> Read for Inflater<R> {
+impl<R: BufRead> Read for ZstdReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.decoder.read(buffer)?;
         if self.filled < self.window {
