@@ -29,13 +29,13 @@ const CASES: &[Case] = &[
     Case { name: "hisat2", ours: "hisat2 -p out/ref", theirs: "hisat2-build -p 16 ref.fa out/ref", aligner: "" },
     Case {
         name: "star",
-        ours: "star -p out",
+        ours: "star -p out --genomeSAindexNbases 14",
         theirs: "STAR --runMode genomeGenerate --runThreadN 16 --genomeDir out --genomeFastaFiles ref.fa",
         aligner: "",
     },
     Case {
         name: "star-gtf",
-        ours: "star -p out --sjdbGTFfile genes.gtf",
+        ours: "star -p out --genomeSAindexNbases 14 --sjdbGTFfile genes.gtf",
         theirs: "STAR --runMode genomeGenerate --runThreadN 16 --genomeDir out --genomeFastaFiles ref.fa --sjdbGTFfile genes.gtf",
         aligner: "STAR --genomeDir out --readFilesIn ends.fa --outStd SAM --outFileNamePrefix aligned/",
     },

@@ -1,29 +1,37 @@
-//! The command lines of the other aligners' builders, as those of `build`.
+//! The links named after the other aligners' builders, whose command lines become those of `build`.
 
 use std::ffi::{OsStr, OsString};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, value_parser};
 
 use super::index_flags::StarFlags;
 use super::numbers::up_to;
-use super::real_tool::RealTool;
+use super::real_tool::{LinkCall, RealTool, print_and_exit};
+use super::{process, usage};
+use crate::formats::genome_files;
+use crate::support::on_one_line;
+use crate::support::output::Output;
+
+/// The oldest STAR that reads our index, and the first that may not. Both are as `star_release` gives them.
+const STAR_RELEASES: std::ops::Range<[u32; 3]> = [2, 7, 4]..[2, 8, 0];
 
 /// A flag of a builder's: its long name and its letter, either of which may be empty, and the flag of `build` that it
-/// becomes. With none, it only tunes the builder's memory, speed or log.
-type Flag = (&'static str, &'static str, &'static str);
+/// becomes. One that becomes no flag only tunes the builder's memory, speed or log.
+type BuilderFlag = (&'static str, &'static str, &'static str);
 
-struct Builder {
+struct BuilderLink {
     real: RealTool,
     format: &'static str,
-    switches: &'static [&'static [Flag]],
-    options: &'static [&'static [Flag]],
+    switches: &'static [&'static [BuilderFlag]],
+    options: &'static [&'static [BuilderFlag]],
 }
 
-const BOWTIE_SWITCHES: &[Flag] = &[
+const BOWTIE_SWITCHES: &[BuilderFlag] = &[
     ("large-index", "", "--large-index"),
     ("quiet", "q", "--quiet"),
     ("", "f", ""),
@@ -34,7 +42,7 @@ const BOWTIE_SWITCHES: &[Flag] = &[
     ("verbose", "", ""),
     ("debug", "", ""),
 ];
-const BOWTIE_OPTIONS: &[Flag] = &[
+const BOWTIE_OPTIONS: &[BuilderFlag] = &[
     ("offrate", "o", "--offrate"),
     ("ftabchars", "t", "--ftabchars"),
     ("bmax", "", ""),
@@ -44,20 +52,20 @@ const BOWTIE_OPTIONS: &[Flag] = &[
     ("seed", "", ""),
     ("wrapper", "", ""),
 ];
-const PACKED: &[Flag] = &[("packed", "p", "")];
-const THREADS: &[Flag] = &[("threads", "", "--threads")];
-const HISAT2_OPTIONS: &[Flag] = &[
+const PACKED: &[BuilderFlag] = &[("packed", "p", "")];
+const THREADS: &[BuilderFlag] = &[("threads", "", "--threads")];
+const HISAT2_OPTIONS: &[BuilderFlag] = &[
     ("threads", "p", "--threads"),
     ("localoffrate", "", "--localoffrate"),
     ("localftabchars", "", "--localftabchars"),
 ];
-const BISMARK_SWITCHES: &[Flag] = &[
+const BISMARK_SWITCHES: &[BuilderFlag] = &[
     ("large-index", "", "--large-index"),
     ("hisat2", "", "--bismark-hisat2"),
     ("bowtie2", "", ""),
     ("verbose", "", ""),
 ];
-const STAR_OPTIONS: &[Flag] = &[
+const STAR_OPTIONS: &[BuilderFlag] = &[
     ("runThreadN", "", "--threads"),
     ("limitGenomeGenerateRAM", "", ""),
     ("outFileNamePrefix", "", ""),
@@ -65,32 +73,32 @@ const STAR_OPTIONS: &[Flag] = &[
     ("outTmpKeep", "", ""),
 ];
 
-const BUILDERS: &[Builder] = &[
-    Builder {
+const BUILDERS: &[BuilderLink] = &[
+    BuilderLink {
         real: RealTool { name: "bowtie2-build", version: "2.5.0" },
         format: "bowtie2",
         switches: &[BOWTIE_SWITCHES, PACKED],
         options: &[BOWTIE_OPTIONS, THREADS],
     },
-    Builder {
+    BuilderLink {
         real: RealTool { name: "bowtie-build", version: "1.3.1" },
         format: "bowtie",
         switches: &[BOWTIE_SWITCHES, PACKED],
         options: &[BOWTIE_OPTIONS, THREADS],
     },
-    Builder {
+    BuilderLink {
         real: RealTool { name: "hisat2-build", version: "2.2.1" },
         format: "hisat2",
         switches: &[BOWTIE_SWITCHES],
         options: &[BOWTIE_OPTIONS, HISAT2_OPTIONS],
     },
-    Builder {
+    BuilderLink {
         real: RealTool { name: "bismark_genome_preparation", version: "v0.24.2" },
         format: "bismark",
         switches: &[BISMARK_SWITCHES],
         options: &[&[("path_to_aligner", "", "")]],
     },
-    Builder {
+    BuilderLink {
         real: RealTool { name: "STAR", version: "2.7.10b" },
         format: "star",
         switches: &[],
@@ -98,11 +106,11 @@ const BUILDERS: &[Builder] = &[
     },
 ];
 
-fn id_of(flag: &Flag) -> &'static str {
+fn id_of(flag: &BuilderFlag) -> &'static str {
     if flag.0.is_empty() { flag.1 } else { flag.0 }
 }
 
-fn argument(flag: &Flag) -> Arg {
+fn argument(flag: &BuilderFlag) -> Arg {
     let help =
         if flag.2.is_empty() { "Has no effect here".into() } else { format!("As {} of `bwtsw-gpu build`", flag.2) };
     Arg::new(id_of(flag)).long(Some(flag.0).filter(|name| !name.is_empty())).short(flag.1.chars().next()).help(help)
@@ -116,26 +124,55 @@ fn words_of<'a>(matches: &'a ArgMatches, id: &str) -> impl Iterator<Item = &'a O
     matches.get_raw(id).into_iter().flatten()
 }
 
-/// The FASTA files of a folder, as Bismark finds them.
-fn genome_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = std::fs::read_dir(folder).with_context(|| format!("cannot open the folder {}", folder.display()))?;
-    let mut names = entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
-    names.retain(|name| !name.as_bytes().starts_with(b"."));
-    names.sort_by_key(|name| (name.to_ascii_lowercase(), name.clone()));
-    let ending_in = |ending: &str| -> Vec<_> {
-        names.iter().filter(|name| name.as_bytes().ends_with(ending.as_bytes())).map(|name| folder.join(name)).collect()
-    };
-    [".fa", ".fa.gz", ".fasta", ".fasta.gz"].map(ending_in).into_iter().find(|files| !files.is_empty()).with_context(
-        || {
-            format!(
-                "{} has no file whose name ends in .fa or .fasta, with or without .gz; put the genome there",
-                folder.display()
-            )
-        },
-    )
+/// The three numbers in what STAR prints for `--version`, such as STAR_2.6.1d or 2.7.10b.
+fn star_release(version: &str) -> Option<[u32; 3]> {
+    let mut parts = version.trim().trim_start_matches("STAR_").split('.');
+    let mut next = || parts.next()?.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok();
+    Some([next()?, next()?, next()?])
 }
 
-impl Builder {
+/// Lets the real STAR do all but building, and also build if it could not read our index.
+fn leave_to_real_star(call: &LinkCall, parser: &mut Command) -> Result<()> {
+    let has = |wanted: &str| call.arguments.iter().any(|word| word == wanted);
+    if has("--version") {
+        bail!(call.answer_probe(call.real.version));
+    } else if has("--help") || call.arguments.is_empty() {
+        // nf-core reads the index's version from the help.
+        bail!(call.answer_probe(&format!("{}\nversionGenome           2.7.4a", parser.render_help())));
+    } else if !has("genomeGenerate") && !has("--runMode=genomeGenerate") {
+        let mode = call.arguments.iter().skip_while(|word| *word != "--runMode").nth(1);
+        let mode = mode.map_or(OsStr::new("alignReads"), |mode| mode);
+        bail!(call.hand_on(format_args!("--runMode {}", mode.display())));
+    }
+    let is_other = |version: &String| star_release(version).is_some_and(|release| !STAR_RELEASES.contains(&release));
+    let version = call.real.installed_version().filter(is_other);
+    version.and_then(|version| call.try_hand_on(format_args!("{version} needs another index"))).map_or(Ok(()), Err)
+}
+
+/// Writes the lines of STAR's that scripts look for, to Log.out in the index's `folder` and to standard output.
+pub fn log_star_success(call: &LinkCall, folder: Option<&Path>) -> Result<()> {
+    let text = format!(
+        "STAR version={}\nserved by bwtsw-gpu\n##### Command Line:\n{}\n..... finished successfully\nDONE: Genome generation, EXITING\n",
+        call.real.version,
+        on_one_line(&process::command_line())
+    );
+    let path = folder.expect("the link names the folder").join("Log.out");
+    // An index that was up to date keeps its log, and its folder may be read-only.
+    let is_current = |log: std::fs::Metadata| {
+        let index = path.with_file_name("genomeParameters.txt").metadata().and_then(|index| index.modified());
+        log.modified().ok() >= index.ok()
+    };
+    if !path.metadata().is_ok_and(is_current) {
+        let mut log = Output::create(Some(&path))?;
+        log.write(text.as_bytes())?;
+        log.finish()?;
+    }
+    // Nothing else goes to standard output, so its reader may have gone.
+    let _ = writeln!(std::io::stdout(), "..... finished successfully");
+    Ok(())
+}
+
+impl BuilderLink {
     fn parser(&self) -> Command {
         let RealTool { name, .. } = self.real;
         let command = match self.format {
@@ -150,8 +187,14 @@ impl Builder {
                 .arg(Arg::new("parallel").long("parallel").value_parser(up_to::<2048>).help("Half the threads")),
             _ => Command::new(name)
                 .infer_long_args(true)
-                .arg(word("FASTA").num_args(1..).required(true).help("Files, which commas may join"))
-                .arg(word("PREFIX").required(true)),
+                .override_usage(format!("{name} [OPTIONS] FASTA... PREFIX"))
+                // As one list, so that an option may stand between any two.
+                .arg(
+                    word("NAMES")
+                        .action(ArgAction::Append)
+                        .required(true)
+                        .help("FASTA files, which commas may join, and then the prefix"),
+                ),
         };
         let switches = self.switches.concat().into_iter().map(|flag| argument(&flag).action(ArgAction::SetTrue));
         let options =
@@ -183,45 +226,42 @@ impl Builder {
                 Ok((only("FOLDER"), genome_files(Path::new(&only("FOLDER")))?))
             }
             _ => {
-                let names = words_of(matches, "FASTA").flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
-                Ok((
-                    only("PREFIX"),
-                    names.filter(|name| !name.is_empty()).map(|name| OsStr::from_bytes(name).into()).collect(),
-                ))
+                let mut lists: Vec<_> = words_of(matches, "NAMES").collect();
+                let prefix = lists.pop().expect("it is required");
+                let names = lists.iter().flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
+                let files: Vec<_> =
+                    names.filter(|name| !name.is_empty()).map(|name| OsStr::from_bytes(name).into()).collect();
+                ensure!(!files.is_empty(), "give the FASTA files and then the prefix of the index");
+                Ok((prefix.into(), files))
             }
         }
     }
 
-    fn translate(&self, arguments: &[OsString]) -> Result<Vec<OsString>> {
-        let real = self.real;
-        let has = |wanted: &str| arguments.iter().any(|word| word == wanted);
-        let is_star = self.format == "star";
-        // What asks STAR for its version also aligns with it.
-        if has("--version") && !(is_star && real.find().is_some()) {
-            println!(
-                "{}{}",
-                if is_star { String::new() } else { format!("{} version ", real.name) },
-                real.own_version()
-            );
-            std::process::exit(0);
-        } else if is_star
-            && !has("genomeGenerate")
-            && !has("--runMode=genomeGenerate")
-            && (real.find().is_some() || !has("--help"))
-        {
-            let mode = arguments.iter().skip_while(|word| *word != "--runMode").nth(1);
-            bail!(real.hand_on(
-                arguments,
-                format_args!("--runMode {}", mode.map_or(OsStr::new("alignReads"), |mode| mode).display())
-            ));
+    /// The first line is the real builder's, which scripts scrape. No other has a number.
+    fn version_text(&self) -> String {
+        let RealTool { name, version } = self.real;
+        match self.format {
+            "bismark" => format!("Bismark Genome Preparation Version: {version}\nserved by bwtsw-gpu"),
+            _ => format!("{name} version {version}\nserved by bwtsw-gpu"),
         }
-        let matches = self.parser().try_get_matches_from([real.name.into()].iter().chain(arguments)).map_err(
+    }
+
+    fn translate(&self, arguments: &[OsString]) -> Result<(Vec<OsString>, LinkCall)> {
+        let call = LinkCall { real: self.real, arguments: arguments.into() };
+        let mut parser = self.parser();
+        if self.format == "star" {
+            leave_to_real_star(&call, &mut parser)?;
+        } else if arguments.iter().any(|word| word == "--version" || word == "-version") {
+            print_and_exit(&self.version_text());
+        }
+        let matches = parser.try_get_matches_from([self.real.name.into()].iter().chain(arguments)).map_err(
             |error| match error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument) {
-                Some(flag) => real.hand_on(arguments, flag),
-                None => error.exit(),
+                Some(flag) => call.hand_on(flag),
+                None => usage::exit_with(&error, error.render().to_string(), Some(&call)),
             },
         )?;
-        let mut words: Vec<OsString> = ["bwtsw-gpu", "build", "--join", "--format", self.format].map(Into::into).into();
+        let mut words: Vec<OsString> =
+            ["bwtsw-gpu", "build", "--as-real-builder", "--join", "--format", self.format].map(Into::into).into();
         let joined = |flag: &str, value: &OsStr| [OsStr::new(flag), value].join(OsStr::new("="));
         for flag in self.switches.concat().iter().filter(|flag| !flag.2.is_empty() && matches.get_flag(id_of(flag))) {
             words.push(flag.2.into());
@@ -231,11 +271,11 @@ impl Builder {
         }
         let (place, files) = self.operands(&matches, &mut words)?;
         words.extend([joined("--prefix", &place), "--".into()].into_iter().chain(files.into_iter().map(Into::into)));
-        Ok(words)
+        Ok((words, call))
     }
 }
 
-/// Our own command line, if `program` is a builder's name. Does not return if the real one must do the work.
-pub fn translate(program: &str, arguments: &[OsString]) -> Option<Result<Vec<OsString>>> {
+/// Our own command line, if `program` is a builder's name.
+pub fn translate(program: &str, arguments: &[OsString]) -> Option<Result<(Vec<OsString>, LinkCall)>> {
     BUILDERS.iter().find(|builder| builder.real.name == program).map(|builder| builder.translate(arguments))
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgMatches, CommandFactory};
 
 use super::arguments::{Arguments, BuildSet, Command, Map, Patterns, Sampe, Samse};
@@ -24,10 +24,12 @@ use crate::seq::input::Compression;
 use crate::seq::pattern_files::PatternSource;
 use crate::seq::string_set::Strands;
 use crate::support::commit;
+use crate::support::declined::declined;
 use crate::support::memory::MIB;
 use crate::support::naming::{Content, promise};
 use crate::support::output::Output;
 use crate::support::paths::{RunFiles, is_file_output, is_same_file};
+use crate::support::quote;
 use crate::{align, gpu, index, sampe, samse};
 
 /// The builds that a command asks for.
@@ -57,6 +59,20 @@ fn pattern_sources(given: &Patterns) -> Result<Vec<PatternSource>> {
 
 fn with_sheet<'a>(lanes: &'a [Lane], sheet: &'a Option<PathBuf>) -> Vec<&'a PathBuf> {
     lanes.iter().flat_map(Lane::paths).chain(sheet).collect()
+}
+
+/// `bwa mem` runs a name that starts with '<' as a command, and downloads one that is a URL. Neither is ever done here.
+fn refuse_command_or_url(path: &Path) -> Result<()> {
+    let name = path.as_os_str().as_encoded_bytes().trim_ascii_start();
+    let remedy = match name {
+        _ if path.exists() => return Ok(()),
+        [b'<', ..] => "is a command, which is never run here; let the shell run it, as <(COMMAND) without quotes",
+        _ if [&b"http://"[..], b"https://", b"ftp://"].iter().any(|scheme| name.starts_with(scheme)) => {
+            "is a URL, which is never opened here; download it, or pass <(curl URL)"
+        }
+        _ => return Ok(()),
+    };
+    Err(declined(anyhow!("{} {remedy}", quote(name))))
 }
 
 /// Every file that `command` reads, must spare or writes. Checks each output's name against what it will hold.
@@ -93,6 +109,7 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         Command::Devices | Command::Completions { .. } => (None, Vec::new(), None, Some(TEXT)),
         Command::Build(_) | Command::Index(_) | Command::ManPages { .. } => (None, Vec::new(), None, None),
     };
+    inputs.iter().try_for_each(|path| refuse_command_or_url(path))?;
     let mut files = RunFiles::default();
     inputs.into_iter().for_each(|path| files.read(path));
     records.reference.iter().for_each(|path| files.consult(path));
@@ -110,13 +127,9 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         Command::BuildSet(given) => ssa::paths(&given.output).into_iter().for_each(|path| files.outdate(path)),
         _ => {}
     }
-    prefix
-        .into_iter()
-        .flat_map(|prefix| index::verify::places(prefix))
-        .flat_map(|place| index::files_on(&place))
-        .for_each(
-            |path| if matches!(command, Command::Verify { .. }) { files.read(path) } else { files.consult(path) },
-        );
+    prefix.into_iter().flat_map(|prefix| index::places(prefix)).flat_map(|place| index::files_on(&place)).for_each(
+        |path| if matches!(command, Command::Verify { .. }) { files.read(path) } else { files.consult(path) },
+    );
     let end_markers = if let Command::BuildSet(given) = command { given.end_markers.as_deref() } else { None };
     let outputs = content.map(|content| (output.map_or(Path::new("-"), PathBuf::as_path), content));
     for (path, content) in outputs.into_iter().chain(end_markers.map(|path| (path, TEXT))) {

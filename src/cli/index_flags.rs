@@ -10,9 +10,11 @@ use clap::{ArgMatches, Args};
 use super::choices;
 use super::numbers::{up_to, within};
 use crate::formats::Format;
-use crate::formats::settings::{BowtieSettings, GtfWords, Settings, StarSettings};
+use crate::formats::bwa::reader::DEFAULT_INTERVAL;
+use crate::formats::settings::{BowtieSettings, Quirks, Settings, StarSettings};
 use crate::index::Overwrite;
 use crate::index::request::Request;
+use crate::seq::annotation::AnnotationTags;
 use crate::support::memory::Size;
 use crate::support::paths::with_suffix;
 
@@ -27,7 +29,7 @@ pub struct IndexFlags {
     #[arg(short, long)]
     prefix: Option<PathBuf>,
     /// Keep every Nth position in the .sa file; less is larger and faster to look up
-    #[arg(long, value_name = "N", default_value_t = 32, value_parser = sampling_interval)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_INTERVAL, value_parser = sampling_interval)]
     sa_interval: u64,
     /// Also write PREFIX.fai, as `samtools faidx` does
     #[arg(long)]
@@ -35,9 +37,12 @@ pub struct IndexFlags {
     /// Also write a .dict file, as `samtools dict` does
     #[arg(long)]
     dict: bool,
-    /// Build even if the index is up to date, and replace an index of another format
+    /// Build even if the index is up to date, and remove any index that clashes with it or is of another reference
     #[arg(long)]
     force: bool,
+    /// The links pass this: keep the real builder's quirks and defaults, and leave other indexes alone.
+    #[arg(long, hide = true)]
+    as_real_builder: bool,
 }
 
 #[derive(clap::Parser)]
@@ -58,7 +63,7 @@ struct BowtieFlags {
     /// Write the large variant, which FASTA files of over 4 GiB get anyway
     #[arg(long)]
     large_index: bool,
-    /// Give Bismark HISAT2 indexes instead of Bowtie 2's
+    /// Make `--format bismark` mean bismark-hisat2
     #[arg(long)]
     bismark_hisat2: bool,
 }
@@ -81,12 +86,12 @@ pub struct StarFlags {
     /// The feature of an exon
     #[arg(long = "sjdbGTFfeatureExon", value_name = "WORD", default_value = "exon")]
     exon: String,
-    /// The attribute that names an exon's transcript
-    #[arg(long = "sjdbGTFtagExonParentTranscript", value_name = "WORD", default_value = "transcript_id")]
-    transcript: String,
-    /// The attribute that identifies its gene
-    #[arg(long = "sjdbGTFtagExonParentGene", value_name = "WORD", default_value = "gene_id")]
-    gene: String,
+    /// The attribute that names an exon's transcript [default: transcript_id, and Parent in GFF3]
+    #[arg(long = "sjdbGTFtagExonParentTranscript", value_name = "WORD")]
+    transcript: Option<String>,
+    /// The attribute that identifies its gene [default: gene_id, or in GFF3 the ID of the transcript's parent]
+    #[arg(long = "sjdbGTFtagExonParentGene", value_name = "WORD")]
+    gene: Option<String>,
     /// The attributes that may name its gene
     #[arg(long = "sjdbGTFtagExonParentGeneName", value_name = "WORD", num_args = 1.., default_value = "gene_name")]
     gene_name: Vec<String>,
@@ -96,12 +101,12 @@ pub struct StarFlags {
     /// The most junctions, with those that the aligner adds
     #[arg(long = "limitSjdbInsertNsj", value_name = "N", default_value_t = 1_000_000, value_parser = up_to::<1_000_000_000>)]
     most_junctions: u32,
-    /// The bases that the look-up table resolves; small genomes need fewer
-    #[arg(long = "genomeSAindexNbases", value_name = "N", default_value_t = 14, value_parser = within::<1, 16>)]
-    lookup_bases: u32,
-    /// Pad each contig to a multiple of 2^N; many contigs need less
-    #[arg(long = "genomeChrBinNbits", value_name = "N", default_value_t = 18, value_parser = within::<1, 30>)]
-    bin_bits: u32,
+    /// The bases that the look-up table resolves [default: what STAR's manual asks for, at most 14]
+    #[arg(long = "genomeSAindexNbases", value_name = "N", value_parser = within::<1, 16>)]
+    lookup_bases: Option<u32>,
+    /// Pad each contig to a multiple of 2^N [default: what STAR's manual asks for, at most 18]
+    #[arg(long = "genomeChrBinNbits", value_name = "N", value_parser = within::<1, 30>)]
+    bin_bits: Option<u32>,
     /// Keep every Nth suffix
     #[arg(long = "genomeSAsparseD", value_name = "N", default_value_t = 1, value_parser = within::<1, 1_000_000>)]
     sparsity: u32,
@@ -151,7 +156,6 @@ impl BowtieFlags {
             local_offrate: self.localoffrate,
             local_lookup_bases: self.localftabchars,
             is_large: self.large_index,
-            bismark_uses_hisat2: self.bismark_hisat2,
         }
     }
 }
@@ -167,7 +171,7 @@ impl StarFlags {
             most_junctions: self.most_junctions.into(),
             junction_files: self.junction_files.iter().filter(|path| *path != Path::new("-")).cloned().collect(),
             gtf: self.gtf.clone().filter(|path| path != Path::new("-")),
-            gtf_words: GtfWords {
+            tags: AnnotationTags {
                 contig_prefix: self.contig_prefix.clone().filter(|prefix| prefix != "-"),
                 exon: self.exon.clone(),
                 transcript: self.transcript.clone(),
@@ -196,13 +200,17 @@ impl IndexFlags {
             !is_pipe || self.prefix.is_some(),
             "a reference on a pipe has no name to give its index; pass -p PREFIX"
         );
-        let mut formats = formats.to_vec();
+        let [bismark, with_hisat2] =
+            ["bismark", "bismark-hisat2"].map(|name| Format::named(name).expect("it is listed"));
+        let meant = |&format: &Format| if format == bismark && bowtie.bismark_hisat2 { with_hisat2 } else { format };
+        let mut formats: Vec<_> = formats.iter().map(meant).collect();
         formats.sort();
         formats.dedup();
         Ok(Request {
             prefix: self.prefix.clone(),
             formats,
             settings: Settings {
+                quirks: if self.as_real_builder { Quirks::Kept } else { Quirks::Mended },
                 sa_interval: self.sa_interval,
                 bowtie: bowtie.settings(),
                 star: star.settings(),
@@ -211,27 +219,39 @@ impl IndexFlags {
             },
             fai: self.fai,
             dict: self.dict,
-            overwrite: if self.force { Overwrite::Always } else { Overwrite::IfOutdated },
+            overwrite: match (self.force, self.as_real_builder) {
+                (true, _) => Overwrite::Always,
+                (false, true) => Overwrite::AsRealBuilder,
+                (false, false) => Overwrite::IfOutdated,
+            },
         })
     }
 }
 
 impl Build {
+    pub fn prefix(&self) -> Option<&Path> {
+        self.flags.prefix.as_deref()
+    }
+
     /// Refuses a flag that none of the formats would heed.
     fn check_flags(&self, matches: &ArgMatches) -> Result<()> {
         let star = <StarFlags as clap::CommandFactory>::command();
         let bowtie = <BowtieFlags as clap::CommandFactory>::command();
         let bowtie_users = |flag: &str| match flag {
-            "bismark-hisat2" => &["bismark"][..],
-            "localoffrate" | "localftabchars" => &["hisat2", "bismark"],
-            _ => &["bowtie2", "bowtie", "hisat2", "bismark"],
+            "bismark-hisat2" => &["bismark", "bismark-hisat2"][..],
+            "localoffrate" | "localftabchars" if self.bowtie.bismark_hisat2 => &["hisat2", "bismark", "bismark-hisat2"],
+            "localoffrate" | "localftabchars" => &["hisat2", "bismark-hisat2"],
+            _ => &["bowtie2", "bowtie", "hisat2", "bismark", "bismark-hisat2"],
         };
-        for (flag, is_star) in
-            star.get_arguments().map(|flag| (flag, true)).chain(bowtie.get_arguments().map(|flag| (flag, false)))
-        {
-            let name = flag.get_long().unwrap_or_default();
-            let users = if is_star { &["star"] } else { bowtie_users(name) };
-            if matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+        let mut flags = vec![("sa_interval", "sa-interval", &["classic", "bwa", "bwa-meth"][..])];
+        for (command, is_star) in [(&star, true), (&bowtie, false)] {
+            for flag in command.get_arguments() {
+                let name = flag.get_long().unwrap_or_default();
+                flags.push((flag.get_id().as_str(), name, if is_star { &["star"] } else { bowtie_users(name) }));
+            }
+        }
+        for (id, name, users) in flags {
+            if matches.value_source(id) == Some(ValueSource::CommandLine)
                 && !self.format.iter().any(|format| users.contains(&format.description().name))
             {
                 bail!("--{name} is for --format {}; add that, or leave the flag out", users.join(" or "));

@@ -1,70 +1,44 @@
-//! What the program does when it is called through a link that has the name of bwa or of bwa-mem2.
+//! What all links share. A link stands for the real tool: it gives that tool's bytes and the log lines that pipelines
+//! test, or it hands the job on and says so.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use anyhow::Result;
+use clap::ArgMatches;
 
-use super::real_tool::RealTool;
+use super::arguments::Command;
+use super::real_tool::LinkCall;
+use super::{builder_links, bwa_links};
+use crate::support::declined::{Declined, declined};
+use crate::support::monitor::{Monitor, Verbosity};
 
-/// A tool whose name a link can have.
-struct Tool {
-    real: RealTool,
-    /// Its commands that run here, each with the words that it stands for.
-    commands: &'static [(&'static str, &'static [&'static str])],
+/// Our own command line and the call, if `program` is a real tool's name. Does not return if that tool must do the work.
+pub fn translate(program: &str, arguments: &[OsString]) -> Option<Result<(Vec<OsString>, LinkCall)>> {
+    builder_links::translate(program, arguments).or_else(|| bwa_links::translate(program, arguments))
 }
 
-const TOOLS: &[Tool] = &[
-    Tool {
-        real: RealTool { name: "bwa", version: "0.7.19" },
-        commands: &[
-            ("index", &["index"]),
-            ("mem", &["mem"]),
-            ("aln", &["aln"]),
-            ("samse", &["samse"]),
-            ("sampe", &["sampe"]),
-        ],
-    },
-    Tool {
-        real: RealTool { name: "bwa-mem2", version: "2.2.1" },
-        commands: &[("index", &["build", "--format", "bwa-mem2"])],
-    },
-];
+/// Declines, before any input is read, the values of flags that we refuse and that bwa would take.
+pub fn check_flags(link: Option<&LinkCall>, command: &Command, matches: &ArgMatches) -> Result<()> {
+    let checked = match link.map(|_| command) {
+        Some(Command::Align(given)) => given.search.options(matches, None).map(drop),
+        Some(Command::Mem(given)) => given.options(None, &Monitor::new(Verbosity::Silent)).map(drop),
+        _ => Ok(()),
+    };
+    checked.map_err(declined)
+}
 
-impl Tool {
-    /// nf-core takes the version to be all between "Version:" and "Contact:".
-    fn usage(&self) -> String {
-        let name = self.real.name;
-        let variable = self.real.variable();
-        let commands: Vec<_> = self.commands.iter().map(|command| command.0).collect();
-        [
-            format!("\nProgram: {name} (served by bwtsw-gpu)"),
-            format!("Version: {}", self.real.own_version()),
-            format!("Contact: the bwtsw-gpu project, not the authors of {name}\n"),
-            format!("Usage:   {name} <command> [options]\n"),
-            format!("Command: {} run in bwtsw-gpu; add --help for the options.", commands.join(", ")),
-            format!("         Any other runs in the real {name}, named by {variable} or found on the PATH.\n"),
-        ]
-        .join("\n")
+/// Hands on a job that ended in `error`, if we declined it and the real tool is there. Returns what to report otherwise.
+pub fn hand_on_if_declined(link: Option<&LinkCall>, error: anyhow::Error) -> anyhow::Error {
+    let link = link.filter(|_| error.is::<Declined>());
+    link.and_then(|link| link.try_hand_on(format_args!("{error:#}"))).unwrap_or(error)
+}
+
+/// Logs the end of a job that has succeeded, in the real tool's words.
+pub fn log_success(link: &LinkCall, command: &Command, monitor: &Monitor) -> Result<()> {
+    match (link.real.name, command) {
+        ("bwa", _) => bwa_links::log_success(link, monitor),
+        ("STAR", Command::Build(given)) => builder_links::log_star_success(link, given.prefix())?,
+        _ => {}
     }
-}
-
-/// Our own command line for `words`. Does not return if they are another tool's to run.
-pub fn translate(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
-    let Some(tool) =
-        TOOLS.iter().find(|tool| words.first().is_some_and(|program| Path::new(program).ends_with(tool.real.name)))
-    else {
-        return Ok(words);
-    };
-    let Some(command) = words.get(1).filter(|command| !command.as_encoded_bytes().starts_with(b"-")) else {
-        eprintln!("{}", tool.usage());
-        std::process::exit(1);
-    };
-    let (_, own) = tool
-        .commands
-        .iter()
-        .find(|known| command == known.0)
-        .ok_or_else(|| tool.real.hand_on(&words[1..], command.display()))?;
-    words.splice(1..2, own.iter().map(Into::into));
-    Ok(words)
+    Ok(())
 }

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use clap::FromArgMatches;
 
 use super::arguments::{Arguments, Command, Shared};
-use super::{builder_links, commands, links, process, usage};
+use super::real_tool::LinkCall;
+use super::{bwa_links, commands, links, process, usage};
 use crate::machine::{Device, JobSize, Machine, Resources};
 use crate::records;
 use crate::support::figures::{Count, Fact};
@@ -77,41 +78,56 @@ fn start_machine(command: &Command, shared: &Shared, work_bytes: u64) -> Result<
     Ok(machine)
 }
 
-/// Our own words for those given, and how the command was called if that is not by its own name.
-fn own_words(mut given: Vec<OsString>, subcommand: Option<&str>) -> Result<(Vec<OsString>, Option<String>)> {
+/// A command line in our own words.
+struct Invocation {
+    words: Vec<OsString>,
+    /// How the user spelt the program and the command, if not as `words` do.
+    called: Option<String>,
+    link: Option<LinkCall>,
+}
+
+fn invocation(mut given: Vec<OsString>, subcommand: Option<&str>) -> Result<Invocation> {
     let program =
         given.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default().display().to_string();
     if let Some(subcommand) = subcommand {
         given.insert(given.len().min(1), subcommand.into());
-        return Ok((given, Some(program)));
+        return Ok(Invocation { words: given, called: Some(program), link: None });
     }
     let command = given.get(1).filter(|command| !command.as_encoded_bytes().starts_with(b"-"));
     let called = command.filter(|_| program != "bwtsw-gpu").map(|command| format!("{program} {}", command.display()));
-    if let Some(words) = builder_links::translate(&program, given.get(1..).unwrap_or_default()) {
-        return Ok((words?, Some(program)));
-    }
-    Ok((links::translate(given)?, called))
+    Ok(match links::translate(&program, given.get(1..).unwrap_or_default()).transpose()? {
+        Some((words, link)) if link.real.name.starts_with("bwa") => Invocation { words, called, link: Some(link) },
+        Some((words, link)) => Invocation { words, called: Some(program), link: Some(link) },
+        None => Invocation { words: given, called, link: None },
+    })
 }
 
 fn run(given: Vec<OsString>, subcommand: Option<&str>) -> Result<()> {
-    let (words, called) = own_words(given, subcommand)?;
-    let stands_for_bwa = called.as_ref().is_some_and(|called| called.starts_with("bwa "));
-    let matches = usage::parse(&words, called);
+    let Invocation { words, called, link } = invocation(given, subcommand)?;
+    let link = link.as_ref();
+    let matches = usage::parse(&words, called, link);
     let Arguments { command, shared } = Arguments::from_arg_matches(&matches)?;
     let (name, own_matches) = matches.subcommand().expect("clap requires a subcommand");
-    let mut files = commands::files(&command, own_matches)?;
+    let files = links::check_flags(link, &command, own_matches).and_then(|()| commands::files(&command, own_matches));
+    let mut files = files.map_err(|error| links::hand_on_if_declined(link, error))?;
     if let Some(report) = &shared.report {
         REPORT.check(report)?;
         files.write(report);
     }
     files.check()?;
-    if !stands_for_bwa {
+    if link.is_none() {
         commands::check_mates(&command)?;
     }
 
     let machine = start_machine(&command, &shared, files.work_bytes)?;
     let monitor = &machine.monitor;
     let report = shared.report.as_deref().map(|path| Output::create(Some(path))).transpose()?;
+    if let Command::Mem(given) = &command
+        && !shared.quiet
+        && given.verbosity >= 3
+    {
+        bwa_links::log_alt_contigs(&given.prefix, link.is_some(), monitor);
+    }
     let has_report = report.is_some();
     let job = || {
         let outcome = commands::run(&command, own_matches, shared.threads, &machine);
@@ -132,7 +148,10 @@ fn run(given: Vec<OsString>, subcommand: Option<&str>) -> Result<()> {
             _ => Ok(()),
         }
     };
-    if has_report { commit::as_one_commit(job) } else { job() }
+    let outcome = if has_report { commit::as_one_commit(job) } else { job() };
+    // What was read from a pipe cannot be read again by the real tool.
+    outcome.map_err(|error| links::hand_on_if_declined(link.filter(|_| files.work_bytes < u64::MAX), error))?;
+    link.map_or(Ok(()), |link| links::log_success(link, &command, monitor))
 }
 
 /// Runs a command line on a machine that is already open, which tests of thousands of commands need.

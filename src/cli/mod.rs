@@ -2,6 +2,7 @@
 
 mod arguments;
 mod builder_links;
+mod bwa_links;
 mod choices;
 mod commands;
 pub mod embedded;

@@ -27,7 +27,16 @@ pub fn command_line() -> String {
     COMMAND_LINE.get().map_or("bwtsw-gpu", String::as_str).into()
 }
 
-/// Allocates nothing. Of several threads that come here, the first decides.
+/// The CPU time of all threads so far.
+pub fn cpu_seconds() -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills in `time`, which stays zero if it fails.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+/// Prints `message` as an error, removes unfinished files and exits. It allocates nothing, so it works when memory has run
+/// out. If several threads call it, the first one's code and message count.
 pub fn exit(code: i32, message: &str) -> ! {
     static EXITING: AtomicBool = AtomicBool::new(false);
     while EXITING.swap(true, Relaxed) {

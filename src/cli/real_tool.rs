@@ -1,9 +1,12 @@
-//! The tool whose name a link has, for the work that is handed on to it.
+//! The tool whose name a link has, and handing a job on to it.
 
 use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::anyhow;
 
@@ -22,36 +25,74 @@ impl RealTool {
         format!("BWTSW_{}", self.name.to_ascii_uppercase().replace('-', "_"))
     }
 
-    pub fn own_version(self) -> String {
-        format!("{}-bwtsw-gpu-{}", self.version, env!("CARGO_PKG_VERSION"))
-    }
-
-    /// One that is not this program, nor another copy of it under a link.
+    /// Its path. This program is passed over, and so is a link to another copy of it.
     pub fn find(self) -> Option<PathBuf> {
         let is_real = |path: &PathBuf| {
             let is_ours = is_same_file(path, Path::new("/proc/self/exe"))
                 || path.canonicalize().is_ok_and(|target| target.ends_with("bwtsw-gpu"));
             !is_ours && path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
         };
-        match std::env::var_os(self.variable()).filter(|name| !name.is_empty()) {
+        let path = match std::env::var_os(self.variable()).filter(|name| !name.is_empty()) {
             Some(name) => Some(name.into()).filter(is_real),
             None => {
                 std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(self.name)).find(is_real)
             }
-        }
+        };
+        // A bare name would be looked up on the PATH again, where the link comes first.
+        path.map(|path| if path.components().count() == 1 { Path::new(".").join(path) } else { path })
     }
 
-    /// Becomes the real tool, or says why it cannot. `needed_for` is what of the `arguments` only that can do.
-    pub fn hand_on(self, arguments: &[OsString], needed_for: impl std::fmt::Display) -> anyhow::Error {
-        let name = self.name;
-        match self.find() {
-            Some(real) => {
-                anyhow!("cannot run {}: {}", real.display(), std::process::Command::new(&real).args(arguments).exec())
-            }
-            None => anyhow!(
+    /// The first line that it prints for `--version`.
+    pub fn installed_version(self) -> Option<String> {
+        let output = Command::new(self.find()?).arg("--version").stdin(Stdio::null()).output().ok()?;
+        String::from_utf8_lossy(&output.stdout).lines().next().map(Into::into)
+    }
+}
+
+/// A call of this program under a real tool's name.
+pub struct LinkCall {
+    pub real: RealTool,
+    /// As they were given, without the program's name.
+    pub arguments: Vec<OsString>,
+}
+
+impl LinkCall {
+    /// Replaces this process by the real tool. Returns only if that cannot be run.
+    fn exec(&self, real: &Path) -> anyhow::Error {
+        anyhow!("cannot run {}: {}", real.display(), Command::new(real).args(&self.arguments).exec())
+    }
+
+    /// Hands the job on, and says why. Returns `None` if there is no real tool.
+    pub fn try_hand_on(&self, reason: impl Display) -> Option<anyhow::Error> {
+        let real = self.real.find()?;
+        // A closed log must not end the job.
+        let _ = writeln!(std::io::stderr(), "[bwtsw-gpu] handing the job on to {}: {reason}", real.display());
+        Some(self.exec(&real))
+    }
+
+    /// Hands on a job of which `needed_for` is the part that only the real tool can do, or says that there is none.
+    pub fn hand_on(&self, needed_for: impl Display) -> anyhow::Error {
+        let name = self.real.name;
+        self.try_hand_on(format_args!("`{name} {needed_for}` does not run here")).unwrap_or_else(|| {
+            anyhow!(
                 "`{name} {needed_for}` needs the real {name}, and there is none; put it on the PATH, or set {} to its path",
-                self.variable()
-            ),
+                self.real.variable()
+            )
+        })
+    }
+
+    /// Answers a question about the version or the flags of a tool that also aligns. The real one does the aligning, so
+    /// it answers if it is there. Nothing is logged, because scripts scrape both streams.
+    pub fn answer_probe(&self, own_answer: &str) -> anyhow::Error {
+        match self.real.find() {
+            Some(real) => self.exec(&real),
+            None => print_and_exit(own_answer),
         }
     }
+}
+
+pub fn print_and_exit(text: &str) -> ! {
+    // A reader such as `head` may have gone.
+    let _ = writeln!(std::io::stdout(), "{text}");
+    std::process::exit(0)
 }

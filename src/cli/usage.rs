@@ -3,10 +3,12 @@
 use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 
-use clap::error::ContextKind;
+use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgMatches, CommandFactory};
 
 use super::arguments::Arguments;
+use super::process;
+use super::real_tool::LinkCall;
 
 /// A negative value is taken as one, so that its error can name it.
 fn with_negative_values(argument: Arg) -> Arg {
@@ -37,8 +39,25 @@ fn meant_flag(error: &clap::Error, command: &clap::Command) -> Option<&'static s
     }
 }
 
+/// Prints `text`, which is help or an error, and exits. A link first tries to hand on a command line that it cannot read.
+pub fn exit_with(error: &clap::Error, text: String, link: Option<&LinkCall>) -> ! {
+    if !error.use_stderr() {
+        let _ = std::io::stdout().write_all(text.as_bytes());
+        std::process::exit(0);
+    }
+    let reason = error.render().to_string();
+    let reason = reason.lines().next().unwrap_or_default().trim_start_matches("error: ");
+    let may_suit_real_tool = error.kind() != ErrorKind::MissingRequiredArgument;
+    if let Some(failure) = link.filter(|_| may_suit_real_tool).and_then(|link| link.try_hand_on(reason)) {
+        process::exit(1, &failure.to_string());
+    }
+    let _ = std::io::stderr().write_all(text.as_bytes());
+    // The real tools exit with 1 after their usage.
+    std::process::exit(if link.is_some() { 1 } else { error.exit_code() })
+}
+
 /// `called` is how the user spelt the program and the command, if that was not as `words` have them.
-pub fn parse(words: &[OsString], called: Option<String>) -> ArgMatches {
+pub fn parse(words: &[OsString], called: Option<String>, link: Option<&LinkCall>) -> ArgMatches {
     parser().try_get_matches_from(words).unwrap_or_else(|error| {
         let is_terminal =
             if error.use_stderr() { std::io::stderr().is_terminal() } else { std::io::stdout().is_terminal() };
@@ -53,11 +72,6 @@ pub fn parse(words: &[OsString], called: Option<String>) -> ArgMatches {
                 text = text.replacen('\n', &format!("\n\n  tip: {tip}\n"), 1);
             }
         }
-        let _ = if error.use_stderr() {
-            std::io::stderr().write_all(text.as_bytes())
-        } else {
-            std::io::stdout().write_all(text.as_bytes())
-        };
-        std::process::exit(error.exit_code())
+        exit_with(&error, text, link)
     })
 }

@@ -50,6 +50,7 @@ impl Genome {
 
     /// Checks the files. Nothing can be located before `Locator::load_with`.
     pub fn open(index: &Arc<PlannedIndex>) -> Result<Genome> {
+        index.sort_missing_bwt()?;
         let files = &index.files;
         let check = || anyhow::Ok((files.samples(&files.bwts()?)?, files.annotations()?, files.pac("pac")?));
         let (samples, annotations, pac) = index.machine.monitor.time(Stage::CheckIndex, check)?;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use anyhow::Result;
 
 use super::gpu_index::GpuIndex;
+use super::missing_bwt;
 use super::rank::Ranks;
 use crate::formats::bwa::reader::{BwtFile, IndexFiles, SaFile};
 use crate::formats::manifest;
@@ -49,9 +50,12 @@ impl PlannedIndex {
     /// Whether it fits shows at the next `require`.
     pub fn new(machine: &Arc<Machine>, files: IndexFiles, working: WorkingMemory) -> Result<Arc<PlannedIndex>> {
         let ranks = files.loaded_bytes().0;
-        let memory = working + WorkingMemory { gpu: ranks, host: 0, cpu: ranks };
+        let memory = working + WorkingMemory { gpu: ranks, host: files.bytes_in_memory(), cpu: ranks };
         let on_gpus = machine.leaves_index_to_gpus(ranks, memory.host + memory.cpu, memory.gpu)?;
         let kept = machine.host.keep(memory.host + if on_gpus { 0 } else { memory.cpu });
+        if files.unsorted().is_some() {
+            missing_bwt::require_memory(machine, &files)?;
+        }
         Ok(Arc::new(PlannedIndex { machine: Arc::clone(machine), files, memory, on_host: (kept, None).into() }))
     }
 
@@ -61,6 +65,11 @@ impl PlannedIndex {
         let memory = working + WorkingMemory { gpu: ranks, host: ranks, cpu: 0 };
         let kept = machine.host.keep(memory.host);
         Arc::new(PlannedIndex { machine: Arc::clone(machine), files, memory, on_host: (kept, None).into() })
+    }
+
+    /// Sorts the BWT if the index has none of both strands. To be called once, before the BWT is first read.
+    pub fn sort_missing_bwt(&self) -> Result<()> {
+        missing_bwt::sort(&self.machine, &self.files)
     }
 
     /// Any thread may ask, a rayon job too.

@@ -5,6 +5,7 @@ pub mod genome;
 pub mod gpu_index;
 pub mod load;
 pub mod locate;
+mod missing_bwt;
 pub mod rank;
 mod strands;
 pub mod walk;

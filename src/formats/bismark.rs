@@ -1,18 +1,21 @@
 //! The genome folder of Bismark 0.24: the genome converted in two ways, each with a Bowtie 2 or a HISAT2 index.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::bisulfite::{Conversion, LineWriter, c_to_t, g_to_a};
 use super::bowtie::{BowtieBuild, Builder, Source};
 use super::format::{Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use super::settings::Settings;
+use super::settings::{Quirks, Settings};
+use super::uracil::check_uracil;
 use crate::machine::Machine;
 use crate::seq::contigs::{Contig, split_title};
 use crate::seq::layout::{Detail, LineRun};
 use crate::seq::reference::{ParseOptions, Reference};
+use crate::support::declined::declined;
 use crate::support::figures::Stage;
 use crate::support::paths::{Place, folder_of};
 use crate::support::quote;
@@ -47,23 +50,57 @@ static HALVES: [Half; 2] = [
     },
 ];
 
-pub struct Bismark;
+/// The FASTA files of a genome folder, as Bismark finds them.
+pub fn genome_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = std::fs::read_dir(folder).with_context(|| format!("cannot open the folder {}", folder.display()))?;
+    let mut names = entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+    names.retain(|name| !name.as_bytes().starts_with(b"."));
+    names.sort_by_key(|name| (name.to_ascii_lowercase(), name.clone()));
+    let ending_in = |ending: &str| -> Vec<_> {
+        names.iter().filter(|name| name.as_bytes().ends_with(ending.as_bytes())).map(|name| folder.join(name)).collect()
+    };
+    let files = [".fa", ".fa.gz", ".fasta", ".fasta.gz"].map(ending_in).into_iter().find(|files| !files.is_empty());
+    files.with_context(|| {
+        format!(
+            "{} has no file whose name ends in .fa or .fasta, with or without .gz; put the genome there",
+            folder.display()
+        )
+    })
+}
+
+/// With the indexes of Bowtie 2 or of HISAT2. A folder may hold both, and they share the converted FASTA files.
+pub struct Bismark(pub Builder);
 
 impl IndexFormat for Bismark {
     fn description(&self) -> &'static Description {
-        &Description { name: "bismark", summary: "For Bismark; goes into the FASTA file's folder", readers: "Bismark" }
+        match self.0 {
+            Builder::Hisat2 => &Description {
+                name: "bismark-hisat2",
+                summary: "For `bismark --hisat2`; goes into the FASTA file's folder",
+                readers: "Bismark with HISAT2",
+            },
+            _ => &Description {
+                name: "bismark",
+                summary: "For Bismark; goes into the FASTA file's folder",
+                readers: "Bismark",
+            },
+        }
     }
 
     fn names(&self) -> Vec<String> {
-        let indexes = |half: &'static Half| {
-            let names = [Builder::Bowtie2, Builder::Hisat2].into_iter().flat_map(|builder| builder.names());
-            names.map(|name| format!("{}{name}", half.source.stem)).chain([half.fasta.into()])
+        let of_half = |half: &'static Half| {
+            self.0.names().into_iter().map(|name| format!("{}{name}", half.source.stem)).chain([half.fasta.into()])
         };
-        HALVES.iter().flat_map(indexes).collect()
+        HALVES.iter().flat_map(of_half).collect()
     }
 
     fn is_key(&self, name: &str) -> bool {
         HALVES.iter().any(|half| name.strip_prefix(half.source.stem).is_some_and(|name| name.starts_with("1.")))
+    }
+
+    /// The aligner never reads the converted FASTA files.
+    fn reads_shared(&self, _: &str) -> bool {
+        false
     }
 
     fn place(&self, prefix: Option<&Path>, reference: &Path) -> Place {
@@ -71,7 +108,11 @@ impl IndexFormat for Bismark {
     }
 
     fn fingerprint(&self, settings: &Settings) -> Option<u64> {
-        Some(builder(settings).fingerprint(settings)? << 1 | u64::from(settings.bowtie.bismark_uses_hisat2))
+        self.0.fingerprint(settings)
+    }
+
+    fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
+        self.0.stored_lengths(place, HALVES[0].source.stem)
     }
 
     fn adjust(&self, options: &mut ParseOptions) {
@@ -79,13 +120,9 @@ impl IndexFormat for Bismark {
     }
 
     fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
-        let half = |half: &'static Half| BowtieBuild::new(builder(settings), settings.bowtie, &half.source);
-        Ok(Box::new(BismarkBuild(HALVES.each_ref().map(half))))
+        let half = |half: &'static Half| BowtieBuild::new(self.0, settings, &half.source);
+        Ok(Box::new(BismarkBuild { halves: HALVES.each_ref().map(half), quirks: settings.quirks, writes_fasta: false }))
     }
-}
-
-fn builder(settings: &Settings) -> Builder {
-    if settings.bowtie.bismark_uses_hisat2 { Builder::Hisat2 } else { Builder::Bowtie2 }
 }
 
 /// The lines of the converted file. One that ends a file which is not the last gets a line break.
@@ -127,34 +164,51 @@ impl Half {
     }
 }
 
-struct BismarkBuild([BowtieBuild; 2]);
+struct BismarkBuild {
+    halves: [BowtieBuild; 2],
+    quirks: Quirks,
+    /// False if the build's other Bismark format has claimed the converted files.
+    writes_fasta: bool,
+}
 
 impl BismarkBuild {
     fn half_of(&self, text: &str) -> (&'static Half, &BowtieBuild) {
-        HALVES.iter().zip(&self.0).find(|(half, _)| half.source.texts.contains(&text)).expect("the text is its own")
+        HALVES
+            .iter()
+            .zip(&self.halves)
+            .find(|(half, _)| half.source.texts.contains(&text))
+            .expect("the text is its own")
     }
 }
 
 impl Build for BismarkBuild {
     fn texts(&self, reference: &Reference) -> Vec<Text> {
-        self.0.iter().flat_map(|build| build.texts(reference)).collect()
+        self.halves.iter().flat_map(|build| build.texts(reference)).collect()
     }
 
     fn bytes(&self, reference: &Reference) -> u64 {
-        self.0.iter().map(|build| build.bytes(reference)).sum()
+        self.halves.iter().map(|build| build.bytes(reference)).sum()
     }
 
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
+        check_uracil(reference, self.quirks, files.monitor)?;
         for (contig, layout) in reference.contigs.iter().zip(&reference.layouts) {
+            let refusal = |fault: &str| declined(anyhow!("contig {} {fault}", quote(contig.name())));
             ensure!(
                 layout.characters == contig.length,
-                "contig {} has blanks in its lines, which Bismark would take for bases; remove them",
-                quote(contig.name())
+                refusal("has blanks in its lines, which Bismark would take for bases; remove them")
+            );
+            ensure!(
+                !split_title(contig.title).0.is_empty(),
+                refusal("has a blank after its '>', so Bismark would find no name; remove the blank")
             );
         }
-        for (half, build) in HALVES.iter().zip(&mut self.0) {
+        self.writes_fasta = files.find(HALVES[0].fasta).is_none();
+        for (half, build) in HALVES.iter().zip(&mut self.halves) {
             let bytes = half.fasta_bytes(reference);
-            files.claim(half.fasta, bytes)?;
+            if self.writes_fasta {
+                files.claim(half.fasta, bytes)?;
+            }
             build.stage_for(reference, bytes, files)?;
         }
         Ok(())
@@ -167,7 +221,7 @@ impl Build for BismarkBuild {
     fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
         let (half, build) = self.half_of(sort.name);
         let work = build.work(sort)?;
-        if sort.name != half.source.texts[0] {
+        if sort.name != half.source.texts[0] || !self.writes_fasta {
             return Ok(work);
         }
         let Sort { reference, files, .. } = *sort;

@@ -6,15 +6,17 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::bwa::Dialect;
+use super::bwa::annotations::contig_lengths;
 use super::bwa::build::{both_strands, make_both_strands, stage_genome};
 use super::format::{Build, Description, IndexFormat, Sort, Symbols, Text, Work};
 use super::rows::{Header, RowWriter, SymbolQueue};
-use super::settings::Settings;
+use super::settings::{Quirks, Settings};
 use crate::machine::Machine;
 use crate::seq::packed::{PackedDna, split_planes};
 use crate::seq::reference::Reference;
 use crate::sufsort::Block;
 use crate::support::figures::Stage;
+use crate::support::paths::Place;
 use crate::support::staging::{StagedFile, Staging};
 
 const INTERVAL: u64 = 8;
@@ -35,18 +37,24 @@ impl IndexFormat for BwaMem2 {
         Some(INTERVAL)
     }
 
-    fn begin(&self, _: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
-        Ok(Box::new(BwaMem2))
+    fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
+        contig_lengths(&place.file("ann"))
+    }
+
+    fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+        Ok(Box::new(BwaMem2Build(settings.quirks)))
     }
 }
 
-impl Build for BwaMem2 {
+struct BwaMem2Build(Quirks);
+
+impl Build for BwaMem2Build {
     fn texts(&self, reference: &Reference) -> Vec<Text> {
         vec![both_strands(reference, INTERVAL)]
     }
 
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
-        stage_genome(reference, Dialect::Modern, files)?;
+        stage_genome(reference, Dialect::Modern, self.0, files)?;
         files.claim("bwt.2bit.64", bwt_bytes(2 * reference.length))?;
         files.claim("0123", 2 * reference.length).map(drop)
     }

@@ -6,18 +6,19 @@ use anyhow::Result;
 
 use super::bisulfite::{Conversion, LineWriter, c_to_t, g_to_a};
 use super::bwa::Dialect;
-use super::bwa::annotations::{amb_text, ann_text};
+use super::bwa::annotations::{AMB_LINE_BYTES, ANN_RECORD_BYTES, amb_text, ann_text, contig_lengths};
 use super::bwa::build::{BwaBuild, make_both_strands};
 use super::bwa::pac::{pac_bytes, write_pac};
 use super::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use super::settings::Settings;
+use super::settings::{MENDED_BIT, Settings};
+use super::uracil::check_uracil;
 use crate::machine::Machine;
 use crate::seq::contigs::{Contig, Contigs, Hole, holes_in};
 use crate::seq::packed::{MAX_LENGTH, Piece};
 use crate::seq::reference::{ParseOptions, Reference};
 use crate::sufsort::Rows;
 use crate::support::figures::Stage;
-use crate::support::quote;
+use crate::support::paths::Place;
 use crate::support::staging::Staging;
 
 const FASTA: &str = "bwameth.c2t";
@@ -41,7 +42,11 @@ impl IndexFormat for BwaMeth {
     }
 
     fn fingerprint(&self, settings: &Settings) -> Option<u64> {
-        Some(settings.sa_interval)
+        Some(settings.sa_interval | MENDED_BIT)
+    }
+
+    fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
+        Some(contig_lengths(&place.file(ANN))?.into_iter().step_by(HALVES.len()).collect())
     }
 
     fn adjust(&self, options: &mut ParseOptions) {
@@ -49,18 +54,18 @@ impl IndexFormat for BwaMeth {
     }
 
     fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
-        Ok(Box::new(BwaMethBuild(BwaBuild { dialect: Dialect::Modern, interval: settings.sa_interval })))
+        Ok(Box::new(BwaMethBuild(BwaBuild {
+            dialect: Dialect::Modern,
+            interval: settings.sa_interval,
+            quirks: settings.quirks,
+        })))
     }
 }
 
-/// The contigs as bwa-meth reads them: of headers with no line between them, the first gets the last one's bases.
+/// The contigs with their titles as bwa-meth writes them. bwa-meth itself gives an empty contig the next one's bases
+/// and loses that name, which is not copied.
 fn contigs(reference: &Reference) -> impl Iterator<Item = Contig<'_>> {
-    let mut title = None;
-    reference.contigs.iter().enumerate().filter_map(move |(number, contig)| {
-        let first = *title.get_or_insert(contig.title.trim_ascii());
-        let is_bare = reference.bare_headers.binary_search(&number).is_ok() && number + 1 < reference.contigs.len();
-        title.take_if(|_| !is_bare).map(|_| Contig { title: first, ..contig })
-    })
+    reference.contigs.iter().map(|contig| Contig { title: contig.title.trim_ascii(), ..contig })
 }
 
 /// What bwa would read from the converted file, without the bases.
@@ -108,16 +113,14 @@ impl Build for BwaMethBuild {
 
     fn bytes(&self, reference: &Reference) -> u64 {
         let census = &reference.census;
-        6 * census.title_bytes + 256 * census.contigs + 128 * census.holes
+        // Each contig and each hole stands twice in the converted lists and in their files. Both may be half empty.
+        let contig_bytes = Contigs::BYTES_EACH + ANN_RECORD_BYTES + size_of::<Piece>() as u64;
+        let hole_bytes = size_of::<Hole>() as u64 + AMB_LINE_BYTES;
+        2 * 2 * (2 * census.title_bytes + contig_bytes * census.contigs + hole_bytes * census.holes)
     }
 
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
-        if let Some(&number) = reference.bare_headers.first().filter(|&number| number + 1 < reference.contigs.len()) {
-            files.monitor.warn(format_args!(
-                "the empty contig {} takes the bases of the next, whose name is lost, as in bwa-meth; remove empty contigs",
-                quote(reference.contigs.get(number).name())
-            ));
-        }
+        check_uracil(reference, self.0.quirks, files.monitor)?;
         let converted = converted(reference)?;
         let record_bytes =
             |contig: Contig| contig.title.len() as u64 + 2 + contig.length + contig.length.div_ceil(LINE_BASES);

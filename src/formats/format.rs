@@ -98,6 +98,12 @@ pub trait IndexFormat: Sync {
         self.names()[0] == name
     }
 
+    /// Whether its index is wrong if another format's build of the same reference changes the file `name`, which they
+    /// share. Such a file must be complete once it is staged.
+    fn reads_shared(&self, _name: &str) -> bool {
+        true
+    }
+
     /// Where it goes, from `-p` or else from the path of the FASTA file.
     fn place(&self, prefix: Option<&Path>, reference: &Path) -> Place {
         Place::Prefix(prefix.unwrap_or(reference).into())
@@ -110,6 +116,11 @@ pub trait IndexFormat: Sync {
 
     /// Another prefix that its readers prefer to `prefix`, if that holds an index.
     fn preferred_prefix(&self, _prefix: &Path) -> Option<PathBuf> {
+        None
+    }
+
+    /// The lengths of the contigs of the index on `place`, whoever built it, if its files tell them.
+    fn contig_lengths(&self, _place: &Place) -> Option<Vec<u64>> {
         None
     }
 

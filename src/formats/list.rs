@@ -23,8 +23,9 @@ static FORMATS: &[&dyn IndexFormat] = &[
     &Builder::Bowtie,
     &Builder::Hisat2,
     &Star,
-    &Bismark,
+    &Bismark(Builder::Bowtie2),
     &BwaMeth,
+    &Bismark(Builder::Hisat2),
 ];
 
 /// One of the list.

@@ -26,6 +26,9 @@ pub struct ListedIndex {
     pub fingerprint: u64,
     /// By name.
     pub files: Vec<(String, Digest)>,
+    /// `Reference::checksum`. These follow the rest of the manifest, where a reader that lacks them does not look.
+    #[serde(skip)]
+    pub reference_checksum: Option<u32>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,9 +39,10 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// The magic, the version, the indexes in bincode's standard encoding, and a CRC-32 of all that.
+    /// The magic, the version, the lists and the references' checksums in bincode's standard encoding, and a CRC-32 of all that.
     pub fn encode(&self) -> Result<Vec<u8>> {
-        let indexes = bincode::serde::encode_to_vec(self, bincode::config::standard())?;
+        let checksums: Vec<_> = self.indexes.iter().map(|index| index.reference_checksum).collect();
+        let indexes = bincode::serde::encode_to_vec((self, checksums), bincode::config::standard())?;
         let body = [&MAGIC[..], &VERSION.to_le_bytes(), &indexes].concat();
         Ok([&body[..], &crc32fast::hash(&body).to_le_bytes()].concat())
     }
@@ -53,9 +57,21 @@ impl Manifest {
             "the manifest is from a later bwtsw-gpu; upgrade, or delete it"
         );
         let limited = bincode::config::standard().with_limit::<MAX_BYTES>();
-        Ok(bincode::serde::decode_from_slice(indexes, limited).context(DAMAGED)?.0)
+        let (mut manifest, used): (Manifest, _) =
+            bincode::serde::decode_from_slice(indexes, limited).context(DAMAGED)?;
+        if used < indexes.len() {
+            let (checksums, _): (Vec<_>, _) =
+                bincode::serde::decode_from_slice(&indexes[used..], limited).context(DAMAGED)?;
+            manifest
+                .indexes
+                .iter_mut()
+                .zip(checksums)
+                .for_each(|(index, checksum)| index.reference_checksum = checksum);
+        }
+        Ok(manifest)
     }
 
+    /// The prefix `DIR/index` and the folder `DIR` share a manifest. No format can be on both, so their entries stay apart.
     pub fn path(place: &Place) -> PathBuf {
         place.file(if matches!(place, Place::Folder(_)) { "index.bwtsw" } else { EXTENSION })
     }
@@ -76,6 +92,11 @@ impl Manifest {
 
     pub fn index(&self, format: u32) -> Option<&ListedIndex> {
         self.indexes.iter().find(|index| index.format == format)
+    }
+
+    /// The index that has a file of that name.
+    pub fn take_index_with(self, name: &str) -> Option<ListedIndex> {
+        self.indexes.into_iter().find(|index| index.digest(name).is_some())
     }
 }
 

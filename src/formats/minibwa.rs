@@ -9,7 +9,8 @@ use multiversion::multiversion;
 use super::bwa::build::both_strands;
 use super::format::{Build, Description, IndexFormat, Sort, Symbols, Text, Work};
 use super::rows::{Header, RowWriter, SymbolQueue, count_word};
-use super::settings::Settings;
+use super::settings::{Quirks, Settings};
+use super::uracil::check_uracil;
 use crate::machine::Machine;
 use crate::seq::contigs::{Contigs, split_title};
 use crate::seq::packed::reverse_symbols;
@@ -55,6 +56,7 @@ impl Build for Minibwa {
     }
 
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
+        check_uracil(reference, Quirks::Mended, files.monitor)?;
         files.claim("mbw", mbw_bytes(2 * reference.length))?;
         files.monitor.time(Stage::FillHoles, || fill_holes(reference));
         write_l2b(reference, files)
@@ -103,11 +105,11 @@ fn write_l2b(reference: &Reference, files: &mut Staging) -> Result<()> {
     let words = &reference.text.words()[..reference.length.div_ceil(32) as usize];
     let ambiguous = recorded(reference.holes.iter().map(|hole| hole.offset..hole.end()), contigs);
     let masked = recorded(reference.lower_case.iter().cloned(), contigs);
-    let names: Vec<u8> =
-        contigs.iter().flat_map(|contig| split_title(contig.title).0.iter().chain(&[0])).copied().collect();
+    // After `> name`, minibwa itself leaves the name empty.
+    let names: Vec<u8> = contigs.iter().flat_map(|contig| contig.name().iter().chain(&[0])).copied().collect();
     let comments: Vec<u8> = contigs
         .iter()
-        .flat_map(|contig| split_title(contig.title).1.into_iter().flatten().chain(&[0]))
+        .flat_map(|contig| split_title(contig.title.trim_ascii_start()).1.into_iter().flatten().chain(&[0]))
         .copied()
         .collect();
     let sizes = [

@@ -16,5 +16,7 @@ pub mod rows;
 pub mod settings;
 pub mod ssa;
 mod star;
+mod uracil;
 
+pub use bismark::genome_files;
 pub use list::Format;

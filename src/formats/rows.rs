@@ -1,11 +1,15 @@
 //! What the writers of sorted rows share.
 
-use anyhow::Result;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result};
 use multiversion::multiversion;
 use rayon::prelude::*;
 
 use crate::seq::packed::{PackedDna, copy_symbols, count_symbols};
 use crate::sufsort::Block;
+use crate::support::staging::StagedFile;
 
 /// What is known of the BWT of DNA as a whole.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -38,6 +42,25 @@ impl Header {
 
     pub fn values(&self) -> impl Iterator<Item = u64> + use<> {
         [self.primary].into_iter().chain(self.cumulative)
+    }
+}
+
+/// A file of known size, each of whose bytes is written once.
+pub trait WriteAt: Sync {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()>;
+}
+
+impl WriteAt for StagedFile {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        StagedFile::write_at(self, offset, bytes)
+    }
+}
+
+/// For a file that exists only in memory.
+impl WriteAt for File {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.write_all_at(bytes, offset)
+            .context("cannot keep the BWT in memory; build it with `bwtsw-gpu index --force`")
     }
 }
 

@@ -2,8 +2,23 @@
 
 use std::path::PathBuf;
 
+use crate::seq::annotation::AnnotationTags;
+
+/// What becomes of input on which the real builder writes a wrong index.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Quirks {
+    /// The index is right, or the input is refused.
+    Mended,
+    /// The index has the real builder's bytes, as a link must give them.
+    Kept,
+}
+
+/// Set in the fingerprint of an index whose quirks are mended, so that one which has them is built again.
+pub const MENDED_BIT: u64 = 1 << 62;
+
 #[derive(Clone)]
 pub struct Settings {
+    pub quirks: Quirks,
     /// The sampling interval of .sa files.
     pub sa_interval: u64,
     pub bowtie: BowtieSettings,
@@ -24,33 +39,20 @@ pub struct BowtieSettings {
     pub local_offrate: u32,
     pub local_lookup_bases: u32,
     pub is_large: bool,
-    pub bismark_uses_hisat2: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct StarSettings {
-    pub lookup_bases: u32,
-    /// Contigs start at multiples of 2 to this power.
-    pub bin_bits: u32,
+    /// `--genomeSAindexNbases` and `--genomeChrBinNbits`, if they are given.
+    pub lookup_bases: Option<u32>,
+    pub bin_bits: Option<u32>,
     pub sparsity: u64,
     /// The bases on each side of a junction, if that is given.
     pub overhang: Option<u64>,
     pub most_junctions: u64,
     pub junction_files: Vec<PathBuf>,
     pub gtf: Option<PathBuf>,
-    pub gtf_words: GtfWords,
-}
-
-/// What STAR looks for in a GTF file.
-#[derive(Clone, Debug)]
-pub struct GtfWords {
-    pub contig_prefix: Option<String>,
-    pub exon: String,
-    pub transcript: String,
-    pub gene: String,
-    /// Of those that a line has, the last in the list counts.
-    pub gene_name: Vec<String>,
-    pub gene_type: Vec<String>,
+    pub tags: AnnotationTags,
 }
 
 impl StarSettings {

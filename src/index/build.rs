@@ -1,22 +1,25 @@
 //! Builds the index files of one reference.
 
-use anyhow::Result;
+use std::path::PathBuf;
 
-use super::replace::{Overwrite, Replacement};
+use anyhow::{Result, bail};
+
+use super::replace::{Overwrite, Replacement, remove_outdated};
 use super::request::{Request, Target};
 use super::sorts::{Part, Sorts};
-use crate::formats::Format;
+use super::stale::CheckedReference;
+use crate::formats::bwa::annotations::{AMB_LINE_BYTES, ANN_RECORD_BYTES};
 use crate::formats::companions::Companion;
 use crate::formats::manifest::{ListedIndex, Manifest};
+use crate::formats::{Format, genome_files};
 use crate::machine::Machine;
 use crate::seq::input::{Input, open_file};
 use crate::seq::layout::Detail;
 use crate::seq::packed::MAX_LENGTH;
 use crate::seq::reference::{ParseOptions, Reference};
 use crate::support::commit::Commit;
-use crate::support::digest::Digest;
 use crate::support::figures::{Count, Stage};
-use crate::support::paths::{NewFolders, Place, folder_of};
+use crate::support::paths::{NewFolders, Place, folder_of, is_same_file};
 use crate::support::staging::{Staging, require_space};
 
 fn parse_options(request: &Request) -> ParseOptions {
@@ -45,8 +48,13 @@ fn read_reference(machine: &Machine, request: &Request, first: Input) -> Result<
 /// The host memory of all but the bases of a reference, and of the files that list it.
 fn listing_bytes(request: &Request, targets: &[Target], reference: &Reference) -> u64 {
     let census = &reference.census;
-    // A format spells out each contig and each run, in a buffer that grows.
-    let listing = (census.title_bytes + 48 * census.contigs + 32 * (census.holes + census.lower_case_runs)) * 3 / 2;
+    // The .ann and the .amb file, and minibwa's two copies of the masked runs, in buffers that grow.
+    let listing = (census.title_bytes
+        + ANN_RECORD_BYTES * census.contigs
+        + AMB_LINE_BYTES * census.holes
+        + 2 * size_of::<[u64; 2]>() as u64 * census.lower_case_runs)
+        * 3
+        / 2;
     let companions = targets.iter().flat_map(|target| &target.companions);
     companions.map(|companion| companion.bytes_for(census, request.first_source())).fold(listing, u64::max)
         + census.bytes(&parse_options(request))
@@ -78,11 +86,13 @@ fn stage_companions(request: &Request, target: &Target, reference: &Reference, f
 }
 
 /// The manifest's lines for the staged files. `fingerprints` are those of the target's formats.
-fn list(target: &Target, fingerprints: &[Option<u64>], source: Digest, files: &Staging) -> Manifest {
+fn list(target: &Target, fingerprints: &[Option<u64>], indexed: CheckedReference, files: &Staging) -> Manifest {
+    let source = indexed.reference.source;
     let staged = |name: String| files.find(&name).map(|file| (name, file.digest()));
     let index = |(format, fingerprint): (&Format, &Option<u64>)| ListedIndex {
         format: format.number(),
         source,
+        reference_checksum: Some(indexed.checksum),
         fingerprint: fingerprint.unwrap_or(0),
         files: format.names().into_iter().filter_map(staged).collect(),
     };
@@ -94,6 +104,44 @@ fn list(target: &Target, fingerprints: &[Option<u64>], source: Digest, files: &S
     }
 }
 
+/// Refuses to replace the Bismark index in a FASTA file's folder if that may be the index of another file there.
+fn check_genome_folder(request: &Request, target: &Target, indexed: CheckedReference) -> Result<()> {
+    let Target { place, formats, .. } = target;
+    let is_beside_source =
+        request.prefix.is_none() && *place == Place::Folder(folder_of(request.first_source()).into());
+    if !is_beside_source || request.overwrite != Overwrite::IfOutdated {
+        return Ok(());
+    }
+    let is_source = |path: &PathBuf| request.settings.sources.iter().any(|source| is_same_file(source, path));
+    let other_file = genome_files(place.path()).unwrap_or_default().into_iter().find(|path| !is_source(path));
+    if let Some(other_file) = other_file
+        && let Some(format) = indexed.outdated_on(place).iter().find(|format| formats.contains(format))
+    {
+        bail!(
+            "{place} holds a {format} index of another reference, which may be {}; give each genome a folder of its own, or pass --force to replace it",
+            other_file.display()
+        );
+    }
+    Ok(())
+}
+
+/// Whether the build has been done, so that only its files' times have to be renewed.
+fn can_skip(machine: &Machine, request: &Request, targets: &[Target], can_build: bool) -> bool {
+    let monitor = &machine.monitor;
+    if request.overwrite == Overwrite::Always || !monitor.time(Stage::CheckIndex, || request.is_done(targets)) {
+        return false;
+    }
+    match request.renew_times(targets) {
+        // Only a file's owner can set its time, but a build replaces the file.
+        Err(_) if can_build => return false,
+        Err(error) => {
+            monitor.warn(format_args!("the index stays older than its FASTA file, which make would notice: {error}"))
+        }
+        Ok(()) => {}
+    }
+    true
+}
+
 pub fn build(machine: &Machine, request: &Request) -> Result<()> {
     let monitor = &machine.monitor;
     let settings = &request.settings;
@@ -103,7 +151,7 @@ pub fn build(machine: &Machine, request: &Request) -> Result<()> {
     // An index that is up to date may well be in a folder that cannot be written.
     let replacements: Result<Vec<_>> =
         targets.iter().map(|target| begin(machine, request, target, &mut folders)).collect();
-    if request.overwrite == Overwrite::IfOutdated && monitor.time(Stage::CheckIndex, || request.is_done(&targets)) {
+    if can_skip(machine, request, &targets, replacements.is_ok()) {
         for Target { place, .. } in &targets {
             monitor.say(format_args!("the index {place} is up to date; --force builds it again"));
         }
@@ -122,6 +170,18 @@ pub fn build(machine: &Machine, request: &Request) -> Result<()> {
     let mut reference = read_reference(machine, request, first)?;
     let sorts = Sorts::new(&parts, &reference, listing_bytes(request, &targets, &reference));
     sorts.require_memory(machine)?;
+    let checksum = reference.checksum();
+    let indexed = CheckedReference { reference: &reference, checksum };
+    targets.iter().try_for_each(|target| check_genome_folder(request, target, indexed))?;
+    let mut outdated_places = Vec::new();
+    for place in request.neighbours(&targets) {
+        for format in indexed.outdated_on(&place) {
+            if request.overwrite.settle_outdated(format, &place, monitor)? {
+                outdated_places.push(place.clone());
+            }
+        }
+    }
+    outdated_places.dedup();
 
     let mut files: Vec<_> = targets.iter().map(|target| Staging::new(&target.place, monitor)).collect();
     targets
@@ -131,16 +191,17 @@ pub fn build(machine: &Machine, request: &Request) -> Result<()> {
     parts.iter_mut().try_for_each(|part| part.build.stage(&mut reference, &mut files[part.target]))?;
     require_space(files.iter().flat_map(|own| &own.files))?;
     for ((replacement, target), own) in replacements.iter_mut().zip(&targets).zip(&files) {
-        replacement.check_shared(&own.files)?;
-        replacement.check_others(&reference, &target.companions, monitor);
+        replacement.check_formats(CheckedReference { reference: &reference, checksum }, &own.files, monitor)?;
+        replacement.check_companions(&reference, request.first_source(), &target.companions, monitor)?;
     }
     sorts.run(machine, &parts, &mut reference, &files)?;
+    let indexed = CheckedReference { reference: &reference, checksum };
 
     let mut commit = Commit::default();
     for (((replacement, target), own), fingerprints) in
         replacements.into_iter().zip(&targets).zip(files).zip(fingerprints)
     {
-        let manifest = list(target, &fingerprints, reference.source, &own);
+        let manifest = list(target, &fingerprints, indexed, &own);
         monitor.time(Stage::Flush, || replacement.commit(manifest, own.files, &mut commit))?;
     }
     monitor.time(Stage::Flush, || commit.apply())?;
@@ -153,5 +214,5 @@ pub fn build(machine: &Machine, request: &Request) -> Result<()> {
             ));
         }
     }
-    Ok(())
+    outdated_places.iter().try_for_each(|place| remove_outdated(place, indexed, monitor))
 }

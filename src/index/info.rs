@@ -7,11 +7,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Serialize, Serializer};
 
-use super::verify::places;
+use super::stale::places;
 use crate::formats::Format;
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::reader::damaged;
-use crate::formats::manifest::Manifest;
+use crate::formats::manifest::{ListedIndex, Manifest};
 use crate::machine::Machine;
 use crate::seq::contigs::Contigs;
 use crate::support::on_one_line;
@@ -95,9 +95,10 @@ fn describe(machine: &Machine, prefix: &Path, place: &Place, format: Format) -> 
     let with_size = |name: String| place.file(&name).metadata().ok().map(|metadata| (name, metadata.len()));
     let files: Vec<(String, u64)> = format.names().into_iter().filter_map(with_size).collect();
     let manifest = Manifest::load(place)?;
-    let listed = manifest.index(format.number()).filter(|listed| {
+    let has_these_sizes = |listed: &&ListedIndex| {
         listed.files.iter().all(|(name, digest)| files.iter().any(|file| file.0 == *name && file.1 == digest.size))
-    });
+    };
+    let listed = manifest.indexes.iter().find(has_these_sizes);
     let fasta = prefix.metadata().ok().filter(|metadata| metadata.is_file());
     let contigs = contigs_of(machine, place, &files)?;
     Ok(Described {

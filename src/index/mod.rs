@@ -6,7 +6,9 @@ mod replace;
 pub mod request;
 pub mod set;
 mod sorts;
+mod stale;
 pub mod verify;
 mod writers;
 
 pub use replace::{Overwrite, files_on};
+pub use stale::places;

@@ -1,17 +1,19 @@
 //! What a build may replace in its place, and putting the new files there.
 
+use std::fmt::Display;
 use std::fs;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
+use super::stale::CheckedReference;
 use crate::formats::Format;
 use crate::formats::companions::Companion;
 use crate::formats::manifest::Manifest;
 use crate::seq::reference::Reference;
-use crate::support::commit::Commit;
+use crate::support::commit::{self, Commit};
 use crate::support::digest::Digest;
 use crate::support::monitor::Monitor;
 use crate::support::paths::{Place, behind_links, folder_of};
@@ -21,9 +23,33 @@ use crate::support::staging::StagedFile;
 /// What a build does to the files that are there.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Overwrite {
-    /// It replaces only its own formats, and only if they are out of date.
+    /// It replaces its own formats if they are out of date, and refuses to harm or to outdate any other.
     IfOutdated,
+    /// It builds in any case, and removes the indexes that it would harm or outdate.
     Always,
+    /// For a link: it replaces what the real builder would, and warns of the other indexes that this harms or outdates.
+    AsRealBuilder,
+}
+
+impl Overwrite {
+    /// Refuses a build for a `problem` with other files, or warns of it. Returns whether those files are to be removed.
+    pub fn settle(self, problem: impl Display, remedy: impl Display, monitor: &Monitor) -> Result<bool> {
+        match self {
+            Overwrite::IfOutdated => bail!("{problem}; {remedy}, or pass --force to remove it"),
+            Overwrite::Always => monitor.warn(format_args!("{problem}, so it is removed")),
+            Overwrite::AsRealBuilder => monitor.warn(format_args!("{problem}; build it again or remove it")),
+        }
+        Ok(self == Overwrite::Always)
+    }
+
+    /// The same for an index of another reference.
+    pub fn settle_outdated(self, format: Format, place: &Place, monitor: &Monitor) -> Result<bool> {
+        self.settle(
+            format_args!("{place} holds a {format} index of another reference or of an earlier version of this one"),
+            format_args!("add {format} to the --format of `build`, choose another prefix with -p"),
+            monitor,
+        )
+    }
 }
 
 /// The files of every index on `place`, with their companions and the FASTA file of that name.
@@ -44,6 +70,11 @@ pub fn files_on(place: &Place) -> Vec<PathBuf> {
 
 fn companions_on(place: &Place) -> &'static [Companion] {
     if matches!(place, Place::Prefix(_)) { &Companion::ALL } else { &[] }
+}
+
+/// Whether the complete `file` has other bytes than the one of its name on `place`.
+fn changes(file: &StagedFile, place: &Place) -> bool {
+    Digest::of_file(&place.file(&file.name)) != Some(file.digest())
 }
 
 /// The right to change a place, which one build has at a time.
@@ -85,38 +116,46 @@ impl<'a> Replacement<'a> {
         Ok(Replacement { place, formats, overwrite, manifest_file, old_manifest, kept, displaced, stale: Vec::new() })
     }
 
-    /// Refuses to change, under another format, the `files` that it shares with this build.
-    pub fn check_shared(&mut self, files: &[StagedFile]) -> Result<()> {
+    /// Settles what becomes of the other formats there, if they are of another reference or if the staged `files`
+    /// would change one that they share.
+    pub fn check_formats(&mut self, source: CheckedReference, files: &[StagedFile], monitor: &Monitor) -> Result<()> {
+        let Replacement { place, overwrite, .. } = *self;
         for other in std::mem::take(&mut self.kept) {
             let names = other.names();
-            let mut shared = files.iter().filter(|file| names.contains(&file.name));
-            match shared.find(|file| Digest::of_file(&self.place.file(&file.name)) != Some(file.digest())) {
-                None => self.kept.push(other),
-                Some(_) if self.overwrite == Overwrite::Always => self.displaced.push(other),
-                Some(file) => bail!(
-                    "{} holds a {other} index whose .{} file this build would change; add {other} to --format, pass --force to remove it, or choose another prefix with -p",
-                    self.place,
-                    file.name
-                ),
-            }
+            let mut shared = files.iter().filter(|file| names.contains(&file.name) && other.reads_shared(&file.name));
+            let is_removed = if source.outdates(other, place, &self.old_manifest) {
+                overwrite.settle_outdated(other, place, monitor)?
+            } else if let Some(file) = shared.find(|file| changes(file, place)) {
+                overwrite.settle(
+                    format_args!(
+                        "{place} holds a {other} index, and this build changes its {}",
+                        place.file(&file.name).display()
+                    ),
+                    format_args!("add {other} to the --format of `build`, choose another prefix with -p"),
+                    monitor,
+                )?
+            } else {
+                false
+            };
+            if is_removed { &mut self.displaced } else { &mut self.kept }.push(other);
         }
-        self.check_hidden(files)
+        self.check_hidden(files, monitor)
     }
 
-    /// Refuses to build an index that its readers would pass over for one of another reference.
-    fn check_hidden(&mut self, files: &[StagedFile]) -> Result<()> {
+    /// Settles what becomes of an index of another reference that readers would prefer to this one.
+    fn check_hidden(&mut self, files: &[StagedFile], monitor: &Monitor) -> Result<()> {
         let Some(preferred) =
             self.formats.iter().find_map(|format| format.preferred_prefix(self.place.path())).map(Place::Prefix)
         else {
             return Ok(());
         };
-        let is_same = |file: &StagedFile| Digest::of_file(&preferred.file(&file.name)) == Some(file.digest());
-        if files.iter().filter(|file| ["pac", "ann"].contains(&&*file.name)).all(is_same) {
+        let mut of_reference = files.iter().filter(|file| ["pac", "ann"].contains(&&*file.name));
+        let problem =
+            format!("{preferred}.* is an index of another reference, which would be used instead of this one");
+        if !of_reference.any(|file| changes(file, &preferred))
+            || !self.overwrite.settle(problem, "choose another prefix with -p", monitor)?
+        {
             return Ok(());
-        } else if self.overwrite == Overwrite::IfOutdated {
-            bail!(
-                "{preferred}.* is an index of another reference, which would be used instead of this one; remove it, or pass --force"
-            );
         }
         let hidden = self.formats.iter().filter(|format| format.preferred_prefix(self.place.path()).is_some());
         self.stale.extend(hidden.flat_map(|format| format.names()).map(|name| preferred.file(&name)));
@@ -124,9 +163,15 @@ impl<'a> Replacement<'a> {
         Ok(())
     }
 
-    /// Plans to remove the companions that an earlier build wrote for another reference, and warns of any other
-    /// file that is left from one. `renewed` are those that this build writes.
-    pub fn check_others(&mut self, reference: &Reference, renewed: &[Companion], monitor: &Monitor) {
+    /// Plans to remove the companions that an earlier build wrote for another reference. Those of other programs are
+    /// never removed, so they stop the build. `renewed` are those that this build writes.
+    pub fn check_companions(
+        &mut self,
+        reference: &Reference,
+        fasta: &Path,
+        renewed: &[Companion],
+        monitor: &Monitor,
+    ) -> Result<()> {
         for &companion in companions_on(self.place).iter().filter(|companion| !renewed.contains(companion)) {
             let path = companion.path(self.place.path());
             let is_current = |listed: &(Companion, Digest, Digest)| {
@@ -145,20 +190,16 @@ impl<'a> Replacement<'a> {
                 self.stale.push(path);
             } else if path.is_file() && fs::read(&path).is_ok_and(|contents| !companion.describes(&contents, reference))
             {
-                monitor.warn(format_args!(
-                    "{} describes another reference; remove it, or pass --fai or --dict",
-                    path.display()
-                ));
+                let problem =
+                    format!("{} describes another reference; remove it, or pass --fai or --dict", path.display());
+                // One that is newer than the FASTA file may be half written by another step of a pipeline.
+                let [own_time, fasta_time] =
+                    [&path, fasta].map(|path| path.metadata().and_then(|file| file.modified()).ok());
+                ensure!(self.overwrite != Overwrite::IfOutdated || own_time > fasta_time, problem);
+                monitor.warn(problem);
             }
         }
-        for format in &self.kept {
-            if self.old_manifest.index(format.number()).is_some_and(|listed| listed.source != reference.source) {
-                monitor.warn(format_args!(
-                    "the {format} index {} is from another FASTA file; add {format} to --format",
-                    self.place
-                ));
-            }
-        }
+        Ok(())
     }
 
     /// Flushes the files, and adds to `commit` the changes that put them in place.
@@ -166,14 +207,19 @@ impl<'a> Replacement<'a> {
     /// Each format's key files are removed before any rename and come back last. A build that is
     /// killed in between therefore leaves a place that every tool refuses, never a mix that one reads.
     pub fn commit(mut self, mut manifest: Manifest, files: Vec<StagedFile>, commit: &mut Commit) -> Result<()> {
-        let kept = self
-            .old_manifest
-            .indexes
-            .into_iter()
-            .filter(|index| self.kept.iter().any(|kept| kept.number() == index.format));
-        manifest.indexes.extend(kept);
+        let gone: Vec<u32> =
+            Format::all_for(self.place).filter(|format| !self.kept.contains(format)).map(Format::number).collect();
+        manifest.indexes.extend(self.old_manifest.indexes.into_iter().filter(|index| !gone.contains(&index.format)));
         self.old_manifest.companions.retain(|old| manifest.companions.iter().all(|new| new.0 != old.0));
         manifest.companions.extend(self.old_manifest.companions);
+        for listed in &mut manifest.indexes {
+            let is_renewed =
+                |name: &str| Format::numbered(listed.format).is_some_and(|format| !format.reads_shared(name));
+            for (name, digest) in listed.files.iter_mut().filter(|file| is_renewed(&file.0)) {
+                *digest = files.iter().find(|file| file.name == *name).map_or(*digest, StagedFile::digest);
+            }
+        }
+        let is_needed = manifest != Manifest::default();
         let manifest = manifest.encode()?;
         let file = &mut self.manifest_file.file;
         file.write_all(&manifest)
@@ -202,8 +248,21 @@ impl<'a> Replacement<'a> {
         folders.iter().for_each(|folder| commit.flush_folder(folder.clone()));
         other_files.into_iter().chain(key_files).for_each(|file| commit.put(file.1));
         // The new manifest goes last, because its name is the lock. Until then the index loads without one.
-        commit.put(self.manifest_file);
+        if is_needed {
+            commit.put(self.manifest_file);
+        }
         folders.into_iter().for_each(|folder| commit.flush_folder(folder));
         Ok(())
     }
+}
+
+/// Removes the indexes on `place` that are of another reference. The caller must hold no other place, so that two builds
+/// cannot wait for each other. The other build may have renewed them meanwhile, so they are judged again.
+pub fn remove_outdated(place: &Place, source: CheckedReference, monitor: &Monitor) -> Result<()> {
+    commit::apply_held()?;
+    let mut replacement = Replacement::begin(place, &[], Overwrite::Always, monitor)?;
+    replacement.check_formats(source, &[], monitor)?;
+    let mut commit = Commit::default();
+    replacement.commit(Manifest::default(), Vec::new(), &mut commit)?;
+    commit.apply()
 }

@@ -1,17 +1,20 @@
 //! What a build is asked for, and whether that is there already.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
 
 use super::replace::Overwrite;
+use super::stale::{bismark_folder_of, places};
 use crate::formats::Format;
 use crate::formats::companions::Companion;
 use crate::formats::manifest::{ListedIndex, Manifest};
 use crate::formats::settings::Settings;
 use crate::seq::input::Compression;
 use crate::support::digest::Digest;
-use crate::support::paths::Place;
+use crate::support::paths::{Place, is_same_file};
 
 /// One genome, whose FASTA files `settings` name.
 pub struct Request {
@@ -60,7 +63,36 @@ impl Request {
                 Target { place: Place::Prefix(self.first_source().into()), formats: Vec::new(), companions },
             ),
         }
+        let manifests: Vec<_> = targets.iter().map(|target| Manifest::path(&target.place)).collect();
+        for (number, path) in manifests.iter().enumerate() {
+            ensure!(
+                !manifests[..number].iter().any(|earlier| is_same_file(earlier, path)),
+                "two of these indexes share the manifest {}; build them one after the other",
+                path.display()
+            );
+        }
         Ok(targets)
+    }
+
+    /// The places beside its `targets` whose indexes users would take to be of the same reference.
+    pub fn neighbours(&self, targets: &[Target]) -> Vec<Place> {
+        let prefix = self.prefix.as_deref().unwrap_or(self.first_source());
+        let all = places(prefix).into_iter().chain(bismark_folder_of(prefix));
+        all.filter(|place| targets.iter().all(|target| target.place != *place)).collect()
+    }
+
+    /// Makes the files of a build that was skipped no older than its inputs, because make and bwameth.py go by the times.
+    pub fn renew_times(&self, targets: &[Target]) -> std::io::Result<()> {
+        let inputs = self.settings.sources.iter().chain(self.settings.star.annotation_files());
+        let times = inputs.flat_map(|path| [path.metadata(), path.symlink_metadata()]);
+        let newest = times.filter_map(|metadata| metadata.ok()?.modified().ok()).max();
+        let files: Vec<_> = targets.iter().flat_map(Target::paths).filter(|path| path.exists()).collect();
+        if files.iter().all(|path| path.metadata().and_then(|file| file.modified()).ok() >= newest) {
+            return Ok(());
+        }
+        // All get one time, since bwa-meth's index may be no older than its converted FASTA file.
+        let now = SystemTime::now().max(newest.unwrap_or(SystemTime::UNIX_EPOCH));
+        files.iter().try_for_each(|path| File::open(path)?.set_modified(now))
     }
 
     fn companions(&self, compression: Option<Compression>) -> Result<Vec<Companion>> {

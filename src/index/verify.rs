@@ -4,46 +4,106 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
+use super::stale::{CheckedReference, is_still_there, places};
 use crate::fm::walk::{first_bad_row, require_memory};
 use crate::formats::Format;
 use crate::formats::bwa::Dialect;
 use crate::formats::bwa::reader::{IndexFiles, damaged};
-use crate::formats::manifest::Manifest;
+use crate::formats::manifest::{ListedIndex, Manifest};
 use crate::machine::Machine;
-use crate::seq::packed::PackedDna;
+use crate::seq::input::Input;
+use crate::seq::packed::{MAX_LENGTH, PackedDna};
+use crate::seq::reference::{ParseOptions, Reference};
 use crate::support::digest::Digest;
 use crate::support::figures::Stage;
-use crate::support::paths::{Place, with_suffix};
+use crate::support::paths::Place;
 
 fn check_file(path: &Path, listed: Digest) -> Result<()> {
     ensure!(Digest::of_file(path) == Some(listed), damaged(path, "the file is missing or does not match the manifest"));
     Ok(())
 }
 
-/// Checks the companions, and the formats that only other tools read. Returns how many such formats there are, unless
-/// there is one that can be proved.
+/// The indexes that the manifest lists for `place`. It may also list those of another place that shares it.
+fn listed_on(place: &Place, manifest: Manifest) -> impl Iterator<Item = (Format, ListedIndex)> {
+    manifest.indexes.into_iter().filter_map(|listed| {
+        Format::all_for(place).find(|format| format.number() == listed.format).map(|format| (format, listed))
+    })
+}
+
+/// Checks the companions, and the formats that only other tools read. Returns how many such formats there are, or
+/// `None` if there is a `classic` or a `bwa` index to prove.
 fn check_listed(machine: &Machine, place: &Place) -> Result<Option<usize>> {
     let manifest = Manifest::load(place)?;
-    manifest
-        .companions
-        .iter()
-        .try_for_each(|(companion, _, digest)| check_file(&companion.path(place.path()), *digest))?;
+    if let Place::Prefix(prefix) = place {
+        manifest
+            .companions
+            .iter()
+            .try_for_each(|(companion, _, digest)| check_file(&companion.path(prefix), *digest))?;
+    }
     let (provable, others): (Vec<_>, Vec<_>) =
-        manifest.indexes.iter().partition(|listed| listed.digest("bwt").is_some());
-    for listed in &others {
+        listed_on(place, manifest).partition(|(_, listed)| listed.digest("bwt").is_some());
+    for (format, listed) in &others {
         listed.files.iter().try_for_each(|(name, digest)| check_file(&place.file(name), *digest))?;
-        let format = Format::numbered(listed.format).map_or("other".into(), |format| format.to_string());
+        let unlisted = format.keys().into_iter().filter(|name| listed.digest(name).is_none());
+        if let Some(stray) = unlisted.map(|name| place.file(&name)).find(|path| path.exists()) {
+            bail!(
+                "{} is not of the {format} index that the manifest lists, and an aligner may take it for that; build the index again, which removes it",
+                stray.display()
+            );
+        }
         machine.monitor.say(format_args!("the {format} files of {place} match the manifest"));
     }
     Ok((provable.is_empty() && !["bwt", "sa"].iter().any(|name| place.file(name).exists())).then_some(others.len()))
 }
 
-/// The places that `verify` looks at: the prefix, the folder of that name, and STAR's beside it.
-pub fn places(prefix: &Path) -> [Place; 3] {
-    [Place::Prefix(prefix.into()), Place::Folder(prefix.into()), Place::Folder(with_suffix(prefix, "star"))]
+/// The FASTA file at `prefix`, if there is one and its bytes are not those that all of `indexes` were built from.
+fn changed_reference(machine: &Machine, prefix: &Path, indexes: &[&ListedIndex]) -> Result<Option<Reference>> {
+    let digest = indexes.first().and_then(|_| Digest::of_file(prefix));
+    if digest.is_none_or(|digest| indexes.iter().all(|listed| listed.source == digest)) {
+        return Ok(None);
+    }
+    let options = ParseOptions::up_to(MAX_LENGTH);
+    // With -p, the prefix may happen to name any other file.
+    let Ok(reference) = Reference::read([Input::open(prefix, machine)], &options, machine) else { return Ok(None) };
+    machine.host.require(PackedDna::bytes_for(reference.length) + reference.census.bytes(&options))?;
+    Ok(Some(reference))
+}
+
+/// Refuses indexes that are of two references, or of another than the FASTA file at `prefix`.
+fn check_sources(machine: &Machine, prefix: &Path) -> Result<()> {
+    let places = places(prefix);
+    let mut indexes = Vec::new();
+    for place in &places {
+        let listed = listed_on(place, Manifest::load(place)?);
+        indexes.extend(listed.map(|(format, listed)| (place, format, listed)));
+    }
+    let reference = changed_reference(machine, prefix, &indexes.iter().map(|index| &index.2).collect::<Vec<_>>())?;
+    let current = reference.as_ref().map(|reference| CheckedReference { reference, checksum: reference.checksum() });
+    if current.is_none() && indexes.windows(2).all(|pair| pair[0].2.source == pair[1].2.source) {
+        return Ok(());
+    }
+    indexes.retain(|(place, format, listed)| is_still_there(listed, *format, place));
+    for (place, format, listed) in &indexes {
+        let (first_place, first_format, first) = &indexes[0];
+        if let Some(current) = current {
+            ensure!(
+                current.is_source_of(listed),
+                "{} has changed since the {format} index {place} was built; build the index again",
+                prefix.display()
+            );
+        } else {
+            ensure!(
+                listed.source == first.source
+                    || listed.reference_checksum.is_some_and(|own| first.reference_checksum == Some(own)),
+                "the {first_format} index {first_place} and the {format} index {place} are of two references; build the older one again"
+            );
+        }
+    }
+    Ok(())
 }
 
 pub fn verify(machine: &Machine, prefix: &Path) -> Result<()> {
+    check_sources(machine, prefix)?;
     let listed = places(prefix).iter().map(|place| check_listed(machine, place)).collect::<Result<Vec<_>>>()?;
     match listed.into_iter().sum() {
         Some(1..) => return Ok(()),

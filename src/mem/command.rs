@@ -16,7 +16,6 @@ use super::printer::{Style, print};
 use super::region::Region;
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
-use crate::formats::bwa::Dialect;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::records::RecordOptions;
@@ -184,12 +183,7 @@ impl AlignerStages for Options {
     type Loaded = LoadedMem;
 
     fn plan(&self, machine: &Arc<Machine>, prefix: &Path) -> Result<Arc<PlannedIndex>> {
-        let files = IndexFiles::open(prefix)?;
-        ensure!(
-            files.dialect == Dialect::Modern,
-            "{} is a classic index, and mem needs both strands in one BWT; build a bwa index with `bwtsw-gpu index`",
-            prefix.display()
-        );
+        let files = IndexFiles::open_with_both_strands(prefix)?;
         let working = Aligner::working_memory(&self.rules, &files);
         PlannedIndex::new(machine, files, working)
     }

@@ -14,6 +14,10 @@ pub fn split_title(title: &[u8]) -> (&[u8], Option<&[u8]>) {
     }
 }
 
+pub fn is_uracil(letter: u8) -> bool {
+    letter.eq_ignore_ascii_case(&b'U')
+}
+
 /// A run of one letter that is not A, C, G or T.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Hole {

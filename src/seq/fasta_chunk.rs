@@ -1,6 +1,6 @@
 //! Cuts a FASTA reference into chunks that can be parsed on their own, and parses one.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use memchr::{memchr, memchr_iter, memrchr};
 use multiversion::multiversion;
 
@@ -10,6 +10,8 @@ use crate::support::pipeline::{TryIter, generate};
 
 /// The longest header line, and the most text that may stand above the first one.
 pub const MAX_HEADER_BYTES: usize = 1 << 20;
+/// A shorter line of bases above the first header may be a word.
+const LEAST_SEQUENCE_LINE: usize = 8;
 
 /// A piece of the file that does not end inside a header line.
 pub struct Chunk {
@@ -48,7 +50,16 @@ pub fn first_header(bytes: &[u8]) -> Result<usize> {
     let indented =
         |&start: &usize| bytes[..start].iter().rev().take_while(|&&byte| byte != b'\n').all(u8::is_ascii_whitespace);
     let start = memchr_iter(b'>', &bytes[..bytes.len().min(MAX_HEADER_BYTES)]).find(indented);
-    start.ok_or(anyhow!("no line starts with '>', so this is not a FASTA file; give each sequence a header line"))
+    let start =
+        start.context("no line starts with '>', so this is not a FASTA file; give each sequence a header line")?;
+    let is_sequence = |line: &[u8]| {
+        line.len() >= LEAST_SEQUENCE_LINE && line.iter().all(|letter| b"ACGTUN".contains(&letter.to_ascii_uppercase()))
+    };
+    ensure!(
+        !bytes[..start].split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).any(is_sequence),
+        "there are bases above the first '>', which would be lost; give them a header line"
+    );
+    Ok(start)
 }
 
 /// What becomes of soft-masking.
@@ -76,6 +87,8 @@ pub struct Parsed {
     pub holes: Vec<Hole>,
     /// If asked for, the places where a run of letters outside A to Z starts or ends.
     pub case_changes: Vec<u64>,
+    /// Blanks were skipped in a sequence line.
+    pub has_blanks: bool,
     /// What is wrong after `lines` line breaks, where parsing stopped.
     pub problem: Option<anyhow::Error>,
 }
@@ -163,6 +176,7 @@ pub fn parse(chunk: &Chunk, case: Case) -> Parsed {
         parsed = Parsed::default();
         letters = Vec::new();
         parsed.problem = split_lines(chunk, append_untidy, &mut letters, &mut parsed).err();
+        parsed.has_blanks = true;
     }
     parsed.bases = letters.len() as u64;
     letters.resize(letters.len().next_multiple_of(32), b'A');

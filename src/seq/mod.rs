@@ -1,6 +1,7 @@
 //! Input: FASTA, FASTQ and BAM; packed DNA; single reads and pairs.
 
 mod alphabet;
+pub mod annotation;
 pub mod bam;
 pub mod bam_fields;
 pub mod batch;

@@ -4,10 +4,10 @@ use std::mem::take;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rayon::prelude::*;
 
-use super::contigs::{Contig, Contigs, Hole, MAX_CONTIG_BASES, MAX_CONTIGS, MAX_NAME_BYTES, holes_in};
+use super::contigs::{Contig, Contigs, Hole, MAX_CONTIG_BASES, MAX_CONTIGS, MAX_NAME_BYTES, holes_in, is_uracil};
 pub use super::fasta_chunk::Case;
 use super::fasta_chunk::{self, Chunk, Header, Parsed};
 use super::input::Input;
@@ -15,6 +15,7 @@ use super::layout::{Detail, FaiEntry, LineRecorder, LineRun};
 use super::packed::PackedDna;
 use crate::machine::Machine;
 use crate::support::budget::Budget;
+use crate::support::declined::declined;
 use crate::support::digest::Digest;
 use crate::support::monitor::Monitor;
 use crate::support::pipeline::map_on_cores;
@@ -48,6 +49,8 @@ pub struct Census {
     pub contigs: u64,
     pub title_bytes: u64,
     pub holes: u64,
+    /// The holes that are runs of U.
+    pub uracil_runs: u64,
     pub lower_case_runs: u64,
     pub line_runs: u64,
 }
@@ -75,8 +78,8 @@ pub struct Reference {
     pub lower_case: Vec<Range<u64>>,
     pub layouts: Vec<FaiEntry>,
     pub lines: Vec<LineRun>,
-    /// The contigs whose header has no line after it, not even a blank one.
-    pub bare_headers: Vec<usize>,
+    /// Blanks were skipped in a sequence line.
+    pub has_blanks: bool,
     /// How many contigs there are up to the end of each file.
     pub file_ends: Vec<usize>,
     /// The files as they are stored, and their size once they are decompressed.
@@ -114,13 +117,11 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Ends the contig that is being read, if there is one. `next_line` is the first that is not its own.
-    fn end_contig(&mut self, end: u64, next_line: u64) -> Result<()> {
+    /// Ends the contig that is being read, if there is one.
+    fn end_contig(&mut self, end: u64) -> Result<()> {
         self.check_length(end)?;
         let number = self.reference.contigs.len();
         if self.is_storing && number < self.header_lines.len() {
-            let is_bare = end == self.start && self.header_lines[number] + 1 >= next_line;
-            self.reference.bare_headers.extend(is_bare.then_some(number));
             self.reference.contigs.push(&self.title, end - self.start);
         }
         self.start = end;
@@ -130,7 +131,7 @@ impl Builder<'_> {
     fn start_contig(&mut self, header: &Header) -> Result<()> {
         let offset = self.reference.length + header.bases;
         let line = self.lines + header.lines + 1;
-        self.end_contig(offset, line)?;
+        self.end_contig(offset)?;
         let name = Contig { title: &header.title, offset, length: 0 }.name();
         ensure!(!name.is_empty(), "line {line}: the contig has no name; put one straight after the '>'");
         ensure!(
@@ -158,18 +159,20 @@ impl Builder<'_> {
             PackedDna::bytes_for(self.reference.length + parsed.bases) + self.reference.census.bytes(self.options);
         self.is_storing &= self.host.fits(stored);
         self.reference.census.holes += parsed.holes.len() as u64;
+        self.reference.census.uracil_runs += parsed.holes.iter().filter(|hole| is_uracil(hole.letter)).count() as u64;
+        self.reference.has_blanks |= parsed.has_blanks;
         self.reference.census.lower_case_runs += parsed.case_changes.len() as u64 / 2;
         // A header at the very end of the previous chunk starts a contig here too.
         let continues_contig =
             self.start < self.reference.length && parsed.headers.first().is_none_or(|header| header.bases > 0);
-        parsed.headers.iter().try_for_each(|header| self.start_contig(header))?;
+        parsed.headers.iter().try_for_each(|header| self.start_contig(header)).map_err(declined)?;
         self.lines += parsed.lines;
         if let Some(problem) = parsed.problem {
-            bail!("line {}: {problem}", self.lines + 1);
+            return Err(declined(problem.context(format!("line {}", self.lines + 1))));
         }
         let start = self.reference.length;
         let end = self.reference.length + parsed.bases;
-        self.check_length(end)?;
+        self.check_length(end).map_err(declined)?;
         ensure!(
             end <= self.options.bases,
             "the reference has more than {} bases{}",
@@ -187,7 +190,9 @@ impl Builder<'_> {
         }
         ensure!(
             self.amino_acids * 10 <= end,
-            "this is protein, not DNA: over a tenth of it is E, F, I, L, P or Q; give the nucleotide FASTA"
+            declined(anyhow!(
+                "this is protein, not DNA: over a tenth of it is E, F, I, L, P or Q; give the nucleotide FASTA"
+            ))
         );
         for run in parsed.case_changes.as_chunks().0.iter().map(|[from, to]| start + from..start + to) {
             match self.reference.lower_case.last_mut() {
@@ -228,7 +233,7 @@ impl Builder<'_> {
         ensure!(!input.is_bam, "this is a BAM file, and a reference must be FASTA");
         let mut chunks = input.chunks;
         let mut first = chunks.next().context("the file is empty, and a reference must be FASTA")??;
-        let above: Vec<u8> = first.drain(..fasta_chunk::first_header(&first)?).collect();
+        let above: Vec<u8> = first.drain(..fasta_chunk::first_header(&first).map_err(declined)?).collect();
         if !above.trim_ascii().is_empty() {
             monitor.warn(format_args!("{}: the text above the first '>' is skipped", input.name));
         }
@@ -251,7 +256,7 @@ impl Builder<'_> {
                 *layouts = LineRecorder::starting_at(0, self.options.lines);
             }
         }
-        self.end_contig(self.reference.length, self.lines + 1)?;
+        self.end_contig(self.reference.length)?;
         let summary = take(&mut *lock(&input.summary));
         let (layouts, lines) = take(&mut *lock(&layouts)).finish();
         let reference = &mut self.reference;
@@ -278,7 +283,7 @@ impl Reference {
             lower_case: Vec::new(),
             layouts: Vec::new(),
             lines: Vec::new(),
-            bare_headers: Vec::new(),
+            has_blanks: false,
             file_ends: Vec::new(),
             source: Digest::default(),
             text_bytes: 0,
@@ -311,7 +316,7 @@ impl Reference {
             builder.read_file(input, &machine.monitor).context(name)?;
         }
         if builder.is_storing {
-            builder.check_names()?;
+            builder.check_names().map_err(declined)?;
         }
         let names = builder.names.join(", ");
         let reference = builder.reference;
@@ -345,9 +350,48 @@ impl Reference {
             |contig| memchr::memchr2(b';', b',', contig.name()).is_some(),
             "has ';' or ',' in its name, which makes XA tags ambiguous",
         );
-        if self.holes.iter().any(|hole| hole.letter.eq_ignore_ascii_case(&b'U')) {
-            warn("U is indexed as an ambiguous base or left out, as by the tool that is replaced; change it to T if this is RNA".into());
+    }
+
+    /// For a format that takes U for an ambiguous letter.
+    pub fn warn_of_uracil(&self, monitor: &Monitor) {
+        if self.census.uracil_runs > 0 {
+            monitor.warn(
+                "U is indexed as an ambiguous base, as by the tool that is replaced; change it to T if this is RNA",
+            );
         }
+    }
+
+    /// The first contig that has more U than T, and is long enough for that to mean something.
+    pub fn first_rna_contig(&self) -> Option<Contig<'_>> {
+        const LEAST_BASES: u64 = 16;
+        const AT_ONCE: u64 = 1 << 16;
+        let mut letters = Vec::new();
+        let is_rna = |contig: &Contig| {
+            let holes = holes_in(&self.holes, contig.offset..contig.end());
+            let uracils: u64 = holes.filter(|hole| is_uracil(hole.letter)).map(|hole| hole.length).sum();
+            let mut thymines = 0;
+            (contig.offset..contig.end()).step_by(AT_ONCE as usize).all(|start| {
+                self.spell(start..contig.end().min(start + AT_ONCE), b"ACGT", |letter| letter, &mut letters);
+                thymines += memchr::memchr_iter(b'T', &letters).count() as u64;
+                thymines < uracils
+            })
+        };
+        self.contigs.iter().filter(|contig| self.census.uracil_runs > 0 && contig.length >= LEAST_BASES).find(is_rna)
+    }
+
+    /// A CRC-32 of the contigs' names, lengths and bases, which is the same however the FASTA file is wrapped, masked
+    /// or compressed. It must be taken before the holes are filled.
+    pub fn checksum(&self) -> u32 {
+        let mut digest = Digest::of(bytemuck::cast_slice(&self.text.words()[..self.length.div_ceil(32) as usize]));
+        for contig in self.contigs.iter() {
+            digest.extend(contig.name());
+            digest.extend(&contig.length.to_le_bytes());
+        }
+        // A hole has the code of A, so the sum of its positions tells the two apart, wherever case cuts it into runs.
+        let up_to = |end: u64| u128::from(end) * u128::from(end);
+        digest
+            .extend(&self.holes.iter().map(|hole| up_to(hole.end()) - up_to(hole.offset)).sum::<u128>().to_le_bytes());
+        digest.checksum
     }
 
     /// Makes `text` the forward strand, whose ambiguous bases have, in file order, the codes that `next` draws.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::FromRawFd;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
@@ -23,6 +24,19 @@ impl MappedFile {
         // short, the program ends on SIGBUS with a message; if it is written over, `has_changed` tells.
         let bytes = Arc::new(unsafe { Mmap::map(&file) }?);
         Ok(MappedFile { file, bytes, modified, digest: OnceLock::new() })
+    }
+
+    /// A file of `size` zeros that exists only in memory. What is written to `file` shows in `bytes`.
+    pub fn in_memory(size: u64) -> io::Result<MappedFile> {
+        // SAFETY: the name ends in NUL, and a descriptor that comes back belongs to nothing else.
+        let file = unsafe {
+            match libc::memfd_create(c"bwtsw-gpu".as_ptr(), libc::MFD_CLOEXEC) {
+                -1 => return Err(io::Error::last_os_error()),
+                descriptor => File::from_raw_fd(descriptor),
+            }
+        };
+        file.set_len(size)?;
+        MappedFile::new(file)
     }
 
     /// As it was when it was first asked for.

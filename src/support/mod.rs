@@ -4,6 +4,7 @@ pub mod budget;
 pub mod c_math;
 pub mod cleanup;
 pub mod commit;
+pub mod declined;
 pub mod digest;
 pub mod external_sort;
 pub mod figures;

@@ -96,90 +96,13 @@ fn links_take_the_builders_command_lines_and_the_aligners_give_the_same_records(
 }
 
 #[test]
-fn what_a_link_does_not_do_is_handed_on_or_refused_by_name() {
+fn flags_and_files_that_do_not_suit_the_formats_are_refused() {
     let scratch = annotated("cpu");
-    scratch.run(r#"printf '#!/bin/sh\necho real "$@"\n' >real; chmod +x real"#);
-    let cases = [
-        ("hisat2-build", "--ss sites ref.fa i", "--ss"),
-        ("bowtie-build", "--ntoa ref.fa i", "--ntoa"),
-        ("bowtie2-build", "-c ACGT i", "-c"),
-        ("bismark_genome_preparation", "--slam .", "--slam"),
-        ("STAR", "--genomeDir i --readFilesIn 1.fq", "alignReads"),
-        (
-            "STAR",
-            "--runMode genomeGenerate --genomeFastaFiles ref.fa --genomeTransformType Haploid",
-            "--genomeTransformType",
-        ),
-    ];
-    for (name, arguments, word) in cases {
-        let variable = format!("BWTSW_{}", name.to_uppercase().replace('-', "_"));
-        assert_eq!(scratch.text(&format!("{variable}=./real links/{name} {arguments}")), format!("real {arguments}\n"));
-        scratch.refuses(&format!("PATH=links links/{name} {arguments}"), &[word, &variable]);
-    }
-    assert!(scratch.text("PATH=links STAR --version; links/bowtie2-build --version").starts_with("2.7.10b-"));
+    scratch.refuses("bwtsw-gpu build --format bowtie2 --sa-interval 4 ref.fa", &["--sa-interval", "bwa"]);
     scratch.refuses("bwtsw-gpu build --format bowtie2 --sjdbGTFfile genes.gtf ref.fa", &["--sjdbGTFfile", "star"]);
     scratch.refuses("bwtsw-gpu build --format bowtie2 --localoffrate 2 ref.fa", &["--localoffrate", "hisat2"]);
     scratch.refuses("cp ref.fa b.fa; bwtsw-gpu build --format bismark ref.fa b.fa", &["--join"]);
-    scratch.refuses("links/bowtie2-build ref.fa,b.fa i", &["b.fa: line 1", "line 1 of ref.fa"]);
-}
-
-#[test]
-fn an_annotation_is_read_as_users_save_it_or_refused_by_its_line() {
-    let scratch = annotated("cpu");
-    let star = format!("bwtsw-gpu build --format star {STAR} ref.fa");
-    scratch.run(&format!("{star} -p clean --sjdbGTFfile genes.gtf"));
-    for variation in [r"sed 's/;$/\r/'", "gzip", r"sed '1s/^/\xef\xbb\xbf/; 2s/^/\n#\n/'", "head -c -1", r"tr '\t' ' '"]
-    {
-        scratch.run(&format!(
-            "{star} -p out --sjdbGTFfile <({variation} <genes.gtf); diff -r -x '*.bwtsw' -x genomeP* clean out"
-        ));
-    }
-    let faults = [
-        ("sed '3s/2000/2e3/'", "line 3: \"2e3\" is not a position"),
-        ("sed '2s/900/1900/'", "line 2: the start, 1900, is after"),
-        ("sed '4s/+/plus/'", "line 4: the strand"),
-        ("head -c -50", "line 5: it has too few fields"),
-        (r"sed '2s/\tx\t/\tmy source\t/'", "line 2: one of its first two fields"),
-        (r"tr '\n' '\r'", "line 1: it is over the limit of 1 MiB, or has a carriage return"),
-        ("sed s/^/chr/", "line 1: neither \"chr"),
-        ("sed s/exon/CDS/", "--sjdbGTFfeatureExon"),
-    ];
-    for (fault, words) in faults {
-        scratch.refuses(
-            &format!("{fault} <genes.gtf >bad.gtf; {star} -p new/folder --sjdbGTFfile bad.gtf"),
-            &["bad.gtf", words],
-        );
-        assert!(!scratch.path("new").exists());
-    }
-    scratch.refuses(
-        &format!("echo nowhere 5 9 + >table; {star} --sjdbFileChrStartEnd table"),
-        &["table: line 1", "nowhere"],
-    );
-    scratch.refuses(&format!("{star} --sjdbOverhang 9"), &["--sjdbGTFfile"]);
-    scratch.refuses(&format!("{star} --sjdbGTFfile genes.gtf --limitSjdbInsertNsj 2"), &["--limitSjdbInsertNsj 3"]);
-}
-
-#[test]
-fn unsuitable_settings_and_references_are_named() {
-    let scratch = annotated("cpu");
-    scratch.write(
-        "many.fa",
-        (0..5001).map(|number| format!(">c{number}\n{}\n", random_bases(number, 200))).collect::<String>(),
-    );
-    let log =
-        scratch.attempt("bwtsw-gpu build --format star --genomeSAindexNbases 9 --genomeChrBinNbits 9 many.fa").log;
-    assert!(
-        log.contains("asks for --genomeSAindexNbases 8") && log.contains("asks for --genomeChrBinNbits 7"),
-        "{log}"
-    );
-    for (format, fasta, words) in [
-        ("bowtie2", ">a\nAC.GT\n", "no position"),
-        ("bowtie", ">a\n>b\nACGT\n", "part of the next"),
-        ("bwa-meth", ">a\n>b\nACGT\n", "takes the bases"),
-    ] {
-        scratch.write("odd.fa", fasta);
-        assert!(scratch.attempt(&format!("bwtsw-gpu build --format {format} odd.fa")).log.contains(words), "{format}");
-    }
+    scratch.refuses("bwtsw-gpu build --format bowtie2 --join ref.fa b.fa", &["b.fa: line 1", "line 1 of ref.fa"]);
     for format in ["bowtie2", "star"] {
         scratch
             .refuses(&format!(r"printf '>a\nNNNN\n' | bwtsw-gpu build --format {format} -p i -"), &["no A, C, G or T"]);
@@ -191,8 +114,7 @@ fn unsuitable_settings_and_references_are_named() {
 #[ignore = "needs strace"]
 fn a_full_disk_is_refused_with_the_space_that_star_needs() {
     let scratch = Scratch::new("cpu");
-    let full =
-        "strace -f -o /dev/null -e inject=fallocate:error=ENOSPC:when=2+ bwtsw-gpu build --format star -p full ref.fa";
+    let full = "strace -f -o /dev/null -e inject=fallocate:error=ENOSPC:when=2+ bwtsw-gpu build --format star --genomeSAindexNbases 14 -p full ref.fa";
     scratch.refuses(full, &["need 1495MiB of free space"]);
     assert!(!scratch.path("full").exists());
 }

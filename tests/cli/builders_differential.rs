@@ -133,8 +133,8 @@ const BWA_METH_STAND_IN: &str = r#"awk 'function put(half, from, to,  text, at) 
         for (at = 1; at <= length(text); at += 100) print substr(text, at, 100) }
     function end() { put("r", "G", "A"); put("f", "C", "T"); bases = "" }
     { sub(/[ \r]+$/, "") }
-    /^>/ { if (has_lines) end(); if (has_lines || NR == 1) title = substr($0, 2); has_lines = 0; next }
-    { bases = bases $0; has_lines = 1 } END { end() }' *.fa >theirs/i.bwameth.c2t; bwa index theirs/i.bwameth.c2t"#;
+    /^>/ { if (NR > 1) end(); title = substr($0, 2); next }
+    { bases = bases $0 } END { end() }' *.fa >theirs/i.bwameth.c2t; bwa index theirs/i.bwameth.c2t"#;
 
 fn is_on_path(tool: &str) -> bool {
     std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join(tool).is_file())
@@ -187,7 +187,9 @@ fn commands(
         }
         "bwa-meth" => {
             let real = "cat *.fa >theirs/i; bwameth.py index theirs/i; rm theirs/i";
-            (format!("-p {}", path("ours/i")), if is_on_path("bwameth.py") { real } else { BWA_METH_STAND_IN }.into())
+            // bwameth.py gives an empty contig the next one's bases, which is not copied.
+            let is_comparable = is_on_path("bwameth.py") && contigs.iter().all(|contig| !contig.letters.is_empty());
+            (format!("-p {}", path("ours/i")), if is_comparable { real } else { BWA_METH_STAND_IN }.into())
         }
         _ => {
             let local = if format == "hisat2" { flags(random, HISAT2) } else { String::new() };
@@ -245,7 +247,7 @@ fn case(runner: &Runner, seed: u64) -> Verdict {
         .iter()
         .zip([&contigs[..cut], &contigs[cut..]])
         .for_each(|(path, own)| scratch.write(path, fasta(random, own)));
-    let line = format!("build --join --format {format} {flags} {}", files.join(" "));
+    let line = format!("build --as-real-builder --join --format {format} {flags} {}", files.join(" "));
     runner.run(&line).unwrap_or_else(|error| panic!("seed {seed}: {line}: {error}"));
     if scratch.attempt(&format!("ulimit -c 0; {script}")).code != Some(0) {
         eprintln!("seed {seed}: the builder of {format} failed");

@@ -1,7 +1,9 @@
 //! The binaries, run as their users run them.
 
+mod annotations;
 mod bam_input;
 mod budgets;
+mod builder_quirks;
 mod builders;
 mod builders_differential;
 mod commands;
@@ -14,10 +16,12 @@ mod finished;
 mod finished_differential;
 mod formats;
 mod identity;
+mod links;
 mod mem;
 mod mem_differential;
 mod mem_variations;
 mod messages;
+mod missing_bwt;
 mod outputs;
 mod pipelines;
 mod project;
@@ -28,6 +32,7 @@ mod references;
 mod sets;
 mod sheets;
 mod small_jobs;
+mod stale_indexes;
 mod stored;
 mod trial;
 mod verify;

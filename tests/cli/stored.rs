@@ -116,9 +116,13 @@ fn no_file_of_the_old_reference_outlives_a_rebuild_unnoticed() {
         .attempt("bwtsw-gpu index --fai --dict ref.fa; cp ref.fa.fai old; sed -i 2d ref.fa; bwtsw-gpu index ref.fa")
         .log;
     assert!(log.contains("ref.dict is of the old") && !scratch.path("ref.fa.fai").exists(), "{log}");
-    let log = scratch.attempt("bwtsw-gpu verify ref.fa; cp old ref.fa.fai; bwtsw-gpu index --force ref.fa").log;
+    scratch.refuses(
+        "cp old ref.fa.fai; touch ref.fa; bwtsw-gpu build --format minibwa ref.fa",
+        &["ref.fa.fai describes another"],
+    );
+    let log = scratch.attempt("bwtsw-gpu verify ref.fa; bwtsw-gpu index --force ref.fa").log;
     assert!(log.contains("ref.fa.fai describes another") && scratch.path("ref.fa.fai").exists(), "{log}");
-    scratch.run("bwtsw-gpu index -6 ref.fa; bwtsw-gpu index ref.fa");
+    scratch.run("rm ref.fa.fai; bwtsw-gpu index -6 ref.fa; bwtsw-gpu index ref.fa");
     scratch.refuses("sed -i 2d ref.fa; bwtsw-gpu index ref.fa", &["ref.fa.64.*", "--force"]);
     scratch.run("bwtsw-gpu index --force ref.fa; test ! -e ref.fa.64.bwt");
 }

@@ -1,5 +1,8 @@
 //! The texts and the files of a Bowtie, a Bowtie 2 or a HISAT2 index.
 
+use std::fs::File;
+use std::io::{BufReader, Read};
+
 use anyhow::{Result, ensure};
 
 use super::fragments::{self, Fragment, Fragments, put_tables};
@@ -8,12 +11,14 @@ use super::local::{self, LocalIndexes};
 use super::lookup;
 use super::writer::{SampleWriter, SideWriter, write_bases, write_lookup};
 use crate::formats::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use crate::formats::settings::{BowtieSettings, Settings};
+use crate::formats::settings::{BowtieSettings, MENDED_BIT, Quirks, Settings};
 use crate::machine::Machine;
+use crate::seq::encode;
 use crate::seq::reference::Reference;
 use crate::sufsort::Rows;
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
+use crate::support::paths::Place;
 use crate::support::quote;
 use crate::support::staging::Staging;
 
@@ -51,6 +56,22 @@ impl Builder {
     fn offrate(self, settings: &BowtieSettings) -> u32 {
         settings.offrate.unwrap_or(if self == Builder::Bowtie { 5 } else { 4 })
     }
+
+    /// The contigs' lengths in the .1 file that the aligner would load. `stem` is what its name starts with.
+    pub fn stored_lengths(self, place: &Place, stem: &str) -> Option<Vec<u64>> {
+        let open =
+            |(size, word)| Some((File::open(place.file(&format!("{stem}1.{}{size}", self.ending()))).ok()?, word));
+        let (file, word) = [("", 4), ("l", 8)].into_iter().find_map(open)?;
+        let mut header = Vec::new();
+        Layout { builder: self, word, offrate: 0, lookup_bases: 0, length: 0 }.put_header(&mut header, 0);
+        let mut file = BufReader::new(file);
+        file.read_exact(&mut header).ok()?;
+        let mut next_word = || {
+            let mut bytes = [0; 8];
+            file.read_exact(&mut bytes[..word]).ok().map(|()| u64::from_le_bytes(bytes))
+        };
+        (0..next_word()?).map(|_| next_word()).collect()
+    }
 }
 
 impl IndexFormat for Builder {
@@ -80,16 +101,22 @@ impl IndexFormat for Builder {
         let BowtieSettings { lookup_bases, local_offrate, local_lookup_bases, is_large, .. } = settings.bowtie;
         let local = if *self == Builder::Hisat2 { [local_offrate, local_lookup_bases] } else { [0; 2] };
         let values = [self.offrate(&settings.bowtie), lookup_bases, local[0], local[1], is_large.into()];
-        Some(values.into_iter().fold(0, |all, value| all << 8 | u64::from(value)))
+        let mended = if settings.quirks == Quirks::Mended { MENDED_BIT } else { 0 };
+        Some(values.into_iter().fold(0, |all, value| all << 8 | u64::from(value)) | mended)
+    }
+
+    fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
+        self.stored_lengths(place, "")
     }
 
     fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
-        Ok(Box::new(BowtieBuild::new(*self, settings.bowtie, &REFERENCE)))
+        Ok(Box::new(BowtieBuild::new(*self, settings, &REFERENCE)))
     }
 }
 
 pub struct BowtieBuild {
     settings: BowtieSettings,
+    quirks: Quirks,
     source: &'static Source,
     layout: Layout,
     fragments: Fragments,
@@ -99,7 +126,8 @@ pub struct BowtieBuild {
 }
 
 impl BowtieBuild {
-    pub fn new(builder: Builder, settings: BowtieSettings, source: &'static Source) -> Self {
+    pub fn new(builder: Builder, settings: &Settings, source: &'static Source) -> Self {
+        let Settings { bowtie: settings, quirks, .. } = *settings;
         let layout = Layout {
             builder,
             word: 4,
@@ -107,7 +135,7 @@ impl BowtieBuild {
             lookup_bases: settings.lookup_bases,
             length: 0,
         };
-        BowtieBuild { settings, source, layout, fragments: Fragments::default(), sides_offset: 0, local: None }
+        BowtieBuild { settings, quirks, source, layout, fragments: Fragments::default(), sides_offset: 0, local: None }
     }
 
     fn name(&self, part: &str) -> String {
@@ -144,7 +172,7 @@ impl BowtieBuild {
     fn warn_of_quirks(&self, reference: &Reference, monitor: &Monitor) {
         if let Some(letter) = self.fragments.left_out {
             monitor.warn(format_args!(
-                "Bowtie and HISAT2 give the letter {} no position, so later ones are shifted; change it to N",
+                "Bowtie and HISAT2 give the letter {} no position, so later ones are shifted; `bwtsw-gpu build` does not shift them",
                 char::from(letter)
             ));
         }
@@ -154,12 +182,22 @@ impl BowtieBuild {
                 quote(reference.contigs.get(number).name())
             ));
         }
+        if self.quirks == Quirks::Kept && reference.contigs.iter().any(|contig| contig.title.starts_with(b" ")) {
+            monitor.warn("a blank after '>' leaves the contig without a name, as with the real builder; remove it");
+        }
+        if let [first, others @ ..] = &self.fragments.without_bases[..] {
+            let more = if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
+            monitor.warn(format_args!(
+                "contig {}{more} has no A, C, G or T, so no read can align to it; Bowtie and HISAT2 leave it out of the SAM header",
+                quote(reference.contigs.get(*first).name())
+            ));
+        }
     }
 
     /// Stages the index of a FASTA file that the builder's wrapper would find to have `fasta_bytes`.
     pub fn stage_for(&mut self, reference: &Reference, fasta_bytes: u64, files: &mut Staging) -> Result<()> {
         let builder = self.layout.builder;
-        self.fragments = Fragments::new(reference, builder, self.source.name_suffix);
+        self.fragments = Fragments::new(reference, builder, self.source.name_suffix, self.quirks);
         let length = self.fragments.bases();
         ensure!(length > 0, "the reference has no A, C, G or T, so there is nothing to index; check the file");
         self.warn_of_quirks(reference, files.monitor);
@@ -211,10 +249,13 @@ impl Build for BowtieBuild {
 
     fn bytes(&self, reference: &Reference) -> u64 {
         let census = &reference.census;
-        let windows = 128 * (census.contigs + reference.length / local::STRIDE);
+        let windows = local::WINDOW_BYTES * (census.contigs + reference.length / local::STRIDE);
         let local = windows + rayon::current_num_threads() as u64 * local::THREAD_BYTES;
+        let is_uracil_a_base = self.quirks == Quirks::Mended && self.source.name_suffix.is_none();
+        let holes = census.holes - if is_uracil_a_base { census.uracil_runs } else { 0 };
+        // The names are in a list that may be half empty, and are copied once to be written.
         3 * census.title_bytes
-            + fragments::BYTES_EACH * (census.contigs + census.holes)
+            + fragments::BYTES_EACH * (census.contigs + holes)
             + lookup::counting_bytes(self.layout.lookup_bases)
             + if self.layout.builder == Builder::Hisat2 { local } else { 0 }
     }
@@ -227,6 +268,10 @@ impl Build for BowtieBuild {
 
     fn make(&self, name: &str, reference: &mut Reference) -> Result<Symbols> {
         let Source { texts, convert, .. } = *self.source;
+        if reference.census.uracil_runs > 0 {
+            // No other hole is part of the text.
+            reference.fill_holes("T", || encode(b'T').into());
+        }
         let pieces = if name == texts[0] {
             self.fragments.forward(convert)
         } else {

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::layout::{BYTE_ORDER, Builder, Layout};
-use crate::seq::contigs::{Contig, holes_in, split_title};
+use crate::formats::settings::Quirks;
+use crate::seq::contigs::{Contig, holes_in, is_uracil, split_title};
 use crate::seq::packed::Piece;
 use crate::seq::reference::Reference;
 
@@ -35,32 +36,56 @@ pub struct Fragments {
     records: Vec<Record>,
     /// Where the text lies in the reference. A letter that is left out cuts a fragment in two of these.
     runs: Vec<Range<u64>>,
-    /// The first letter that is neither a base nor a gap, and the first contig that is part of another's name.
+    /// With the builders' quirks: the first letter that has no position, and the first empty contig whose header has
+    /// become part of the next one's name.
     pub left_out: Option<u8>,
     pub joined: Option<usize>,
+    /// The contigs that are all gaps.
+    pub without_bases: Vec<usize>,
 }
 
-/// The most memory for each contig and each hole, with the tables that are made of them.
-pub const BYTES_EACH: u64 = 256;
+/// The memory for each contig and each hole: its fragment, record, run and piece, in lists that may be half empty, and
+/// its six words in the tables of the .1 and the .3 file.
+pub const BYTES_EACH: u64 =
+    (2 * (size_of::<Fragment>() + size_of::<Record>() + size_of::<Range<u64>>()) + size_of::<Piece>() + 6 * 8) as u64;
+
+/// What becomes of a letter that is not A, C, G or T.
+#[derive(PartialEq)]
+enum LetterRole {
+    Gap,
+    /// U, which is indexed as T.
+    Base,
+    /// The real builders give it no position, which shifts all later ones.
+    LeftOut,
+}
 
 impl Fragments {
     /// With a `name_suffix`, they are those of Bismark's converted file, in which every ambiguous letter is a gap.
-    pub fn new(reference: &Reference, builder: Builder, name_suffix: Option<&str>) -> Fragments {
-        let is_gap = |letter: u8| name_suffix.is_some() || b"BDHKMNRSVWXY-".contains(&letter.to_ascii_uppercase());
+    pub fn new(reference: &Reference, builder: Builder, name_suffix: Option<&str>, quirks: Quirks) -> Fragments {
+        let role = |letter: u8| match quirks {
+            _ if name_suffix.is_some() || b"BDHKMNRSVWXY-".contains(&letter.to_ascii_uppercase()) => LetterRole::Gap,
+            Quirks::Kept => LetterRole::LeftOut,
+            Quirks::Mended if is_uracil(letter) => LetterRole::Base,
+            Quirks::Mended => LetterRole::Gap,
+        };
         let file_ends = &reference.file_ends[name_suffix.map_or(0, |_| reference.file_ends.len() - 1)..];
         let mut fragments = Fragments::default();
         let mut name = Vec::new();
         for (number, contig) in reference.contigs.iter().enumerate() {
             let ends_file = file_ends.binary_search(&(number + 1)).is_ok();
+            // The aligners cut a name at its first blank, so after `> name` they would print none.
+            let title = if quirks == Quirks::Mended { contig.title.trim_ascii_start() } else { contig.title };
             match name_suffix {
-                Some(suffix) => name.extend(split_title(contig.title).0.iter().chain(suffix.as_bytes())),
-                None => name.extend_from_slice(contig.title),
+                Some(suffix) => name.extend(split_title(title).0.iter().chain(suffix.as_bytes())),
+                None => name.extend_from_slice(title),
             }
             if contig.length > 0 || ends_file {
                 let first = fragments.records.len();
-                fragments.cut(reference, contig, is_gap);
+                fragments.cut(reference, contig, role);
+                let is_all_gaps = contig.length > 0 && fragments.records[first].length == 0;
+                fragments.without_bases.extend(is_all_gaps.then_some(number));
                 fragments.list_contig(first, builder, &name);
-            } else if builder == Builder::Bowtie {
+            } else if builder == Builder::Bowtie && quirks == Quirks::Kept {
                 fragments.joined.get_or_insert(number);
                 continue;
             }
@@ -70,16 +95,17 @@ impl Fragments {
     }
 
     /// Adds the records and the runs of a contig.
-    fn cut(&mut self, reference: &Reference, contig: Contig, is_gap: impl Fn(u8) -> bool) {
+    fn cut(&mut self, reference: &Reference, contig: Contig, role: impl Fn(u8) -> LetterRole) {
         let mut record = Record { gaps: 0, length: 0, starts_contig: true };
         let mut position = contig.offset;
-        for hole in holes_in(&reference.holes, contig.offset..contig.end()).map(Some).chain([None]) {
+        let holes = holes_in(&reference.holes, contig.offset..contig.end());
+        for hole in holes.filter(|hole| role(hole.letter) != LetterRole::Base).map(Some).chain([None]) {
             let end = hole.map_or(contig.end(), |hole| hole.offset);
             self.runs.extend(Some(position..end).filter(|run| !run.is_empty()));
             record.length += end - position;
             let Some(hole) = hole else { break };
             position = hole.end();
-            if !is_gap(hole.letter) {
+            if role(hole.letter) == LetterRole::LeftOut {
                 self.left_out.get_or_insert(hole.letter);
             } else if record.length == 0 {
                 record.gaps += hole.length;

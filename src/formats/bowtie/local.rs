@@ -22,6 +22,9 @@ const BATCH: usize = 32;
 /// The memory that a thread takes for them.
 pub const THREAD_BYTES: u64 = 8 << 20;
 
+/// The memory for each window, in a list that may be half empty.
+pub const WINDOW_BYTES: u64 = 2 * size_of::<Window>() as u64;
+
 struct Window {
     contig: u64,
     /// In the contig, gaps included.

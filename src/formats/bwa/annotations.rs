@@ -1,7 +1,9 @@
 //! The .ann and .amb files: where contigs and ambiguous runs lie in the packed text.
 
 use std::collections::HashSet;
-use std::io::Write;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
@@ -13,6 +15,9 @@ use crate::seq::reference::Reference;
 pub const SEED: u32 = 11;
 /// bwa reads no more of a comment.
 const MAX_COMMENT_BYTES: usize = 8190;
+/// The most that a contig takes in the .ann file beside its title, and a hole in the .amb file.
+pub const ANN_RECORD_BYTES: u64 = "0  (null)\n137438953472 2147483647 2147483647\n".len() as u64;
+pub const AMB_LINE_BYTES: u64 = "137438953472 2147483647 N\n".len() as u64;
 
 pub fn ann_text(reference: &Reference, dialect: Dialect) -> Result<Vec<u8>> {
     let mut text = format!("{} {} {SEED}\n", reference.length, reference.contigs.len()).into_bytes();
@@ -82,6 +87,26 @@ pub fn comments(text: &[u8]) -> Vec<Vec<u8>> {
         comment[..comment.len().min(MAX_COMMENT_BYTES)].to_vec()
     };
     text.split(|&byte| byte == b'\n').skip(1).step_by(2).map(comment).collect()
+}
+
+/// The names in the first column of a .alt file, which is SAM.
+fn alternate_names(alt: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let names = alt.split(|&byte| byte == b'\n').filter_map(|line| line.split(|byte| b"\t\r".contains(byte)).next());
+    names.filter(|name| !name.starts_with(b"@"))
+}
+
+/// How many contigs of a .ann file a .alt file names.
+pub fn count_alternates(ann: &[u8], alt: &[u8]) -> usize {
+    let alternates: HashSet<&[u8]> = alternate_names(alt).collect();
+    let titles = ann.split(|&byte| byte == b'\n').skip(1).step_by(2);
+    let names = titles.filter_map(|line| line.split(u8::is_ascii_whitespace).skip(1).find(|name| !name.is_empty()));
+    names.filter(|name| alternates.contains(name)).count()
+}
+
+/// The contigs' lengths in the .ann file at `path`, if it can be read.
+pub fn contig_lengths(path: &Path) -> Option<Vec<u64>> {
+    let lines = BufReader::new(File::open(path).ok()?).split(b'\n');
+    lines.skip(2).step_by(2).map(|line| number(line.ok()?.split(|&byte| byte == b' ').nth(1))).collect()
 }
 
 pub struct Annotations {
@@ -169,11 +194,8 @@ impl Annotations {
         Ok(())
     }
 
-    /// Takes the names from the first column of a .alt file, which is SAM.
-    pub fn parse_alternates(&mut self, text: &[u8]) {
-        let names =
-            text.split(|&byte| byte == b'\n').filter_map(|line| line.split(|byte| b"\t\r".contains(byte)).next());
-        self.alternates = names.filter(|name| !name.starts_with(b"@")).map(<[u8]>::to_vec).collect();
+    pub fn parse_alternates(&mut self, alt: &[u8]) {
+        self.alternates = alternate_names(alt).map(<[u8]>::to_vec).collect();
     }
 
     /// The ambiguous bases in a range as bwa counts them: those of the first run that bisection meets.

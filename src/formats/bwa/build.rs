@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::annotations::{SEED, amb_text, ann_text};
+use super::annotations::{SEED, amb_text, ann_text, contig_lengths};
 use super::layout::{Dialect, sixty_four};
 use super::pac::{pac_bytes, write_pac};
 use super::writer::{BwtWriter, SaWriter};
 use crate::formats::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use crate::formats::settings::Settings;
+use crate::formats::settings::{Quirks, Settings};
+use crate::formats::uracil::check_uracil;
 use crate::machine::Machine;
 use crate::seq::rand48::Rand48;
 use crate::seq::reference::{ParseOptions, Reference};
@@ -54,7 +55,8 @@ pub fn make_both_strands(reference: &mut Reference) -> Result<Symbols> {
 }
 
 /// Writes the .pac, .ann and .amb files, unless another format has.
-pub fn stage_genome(reference: &mut Reference, dialect: Dialect, files: &mut Staging) -> Result<()> {
+pub fn stage_genome(reference: &mut Reference, dialect: Dialect, quirks: Quirks, files: &mut Staging) -> Result<()> {
+    check_uracil(reference, quirks, files.monitor)?;
     let names = ann_text(reference, dialect)?;
     if let Some(written) = files.find("ann") {
         ensure!(
@@ -98,6 +100,10 @@ impl IndexFormat for Dialect {
         sixty_four(prefix)
     }
 
+    fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
+        contig_lengths(&place.file("ann"))
+    }
+
     fn fingerprint(&self, settings: &Settings) -> Option<u64> {
         Some(settings.sa_interval)
     }
@@ -110,7 +116,7 @@ impl IndexFormat for Dialect {
     }
 
     fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
-        Ok(Box::new(BwaBuild { dialect: *self, interval: settings.sa_interval }))
+        Ok(Box::new(BwaBuild { dialect: *self, interval: settings.sa_interval, quirks: settings.quirks }))
     }
 }
 
@@ -118,6 +124,7 @@ impl IndexFormat for Dialect {
 pub struct BwaBuild {
     pub dialect: Dialect,
     pub interval: u64,
+    pub quirks: Quirks,
 }
 
 impl BwaBuild {
@@ -148,7 +155,7 @@ impl Build for BwaBuild {
     }
 
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
-        stage_genome(reference, self.dialect, files)?;
+        stage_genome(reference, self.dialect, self.quirks, files)?;
         for (text, names) in self.texts(reference).iter().zip([["bwt", "sa"], ["rbwt", "rsa"]]) {
             self.claim(names, text.symbols, files)?;
         }

@@ -5,6 +5,6 @@ pub mod build;
 mod layout;
 pub mod pac;
 pub mod reader;
-mod writer;
+pub mod writer;
 
 pub use layout::Dialect;

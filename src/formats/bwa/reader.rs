@@ -1,14 +1,14 @@
 //! Opens the files of a `classic` or a `bwa` index, whoever built it, and trusts no size in them.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use memmap2::Mmap;
 
-use super::annotations::{Annotations, comments};
+use super::annotations::{Annotations, comments, count_alternates};
 use super::layout::{Dialect, sixty_four};
 use super::pac::{PacFile, pac_bytes};
 use crate::formats::manifest::{self, ListedIndex, Manifest};
@@ -19,6 +19,8 @@ use crate::support::paths::{Place, names, with_suffix};
 use crate::support::prefetch;
 
 const BUILD: &str = "with `bwtsw-gpu index`, or with `bwtsw-gpu build` for another format";
+/// bwa samples every 32nd row.
+pub const DEFAULT_INTERVAL: u64 = 32;
 
 pub fn damaged(path: &Path, problem: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{}: {problem}; build the index again {BUILD}", path.display())
@@ -99,6 +101,8 @@ pub struct IndexFiles {
     /// The manifest is of an index that another program has built this one over.
     pub has_stale_manifest: bool,
     checks: Checks,
+    /// The format on the disk, if that has no BWT of both strands. The .bwt and the .sa file are then in memory.
+    stored_format: Option<&'static str>,
 }
 
 /// What of a file is compared with the manifest.
@@ -106,6 +110,10 @@ pub struct IndexFiles {
 enum Checks {
     Size,
     Digest,
+}
+
+fn map_beside(prefix: &Path, extension: &'static str) -> (&'static str, std::io::Result<MappedFile>) {
+    (extension, File::open(with_suffix(prefix, extension)).and_then(MappedFile::new))
 }
 
 impl IndexFiles {
@@ -116,6 +124,83 @@ impl IndexFiles {
     /// For a job that reads little of the files. Takes no digests, unless a size is not the manifest's.
     pub fn glance(given: &Path) -> Result<IndexFiles> {
         IndexFiles::open_with(given, Checks::Size).or_else(|_| IndexFiles::open(given))
+    }
+
+    /// Opens a `bwa` index. A `classic` and a `bwa-mem2` index have its .pac, .ann and .amb file, and get an empty .bwt
+    /// and .sa file in memory. Those must be filled, through `unsorted`, before they are read.
+    pub fn open_with_both_strands(given: &Path) -> Result<IndexFiles> {
+        let is_only_for_mem2 = with_suffix(given, "bwt.2bit.64").exists()
+            && !with_suffix(given, "bwt").exists()
+            && sixty_four(given).is_none();
+        if is_only_for_mem2 {
+            return IndexFiles::open_bwa_mem2(given)?.with_bwt_in_memory("bwa-mem2");
+        }
+        let mut index = IndexFiles::open(given)?;
+        if index.dialect == Dialect::Modern {
+            return Ok(index);
+        }
+        let [a, c, g, t] = index.header.counts();
+        let length = index.header.length();
+        index.header.cumulative = [a + t, length, length + c + g, 2 * length];
+        index.with_bwt_in_memory(Dialect::Classic.name())
+    }
+
+    fn open_bwa_mem2(prefix: &Path) -> Result<IndexFiles> {
+        let path = with_suffix(prefix, "bwt.2bit.64");
+        let mut start = [0; 6 * 8];
+        File::open(&path).and_then(|mut file| file.read_exact(&mut start)).map_err(|error| damaged(&path, error))?;
+        // The cumulative counts follow the number of rows and a zero.
+        let [_, _, cumulative @ ..] = Dialect::Modern.get::<6>(&start);
+        let listed = Manifest::load(&Place::Prefix(prefix.into()))?.take_index_with("bwt.2bit.64");
+        Ok(IndexFiles {
+            prefix: prefix.into(),
+            dialect: Dialect::Modern,
+            header: Header { primary: 0, cumulative },
+            files: ["pac", "ann", "amb", "alt"].map(|extension| map_beside(prefix, extension)).into(),
+            listed,
+            has_stale_manifest: false,
+            checks: Checks::Digest,
+            stored_format: None,
+        })
+    }
+
+    /// `header` must have the counts of both strands.
+    fn with_bwt_in_memory(mut self, stored_format: &'static str) -> Result<IndexFiles> {
+        self.dialect = Dialect::Modern;
+        self.stored_format = Some(stored_format);
+        // This proves the length before memory is claimed by it.
+        self.pac("pac")?;
+        let is_kept = |extension: &str| ["pac", "ann", "amb", "alt"].contains(&extension);
+        self.files.retain(|file| is_kept(file.0));
+        self.listed.iter_mut().for_each(|listed| listed.files.retain(|file| is_kept(&file.0)));
+        let length = self.header.length();
+        for (extension, size) in
+            [("bwt", self.dialect.bwt_bytes(length)), ("sa", self.dialect.sa_bytes(length, DEFAULT_INTERVAL))]
+        {
+            let file = MappedFile::in_memory(size)
+                .context("cannot keep the BWT in memory; build it with `bwtsw-gpu index --force`")?;
+            self.files.push((extension, Ok(file)));
+        }
+        Ok(self)
+    }
+
+    /// The format on the disk, and the .bwt and the .sa file, if those two are only in memory.
+    pub fn unsorted(&self) -> Option<(&'static str, [&File; 2])> {
+        Some((self.stored_format?, [&self.opened("bwt")?.file, &self.opened("sa")?.file]))
+    }
+
+    /// The host memory of those two.
+    pub fn bytes_in_memory(&self) -> u64 {
+        let size = |extension| self.opened(extension).map_or(0, |file| file.bytes.len() as u64);
+        if self.stored_format.is_some() { size("bwt") + size("sa") } else { 0 }
+    }
+
+    /// How many contigs of the index on `given` its .alt file names.
+    pub fn count_alt_contigs(given: &Path) -> Result<usize> {
+        let prefix = sixty_four(given).unwrap_or(given.into());
+        let ann = map_beside(&prefix, "ann").1?.bytes;
+        let Ok(alt) = map_beside(&prefix, "alt").1 else { return Ok(0) };
+        Ok(count_alternates(&ann, &alt.bytes))
     }
 
     fn open_with(given: &Path, checks: Checks) -> Result<IndexFiles> {
@@ -147,17 +232,19 @@ impl IndexFiles {
             key.try_clone().and_then(MappedFile::new).with_context(|| format!("cannot read {}", path.display()))?;
         let (dialect, header) = Dialect::of_bwt(&bwt.bytes, bwt.bytes.len() as u64)
             .ok_or_else(|| damaged(&path, "the file is truncated, damaged or not a BWT"))?;
-        let open = |&extension: &&'static str| {
-            (extension, File::open(with_suffix(prefix, extension)).and_then(MappedFile::new))
+        let others = dialect.extensions()[1..].iter().chain(&["alt"]).map(|extension| map_beside(prefix, extension));
+        let files = [("bwt", Ok(bwt))].into_iter().chain(others).collect();
+        let listed = Manifest::load(&Place::Prefix(prefix.into()))?.take_index_with("bwt");
+        let mut index = IndexFiles {
+            prefix: prefix.into(),
+            dialect,
+            header,
+            files,
+            listed,
+            has_stale_manifest: false,
+            checks,
+            stored_format: None,
         };
-        let files =
-            [("bwt", Ok(bwt))].into_iter().chain(dialect.extensions()[1..].iter().chain(&["alt"]).map(open)).collect();
-        let listed = Manifest::load(&Place::Prefix(prefix.into()))?
-            .indexes
-            .into_iter()
-            .find(|index| index.digest("bwt").is_some());
-        let mut index =
-            IndexFiles { prefix: prefix.into(), dialect, header, files, listed, has_stale_manifest: false, checks };
         index.has_stale_manifest = checks == Checks::Digest && index.was_built_over();
         index.listed.take_if(|_| index.has_stale_manifest);
         if index.listed.as_ref().is_some_and(|listed| listed.files.len() != dialect.extensions().len()) {
@@ -353,7 +440,14 @@ impl IndexFiles {
 
     /// The comment on each contig's title line.
     pub fn comments(&self) -> Result<Vec<Vec<u8>>> {
-        Ok(comments(&self.bytes("ann")?))
+        let comments = comments(&self.bytes("ann")?);
+        let may_be_repeated = comments.windows(2).any(|pair| !pair[0].is_empty() && pair[0] == pair[1]);
+        ensure!(
+            !may_be_repeated || self.stored_format != Some(Dialect::Classic.name()),
+            "{} is of a classic index, which gives a contig without a comment the one before it, so -V could be wrong; run `bwtsw-gpu index --force`",
+            self.path("ann").display()
+        );
+        Ok(comments)
     }
 
     pub fn annotations(&self) -> Result<Annotations> {

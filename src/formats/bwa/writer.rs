@@ -4,12 +4,11 @@ use anyhow::Result;
 use multiversion::multiversion;
 
 use super::layout::Dialect;
-use crate::formats::rows::{Header, RowWriter, SymbolQueue, count_word};
+use crate::formats::rows::{Header, RowWriter, SymbolQueue, WriteAt, count_word};
 use crate::sufsort::Block;
-use crate::support::staging::StagedFile;
 
 pub struct BwtWriter<'a> {
-    file: &'a StagedFile,
+    file: &'a dyn WriteAt,
     dialect: Dialect,
     queue: SymbolQueue,
     counts: [u64; 4],
@@ -34,7 +33,7 @@ fn encode(dialect: Dialect, words: &[u64], symbols: u64, counts: &mut [u64; 4], 
 }
 
 impl<'a> BwtWriter<'a> {
-    pub fn new(file: &'a StagedFile, dialect: Dialect) -> Self {
+    pub fn new(file: &'a dyn WriteAt, dialect: Dialect) -> Self {
         BwtWriter {
             file,
             dialect,
@@ -71,7 +70,7 @@ impl RowWriter for BwtWriter<'_> {
 }
 
 pub struct SaWriter<'a> {
-    file: &'a StagedFile,
+    file: &'a dyn WriteAt,
     dialect: Dialect,
     interval: u64,
     sorted_interval: u64,
@@ -80,7 +79,7 @@ pub struct SaWriter<'a> {
 
 impl<'a> SaWriter<'a> {
     /// Keeps every `interval`-th row of a sort that samples every `sorted_interval`-th.
-    pub fn new(file: &'a StagedFile, dialect: Dialect, interval: u64, sorted_interval: u64) -> Self {
+    pub fn new(file: &'a dyn WriteAt, dialect: Dialect, interval: u64, sorted_interval: u64) -> Self {
         SaWriter { file, dialect, interval, sorted_interval, bytes: Vec::new() }
     }
 }

@@ -3,23 +3,26 @@
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::genome::Genome;
-use super::gtf::{Exon, Gtf};
-use super::junction_file::JunctionFile;
-use super::junctions::{self, Intron};
+use super::gtf::read_as_star_does;
+use super::junctions::{self, Intron, Origin};
 use super::lookup::{self, LookupWriter};
+use super::packed;
+use super::parameters::{self, TableSizes};
 use super::strings::{self, Strings};
 use super::suffix_array::{self, SuffixWriter};
 use super::transcripts::{self, Transcripts, intron_file};
-use super::{packed, parameters};
 use crate::formats::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use crate::formats::settings::Settings;
+use crate::formats::settings::{Quirks, Settings};
 use crate::machine::Machine;
+use crate::seq::annotation::lines::LineParser;
+use crate::seq::annotation::{Annotation, Exon, IntronTable, read_annotation};
 use crate::seq::contigs::Contigs;
 use crate::seq::reference::Reference;
 use crate::sufsort::{Block, Rows};
+use crate::support::declined::declined;
 use crate::support::digest::Digest;
 use crate::support::figures::Stage;
 use crate::support::paths::{Place, with_suffix};
@@ -55,20 +58,31 @@ impl IndexFormat for Star {
     fn fingerprint(&self, settings: &Settings) -> Option<u64> {
         let digests: Vec<Digest> =
             settings.star.annotation_files().map(|path| Digest::of_file(path)).collect::<Option<_>>()?;
-        let Digest { size, checksum } = Digest::of(format!("{:?} {digests:?}", settings.star).as_bytes());
+        let Digest { size, checksum } =
+            Digest::of(format!("{:?} {:?} {digests:?}", settings.quirks, settings.star).as_bytes());
         Some(size << 32 | u64::from(checksum))
+    }
+
+    fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
+        std::fs::read_to_string(place.file("chrLength.txt")).ok()?.lines().map(|line| line.parse().ok()).collect()
     }
 
     fn begin(&self, settings: &Settings, machine: &Machine) -> Result<Box<dyn Build>> {
         let star = &settings.star;
         let overhang = parameters::overhang(star)?;
+        let read = if settings.quirks == Quirks::Kept { read_as_star_does } else { read_annotation };
         let (gtf, junction_files) = machine.monitor.time(Stage::ReadAnnotations, || -> Result<(_, Vec<_>)> {
-            let gtf = star.gtf.as_ref().map(|path| Gtf::read(path, &star.gtf_words, machine)).transpose()?;
-            Ok((gtf, star.junction_files.iter().map(|path| JunctionFile::read(path, machine)).collect::<Result<_>>()?))
+            let gtf = star.gtf.as_ref().map(|path| read(path, &star.tags, machine)).transpose()?;
+            Ok((gtf, star.junction_files.iter().map(|path| IntronTable::read(path, machine)).collect::<Result<_>>()?))
         })?;
-        let introns = |gtf| Transcripts::new(gtf, |exon| Some(u64::from(exon.contig) << 32)).introns().len() as u64;
+        let listed: usize = junction_files.iter().map(|table| table.introns.len()).sum();
+        if let Some(table) = junction_files.first().filter(|_| settings.quirks == Quirks::Mended && gtf.is_none()) {
+            ensure!(listed > 0, "{}: there is no intron; give a file that has some, or leave the flag out", table.name);
+        }
+        machine.host.require(annotation_bytes(gtf.as_ref(), &junction_files))?;
+        let introns = |gtf| Transcripts::new(gtf, |exon| Some(u64::from(exon.contig) << 32)).introns().len();
         Ok(Box::new(StarBuild {
-            most_junctions: gtf.iter().map(introns).chain(junction_files.iter().map(JunctionFile::len)).sum(),
+            most_junctions: (gtf.iter().map(introns).sum::<usize>() + listed) as u64,
             settings: settings.clone(),
             overhang,
             gtf,
@@ -83,13 +97,20 @@ impl IndexFormat for Star {
 struct StarBuild {
     settings: Settings,
     overhang: u64,
-    gtf: Option<Gtf>,
-    junction_files: Vec<JunctionFile>,
-    /// Before the reference has ruled any out.
+    gtf: Option<Annotation>,
+    junction_files: Vec<IntronTable>,
+    /// The introns of all annotations, before those outside the reference and the repeats are dropped.
     most_junctions: u64,
     genome: Genome,
     strings: Strings,
     strand_bit: u32,
+}
+
+/// The memory of the annotations, with the transcripts that are made of them, whose names are copies.
+fn annotation_bytes(gtf: Option<&Annotation>, tables: &[IntronTable]) -> u64 {
+    let of_gtf =
+        |gtf: &Annotation| gtf.bytes() + gtf.names.bytes() + gtf.exons.len() as u64 * transcripts::BYTES_PER_EXON;
+    gtf.map_or(0, of_gtf) + tables.iter().map(LineParser::bytes).sum::<u64>()
 }
 
 fn write_all<const N: usize>(names: [&str; N], texts: [Vec<u8>; N], files: &mut Staging) -> Result<()> {
@@ -110,11 +131,15 @@ impl StarBuild {
     }
 
     /// Writes the files that describe the transcripts, and gives their introns.
-    fn stage_gtf(&self, gtf: &Gtf, contigs: &Contigs, files: &mut Staging) -> Result<Vec<Intron>> {
-        let Gtf { name, first_line, exons, .. } = gtf;
+    fn stage_gtf(&self, gtf: &Annotation, contigs: &Contigs, files: &mut Staging) -> Result<Vec<Intron>> {
+        let Annotation { name, exons, .. } = gtf;
+        let first_line = exons[0].line;
         let numbers = gtf.contigs.among(contigs);
+        if self.settings.quirks == Quirks::Mended {
+            gtf.check_against(contigs)?;
+        }
         ensure!(
-            numbers.iter().any(Option::is_some),
+            exons.iter().any(|exon| numbers[exon.contig as usize].is_some()),
             "{name}: line {first_line}: neither {} nor any other of its contigs is in the reference, whose first is {}; give both the same names, or see --sjdbGTFchrPrefix",
             quote(gtf.contigs.text(exons[0].contig)),
             quote(contigs.get(0).name())
@@ -136,6 +161,11 @@ impl StarBuild {
             ));
         }
         let introns = transcripts.introns();
+        files.monitor.say(format_args!(
+            "read {} genes with {} introns from {name}",
+            transcripts.gene_count(),
+            introns.len()
+        ));
         let [transcript_text, exon_text] = transcripts.transcript_files()?;
         let intron_text = intron_file(&introns, &self.genome, contigs)?;
         write_all(
@@ -149,8 +179,11 @@ impl StarBuild {
     fn stage_junctions(&mut self, reference: &Reference, files: &mut Staging) -> Result<()> {
         let contigs = &reference.contigs;
         let mut introns = self.gtf.take().map_or(Ok(Vec::new()), |gtf| self.stage_gtf(&gtf, contigs, files))?;
-        for file in &self.junction_files {
-            introns.extend(file.introns(&self.genome, contigs)?);
+        for table in &self.junction_files {
+            introns.extend(table.located(contigs)?.into_iter().map(|(contig, listed)| {
+                let [start, end] = listed.span.map(|position| self.genome.starts[contig] + u64::from(position) - 1);
+                Intron { start, end, strand: listed.strand, origin: Origin::File }
+            }));
         }
         let junctions = junctions::merge(introns, &self.genome, reference);
         let most = self.settings.star.most_junctions;
@@ -183,21 +216,28 @@ impl Build for StarBuild {
 
     fn bytes(&self, reference: &Reference) -> u64 {
         let census = &reference.census;
-        let gtf =
-            |gtf: &Gtf| gtf.exons.len() as u64 * transcripts::BYTES_PER_EXON + 2 * gtf.names.bytes + gtf.contigs.bytes;
-        self.gtf.as_ref().map_or(0, gtf)
+        annotation_bytes(self.gtf.as_ref(), &self.junction_files)
             + 3 * census.title_bytes
             + (census.contigs + self.most_junctions) * 2 * strings::BYTES_EACH
             + self.most_junctions * junctions::BYTES_EACH
             + self.most_junction_bytes()
             + packed::BUFFER_BYTES
-            + lookup::writer_bytes(self.settings.star.lookup_bases)
+            + lookup::writer_bytes(TableSizes::chosen(&self.settings, reference).lookup_bases)
             + Block::most_bytes(4, 2 * reference.length, 0, 1)
     }
 
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
-        parameters::warn_of_unsuitable(&self.settings.star, reference, files.monitor);
-        self.genome = Genome::new(reference, self.settings.star.bin_bits);
+        if self.settings.quirks == Quirks::Kept && reference.has_blanks {
+            return Err(declined(anyhow!(
+                "the reference has blanks in its sequence lines, which STAR takes for bases; remove them, or use `bwtsw-gpu build --format star`"
+            )));
+        }
+        if self.settings.quirks == Quirks::Kept {
+            reference.warn_of_uracil(files.monitor);
+        }
+        let tables = TableSizes::chosen(&self.settings, reference);
+        tables.warn_if_too_large(&self.settings.star, reference, files.monitor);
+        self.genome = Genome::new(reference, tables.bin_bits, self.settings.quirks);
         self.stage_contigs(&reference.contigs, files)?;
         if self.overhang > 0 {
             let monitor = files.monitor;
@@ -208,10 +248,13 @@ impl Build for StarBuild {
         ensure!(self.strings.rows[0] > 0, "the reference has no A, C, G or T to index; check the file");
         self.strand_bit = parameters::strand_bit(star, self.genome.padded());
         let sizes = [self.genome.len(), suffix_array::file_bytes(&self.strings, self.strand_bit)];
-        files.write(PARAMETERS, parameters::text(&self.settings, self.overhang, self.strand_bit, sizes).as_bytes())?;
+        files.write(
+            PARAMETERS,
+            parameters::text(&self.settings, tables, self.overhang, self.strand_bit, sizes).as_bytes(),
+        )?;
         files.claim("Genome", sizes[0])?;
         files.claim("SA", sizes[1])?;
-        files.claim("SAindex", lookup::file_bytes(star.lookup_bases, self.strand_bit)).map(drop)
+        files.claim("SAindex", lookup::file_bytes(tables.lookup_bases, self.strand_bit)).map(drop)
     }
 
     fn make(&self, _: &str, reference: &mut Reference) -> Result<Symbols> {
@@ -226,7 +269,7 @@ impl Build for StarBuild {
             unreachable!("its text is a set")
         };
         let StarBuild { strings, strand_bit, .. } = self;
-        let bases = self.settings.star.lookup_bases;
+        let bases = TableSizes::chosen(&self.settings, reference).lookup_bases;
         let genome = move || files.file("Genome").write_from(0, |output| self.genome.write(reference, output));
         Ok(Work::default()
             .with_writer(SuffixWriter::new(files.file("SA"), strings, *strand_bit))

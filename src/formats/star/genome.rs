@@ -3,8 +3,10 @@
 use std::io::{self, Write};
 use std::ops::Range;
 
+use crate::formats::settings::Quirks;
+use crate::seq::contigs::is_uracil;
 use crate::seq::reference::Reference;
-use crate::seq::{AMBIGUOUS, complement};
+use crate::seq::{AMBIGUOUS, complement, encode};
 
 /// The code of padding. A, C, G and T are 0 to 3, and any other letter is 4.
 pub const SPACER: u8 = 5;
@@ -14,6 +16,8 @@ pub struct Genome {
     /// Where each contig starts, and where the last one's padding ends.
     pub starts: Vec<u64>,
     pub junction_codes: Vec<u8>,
+    /// STAR itself takes U for an ambiguous letter.
+    reads_u_as_t: bool,
 }
 
 pub fn opposite(code: u8) -> u8 {
@@ -21,13 +25,18 @@ pub fn opposite(code: u8) -> u8 {
 }
 
 impl Genome {
-    pub fn new(reference: &Reference, bin_bits: u32) -> Genome {
+    pub fn new(reference: &Reference, bin_bits: u32, quirks: Quirks) -> Genome {
         let mut starts = vec![0];
         for contig in reference.contigs.iter() {
             let end = starts[starts.len() - 1] + contig.length;
             starts.push(if end == 0 { 0 } else { (((end + 1) >> bin_bits) + 1) << bin_bits });
         }
-        Genome { starts, junction_codes: Vec::new() }
+        Genome { starts, junction_codes: Vec::new(), reads_u_as_t: quirks == Quirks::Mended }
+    }
+
+    /// The code of a letter that is not A, C, G or T.
+    pub fn code_of_other(&self, letter: u8) -> u8 {
+        if self.reads_u_as_t && is_uracil(letter) { encode(b'T') } else { AMBIGUOUS }
     }
 
     /// Where the junctions start.
@@ -53,7 +62,7 @@ impl Genome {
             let end = range.end.min(self.starts[number + 1]);
             let [from, to] =
                 [position, end].map(|position| contig.offset + contig.length.min(position - self.starts[number]));
-            reference.spell(from..to, &[0, 1, 2, 3], |_| AMBIGUOUS, scratch);
+            reference.spell(from..to, &[0, 1, 2, 3], |letter| self.code_of_other(letter), scratch);
             scratch.resize((end - position) as usize, SPACER);
             codes.extend_from_slice(scratch);
             position = end;

@@ -1,206 +1,85 @@
-//! Reads the exons of a GTF or GFF3 file.
+//! Reads a GTF file exactly as STAR does, for the link that must give STAR's bytes.
+//!
+//! STAR splits a line at every blank, so a value ends at its first blank and a blank in the source hides the exon. It
+//! does not follow GFF3's parents. `build` uses `seq::annotation`, which has none of these quirks.
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 
-use crate::formats::settings::GtfWords;
 use crate::machine::Machine;
-use crate::seq::chunks::ChunkReader;
-use crate::seq::contigs::{Contigs, MAX_CONTIG_BASES};
-use crate::seq::input::Input;
-use crate::support::quote;
+use crate::seq::annotation::lines::{AnnotationLine, LineParser, parse_span, read_lines, split_words};
+use crate::seq::annotation::{Annotation, AnnotationTags, Exon, Strand};
 
-const MAX_LINE_BYTES: usize = 1 << 20;
-
-/// As STAR numbers them.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Strand {
-    Unknown,
-    Forward,
-    Reverse,
-}
-
-impl Strand {
-    pub fn sign(self) -> char {
-        ['.', '+', '-'][self as usize]
-    }
-}
-
-/// Texts that recur, each with a number.
-#[derive(Default)]
-pub struct Names {
-    numbers: HashMap<Box<[u8]>, u32>,
-    texts: Vec<Box<[u8]>>,
-    /// The memory of both.
-    pub bytes: u64,
-}
-
-impl Names {
-    pub fn number(&mut self, text: &[u8]) -> u32 {
-        if let Some(&number) = self.numbers.get(text) {
-            return number;
-        }
-        let number = self.texts.len() as u32;
-        self.numbers.insert(text.into(), number);
-        self.texts.push(text.into());
-        self.bytes += 2 * text.len() as u64 + 128;
-        number
-    }
-
-    /// For each, the number of the contig that it names.
-    pub fn among(&self, contigs: &Contigs) -> Vec<Option<usize>> {
-        let mut found = vec![None; self.texts.len()];
-        for (number, contig) in contigs.iter().enumerate() {
-            self.numbers.get(contig.name()).inspect(|&&own| found[own as usize] = Some(number));
-        }
-        found
-    }
-
-    pub fn text(&self, number: u32) -> &[u8] {
-        &self.texts[number as usize]
-    }
-}
-
-/// A line of the file. Its texts are numbers of `Names`.
-pub struct Exon {
-    pub contig: u32,
-    /// From 1, and inclusive.
-    pub start: u32,
-    pub end: u32,
-    pub strand: Strand,
-    pub transcript: Option<u32>,
-    pub gene: u32,
-    pub gene_name: u32,
-    pub gene_type: u32,
-}
-
-#[derive(Default)]
-pub struct Gtf {
-    pub name: String,
-    pub exons: Vec<Exon>,
-    pub contigs: Names,
-    pub names: Names,
-    /// The line of the first exon.
-    pub first_line: u64,
-}
-
-/// Calls `parse` with each line of a file that is not blank, and its number. Gives the file's name.
-pub fn for_each_line(
-    path: &Path,
-    machine: &Machine,
-    mut parse: impl FnMut(&[u8], u64) -> Result<()>,
-) -> Result<String> {
-    let Input { name, chunks, .. } = Input::open(path, machine)?;
-    let mut reader = ChunkReader::new(chunks);
-    for number in 1.. {
-        let Some(line) = reader.line(MAX_LINE_BYTES).context(name.clone())? else { break };
-        let parsed = match line.trim_ascii() {
-            b"" => Ok(()),
-            text if line.len() > MAX_LINE_BYTES || memchr::memchr(b'\r', text).is_some() => Err(anyhow::anyhow!(
-                "it is over the limit of 1 MiB, or has a carriage return inside; check the line breaks"
-            )),
-            text => parse(text, number),
-        };
-        parsed.with_context(|| format!("{name}: line {number}"))?;
-    }
-    Ok(name)
-}
-
-/// The first `N` words of a line, which any blank ends as it does for STAR, and the rest of it.
-pub fn split_words<const N: usize>(mut line: &[u8]) -> ([&[u8]; N], &[u8]) {
-    let words = std::array::from_fn(|_| {
-        line = line.trim_ascii_start();
-        line.split_off(..memchr::memchr2(b' ', b'\t', line).unwrap_or(line.len())).unwrap_or_default()
-    });
-    (words, line)
-}
-
-/// A start and an end, which count from 1.
-pub fn parse_span(words: [&[u8]; 2]) -> Result<[u32; 2]> {
-    let parse = |word: &[u8]| {
-        let position = str::from_utf8(word).ok().and_then(|word| word.parse().ok());
-        position
-            .filter(|&position| (1..=MAX_CONTIG_BASES).contains(&u64::from(position)))
-            .with_context(|| format!("{} is not a position; give a whole number from 1 to 2^31 - 1", quote(word)))
-    };
-    let [start, end] = [parse(words[0])?, parse(words[1])?];
-    ensure!(
-        start <= end,
-        "the start, {start}, is after the end, {end}; give the lower position first on either strand"
-    );
-    Ok([start, end])
+struct StarGtfParser<'a> {
+    tags: &'a AnnotationTags,
+    /// The transcript's, the gene's, and then those of its name and of its type.
+    wanted: Vec<&'a str>,
+    annotation: Annotation,
+    first_hidden_exon: Option<u64>,
 }
 
 /// The word after the first mention of each of `tags`.
-fn find_values<'a>(attributes: &'a [u8], tags: &[&[u8]], values: &mut Vec<Option<&'a [u8]>>) {
-    values.resize(tags.len(), None);
+fn find_values<'a>(attributes: &'a [u8], tags: &[&str]) -> Vec<Option<&'a [u8]>> {
+    let mut values = vec![None; tags.len()];
     let mut previous: &[u8] = b"";
     for word in
         attributes.split(|byte| matches!(byte, b' ' | b'\t' | b';' | b'=' | b'"')).filter(|word| !word.is_empty())
     {
-        for (_, value) in tags.iter().zip(&mut *values).filter(|(tag, _)| **tag == previous) {
+        for (_, value) in tags.iter().zip(&mut values).filter(|(tag, _)| tag.as_bytes() == previous) {
             value.get_or_insert(word);
         }
         previous = word;
     }
+    values
 }
 
-impl Gtf {
-    fn add(&mut self, line: &[u8], words: &GtfWords, tags: &[&[u8]]) -> Result<()> {
-        let ([contig, _, feature, start, end, _, strand, frame], attributes) = split_words(line);
-        ensure!(
-            !frame.is_empty(),
-            "it has too few fields for a GTF file, which has nine; is the file cut short, or of another kind?"
-        );
-        if feature != words.exon.as_bytes() {
-            ensure!(
-                line.split(|&byte| byte == b'\t').nth(2) != Some(words.exon.as_bytes()),
-                "one of its first two fields is empty or has a blank, so STAR would miss this exon; mend the field"
-            );
+impl LineParser for StarGtfParser<'_> {
+    fn parse(&mut self, line: &AnnotationLine) -> Result<()> {
+        let ([contig, _, feature, start, end, _, strand, frame], attributes) = split_words(line.text);
+        ensure!(!frame.is_empty(), "it has too few fields; GTF has nine. Is the file cut short, or of another kind?");
+        let exon = self.tags.exon.as_bytes();
+        if feature != exon {
+            if line.text.split(|&byte| byte == b'\t').nth(2) == Some(exon) {
+                self.first_hidden_exon.get_or_insert(line.number);
+            }
             return Ok(());
         }
         let [start, end] = parse_span([start, end])?;
-        let strand = match strand {
-            b"+" => Strand::Forward,
-            b"-" => Strand::Reverse,
-            b"." | b"?" => Strand::Unknown,
-            _ => bail!("the strand is {}; give +, - or a full stop", quote(strand)),
-        };
-        let mut values = Vec::new();
-        find_values(attributes, tags, &mut values);
-        let (names, types) = values[2..].split_at(words.gene_name.len());
-        let gene = values[1].unwrap_or(b"MissingGeneID");
-        let gene_name = names.iter().rev().find_map(|&name| name).unwrap_or(gene);
-        let gene_type = types.iter().rev().find_map(|&name| name).unwrap_or(b"MissingGeneType");
-        let [gene, gene_name, gene_type] = [gene, gene_name, gene_type].map(|text| self.names.number(text));
-        let transcript = values[0].map(|text| self.names.number(text));
-        let contig =
-            self.contigs.number(&[words.contig_prefix.as_deref().unwrap_or_default().as_bytes(), contig].concat());
-        self.exons.push(Exon { contig, start, end, strand, transcript, gene, gene_name, gene_type });
+        let strand = Strand::parse(strand)?;
+        let values = find_values(attributes, &self.wanted);
+        let (names, types) = values[2..].split_at(self.tags.gene_name.len());
+        let [transcript, gene, gene_name, gene_type] = [&values[..1], &values[1..2], names, types]
+            .map(|values| values.iter().rev().find_map(|&value| value).map(|text| self.annotation.names.number(text)));
+        let contig = self.annotation.contig_number(contig, self.tags);
+        let line = line.number;
+        self.annotation.exons.push(Exon { line, contig, start, end, strand, transcript, gene, gene_name, gene_type });
         Ok(())
     }
 
-    pub fn read(path: &Path, words: &GtfWords, machine: &Machine) -> Result<Gtf> {
-        let tags = [&words.transcript, &words.gene].into_iter().chain(&words.gene_name).chain(&words.gene_type);
-        let tags: Vec<&[u8]> = tags.map(String::as_bytes).collect();
-        let mut gtf = Gtf::default();
-        // GFF3 may end in sequences.
-        let mut has_ended = false;
-        let name = for_each_line(path, machine, |line, number| {
-            has_ended |= line == b"##FASTA";
-            if !has_ended && ![&b"#"[..], b"track ", b"browser "].iter().any(|start| line.starts_with(start)) {
-                gtf.first_line = if gtf.exons.is_empty() { number } else { gtf.first_line };
-                gtf.add(line, words, &tags)?;
-            }
-            Ok(())
-        })?;
-        ensure!(
-            !gtf.exons.is_empty(),
-            "{name}: no line has {:?} in its third field; name the feature of its exons with --sjdbGTFfeatureExon",
-            words.exon
-        );
-        Ok(Gtf { name, ..gtf })
+    fn bytes(&self) -> u64 {
+        self.annotation.bytes()
     }
+}
+
+pub fn read_as_star_does(path: &Path, tags: &AnnotationTags, machine: &Machine) -> Result<Annotation> {
+    let lists = tags.gene_name.iter().chain(&tags.gene_type).map(String::as_str);
+    let wanted = [tags.transcript_tag(), tags.gene_tag()].into_iter().chain(lists).collect();
+    let mut parser = StarGtfParser { tags, wanted, annotation: Annotation::default(), first_hidden_exon: None };
+    let name = read_lines(path, machine, &mut parser)?;
+    let annotation = Annotation { name, ..parser.annotation };
+    annotation.require_exons(tags)?;
+    let warn = |line: u64, loss: &str| {
+        machine.monitor.warn(format_args!(
+            "{}: line {line}: {loss}, as by STAR; `bwtsw-gpu build --format star` does not lose them",
+            annotation.name
+        ))
+    };
+    if let Some(line) = parser.first_hidden_exon {
+        warn(line, "exons with a blank in their first two fields are left out");
+    }
+    if let Some(exon) = annotation.exons.iter().find(|exon| exon.transcript.is_none()) {
+        warn(exon.line, &format!("the junctions of exons without {} are left out", tags.transcript_tag()));
+    }
+    Ok(annotation)
 }

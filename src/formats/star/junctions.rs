@@ -7,13 +7,18 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::genome::{Genome, SPACER};
-use super::gtf::Strand;
+use crate::seq::annotation::Strand;
 use crate::seq::contigs::Contigs;
 use crate::seq::reference::Reference;
 use crate::seq::{AMBIGUOUS, encode};
 
-/// The most memory for each junction, beside its bases, with the files that list it.
-pub const BYTES_EACH: u64 = 384;
+/// The longest line of sjdbInfo.txt, and that of the two lists of introns without the contig's name.
+const INFO_LINE_BYTES: usize = 2 * 13 + 2 * 4 + 2 * 2;
+const LIST_LINE_BYTES: usize = 3 * 11 + 3;
+/// The memory for each junction beside its bases: its intron with its genes, its place before and after a merge and
+/// in the sort's buffer, and its three lines. Lists that grow may be half empty.
+pub const BYTES_EACH: u64 =
+    (2 * size_of::<(Intron, Vec<u32>)>() + 3 * size_of::<Junction>() + 2 * (INFO_LINE_BYTES + LIST_LINE_BYTES)) as u64;
 /// The first two and the last two bases of an intron. The odd ones, counted from 1, are of the forward strand.
 const MOTIFS: [&[u8; 4]; 6] = [b"GTAG", b"CTAC", b"GCAG", b"CTGC", b"ATAC", b"GTAT"];
 const LONGEST_SHIFT: u64 = 255;

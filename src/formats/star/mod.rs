@@ -3,7 +3,6 @@
 mod build;
 mod genome;
 mod gtf;
-mod junction_file;
 mod junctions;
 mod lookup;
 mod packed;

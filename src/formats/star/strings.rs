@@ -17,8 +17,8 @@ use crate::seq::string_set::StringSet;
 pub const BASES: Range<u64> = 1..5;
 /// The symbols that a string has beside its codes.
 pub const ENDING: u64 = 2;
-/// The memory for each string.
-pub const BYTES_EACH: u64 = 48;
+/// The memory for each string: its run and its start, in lists that may be half empty.
+pub const BYTES_EACH: u64 = 2 * (size_of::<Range<u64>>() + size_of::<u64>()) as u64;
 const DIRECTORY_BITS: u32 = 16;
 
 #[derive(Default)]
@@ -56,7 +56,8 @@ impl Strings {
         let mut contig_rows = 0;
         for (contig, &start) in reference.contigs.iter().zip(&genome.starts).filter(|(contig, _)| contig.length > 0) {
             let in_genome = |range: Range<u64>| start + range.start - contig.offset..start + range.end - contig.offset;
-            let holes = holes_in(&reference.holes, contig.offset..contig.end());
+            let holes = holes_in(&reference.holes, contig.offset..contig.end())
+                .filter(|hole| genome.code_of_other(hole.letter) == AMBIGUOUS);
             runs.push(start..start + contig.length);
             contig_rows += kept(start..start + contig.length);
             contig_rows -= holes.map(|hole| kept(in_genome(hole.offset..hole.end()))).sum::<u64>();

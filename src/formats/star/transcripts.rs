@@ -6,16 +6,24 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::genome::Genome;
-use super::gtf::{self, Gtf, Names, Strand};
 use super::junctions::{Intron, Origin, put_intron};
+use crate::seq::annotation::{Annotation, Exon, NameTable, Strand};
 use crate::seq::contigs::Contigs;
 
-/// The most memory for each exon, with the files that list it.
-pub const BYTES_PER_EXON: u64 = 320;
+/// The longest lines for an exon in exonGeTrInfo.tab and exonInfo.tab.
+const EXON_LINE_BYTES: usize = (2 * 13 + 2 + 2 * 8) + 3 * 8;
+/// The memory for each exon: its place in the list and in the buffers of two sorts, and its lines. Lists that grow may
+/// be half empty.
+pub const BYTES_PER_EXON: u64 = (4 * size_of::<PlacedExon>() + 2 * EXON_LINE_BYTES) as u64;
+
+/// STAR reads its tables word by word, so a name cannot have white space.
+fn put_name(text: &mut Vec<u8>, name: &[u8]) {
+    text.extend(name.iter().map(|&byte| if byte.is_ascii_whitespace() { b'_' } else { byte }));
+}
 
 /// Positions are those of the Genome file, and inclusive.
 #[derive(Clone, Copy)]
-struct Exon {
+struct PlacedExon {
     start: u64,
     end: u64,
     transcript: u32,
@@ -24,34 +32,39 @@ struct Exon {
 
 /// Transcripts and genes are numbered as they first appear, and that line describes them.
 pub struct Transcripts<'a> {
-    gtf: &'a Gtf,
+    annotation: &'a Annotation,
     /// By transcript, and then by start.
-    exons: Vec<Exon>,
-    ids: Names,
+    exons: Vec<PlacedExon>,
+    ids: NameTable,
     strands: Vec<Strand>,
-    genes: Vec<&'a gtf::Exon>,
+    genes: Vec<&'a Exon>,
 }
 
 impl<'a> Transcripts<'a> {
     /// `contig_start` gives where an exon's contig starts, unless the exon is to be left out.
-    pub fn new(gtf: &'a Gtf, mut contig_start: impl FnMut(&gtf::Exon) -> Option<u64>) -> Self {
-        let mut own =
-            Transcripts { gtf, exons: Vec::new(), ids: Names::default(), strands: Vec::new(), genes: Vec::new() };
+    pub fn new(annotation: &'a Annotation, mut contig_start: impl FnMut(&Exon) -> Option<u64>) -> Self {
+        let mut own = Transcripts {
+            annotation,
+            exons: Vec::new(),
+            ids: NameTable::default(),
+            strands: Vec::new(),
+            genes: Vec::new(),
+        };
         let mut gene_numbers = HashMap::new();
-        for line in &gtf.exons {
+        for line in &annotation.exons {
             let Some(offset) = contig_start(line) else { continue };
             let transcript = match line.transcript {
-                Some(id) => own.ids.number(gtf.names.text(id)),
+                Some(id) => own.ids.number(annotation.names.text(id)),
                 None => {
                     let numbers = format!("_{}_{}_{}", line.start, line.end, own.exons.len());
-                    own.ids.number(&[b"tr_", gtf.contigs.text(line.contig), numbers.as_bytes()].concat())
+                    own.ids.number(&[b"tr_", annotation.contigs.text(line.contig), numbers.as_bytes()].concat())
                 }
             };
             own.strands.extend((transcript as usize == own.strands.len()).then_some(line.strand));
             let gene = *gene_numbers.entry(line.gene).or_insert(own.genes.len() as u32);
             own.genes.extend((gene as usize == own.genes.len()).then_some(line));
             let [start, end] = [line.start, line.end].map(|position| offset + u64::from(position) - 1);
-            own.exons.push(Exon { start, end, transcript, gene });
+            own.exons.push(PlacedExon { start, end, transcript, gene });
         }
         own.exons.sort_by_key(|exon| (exon.transcript, exon.start));
         own
@@ -61,7 +74,11 @@ impl<'a> Transcripts<'a> {
         self.exons.len()
     }
 
-    fn strand(&self, exon: &Exon) -> Strand {
+    pub fn gene_count(&self) -> usize {
+        self.genes.len()
+    }
+
+    fn strand(&self, exon: &PlacedExon) -> Strand {
         self.strands[exon.transcript as usize]
     }
 
@@ -71,7 +88,7 @@ impl<'a> Transcripts<'a> {
             .exons
             .windows(2)
             .filter(|pair| pair[0].transcript == pair[1].transcript && pair[0].end + 1 < pair[1].start);
-        let intron = |pair: &[Exon]| {
+        let intron = |pair: &[PlacedExon]| {
             (
                 Intron {
                     start: pair[0].end + 1,
@@ -97,15 +114,21 @@ impl<'a> Transcripts<'a> {
     pub fn gene_file(&self) -> Vec<u8> {
         let mut text = format!("{}\n", self.genes.len()).into_bytes();
         for line in &self.genes {
-            text.extend([line.gene, line.gene_name, line.gene_type].map(|name| self.gtf.names.text(name)).join(&b'\t'));
-            text.push(b'\n');
+            let names = &self.annotation.names;
+            let id = line.gene.map_or(&b"MissingGeneID"[..], |id| names.text(id));
+            let name = line.gene_name.map_or(id, |name| names.text(name));
+            let kind = line.gene_type.map_or(&b"MissingGeneType"[..], |kind| names.text(kind));
+            for (field, end) in [(id, b'\t'), (name, b'\t'), (kind, b'\n')] {
+                put_name(&mut text, field);
+                text.push(end);
+            }
         }
         text
     }
 
     /// exonGeTrInfo.tab
     pub fn exon_gene_file(&self) -> Result<Vec<u8>> {
-        let fields = |exon: &Exon| (exon.start, exon.end, self.strand(exon) as u8, exon.gene, exon.transcript);
+        let fields = |exon: &PlacedExon| (exon.start, exon.end, self.strand(exon) as u8, exon.gene, exon.transcript);
         let mut lines: Vec<_> = self.exons.iter().map(fields).collect();
         lines.sort_unstable();
         let mut text = format!("{}\n", lines.len()).into_bytes();
@@ -118,8 +141,8 @@ impl<'a> Transcripts<'a> {
     /// transcriptInfo.tab and exonInfo.tab
     pub fn transcript_files(&self) -> Result<[Vec<u8>; 2]> {
         // A transcript ends with the exon that starts last.
-        let span = |exons: &[Exon]| (exons[0].start, exons[exons.len() - 1].end);
-        let mut transcripts: Vec<&[Exon]> =
+        let span = |exons: &[PlacedExon]| (exons[0].start, exons[exons.len() - 1].end);
+        let mut transcripts: Vec<&[PlacedExon]> =
             self.exons.chunk_by(|left, right| left.transcript == right.transcript).collect();
         transcripts.sort_by_key(|exons| span(exons));
         let [mut transcript_text, mut exon_text] =
@@ -131,7 +154,7 @@ impl<'a> Transcripts<'a> {
             let mut exons = exons.to_vec();
             exons.sort_by_key(|exon| (exon.start, exon.end));
             let last = &exons[exons.len() - 1];
-            transcript_text.extend_from_slice(self.ids.text(last.transcript));
+            put_name(&mut transcript_text, self.ids.text(last.transcript));
             let strand = self.strand(last) as u8;
             writeln!(
                 transcript_text,

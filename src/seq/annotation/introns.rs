@@ -1,0 +1,108 @@
+//! Reads a table of introns, such as STAR's SJ.out.tab: a contig, a start, an end and a strand on each line.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::lines::{AnnotationLine, LineParser, Strand, parse_span, read_lines, split_words, unquoted};
+use super::names::NameTable;
+use crate::machine::Machine;
+use crate::seq::contigs::Contigs;
+use crate::support::declined::declined;
+use crate::support::quote;
+
+/// The separators of a table that a spreadsheet saved as CSV.
+const CSV_SEPARATORS: &[u8] = b",;";
+
+pub struct ListedIntron {
+    line: u64,
+    /// Its number in `IntronTable::contigs`.
+    contig: u32,
+    /// Its first and its last base, from 1.
+    pub span: [u32; 2],
+    pub strand: Strand,
+}
+
+#[derive(Default)]
+pub struct IntronTable {
+    pub name: String,
+    contigs: NameTable,
+    pub introns: Vec<ListedIntron>,
+    has_title: bool,
+}
+
+/// The first four fields. A contig's name may have a comma, so blanks and tabs are tried first.
+fn split_fields(line: &[u8]) -> [&[u8]; 4] {
+    let (words, _) = split_words::<4>(line);
+    let has_csv_separator = |word: &[u8]| word.iter().any(|byte| CSV_SEPARATORS.contains(byte));
+    if line.contains(&b'\t') || !has_csv_separator(line) || !(words[2].is_empty() || has_csv_separator(words[1])) {
+        return words.map(unquoted);
+    }
+    let mut fields = line.split(|byte| CSV_SEPARATORS.contains(byte));
+    std::array::from_fn(|_| unquoted(fields.next().unwrap_or_default()))
+}
+
+impl LineParser for IntronTable {
+    fn parse(&mut self, line: &AnnotationLine) -> Result<()> {
+        let fields @ [contig, start, end, strand] = split_fields(line.text);
+        let has_no_number = [start, end].iter().all(|field| !field.first().is_some_and(u8::is_ascii_digit));
+        if fields.iter().all(|field| field.is_empty()) {
+            return Ok(());
+        } else if self.introns.is_empty() && has_no_number {
+            self.has_title = true;
+            return Ok(());
+        }
+        ensure!(
+            !end.is_empty(),
+            "it has too few fields; give a contig, a start, an end and a strand, with tabs between them"
+        );
+        let span = parse_span([start, end])?;
+        let strand = match strand {
+            b"1" => Strand::Forward,
+            b"2" => Strand::Reverse,
+            b"0" | b"" => Strand::Unknown,
+            _ => Strand::parse(strand)?,
+        };
+        self.introns.push(ListedIntron { line: line.number, contig: self.contigs.number(contig), span, strand });
+        Ok(())
+    }
+
+    fn bytes(&self) -> u64 {
+        (self.introns.capacity() * size_of::<ListedIntron>()) as u64 + self.contigs.bytes()
+    }
+}
+
+impl IntronTable {
+    pub fn read(path: &Path, machine: &Machine) -> Result<IntronTable> {
+        let mut table = IntronTable::default();
+        table.name = read_lines(path, machine, &mut table)?;
+        ensure!(
+            !table.has_title || !table.introns.is_empty(),
+            "{}: no line has positions in its second and third fields; give a contig, a start, an end and a strand",
+            table.name
+        );
+        Ok(table)
+    }
+
+    /// Each intron with the number of its contig among `contigs`, inside which it must lie.
+    pub fn located(&self, contigs: &Contigs) -> Result<Vec<(usize, &ListedIntron)>> {
+        let numbers = self.contigs.among(contigs);
+        let locate = |intron: &ListedIntron| {
+            let name = || quote(self.contigs.text(intron.contig));
+            let contig = numbers[intron.contig as usize].with_context(|| {
+                format!("the reference has no contig {}; check that both are of one assembly", name())
+            })?;
+            let length = contigs.get(contig).length;
+            ensure!(
+                u64::from(intron.span[1]) <= length,
+                "contig {} has only {length} bases; check the positions",
+                name()
+            );
+            Ok(contig)
+        };
+        let located = self.introns.iter().map(|intron| {
+            Ok((locate(intron).with_context(|| format!("{}: line {}", self.name, intron.line))?, intron))
+        });
+        located.collect::<Result<_>>().map_err(declined)
+    }
+}
