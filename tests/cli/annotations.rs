@@ -59,6 +59,7 @@ fn gtf_and_gff3_as_users_save_them_give_one_index() {
         r#"sed 's/"/""/g; s/gene_id.*/"&"/' genes.gtf"#,
         r#"sed 's/"/\\"/g; s/[^\t]*/"&"/g' genes.gtf"#,
         r#"tr -d '"' <genes.gtf"#,
+        "sed '1s/exon/Exon/; 3s/900/900.0/; 4s/2000/2e+03/' genes.gtf",
         r#"sed '3s/gene_id "g";//' genes.gtf"#,
     ] {
         scratch.run(&format!("{BUILD} -p out --sjdbGTFfile <({variation}); {COMPARE}"));
@@ -82,7 +83,7 @@ fn no_name_is_cut_and_no_junction_joins_two_contigs() {
 fn an_annotation_that_is_cut_or_of_another_reference_is_refused_by_its_line() {
     let scratch = annotated();
     let faults = [
-        ("sed '3s/900/9e2/' genes.gtf", "line 3: \"9e2\" is not a position"),
+        ("sed '3s/900/9.0E+02/' genes.gtf", "line 3: \"9.0E+02\" is not a position"),
         ("sed '3s/900/1900/' genes.gtf", "line 3: the start, 1900, is after"),
         ("sed '4s/+/plus/' genes.gtf", "line 4: the strand"),
         (r"tr '\t' , <genes.gtf", "line 1: it has too few fields"),
@@ -134,6 +135,7 @@ fn a_table_of_introns_is_read_as_spreadsheets_save_it() {
         ("nowhere 5 9 +", "line 1: the reference has no contig \"nowhere\""),
         ("one 5 3001 +", "line 1: contig \"one\" has only 3000"),
         ("one 5 90 junction1 0 +", "line 1: the strand"),
+        ("one\t1 200\t1 900\t+", "line 1: \"1 200\" is not a position"),
         ("one:5-90", "no line has positions"),
         ("", "there is no intron"),
     ] {

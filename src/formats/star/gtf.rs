@@ -45,6 +45,8 @@ impl LineParser for StarGtfParser<'_> {
             }
             return Ok(());
         }
+        let is_plain = start.iter().chain(end).all(u8::is_ascii_digit);
+        ensure!(is_plain, "STAR would misread its positions; write them as whole numbers");
         let [start, end] = parse_span([start, end])?;
         let strand = Strand::parse(strand)?;
         let values = find_values(attributes, &self.wanted);

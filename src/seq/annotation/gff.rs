@@ -207,7 +207,7 @@ impl LineParser for GffParser<'_> {
         let (fields, attributes) = split_fields(line.text);
         let [contig, _, feature, start, .., frame] = fields;
         ensure!(
-            !frame.is_empty() && memchr::memchr_iter(b',', contig).nth(6).is_none(),
+            !frame.is_empty() && memchr::memchr2_iter(b',', b';', contig).nth(6).is_none(),
             "it has too few fields; GTF and GFF3 have nine, with tabs between them. Is the file cut short, or of another kind?"
         );
         let ends_in_semicolon = line.text.ends_with(b";");
@@ -221,7 +221,7 @@ impl LineParser for GffParser<'_> {
         }
         self.previous_ends_in_semicolon = ends_in_semicolon;
         let exon = self.tags.exon.as_bytes();
-        if feature == exon {
+        if feature.eq_ignore_ascii_case(exon) {
             return self.add_exon(line.number, fields, &Attributes::parse(attributes)?);
         }
         ensure!(start != exon, "its feature is in the fourth field; put tabs between the fields, and nowhere else");

@@ -31,24 +31,30 @@ pub struct IntronTable {
     has_title: bool,
 }
 
-/// The first four fields. A contig's name may have a comma, so blanks and tabs are tried first.
-fn split_fields(line: &[u8]) -> [&[u8]; 4] {
-    let (words, _) = split_words::<4>(line);
-    let has_csv_separator = |word: &[u8]| word.iter().any(|byte| CSV_SEPARATORS.contains(byte));
-    if line.contains(&b'\t') || !has_csv_separator(line) || !(words[2].is_empty() || has_csv_separator(words[1])) {
-        return words.map(unquoted);
+/// The fields of a line. A contig's name may have a comma, so tabs and blanks are tried first.
+fn split_fields(line: &[u8]) -> Vec<&[u8]> {
+    let ([_, start, end], _) = split_words(line);
+    let has_csv_separator = |text: &[u8]| text.iter().any(|byte| CSV_SEPARATORS.contains(byte));
+    if memchr::memchr_iter(b'\t', line).nth(1).is_some() {
+        line.split(|&byte| byte == b'\t').map(unquoted).collect()
+    } else if has_csv_separator(line) && (end.is_empty() || has_csv_separator(start)) {
+        line.split(|byte| CSV_SEPARATORS.contains(byte)).map(unquoted).collect()
+    } else {
+        line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(unquoted).collect()
     }
-    let mut fields = line.split(|byte| CSV_SEPARATORS.contains(byte));
-    std::array::from_fn(|_| unquoted(fields.next().unwrap_or_default()))
 }
 
 impl LineParser for IntronTable {
     fn parse(&mut self, line: &AnnotationLine) -> Result<()> {
-        let fields @ [contig, start, end, strand] = split_fields(line.text);
-        let has_no_number = [start, end].iter().all(|field| !field.first().is_some_and(u8::is_ascii_digit));
+        let fields = split_fields(line.text);
+        let [contig, start, end, strand] = std::array::from_fn(|place| fields.get(place).copied().unwrap_or_default());
+        let is_number = |field: &[u8]| field.first().is_some_and(u8::is_ascii_digit);
+        let may_be_title = !is_number(start)
+            && !is_number(end)
+            && !fields.windows(2).any(|pair| is_number(pair[0]) && is_number(pair[1]));
         if fields.iter().all(|field| field.is_empty()) {
             return Ok(());
-        } else if self.introns.is_empty() && has_no_number {
+        } else if self.introns.is_empty() && may_be_title {
             self.has_title = true;
             return Ok(());
         }

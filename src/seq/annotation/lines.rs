@@ -102,10 +102,19 @@ pub fn unquoted(field: &[u8]) -> &[u8] {
     }
 }
 
+/// pandas writes 100 as 100.0, and R writes 100000 as 1e+05. A spreadsheet's 1.23E+08 has lost digits, and 1.000 may be
+/// a thousand, so those are not numbers here.
+fn whole_number(field: &str) -> Option<u32> {
+    match field.split_once("e+") {
+        Some(_) => field.parse::<f64>().ok().filter(|number| number.fract() == 0.0).map(|number| number as u32),
+        None => field.strip_suffix(".0").unwrap_or(field).parse().ok(),
+    }
+}
+
 /// A start and an end, which count from 1.
 pub fn parse_span(fields: [&[u8]; 2]) -> Result<[u32; 2]> {
     let parse = |field: &[u8]| {
-        let position = str::from_utf8(field).ok().and_then(|field| field.parse().ok());
+        let position = str::from_utf8(field).ok().and_then(whole_number);
         position
             .filter(|&position| (1..=MAX_CONTIG_BASES).contains(&u64::from(position)))
             .with_context(|| format!("{} is not a position; give a whole number from 1 to 2^31 - 1", quote(field)))
