@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use super::choices;
-use super::index_flags::{Build, Index};
+use super::index_flags::{BuildArguments, IndexArguments};
 use super::mem_flags::Mem;
 use super::numbers::{shard, up_to, whole};
 use super::record_flags::{ReadFiles, RecordFlags};
@@ -27,12 +27,12 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
     #[command(flatten)]
-    pub shared: Shared,
+    pub shared: ResourceFlags,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Resources and logging")]
-pub struct Shared {
+pub struct ResourceFlags {
     /// auto, cpu, gpu, or GPU numbers such as 0 or 0,1; only auto falls back to the CPU
     #[arg(long, global = true, env = "BWTSW_DEVICE", default_value = "auto")]
     pub device: Device,
@@ -59,9 +59,9 @@ pub struct Shared {
 #[derive(Subcommand)]
 pub enum Command {
     /// Index FASTA files
-    Build(Box<Build>),
+    Build(Box<BuildArguments>),
     /// Index a FASTA file in the bwa format, with the flags of `bwa index`
-    Index(Index),
+    Index(IndexArguments),
     /// Align reads as `bwa mem` does, and write SAM or BAM
     ///
     /// The records are those of bwa 0.7.19 with the same flags. bwa's depend on where its batches end, so give the
@@ -88,9 +88,9 @@ pub enum Command {
     /// Build the BWT of a set of reads or genomes, as ropebwt3 does
     BuildSet(BuildSet),
     /// Count the sites of patterns on both strands, and write a table of names and counts
-    Count(Patterns),
+    Count(QueryArguments),
     /// List the sites of patterns on both strands as BED6, with the mismatches as the score
-    Locate(Patterns),
+    Locate(QueryArguments),
     /// Describe the indexes on a prefix: formats, builder, source, sizes and contigs
     Info {
         /// The index, or its folder
@@ -266,7 +266,7 @@ pub struct BuildSet {
 }
 
 #[derive(Args)]
-pub struct Patterns {
+pub struct QueryArguments {
     /// A bwa or a classic index
     pub prefix: PathBuf,
     /// Bases and IUPAC codes in either case; or FASTA, FASTQ or a file with one on each line; - for standard input

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgMatches, CommandFactory};
 
-use super::arguments::{Arguments, BuildSet, Command, Map, Patterns, Sampe, Samse};
+use super::arguments::{Arguments, BuildSet, Command, Map, QueryArguments, Sampe, Samse};
 use crate::formats::ssa;
 use crate::index::build::build;
-use crate::index::info::{Style, info};
-use crate::index::request::Request;
+use crate::index::info::{InfoStyle, info};
+use crate::index::request::BuildRequest;
 use crate::index::set::{self, SetFormat};
 use crate::machine::Machine;
 use crate::map::MapOptions;
@@ -33,7 +33,7 @@ use crate::support::quote;
 use crate::{align, gpu, index, sampe, samse};
 
 /// The builds that a command asks for.
-pub fn requests(command: &Command, matches: &ArgMatches) -> Result<Vec<Request>> {
+pub fn requests(command: &Command, matches: &ArgMatches) -> Result<Vec<BuildRequest>> {
     match command {
         Command::Build(given) => given.requests(matches),
         Command::Index(given) => Ok(vec![given.request()?]),
@@ -53,7 +53,7 @@ const SAI: Content = Content { description: "a binary .sai file", endings: &["sa
 const FMD: Content = Content { description: "a binary FMD file", endings: &["fmd"], is_binary: true };
 const TEXT: Content = Content { description: "plain text", endings: &[], is_binary: false };
 
-fn pattern_sources(given: &Patterns) -> Result<Vec<PatternSource>> {
+fn pattern_sources(given: &QueryArguments) -> Result<Vec<PatternSource>> {
     given.patterns.iter().map(|word| PatternSource::of(word)).collect()
 }
 
@@ -265,7 +265,7 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             run_aligner(options, machine, &given.prefix, &given.lanes()?, given.record_options()?)
         }
         Command::BuildSet(given) => {
-            let request = set::Request {
+            let request = set::SetRequest {
                 inputs: given.reads.clone(),
                 output: given.output.clone(),
                 format: set_format(given),
@@ -286,7 +286,7 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             };
             answer(machine, &query)
         }
-        Command::Info { prefix, json } => info(machine, prefix, if *json { Style::Json } else { Style::Text }),
+        Command::Info { prefix, json } => info(machine, prefix, if *json { InfoStyle::Json } else { InfoStyle::Text }),
         Command::Verify { prefix } => index::verify::verify(machine, prefix),
         Command::Devices => list_devices(),
         Command::Completions { shell } => {

@@ -10,7 +10,7 @@ use clap::{ArgMatches, FromArgMatches};
 
 use super::arguments::{Arguments, Command};
 use super::{commands, process, usage};
-use crate::index::request::Request;
+use crate::index::request::BuildRequest;
 use crate::machine::Machine;
 use crate::map::MapOptions;
 use crate::records::RecordOptions;
@@ -32,7 +32,7 @@ const OF_FILES: &[&str] = &[
     "bam",
 ];
 
-struct Parsed {
+struct ParsedFlags {
     arguments: Arguments,
     /// The subcommand's.
     matches: ArgMatches,
@@ -40,7 +40,7 @@ struct Parsed {
 }
 
 /// No operand is taken for a flag, whatever it starts with.
-fn parse(name: &str, flags: &[&OsStr], operands: &[&OsStr], refused: &[&str]) -> Result<Parsed> {
+fn parse(name: &str, flags: &[&OsStr], operands: &[&OsStr], refused: &[&str]) -> Result<ParsedFlags> {
     let words = [&["bwtsw-gpu".as_ref(), name.as_ref()], flags, &["--".as_ref()], operands].concat();
     let mut parser = usage::parser();
     let mut matches = parser.try_get_matches_from_mut(&words).map_err(|error| match error.use_stderr() {
@@ -67,11 +67,15 @@ fn parse(name: &str, flags: &[&OsStr], operands: &[&OsStr], refused: &[&str]) ->
         given_operands == operands.len(),
         "a word among the flags is no flag; give each flag and value as a word of its own"
     );
-    Ok(Parsed { arguments, matches, line: process::spell(&words.into_iter().map(OsString::from).collect::<Vec<_>>()) })
+    Ok(ParsedFlags {
+        arguments,
+        matches,
+        line: process::spell(&words.into_iter().map(OsString::from).collect::<Vec<_>>()),
+    })
 }
 
-pub fn build_requests(references: &[&OsStr], flags: &[&OsStr]) -> Result<Vec<Request>> {
-    let Parsed { arguments, matches, line } = parse("build", flags, references, &["threads"])?;
+pub fn build_requests(references: &[&OsStr], flags: &[&OsStr]) -> Result<Vec<BuildRequest>> {
+    let ParsedFlags { arguments, matches, line } = parse("build", flags, references, &["threads"])?;
     commands::files(&arguments.command, &matches)?.check()?;
     let mut requests = commands::requests(&arguments.command, &matches)?;
     requests.iter_mut().for_each(|request| request.settings.command_line.clone_from(&line));
@@ -85,7 +89,7 @@ pub fn load_aligner(
     prefix: &Path,
     flags: &[&OsStr],
 ) -> Result<(Box<dyn LoadedAligner>, RecordOptions)> {
-    let Parsed { arguments, matches, line } = parse(name, flags, &[prefix.as_ref(), "-".as_ref()], OF_FILES)?;
+    let ParsedFlags { arguments, matches, line } = parse(name, flags, &[prefix.as_ref(), "-".as_ref()], OF_FILES)?;
     let threads = arguments.shared.threads;
     match arguments.command {
         Command::Mem(given) => {

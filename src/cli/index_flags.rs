@@ -11,9 +11,9 @@ use super::choices;
 use super::numbers::{up_to, within};
 use crate::formats::Format;
 use crate::formats::bwa::reader::DEFAULT_INTERVAL;
-use crate::formats::settings::{BowtieSettings, Quirks, Settings, StarSettings};
+use crate::formats::settings::{BowtieSettings, IndexSettings, Quirks, StarSettings};
 use crate::index::Overwrite;
-use crate::index::request::Request;
+use crate::index::request::BuildRequest;
 use crate::seq::annotation::AnnotationTags;
 use crate::support::memory::Size;
 use crate::support::paths::with_suffix;
@@ -113,7 +113,7 @@ pub struct StarFlags {
 }
 
 #[derive(Args)]
-pub struct Build {
+pub struct BuildArguments {
     /// FASTA, plain or compressed with gzip or zstd; - for standard input
     #[arg(required = true)]
     references: Vec<PathBuf>,
@@ -132,7 +132,7 @@ pub struct Build {
 }
 
 #[derive(Args)]
-pub struct Index {
+pub struct IndexArguments {
     /// FASTA, plain or compressed with gzip or zstd; - for standard input
     reference: PathBuf,
     #[command(flatten)]
@@ -190,7 +190,7 @@ impl IndexFlags {
         formats: &[Format],
         bowtie: &BowtieFlags,
         star: &StarFlags,
-    ) -> Result<Request> {
+    ) -> Result<BuildRequest> {
         let first = &sources[0];
         let is_pipe = first == Path::new("-")
             || first == Path::new("/dev/stdin")
@@ -206,10 +206,10 @@ impl IndexFlags {
         let mut formats: Vec<_> = formats.iter().map(meant).collect();
         formats.sort();
         formats.dedup();
-        Ok(Request {
+        Ok(BuildRequest {
             prefix: self.prefix.clone(),
             formats,
-            settings: Settings {
+            settings: IndexSettings {
                 quirks: if self.as_real_builder { Quirks::Kept } else { Quirks::Mended },
                 sa_interval: self.sa_interval,
                 bowtie: bowtie.settings(),
@@ -228,7 +228,7 @@ impl IndexFlags {
     }
 }
 
-impl Build {
+impl BuildArguments {
     pub fn prefix(&self) -> Option<&Path> {
         self.flags.prefix.as_deref()
     }
@@ -260,7 +260,7 @@ impl Build {
         Ok(())
     }
 
-    pub fn requests(&self, matches: &ArgMatches) -> Result<Vec<Request>> {
+    pub fn requests(&self, matches: &ArgMatches) -> Result<Vec<BuildRequest>> {
         self.check_flags(matches)?;
         let request = |sources| self.flags.request(sources, &self.format, &self.bowtie, &self.star);
         if self.join {
@@ -283,8 +283,8 @@ impl Build {
     }
 }
 
-impl Index {
-    pub fn request(&self) -> Result<Request> {
+impl IndexArguments {
+    pub fn request(&self) -> Result<BuildRequest> {
         let bowtie = clap::Parser::parse_from([""]);
         let star = clap::Parser::parse_from([""]);
         let mut request = self.flags.request(

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use clap::FromArgMatches;
 
-use super::arguments::{Arguments, Command, Shared};
+use super::arguments::{Arguments, Command, ResourceFlags};
 use super::real_tool::LinkCall;
 use super::{bwa_links, commands, links, process, usage};
 use crate::machine::{Device, JobSize, Machine, Resources};
@@ -46,7 +46,7 @@ fn write_report(mut output: Output, command: &str, machine: &Machine) -> Result<
     output.finish()
 }
 
-fn start_machine(command: &Command, shared: &Shared, work_bytes: u64) -> Result<Arc<Machine>> {
+fn start_machine(command: &Command, shared: &ResourceFlags, work_bytes: u64) -> Result<Arc<Machine>> {
     // As in bwa, -t 0 means one thread.
     let count = shared.threads.map_or_else(threads::default_count, |threads| threads.max(1) as usize);
     rayon::ThreadPoolBuilder::new().num_threads(count).build_global().context(threads::CANNOT_START)?;

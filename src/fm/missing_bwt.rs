@@ -6,7 +6,7 @@ use crate::formats::bwa::Dialect;
 use crate::formats::bwa::annotations::SEED;
 use crate::formats::bwa::reader::{DEFAULT_INTERVAL, IndexFiles};
 use crate::formats::bwa::writer::{BwtWriter, SaWriter};
-use crate::formats::rows::{Header, RowWriter};
+use crate::formats::rows::{BwtHeader, RowWriter};
 use crate::machine::Machine;
 use crate::seq::contigs::Hole;
 use crate::seq::packed::PackedDna;
@@ -53,6 +53,6 @@ pub fn sort(machine: &Machine, files: &IndexFiles) -> Result<()> {
         primary = block.primary.unwrap_or(primary);
         bwt.push(&block).and_then(|()| samples.push(&block))
     })?;
-    let header = Header::of(&text, primary);
+    let header = BwtHeader::of(&text, primary);
     bwt.finish(&header).and_then(|()| samples.finish(&header))
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::bisulfite::{Conversion, LineWriter, c_to_t, g_to_a};
-use super::bowtie::{BowtieBuild, Builder, Source};
-use super::format::{Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use super::settings::{Quirks, Settings};
+use super::bowtie::{BowtieBuild, BowtieVariant, IndexedGenome};
+use super::format::{FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextPlan};
+use super::settings::{IndexSettings, Quirks};
 use super::uracil::check_uracil;
 use crate::machine::Machine;
 use crate::seq::contigs::{Contig, split_title};
@@ -24,14 +24,14 @@ use crate::support::staging::Staging;
 struct Half {
     conversion: Conversion,
     fasta: &'static str,
-    source: Source,
+    source: IndexedGenome,
 }
 
 static HALVES: [Half; 2] = [
     Half {
         conversion: Conversion::CToT,
         fasta: "Bisulfite_Genome/CT_conversion/genome_mfa.CT_conversion.fa",
-        source: Source {
+        source: IndexedGenome {
             stem: "Bisulfite_Genome/CT_conversion/BS_CT.",
             texts: ["C to T, complemented", "C to T, reverse complemented"],
             name_suffix: Some("_CT_converted"),
@@ -41,7 +41,7 @@ static HALVES: [Half; 2] = [
     Half {
         conversion: Conversion::GToA,
         fasta: "Bisulfite_Genome/GA_conversion/genome_mfa.GA_conversion.fa",
-        source: Source {
+        source: IndexedGenome {
             stem: "Bisulfite_Genome/GA_conversion/BS_GA.",
             texts: ["G to A, complemented", "G to A, reverse complemented"],
             name_suffix: Some("_GA_converted"),
@@ -69,17 +69,17 @@ pub fn genome_files(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// With the indexes of Bowtie 2 or of HISAT2. A folder may hold both, and they share the converted FASTA files.
-pub struct Bismark(pub Builder);
+pub struct Bismark(pub BowtieVariant);
 
 impl IndexFormat for Bismark {
-    fn description(&self) -> &'static Description {
+    fn description(&self) -> &'static FormatDescription {
         match self.0 {
-            Builder::Hisat2 => &Description {
+            BowtieVariant::Hisat2 => &FormatDescription {
                 name: "bismark-hisat2",
                 summary: "For `bismark --hisat2`; goes into the FASTA file's folder",
                 readers: "Bismark with HISAT2",
             },
-            _ => &Description {
+            _ => &FormatDescription {
                 name: "bismark",
                 summary: "For Bismark; goes into the FASTA file's folder",
                 readers: "Bismark",
@@ -107,7 +107,7 @@ impl IndexFormat for Bismark {
         Place::Folder(prefix.unwrap_or(folder_of(reference)).into())
     }
 
-    fn fingerprint(&self, settings: &Settings) -> Option<u64> {
+    fn fingerprint(&self, settings: &IndexSettings) -> Option<u64> {
         self.0.fingerprint(settings)
     }
 
@@ -119,7 +119,7 @@ impl IndexFormat for Bismark {
         options.lines = Detail::EveryLine;
     }
 
-    fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+    fn begin(&self, settings: &IndexSettings, _: &Machine) -> Result<Box<dyn FormatBuild>> {
         let half = |half: &'static Half| BowtieBuild::new(self.0, settings, &half.source);
         Ok(Box::new(BismarkBuild { halves: HALVES.each_ref().map(half), quirks: settings.quirks, writes_fasta: false }))
     }
@@ -181,8 +181,8 @@ impl BismarkBuild {
     }
 }
 
-impl Build for BismarkBuild {
-    fn texts(&self, reference: &Reference) -> Vec<Text> {
+impl FormatBuild for BismarkBuild {
+    fn texts(&self, reference: &Reference) -> Vec<TextPlan> {
         self.halves.iter().flat_map(|build| build.texts(reference)).collect()
     }
 
@@ -214,17 +214,17 @@ impl Build for BismarkBuild {
         Ok(())
     }
 
-    fn make(&self, name: &str, reference: &mut Reference) -> Result<Symbols> {
+    fn make(&self, name: &str, reference: &mut Reference) -> Result<SortText> {
         self.half_of(name).1.make(name, reference)
     }
 
-    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
+    fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>> {
         let (half, build) = self.half_of(sort.name);
         let work = build.work(sort)?;
         if sort.name != half.source.texts[0] || !self.writes_fasta {
             return Ok(work);
         }
-        let Sort { reference, files, .. } = *sort;
+        let PreparedSort { reference, files, .. } = *sort;
         let fasta = move || files.file(half.fasta).write_from(0, |output| half.write_fasta(reference, output));
         Ok(work.with_job(move || files.monitor.time(Stage::WriteSymbols, fasta)))
     }

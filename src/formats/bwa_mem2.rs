@@ -8,9 +8,9 @@ use rayon::prelude::*;
 use super::bwa::Dialect;
 use super::bwa::annotations::contig_lengths;
 use super::bwa::build::{both_strands, make_both_strands, stage_genome};
-use super::format::{Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use super::rows::{Header, RowWriter, SymbolQueue};
-use super::settings::{Quirks, Settings};
+use super::format::{FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextPlan};
+use super::rows::{BwtHeader, RowWriter, SymbolQueue};
+use super::settings::{IndexSettings, Quirks};
 use crate::machine::Machine;
 use crate::seq::packed::{PackedDna, split_planes};
 use crate::seq::reference::Reference;
@@ -25,15 +25,15 @@ const HEADER_BYTES: u64 = 48;
 pub struct BwaMem2;
 
 impl IndexFormat for BwaMem2 {
-    fn description(&self) -> &'static Description {
-        &Description { name: "bwa-mem2", summary: "For bwa-mem2 2.2", readers: "bwa-mem2 2.2" }
+    fn description(&self) -> &'static FormatDescription {
+        &FormatDescription { name: "bwa-mem2", summary: "For bwa-mem2 2.2", readers: "bwa-mem2 2.2" }
     }
 
     fn names(&self) -> Vec<String> {
         ["bwt.2bit.64", "0123", "pac", "ann", "amb"].map(Into::into).into()
     }
 
-    fn fingerprint(&self, _: &Settings) -> Option<u64> {
+    fn fingerprint(&self, _: &IndexSettings) -> Option<u64> {
         Some(INTERVAL)
     }
 
@@ -41,15 +41,15 @@ impl IndexFormat for BwaMem2 {
         contig_lengths(&place.file("ann"))
     }
 
-    fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+    fn begin(&self, settings: &IndexSettings, _: &Machine) -> Result<Box<dyn FormatBuild>> {
         Ok(Box::new(BwaMem2Build(settings.quirks)))
     }
 }
 
 struct BwaMem2Build(Quirks);
 
-impl Build for BwaMem2Build {
-    fn texts(&self, reference: &Reference) -> Vec<Text> {
+impl FormatBuild for BwaMem2Build {
+    fn texts(&self, reference: &Reference) -> Vec<TextPlan> {
         vec![both_strands(reference, INTERVAL)]
     }
 
@@ -59,14 +59,14 @@ impl Build for BwaMem2Build {
         files.claim("0123", 2 * reference.length).map(drop)
     }
 
-    fn make(&self, _: &str, reference: &mut Reference) -> Result<Symbols> {
+    fn make(&self, _: &str, reference: &mut Reference) -> Result<SortText> {
         make_both_strands(reference)
     }
 
-    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
+    fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>> {
         let files = sort.files;
         files.monitor.time(Stage::WriteSymbols, || write_symbols(files.file("0123"), sort.dna()))?;
-        Ok(Work::default().with_writer(Mem2Writer::new(files.file("bwt.2bit.64"), sort.dna().len(), sort.interval)))
+        Ok(SortWork::default().with_writer(Mem2Writer::new(files.file("bwt.2bit.64"), sort.dna().len(), sort.interval)))
     }
 }
 
@@ -161,7 +161,7 @@ impl RowWriter for Mem2Writer<'_> {
         self.file.write_at(self.sections[1] + 4 * sample, cast_slice(&low))
     }
 
-    fn finish(&mut self, header: &Header) -> Result<()> {
+    fn finish(&mut self, header: &BwtHeader) -> Result<()> {
         // The number of rows is odd, so there always is a last, short record.
         self.write_records(1)?;
         self.file.write_at(0, &[bytes_of(&[header.length() + 1, 0]), bytes_of(&header.cumulative)].concat())?;

@@ -9,12 +9,14 @@ use super::bwa::Dialect;
 use super::bwa::annotations::{AMB_LINE_BYTES, ANN_RECORD_BYTES, amb_text, ann_text, contig_lengths};
 use super::bwa::build::{BwaBuild, make_both_strands};
 use super::bwa::pac::{pac_bytes, write_pac};
-use super::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use super::settings::{MENDED_BIT, Settings};
+use super::format::{
+    FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextKind, TextPlan,
+};
+use super::settings::{IndexSettings, MENDED_BIT};
 use super::uracil::check_uracil;
 use crate::machine::Machine;
 use crate::seq::contigs::{Contig, Contigs, Hole, holes_in};
-use crate::seq::packed::{MAX_LENGTH, Piece};
+use crate::seq::packed::{MAX_LENGTH, TextSegment};
 use crate::seq::reference::{ParseOptions, Reference};
 use crate::sufsort::Rows;
 use crate::support::figures::Stage;
@@ -33,15 +35,15 @@ const HALVES: [(u8, Conversion); 2] = [(b'r', Conversion::GToA), (b'f', Conversi
 pub struct BwaMeth;
 
 impl IndexFormat for BwaMeth {
-    fn description(&self) -> &'static Description {
-        &Description { name: "bwa-meth", summary: "For bwameth.py, with bwa", readers: "bwa-meth" }
+    fn description(&self) -> &'static FormatDescription {
+        &FormatDescription { name: "bwa-meth", summary: "For bwameth.py, with bwa", readers: "bwa-meth" }
     }
 
     fn names(&self) -> Vec<String> {
         [SORTED[0], SORTED[1], PAC, ANN, AMB, FASTA].map(Into::into).into()
     }
 
-    fn fingerprint(&self, settings: &Settings) -> Option<u64> {
+    fn fingerprint(&self, settings: &IndexSettings) -> Option<u64> {
         Some(settings.sa_interval | MENDED_BIT)
     }
 
@@ -53,7 +55,7 @@ impl IndexFormat for BwaMeth {
         options.bases = options.bases.min(MAX_LENGTH / 4);
     }
 
-    fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+    fn begin(&self, settings: &IndexSettings, _: &Machine) -> Result<Box<dyn FormatBuild>> {
         Ok(Box::new(BwaMethBuild(BwaBuild {
             dialect: Dialect::Modern,
             interval: settings.sa_interval,
@@ -104,17 +106,23 @@ fn write_fasta(reference: &Reference, output: &mut dyn Write) -> io::Result<()> 
 
 struct BwaMethBuild(BwaBuild);
 
-impl Build for BwaMethBuild {
-    fn texts(&self, reference: &Reference) -> Vec<Text> {
+impl FormatBuild for BwaMethBuild {
+    fn texts(&self, reference: &Reference) -> Vec<TextPlan> {
         let name = "both conversions on both strands";
         let symbols = 4 * reference.length;
-        vec![Text { name, alphabet: Alphabet::BothStrands, symbols, is_in_reference: false, interval: self.0.interval }]
+        vec![TextPlan {
+            name,
+            alphabet: TextKind::BothStrands,
+            symbols,
+            is_in_reference: false,
+            interval: self.0.interval,
+        }]
     }
 
     fn bytes(&self, reference: &Reference) -> u64 {
         let census = &reference.census;
         // Each contig and each hole stands twice in the converted lists and in their files. Both may be half empty.
-        let contig_bytes = Contigs::BYTES_EACH + ANN_RECORD_BYTES + size_of::<Piece>() as u64;
+        let contig_bytes = Contigs::BYTES_EACH + ANN_RECORD_BYTES + size_of::<TextSegment>() as u64;
         let hole_bytes = size_of::<Hole>() as u64 + AMB_LINE_BYTES;
         2 * 2 * (2 * census.title_bytes + contig_bytes * census.contigs + hole_bytes * census.holes)
     }
@@ -131,9 +139,9 @@ impl Build for BwaMethBuild {
         self.0.claim(SORTED, 2 * converted.length, files)
     }
 
-    fn make(&self, _: &str, reference: &mut Reference) -> Result<Symbols> {
+    fn make(&self, _: &str, reference: &mut Reference) -> Result<SortText> {
         let halves = |contig: Contig| {
-            [g_to_a, c_to_t].map(|convert| Piece {
+            [g_to_a, c_to_t].map(|convert| TextSegment {
                 from: contig.offset,
                 length: contig.length,
                 is_reversed: false,
@@ -143,11 +151,11 @@ impl Build for BwaMethBuild {
         let mut converted = converted(reference)?;
         converted.text = reference.text.gather(&contigs(reference).flat_map(halves).collect::<Vec<_>>())?;
         make_both_strands(&mut converted)?;
-        Ok(Symbols::Dna(converted.text, Rows::ALL))
+        Ok(SortText::Dna(converted.text, Rows::ALL))
     }
 
-    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
-        let Sort { reference, files, .. } = *sort;
+    fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>> {
+        let PreparedSort { reference, files, .. } = *sort;
         let text = sort.dna();
         let fasta = move || files.file(FASTA).write_from(0, |output| write_fasta(reference, output));
         let pac = move || write_pac(files.file(PAC), text, text.len() / 2);

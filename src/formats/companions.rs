@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::seq::contigs::Contig;
-use crate::seq::reference::{Census, Reference};
+use crate::seq::reference::{Reference, ReferenceCounts};
 use crate::support::paths::with_suffix;
 use crate::support::quote;
 
@@ -47,7 +47,7 @@ impl Companion {
     }
 
     /// The most memory that its contents take.
-    pub fn bytes_for(self, census: &Census, source: &Path) -> u64 {
+    pub fn bytes_for(self, census: &ReferenceCounts, source: &Path) -> u64 {
         let each = match self {
             Companion::Fai => 48,
             Companion::Gzi => return 0,

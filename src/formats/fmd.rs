@@ -17,7 +17,7 @@ const SPOOL_FAILURE: &str =
     "cannot write a temporary file beside the output, or in TMPDIR for a pipe; check the free space";
 
 /// A total, then a count for each symbol.
-type Counts = [u64; 7];
+type SymbolTotals = [u64; 7];
 
 /// The bits of each count in a block's header, by the type in the top two bits of its first word.
 const COUNT_BITS: [usize; 3] = [16, 32, 64];
@@ -40,28 +40,28 @@ fn width(run: u64) -> usize {
 
 /// The bits of some runs, and their symbols above the last one's code.
 #[derive(Clone, Copy, Default)]
-struct Mark {
+struct RunEnd {
     bits: u32,
     symbols: u32,
 }
 
 /// The runs between marks.
-fn runs_of(marks: &[Mark]) -> impl Iterator<Item = u64> {
+fn runs_of(marks: &[RunEnd]) -> impl Iterator<Item = u64> {
     marks.windows(2).map(|pair| u64::from(pair[1].symbols - (pair[0].symbols & !7)))
 }
 
 /// The runs of a slice of the BWT. The first and the last may go on in its neighbours.
-pub struct Runs {
+pub struct SliceRuns {
     first: u64,
-    inner: Vec<Mark>,
+    inner: Vec<RunEnd>,
     last: Option<u64>,
 }
 
-impl Runs {
+impl SliceRuns {
     /// There must be from 1 to 2^26 codes.
-    pub fn of(codes: &[u8]) -> Runs {
+    pub fn of(codes: &[u8]) -> SliceRuns {
         // Without a branch for each code, whose outcome could not be foreseen.
-        let mut marks = vec![Mark::default(); codes.len()];
+        let mut marks = vec![RunEnd::default(); codes.len()];
         let mut count = 0;
         for (end, pair) in (1..).zip(codes.windows(2)) {
             marks[count].symbols = end << 3 | u32::from(pair[0]);
@@ -74,21 +74,21 @@ impl Runs {
             let run = marks[index].symbols - (marks[index - 1].symbols & !7);
             marks[index].bits = marks[index - 1].bits + width(run.into()) as u32;
         }
-        Runs { first: marks[0].symbols.into(), inner: marks, last }
+        SliceRuns { first: marks[0].symbols.into(), inner: marks, last }
     }
 }
 
 /// Fills blocks with runs.
 #[derive(Clone)]
-struct Packer {
+struct RunPacker {
     full: Vec<[u64; BLOCK_WORDS]>,
     /// Those of the full blocks.
-    totals: Counts,
+    totals: SymbolTotals,
     number: u64,
     block: [u64; BLOCK_WORDS],
     /// The bits of `block` in use.
     used: usize,
-    in_block: Counts,
+    in_block: SymbolTotals,
 }
 
 /// The bits that the block with that number has for its header and its runs.
@@ -96,10 +96,10 @@ fn room(number: u64) -> usize {
     64 * (BLOCK_WORDS - usize::from((number + 1).is_multiple_of(CHUNK_BLOCKS)))
 }
 
-impl Packer {
-    fn at(number: u64, kind: usize) -> Packer {
+impl RunPacker {
+    fn at(number: u64, kind: usize) -> RunPacker {
         let used = 64 * header_words(kind);
-        Packer { full: Vec::new(), totals: [0; 7], number, block: [0; BLOCK_WORDS], used, in_block: [0; 7] }
+        RunPacker { full: Vec::new(), totals: [0; 7], number, block: [0; BLOCK_WORDS], used, in_block: [0; 7] }
     }
 
     /// Each block starts with the counts of the one before.
@@ -136,7 +136,7 @@ impl Packer {
     }
 
     /// Comes to the state that pushing the runs between `marks` would leave, but packs only the last two blocks.
-    fn skip(&mut self, marks: &[Mark]) {
+    fn skip(&mut self, marks: &[RunEnd]) {
         let mut starts = [None; 2];
         let mut number = self.number;
         let mut used = self.used;
@@ -163,7 +163,7 @@ impl Packer {
         }
         let mut runs = runs_of(&marks[starts[0].map_or(0, |block| block.0)..]);
         if let Some((_, number, kind)) = starts[0] {
-            *self = Packer::at(number, kind);
+            *self = RunPacker::at(number, kind);
             self.place(runs.next().expect("a run starts the block"));
         }
         runs.for_each(|run| self.push(run));
@@ -173,12 +173,12 @@ impl Packer {
 }
 
 /// Packs the runs on all cores. Where a block ends depends on all before it, so one thread goes ahead to find that.
-fn pack(mut slices: TryIter<Runs>) -> TryIter<Packer> {
-    let mut packer = Packer::at(0, 0);
+fn pack(mut slices: TryIter<SliceRuns>) -> TryIter<RunPacker> {
+    let mut packer = RunPacker::at(0, 0);
     let mut unfinished = Some(0);
     let planned = generate(move || {
         let Some(waiting) = unfinished.take() else { return Ok(None) };
-        let Some(Runs { first, inner, last }) = slices.next().transpose()? else {
+        let Some(SliceRuns { first, inner, last }) = slices.next().transpose()? else {
             return Ok(Some((packer.clone(), vec![waiting], None)));
         };
         let mut whole = if waiting == 0 || (first ^ waiting) & 7 == 0 {
@@ -225,10 +225,10 @@ fn read_blocks(
 
 /// For every 2^`bits` symbols, the last block that starts before them: its first word, and the counts before it.
 struct Frames {
-    list: Vec<Counts>,
+    list: Vec<SymbolTotals>,
     bits: u32,
     blocks: u64,
-    before: Counts,
+    before: SymbolTotals,
 }
 
 impl Frames {
@@ -239,7 +239,7 @@ impl Frames {
 
     fn add(&mut self, block: &[u64; BLOCK_WORDS]) {
         let header = |word: usize| if word == 0 { block[0] << 2 >> 2 } else { block[word] };
-        let counts = |bits: usize| -> Counts {
+        let counts = |bits: usize| -> SymbolTotals {
             std::array::from_fn(|index| header(index * bits / 64) >> (index * bits % 64) & u64::MAX >> (64 - bits))
         };
         // Nearly every header is of the first type, whose shifts are then constants.
@@ -253,7 +253,7 @@ impl Frames {
         self.blocks += 1;
     }
 
-    fn finish(self) -> Vec<Counts> {
+    fn finish(self) -> Vec<SymbolTotals> {
         let mut list = self.list;
         for frame in 1..list.len() {
             list[frame] = if list[frame][0] == 0 { list[frame - 1] } else { list[frame] };
@@ -264,7 +264,7 @@ impl Frames {
 
 /// Writes a BWT of at least one symbol. The header and the frames depend on all the data. So unless the output is a file
 /// that can be revised, the data waits in a temporary one.
-pub fn write(slices: TryIter<Runs>, output: &mut Output) -> Result<()> {
+pub fn write(slices: TryIter<SliceRuns>, output: &mut Output) -> Result<()> {
     const HEADER_BYTES: usize = 8 * (4 + 6);
     let own = output.revisable()?;
     let is_in_place = own.is_some();
@@ -311,11 +311,11 @@ mod tests {
         let run = (0..6u8, prop_oneof![20 => 1..4usize, 5 => 1..300usize, 1 => 5000..20_000usize]);
         check_property(60, (prop::collection::vec(run, 1..600), 1..200_000usize), |(runs, size)| {
             let codes: Vec<u8> = runs.into_iter().flat_map(|(code, length)| vec![code; length]).collect();
-            let mut plain = Packer::at(0, 0);
+            let mut plain = RunPacker::at(0, 0);
             codes.chunk_by(u8::eq).for_each(|run| plain.push((run.len() as u64) << 3 | u64::from(run[0])));
             plain.next_block();
             plain.full.push(plain.block);
-            let slices: Vec<_> = codes.chunks(size.max(codes.len() / 500)).map(Runs::of).map(Ok).collect();
+            let slices: Vec<_> = codes.chunks(size.max(codes.len() / 500)).map(SliceRuns::of).map(Ok).collect();
             let blocks: Vec<_> = pack(Box::new(slices.into_iter())).flat_map(|packer| packer.unwrap().full).collect();
             assert_eq!(blocks, plain.full);
         });
@@ -325,9 +325,9 @@ mod tests {
     fn a_run_of_a_billion_takes_the_widest_header() {
         let folder = tempfile::tempdir().unwrap();
         let mut output = Output::create(Some(&folder.path().join("bwt"))).unwrap();
-        let alone = |first| Runs { first, inner: vec![Mark::default()], last: None };
+        let alone = |first| SliceRuns { first, inner: vec![RunEnd::default()], last: None };
         let slices = [3 << 3, 1 << 33 | 1, 5 << 3 | 1, 20_000 << 3 | 2, 1 << 3 | 5].map(alone).into_iter();
-        write(Box::new(slices.chain([Runs::of(&[1, 2, 3, 4].repeat(200))]).map(Ok)), &mut output).unwrap();
+        write(Box::new(slices.chain([SliceRuns::of(&[1, 2, 3, 4].repeat(200))]).map(Ok)), &mut output).unwrap();
         output.finish().unwrap();
         // That of `ropebwt3 plain2fmd` 3.10 on the same symbols.
         assert_eq!(

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::rows::RowWriter;
-use super::settings::Settings;
+use super::settings::IndexSettings;
 use crate::machine::Machine;
 use crate::seq::packed::PackedDna;
 use crate::seq::reference::{ParseOptions, Reference};
@@ -14,7 +14,7 @@ use crate::sufsort::Rows;
 use crate::support::paths::Place;
 use crate::support::staging::Staging;
 
-pub struct Description {
+pub struct FormatDescription {
     /// As `--format` takes it.
     pub name: &'static str,
     /// For the help, and for the log of a build.
@@ -23,7 +23,7 @@ pub struct Description {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Alphabet {
+pub enum TextKind {
     Dna,
     /// DNA and then its reverse complement.
     BothStrands,
@@ -32,10 +32,10 @@ pub enum Alphabet {
 
 /// A text whose suffixes a format needs sorted. Its sizes are upper bounds, which the reference's census gives.
 #[derive(Clone, Copy)]
-pub struct Text {
+pub struct TextPlan {
     /// Texts of one name are the same, and share a sort.
     pub name: &'static str,
-    pub alphabet: Alphabet,
+    pub alphabet: TextKind,
     pub symbols: u64,
     /// Whether it takes the place of the reference's own bases.
     pub is_in_reference: bool,
@@ -44,38 +44,38 @@ pub struct Text {
 }
 
 /// A text that has been made.
-pub enum Symbols {
+pub enum SortText {
     InReference,
     Dna(PackedDna, Rows),
     Set(StringSet, Rows),
 }
 
 /// A sort that is about to start.
-pub struct Sort<'a> {
+pub struct PreparedSort<'a> {
     pub name: &'static str,
-    pub symbols: &'a Symbols,
+    pub symbols: &'a SortText,
     /// Its blocks have the position of every `interval`-th row.
     pub interval: u64,
     pub reference: &'a Reference,
     pub files: &'a Staging<'a>,
 }
 
-impl<'a> Sort<'a> {
+impl<'a> PreparedSort<'a> {
     /// The text, unless it is a set.
     pub fn dna(&self) -> &'a PackedDna {
-        if let Symbols::Dna(text, _) = self.symbols { text } else { &self.reference.text }
+        if let SortText::Dna(text, _) = self.symbols { text } else { &self.reference.text }
     }
 }
 
 /// What goes on during a sort, each on a thread of its own.
 #[derive(Default)]
-pub struct Work<'a> {
+pub struct SortWork<'a> {
     pub writers: Vec<Box<dyn RowWriter + 'a>>,
     /// These write what needs no sorted rows.
     pub jobs: Vec<Box<dyn FnOnce() -> Result<()> + Send + 'a>>,
 }
 
-impl<'a> Work<'a> {
+impl<'a> SortWork<'a> {
     pub fn with_writer(mut self, writer: impl RowWriter + 'a) -> Self {
         self.writers.push(Box::new(writer));
         self
@@ -88,7 +88,7 @@ impl<'a> Work<'a> {
 }
 
 pub trait IndexFormat: Sync {
-    fn description(&self) -> &'static Description;
+    fn description(&self) -> &'static FormatDescription;
 
     /// Every file that it may have. A build removes those that it does not write.
     fn names(&self) -> Vec<String>;
@@ -125,18 +125,18 @@ pub trait IndexFormat: Sync {
     }
 
     /// Stands for all but the reference that decides its bytes, unless some of that cannot be read twice.
-    fn fingerprint(&self, settings: &Settings) -> Option<u64>;
+    fn fingerprint(&self, settings: &IndexSettings) -> Option<u64>;
 
     /// Asks for what it needs of the FASTA file beside the bases, and sets its limit.
     fn adjust(&self, _options: &mut ParseOptions) {}
 
     /// Reads whatever other files the settings name.
-    fn begin(&self, settings: &Settings, machine: &Machine) -> Result<Box<dyn Build>>;
+    fn begin(&self, settings: &IndexSettings, machine: &Machine) -> Result<Box<dyn FormatBuild>>;
 }
 
 /// One format's part in one build.
-pub trait Build: Sync {
-    fn texts(&self, reference: &Reference) -> Vec<Text>;
+pub trait FormatBuild: Sync {
+    fn texts(&self, reference: &Reference) -> Vec<TextPlan>;
 
     /// The most host memory that it takes beside its texts and the blocks in flight, by the reference's census.
     fn bytes(&self, _reference: &Reference) -> u64 {
@@ -147,7 +147,7 @@ pub trait Build: Sync {
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()>;
 
     /// Makes one of its texts.
-    fn make(&self, name: &str, reference: &mut Reference) -> Result<Symbols>;
+    fn make(&self, name: &str, reference: &mut Reference) -> Result<SortText>;
 
-    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>>;
+    fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>>;
 }

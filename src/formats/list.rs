@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use super::bismark::Bismark;
-use super::bowtie::Builder;
+use super::bowtie::BowtieVariant;
 use super::bwa::Dialect;
 use super::bwa_mem2::BwaMem2;
 use super::bwa_meth::BwaMeth;
@@ -19,13 +19,13 @@ static FORMATS: &[&dyn IndexFormat] = &[
     &Dialect::Modern,
     &BwaMem2,
     &Minibwa,
-    &Builder::Bowtie2,
-    &Builder::Bowtie,
-    &Builder::Hisat2,
+    &BowtieVariant::Bowtie2,
+    &BowtieVariant::Bowtie,
+    &BowtieVariant::Hisat2,
     &Star,
-    &Bismark(Builder::Bowtie2),
+    &Bismark(BowtieVariant::Bowtie2),
     &BwaMeth,
-    &Bismark(Builder::Hisat2),
+    &Bismark(BowtieVariant::Hisat2),
 ];
 
 /// One of the list.

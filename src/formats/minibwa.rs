@@ -7,14 +7,14 @@ use bytemuck::{bytes_of, cast_slice};
 use multiversion::multiversion;
 
 use super::bwa::build::both_strands;
-use super::format::{Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use super::rows::{Header, RowWriter, SymbolQueue, count_word};
-use super::settings::{Quirks, Settings};
+use super::format::{FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextPlan};
+use super::rows::{BwtHeader, RowWriter, SymbolQueue, count_word};
+use super::settings::{IndexSettings, Quirks};
 use super::uracil::check_uracil;
 use crate::machine::Machine;
 use crate::seq::contigs::{Contigs, split_title};
 use crate::seq::packed::reverse_symbols;
-use crate::seq::reference::{Case, ParseOptions, Reference};
+use crate::seq::reference::{ParseOptions, Reference, SoftMasking};
 use crate::sufsort::Block;
 use crate::support::figures::Stage;
 use crate::support::scramble;
@@ -26,32 +26,32 @@ const HEADER_BYTES: u64 = 48;
 pub struct Minibwa;
 
 impl IndexFormat for Minibwa {
-    fn description(&self) -> &'static Description {
-        &Description { name: "minibwa", summary: "For minibwa", readers: "minibwa" }
+    fn description(&self) -> &'static FormatDescription {
+        &FormatDescription { name: "minibwa", summary: "For minibwa", readers: "minibwa" }
     }
 
     fn names(&self) -> Vec<String> {
         ["mbw", "l2b"].map(Into::into).into()
     }
 
-    fn fingerprint(&self, _: &Settings) -> Option<u64> {
+    fn fingerprint(&self, _: &IndexSettings) -> Option<u64> {
         Some(INTERVAL)
     }
 
     fn adjust(&self, options: &mut ParseOptions) {
-        options.case = Case::Recorded;
+        options.case = SoftMasking::Recorded;
     }
 
-    fn begin(&self, _: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+    fn begin(&self, _: &IndexSettings, _: &Machine) -> Result<Box<dyn FormatBuild>> {
         Ok(Box::new(Minibwa))
     }
 }
 
-impl Build for Minibwa {
+impl FormatBuild for Minibwa {
     /// Without ambiguous bases, the text is bwa's.
-    fn texts(&self, reference: &Reference) -> Vec<Text> {
+    fn texts(&self, reference: &Reference) -> Vec<TextPlan> {
         let as_bwa = both_strands(reference, INTERVAL);
-        let own = Text { name: "both strands, filled as minibwa does", ..as_bwa };
+        let own = TextPlan { name: "both strands, filled as minibwa does", ..as_bwa };
         vec![if reference.holes.is_empty() { as_bwa } else { own }]
     }
 
@@ -62,13 +62,13 @@ impl Build for Minibwa {
         write_l2b(reference, files)
     }
 
-    fn make(&self, _: &str, reference: &mut Reference) -> Result<Symbols> {
+    fn make(&self, _: &str, reference: &mut Reference) -> Result<SortText> {
         fill_holes(reference);
-        reference.text.append_reverse_complement().map(|()| Symbols::InReference)
+        reference.text.append_reverse_complement().map(|()| SortText::InReference)
     }
 
-    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
-        Ok(Work::default().with_writer(MbwWriter::new(sort.files.file("mbw"), sort.dna().len(), sort.interval)))
+    fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>> {
+        Ok(SortWork::default().with_writer(MbwWriter::new(sort.files.file("mbw"), sort.dna().len(), sort.interval)))
     }
 }
 
@@ -206,7 +206,7 @@ impl RowWriter for MbwWriter<'_> {
         self.file.write_at(self.totals_offset + 40 + 8 * block.first_row.div_ceil(INTERVAL), cast_slice(&samples))
     }
 
-    fn finish(&mut self, header: &Header) -> Result<()> {
+    fn finish(&mut self, header: &BwtHeader) -> Result<()> {
         self.write_blocks(1)?;
         self.file.write_at(
             0,

@@ -13,18 +13,18 @@ use crate::support::staging::StagedFile;
 
 /// What is known of the BWT of DNA as a whole.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Header {
+pub struct BwtHeader {
     /// The row of the whole text.
     pub primary: u64,
     /// How many symbols are at most A, C, G and T.
     pub cumulative: [u64; 4],
 }
 
-impl Header {
-    pub fn of(text: &PackedDna, primary: u64) -> Header {
+impl BwtHeader {
+    pub fn of(text: &PackedDna, primary: u64) -> BwtHeader {
         let add = |left: [u64; 4], right: [u64; 4]| std::array::from_fn(|symbol| left[symbol] + right[symbol]);
         let [_, c, g, t] = text.words().par_chunks(1 << 16).map(count_words).reduce(|| [0; 4], add);
-        Header { primary, cumulative: [c + g + t, g + t, t, 0].map(|greater| text.len() - greater) }
+        BwtHeader { primary, cumulative: [c + g + t, g + t, t, 0].map(|greater| text.len() - greater) }
     }
 
     pub fn length(&self) -> u64 {
@@ -67,7 +67,7 @@ impl WriteAt for File {
 /// Turns sorted rows into one file.
 pub trait RowWriter: Send {
     fn push(&mut self, block: &Block) -> Result<()>;
-    fn finish(&mut self, header: &Header) -> Result<()>;
+    fn finish(&mut self, header: &BwtHeader) -> Result<()>;
 }
 
 /// Adds the 32 symbols of `word` to `counts`.

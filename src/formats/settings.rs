@@ -17,7 +17,7 @@ pub enum Quirks {
 pub const MENDED_BIT: u64 = 1 << 62;
 
 #[derive(Clone)]
-pub struct Settings {
+pub struct IndexSettings {
     pub quirks: Quirks,
     /// The sampling interval of .sa files.
     pub sa_interval: u64,

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::replace::{Overwrite, Replacement, remove_outdated};
-use super::request::{Request, Target};
-use super::sorts::{Part, Sorts};
+use super::request::{BuildRequest, BuildTarget};
+use super::sorts::{Sorts, TargetedBuild};
 use super::stale::CheckedReference;
 use crate::formats::bwa::annotations::{AMB_LINE_BYTES, ANN_RECORD_BYTES};
 use crate::formats::companions::Companion;
@@ -22,7 +22,7 @@ use crate::support::figures::{Count, Stage};
 use crate::support::paths::{NewFolders, Place, folder_of, is_same_file};
 use crate::support::staging::{Staging, require_space};
 
-fn parse_options(request: &Request) -> ParseOptions {
+fn parse_options(request: &BuildRequest) -> ParseOptions {
     let lines = if request.fai { Detail::Contigs } else { Detail::None };
     let mut options = ParseOptions { lines, ..ParseOptions::up_to(MAX_LENGTH / 2) };
     request.formats.iter().for_each(|format| format.adjust(&mut options));
@@ -30,7 +30,7 @@ fn parse_options(request: &Request) -> ParseOptions {
 }
 
 /// `first` is the first of the request's files.
-fn read_reference(machine: &Machine, request: &Request, first: Input) -> Result<Reference> {
+fn read_reference(machine: &Machine, request: &BuildRequest, first: Input) -> Result<Reference> {
     let monitor = &machine.monitor;
     let sources = &request.settings.sources;
     // A mistyped name should not wait for the files before it.
@@ -46,7 +46,7 @@ fn read_reference(machine: &Machine, request: &Request, first: Input) -> Result<
 }
 
 /// The host memory of all but the bases of a reference, and of the files that list it.
-fn listing_bytes(request: &Request, targets: &[Target], reference: &Reference) -> u64 {
+fn listing_bytes(request: &BuildRequest, targets: &[BuildTarget], reference: &Reference) -> u64 {
     let census = &reference.census;
     // The .ann and the .amb file, and minibwa's two copies of the masked runs, in buffers that grow.
     let listing = (census.title_bytes
@@ -63,8 +63,8 @@ fn listing_bytes(request: &Request, targets: &[Target], reference: &Reference) -
 /// Makes the folders of a target, and takes its turn there.
 fn begin<'a>(
     machine: &Machine,
-    request: &Request,
-    target: &'a Target,
+    request: &BuildRequest,
+    target: &'a BuildTarget,
     folders: &mut NewFolders,
 ) -> Result<Replacement<'a>> {
     if matches!(target.place, Place::Folder(_)) {
@@ -73,7 +73,12 @@ fn begin<'a>(
     Replacement::begin(&target.place, &target.formats, request.overwrite, &machine.monitor)
 }
 
-fn stage_companions(request: &Request, target: &Target, reference: &Reference, files: &mut Staging) -> Result<()> {
+fn stage_companions(
+    request: &BuildRequest,
+    target: &BuildTarget,
+    reference: &Reference,
+    files: &mut Staging,
+) -> Result<()> {
     let prefix = target.place.path();
     for companion in &target.companions {
         let contents =
@@ -86,7 +91,7 @@ fn stage_companions(request: &Request, target: &Target, reference: &Reference, f
 }
 
 /// The manifest's lines for the staged files. `fingerprints` are those of the target's formats.
-fn list(target: &Target, fingerprints: &[Option<u64>], indexed: CheckedReference, files: &Staging) -> Manifest {
+fn list(target: &BuildTarget, fingerprints: &[Option<u64>], indexed: CheckedReference, files: &Staging) -> Manifest {
     let source = indexed.reference.source;
     let staged = |name: String| files.find(&name).map(|file| (name, file.digest()));
     let index = |(format, fingerprint): (&Format, &Option<u64>)| ListedIndex {
@@ -105,8 +110,8 @@ fn list(target: &Target, fingerprints: &[Option<u64>], indexed: CheckedReference
 }
 
 /// Refuses to replace the Bismark index in a FASTA file's folder if that may be the index of another file there.
-fn check_genome_folder(request: &Request, target: &Target, indexed: CheckedReference) -> Result<()> {
-    let Target { place, formats, .. } = target;
+fn check_genome_folder(request: &BuildRequest, target: &BuildTarget, indexed: CheckedReference) -> Result<()> {
+    let BuildTarget { place, formats, .. } = target;
     let is_beside_source =
         request.prefix.is_none() && *place == Place::Folder(folder_of(request.first_source()).into());
     if !is_beside_source || request.overwrite != Overwrite::IfOutdated {
@@ -126,7 +131,7 @@ fn check_genome_folder(request: &Request, target: &Target, indexed: CheckedRefer
 }
 
 /// Whether the build has been done, so that only its files' times have to be renewed.
-fn can_skip(machine: &Machine, request: &Request, targets: &[Target], can_build: bool) -> bool {
+fn can_skip(machine: &Machine, request: &BuildRequest, targets: &[BuildTarget], can_build: bool) -> bool {
     let monitor = &machine.monitor;
     if request.overwrite == Overwrite::Always || !monitor.time(Stage::CheckIndex, || request.is_done(targets)) {
         return false;
@@ -142,7 +147,7 @@ fn can_skip(machine: &Machine, request: &Request, targets: &[Target], can_build:
     true
 }
 
-pub fn build(machine: &Machine, request: &Request) -> Result<()> {
+pub fn build(machine: &Machine, request: &BuildRequest) -> Result<()> {
     let monitor = &machine.monitor;
     let settings = &request.settings;
     let first = Input::open_listing_blocks(request.first_source(), machine)?;
@@ -152,19 +157,20 @@ pub fn build(machine: &Machine, request: &Request) -> Result<()> {
     let replacements: Result<Vec<_>> =
         targets.iter().map(|target| begin(machine, request, target, &mut folders)).collect();
     if can_skip(machine, request, &targets, replacements.is_ok()) {
-        for Target { place, .. } in &targets {
+        for BuildTarget { place, .. } in &targets {
             monitor.say(format_args!("the index {place} is up to date; --force builds it again"));
         }
         monitor.add(Count::UpToDate, 1);
         return Ok(());
     }
     let mut replacements = replacements?;
-    let fingerprints = |target: &Target| target.formats.iter().map(|format| format.fingerprint(settings)).collect();
+    let fingerprints =
+        |target: &BuildTarget| target.formats.iter().map(|format| format.fingerprint(settings)).collect();
     let fingerprints: Vec<Vec<_>> = targets.iter().map(fingerprints).collect();
     let mut parts = Vec::new();
-    for (target, Target { formats, .. }) in targets.iter().enumerate() {
+    for (target, BuildTarget { formats, .. }) in targets.iter().enumerate() {
         for format in formats {
-            parts.push(Part { build: format.begin(settings, machine)?, target });
+            parts.push(TargetedBuild { build: format.begin(settings, machine)?, target });
         }
     }
     let mut reference = read_reference(machine, request, first)?;

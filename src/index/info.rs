@@ -19,7 +19,7 @@ use crate::support::output::Output;
 use crate::support::paths::{Place, with_suffix};
 
 #[derive(Clone, Copy)]
-pub enum Style {
+pub enum InfoStyle {
     Text,
     Json,
 }
@@ -31,7 +31,7 @@ struct StoredFile {
 }
 
 #[derive(Serialize)]
-struct Source {
+struct SourceSummary {
     bytes: u64,
     crc32: String,
     /// Whether the file at the prefix has another size now.
@@ -39,13 +39,13 @@ struct Source {
 }
 
 #[derive(Serialize)]
-struct Described {
+struct IndexSummary {
     format: &'static str,
     place: String,
     readers: &'static str,
     /// Unknown without a manifest that lists these files' sizes.
     builder: Option<&'static str>,
-    source: Option<Source>,
+    source: Option<SourceSummary>,
     bytes: u64,
     files: Vec<StoredFile>,
     bases: Option<u64>,
@@ -91,7 +91,7 @@ fn contigs_of(machine: &Machine, place: &Place, files: &[(String, u64)]) -> Resu
     contigs.map(Some).map_err(|error| damaged(&path, error))
 }
 
-fn describe(machine: &Machine, prefix: &Path, place: &Place, format: Format) -> Result<Described> {
+fn describe(machine: &Machine, prefix: &Path, place: &Place, format: Format) -> Result<IndexSummary> {
     let with_size = |name: String| place.file(&name).metadata().ok().map(|metadata| (name, metadata.len()));
     let files: Vec<(String, u64)> = format.names().into_iter().filter_map(with_size).collect();
     let manifest = Manifest::load(place)?;
@@ -101,12 +101,12 @@ fn describe(machine: &Machine, prefix: &Path, place: &Place, format: Format) -> 
     let listed = manifest.indexes.iter().find(has_these_sizes);
     let fasta = prefix.metadata().ok().filter(|metadata| metadata.is_file());
     let contigs = contigs_of(machine, place, &files)?;
-    Ok(Described {
+    Ok(IndexSummary {
         format: format.description().name,
         place: place.to_string(),
         readers: format.description().readers,
         builder: listed.map(|_| "bwtsw-gpu"),
-        source: listed.map(|listed| Source {
+        source: listed.map(|listed| SourceSummary {
             bytes: listed.source.size,
             crc32: format!("{:08x}", listed.source.checksum),
             has_other_size: fasta.map(|fasta| fasta.len() != listed.source.size),
@@ -122,10 +122,10 @@ fn describe(machine: &Machine, prefix: &Path, place: &Place, format: Format) -> 
 }
 
 /// A line for each fact, whose first field says what it is.
-fn spell(index: &Described, text: &mut impl Write) -> std::io::Result<()> {
+fn spell(index: &IndexSummary, text: &mut impl Write) -> std::io::Result<()> {
     writeln!(text, "format\t{}\t{}\tfor {}", index.format, on_one_line(&index.place), index.readers)?;
     writeln!(text, "builder\t{}", index.builder.unwrap_or("unknown: no manifest lists these files"))?;
-    if let Some(Source { bytes, crc32, has_other_size }) = &index.source {
+    if let Some(SourceSummary { bytes, crc32, has_other_size }) = &index.source {
         let remark = if *has_other_size == Some(true) { "\tthe file at the prefix has another size" } else { "" };
         writeln!(text, "source\t{bytes} bytes\tCRC-32 {crc32}{remark}")?;
     }
@@ -138,7 +138,7 @@ fn spell(index: &Described, text: &mut impl Write) -> std::io::Result<()> {
         .try_for_each(|contig| writeln!(text, "contig\t{}\t{}", String::from_utf8_lossy(contig.title), contig.length))
 }
 
-pub fn info(machine: &Machine, prefix: &Path, style: Style) -> Result<()> {
+pub fn info(machine: &Machine, prefix: &Path, style: InfoStyle) -> Result<()> {
     let mut indexes = Vec::new();
     for place in [Place::Prefix(with_suffix(prefix, "64"))].into_iter().chain(places(prefix)) {
         for format in Format::all_for(&place).filter(|format| format.is_on(&place)) {
@@ -152,11 +152,11 @@ pub fn info(machine: &Machine, prefix: &Path, style: Style) -> Result<()> {
     );
     let mut output = Output::create(None)?;
     output.write_with(|text| match style {
-        Style::Text => indexes.iter().try_for_each(|index| spell(index, text)),
-        Style::Json => {
+        InfoStyle::Text => indexes.iter().try_for_each(|index| spell(index, text)),
+        InfoStyle::Json => {
             #[derive(Serialize)]
             struct All<'a> {
-                indexes: &'a [Described],
+                indexes: &'a [IndexSummary],
             }
             serde_json::to_writer_pretty(&mut *text, &All { indexes: &indexes })?;
             writeln!(text)

@@ -11,37 +11,37 @@ use super::stale::{bismark_folder_of, places};
 use crate::formats::Format;
 use crate::formats::companions::Companion;
 use crate::formats::manifest::{ListedIndex, Manifest};
-use crate::formats::settings::Settings;
+use crate::formats::settings::IndexSettings;
 use crate::seq::input::Compression;
 use crate::support::digest::Digest;
 use crate::support::paths::{Place, is_same_file};
 
 /// One genome, whose FASTA files `settings` name.
-pub struct Request {
+pub struct BuildRequest {
     pub prefix: Option<PathBuf>,
     /// In the order of the list, each once.
     pub formats: Vec<Format>,
-    pub settings: Settings,
+    pub settings: IndexSettings,
     pub fai: bool,
     pub dict: bool,
     pub overwrite: Overwrite,
 }
 
 /// What goes to one place, under one manifest.
-pub struct Target {
+pub struct BuildTarget {
     pub place: Place,
     pub formats: Vec<Format>,
     pub companions: Vec<Companion>,
 }
 
-impl Request {
+impl BuildRequest {
     pub fn first_source(&self) -> &Path {
         &self.settings.sources[0]
     }
 
     /// `compression` is that of the first FASTA file.
-    pub fn targets(&self, compression: Option<Compression>) -> Result<Vec<Target>> {
-        let mut targets: Vec<Target> = Vec::new();
+    pub fn targets(&self, compression: Option<Compression>) -> Result<Vec<BuildTarget>> {
+        let mut targets: Vec<BuildTarget> = Vec::new();
         for &format in &self.formats {
             let place = format.place(self.prefix.as_deref(), self.first_source());
             match targets.iter_mut().find(|target| target.place == place) {
@@ -51,7 +51,7 @@ impl Request {
                     }
                     target.formats.push(format);
                 }
-                None => targets.push(Target { place, formats: vec![format], companions: Vec::new() }),
+                None => targets.push(BuildTarget { place, formats: vec![format], companions: Vec::new() }),
             }
         }
         let companions = self.companions(compression)?;
@@ -60,7 +60,7 @@ impl Request {
             None if companions.is_empty() => {}
             None => targets.insert(
                 0,
-                Target { place: Place::Prefix(self.first_source().into()), formats: Vec::new(), companions },
+                BuildTarget { place: Place::Prefix(self.first_source().into()), formats: Vec::new(), companions },
             ),
         }
         let manifests: Vec<_> = targets.iter().map(|target| Manifest::path(&target.place)).collect();
@@ -75,18 +75,18 @@ impl Request {
     }
 
     /// The places beside its `targets` whose indexes users would take to be of the same reference.
-    pub fn neighbours(&self, targets: &[Target]) -> Vec<Place> {
+    pub fn neighbours(&self, targets: &[BuildTarget]) -> Vec<Place> {
         let prefix = self.prefix.as_deref().unwrap_or(self.first_source());
         let all = places(prefix).into_iter().chain(bismark_folder_of(prefix));
         all.filter(|place| targets.iter().all(|target| target.place != *place)).collect()
     }
 
     /// Makes the files of a build that was skipped no older than its inputs, because make and bwameth.py go by the times.
-    pub fn renew_times(&self, targets: &[Target]) -> std::io::Result<()> {
+    pub fn renew_times(&self, targets: &[BuildTarget]) -> std::io::Result<()> {
         let inputs = self.settings.sources.iter().chain(self.settings.star.annotation_files());
         let times = inputs.flat_map(|path| [path.metadata(), path.symlink_metadata()]);
         let newest = times.filter_map(|metadata| metadata.ok()?.modified().ok()).max();
-        let files: Vec<_> = targets.iter().flat_map(Target::paths).filter(|path| path.exists()).collect();
+        let files: Vec<_> = targets.iter().flat_map(BuildTarget::paths).filter(|path| path.exists()).collect();
         if files.iter().all(|path| path.metadata().and_then(|file| file.modified()).ok() >= newest) {
             return Ok(());
         }
@@ -115,13 +115,13 @@ impl Request {
     }
 
     /// Whether the manifests show that this very build has been done, and that its files are whole.
-    pub fn is_done(&self, targets: &[Target]) -> bool {
+    pub fn is_done(&self, targets: &[BuildTarget]) -> bool {
         let source = std::cell::LazyCell::new(|| self.source());
         targets.iter().all(|target| target.is_done(&self.settings, || *source) == Some(true))
     }
 }
 
-impl Target {
+impl BuildTarget {
     /// Every file that it may write.
     pub fn paths(&self) -> Vec<PathBuf> {
         let files = self.formats.iter().flat_map(|format| format.names()).map(|name| self.place.file(&name));
@@ -129,8 +129,8 @@ impl Target {
         files.chain(companions).chain([Manifest::path(&self.place)]).collect()
     }
 
-    fn is_done(&self, settings: &Settings, source: impl Fn() -> Option<Digest>) -> Option<bool> {
-        let Target { place, formats, companions } = self;
+    fn is_done(&self, settings: &IndexSettings, source: impl Fn() -> Option<Digest>) -> Option<bool> {
+        let BuildTarget { place, formats, companions } = self;
         let manifest = Manifest::load(place).ok()?;
         let listed = |format: &Format| {
             manifest.index(format.number()).filter(|index| Some(index.fingerprint) == format.fingerprint(settings))

@@ -31,7 +31,7 @@ pub enum SetFormat {
     Fmd,
 }
 
-pub struct Request {
+pub struct SetRequest {
     pub inputs: Vec<PathBuf>,
     pub output: PathBuf,
     pub format: SetFormat,
@@ -54,7 +54,7 @@ impl BwtSlice {
 
 fn write(slices: TryIter<BwtSlice>, format: SetFormat, output: &mut Output) -> Result<()> {
     if format == SetFormat::Fmd {
-        return fmd::write(map_on_cores(slices, |slice| Ok(fmd::Runs::of(&slice.map(unpack)))), output);
+        return fmd::write(map_on_cores(slices, |slice| Ok(fmd::SliceRuns::of(&slice.map(unpack)))), output);
     }
     map_on_cores(slices, |slice| Ok(slice.map(spell))).try_for_each(|letters| output.write(&letters?))?;
     output.write(b"\n")
@@ -67,7 +67,7 @@ fn end_marker_lines(set: &StringSet, block: &Block) -> Result<Vec<u8>> {
     Ok(lines)
 }
 
-pub fn build_set(machine: &Machine, request: &Request) -> Result<()> {
+pub fn build_set(machine: &Machine, request: &SetRequest) -> Result<()> {
     let monitor = &machine.monitor;
     let format = request.format;
     let mut output = Output::create(Some(&request.output))?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::writers::{write_sorted, writer_bytes};
-use crate::formats::format::{Alphabet, Build, Sort, Text, Work};
+use crate::formats::format::{FormatBuild, PreparedSort, SortWork, TextKind, TextPlan};
 use crate::machine::Machine;
 use crate::seq::packed::PackedDna;
 use crate::seq::reference::Reference;
@@ -12,14 +12,14 @@ use crate::support::figures::Stage;
 use crate::support::staging::Staging;
 
 /// A format's build, and the number of the target that its files go to.
-pub struct Part {
-    pub build: Box<dyn Build>,
+pub struct TargetedBuild {
+    pub build: Box<dyn FormatBuild>,
     pub target: usize,
 }
 
 /// A text, with the least of its intervals, and the numbers of the parts that need it sorted.
 struct SharedSort {
-    text: Text,
+    text: TextPlan,
     parts: Vec<usize>,
 }
 
@@ -31,7 +31,7 @@ pub struct Sorts {
 
 impl Sorts {
     /// `other_bytes` is the host memory of all but the parts, the texts and the sorts.
-    pub fn new(parts: &[Part], reference: &Reference, other_bytes: u64) -> Sorts {
+    pub fn new(parts: &[TargetedBuild], reference: &Reference, other_bytes: u64) -> Sorts {
         let mut list: Vec<SharedSort> = Vec::new();
         for (number, part) in parts.iter().enumerate() {
             for text in part.build.texts(reference) {
@@ -53,8 +53,8 @@ impl Sorts {
     fn reserved_bytes(&self, SharedSort { text, parts }: &SharedSort) -> u64 {
         let own = match text.alphabet {
             _ if text.is_in_reference => 0,
-            Alphabet::Dna | Alphabet::BothStrands => PackedDna::bytes_for(text.symbols),
-            Alphabet::StringSet => PackedDna::bytes_for(2 * text.symbols),
+            TextKind::Dna | TextKind::BothStrands => PackedDna::bytes_for(text.symbols),
+            TextKind::StringSet => PackedDna::bytes_for(2 * text.symbols),
         };
         self.kept + own + writer_bytes(text.symbols, text.interval, 2 * parts.len() as u64)
     }
@@ -63,20 +63,27 @@ impl Sorts {
     pub fn require_memory(&self, machine: &Machine) -> Result<()> {
         let symbols = self.list.iter().map(|sort| sort.text.symbols).max().unwrap_or(0);
         let reserved = self.list.iter().map(|sort| self.reserved_bytes(sort)).max().unwrap_or(self.kept);
-        if self.list.iter().any(|sort| sort.text.alphabet == Alphabet::StringSet) {
+        if self.list.iter().any(|sort| sort.text.alphabet == TextKind::StringSet) {
             sufsort::require_set_memory(machine, symbols, reserved)?;
         }
-        let is_mirrored = self.list.iter().all(|sort| sort.text.alphabet == Alphabet::BothStrands);
+        let is_mirrored = self.list.iter().all(|sort| sort.text.alphabet == TextKind::BothStrands);
         sufsort::require_memory(machine, symbols, is_mirrored, reserved)
     }
 
-    pub fn run(&self, machine: &Machine, parts: &[Part], reference: &mut Reference, files: &[Staging]) -> Result<()> {
+    pub fn run(
+        &self,
+        machine: &Machine,
+        parts: &[TargetedBuild],
+        reference: &mut Reference,
+        files: &[Staging],
+    ) -> Result<()> {
         for shared in &self.list {
-            let Text { name, interval, .. } = shared.text;
+            let TextPlan { name, interval, .. } = shared.text;
             let symbols =
                 &machine.monitor.time(Stage::MakeText, || parts[shared.parts[0]].build.make(name, reference))?;
-            let sort_of = |part: &Part| Sort { name, symbols, interval, reference, files: &files[part.target] };
-            let mut work = Work::default();
+            let sort_of =
+                |part: &TargetedBuild| PreparedSort { name, symbols, interval, reference, files: &files[part.target] };
+            let mut work = SortWork::default();
             for part in shared.parts.iter().map(|&number| &parts[number]) {
                 let own = part.build.work(&sort_of(part))?;
                 work.writers.extend(own.writers);

@@ -6,8 +6,8 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use anyhow::{Result, anyhow};
 
 use crate::formats::bwa::build::FILLER;
-use crate::formats::format::{Sort, Symbols, Work};
-use crate::formats::rows::{Header, RowWriter};
+use crate::formats::format::{PreparedSort, SortText, SortWork};
+use crate::formats::rows::{BwtHeader, RowWriter};
 use crate::machine::Machine;
 use crate::seq::packed::MAX_LENGTH;
 use crate::sufsort::{self, Block, Rows};
@@ -29,8 +29,8 @@ pub fn writer_bytes(length: u64, interval: u64, writers: u64) -> u64 {
 }
 
 /// `reserved` is the host memory that is not the sorter's to use.
-pub fn write_sorted(machine: &Machine, sort: &Sort, reserved: u64, work: Work) -> Result<()> {
-    let Work { mut writers, mut jobs } = work;
+pub fn write_sorted(machine: &Machine, sort: &PreparedSort, reserved: u64, work: SortWork) -> Result<()> {
+    let SortWork { mut writers, mut jobs } = work;
     let is_ample = machine.host.fits(reserved + AMPLE_BYTES);
     let waiting = if is_ample { (AMPLE_ROWS / Block::most_rows(sort.interval)) as usize } else { WAITING_BLOCKS };
     let reserved = reserved + Block::most_bytes((waiting - WAITING_BLOCKS) as u64, MAX_LENGTH, 4, sort.interval);
@@ -59,12 +59,12 @@ pub fn write_sorted(machine: &Machine, sort: &Sort, reserved: u64, work: Work) -
                 .map_err(|_| anyhow!("a writer stopped"))
         };
         let sorted = match sort.symbols {
-            Symbols::InReference => {
+            SortText::InReference => {
                 let drawn = sort.reference.holes_filled_by(FILLER);
                 sufsort::sort(machine, sort.dna(), drawn, Rows::ALL, sort.interval, reserved, sink)
             }
-            Symbols::Dna(text, rows) => sufsort::sort(machine, text, &[], rows.clone(), sort.interval, reserved, sink),
-            Symbols::Set(set, rows) => {
+            SortText::Dna(text, rows) => sufsort::sort(machine, text, &[], rows.clone(), sort.interval, reserved, sink),
+            SortText::Set(set, rows) => {
                 sufsort::sort_set(machine, set, None, rows.clone(), sort.interval, reserved, sink)
             }
         };
@@ -72,7 +72,10 @@ pub fn write_sorted(machine: &Machine, sort: &Sort, reserved: u64, work: Work) -
         // A writer's own error says more than that it stopped.
         threads.into_iter().try_for_each(|thread| thread.join().expect("a writer panicked")).and(sorted)
     })?;
-    let header =
-        if matches!(sort.symbols, Symbols::Set(..)) { Header::default() } else { Header::of(sort.dna(), primary) };
+    let header = if matches!(sort.symbols, SortText::Set(..)) {
+        BwtHeader::default()
+    } else {
+        BwtHeader::of(sort.dna(), primary)
+    };
     writers.iter_mut().try_for_each(|writer| writer.finish(&header))
 }

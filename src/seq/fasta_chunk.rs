@@ -14,17 +14,17 @@ pub const MAX_HEADER_BYTES: usize = 1 << 20;
 const LEAST_SEQUENCE_LINE: usize = 8;
 
 /// A piece of the file that does not end inside a header line.
-pub struct Chunk {
+pub struct FastaChunk {
     pub bytes: Vec<u8>,
     pub starts_line: bool,
 }
 
-pub fn cut(mut chunks: TryIter<Vec<u8>>) -> TryIter<Chunk> {
+pub fn cut(mut chunks: TryIter<Vec<u8>>) -> TryIter<FastaChunk> {
     let mut carried = Vec::new();
     let mut starts_line = true;
     generate(move || {
         let Some(mut bytes) = chunks.next().transpose()? else {
-            return Ok((!carried.is_empty()).then(|| Chunk { bytes: std::mem::take(&mut carried), starts_line }));
+            return Ok((!carried.is_empty()).then(|| FastaChunk { bytes: std::mem::take(&mut carried), starts_line }));
         };
         if !carried.is_empty() {
             bytes = [std::mem::take(&mut carried), bytes].concat();
@@ -35,7 +35,7 @@ pub fn cut(mut chunks: TryIter<Vec<u8>>) -> TryIter<Chunk> {
             // A carriage return is judged by what follows it, and of two the first is wrong.
             None => carried.extend((0..2).map_while(|_| bytes.pop_if(|last| *last == b'\r'))),
         }
-        let chunk = Chunk { starts_line, bytes };
+        let chunk = FastaChunk { starts_line, bytes };
         starts_line = chunk.bytes.last().map_or(starts_line, |&last| last == b'\n');
         Ok(Some(chunk))
     })
@@ -64,12 +64,12 @@ pub fn first_header(bytes: &[u8]) -> Result<usize> {
 
 /// What becomes of soft-masking.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Case {
+pub enum SoftMasking {
     Ignored,
     Recorded,
 }
 
-pub struct Header {
+pub struct FastaHeader {
     /// The line without its '>'.
     pub title: Vec<u8>,
     /// The bases and the line breaks before it in the chunk.
@@ -78,12 +78,12 @@ pub struct Header {
 }
 
 #[derive(Default)]
-pub struct Parsed {
+pub struct ParsedFasta {
     /// The bases, with any code for the ambiguous ones.
     pub words: Vec<u64>,
     pub bases: u64,
     pub lines: u64,
-    pub headers: Vec<Header>,
+    pub headers: Vec<FastaHeader>,
     pub holes: Vec<Hole>,
     /// If asked for, the places where a run of letters outside A to Z starts or ends.
     pub case_changes: Vec<u64>,
@@ -111,10 +111,10 @@ fn append_unseen(letters: &mut Vec<u8>, line: &[u8]) -> Result<()> {
 /// Collects the headers, and has `append` add the letters of each sequence line.
 #[inline(always)]
 fn split_lines(
-    chunk: &Chunk,
+    chunk: &FastaChunk,
     append: impl Fn(&mut Vec<u8>, &[u8]) -> Result<()>,
     letters: &mut Vec<u8>,
-    parsed: &mut Parsed,
+    parsed: &mut ParsedFasta,
 ) -> Result<()> {
     let mut start = 0;
     for end in memchr_iter(b'\n', &chunk.bytes).chain([chunk.bytes.len()]) {
@@ -129,7 +129,11 @@ fn split_lines(
                     line.len() <= MAX_HEADER_BYTES,
                     "the header is over the limit of 1 MiB; check the file's line breaks"
                 );
-                parsed.headers.push(Header { title: title.to_vec(), bases: letters.len() as u64, lines: parsed.lines });
+                parsed.headers.push(FastaHeader {
+                    title: title.to_vec(),
+                    bases: letters.len() as u64,
+                    lines: parsed.lines,
+                });
             }
             _ => append(letters, text)?,
         }
@@ -140,8 +144,8 @@ fn split_lines(
 }
 
 /// Notes the ambiguous letters of one word. A hole ends where the letter changes or a contig starts.
-fn note_holes(parsed: &mut Parsed, first: u64, letters: &[u8]) {
-    let next_header = |parsed: &Parsed, from| {
+fn note_holes(parsed: &mut ParsedFasta, first: u64, letters: &[u8]) {
+    let next_header = |parsed: &ParsedFasta, from| {
         parsed.headers.get(parsed.headers.partition_point(|header| header.bases < from)).map(|header| header.bases)
     };
     let mut boundary = next_header(parsed, first);
@@ -168,12 +172,12 @@ fn pack_eight(codes: [u8; 8]) -> u64 {
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-pub fn parse(chunk: &Chunk, case: Case) -> Parsed {
-    let mut parsed = Parsed::default();
+pub fn parse(chunk: &FastaChunk, case: SoftMasking) -> ParsedFasta {
+    let mut parsed = ParsedFasta::default();
     let mut letters = Vec::with_capacity(chunk.bytes.len() + 32);
     if split_lines(chunk, append_unseen, &mut letters, &mut parsed).is_err() || any_fails(&letters, is_sequence_letter)
     {
-        parsed = Parsed::default();
+        parsed = ParsedFasta::default();
         letters = Vec::new();
         parsed.problem = split_lines(chunk, append_untidy, &mut letters, &mut parsed).err();
         parsed.has_blanks = true;
@@ -188,7 +192,7 @@ pub fn parse(chunk: &Chunk, case: Case) -> Parsed {
         if any_fails(&codes, |code| code < AMBIGUOUS) {
             note_holes(&mut parsed, first, letters);
         }
-        if case == Case::Recorded {
+        if case == SoftMasking::Recorded {
             let lower = letters
                 .iter()
                 .enumerate()

@@ -82,7 +82,7 @@ pub fn count_symbols(high: u64, low: u64, length: u64) -> [u64; 4] {
 
 /// Some symbols of one text, as part of another.
 #[derive(Clone, Copy)]
-pub struct Piece {
+pub struct TextSegment {
     pub from: u64,
     pub length: u64,
     pub is_reversed: bool,
@@ -90,7 +90,7 @@ pub struct Piece {
     pub convert: fn(u64) -> u64,
 }
 
-impl Piece {
+impl TextSegment {
     /// Adds its symbols in `range` to `target`, from symbol `at` on.
     fn copy(&self, source: &[u64], range: std::ops::Range<u64>, target: &mut [u64], mut at: u64) {
         let mut offset = range.start;
@@ -215,7 +215,7 @@ impl PackedDna {
     }
 
     /// Pieces of the text, one after the other.
-    pub fn gather(&self, pieces: &[Piece]) -> Result<PackedDna> {
+    pub fn gather(&self, pieces: &[TextSegment]) -> Result<PackedDna> {
         let ends = pieces.iter().scan(0, |end, piece| {
             *end += piece.length;
             Some(*end)
@@ -302,8 +302,8 @@ mod tests {
                 codes.extend(&backwards[..length / 2]);
                 let start = start.index(length);
                 let piece =
-                    Piece { from: start as u64, length: length as u64, is_reversed: false, convert: |word| word };
-                let pieces = [piece, Piece { is_reversed: true, convert: |word| !word, ..piece }];
+                    TextSegment { from: start as u64, length: length as u64, is_reversed: false, convert: |word| word };
+                let pieces = [piece, TextSegment { is_reversed: true, convert: |word| !word, ..piece }];
                 let part = &codes[start..][..length];
                 let gathered = part.iter().copied().chain(part.iter().rev().map(|code| 3 - code));
                 assert_holds(&text.gather(&pieces).unwrap(), &gathered.collect::<Vec<_>>());

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rayon::prelude::*;
 
 use super::contigs::{Contig, Contigs, Hole, MAX_CONTIG_BASES, MAX_CONTIGS, MAX_NAME_BYTES, holes_in, is_uracil};
-pub use super::fasta_chunk::Case;
-use super::fasta_chunk::{self, Chunk, Header, Parsed};
+pub use super::fasta_chunk::SoftMasking;
+use super::fasta_chunk::{self, FastaChunk, FastaHeader, ParsedFasta};
 use super::input::Input;
 use super::layout::{Detail, FaiEntry, LineRecorder, LineRun};
 use super::packed::PackedDna;
@@ -27,7 +27,7 @@ pub struct ParseOptions {
     pub bases: u64,
     pub remedy: &'static str,
 
-    pub case: Case,
+    pub case: SoftMasking,
     pub lines: Detail,
 }
 
@@ -37,7 +37,7 @@ impl ParseOptions {
             bases,
             remedy: ", which is the limit; index it in parts",
 
-            case: Case::Ignored,
+            case: SoftMasking::Ignored,
             lines: Detail::None,
         }
     }
@@ -45,7 +45,7 @@ impl ParseOptions {
 
 /// How large a reference is.
 #[derive(Clone, Copy, Default)]
-pub struct Census {
+pub struct ReferenceCounts {
     pub contigs: u64,
     pub title_bytes: u64,
     pub holes: u64,
@@ -55,7 +55,7 @@ pub struct Census {
     pub line_runs: u64,
 }
 
-impl Census {
+impl ReferenceCounts {
     /// The most memory that all but the bases take, while lists grow and while names are checked.
     pub fn bytes(&self, options: &ParseOptions) -> u64 {
         let layout = if options.lines > Detail::None { size_of::<FaiEntry>() as u64 } else { 0 };
@@ -69,7 +69,7 @@ impl Census {
 
 /// If it does not fit in the host budget, only its `length` and its `census` are right.
 pub struct Reference {
-    pub census: Census,
+    pub census: ReferenceCounts,
     pub text: PackedDna,
     pub length: u64,
     pub contigs: Contigs,
@@ -91,7 +91,7 @@ pub struct Reference {
     filler: Option<&'static str>,
 }
 
-struct Builder<'a> {
+struct ReferenceReader<'a> {
     reference: Reference,
     options: &'a ParseOptions,
     /// The line breaks of the file that is being read, and the line of each header in its own file.
@@ -107,7 +107,7 @@ struct Builder<'a> {
     is_storing: bool,
 }
 
-impl Builder<'_> {
+impl ReferenceReader<'_> {
     fn check_length(&self, end: u64) -> Result<()> {
         ensure!(
             end - self.start <= MAX_CONTIG_BASES,
@@ -128,7 +128,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn start_contig(&mut self, header: &Header) -> Result<()> {
+    fn start_contig(&mut self, header: &FastaHeader) -> Result<()> {
         let offset = self.reference.length + header.bases;
         let line = self.lines + header.lines + 1;
         self.end_contig(offset)?;
@@ -154,7 +154,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn append(&mut self, parsed: Parsed) -> Result<()> {
+    fn append(&mut self, parsed: ParsedFasta) -> Result<()> {
         let stored =
             PackedDna::bytes_for(self.reference.length + parsed.bases) + self.reference.census.bytes(self.options);
         self.is_storing &= self.host.fits(stored);
@@ -247,7 +247,7 @@ impl Builder<'_> {
         };
         let chunks = fasta_chunk::cut(Box::new([Ok(first)].into_iter().chain(chunks).inspect(follow)));
         let mut earlier_runs = self.reference.census.line_runs;
-        for parsed in map_on_cores(chunks, move |chunk: Chunk| Ok(fasta_chunk::parse(&chunk, case))) {
+        for parsed in map_on_cores(chunks, move |chunk: FastaChunk| Ok(fasta_chunk::parse(&chunk, case))) {
             self.append(parsed?)?;
             let mut layouts = lock(&layouts);
             self.reference.census.line_runs = earlier_runs + layouts.runs();
@@ -274,7 +274,7 @@ impl Reference {
     /// One that is made of another, and of no file.
     pub fn derived(contigs: Contigs, holes: Vec<Hole>) -> Result<Reference> {
         Ok(Reference {
-            census: Census::default(),
+            census: ReferenceCounts::default(),
             text: PackedDna::zeroed(0)?,
             length: contigs.bases(),
             contigs,
@@ -297,7 +297,7 @@ impl Reference {
         options: &ParseOptions,
         machine: &Machine,
     ) -> Result<Reference> {
-        let mut builder = Builder {
+        let mut builder = ReferenceReader {
             reference: Reference::derived(Contigs::default(), Vec::new())?,
             options,
             lines: 0,

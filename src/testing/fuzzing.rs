@@ -12,7 +12,7 @@ use crate::machine::{Device, Machine, Resources};
 use crate::seq::input::Input;
 use crate::seq::layout::Detail;
 use crate::seq::reads::{BatchSize, ReadOptions, Reader, Shard};
-use crate::seq::reference::{Case, ParseOptions, Reference};
+use crate::seq::reference::{ParseOptions, Reference, SoftMasking};
 use crate::support::monitor::{Monitor, Verbosity};
 
 static MACHINE: LazyLock<Arc<Machine>> = LazyLock::new(|| {
@@ -31,7 +31,7 @@ pub fn reference(data: &[u8]) -> bool {
     let [size, fasta @ ..] = data else { return false };
     let read = |size| {
         let options = ParseOptions {
-            case: Case::Recorded,
+            case: SoftMasking::Recorded,
             lines: [Detail::EveryLine, Detail::None][size % 2],
             ..ParseOptions::up_to(1 << 20)
         };

@@ -5,13 +5,15 @@ use std::io::{BufReader, Read};
 
 use anyhow::{Result, ensure};
 
-use super::fragments::{self, Fragment, Fragments, put_tables};
-use super::layout::{BYTE_ORDER, Builder, Layout};
+use super::fragments::{self, Fragments, UngappedFragment, put_tables};
+use super::layout::{BYTE_ORDER, BowtieVariant, EbwtShape};
 use super::local::{self, LocalIndexes};
 use super::lookup;
 use super::writer::{SampleWriter, SideWriter, write_bases, write_lookup};
-use crate::formats::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use crate::formats::settings::{BowtieSettings, MENDED_BIT, Quirks, Settings};
+use crate::formats::format::{
+    FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextKind, TextPlan,
+};
+use crate::formats::settings::{BowtieSettings, IndexSettings, MENDED_BIT, Quirks};
 use crate::machine::Machine;
 use crate::seq::encode;
 use crate::seq::reference::Reference;
@@ -26,7 +28,7 @@ use crate::support::staging::Staging;
 const MOST_SMALL_BYTES: u64 = (1 << 32) - 200;
 
 /// The genome that is indexed: the reference, or one of Bismark's conversions of it.
-pub struct Source {
+pub struct IndexedGenome {
     /// What the names of its files start with.
     pub stem: &'static str,
     /// The names of its forward and its reversed text.
@@ -36,25 +38,25 @@ pub struct Source {
     pub convert: fn(u64) -> u64,
 }
 
-static REFERENCE: Source = Source {
+static REFERENCE: IndexedGenome = IndexedGenome {
     stem: "",
     texts: ["fragments, complemented", "fragments, reverse complemented"],
     name_suffix: None,
     convert: |word| !word,
 };
 
-impl Builder {
+impl BowtieVariant {
     /// The ending of a small index's files, to which a large one's adds an l.
     fn ending(self) -> &'static str {
         match self {
-            Builder::Bowtie => "ebwt",
-            Builder::Bowtie2 => "bt2",
-            Builder::Hisat2 => "ht2",
+            BowtieVariant::Bowtie => "ebwt",
+            BowtieVariant::Bowtie2 => "bt2",
+            BowtieVariant::Hisat2 => "ht2",
         }
     }
 
     fn offrate(self, settings: &BowtieSettings) -> u32 {
-        settings.offrate.unwrap_or(if self == Builder::Bowtie { 5 } else { 4 })
+        settings.offrate.unwrap_or(if self == BowtieVariant::Bowtie { 5 } else { 4 })
     }
 
     /// The contigs' lengths in the .1 file that the aligner would load. `stem` is what its name starts with.
@@ -63,7 +65,7 @@ impl Builder {
             |(size, word)| Some((File::open(place.file(&format!("{stem}1.{}{size}", self.ending()))).ok()?, word));
         let (file, word) = [("", 4), ("l", 8)].into_iter().find_map(open)?;
         let mut header = Vec::new();
-        Layout { builder: self, word, offrate: 0, lookup_bases: 0, length: 0 }.put_header(&mut header, 0);
+        EbwtShape { builder: self, word, offrate: 0, lookup_bases: 0, length: 0 }.put_header(&mut header, 0);
         let mut file = BufReader::new(file);
         file.read_exact(&mut header).ok()?;
         let mut next_word = || {
@@ -74,12 +76,14 @@ impl Builder {
     }
 }
 
-impl IndexFormat for Builder {
-    fn description(&self) -> &'static Description {
+impl IndexFormat for BowtieVariant {
+    fn description(&self) -> &'static FormatDescription {
         match self {
-            Builder::Bowtie => &Description { name: "bowtie", summary: "For Bowtie 1", readers: "Bowtie" },
-            Builder::Bowtie2 => &Description { name: "bowtie2", summary: "For Bowtie 2", readers: "Bowtie 2" },
-            Builder::Hisat2 => &Description {
+            BowtieVariant::Bowtie => &FormatDescription { name: "bowtie", summary: "For Bowtie 1", readers: "Bowtie" },
+            BowtieVariant::Bowtie2 => {
+                &FormatDescription { name: "bowtie2", summary: "For Bowtie 2", readers: "Bowtie 2" }
+            }
+            BowtieVariant::Hisat2 => &FormatDescription {
                 name: "hisat2",
                 summary: "For HISAT2, without variants or splice sites",
                 readers: "HISAT2",
@@ -88,7 +92,7 @@ impl IndexFormat for Builder {
     }
 
     fn names(&self) -> Vec<String> {
-        let others = if *self == Builder::Hisat2 { &["5", "6", "7", "8"][..] } else { &["rev.1", "rev.2"] };
+        let others = if *self == BowtieVariant::Hisat2 { &["5", "6", "7", "8"][..] } else { &["rev.1", "rev.2"] };
         let parts = ["1", "2", "3", "4"].iter().chain(others);
         parts.flat_map(|part| ["", "l"].map(|size| format!("{part}.{}{size}", self.ending()))).collect()
     }
@@ -97,9 +101,9 @@ impl IndexFormat for Builder {
         name.starts_with("1.")
     }
 
-    fn fingerprint(&self, settings: &Settings) -> Option<u64> {
+    fn fingerprint(&self, settings: &IndexSettings) -> Option<u64> {
         let BowtieSettings { lookup_bases, local_offrate, local_lookup_bases, is_large, .. } = settings.bowtie;
-        let local = if *self == Builder::Hisat2 { [local_offrate, local_lookup_bases] } else { [0; 2] };
+        let local = if *self == BowtieVariant::Hisat2 { [local_offrate, local_lookup_bases] } else { [0; 2] };
         let values = [self.offrate(&settings.bowtie), lookup_bases, local[0], local[1], is_large.into()];
         let mended = if settings.quirks == Quirks::Mended { MENDED_BIT } else { 0 };
         Some(values.into_iter().fold(0, |all, value| all << 8 | u64::from(value)) | mended)
@@ -109,7 +113,7 @@ impl IndexFormat for Builder {
         self.stored_lengths(place, "")
     }
 
-    fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+    fn begin(&self, settings: &IndexSettings, _: &Machine) -> Result<Box<dyn FormatBuild>> {
         Ok(Box::new(BowtieBuild::new(*self, settings, &REFERENCE)))
     }
 }
@@ -117,8 +121,8 @@ impl IndexFormat for Builder {
 pub struct BowtieBuild {
     settings: BowtieSettings,
     quirks: Quirks,
-    source: &'static Source,
-    layout: Layout,
+    source: &'static IndexedGenome,
+    layout: EbwtShape,
     fragments: Fragments,
     /// Where the first side starts in a .1 file.
     sides_offset: u64,
@@ -126,9 +130,9 @@ pub struct BowtieBuild {
 }
 
 impl BowtieBuild {
-    pub fn new(builder: Builder, settings: &Settings, source: &'static Source) -> Self {
-        let Settings { bowtie: settings, quirks, .. } = *settings;
-        let layout = Layout {
+    pub fn new(builder: BowtieVariant, settings: &IndexSettings, source: &'static IndexedGenome) -> Self {
+        let IndexSettings { bowtie: settings, quirks, .. } = *settings;
+        let layout = EbwtShape {
             builder,
             word: 4,
             offrate: builder.offrate(&settings),
@@ -147,9 +151,9 @@ impl BowtieBuild {
     fn directions(&self) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
         let [forward, reversed] = self.source.texts;
         let reversed = match self.layout.builder {
-            Builder::Bowtie => Some("fragments, each reverse complemented"),
-            Builder::Bowtie2 => Some(reversed),
-            Builder::Hisat2 => None,
+            BowtieVariant::Bowtie => Some("fragments, each reverse complemented"),
+            BowtieVariant::Bowtie2 => Some(reversed),
+            BowtieVariant::Hisat2 => None,
         };
         [(forward, "")].into_iter().chain(reversed.map(|text| (text, "rev.")))
     }
@@ -157,11 +161,11 @@ impl BowtieBuild {
     /// A .1 file up to its first side.
     fn head(&self, direction: &str) -> Vec<u8> {
         let BowtieBuild { layout, fragments, .. } = self;
-        let is_mirrored = !direction.is_empty() && layout.builder == Builder::Bowtie2;
+        let is_mirrored = !direction.is_empty() && layout.builder == BowtieVariant::Bowtie2;
         let mut bytes = Vec::new();
         layout.put_header(&mut bytes, if is_mirrored { -5 } else { -1 });
         let list = fragments.list.iter().copied();
-        let mirror = |own: Fragment| Fragment { start: layout.length - own.start - own.length, ..own };
+        let mirror = |own: UngappedFragment| UngappedFragment { start: layout.length - own.start - own.length, ..own };
         match is_mirrored {
             false => put_tables(layout, &mut bytes, &fragments.lengths, list),
             true => put_tables(layout, &mut bytes, &fragments.lengths, list.rev().map(mirror)),
@@ -202,7 +206,7 @@ impl BowtieBuild {
         ensure!(length > 0, "the reference has no A, C, G or T, so there is nothing to index; check the file");
         self.warn_of_quirks(reference, files.monitor);
         let is_large = self.settings.is_large || fasta_bytes.max(length) > MOST_SMALL_BYTES;
-        self.layout = Layout { word: if is_large { 8 } else { 4 }, length, ..self.layout };
+        self.layout = EbwtShape { word: if is_large { 8 } else { 4 }, length, ..self.layout };
         let layout = self.layout;
         for (_, direction) in self.directions() {
             let head = self.head(direction);
@@ -216,7 +220,7 @@ impl BowtieBuild {
         }
         files.write(&self.name("3"), &self.fragments.record_file(&layout))?;
         files.claim(&self.name("4"), length.div_ceil(4))?;
-        if builder == Builder::Hisat2 {
+        if builder == BowtieVariant::Hisat2 {
             let local = LocalIndexes::new(
                 &self.fragments,
                 layout,
@@ -234,12 +238,12 @@ impl BowtieBuild {
     }
 }
 
-impl Build for BowtieBuild {
-    fn texts(&self, reference: &Reference) -> Vec<Text> {
+impl FormatBuild for BowtieBuild {
+    fn texts(&self, reference: &Reference) -> Vec<TextPlan> {
         let interval = 1 << self.layout.offrate;
-        let text = |(name, _)| Text {
+        let text = |(name, _)| TextPlan {
             name,
-            alphabet: Alphabet::Dna,
+            alphabet: TextKind::Dna,
             symbols: reference.length,
             is_in_reference: false,
             interval,
@@ -257,17 +261,17 @@ impl Build for BowtieBuild {
         3 * census.title_bytes
             + fragments::BYTES_EACH * (census.contigs + holes)
             + lookup::counting_bytes(self.layout.lookup_bases)
-            + if self.layout.builder == Builder::Hisat2 { local } else { 0 }
+            + if self.layout.builder == BowtieVariant::Hisat2 { local } else { 0 }
     }
 
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
         // Only Bowtie 2's wrapper looks inside a compressed file.
-        let is_inflated = self.layout.builder == Builder::Bowtie2;
+        let is_inflated = self.layout.builder == BowtieVariant::Bowtie2;
         self.stage_for(reference, if is_inflated { reference.text_bytes } else { reference.source.size }, files)
     }
 
-    fn make(&self, name: &str, reference: &mut Reference) -> Result<Symbols> {
-        let Source { texts, convert, .. } = *self.source;
+    fn make(&self, name: &str, reference: &mut Reference) -> Result<SortText> {
+        let IndexedGenome { texts, convert, .. } = *self.source;
         if reference.census.uracil_runs > 0 {
             // No other hole is part of the text.
             reference.fill_holes("T", || encode(b'T').into());
@@ -277,17 +281,17 @@ impl Build for BowtieBuild {
         } else {
             self.fragments.reversed(self.layout.builder, convert)
         };
-        Ok(Symbols::Dna(reference.text.gather(&pieces)?, Rows { first: self.layout.first_sorted_row(), ..Rows::ALL }))
+        Ok(SortText::Dna(reference.text.gather(&pieces)?, Rows { first: self.layout.first_sorted_row(), ..Rows::ALL }))
     }
 
-    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
+    fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>> {
         let (_, direction) = self.directions().find(|own| own.0 == sort.name).expect("the text is its own");
         let BowtieBuild { layout, sides_offset, .. } = *self;
         let files = sort.files;
         let monitor = files.monitor;
         let text = sort.dna();
         let file = move |part: &str| files.file(&self.name(&format!("{direction}{part}")));
-        let mut work = Work::default()
+        let mut work = SortWork::default()
             .with_writer(SideWriter::new(file("1"), layout, sides_offset, text))
             .with_writer(SampleWriter { file: file("2"), layout, sorted_interval: sort.interval })
             .with_job(move || {

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use super::layout::{BYTE_ORDER, Builder, Layout};
+use super::layout::{BYTE_ORDER, BowtieVariant, EbwtShape};
 use crate::formats::settings::Quirks;
 use crate::seq::contigs::{Contig, holes_in, is_uracil, split_title};
-use crate::seq::packed::Piece;
+use crate::seq::packed::TextSegment;
 use crate::seq::reference::Reference;
 
 /// A run of bases between gaps.
 #[derive(Clone, Copy)]
-pub struct Fragment {
+pub struct UngappedFragment {
     /// Where it starts in the text.
     pub start: u64,
     pub length: u64,
@@ -20,7 +20,7 @@ pub struct Fragment {
 }
 
 /// An entry of the .3 file.
-struct Record {
+struct GapRecord {
     gaps: u64,
     length: u64,
     starts_contig: bool,
@@ -28,12 +28,12 @@ struct Record {
 
 #[derive(Default)]
 pub struct Fragments {
-    pub list: Vec<Fragment>,
+    pub list: Vec<UngappedFragment>,
     /// Those of the contigs that the index knows, gaps included.
     pub lengths: Vec<u64>,
     /// Each with a line break.
     pub names: Vec<u8>,
-    records: Vec<Record>,
+    records: Vec<GapRecord>,
     /// Where the text lies in the reference. A letter that is left out cuts a fragment in two of these.
     runs: Vec<Range<u64>>,
     /// With the builders' quirks: the first letter that has no position, and the first empty contig whose header has
@@ -46,8 +46,9 @@ pub struct Fragments {
 
 /// The memory for each contig and each hole: its fragment, record, run and piece, in lists that may be half empty, and
 /// its six words in the tables of the .1 and the .3 file.
-pub const BYTES_EACH: u64 =
-    (2 * (size_of::<Fragment>() + size_of::<Record>() + size_of::<Range<u64>>()) + size_of::<Piece>() + 6 * 8) as u64;
+pub const BYTES_EACH: u64 = (2 * (size_of::<UngappedFragment>() + size_of::<GapRecord>() + size_of::<Range<u64>>())
+    + size_of::<TextSegment>()
+    + 6 * 8) as u64;
 
 /// What becomes of a letter that is not A, C, G or T.
 #[derive(PartialEq)]
@@ -61,7 +62,7 @@ enum LetterRole {
 
 impl Fragments {
     /// With a `name_suffix`, they are those of Bismark's converted file, in which every ambiguous letter is a gap.
-    pub fn new(reference: &Reference, builder: Builder, name_suffix: Option<&str>, quirks: Quirks) -> Fragments {
+    pub fn new(reference: &Reference, builder: BowtieVariant, name_suffix: Option<&str>, quirks: Quirks) -> Fragments {
         let role = |letter: u8| match quirks {
             _ if name_suffix.is_some() || b"BDHKMNRSVWXY-".contains(&letter.to_ascii_uppercase()) => LetterRole::Gap,
             Quirks::Kept => LetterRole::LeftOut,
@@ -85,7 +86,7 @@ impl Fragments {
                 let is_all_gaps = contig.length > 0 && fragments.records[first].length == 0;
                 fragments.without_bases.extend(is_all_gaps.then_some(number));
                 fragments.list_contig(first, builder, &name);
-            } else if builder == Builder::Bowtie && quirks == Quirks::Kept {
+            } else if builder == BowtieVariant::Bowtie && quirks == Quirks::Kept {
                 fragments.joined.get_or_insert(number);
                 continue;
             }
@@ -96,7 +97,7 @@ impl Fragments {
 
     /// Adds the records and the runs of a contig.
     fn cut(&mut self, reference: &Reference, contig: Contig, role: impl Fn(u8) -> LetterRole) {
-        let mut record = Record { gaps: 0, length: 0, starts_contig: true };
+        let mut record = GapRecord { gaps: 0, length: 0, starts_contig: true };
         let mut position = contig.offset;
         let holes = holes_in(&reference.holes, contig.offset..contig.end());
         for hole in holes.filter(|hole| role(hole.letter) != LetterRole::Base).map(Some).chain([None]) {
@@ -110,7 +111,7 @@ impl Fragments {
             } else if record.length == 0 {
                 record.gaps += hole.length;
             } else {
-                let next = Record { gaps: hole.length, length: 0, starts_contig: false };
+                let next = GapRecord { gaps: hole.length, length: 0, starts_contig: false };
                 self.records.push(std::mem::replace(&mut record, next));
             }
         }
@@ -118,17 +119,21 @@ impl Fragments {
     }
 
     /// Enters the contig whose records start at `first`. Only Bowtie 2 keeps one that has no bases.
-    fn list_contig(&mut self, first: usize, builder: Builder, name: &[u8]) {
-        if self.records[first].length == 0 && builder != Builder::Bowtie2 {
+    fn list_contig(&mut self, first: usize, builder: BowtieVariant, name: &[u8]) {
+        if self.records[first].length == 0 && builder != BowtieVariant::Bowtie2 {
             self.records[first].starts_contig = false;
-            self.records.pop_if(|record| builder == Builder::Hisat2 || record.gaps == 0);
+            self.records.pop_if(|record| builder == BowtieVariant::Hisat2 || record.gaps == 0);
             return;
         }
         let mut offset = 0;
         for number in first..self.records.len() {
-            let Record { gaps, length, .. } = self.records[number];
-            let fragment =
-                Fragment { start: self.bases(), length, contig: self.lengths.len() as u64, offset: offset + gaps };
+            let GapRecord { gaps, length, .. } = self.records[number];
+            let fragment = UngappedFragment {
+                start: self.bases(),
+                length,
+                contig: self.lengths.len() as u64,
+                offset: offset + gaps,
+            };
             self.list.extend((length > 0).then_some(fragment));
             offset += gaps + length;
         }
@@ -141,24 +146,28 @@ impl Fragments {
     }
 
     /// The pieces of the reference that make the text.
-    pub fn forward(&self, convert: fn(u64) -> u64) -> Vec<Piece> {
-        let piece =
-            |run: &Range<u64>| Piece { from: run.start, length: run.end - run.start, is_reversed: false, convert };
+    pub fn forward(&self, convert: fn(u64) -> u64) -> Vec<TextSegment> {
+        let piece = |run: &Range<u64>| TextSegment {
+            from: run.start,
+            length: run.end - run.start,
+            is_reversed: false,
+            convert,
+        };
         self.runs.iter().map(piece).collect()
     }
 
     /// The same for the reversed text, in which Bowtie reverses each fragment where it is.
-    pub fn reversed(&self, builder: Builder, convert: fn(u64) -> u64) -> Vec<Piece> {
+    pub fn reversed(&self, builder: BowtieVariant, convert: fn(u64) -> u64) -> Vec<TextSegment> {
         let mut pieces = self.forward(convert);
         pieces.iter_mut().for_each(|piece| piece.is_reversed = true);
-        if builder != Builder::Bowtie {
+        if builder != BowtieVariant::Bowtie {
             pieces.reverse();
             return pieces;
         }
         let mut rest = &mut pieces[..];
         for fragment in &self.list {
             let mut bases = 0;
-            let is_last = |piece: &Piece| {
+            let is_last = |piece: &TextSegment| {
                 bases += piece.length;
                 bases == fragment.length
             };
@@ -169,7 +178,7 @@ impl Fragments {
     }
 
     /// The .3 file.
-    pub fn record_file(&self, layout: &Layout) -> Vec<u8> {
+    pub fn record_file(&self, layout: &EbwtShape) -> Vec<u8> {
         let mut bytes = BYTE_ORDER.to_vec();
         layout.put(&mut bytes, [self.records.len() as u64]);
         for record in &self.records {
@@ -182,10 +191,10 @@ impl Fragments {
 
 /// The contigs' lengths and the fragments, as they come before the first side.
 pub fn put_tables(
-    layout: &Layout,
+    layout: &EbwtShape,
     bytes: &mut Vec<u8>,
     lengths: &[u64],
-    fragments: impl ExactSizeIterator<Item = Fragment>,
+    fragments: impl ExactSizeIterator<Item = UngappedFragment>,
 ) {
     layout
         .put(bytes, [lengths.len() as u64].into_iter().chain(lengths.iter().copied()).chain([fragments.len() as u64]));

@@ -1,10 +1,10 @@
 //! The integers and the sizes of the files.
 
-use crate::formats::rows::Header;
+use crate::formats::rows::BwtHeader;
 
 /// Whose files these are.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Builder {
+pub enum BowtieVariant {
     Bowtie,
     Bowtie2,
     Hisat2,
@@ -18,8 +18,8 @@ pub const BYTE_ORDER: [u8; 4] = 1i32.to_le_bytes();
 
 /// The shape of the index of one text.
 #[derive(Clone, Copy)]
-pub struct Layout {
-    pub builder: Builder,
+pub struct EbwtShape {
+    pub builder: BowtieVariant,
     /// The bytes of a word: 4, 8 in a large index, or 2 in a local one.
     pub word: usize,
     pub offrate: u32,
@@ -32,7 +32,7 @@ pub fn put_integers(bytes: &mut Vec<u8>, values: impl IntoIterator<Item = i32>) 
     bytes.extend(values.into_iter().flat_map(i32::to_le_bytes));
 }
 
-impl Layout {
+impl EbwtShape {
     pub fn put(&self, bytes: &mut Vec<u8>, values: impl IntoIterator<Item = u64>) {
         let values = values.into_iter();
         match self.word {
@@ -52,18 +52,18 @@ impl Layout {
     }
 
     pub fn side_rows(&self) -> u64 {
-        let counts = if self.builder == Builder::Bowtie { 2 } else { 4 };
+        let counts = if self.builder == BowtieVariant::Bowtie { 2 } else { 4 };
         4 * (self.side_bytes() - counts * self.word) as u64
     }
 
     /// Bowtie's sides come in pairs, which share their counts.
     pub fn group_rows(&self) -> u64 {
-        self.side_rows() * if self.builder == Builder::Bowtie { 2 } else { 1 }
+        self.side_rows() * if self.builder == BowtieVariant::Bowtie { 2 } else { 1 }
     }
 
     /// The rows with their padding.
     pub fn padded_rows(&self) -> u64 {
-        let last_row = self.length + u64::from(self.builder == Builder::Hisat2);
+        let last_row = self.length + u64::from(self.builder == BowtieVariant::Hisat2);
         (last_row + 1).next_multiple_of(self.group_rows())
     }
 
@@ -72,8 +72,8 @@ impl Layout {
     }
 
     /// What follows the sides: the primary row, and the row at which each base starts.
-    pub fn put_totals(&self, bytes: &mut Vec<u8>, sorted: &Header) {
-        let primaries = (self.builder == Builder::Hisat2).then_some(1);
+    pub fn put_totals(&self, bytes: &mut Vec<u8>, sorted: &BwtHeader) {
+        let primaries = (self.builder == BowtieVariant::Hisat2).then_some(1);
         let before = (0..4).map(|base| self.length - sorted.cumulative[3 - base]);
         self.put(
             bytes,
@@ -82,7 +82,7 @@ impl Layout {
     }
 
     pub fn totals_bytes(&self) -> u64 {
-        self.words(6 + u64::from(self.builder == Builder::Hisat2))
+        self.words(6 + u64::from(self.builder == BowtieVariant::Hisat2))
     }
 
     pub fn lookup_bytes(&self) -> u64 {
@@ -105,7 +105,7 @@ impl Layout {
     /// The start of a .1 file. `flags` says whether the text is reversed as a whole.
     pub fn put_header(&self, bytes: &mut Vec<u8>, flags: i32) {
         const HISAT2_VERSION: i32 = 0x0202_0100;
-        let is_hisat2 = self.builder == Builder::Hisat2;
+        let is_hisat2 = self.builder == BowtieVariant::Hisat2;
         bytes.extend(BYTE_ORDER);
         put_integers(bytes, is_hisat2.then_some(HISAT2_VERSION));
         self.put(
@@ -118,7 +118,7 @@ impl Layout {
     }
 
     pub fn put_rates(&self, bytes: &mut Vec<u8>) {
-        let lines = if self.builder == Builder::Bowtie { 1 } else { 2 };
+        let lines = if self.builder == BowtieVariant::Bowtie { 1 } else { 2 };
         put_integers(
             bytes,
             [self.side_bytes().ilog2(), lines, self.offrate, self.lookup_bases].map(|value| value as i32),

@@ -6,11 +6,11 @@ use std::ops::Range;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::fragments::{Fragment, Fragments, put_tables};
-use super::layout::{BYTE_ORDER, Layout, put_integers};
+use super::fragments::{Fragments, UngappedFragment, put_tables};
+use super::layout::{BYTE_ORDER, EbwtShape, put_integers};
 use super::lookup;
 use super::sides::Sides;
-use crate::formats::rows::{Header, count_word};
+use crate::formats::rows::{BwtHeader, count_word};
 use crate::sufsort::SmallSorter;
 use crate::support::staging::StagedFile;
 
@@ -23,9 +23,9 @@ const BATCH: usize = 32;
 pub const THREAD_BYTES: u64 = 8 << 20;
 
 /// The memory for each window, in a list that may be half empty.
-pub const WINDOW_BYTES: u64 = 2 * size_of::<Window>() as u64;
+pub const WINDOW_BYTES: u64 = 2 * size_of::<LocalWindow>() as u64;
 
-struct Window {
+struct LocalWindow {
     contig: u64,
     /// In the contig, gaps included.
     span: Range<u64>,
@@ -37,16 +37,16 @@ struct Window {
 }
 
 pub struct LocalIndexes {
-    global: Layout,
+    global: EbwtShape,
     /// Without a length.
-    local: Layout,
-    windows: Vec<Window>,
+    local: EbwtShape,
+    windows: Vec<LocalWindow>,
     pub file_bytes: [u64; 2],
 }
 
 impl LocalIndexes {
-    pub fn new(fragments: &Fragments, global: Layout, offrate: u32, lookup_bases: u32) -> LocalIndexes {
-        let local = Layout { word: 2, offrate, lookup_bases, length: 0, ..global };
+    pub fn new(fragments: &Fragments, global: EbwtShape, offrate: u32, lookup_bases: u32) -> LocalIndexes {
+        let local = EbwtShape { word: 2, offrate, lookup_bases, length: 0, ..global };
         let mut indexes = LocalIndexes { global, local, windows: Vec::new(), file_bytes: [0; 2] };
         let mut offsets = indexes.headers().map(|header| header.len() as u64);
         let list = &fragments.list;
@@ -55,14 +55,14 @@ impl LocalIndexes {
                 let span = start..length.min(start + WINDOW);
                 let first = list.partition_point(|own| (own.contig, own.offset + own.length) <= (contig, span.start));
                 let end = list.partition_point(|own| (own.contig, own.offset) < (contig, span.end));
-                let in_text = |fragment: Option<&Fragment>, offset: u64| match fragment {
+                let in_text = |fragment: Option<&UngappedFragment>, offset: u64| match fragment {
                     Some(own) if own.contig == contig => own.start + offset.saturating_sub(own.offset).min(own.length),
                     Some(own) => own.start,
                     None => global.length,
                 };
                 let from = in_text(list.get(first), span.start);
                 let bases = from..list[first..end].last().map_or(from, |last| in_text(Some(last), span.end));
-                let window = Window { contig, span, bases, fragments: first..end, offsets };
+                let window = LocalWindow { contig, span, bases, fragments: first..end, offsets };
                 let sizes = indexes.sizes(&window);
                 offsets = [0, 1].map(|file| offsets[file] + sizes[file]);
                 indexes.windows.push(window);
@@ -79,11 +79,11 @@ impl LocalIndexes {
         [header, BYTE_ORDER.to_vec()]
     }
 
-    fn layout(&self, window: &Window) -> Layout {
-        Layout { length: window.bases.end - window.bases.start, ..self.local }
+    fn layout(&self, window: &LocalWindow) -> EbwtShape {
+        EbwtShape { length: window.bases.end - window.bases.start, ..self.local }
     }
 
-    fn sizes(&self, window: &Window) -> [u64; 2] {
+    fn sizes(&self, window: &LocalWindow) -> [u64; 2] {
         let layout = self.layout(window);
         let header = self.global.words(3) + layout.words(4);
         match layout.length {
@@ -98,7 +98,7 @@ impl LocalIndexes {
     /// Appends a window's part of each file.
     fn encode(
         &self,
-        window: &Window,
+        window: &LocalWindow,
         fragments: &Fragments,
         words: &[u64],
         sorter: &mut SmallSorter,
@@ -110,7 +110,7 @@ impl LocalIndexes {
             return layout.put(index, [0; 4]);
         }
         layout.put(index, [layout.length, layout.length + 1, layout.length + 1, 2 * u64::from(layout.lookup_bases)]);
-        let own = fragments.list[window.fragments.clone()].iter().map(|fragment| Fragment {
+        let own = fragments.list[window.fragments.clone()].iter().map(|fragment| UngappedFragment {
             start: fragment.start.saturating_sub(window.bases.start),
             contig: 0,
             offset: fragment.offset.saturating_sub(window.span.start),
@@ -127,7 +127,7 @@ impl LocalIndexes {
         Sides::new(layout, counts).push(&block, &mut sides);
         index.extend(sides);
         let cumulative = std::array::from_fn(|base| counts[..=base].iter().sum());
-        layout.put_totals(index, &Header { primary: block.primary.expect("the block is whole"), cumulative });
+        layout.put_totals(index, &BwtHeader { primary: block.primary.expect("the block is whole"), cumulative });
         let strings = lookup::count_short(words, &window.bases, layout.lookup_bases);
         let Ok(()) = lookup::table::<Infallible>(&layout, words, &window.bases, strings, |bytes| {
             index.extend_from_slice(bytes);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::layout::Layout;
+use super::layout::EbwtShape;
 use crate::seq::packed::window;
 
 /// Up to this many bases, each thread counts in a table of its own.
@@ -78,7 +78,7 @@ pub fn count_long(words: &[u64], text: &Range<u64>, bases: u32) -> impl Iterator
 /// A suffix that is shorter than the strings follows all that it starts. An entry that such suffixes come before needs
 /// two rows, and so points to a second table.
 pub fn table<E>(
-    layout: &Layout,
+    layout: &EbwtShape,
     words: &[u64],
     text: &Range<u64>,
     counts: impl Iterator<Item = u64>,

@@ -11,5 +11,5 @@ mod lookup;
 mod sides;
 mod writer;
 
-pub use build::{BowtieBuild, Source};
-pub use layout::Builder;
+pub use build::{BowtieBuild, IndexedGenome};
+pub use layout::BowtieVariant;

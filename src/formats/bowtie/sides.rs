@@ -2,14 +2,14 @@
 
 use multiversion::multiversion;
 
-use super::layout::{Builder, LAST_SORTED_ROW, Layout};
+use super::layout::{BowtieVariant, EbwtShape, LAST_SORTED_ROW};
 use crate::formats::rows::{SymbolQueue, count_word};
 use crate::seq::packed::reverse_symbols;
 use crate::sufsort::Block;
 
 /// How far the sides are made.
-struct Progress {
-    layout: Layout,
+struct SideCursor {
+    layout: EbwtShape,
     /// The rows that are left, and how often each base is in them. Padding counts as A, and the primary row does not.
     rows: u64,
     counts: [u64; 4],
@@ -17,13 +17,13 @@ struct Progress {
 }
 
 pub struct Sides {
-    progress: Progress,
+    progress: SideCursor,
     queue: SymbolQueue,
 }
 
 /// A sorted word has its last row in the top bits, so its complement is what the file holds.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn encode(progress: &mut Progress, words: &[u64], bytes: &mut [u8]) {
+fn encode(progress: &mut SideCursor, words: &[u64], bytes: &mut [u8]) {
     let layout = progress.layout;
     let side_rows = layout.side_rows();
     let mut middle = [0; 4];
@@ -36,14 +36,14 @@ fn encode(progress: &mut Progress, words: &[u64], bytes: &mut [u8]) {
 
         let (symbols, stored_counts) = side.split_at_mut(side_rows as usize / 4);
         let symbols = symbols.as_chunks_mut().0.iter_mut();
-        let is_backwards = layout.builder == Builder::Bowtie && progress.rows.is_multiple_of(2 * side_rows);
+        let is_backwards = layout.builder == BowtieVariant::Bowtie && progress.rows.is_multiple_of(2 * side_rows);
         if is_backwards {
             symbols.zip(words).for_each(|(bytes, word)| *bytes = reverse_symbols(!word).to_le_bytes());
         } else {
             symbols.rev().zip(words).for_each(|(bytes, word)| *bytes = (!word).to_le_bytes());
             middle = progress.counts;
         }
-        let counts = &middle[if layout.builder == Builder::Bowtie && !is_backwards { 2 } else { 0 }..];
+        let counts = &middle[if layout.builder == BowtieVariant::Bowtie && !is_backwards { 2 } else { 0 }..];
         for (bytes, count) in stored_counts.chunks_exact_mut(layout.word).zip(counts) {
             bytes.copy_from_slice(&count.to_le_bytes()[..layout.word]);
         }
@@ -52,14 +52,14 @@ fn encode(progress: &mut Progress, words: &[u64], bytes: &mut [u8]) {
 
 impl Sides {
     /// `sorted_counts` are those of the symbols in the complemented text.
-    pub fn new(layout: Layout, sorted_counts: [u64; 4]) -> Sides {
+    pub fn new(layout: EbwtShape, sorted_counts: [u64; 4]) -> Sides {
         let rows = layout.padded_rows();
         let padding = rows - layout.length - 1;
         let mut counts: [u64; 4] = std::array::from_fn(|base| sorted_counts[3 - base]);
         counts[0] += padding;
         let mut queue = SymbolQueue::default();
         queue.push(&vec![!0; padding.div_ceil(32) as usize], 0, padding);
-        Sides { progress: Progress { layout, rows, counts, primary: None }, queue }
+        Sides { progress: SideCursor { layout, rows, counts, primary: None }, queue }
     }
 
     /// Replaces `bytes` by the sides that `block` completes, and gives their offset from the first side.

@@ -3,17 +3,17 @@
 use anyhow::Result;
 use bytemuck::cast_slice;
 
-use super::layout::{BYTE_ORDER, LAST_SORTED_ROW, Layout};
+use super::layout::{BYTE_ORDER, EbwtShape, LAST_SORTED_ROW};
 use super::lookup;
 use super::sides::Sides;
-use crate::formats::rows::{Header, RowWriter};
+use crate::formats::rows::{BwtHeader, RowWriter};
 use crate::seq::packed::{PackedDna, reverse_symbols};
 use crate::sufsort::Block;
 use crate::support::staging::StagedFile;
 
 pub struct SideWriter<'a> {
     file: &'a StagedFile,
-    layout: Layout,
+    layout: EbwtShape,
     /// Where the first side starts.
     offset: u64,
     sides: Sides,
@@ -21,8 +21,14 @@ pub struct SideWriter<'a> {
 }
 
 impl<'a> SideWriter<'a> {
-    pub fn new(file: &'a StagedFile, layout: Layout, offset: u64, text: &PackedDna) -> Self {
-        SideWriter { file, layout, offset, sides: Sides::new(layout, Header::of(text, 0).counts()), bytes: Vec::new() }
+    pub fn new(file: &'a StagedFile, layout: EbwtShape, offset: u64, text: &PackedDna) -> Self {
+        SideWriter {
+            file,
+            layout,
+            offset,
+            sides: Sides::new(layout, BwtHeader::of(text, 0).counts()),
+            bytes: Vec::new(),
+        }
     }
 }
 
@@ -32,7 +38,7 @@ impl RowWriter for SideWriter<'_> {
         self.file.write_at(self.offset + offset, &self.bytes)
     }
 
-    fn finish(&mut self, header: &Header) -> Result<()> {
+    fn finish(&mut self, header: &BwtHeader) -> Result<()> {
         self.bytes.clear();
         self.layout.put_totals(&mut self.bytes, header);
         self.file.write_at(self.offset + self.layout.bwt_bytes(self.layout.padded_rows()), &self.bytes)
@@ -41,7 +47,7 @@ impl RowWriter for SideWriter<'_> {
 
 pub struct SampleWriter<'a> {
     pub file: &'a StagedFile,
-    pub layout: Layout,
+    pub layout: EbwtShape,
     pub sorted_interval: u64,
 }
 
@@ -55,13 +61,13 @@ impl RowWriter for SampleWriter<'_> {
         self.file.write_at(BYTE_ORDER.len() as u64 + layout.words(first), &bytes)
     }
 
-    fn finish(&mut self, _: &Header) -> Result<()> {
+    fn finish(&mut self, _: &BwtHeader) -> Result<()> {
         self.file.write_at(0, &BYTE_ORDER)
     }
 }
 
 /// Writes the look-up table of a .1 file whose first side starts at `offset`.
-pub fn write_lookup(file: &StagedFile, layout: &Layout, offset: u64, text: &PackedDna) -> Result<()> {
+pub fn write_lookup(file: &StagedFile, layout: &EbwtShape, offset: u64, text: &PackedDna) -> Result<()> {
     let whole = 0..text.len();
     let counts = lookup::count_long(text.words(), &whole, layout.lookup_bases);
     file.write_from(offset + layout.body_bytes() - layout.lookup_bytes(), |output| {

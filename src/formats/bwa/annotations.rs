@@ -50,14 +50,14 @@ pub fn amb_text(reference: &Reference) -> Result<Vec<u8>> {
 }
 
 /// The lines of a file in which every line is complete.
-struct Lines<'a> {
+struct CompleteLines<'a> {
     rest: &'a [u8],
     number: u64,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> CompleteLines<'a> {
     fn parse<T>(text: &'a [u8], parse: impl FnOnce(&mut Self) -> Option<T>) -> Result<T> {
-        let mut lines = Lines { rest: text, number: 0 };
+        let mut lines = CompleteLines { rest: text, number: 0 };
         let parsed = parse(&mut lines).filter(|_| lines.rest.trim_ascii().is_empty());
         parsed.with_context(|| format!("line {} is damaged or is from another index", lines.number))
     }
@@ -122,7 +122,7 @@ pub struct Annotations {
 const LEAST_CONTIG_BYTES: usize = 9;
 
 fn number_in_first_line(text: &[u8], field: usize) -> u64 {
-    Lines { rest: text, number: 0 }.numbers().map_or(0, |numbers| numbers[field])
+    CompleteLines { rest: text, number: 0 }.numbers().map_or(0, |numbers| numbers[field])
 }
 
 impl Annotations {
@@ -150,7 +150,7 @@ impl Annotations {
 
     /// Parses the .ann file of a text of `length` bases.
     pub fn parse(text: &[u8], length: u64) -> Result<Annotations> {
-        let annotations = Lines::parse(text, |lines| {
+        let annotations = CompleteLines::parse(text, |lines| {
             let [_, count, seed] = lines.numbers().filter(|numbers| numbers[0] == length)?;
             let mut contigs = Contigs::with_capacity((count as usize).min(text.len() / LEAST_CONTIG_BYTES));
             for _ in 0..count {
@@ -178,7 +178,7 @@ impl Annotations {
     }
 
     pub fn parse_holes(&mut self, text: &[u8]) -> Result<()> {
-        self.holes = Lines::parse(text, |lines| {
+        self.holes = CompleteLines::parse(text, |lines| {
             let [.., count] =
                 lines.numbers().filter(|numbers| numbers[..2] == [self.length, self.contigs.len() as u64])?;
             let mut end = 0;

@@ -10,8 +10,10 @@ use super::annotations::{SEED, amb_text, ann_text, contig_lengths};
 use super::layout::{Dialect, sixty_four};
 use super::pac::{pac_bytes, write_pac};
 use super::writer::{BwtWriter, SaWriter};
-use crate::formats::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use crate::formats::settings::{Quirks, Settings};
+use crate::formats::format::{
+    FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextKind, TextPlan,
+};
+use crate::formats::settings::{IndexSettings, Quirks};
 use crate::formats::uracil::check_uracil;
 use crate::machine::Machine;
 use crate::seq::rand48::Rand48;
@@ -22,13 +24,13 @@ use crate::support::figures::Stage;
 use crate::support::paths::Place;
 use crate::support::staging::Staging;
 
-static CLASSIC: Description = Description {
+static CLASSIC: FormatDescription = FormatDescription {
     name: Dialect::Classic.name(),
     summary: "For bwa 0.5 and BarraCUDA 0.6; under 2^32 bases",
     readers: "bwtsw-gpu, bwa 0.5 and BarraCUDA 0.6; bwa 0.6 and later need --format bwa",
 };
 
-static MODERN: Description = Description {
+static MODERN: FormatDescription = FormatDescription {
     name: Dialect::Modern.name(),
     summary: "For bwa 0.6 and later, `bwa mem` included",
     readers: "bwtsw-gpu, bwa 0.6 and later, and BarraCUDA 0.7",
@@ -44,14 +46,14 @@ fn fill_holes(reference: &mut Reference) {
 }
 
 /// The reference and then its reverse complement.
-pub fn both_strands(reference: &Reference, interval: u64) -> Text {
+pub fn both_strands(reference: &Reference, interval: u64) -> TextPlan {
     let name = "both strands, filled as bwa does";
-    Text { name, alphabet: Alphabet::BothStrands, symbols: 2 * reference.length, is_in_reference: true, interval }
+    TextPlan { name, alphabet: TextKind::BothStrands, symbols: 2 * reference.length, is_in_reference: true, interval }
 }
 
-pub fn make_both_strands(reference: &mut Reference) -> Result<Symbols> {
+pub fn make_both_strands(reference: &mut Reference) -> Result<SortText> {
     fill_holes(reference);
-    reference.text.append_reverse_complement().map(|()| Symbols::InReference)
+    reference.text.append_reverse_complement().map(|()| SortText::InReference)
 }
 
 /// Writes the .pac, .ann and .amb files, unless another format has.
@@ -74,7 +76,7 @@ pub fn stage_genome(reference: &mut Reference, dialect: Dialect, quirks: Quirks,
 }
 
 impl IndexFormat for Dialect {
-    fn description(&self) -> &'static Description {
+    fn description(&self) -> &'static FormatDescription {
         match self {
             Dialect::Classic => &CLASSIC,
             Dialect::Modern => &MODERN,
@@ -104,7 +106,7 @@ impl IndexFormat for Dialect {
         contig_lengths(&place.file("ann"))
     }
 
-    fn fingerprint(&self, settings: &Settings) -> Option<u64> {
+    fn fingerprint(&self, settings: &IndexSettings) -> Option<u64> {
         Some(settings.sa_interval)
     }
 
@@ -115,7 +117,7 @@ impl IndexFormat for Dialect {
         }
     }
 
-    fn begin(&self, settings: &Settings, _: &Machine) -> Result<Box<dyn Build>> {
+    fn begin(&self, settings: &IndexSettings, _: &Machine) -> Result<Box<dyn FormatBuild>> {
         Ok(Box::new(BwaBuild { dialect: *self, interval: settings.sa_interval, quirks: settings.quirks }))
     }
 }
@@ -134,8 +136,8 @@ impl BwaBuild {
         files.claim(sa, self.dialect.sa_bytes(symbols, self.interval)).map(drop)
     }
 
-    pub fn writers<'a>(self, [bwt, sa]: [&str; 2], sort: &Sort<'a>) -> Work<'a> {
-        Work::default().with_writer(BwtWriter::new(sort.files.file(bwt), self.dialect)).with_writer(SaWriter::new(
+    pub fn writers<'a>(self, [bwt, sa]: [&str; 2], sort: &PreparedSort<'a>) -> SortWork<'a> {
+        SortWork::default().with_writer(BwtWriter::new(sort.files.file(bwt), self.dialect)).with_writer(SaWriter::new(
             sort.files.file(sa),
             self.dialect,
             self.interval,
@@ -144,13 +146,13 @@ impl BwaBuild {
     }
 }
 
-impl Build for BwaBuild {
-    fn texts(&self, reference: &Reference) -> Vec<Text> {
+impl FormatBuild for BwaBuild {
+    fn texts(&self, reference: &Reference) -> Vec<TextPlan> {
         let both = both_strands(reference, self.interval);
-        let forward = Text { name: FORWARD, alphabet: Alphabet::Dna, symbols: reference.length, ..both };
+        let forward = TextPlan { name: FORWARD, alphabet: TextKind::Dna, symbols: reference.length, ..both };
         match self.dialect {
             Dialect::Modern => vec![both],
-            Dialect::Classic => vec![forward, Text { name: REVERSED, is_in_reference: false, ..forward }],
+            Dialect::Classic => vec![forward, TextPlan { name: REVERSED, is_in_reference: false, ..forward }],
         }
     }
 
@@ -165,16 +167,16 @@ impl Build for BwaBuild {
         Ok(())
     }
 
-    fn make(&self, name: &str, reference: &mut Reference) -> Result<Symbols> {
+    fn make(&self, name: &str, reference: &mut Reference) -> Result<SortText> {
         fill_holes(reference);
         match name {
-            FORWARD => Ok(Symbols::InReference),
-            REVERSED => Ok(Symbols::Dna(reference.text.reversed()?, Rows::ALL)),
+            FORWARD => Ok(SortText::InReference),
+            REVERSED => Ok(SortText::Dna(reference.text.reversed()?, Rows::ALL)),
             _ => make_both_strands(reference),
         }
     }
 
-    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
+    fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>> {
         if sort.name != REVERSED {
             return Ok(self.writers(["bwt", "sa"], sort));
         }

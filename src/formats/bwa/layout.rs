@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::formats::rows::Header;
+use crate::formats::rows::BwtHeader;
 use crate::seq::packed::MAX_LENGTH;
 use crate::support::paths::with_suffix;
 
@@ -38,14 +38,14 @@ impl Dialect {
     }
 
     /// The header at the start of `bytes`, if they could be one.
-    pub fn header(self, bytes: &[u8]) -> Option<Header> {
+    pub fn header(self, bytes: &[u8]) -> Option<BwtHeader> {
         let [primary, cumulative @ ..] = self.get::<5>(bytes.get(..5 * self.width())?);
         let plausible = cumulative.is_sorted() && (1..=cumulative[3]).contains(&primary) && cumulative[3] <= MAX_LENGTH;
-        plausible.then_some(Header { primary, cumulative })
+        plausible.then_some(BwtHeader { primary, cumulative })
     }
 
     /// The dialect and the header of a .bwt file of `size` bytes that starts with `bytes`.
-    pub fn of_bwt(bytes: &[u8], size: u64) -> Option<(Dialect, Header)> {
+    pub fn of_bwt(bytes: &[u8], size: u64) -> Option<(Dialect, BwtHeader)> {
         let fits = |dialect: Dialect| dialect.header(bytes).filter(|header| dialect.bwt_bytes(header.length()) == size);
         [Dialect::Modern, Dialect::Classic].into_iter().find_map(|dialect| Some((dialect, fits(dialect)?)))
     }

@@ -12,7 +12,7 @@ use super::annotations::{Annotations, comments, count_alternates};
 use super::layout::{Dialect, sixty_four};
 use super::pac::{PacFile, pac_bytes};
 use crate::formats::manifest::{self, ListedIndex, Manifest};
-use crate::formats::rows::Header;
+use crate::formats::rows::BwtHeader;
 use crate::support::digest::Digest;
 use crate::support::mapped::{self, MappedFile, copy_of};
 use crate::support::paths::{Place, names, with_suffix};
@@ -31,7 +31,7 @@ pub fn damaged(path: &Path, problem: impl std::fmt::Display) -> anyhow::Error {
 pub struct BwtFile {
     pub path: PathBuf,
     pub dialect: Dialect,
-    pub header: Header,
+    pub header: BwtHeader,
     bytes: Arc<Mmap>,
 }
 
@@ -94,7 +94,7 @@ impl SaFile {
 pub struct IndexFiles {
     pub prefix: PathBuf,
     pub dialect: Dialect,
-    header: Header,
+    header: BwtHeader,
     /// By extension; a file that is not needed may be missing.
     files: Vec<(&'static str, std::io::Result<MappedFile>)>,
     listed: Option<ListedIndex>,
@@ -155,7 +155,7 @@ impl IndexFiles {
         Ok(IndexFiles {
             prefix: prefix.into(),
             dialect: Dialect::Modern,
-            header: Header { primary: 0, cumulative },
+            header: BwtHeader { primary: 0, cumulative },
             files: ["pac", "ann", "amb", "alt"].map(|extension| map_beside(prefix, extension)).into(),
             listed,
             has_stale_manifest: false,
@@ -358,7 +358,7 @@ impl IndexFiles {
 
     /// Tells this index from those of other references.
     pub fn identity(&self) -> [u64; 5] {
-        let Header { primary, cumulative: [a, c, g, t] } = self.header;
+        let BwtHeader { primary, cumulative: [a, c, g, t] } = self.header;
         [primary, a, c, g, t]
     }
 

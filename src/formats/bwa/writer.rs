@@ -4,7 +4,7 @@ use anyhow::Result;
 use multiversion::multiversion;
 
 use super::layout::Dialect;
-use crate::formats::rows::{Header, RowWriter, SymbolQueue, WriteAt, count_word};
+use crate::formats::rows::{BwtHeader, RowWriter, SymbolQueue, WriteAt, count_word};
 use crate::sufsort::Block;
 
 pub struct BwtWriter<'a> {
@@ -60,7 +60,7 @@ impl RowWriter for BwtWriter<'_> {
         self.write(128)
     }
 
-    fn finish(&mut self, header: &Header) -> Result<()> {
+    fn finish(&mut self, header: &BwtHeader) -> Result<()> {
         self.write(1)?;
         self.dialect.put(&mut self.bytes, self.counts);
         self.write(1)?;
@@ -95,7 +95,7 @@ impl RowWriter for SaWriter<'_> {
         self.file.write_at((6 + block.first_row.div_ceil(self.interval)) * self.dialect.width() as u64, &self.bytes)
     }
 
-    fn finish(&mut self, header: &Header) -> Result<()> {
+    fn finish(&mut self, header: &BwtHeader) -> Result<()> {
         self.bytes.clear();
         self.dialect.put(&mut self.bytes, header.values().chain([self.interval, header.length()]));
         self.file.write_at(0, &self.bytes)

@@ -5,17 +5,19 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::genome::Genome;
+use super::genome::PaddedGenome;
 use super::gtf::read_as_star_does;
 use super::junctions::{self, Intron, Origin};
 use super::lookup::{self, LookupWriter};
 use super::packed;
 use super::parameters::{self, TableSizes};
-use super::strings::{self, Strings};
+use super::strings::{self, GenomeStrings};
 use super::suffix_array::{self, SuffixWriter};
 use super::transcripts::{self, Transcripts, intron_file};
-use crate::formats::format::{Alphabet, Build, Description, IndexFormat, Sort, Symbols, Text, Work};
-use crate::formats::settings::{Quirks, Settings};
+use crate::formats::format::{
+    FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextKind, TextPlan,
+};
+use crate::formats::settings::{IndexSettings, Quirks};
 use crate::machine::Machine;
 use crate::seq::annotation::lines::LineParser;
 use crate::seq::annotation::{Annotation, Exon, IntronTable, read_annotation};
@@ -38,8 +40,8 @@ const JUNCTION_FILES: [&str; 2] = ["sjdbInfo.txt", "sjdbList.out.tab"];
 pub struct Star;
 
 impl IndexFormat for Star {
-    fn description(&self) -> &'static Description {
-        &Description {
+    fn description(&self) -> &'static FormatDescription {
+        &FormatDescription {
             name: "star",
             summary: "For STAR 2.7.4a and later; -p names a folder [default: REFERENCE.star]",
             readers: "STAR",
@@ -55,7 +57,7 @@ impl IndexFormat for Star {
         Place::Folder(prefix.map_or_else(|| with_suffix(reference, "star"), Into::into))
     }
 
-    fn fingerprint(&self, settings: &Settings) -> Option<u64> {
+    fn fingerprint(&self, settings: &IndexSettings) -> Option<u64> {
         let digests: Vec<Digest> =
             settings.star.annotation_files().map(|path| Digest::of_file(path)).collect::<Option<_>>()?;
         let Digest { size, checksum } =
@@ -67,7 +69,7 @@ impl IndexFormat for Star {
         std::fs::read_to_string(place.file("chrLength.txt")).ok()?.lines().map(|line| line.parse().ok()).collect()
     }
 
-    fn begin(&self, settings: &Settings, machine: &Machine) -> Result<Box<dyn Build>> {
+    fn begin(&self, settings: &IndexSettings, machine: &Machine) -> Result<Box<dyn FormatBuild>> {
         let star = &settings.star;
         let overhang = parameters::overhang(star)?;
         let read = if settings.quirks == Quirks::Kept { read_as_star_does } else { read_annotation };
@@ -87,22 +89,22 @@ impl IndexFormat for Star {
             overhang,
             gtf,
             junction_files,
-            genome: Genome::default(),
-            strings: Strings::default(),
+            genome: PaddedGenome::default(),
+            strings: GenomeStrings::default(),
             strand_bit: 0,
         }))
     }
 }
 
 struct StarBuild {
-    settings: Settings,
+    settings: IndexSettings,
     overhang: u64,
     gtf: Option<Annotation>,
     junction_files: Vec<IntronTable>,
     /// The introns of all annotations, before those outside the reference and the repeats are dropped.
     most_junctions: u64,
-    genome: Genome,
-    strings: Strings,
+    genome: PaddedGenome,
+    strings: GenomeStrings,
     strand_bit: u32,
 }
 
@@ -201,13 +203,13 @@ impl StarBuild {
     }
 }
 
-impl Build for StarBuild {
-    fn texts(&self, reference: &Reference) -> Vec<Text> {
+impl FormatBuild for StarBuild {
+    fn texts(&self, reference: &Reference) -> Vec<TextPlan> {
         let endings = strings::ENDING * (reference.census.contigs + self.most_junctions);
         let symbols = 2 * (reference.length + self.most_junction_bytes() + endings);
-        vec![Text {
+        vec![TextPlan {
             name: "STAR's strings",
-            alphabet: Alphabet::StringSet,
+            alphabet: TextKind::StringSet,
             symbols,
             is_in_reference: false,
             interval: 1,
@@ -237,14 +239,14 @@ impl Build for StarBuild {
         }
         let tables = TableSizes::chosen(&self.settings, reference);
         tables.warn_if_too_large(&self.settings.star, reference, files.monitor);
-        self.genome = Genome::new(reference, tables.bin_bits, self.settings.quirks);
+        self.genome = PaddedGenome::new(reference, tables.bin_bits, self.settings.quirks);
         self.stage_contigs(&reference.contigs, files)?;
         if self.overhang > 0 {
             let monitor = files.monitor;
             monitor.time(Stage::ReadAnnotations, || self.stage_junctions(reference, files))?;
         }
         let star = &self.settings.star;
-        self.strings = Strings::new(&self.genome, reference, star.sparsity);
+        self.strings = GenomeStrings::new(&self.genome, reference, star.sparsity);
         ensure!(self.strings.rows[0] > 0, "the reference has no A, C, G or T to index; check the file");
         self.strand_bit = parameters::strand_bit(star, self.genome.padded());
         let sizes = [self.genome.len(), suffix_array::file_bytes(&self.strings, self.strand_bit)];
@@ -257,21 +259,21 @@ impl Build for StarBuild {
         files.claim("SAindex", lookup::file_bytes(tables.lookup_bases, self.strand_bit)).map(drop)
     }
 
-    fn make(&self, _: &str, reference: &mut Reference) -> Result<Symbols> {
-        Ok(Symbols::Set(
+    fn make(&self, _: &str, reference: &mut Reference) -> Result<SortText> {
+        Ok(SortText::Set(
             self.strings.set(&self.genome, reference)?,
             Rows { first_symbols: strings::BASES, ..Rows::ALL },
         ))
     }
 
-    fn work<'a>(&'a self, sort: &Sort<'a>) -> Result<Work<'a>> {
-        let Sort { reference, files, symbols: Symbols::Set(set, _), .. } = *sort else {
+    fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>> {
+        let PreparedSort { reference, files, symbols: SortText::Set(set, _), .. } = *sort else {
             unreachable!("its text is a set")
         };
         let StarBuild { strings, strand_bit, .. } = self;
         let bases = TableSizes::chosen(&self.settings, reference).lookup_bases;
         let genome = move || files.file("Genome").write_from(0, |output| self.genome.write(reference, output));
-        Ok(Work::default()
+        Ok(SortWork::default()
             .with_writer(SuffixWriter::new(files.file("SA"), strings, *strand_bit))
             .with_writer(LookupWriter::new(files.file("SAindex"), set.words(), strings, bases, *strand_bit))
             .with_job(move || files.monitor.time(Stage::WriteSymbols, genome)))

@@ -12,7 +12,7 @@ use crate::seq::{AMBIGUOUS, complement, encode};
 pub const SPACER: u8 = 5;
 
 #[derive(Default)]
-pub struct Genome {
+pub struct PaddedGenome {
     /// Where each contig starts, and where the last one's padding ends.
     pub starts: Vec<u64>,
     pub junction_codes: Vec<u8>,
@@ -24,14 +24,14 @@ pub fn opposite(code: u8) -> u8 {
     if code == SPACER { code } else { complement(code) }
 }
 
-impl Genome {
-    pub fn new(reference: &Reference, bin_bits: u32, quirks: Quirks) -> Genome {
+impl PaddedGenome {
+    pub fn new(reference: &Reference, bin_bits: u32, quirks: Quirks) -> PaddedGenome {
         let mut starts = vec![0];
         for contig in reference.contigs.iter() {
             let end = starts[starts.len() - 1] + contig.length;
             starts.push(if end == 0 { 0 } else { (((end + 1) >> bin_bits) + 1) << bin_bits });
         }
-        Genome { starts, junction_codes: Vec::new(), reads_u_as_t: quirks == Quirks::Mended }
+        PaddedGenome { starts, junction_codes: Vec::new(), reads_u_as_t: quirks == Quirks::Mended }
     }
 
     /// The code of a letter that is not A, C, G or T.

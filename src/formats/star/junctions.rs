@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::genome::{Genome, SPACER};
+use super::genome::{PaddedGenome, SPACER};
 use crate::seq::annotation::Strand;
 use crate::seq::contigs::Contigs;
 use crate::seq::reference::Reference;
@@ -44,7 +44,7 @@ pub fn put_intron(
     text: &mut Vec<u8>,
     intron: &Intron,
     contig: usize,
-    genome: &Genome,
+    genome: &PaddedGenome,
     contigs: &Contigs,
 ) -> Result<()> {
     let [start, end] = [intron.start, intron.end].map(|position| position + 1 - genome.starts[contig]);
@@ -62,7 +62,7 @@ pub struct Junction {
 }
 
 impl Junction {
-    fn new(intron: Intron, genome: &Genome, reference: &Reference) -> Junction {
+    fn new(intron: Intron, genome: &PaddedGenome, reference: &Reference) -> Junction {
         // The codes on both sides of the intron's start, and of its end.
         let [donor, acceptor] = [intron.start, intron.end + 1]
             .map(|edge| genome.surroundings(reference, edge as i64 - LONGEST_SHIFT as i64, 2 * LONGEST_SHIFT));
@@ -106,7 +106,7 @@ impl Junction {
 }
 
 /// One junction for each set of introns that differ only by sliding or by strand, in the order of the index.
-pub fn merge(introns: Vec<Intron>, genome: &Genome, reference: &Reference) -> Vec<Junction> {
+pub fn merge(introns: Vec<Intron>, genome: &PaddedGenome, reference: &Reference) -> Vec<Junction> {
     let mut junctions: Vec<_> =
         introns.into_par_iter().map(|intron| Junction::new(intron, genome, reference)).collect();
     junctions.sort_by_key(|junction| {
@@ -136,7 +136,7 @@ pub fn merge(introns: Vec<Intron>, genome: &Genome, reference: &Reference) -> Ve
 }
 
 /// For each junction, the `overhang` codes before its intron and those after it, and a spacer.
-pub fn codes(junctions: &[Junction], overhang: u64, genome: &Genome, reference: &Reference) -> Vec<u8> {
+pub fn codes(junctions: &[Junction], overhang: u64, genome: &PaddedGenome, reference: &Reference) -> Vec<u8> {
     let mut codes = vec![SPACER; junctions.len() * (2 * overhang as usize + 1)];
     codes.par_chunks_mut(2 * overhang as usize + 1).zip(junctions).for_each(|(codes, Junction { intron, .. })| {
         let starts = [intron.start as i64 - overhang as i64, intron.end as i64 + 1];
@@ -148,7 +148,7 @@ pub fn codes(junctions: &[Junction], overhang: u64, genome: &Genome, reference: 
 }
 
 /// sjdbInfo.txt and sjdbList.out.tab
-pub fn files(junctions: &[Junction], overhang: u64, genome: &Genome, contigs: &Contigs) -> Result<[Vec<u8>; 2]> {
+pub fn files(junctions: &[Junction], overhang: u64, genome: &PaddedGenome, contigs: &Contigs) -> Result<[Vec<u8>; 2]> {
     let mut info = format!("{}\t{overhang}\n", junctions.len()).into_bytes();
     let mut list = Vec::new();
     for junction @ Junction { intron, motif, shifts: [left, right] } in junctions {

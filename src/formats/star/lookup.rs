@@ -8,10 +8,10 @@ use anyhow::Result;
 use bytemuck::cast_slice;
 use rayon::prelude::*;
 
-use super::packed::{self, PackedWriter, Piece, Stream, stream_bytes};
-use super::strings::Strings;
+use super::packed::{self, PackedValues, PackedWriter, ValueSink, stream_bytes};
+use super::strings::GenomeStrings;
 use super::suffix_array::TASK_ROWS;
-use crate::formats::rows::{Header, RowWriter};
+use crate::formats::rows::{BwtHeader, RowWriter};
 use crate::seq::packed::window;
 use crate::sufsort::Block;
 use crate::support::prefetch;
@@ -43,23 +43,23 @@ pub fn file_bytes(bases: u32, strand_bit: u32) -> u64 {
 
 /// The first bases of a suffix, up to the first that is not A, C, G or T.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Prefix {
+struct KmerPrefix {
     /// From the top bits, and then zeros.
     codes: u32,
     length: u8,
 }
 
-impl Prefix {
+impl KmerPrefix {
     /// From 16 symbols of the set.
     #[inline(always)]
-    fn new(symbols: u64, most: u32) -> Prefix {
+    fn new(symbols: u64, most: u32) -> KmerPrefix {
         const EACH: u64 = 0x1111_1111_1111_1111;
         let length = (((symbols + 3 * EACH) & (8 * EACH)).leading_zeros() / 4).min(most);
         let codes = (symbols + 3 * EACH) & (3 * EACH) & !u64::MAX.unbounded_shr(4 * length);
         let codes = (codes | codes >> 2) & 0x0f0f_0f0f_0f0f_0f0f;
         let codes = (codes | codes >> 4) & 0x00ff_00ff_00ff_00ff;
         let codes = (codes | codes >> 8) & 0x0000_ffff_0000_ffff;
-        Prefix { codes: (codes | codes >> 16) as u32, length: length as u8 }
+        KmerPrefix { codes: (codes | codes >> 16) as u32, length: length as u8 }
     }
 
     /// The number of its first `bases` bases among the strings of that length.
@@ -70,8 +70,8 @@ impl Prefix {
 
 /// Neighbouring rows with one prefix.
 #[derive(Clone, Copy)]
-struct Group {
-    prefix: Prefix,
+struct PrefixGroup {
+    prefix: KmerPrefix,
     is_junction: bool,
     /// It has no part in the file.
     is_overlooked: bool,
@@ -82,7 +82,7 @@ struct Group {
 type RowCounts = [u64; 2];
 
 /// The groups that are not overlooked, each with the rows before it.
-fn placed(groups: &[Group], mut rows: RowCounts) -> impl Iterator<Item = (Group, RowCounts)> {
+fn placed(groups: &[PrefixGroup], mut rows: RowCounts) -> impl Iterator<Item = (PrefixGroup, RowCounts)> {
     groups.iter().filter_map(move |&group| {
         let before = rows;
         rows = add(rows, group.counts());
@@ -94,24 +94,24 @@ fn add(left: RowCounts, right: RowCounts) -> RowCounts {
     [left[0] + right[0], left[1] + right[1]]
 }
 
-impl Group {
+impl PrefixGroup {
     fn counts(&self) -> RowCounts {
         if self.is_junction { [0, self.rows.into()] } else { [self.rows.into(), 0] }
     }
 }
 
-fn groups(positions: &[u64], words: &[u64], strings: &Strings, bases: u32) -> Vec<Group> {
+fn groups(positions: &[u64], words: &[u64], strings: &GenomeStrings, bases: u32) -> Vec<PrefixGroup> {
     // The rows are in order, so all between two with one prefix have it, and need no look at the text.
     const STRIDE: usize = 8;
     let fetch = |position: &u64| prefetch(words.as_ptr().wrapping_add((position / 16) as usize));
-    let prefix_at = |position: u64| Prefix::new(window(words, 2 * position), bases);
+    let prefix_at = |position: u64| KmerPrefix::new(window(words, 2 * position), bases);
     let first_of = |(number, rows): (usize, &[u64])| {
         positions.get((number + 24) * STRIDE).inspect(|later| fetch(later));
         prefix_at(rows[0])
     };
     let firsts: Vec<_> = positions.chunks(STRIDE).enumerate().map(first_of).collect();
     let common = |number: usize| firsts.get(number + 1).filter(|&&next| next == firsts[number]);
-    let mut groups: Vec<Group> = Vec::with_capacity(positions.len());
+    let mut groups: Vec<PrefixGroup> = Vec::with_capacity(positions.len());
     for (number, rows) in positions.chunks(STRIDE).enumerate() {
         if common(number + 6).is_none() {
             positions.iter().skip((number + 6) * STRIDE).take(STRIDE).for_each(fetch);
@@ -122,7 +122,7 @@ fn groups(positions: &[u64], words: &[u64], strings: &Strings, bases: u32) -> Ve
             let is_junction = strings.is_junction(position);
             match groups.last_mut() {
                 Some(last) if last.prefix == prefix && last.is_junction == is_junction => last.rows += 1,
-                _ => groups.push(Group { prefix, is_junction, is_overlooked: false, rows: 1 }),
+                _ => groups.push(PrefixGroup { prefix, is_junction, is_overlooked: false, rows: 1 }),
             }
         }
     }
@@ -131,7 +131,7 @@ fn groups(positions: &[u64], words: &[u64], strings: &Strings, bases: u32) -> Ve
 
 /// A string that starts some row.
 #[derive(Clone, Copy)]
-struct Present {
+struct PresentKmer {
     string: u64,
     /// Its first row, with any mark.
     entry: u64,
@@ -140,20 +140,20 @@ struct Present {
 }
 
 /// The entries of the strings of one length.
-struct Level<S> {
+struct KmerLevel<S> {
     stream: S,
     bases: u32,
     absent_bit: u64,
     /// The first string that is not written.
     next: u64,
     /// Those that may still be marked: the last that the contigs have, and all after it.
-    open: Vec<Present>,
+    open: Vec<PresentKmer>,
 }
 
-impl<S: Stream> Level<S> {
+impl<S: ValueSink> KmerLevel<S> {
     /// Writes the absent strings before an open one, which have its row.
     #[inline(always)]
-    fn fill_up_to(&mut self, present: Present) -> Result<()> {
+    fn fill_up_to(&mut self, present: PresentKmer) -> Result<()> {
         let missing = present.string - std::mem::replace(&mut self.next, present.string);
         self.stream.extend(repeat_n(present.entry & !(self.absent_bit >> 1) | self.absent_bit, missing as usize))
     }
@@ -172,7 +172,7 @@ impl<S: Stream> Level<S> {
 
     /// Takes the next group, and tells whether shorter strings may have to as well.
     #[inline(always)]
-    fn enter(&mut self, group: Group, before: RowCounts) -> Result<bool> {
+    fn enter(&mut self, group: PrefixGroup, before: RowCounts) -> Result<bool> {
         let is_in_contigs = !group.is_junction;
         // A row that is cut short marks the string before it. The contigs' rows did so before there were junctions.
         if u32::from(group.prefix.length) < self.bases {
@@ -190,7 +190,7 @@ impl<S: Stream> Level<S> {
             Some(last) if last.string == string => last.is_in_contigs = true,
             _ => {
                 let entry = before[0] + before[1];
-                self.open.push(Present { string, entry, junction_rows_before: before[1], is_in_contigs });
+                self.open.push(PresentKmer { string, entry, junction_rows_before: before[1], is_in_contigs });
             }
         }
         if is_in_contigs {
@@ -203,22 +203,28 @@ impl<S: Stream> Level<S> {
 /// What one task makes of its groups for one level. Once a contig's row is known to be the first of its string, what
 /// came before has no bearing on the entries, so the task can make them alone.
 #[derive(Default)]
-struct Stretch {
+struct TaskEntries {
     /// The groups that the writer has to enter, up to and with that row's.
-    head: Vec<(Group, RowCounts)>,
+    head: Vec<(PrefixGroup, RowCounts)>,
     /// The string of the last of them that has one, and whether the contigs have it.
     last: Option<(u64, bool)>,
-    tail: Option<Level<Piece>>,
+    tail: Option<KmerLevel<PackedValues>>,
 }
 
-impl Stretch {
-    /// As `Level::enter`. `level` is the writer's, and `end` is the task's greatest prefix.
+impl TaskEntries {
+    /// As `KmerLevel::enter`. `level` is the writer's, and `end` is the task's greatest prefix.
     #[inline(always)]
-    fn enter(&mut self, group: Group, before: RowCounts, level: &Level<PackedWriter>, end: Prefix) -> Result<bool> {
+    fn enter(
+        &mut self,
+        group: PrefixGroup,
+        before: RowCounts,
+        level: &KmerLevel<PackedWriter>,
+        end: KmerPrefix,
+    ) -> Result<bool> {
         if let Some(tail) = &mut self.tail {
             return tail.enter(group, before);
         }
-        let Level { bases, absent_bit, .. } = *level;
+        let KmerLevel { bases, absent_bit, .. } = *level;
         if u32::from(group.prefix.length) >= bases {
             let string = group.prefix.string(bases);
             let entries = end.string(bases).saturating_sub(string) as usize;
@@ -227,8 +233,8 @@ impl Stretch {
                     return Ok(false);
                 }
                 Some((last, _)) if last != string && !group.is_junction && entries <= PIECE_ENTRIES => {
-                    let stream = Piece::new(entries, absent_bit.ilog2() + 1);
-                    let tail = Level { stream, bases, absent_bit, next: string, open: Vec::new() };
+                    let stream = PackedValues::new(entries, absent_bit.ilog2() + 1);
+                    let tail = KmerLevel { stream, bases, absent_bit, next: string, open: Vec::new() };
                     self.tail.insert(tail).enter(group, before)?;
                 }
                 _ => self.last = Some((string, !group.is_junction)),
@@ -238,7 +244,7 @@ impl Stretch {
         Ok(true)
     }
 
-    fn append_to(self, level: &mut Level<PackedWriter>) -> Result<()> {
+    fn append_to(self, level: &mut KmerLevel<PackedWriter>) -> Result<()> {
         self.head.into_iter().try_for_each(|(group, before)| level.enter(group, before).map(drop))?;
         if let Some(tail) = self.tail {
             level.fill_up_to(level.open[0])?;
@@ -250,9 +256,13 @@ impl Stretch {
     }
 }
 
-fn stretches(groups: &[Group], before: RowCounts, levels: &[Level<PackedWriter>]) -> Result<Vec<Stretch>> {
+fn stretches(
+    groups: &[PrefixGroup],
+    before: RowCounts,
+    levels: &[KmerLevel<PackedWriter>],
+) -> Result<Vec<TaskEntries>> {
     let end = groups.iter().map(|group| group.prefix).max_by_key(|prefix| prefix.codes).unwrap_or_default();
-    let mut stretches: Vec<_> = levels.iter().map(|_| Stretch::default()).collect();
+    let mut stretches: Vec<_> = levels.iter().map(|_| TaskEntries::default()).collect();
     for (group, before) in placed(groups, before) {
         for (stretch, level) in stretches.iter_mut().zip(levels).rev() {
             if !stretch.enter(group, before, level, end)? {
@@ -266,22 +276,28 @@ fn stretches(groups: &[Group], before: RowCounts, levels: &[Level<PackedWriter>]
 pub struct LookupWriter<'a> {
     file: &'a StagedFile,
     words: &'a [u64],
-    strings: &'a Strings,
+    strings: &'a GenomeStrings,
     strand_bit: u32,
-    levels: Vec<Level<PackedWriter<'a>>>,
+    levels: Vec<KmerLevel<PackedWriter<'a>>>,
     rows: RowCounts,
     /// The contigs' last prefix, and how many of their rows have it.
-    last: (Prefix, u64),
+    last: (KmerPrefix, u64),
 }
 
 impl<'a> LookupWriter<'a> {
-    pub fn new(file: &'a StagedFile, words: &'a [u64], strings: &'a Strings, bases: u32, strand_bit: u32) -> Self {
+    pub fn new(
+        file: &'a StagedFile,
+        words: &'a [u64],
+        strings: &'a GenomeStrings,
+        bases: u32,
+        strand_bit: u32,
+    ) -> Self {
         let width = strand_bit + 3;
         let first_bit = 8 * size_of_val(&header(bases)[..]) as u64;
         let level = |bases: u32| {
             let stream =
                 PackedWriter::new(file, first_bit + level_start(bases) * u64::from(width), 1 << (2 * bases), width);
-            Level { stream, bases, absent_bit: 4 << strand_bit, next: 0, open: Vec::new() }
+            KmerLevel { stream, bases, absent_bit: 4 << strand_bit, next: 0, open: Vec::new() }
         };
         let levels = (1..=bases).map(level).collect();
         LookupWriter { file, words, strings, strand_bit, levels, rows: [0; 2], last: Default::default() }
@@ -289,7 +305,7 @@ impl<'a> LookupWriter<'a> {
 
     /// STAR strides through the contigs' rows. If a stride ends on the last but one, it never looks at the last.
     /// `backwards` are the newest groups, which `rows` counts already.
-    fn overlook<'b>(&mut self, backwards: impl Iterator<Item = &'b mut Group>) {
+    fn overlook<'b>(&mut self, backwards: impl Iterator<Item = &'b mut PrefixGroup>) {
         let mut backwards = backwards.filter(|group| !group.is_junction).peekable();
         let total = self.strings.rows[0];
         let last = backwards.next_if(|group| self.rows[0] == total && group.rows == 1);
@@ -313,7 +329,7 @@ impl RowWriter for LookupWriter<'_> {
         let bases = self.levels.len() as u32;
         let task = |positions| {
             let groups = groups(positions, words, strings, bases);
-            let rows = groups.iter().map(Group::counts).fold([0; 2], add);
+            let rows = groups.iter().map(PrefixGroup::counts).fold([0; 2], add);
             (groups, rows)
         };
         let mut tasks: Vec<_> = block.samples.par_chunks(TASK_ROWS).with_max_len(1).map(task).collect();
@@ -335,7 +351,7 @@ impl RowWriter for LookupWriter<'_> {
         Ok(())
     }
 
-    fn finish(&mut self, _: &Header) -> Result<()> {
+    fn finish(&mut self, _: &BwtHeader) -> Result<()> {
         let [contig_rows, junction_rows] = self.rows;
         for level in &mut self.levels {
             // The patch reaches the absent strings at the end only if it has passed every junction's row before them.

@@ -12,27 +12,27 @@ pub fn stream_bytes(count: u64, width: u32) -> u64 {
     (count - 1) * u64::from(width) / 8 + 8
 }
 
-pub trait Stream {
+pub trait ValueSink {
     fn extend(&mut self, values: impl ExactSizeIterator<Item = u64>) -> Result<()>;
 }
 
 /// Values that one core packs in memory, for a writer to append.
-pub struct Piece {
+pub struct PackedValues {
     width: u32,
     /// Zeros follow the `bits`.
     words: Vec<u64>,
     bits: usize,
 }
 
-impl Piece {
+impl PackedValues {
     /// For at most `count` values.
-    pub fn new(count: usize, width: u32) -> Piece {
-        Piece { width, words: vec![0; count * width as usize / 64 + 2], bits: 0 }
+    pub fn new(count: usize, width: u32) -> PackedValues {
+        PackedValues { width, words: vec![0; count * width as usize / 64 + 2], bits: 0 }
     }
 
     #[inline(always)]
     pub fn pack(&mut self, values: impl Iterator<Item = u64>) {
-        let Piece { width, mut bits, .. } = *self;
+        let PackedValues { width, mut bits, .. } = *self;
         for value in values {
             let words = &mut self.words[bits / 64..][..2];
             words[0] |= value << (bits % 64);
@@ -43,7 +43,7 @@ impl Piece {
     }
 }
 
-impl Stream for Piece {
+impl ValueSink for PackedValues {
     #[inline(always)]
     fn extend(&mut self, values: impl ExactSizeIterator<Item = u64>) -> Result<()> {
         self.pack(values);
@@ -82,7 +82,7 @@ impl<'a> PackedWriter<'a> {
         }
     }
 
-    pub fn append(&mut self, piece: &Piece) -> Result<()> {
+    pub fn append(&mut self, piece: &PackedValues) -> Result<()> {
         let (mut words, last) = piece.words.split_at(piece.bits / 64);
         while !words.is_empty() {
             let PackedWriter { mut rest, rest_bits, .. } = *self;
@@ -135,7 +135,7 @@ impl<'a> PackedWriter<'a> {
     }
 }
 
-impl Stream for PackedWriter<'_> {
+impl ValueSink for PackedWriter<'_> {
     #[inline(always)]
     fn extend(&mut self, values: impl ExactSizeIterator<Item = u64>) -> Result<()> {
         self.pack(values, self.width)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::formats::settings::{Quirks, Settings, StarSettings};
+use crate::formats::settings::{IndexSettings, Quirks, StarSettings};
 use crate::seq::reference::Reference;
 use crate::support::monitor::Monitor;
 use crate::support::on_one_line;
@@ -59,7 +59,7 @@ impl TableSizes {
     }
 
     /// Those that flags give, and otherwise the manual's, or STAR's defaults under the link.
-    pub fn chosen(settings: &Settings, reference: &Reference) -> TableSizes {
+    pub fn chosen(settings: &IndexSettings, reference: &Reference) -> TableSizes {
         let default = match settings.quirks {
             Quirks::Mended => TableSizes::advised(&settings.star, reference),
             Quirks::Kept => DEFAULT_SIZES,
@@ -89,7 +89,7 @@ impl TableSizes {
 }
 
 /// genomeParameters.txt. `sizes` are those of the Genome and the SA file.
-pub fn text(settings: &Settings, tables: TableSizes, overhang: u64, strand_bit: u32, sizes: [u64; 2]) -> String {
+pub fn text(settings: &IndexSettings, tables: TableSizes, overhang: u64, strand_bit: u32, sizes: [u64; 2]) -> String {
     let TableSizes { lookup_bases, bin_bits } = tables;
     let StarSettings { sparsity, tags, .. } = &settings.star;
     let list = |paths: &[PathBuf]| match paths {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::genome::{Genome, SPACER, opposite};
+use super::genome::{PaddedGenome, SPACER, opposite};
 use crate::seq::AMBIGUOUS;
 use crate::seq::contigs::holes_in;
 use crate::seq::reference::Reference;
@@ -22,7 +22,7 @@ pub const BYTES_EACH: u64 = 2 * (size_of::<Range<u64>>() + size_of::<u64>()) as 
 const DIRECTORY_BITS: u32 = 16;
 
 #[derive(Default)]
-pub struct Strings {
+pub struct GenomeStrings {
     /// Where the forward strings lie in the Genome file. The others mirror them.
     runs: Vec<Range<u64>>,
     /// Where each string starts in the set, and where the last ends.
@@ -45,8 +45,8 @@ fn count_with_remainder(range: Range<u64>, divisor: u64, remainder: u64) -> u64 
     all - before
 }
 
-impl Strings {
-    pub fn new(genome: &Genome, reference: &Reference, sparsity: u64) -> Strings {
+impl GenomeStrings {
+    pub fn new(genome: &PaddedGenome, reference: &Reference, sparsity: u64) -> GenomeStrings {
         let padded = genome.padded();
         let kept = |run: Range<u64>| {
             count_with_remainder(run.clone(), sparsity, (2 * padded - 1) % sparsity)
@@ -77,7 +77,7 @@ impl Strings {
         let symbols = starts[starts.len() - 1];
         let stretch_bits = symbols.ilog2().saturating_sub(DIRECTORY_BITS);
         let first_in = |stretch: u64| starts.partition_point(|&start| start <= stretch << stretch_bits) as u32 - 1;
-        Strings {
+        GenomeStrings {
             directory: (0..=(symbols >> stretch_bits) + 1).map(first_in).collect(),
             stretch_bits,
             junctions: starts[contigs]..symbols - starts[contigs],
@@ -129,7 +129,7 @@ impl Strings {
     }
 
     /// Appends the symbols in a `range` of the set.
-    fn spell(&self, genome: &Genome, reference: &Reference, range: Range<u64>, symbols: &mut Vec<u8>) {
+    fn spell(&self, genome: &PaddedGenome, reference: &Reference, range: Range<u64>, symbols: &mut Vec<u8>) {
         let mut scratch = Vec::new();
         let mut position = range.start;
         while position < range.end {
@@ -155,7 +155,7 @@ impl Strings {
         }
     }
 
-    pub fn set(&self, genome: &Genome, reference: &Reference) -> Result<StringSet> {
+    pub fn set(&self, genome: &PaddedGenome, reference: &Reference) -> Result<StringSet> {
         let strings = self.starts.len() - 1;
         let longest = self.starts.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0);
         StringSet::spelled(self.starts[strings], strings as u64, longest, |range, symbols| {

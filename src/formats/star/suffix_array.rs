@@ -3,30 +3,30 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::packed::{self, PackedWriter, Piece, stream_bytes};
-use super::strings::Strings;
-use crate::formats::rows::{Header, RowWriter};
+use super::packed::{self, PackedValues, PackedWriter, stream_bytes};
+use super::strings::GenomeStrings;
+use crate::formats::rows::{BwtHeader, RowWriter};
 use crate::sufsort::Block;
 use crate::support::staging::StagedFile;
 
 /// The rows that one core takes at a time.
 pub const TASK_ROWS: usize = 1 << 14;
 
-pub fn file_bytes(strings: &Strings, strand_bit: u32) -> u64 {
+pub fn file_bytes(strings: &GenomeStrings, strand_bit: u32) -> u64 {
     stream_bytes(strings.rows.iter().sum(), strand_bit + 1)
 }
 
 pub struct SuffixWriter<'a> {
     file: &'a StagedFile,
-    strings: &'a Strings,
+    strings: &'a GenomeStrings,
     strand_bit: u32,
     writer: PackedWriter<'a>,
     /// The last block, which is written while the next is packed.
-    packed: Vec<Piece>,
+    packed: Vec<PackedValues>,
 }
 
 impl<'a> SuffixWriter<'a> {
-    pub fn new(file: &'a StagedFile, strings: &'a Strings, strand_bit: u32) -> Self {
+    pub fn new(file: &'a StagedFile, strings: &'a GenomeStrings, strand_bit: u32) -> Self {
         SuffixWriter {
             file,
             strings,
@@ -45,7 +45,7 @@ impl RowWriter for SuffixWriter<'_> {
     fn push(&mut self, block: &Block) -> Result<()> {
         let SuffixWriter { strings, strand_bit, .. } = *self;
         let stored = |positions: &[u64]| {
-            let mut piece = Piece::new(positions.len(), strand_bit + 1);
+            let mut piece = PackedValues::new(positions.len(), strand_bit + 1);
             let kept = positions.iter().filter(|&&position| strings.is_kept(position));
             piece.pack(kept.map(|&position| strings.stored(position, strand_bit)));
             piece
@@ -61,7 +61,7 @@ impl RowWriter for SuffixWriter<'_> {
         Ok(())
     }
 
-    fn finish(&mut self, _: &Header) -> Result<()> {
+    fn finish(&mut self, _: &BwtHeader) -> Result<()> {
         self.write_packed()?;
         packed::finish([&mut self.writer].into_iter(), self.file, 0, file_bytes(self.strings, self.strand_bit))
     }

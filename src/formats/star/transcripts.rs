@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::genome::Genome;
+use super::genome::PaddedGenome;
 use super::junctions::{Intron, Origin, put_intron};
 use crate::seq::annotation::{Annotation, Exon, NameTable, Strand};
 use crate::seq::contigs::Contigs;
@@ -18,7 +18,7 @@ pub const BYTES_PER_EXON: u64 = (4 * size_of::<PlacedExon>() + 2 * EXON_LINE_BYT
 
 /// STAR reads its tables word by word, so a name cannot have white space.
 fn put_name(text: &mut Vec<u8>, name: &[u8]) {
-    text.extend(name.iter().map(|&byte| if byte.is_ascii_whitespace() { b'_' } else { byte }));
+    text.extend(name.iter().map(|&byte| if byte <= b' ' { b'_' } else { byte }));
 }
 
 /// Positions are those of the Genome file, and inclusive.
@@ -175,7 +175,7 @@ impl<'a> Transcripts<'a> {
 }
 
 /// sjdbList.fromGTF.out.tab
-pub fn intron_file(introns: &[(Intron, Vec<u32>)], genome: &Genome, contigs: &Contigs) -> Result<Vec<u8>> {
+pub fn intron_file(introns: &[(Intron, Vec<u32>)], genome: &PaddedGenome, contigs: &Contigs) -> Result<Vec<u8>> {
     let mut text = Vec::new();
     for (intron, genes) in introns {
         put_intron(&mut text, intron, genome.contig_at(intron.start), genome, contigs)?;
