@@ -62,10 +62,10 @@ pub enum Command {
     Build(Box<BuildArguments>),
     /// Index a FASTA file in the bwa format, with the flags of `bwa index`
     Index(IndexArguments),
-    /// Align reads as `bwa mem` does, and write SAM or BAM
+    /// Align reads as `bwa mem` does, and write SAM, BAM or CRAM
     ///
-    /// The records are those of bwa 0.7.19 with the same flags. bwa's depend on where its batches end, so give the
-    /// -K, or else the -t, of the run that is to be matched. With -K, nothing else changes them.
+    /// The records are those of bwa 0.7.19 with the same flags. bwa's records depend on where its batches end, so give
+    /// the -K of the run that you want to match, or its -t if it had no -K.
     Mem(Box<Mem>),
     /// Search reads as `bwa aln` does, and write a .sai file
     #[command(visible_alias = "aln")]
@@ -79,9 +79,9 @@ pub enum Command {
         #[arg(short = 'f', long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Turn the hits of single reads into SAM or BAM
+    /// Turn the hits of single reads into SAM, BAM or CRAM
     Samse(Samse),
-    /// Turn the hits of read pairs into SAM or BAM
+    /// Turn the hits of read pairs into SAM, BAM or CRAM
     Sampe(Sampe),
     /// Align, then samse or sampe, in one pass
     Map(Map),
@@ -99,7 +99,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Check that an index is whole and is the index of its packed text
+    /// Check that an index is undamaged and matches its reference
     Verify {
         /// The index, or its folder
         prefix: PathBuf,
@@ -143,14 +143,14 @@ pub struct Samse {
     pub records: RecordFlags,
 }
 
-/// `sampe` gives these bwa's letters, most of which mean something else to `map`.
+/// `sampe` also has bwa's short flags for these. `map` does not, because `align` uses most of those letters.
 #[derive(Args)]
 #[command(next_help_heading = "Pairing")]
 pub struct PairFlags {
     /// List a read's other hits in XA if there are at most this many
     #[arg(long, value_name = "INT", default_value_t = 3, value_parser = whole::<i32>)]
     pub max_alternatives: i32,
-    /// The same for the reads of a discordant pair
+    /// The same limit for the reads of a discordant pair
     #[arg(long, value_name = "INT", default_value_t = 10, value_parser = whole::<i32>)]
     max_discordant_alternatives: i32,
     /// Longest insert, where the pairs give no estimate
@@ -159,7 +159,7 @@ pub struct PairFlags {
     /// Do not pair a read with more occurrences than this
     #[arg(long, value_name = "INT", default_value_t = 100_000, value_parser = whole::<u32>)]
     max_occurrences: u32,
-    /// Least share of pairs taken to be chimeric
+    /// Lower bound of the rate of chimeric pairs
     #[arg(long, value_name = "FLOAT", default_value_t = 1e-5)]
     chimera_rate: f64,
     /// Do not look for an unplaced read near its mate
@@ -260,7 +260,7 @@ pub struct BuildSet {
     /// Sample one position in 2^INT, as `ropebwt3 ssa -s` does
     #[arg(long, value_name = "INT", default_value_t = 8, value_parser = up_to::<30>, requires = "ssa")]
     pub ssa_shift: u32,
-    /// Where the set is kept and scanned [default: by the memory budgets]
+    /// Where the set is kept and scanned [default: chosen from the memory budgets]
     #[arg(long, value_parser = choices::arrangement())]
     pub bucketer: Option<Arrangement>,
 }

@@ -181,10 +181,12 @@ impl BuilderLink {
                 .arg(word("runMode").long("runMode").value_parser(["genomeGenerate"]).required(true))
                 .arg(word("genomeDir").long("genomeDir").default_value("./GenomeDir/"))
                 .arg(word("genomeFastaFiles").long("genomeFastaFiles").num_args(1..).required(true)),
-            "bismark" => Command::new(name)
-                .infer_long_args(true)
-                .arg(word("FOLDER").required(true))
-                .arg(Arg::new("parallel").long("parallel").value_parser(up_to::<2048>).help("Half the threads")),
+            "bismark" => Command::new(name).infer_long_args(true).arg(word("FOLDER").required(true)).arg(
+                Arg::new("parallel")
+                    .long("parallel")
+                    .value_parser(up_to::<2048>)
+                    .help("Use twice this many threads, as Bismark does"),
+            ),
             _ => Command::new(name)
                 .infer_long_args(true)
                 .override_usage(format!("{name} [OPTIONS] FASTA... PREFIX"))
@@ -206,7 +208,7 @@ impl BuilderLink {
         command.name(name).about(about).args(switches).args(options).args_override_self(true)
     }
 
-    /// The place and the FASTA files. Adds the flags that only this builder has to `words`.
+    /// Returns the index's prefix or folder, and the FASTA files. Adds the flags that only this builder has to `words`.
     fn operands(&self, matches: &ArgMatches, words: &mut Vec<OsString>) -> Result<(OsString, Vec<PathBuf>)> {
         let only = |id| words_of(matches, id).next().expect("it is required").to_owned();
         match self.format {

@@ -1,4 +1,4 @@
-//! The flags whose values are from a list.
+//! Parsers for the flags whose value is one of a list.
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 

@@ -1,4 +1,4 @@
-//! From parsed arguments to the library's jobs.
+//! Turns parsed arguments into jobs, and lists the files that each job reads and writes.
 
 use std::collections::HashSet;
 use std::fmt::Write;
@@ -75,7 +75,7 @@ fn refuse_command_or_url(path: &Path) -> Result<()> {
     Err(declined(anyhow!("{} {remedy}", quote(name))))
 }
 
-/// Every file that `command` reads, must spare or writes. Checks each output's name against what it will hold.
+/// Lists every file that `command` reads, must leave intact or writes. Checks that each output's name suits its format.
 pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     let (records, lanes) = match command {
         Command::Samse(Samse { records, .. }) | Command::Sampe(Sampe { records, .. }) => {

@@ -1,4 +1,5 @@
-//! The commands' flags for the library, which has no streams and takes its resources as values.
+//! Parses the commands' flags for the library. Flags for files and resources are refused, because the library takes
+//! those as values.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -34,12 +35,12 @@ const OF_FILES: &[&str] = &[
 
 struct ParsedFlags {
     arguments: Arguments,
-    /// The subcommand's.
+    /// The matches of the subcommand.
     matches: ArgMatches,
     line: String,
 }
 
-/// No operand is taken for a flag, whatever it starts with.
+/// Parses `bwtsw-gpu NAME FLAGS -- OPERANDS`, so that an operand that starts with `-` is not read as a flag.
 fn parse(name: &str, flags: &[&OsStr], operands: &[&OsStr], refused: &[&str]) -> Result<ParsedFlags> {
     let words = [&["bwtsw-gpu".as_ref(), name.as_ref()], flags, &["--".as_ref()], operands].concat();
     let mut parser = usage::parser();
@@ -82,7 +83,7 @@ pub fn build_requests(references: &[&OsStr], flags: &[&OsStr]) -> Result<Vec<Bui
     Ok(requests)
 }
 
-/// The aligner of the command with that name, and the options of its records.
+/// Loads the aligner of the command `name`, and returns it with the options for its records.
 pub fn load_aligner(
     machine: &Arc<Machine>,
     name: &str,

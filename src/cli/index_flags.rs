@@ -10,7 +10,7 @@ use clap::{ArgMatches, Args};
 use super::choices;
 use super::numbers::{up_to, within};
 use crate::formats::Format;
-use crate::formats::bwa::reader::DEFAULT_INTERVAL;
+use crate::formats::bwa::DEFAULT_INTERVAL;
 use crate::formats::settings::{BowtieSettings, IndexSettings, Quirks, StarSettings};
 use crate::index::Overwrite;
 use crate::index::request::BuildRequest;
@@ -28,7 +28,7 @@ pub struct IndexFlags {
     /// Where the index goes [default: the reference's path]
     #[arg(short, long)]
     prefix: Option<PathBuf>,
-    /// Keep every Nth position in the .sa file; less is larger and faster to look up
+    /// Keep every Nth position in the .sa file; a smaller N gives a larger file and faster look-ups
     #[arg(long, value_name = "N", default_value_t = DEFAULT_INTERVAL, value_parser = sampling_interval)]
     sa_interval: u64,
     /// Also write PREFIX.fai, as `samtools faidx` does
@@ -51,7 +51,7 @@ struct BowtieFlags {
     /// Keep the position of every 2^N-th row [default: 4, and 5 for bowtie]
     #[arg(long, value_name = "N", value_parser = up_to::<30>)]
     offrate: Option<u32>,
-    /// The bases that the look-up table resolves
+    /// The length of the k-mers in the look-up table
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = within::<1, 16>)]
     ftabchars: u32,
     /// --offrate for HISAT2's local indexes
@@ -60,7 +60,7 @@ struct BowtieFlags {
     /// --ftabchars for HISAT2's local indexes
     #[arg(long, value_name = "N", default_value_t = 6, value_parser = within::<1, 7>)]
     localftabchars: u32,
-    /// Write the large variant, which FASTA files of over 4 GiB get anyway
+    /// Write the large variant, which is automatic for FASTA files of over 4 GiB
     #[arg(long)]
     large_index: bool,
     /// Make `--format bismark` mean bismark-hisat2
@@ -77,13 +77,13 @@ pub struct StarFlags {
     /// More introns, each a line of contig, start, end and strand
     #[arg(long = "sjdbFileChrStartEnd", value_name = "TABLE", num_args = 1..)]
     junction_files: Vec<PathBuf>,
-    /// The bases on each side of a junction; at best the reads' length less 1 [default: 100]
+    /// The bases on each side of a junction; ideally the read length minus 1 [default: 100]
     #[arg(long = "sjdbOverhang", value_name = "N", value_parser = up_to::<100_000>)]
     overhang: Option<u32>,
     /// What the FASTA file has before the annotation's contig names, such as chr
     #[arg(long = "sjdbGTFchrPrefix", value_name = "TEXT")]
     contig_prefix: Option<String>,
-    /// The feature of an exon
+    /// The feature type of the lines that are exons
     #[arg(long = "sjdbGTFfeatureExon", value_name = "WORD", default_value = "exon")]
     exon: String,
     /// The attribute that names an exon's transcript [default: transcript_id, and Parent in GFF3]
@@ -101,7 +101,7 @@ pub struct StarFlags {
     /// The most junctions, with those that the aligner adds
     #[arg(long = "limitSjdbInsertNsj", value_name = "N", default_value_t = 1_000_000, value_parser = up_to::<1_000_000_000>)]
     most_junctions: u32,
-    /// The bases that the look-up table resolves [default: what STAR's manual asks for, at most 14]
+    /// The length of the k-mers in SAindex [default: what STAR's manual asks for, at most 14]
     #[arg(long = "genomeSAindexNbases", value_name = "N", value_parser = within::<1, 16>)]
     lookup_bases: Option<u32>,
     /// Pad each contig to a multiple of 2^N [default: what STAR's manual asks for, at most 18]
@@ -233,7 +233,7 @@ impl BuildArguments {
         self.flags.prefix.as_deref()
     }
 
-    /// Refuses a flag that none of the formats would heed.
+    /// Refuses a flag that none of the formats uses.
     fn check_flags(&self, matches: &ArgMatches) -> Result<()> {
         let star = <StarFlags as clap::CommandFactory>::command();
         let bowtie = <BowtieFlags as clap::CommandFactory>::command();

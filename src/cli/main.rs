@@ -20,12 +20,12 @@ use crate::support::{commit, memory, threads};
 
 const REPORT: Content = Content { description: "a JSON report", endings: &["json"], is_binary: false };
 
-/// Runs a command line. A sibling binary passes the subcommand that it stands for.
+/// Runs this process's command line. `bwtsw-align` and `bwtsw-samse` pass the subcommand that they stand for.
 pub fn main(subcommand: Option<&str>) -> ! {
     main_with(std::env::args_os().collect(), subcommand)
 }
 
-/// The same for a program whose own words are others, as an interpreter's are.
+/// Runs the command line in `words`. The Python package calls this, since its process has the interpreter's arguments.
 pub fn main_with(words: Vec<OsString>, subcommand: Option<&str>) -> ! {
     process::set_command_line(&words);
     match process::end_cleanly().and_then(|()| run(words, subcommand)) {
@@ -78,7 +78,7 @@ fn start_machine(command: &Command, shared: &ResourceFlags, work_bytes: u64) -> 
     Ok(machine)
 }
 
-/// A command line in our own words.
+/// A command line, translated into that of `bwtsw-gpu`.
 struct Invocation {
     words: Vec<OsString>,
     /// How the user spelt the program and the command, if not as `words` do.
@@ -154,7 +154,7 @@ fn run(given: Vec<OsString>, subcommand: Option<&str>) -> Result<()> {
     link.map_or(Ok(()), |link| links::log_success(link, &command, monitor))
 }
 
-/// Runs a command line on a machine that is already open, which tests of thousands of commands need.
+/// Runs a command line on a machine that is already open. Tests that run thousands of commands use this.
 #[cfg(any(test, feature = "testing"))]
 pub fn run_on(machine: &Arc<Machine>, line: &str) -> Result<()> {
     let matches = usage::parser().try_get_matches_from(["bwtsw-gpu"].into_iter().chain(line.split_whitespace()))?;

@@ -1,4 +1,5 @@
-//! How the process ends: with no unfinished file left, and with a message, whatever went wrong.
+//! Process-wide setup: the allocator, signals and panics. However the process ends, it leaves a message and no
+//! unfinished file.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::OsString;
@@ -22,7 +23,7 @@ pub fn set_command_line(words: &[OsString]) {
     COMMAND_LINE.get_or_init(|| spell(words));
 }
 
-/// The words that started it, for the files that record them.
+/// The command line, for the @PG line and the other files that record it.
 pub fn command_line() -> String {
     COMMAND_LINE.get().map_or("bwtsw-gpu", String::as_str).into()
 }
@@ -52,7 +53,8 @@ pub fn exit(code: i32, message: &str) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-/// Reuses freed memory, where the system's allocator would fault fresh pages for every batch.
+/// The global allocator. mimalloc reuses freed memory, whereas glibc would take page faults on fresh memory for every
+/// batch.
 pub struct Allocator;
 
 fn unless_null(memory: *mut u8) -> *mut u8 {
@@ -85,8 +87,8 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-/// In a small budget, freed memory goes back to the system at once instead of waiting to be used again. In a
-/// large one it waits longer than the allocator would, for a batch of reads takes seconds and new pages are slow.
+/// Tunes mimalloc for the host budget. With a small budget, freed memory is returned to the system at once. With a
+/// large one it is kept for ten seconds, because the next batch of reads will need it and page faults are slow.
 pub fn fit_allocator_to(budget: u64) {
     /// `mi_option_purge_delay` of mimalloc.h, which the crate does not name.
     const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
@@ -95,7 +97,7 @@ pub fn fit_allocator_to(budget: u64) {
         // SAFETY: it sets one number, which the allocator reads whenever it frees.
         unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, milliseconds) };
     }
-    // The allocator's huge pages, each partly used, come to some tens of MiB for each thread.
+    // Partly used huge pages cost tens of MiB for each thread, so a tight budget turns them off.
     if budget < rayon::current_num_threads() as u64 * GIB / 4 {
         // SAFETY: it takes only numbers. If it fails, the pages stay as they were.
         unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1u64, 0u64, 0u64, 0u64) };
@@ -114,7 +116,8 @@ extern "C" fn on_bus_error(_: i32) {
     exit(1, "a file of the index was cut short during the run; replace an index by renaming, and run again");
 }
 
-/// Removes unfinished files on an interrupt, and then dies of it. `nohup` stays in force.
+/// Installs the panic hook and the signal handlers. An interrupt removes unfinished files and then ends the process by
+/// that signal. A signal that is ignored, as under `nohup`, stays ignored.
 pub fn end_cleanly() -> Result<()> {
     std::panic::set_hook(Box::new(|panic| {
         let problem = panic

@@ -1,4 +1,4 @@
-//! Parses the command line, and words help and errors for the name that the command was called by.
+//! Parses the command line. Help and errors use the name that the program was called by.
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
@@ -10,7 +10,7 @@ use super::arguments::Arguments;
 use super::process;
 use super::real_tool::LinkCall;
 
-/// A negative value is taken as one, so that its error can name it.
+/// Lets a numeric flag take a value such as -3, so that the error names the value and not an unknown flag.
 fn with_negative_values(argument: Arg) -> Arg {
     let is_number = argument
         .get_value_names()

@@ -15,15 +15,15 @@ use crate::support::budget::Kept;
 use crate::support::figures::{Fact, Stage};
 use crate::support::{lock, threads};
 
-/// What a job has on GPUs. There is nothing while it runs on the CPU, and one that began there may get it later.
+/// A job's GPU resources. The cell is empty while the job runs on the CPU, and is filled if a GPU joins later.
 pub type OnGpus<T> = Arc<OnceLock<T>>;
 
-/// What a job takes beside the BWTs and its batches of reads.
+/// The memory that a job needs beside the BWTs and its batches of reads.
 #[derive(Clone, Copy, Default)]
 pub struct WorkingMemory {
-    /// At least, on each GPU.
+    /// The least bytes on each GPU.
     pub gpu: u64,
-    /// On the host; and what it takes there on top of that if it runs on the CPU.
+    /// The host bytes on either device, and the further host bytes if the job runs on the CPU.
     pub host: u64,
     pub cpu: u64,
 }
@@ -40,14 +40,14 @@ impl std::ops::Add for WorkingMemory {
 pub struct PlannedIndex {
     pub machine: Arc<Machine>,
     pub files: IndexFiles,
-    /// With the BWTs.
+    /// The job's working memory and the BWTs.
     memory: WorkingMemory,
     on_host: Mutex<(Kept, Option<Arc<[Ranks]>>)>,
 }
 
 impl PlannedIndex {
-    /// Sets the job's host memory aside, so that reads can be batched in the rest while the index loads.
-    /// Whether it fits shows at the next `require`.
+    /// Reserves the job's host memory, so that reads can be batched in the rest while the index loads. If it does not
+    /// fit, the budget's next `require` fails.
     pub fn new(machine: &Arc<Machine>, files: IndexFiles, working: WorkingMemory) -> Result<Arc<PlannedIndex>> {
         let ranks = files.loaded_bytes().0;
         let memory = working + WorkingMemory { gpu: ranks, host: files.bytes_in_memory(), cpu: ranks };
@@ -59,7 +59,7 @@ impl PlannedIndex {
         Ok(Arc::new(PlannedIndex { machine: Arc::clone(machine), files, memory, on_host: (kept, None).into() }))
     }
 
-    /// For a job that needs the BWTs on the host either way, and may so begin without GPUs however large they are.
+    /// For a job that needs the BWTs on the host with either device. It can start on the CPU however large they are.
     pub fn on_host_too(machine: &Arc<Machine>, files: IndexFiles, working: WorkingMemory) -> Arc<PlannedIndex> {
         let ranks = files.loaded_bytes().0;
         let memory = working + WorkingMemory { gpu: ranks, host: ranks, cpu: 0 };
@@ -72,7 +72,7 @@ impl PlannedIndex {
         missing_bwt::sort(&self.machine, &self.files)
     }
 
-    /// Any thread may ask, a rayon job too.
+    /// The BWTs in host memory, which the first call loads. It is safe to call from a rayon job.
     pub fn host_ranks(&self) -> Result<Arc<[Ranks]>> {
         let (kept, ranks) = &mut *lock(&self.on_host);
         if ranks.is_none() {
@@ -84,7 +84,7 @@ impl PlannedIndex {
         Ok(ranks.clone().expect("they were just loaded"))
     }
 
-    /// Gives whether the GPUs take the job.
+    /// Returns false if the job is to run on the CPU.
     fn load_on_gpus(&self, samples: &[SaFile], equip: &impl Fn(&[Arc<GpuIndex>]) -> Result<()>) -> Result<bool> {
         let monitor = &self.machine.monitor;
         let bwts: Vec<BwtFile> = monitor.time(Stage::CheckIndex, || self.files.bwts())?;
@@ -98,8 +98,8 @@ impl PlannedIndex {
         Ok(equipped.is_some())
     }
 
-    /// Loads the BWTs and `samples` on each GPU and has `equip` fill an `OnGpus` with what it makes of them. If the job
-    /// is to run on the CPU, or to begin there, loads the BWTs there.
+    /// Loads the BWTs and `samples` on each GPU, and calls `equip` to set up the job's own GPU state. If the job runs
+    /// or starts on the CPU, loads the BWTs into host memory instead.
     pub fn load(
         self: &Arc<Self>,
         samples: Vec<SaFile>,
@@ -112,7 +112,7 @@ impl PlannedIndex {
             self.host_ranks()?;
             let index = Arc::clone(self);
             let join = move || {
-                // The job keeps rayon's own threads busy meanwhile.
+                // The job is using rayon's global pool, so the load gets a pool of its own.
                 if let Err(error) = threads::in_own_pool(|| index.load_on_gpus(&samples, &equip)) {
                     index.machine.monitor.warn(format_args!("no GPU joins: {error:#}"));
                 }

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::formats::bwa::Dialect;
 use crate::formats::bwa::annotations::SEED;
-use crate::formats::bwa::reader::{DEFAULT_INTERVAL, IndexFiles};
+use crate::formats::bwa::reader::IndexFiles;
 use crate::formats::bwa::writer::{BwtWriter, SaWriter};
+use crate::formats::bwa::{DEFAULT_INTERVAL, Dialect};
 use crate::formats::rows::{BwtHeader, RowWriter};
 use crate::machine::Machine;
 use crate::seq::contigs::Hole;

@@ -68,7 +68,7 @@ pub fn genome_files(folder: &Path) -> Result<Vec<PathBuf>> {
     })
 }
 
-/// With the indexes of Bowtie 2 or of HISAT2. A folder may hold both, and they share the converted FASTA files.
+/// Bismark's index for Bowtie 2 or for HISAT2. A folder may hold both, and they share the converted FASTA files.
 pub struct Bismark(pub BowtieVariant);
 
 impl IndexFormat for Bismark {
@@ -125,7 +125,7 @@ impl IndexFormat for Bismark {
     }
 }
 
-/// The lines of the converted file. One that ends a file which is not the last gets a line break.
+/// The lines of the converted file. Where a FASTA file has no final line break and another follows, one is added.
 fn lines(reference: &Reference) -> impl Iterator<Item = LineRun> {
     reference.lines.iter().enumerate().map(|(number, &lines)| match lines {
         LineRun::Sequence { count, characters, ending: b"" } if number + 1 < reference.lines.len() => {

@@ -25,12 +25,13 @@ pub fn g_to_a(word: u64) -> u64 {
 pub struct LineWriter<'a> {
     pub reference: &'a Reference,
     pub conversion: Conversion,
-    /// Respells a letter that is not A, C, G or T.
+    /// Gives the letter to write for one that is not A, C, G or T.
     pub ambiguous: fn(u8) -> u8,
 }
 
 impl LineWriter<'_> {
-    /// Every line but the last has `width` of the `bases`, which is not 0, and each has an `ending`.
+    /// Writes `bases` in lines of `width` letters, each followed by `ending`. The last may be shorter. `width` is above
+    /// 0.
     pub fn write(&self, bases: Range<u64>, width: u64, ending: &[u8], output: &mut dyn Write) -> io::Result<()> {
         const AT_ONCE: u64 = 1 << 18;
         let alphabet = if self.conversion == Conversion::CToT { b"ATGT" } else { b"ACAT" };

@@ -84,7 +84,7 @@ fn bwt_bytes(length: u64) -> u64 {
 /// Writes the .0123 file: a byte for each symbol.
 fn write_symbols(file: &StagedFile, text: &PackedDna) -> Result<()> {
     const SYMBOLS_AT_ONCE: u64 = 4 << 20;
-    // A few threads keep up with any disk, and leave the others to the sort.
+    // Four threads keep up with any disk, and leave the other cores to the sort.
     (0..4u64).into_par_iter().try_for_each(|turn| {
         let mut codes = Vec::new();
         (turn * SYMBOLS_AT_ONCE..text.len()).step_by(4 * SYMBOLS_AT_ONCE as usize).try_for_each(|start| {
@@ -94,7 +94,8 @@ fn write_symbols(file: &StagedFile, text: &PackedDna) -> Result<()> {
     })
 }
 
-/// The counts before each 64 rows and a mask for each symbol, from row `first` to `end`.
+/// Encodes the rows from `first` to `end`. Each record of 64 rows has the counts before it and a bit mask for each
+/// symbol.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn encode(words: &[u64], first: u64, end: u64, primary: Option<u64>, counts: &mut [u64; 4]) -> Vec<[[u64; 4]; 2]> {
     let mut records = Vec::with_capacity(words.len().div_ceil(2));

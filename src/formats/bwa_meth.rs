@@ -29,7 +29,7 @@ const PAC: &str = "bwameth.c2t.pac";
 const ANN: &str = "bwameth.c2t.ann";
 const AMB: &str = "bwameth.c2t.amb";
 const LINE_BASES: u64 = 100;
-/// The records of a contig, each with the letter before its title.
+/// Each contig gives two records. Each has a letter before its title, and one of the conversions.
 const HALVES: [(u8, Conversion); 2] = [(b'r', Conversion::GToA), (b'f', Conversion::CToT)];
 
 pub struct BwaMeth;
@@ -70,7 +70,7 @@ fn contigs(reference: &Reference) -> impl Iterator<Item = Contig<'_>> {
     reference.contigs.iter().map(|contig| Contig { title: contig.title.trim_ascii(), ..contig })
 }
 
-/// What bwa would read from the converted file, without the bases.
+/// The contigs and the holes of the converted file, as bwa would read them. It has no bases yet.
 fn converted(reference: &Reference) -> Result<Reference> {
     let mut converted = Contigs::default();
     let mut holes: Vec<Hole> = Vec::new();
@@ -120,11 +120,11 @@ impl FormatBuild for BwaMethBuild {
     }
 
     fn bytes(&self, reference: &Reference) -> u64 {
-        let census = &reference.census;
+        let counts = &reference.counts;
         // Each contig and each hole stands twice in the converted lists and in their files. Both may be half empty.
         let contig_bytes = Contigs::BYTES_EACH + ANN_RECORD_BYTES + size_of::<TextSegment>() as u64;
         let hole_bytes = size_of::<Hole>() as u64 + AMB_LINE_BYTES;
-        2 * 2 * (2 * census.title_bytes + contig_bytes * census.contigs + hole_bytes * census.holes)
+        2 * 2 * (2 * counts.title_bytes + contig_bytes * counts.contigs + hole_bytes * counts.holes)
     }
 
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {

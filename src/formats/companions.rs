@@ -1,4 +1,4 @@
-//! The files of `samtools faidx` and `samtools dict`.
+//! The companion files of a reference, as `samtools faidx` and `samtools dict` write them.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ use crate::support::quote;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Companion {
     Fai,
-    /// Where the blocks of a BGZF reference start, without which its .fai is of no use.
+    /// The offsets of a BGZF reference's blocks, which readers need in order to use its .fai file.
     Gzi,
     Dict,
 }
@@ -25,7 +25,7 @@ pub enum Companion {
 impl Companion {
     pub const ALL: [Companion; 3] = [Companion::Fai, Companion::Gzi, Companion::Dict];
 
-    /// What the file's extension is added to, and that extension.
+    /// The file's path without its extension, and the extension.
     pub fn name(self, prefix: &Path) -> (PathBuf, &'static str) {
         let without = |path: &Path, extensions: &[&str]| match path.extension() {
             Some(extension) if extensions.iter().any(|known| extension == *known) => path.with_extension(""),
@@ -47,13 +47,14 @@ impl Companion {
     }
 
     /// The most memory that its contents take.
-    pub fn bytes_for(self, census: &ReferenceCounts, source: &Path) -> u64 {
+    pub fn bytes_for(self, counts: &ReferenceCounts, source: &Path) -> u64 {
         let each = match self {
-            Companion::Fai => 48,
+            Companion::Fai => "\t2147483647\t137438953472\t2147483647\t2147483647\n".len(),
             Companion::Gzi => return 0,
-            Companion::Dict => 96 + std::path::absolute(source).map_or(0, |path| path.as_os_str().len() as u64),
+            // The checksums of all contigs are listed before their lines are written.
+            Companion::Dict => "@SQ\tSN:\tLN:2147483647\tM5:\n".len() + 32 + 16 + address_field(source).len(),
         };
-        (census.title_bytes + census.contigs * each) * 3 / 2
+        (counts.title_bytes + counts.contigs * each as u64) * 3 / 2
     }
 
     /// Whether `contents` list the names and the lengths of the reference's contigs, whoever wrote them.
@@ -112,7 +113,8 @@ fn md5(reference: &Reference, contig: Contig) -> [u8; 16] {
     hasher.finalize().into()
 }
 
-/// The UR field of an @SQ line, with the tab before it, unless `source` has no name that can stand there.
+/// The UR field of an @SQ line, with the tab before it. It is empty if `source` is no file, or its path has a control
+/// character.
 pub fn address_field(source: &Path) -> String {
     let address = source.canonicalize().ok().filter(|path| path.is_file()).map(|path| path.display().to_string());
     let address = address.filter(|path| !path.contains(char::is_control));

@@ -11,12 +11,12 @@ use crate::support::output::Output;
 use crate::support::pipeline::{TryIter, generate, map_on_cores};
 
 const BLOCK_WORDS: usize = 8;
-/// The last word of every so many blocks stays empty.
+/// ropebwt3 stores blocks in chunks of this many, and leaves the last word of each chunk empty.
 const CHUNK_BLOCKS: u64 = 1 << 20;
 const SPOOL_FAILURE: &str =
     "cannot write a temporary file beside the output, or in TMPDIR for a pipe; check the free space";
 
-/// A total, then a count for each symbol.
+/// The number of all symbols, and then the count of each of the six.
 type SymbolTotals = [u64; 7];
 
 /// The bits of each count in a block's header, by the type in the top two bits of its first word.
@@ -26,31 +26,32 @@ fn header_words(kind: usize) -> usize {
     (7 * COUNT_BITS[kind]).div_ceil(64)
 }
 
-/// The type of the header that counts so many symbols.
+/// The narrowest type of header whose counts can hold `symbols`.
 fn header_kind(symbols: u64) -> usize {
     usize::from(symbols >= 1 << 14) + usize::from(symbols >= 1 << 30)
 }
 
-/// The bits of a run, which is its length above three bits of code. The length is in Elias's delta code.
+/// The bits of a run's encoding: its length in Elias delta code, and three bits of symbol. `run` is `length << 3 |
+/// symbol`.
 #[inline(always)]
 fn width(run: u64) -> usize {
     let magnitude = (run >> 3).ilog2();
     (2 * (magnitude + 1).ilog2() + 4 + magnitude) as usize
 }
 
-/// The bits of some runs, and their symbols above the last one's code.
+/// The end of a run in a slice: the encoded bits up to there, and `symbols up to there << 3 | the run's symbol`.
 #[derive(Clone, Copy, Default)]
 struct RunEnd {
     bits: u32,
     symbols: u32,
 }
 
-/// The runs between marks.
+/// The runs between neighbouring ends, each as `length << 3 | symbol`.
 fn runs_of(marks: &[RunEnd]) -> impl Iterator<Item = u64> {
     marks.windows(2).map(|pair| u64::from(pair[1].symbols - (pair[0].symbols & !7)))
 }
 
-/// The runs of a slice of the BWT. The first and the last may go on in its neighbours.
+/// The runs of a slice of the BWT. The first and the last may continue in the neighbouring slices.
 pub struct SliceRuns {
     first: u64,
     inner: Vec<RunEnd>,
@@ -60,7 +61,7 @@ pub struct SliceRuns {
 impl SliceRuns {
     /// There must be from 1 to 2^26 codes.
     pub fn of(codes: &[u8]) -> SliceRuns {
-        // Without a branch for each code, whose outcome could not be foreseen.
+        // The loop has no branch on the codes, because the CPU could not predict one.
         let mut marks = vec![RunEnd::default(); codes.len()];
         let mut count = 0;
         for (end, pair) in (1..).zip(codes.windows(2)) {
@@ -82,7 +83,7 @@ impl SliceRuns {
 #[derive(Clone)]
 struct RunPacker {
     full: Vec<[u64; BLOCK_WORDS]>,
-    /// Those of the full blocks.
+    /// The symbol counts of the full blocks.
     totals: SymbolTotals,
     number: u64,
     block: [u64; BLOCK_WORDS],
@@ -91,7 +92,7 @@ struct RunPacker {
     in_block: SymbolTotals,
 }
 
-/// The bits that the block with that number has for its header and its runs.
+/// The bits available for the header and the runs in block `number`.
 fn room(number: u64) -> usize {
     64 * (BLOCK_WORDS - usize::from((number + 1).is_multiple_of(CHUNK_BLOCKS)))
 }
@@ -135,7 +136,8 @@ impl RunPacker {
         self.place(run);
     }
 
-    /// Comes to the state that pushing the runs between `marks` would leave, but packs only the last two blocks.
+    /// Advances as if the runs between `marks` had been pushed. It finds the blocks' ends by their bit counts, and
+    /// packs only the last two blocks.
     fn skip(&mut self, marks: &[RunEnd]) {
         let mut starts = [None; 2];
         let mut number = self.number;
@@ -172,7 +174,8 @@ impl RunPacker {
     }
 }
 
-/// Packs the runs on all cores. Where a block ends depends on all before it, so one thread goes ahead to find that.
+/// Packs the runs on all cores. A block's end depends on all earlier runs, so one thread first finds the packer's state
+/// at the start of each slice.
 fn pack(mut slices: TryIter<SliceRuns>) -> TryIter<RunPacker> {
     let mut packer = RunPacker::at(0, 0);
     let mut unfinished = Some(0);
@@ -206,8 +209,8 @@ fn pack(mut slices: TryIter<SliceRuns>) -> TryIter<RunPacker> {
     })
 }
 
-/// Calls `take` with the `bytes` of blocks that start at `offset` of `file`, some at a time. The last may be
-/// only a header, so it also gets the bytes that they have.
+/// Reads `bytes` of blocks from `offset` of `file`, and gives them to `take` in batches. `take` also gets the batch's
+/// size in bytes, because the last block may be only a header.
 fn read_blocks(
     file: &File,
     offset: u64,
@@ -223,7 +226,8 @@ fn read_blocks(
     })
 }
 
-/// For every 2^`bits` symbols, the last block that starts before them: its first word, and the counts before it.
+/// The rank frames. Frame k has the word offset and the preceding counts of the last block that starts before symbol k
+/// * 2^`bits`.
 struct Frames {
     list: Vec<SymbolTotals>,
     bits: u32,
@@ -262,8 +266,8 @@ impl Frames {
     }
 }
 
-/// Writes a BWT of at least one symbol. The header and the frames depend on all the data. So unless the output is a file
-/// that can be revised, the data waits in a temporary one.
+/// Writes a BWT of at least one symbol. The header comes first but depends on all the data, so the data goes through a
+/// temporary file unless the output is seekable.
 pub fn write(slices: TryIter<SliceRuns>, output: &mut Output) -> Result<()> {
     const HEADER_BYTES: usize = 8 * (4 + 6);
     let own = output.revisable()?;

@@ -15,9 +15,9 @@ use crate::support::paths::Place;
 use crate::support::staging::Staging;
 
 pub struct FormatDescription {
-    /// As `--format` takes it.
+    /// The value of `--format`.
     pub name: &'static str,
-    /// For the help, and for the log of a build.
+    /// The help of `--format`, and the programs that the log names as the index's readers.
     pub summary: &'static str,
     pub readers: &'static str,
 }
@@ -30,20 +30,21 @@ pub enum TextKind {
     StringSet,
 }
 
-/// A text whose suffixes a format needs sorted. Its sizes are upper bounds, which the reference's census gives.
+/// A text whose suffixes a format needs sorted. Its length is an upper bound from the reference's counts, since it is
+/// planned before it is made.
 #[derive(Clone, Copy)]
 pub struct TextPlan {
-    /// Texts of one name are the same, and share a sort.
+    /// Texts with the same name are identical, and share one sort.
     pub name: &'static str,
     pub alphabet: TextKind,
     pub symbols: u64,
-    /// Whether it takes the place of the reference's own bases.
+    /// Whether it is made in the reference's own buffer, and so needs no other.
     pub is_in_reference: bool,
-    /// The rows whose positions are needed are those that this power of two divides.
+    /// The format needs the position of every row that is a multiple of this power of two.
     pub interval: u64,
 }
 
-/// A text that has been made.
+/// A text that is ready to be sorted.
 pub enum SortText {
     InReference,
     Dna(PackedDna, Rows),
@@ -61,17 +62,17 @@ pub struct PreparedSort<'a> {
 }
 
 impl<'a> PreparedSort<'a> {
-    /// The text, unless it is a set.
+    /// The text as packed DNA. It must not be called for a string set.
     pub fn dna(&self) -> &'a PackedDna {
         if let SortText::Dna(text, _) = self.symbols { text } else { &self.reference.text }
     }
 }
 
-/// What goes on during a sort, each on a thread of its own.
+/// The work that runs beside a sort, each item on a thread of its own.
 #[derive(Default)]
 pub struct SortWork<'a> {
     pub writers: Vec<Box<dyn RowWriter + 'a>>,
-    /// These write what needs no sorted rows.
+    /// These write the files that need no sorted rows.
     pub jobs: Vec<Box<dyn FnOnce() -> Result<()> + Send + 'a>>,
 }
 
@@ -90,10 +91,11 @@ impl<'a> SortWork<'a> {
 pub trait IndexFormat: Sync {
     fn description(&self) -> &'static FormatDescription;
 
-    /// Every file that it may have. A build removes those that it does not write.
+    /// The name of every file that the format may have. A build removes those that it does not write.
     fn names(&self) -> Vec<String>;
 
-    /// Whether `name` is one of the files without which no tool takes the others for an index.
+    /// Whether `name` is a key file. Readers refuse an index that lacks one, so a build removes these first and writes
+    /// them last.
     fn is_key(&self, name: &str) -> bool {
         self.names()[0] == name
     }
@@ -104,7 +106,7 @@ pub trait IndexFormat: Sync {
         true
     }
 
-    /// Where it goes, from `-p` or else from the path of the FASTA file.
+    /// Where the index goes: to the `prefix` of `-p`, or else to a place derived from the FASTA file's path.
     fn place(&self, prefix: Option<&Path>, reference: &Path) -> Place {
         Place::Prefix(prefix.unwrap_or(reference).into())
     }
@@ -124,21 +126,22 @@ pub trait IndexFormat: Sync {
         None
     }
 
-    /// Stands for all but the reference that decides its bytes, unless some of that cannot be read twice.
+    /// A number that changes with any setting or annotation that changes the index's bytes. It is `None` if an input is
+    /// a pipe.
     fn fingerprint(&self, settings: &IndexSettings) -> Option<u64>;
 
-    /// Asks for what it needs of the FASTA file beside the bases, and sets its limit.
+    /// Adjusts how the FASTA file is parsed: what is recorded beside the bases, and the most bases allowed.
     fn adjust(&self, _options: &mut ParseOptions) {}
 
-    /// Reads whatever other files the settings name.
+    /// Starts a build, and reads any other input that the settings name.
     fn begin(&self, settings: &IndexSettings, machine: &Machine) -> Result<Box<dyn FormatBuild>>;
 }
 
-/// One format's part in one build.
+/// The state of one format during one build.
 pub trait FormatBuild: Sync {
     fn texts(&self, reference: &Reference) -> Vec<TextPlan>;
 
-    /// The most host memory that it takes beside its texts and the blocks in flight, by the reference's census.
+    /// The most host memory that it needs beside its texts and the blocks in flight, from the reference's counts.
     fn bytes(&self, _reference: &Reference) -> u64 {
         0
     }
@@ -146,7 +149,7 @@ pub trait FormatBuild: Sync {
     /// Claims all its files, and writes the small ones.
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()>;
 
-    /// Makes one of its texts.
+    /// Makes the text that `texts` planned under `name`.
     fn make(&self, name: &str, reference: &mut Reference) -> Result<SortText>;
 
     fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>>;

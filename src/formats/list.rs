@@ -28,7 +28,7 @@ static FORMATS: &[&dyn IndexFormat] = &[
     &Bismark(BowtieVariant::Hisat2),
 ];
 
-/// One of the list.
+/// A format, by its position in `FORMATS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Format(u32);
 
@@ -49,7 +49,7 @@ impl Format {
         self.0
     }
 
-    /// Those that can be on `place`.
+    /// The formats whose kind of place, a prefix or a folder, is that of `place`.
     pub fn all_for(place: &Place) -> impl Iterator<Item = Format> + Clone {
         Format::all().filter(move |format| format.place(Some(place.path()), place.path()) == *place)
     }

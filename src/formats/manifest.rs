@@ -19,14 +19,14 @@ const MAX_BYTES: usize = 1 << 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ListedIndex {
-    /// Its place in the list of formats.
+    /// The format's position in the list of formats.
     pub format: u32,
     pub source: Digest,
-    /// That of its settings, which for bwa's formats is the sampling interval.
+    /// `IndexFormat::fingerprint` of the settings that it was built with.
     pub fingerprint: u64,
-    /// By name.
+    /// The name and the digest of each file.
     pub files: Vec<(String, Digest)>,
-    /// `Reference::checksum`. These follow the rest of the manifest, where a reader that lacks them does not look.
+    /// `Reference::checksum`. The checksums are stored after the rest of the manifest, and may be absent.
     #[serde(skip)]
     pub reference_checksum: Option<u32>,
 }
@@ -34,7 +34,7 @@ pub struct ListedIndex {
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub indexes: Vec<ListedIndex>,
-    /// Each with the digest of its source and its own.
+    /// Each companion, with the digest of its FASTA file and its own digest.
     pub companions: Vec<(Companion, Digest, Digest)>,
 }
 

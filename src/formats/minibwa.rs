@@ -48,7 +48,7 @@ impl IndexFormat for Minibwa {
 }
 
 impl FormatBuild for Minibwa {
-    /// Without ambiguous bases, the text is bwa's.
+    /// Without ambiguous bases the text is the same as bwa's, and shares its sort.
     fn texts(&self, reference: &Reference) -> Vec<TextPlan> {
         let as_bwa = both_strands(reference, INTERVAL);
         let own = TextPlan { name: "both strands, filled as minibwa does", ..as_bwa };
@@ -72,7 +72,7 @@ impl FormatBuild for Minibwa {
     }
 }
 
-/// With SplitMix64 from state 11.
+/// minibwa draws the ambiguous bases from SplitMix64, starting at state 11.
 fn fill_holes(reference: &mut Reference) {
     let mut state = 11u64;
     reference.fill_holes("minibwa", || {
@@ -81,8 +81,7 @@ fn fill_holes(reference: &mut Reference) {
     });
 }
 
-/// Joins touching ranges, and keeps of each the part that ends inside a contig. minibwa forgets whatever
-/// reaches a contig's end.
+/// The ranges that minibwa records. Touching ranges are joined, and any part that reaches a contig's end is dropped.
 fn recorded(ranges: impl Iterator<Item = Range<u64>>, contigs: &Contigs) -> Vec<[u64; 2]> {
     let mut joined: Vec<[u64; 2]> = Vec::new();
     for range in ranges {
@@ -197,7 +196,7 @@ impl RowWriter for MbwWriter<'_> {
     fn push(&mut self, block: &Block) -> Result<()> {
         self.queue.push_without_primary(block);
         self.write_blocks(128)?;
-        // Row 0, which comes alone, is stored as all ones.
+        // Row 0 is a block of its own, and its position is stored as all ones.
         let samples: Vec<u64> = if block.first_row == 0 {
             vec![u64::MAX]
         } else {

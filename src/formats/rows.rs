@@ -11,10 +11,10 @@ use crate::seq::packed::{PackedDna, copy_symbols, count_symbols};
 use crate::sufsort::Block;
 use crate::support::staging::StagedFile;
 
-/// What is known of the BWT of DNA as a whole.
+/// The primary row and the cumulative symbol counts of a BWT, which bwa calls `primary` and `L2`.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct BwtHeader {
-    /// The row of the whole text.
+    /// The row whose suffix is the whole text.
     pub primary: u64,
     /// How many symbols are at most A, C, G and T.
     pub cumulative: [u64; 4],
@@ -102,7 +102,8 @@ impl SymbolQueue {
         self.words[(position / 32) as usize] |= 3 << (62 - position % 32 * 2);
     }
 
-    /// Hands over the most symbols that are a multiple of `multiple`, which is 1 or a multiple of 32.
+    /// Removes the longest prefix whose length is a multiple of `multiple`, and gives it to `take`. `multiple` is 1 or
+    /// a multiple of 32.
     pub fn drain<T>(&mut self, multiple: u64, take: impl FnOnce(&[u64], u64) -> T) -> T {
         let symbols = self.length / multiple * multiple;
         let taken = take(&self.words[..symbols.div_ceil(32) as usize], symbols);

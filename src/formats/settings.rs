@@ -35,7 +35,7 @@ pub struct BowtieSettings {
     pub offrate: Option<u32>,
     /// The bases that the look-up table resolves.
     pub lookup_bases: u32,
-    /// The same two for HISAT2's local indexes.
+    /// `offrate` and `lookup_bases` for HISAT2's local indexes.
     pub local_offrate: u32,
     pub local_lookup_bases: u32,
     pub is_large: bool,

@@ -17,7 +17,8 @@ pub fn paths(bwt: &Path) -> [PathBuf; 2] {
     ["ssa", "len.gz"].map(|extension| with_suffix(bwt, extension))
 }
 
-/// The numbers of the strings that the end markers of `block` close. It must have the position of each row.
+/// For each end marker in `block`, the number of the string that starts in its row. `block` must have every row's
+/// position.
 pub fn closed_strings(set: &StringSet, block: &Block) -> impl Iterator<Item = u64> {
     let rows = unpack(&block.symbols, block.rows).into_iter().zip(&block.samples);
     rows.filter(|row| row.0 == 0).map(|(_, &position)| set.string_at(position).0)
@@ -26,7 +27,7 @@ pub fn closed_strings(set: &StringSet, block: &Block) -> impl Iterator<Item = u6
 pub struct SsaWriter {
     outputs: [Output; 2],
     shift: u32,
-    /// They follow the end markers' strings in the file, so they wait for the last of those.
+    /// The file has the samples after the strings of all end markers, so the samples are kept until the sort ends.
     samples: Vec<u64>,
 }
 
@@ -68,7 +69,8 @@ impl SsaWriter {
         output.write(bytemuck::cast_slice(&closed_strings(set, block).collect::<Vec<_>>()))
     }
 
-    /// The set must have kept its listing. Gives the files to be put in place.
+    /// Writes the samples and the names, and returns the two files to be put in place. `set` must have kept its
+    /// listing.
     pub fn finish(mut self, set: &StringSet) -> Result<[Output; 2]> {
         self.outputs[0].write(bytemuck::cast_slice(&self.samples))?;
         self.outputs[1].write_with(|file| {

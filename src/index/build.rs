@@ -29,15 +29,15 @@ fn parse_options(request: &BuildRequest) -> ParseOptions {
     options
 }
 
-/// `first` is the first of the request's files.
+/// Reads all FASTA files of the request. `first` is the first one, already open.
 fn read_reference(machine: &Machine, request: &BuildRequest, first: Input) -> Result<Reference> {
     let monitor = &machine.monitor;
     let sources = &request.settings.sources;
-    // A mistyped name should not wait for the files before it.
+    // A missing file is reported before the files in front of it are read.
     sources[1..].iter().filter(|path| !path.exists()).try_for_each(|path| open_file(path).map(drop))?;
     let inputs = [Ok(first)].into_iter().chain(sources[1..].iter().map(|path| Input::open(path, machine)));
     let reference = monitor.time(Stage::ReadReference, || Reference::read(inputs, &parse_options(request), machine))?;
-    let contigs = reference.census.contigs;
+    let contigs = reference.counts.contigs;
     let from = if let [only] = &sources[..] { only.display().to_string() } else { format!("{} files", sources.len()) };
     monitor.say(format_args!("read {} bases in {contigs} contigs from {from}", reference.length));
     monitor.add(Count::Bases, reference.length);
@@ -45,22 +45,22 @@ fn read_reference(machine: &Machine, request: &BuildRequest, first: Input) -> Re
     Ok(reference)
 }
 
-/// The host memory of all but the bases of a reference, and of the files that list it.
+/// The host memory of the reference's contigs and holes, and of the largest file that lists them.
 fn listing_bytes(request: &BuildRequest, targets: &[BuildTarget], reference: &Reference) -> u64 {
-    let census = &reference.census;
+    let counts = &reference.counts;
     // The .ann and the .amb file, and minibwa's two copies of the masked runs, in buffers that grow.
-    let listing = (census.title_bytes
-        + ANN_RECORD_BYTES * census.contigs
-        + AMB_LINE_BYTES * census.holes
-        + 2 * size_of::<[u64; 2]>() as u64 * census.lower_case_runs)
+    let listing = (counts.title_bytes
+        + ANN_RECORD_BYTES * counts.contigs
+        + AMB_LINE_BYTES * counts.holes
+        + 2 * size_of::<[u64; 2]>() as u64 * counts.lower_case_runs)
         * 3
         / 2;
     let companions = targets.iter().flat_map(|target| &target.companions);
-    companions.map(|companion| companion.bytes_for(census, request.first_source())).fold(listing, u64::max)
-        + census.bytes(&parse_options(request))
+    companions.map(|companion| companion.bytes_for(counts, request.first_source())).fold(listing, u64::max)
+        + counts.bytes(&parse_options(request))
 }
 
-/// Makes the folders of a target, and takes its turn there.
+/// Makes the folders of a target, and waits for any other build that is writing there.
 fn begin<'a>(
     machine: &Machine,
     request: &BuildRequest,
@@ -90,7 +90,7 @@ fn stage_companions(
     Ok(())
 }
 
-/// The manifest's lines for the staged files. `fingerprints` are those of the target's formats.
+/// The manifest's entries for the staged files. `fingerprints` has one value for each of the target's formats.
 fn list(target: &BuildTarget, fingerprints: &[Option<u64>], indexed: CheckedReference, files: &Staging) -> Manifest {
     let source = indexed.reference.source;
     let staged = |name: String| files.find(&name).map(|file| (name, file.digest()));
@@ -153,7 +153,7 @@ pub fn build(machine: &Machine, request: &BuildRequest) -> Result<()> {
     let first = Input::open_listing_blocks(request.first_source(), machine)?;
     let targets = request.targets(first.compression)?;
     let mut folders = NewFolders::default();
-    // An index that is up to date may well be in a folder that cannot be written.
+    // An error here waits until after the next check, because an index that is up to date may be in a read-only folder.
     let replacements: Result<Vec<_>> =
         targets.iter().map(|target| begin(machine, request, target, &mut folders)).collect();
     if can_skip(machine, request, &targets, replacements.is_ok()) {

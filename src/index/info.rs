@@ -76,12 +76,13 @@ fn parse_names_and_lengths(text: &[u8]) -> Result<Contigs> {
     Ok(contigs)
 }
 
-/// Those of a format that lists them as text.
+/// The contigs of an index, if its format lists them in a text file.
 fn contigs_of(machine: &Machine, place: &Place, files: &[(String, u64)]) -> Result<Option<Contigs>> {
     let is_list = |file: &&(String, u64)| file.0.ends_with("ann") || file.0 == "chrNameLength.txt";
     let Some((name, bytes)) = files.iter().find(is_list) else { return Ok(None) };
-    // The text, the names and the numbers of each list, and those of the lists before it.
-    machine.host.require(12 * bytes)?;
+    // The file, its names, and the offsets of a contig for each line of at least 4 bytes, in lists that may be half
+    // empty.
+    machine.host.require(bytes + 2 * (bytes + bytes / 4 * Contigs::BYTES_EACH))?;
     let path = place.file(name);
     let text = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
     let contigs = match name.ends_with("ann") {
@@ -121,7 +122,7 @@ fn describe(machine: &Machine, prefix: &Path, place: &Place, format: Format) -> 
     })
 }
 
-/// A line for each fact, whose first field says what it is.
+/// Writes a tab-separated line for each fact. The first field names the fact.
 fn spell(index: &IndexSummary, text: &mut impl Write) -> std::io::Result<()> {
     writeln!(text, "format\t{}\t{}\tfor {}", index.format, on_one_line(&index.place), index.readers)?;
     writeln!(text, "builder\t{}", index.builder.unwrap_or("unknown: no manifest lists these files"))?;

@@ -1,4 +1,4 @@
-//! What a build may replace in its place, and putting the new files there.
+//! Decides which existing files a build may replace or remove, and puts the new files in place.
 
 use std::fmt::Display;
 use std::fs;
@@ -42,7 +42,7 @@ impl Overwrite {
         Ok(self == Overwrite::Always)
     }
 
-    /// The same for an index of another reference.
+    /// Calls `settle` for an index of another reference.
     pub fn settle_outdated(self, format: Format, place: &Place, monitor: &Monitor) -> Result<bool> {
         self.settle(
             format_args!("{place} holds a {format} index of another reference or of an earlier version of this one"),
@@ -77,15 +77,15 @@ fn changes(file: &StagedFile, place: &Place) -> bool {
     Digest::of_file(&place.file(&file.name)) != Some(file.digest())
 }
 
-/// The right to change a place, which one build has at a time.
+/// A build's lock on a place, and its plan for the files that are there.
 pub struct Replacement<'a> {
     place: &'a Place,
     formats: &'a [Format],
     overwrite: Overwrite,
-    /// The new manifest, whose lock stands for the whole place.
+    /// The pending manifest. Its lock keeps other builds out of the whole place.
     manifest_file: PendingFile,
     old_manifest: Manifest,
-    /// The other formats there that stay, and those that go.
+    /// The other formats in the place that are kept, and those that are removed.
     kept: Vec<Format>,
     displaced: Vec<Format>,
     /// Other files that describe the old reference, or that would hide the new index.
@@ -204,8 +204,8 @@ impl<'a> Replacement<'a> {
 
     /// Flushes the files, and adds to `commit` the changes that put them in place.
     ///
-    /// Each format's key files are removed before any rename and come back last. A build that is
-    /// killed in between therefore leaves a place that every tool refuses, never a mix that one reads.
+    /// Each format's key files are removed before any rename and are put in place last. If the build is killed in
+    /// between, every tool refuses the index, so none reads a mix of old and new files.
     pub fn commit(mut self, mut manifest: Manifest, files: Vec<StagedFile>, commit: &mut Commit) -> Result<()> {
         let gone: Vec<u32> =
             Format::all_for(self.place).filter(|format| !self.kept.contains(format)).map(Format::number).collect();
@@ -263,6 +263,13 @@ pub fn remove_outdated(place: &Place, source: CheckedReference, monitor: &Monito
     let mut replacement = Replacement::begin(place, &[], Overwrite::Always, monitor)?;
     replacement.check_formats(source, &[], monitor)?;
     let mut commit = Commit::default();
+    let files = replacement.displaced.iter().flat_map(|format| format.names()).map(|name| place.file(&name));
+    let files: Vec<PathBuf> = files.collect();
     replacement.commit(Manifest::default(), Vec::new(), &mut commit)?;
-    commit.apply()
+    commit.apply()?;
+    commit::apply_held()?;
+    // Only the folders that are now empty can be removed.
+    let folders = files.iter().flat_map(|path| path.ancestors().skip(1));
+    folders.filter(|folder| folder.starts_with(place.path())).for_each(|folder| drop(fs::remove_dir(folder)));
+    Ok(())
 }

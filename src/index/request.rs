@@ -1,4 +1,4 @@
-//! What a build is asked for, and whether that is there already.
+//! A request for a build: where its files go, and whether they are up to date.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -16,10 +16,10 @@ use crate::seq::input::Compression;
 use crate::support::digest::Digest;
 use crate::support::paths::{Place, is_same_file};
 
-/// One genome, whose FASTA files `settings` name.
+/// The indexes to build of one genome. `settings` names its FASTA files.
 pub struct BuildRequest {
     pub prefix: Option<PathBuf>,
-    /// In the order of the list, each once.
+    /// Without repeats, in the order of the list of formats.
     pub formats: Vec<Format>,
     pub settings: IndexSettings,
     pub fai: bool,
@@ -27,7 +27,7 @@ pub struct BuildRequest {
     pub overwrite: Overwrite,
 }
 
-/// What goes to one place, under one manifest.
+/// The formats and the companions that go to one place and share a manifest.
 pub struct BuildTarget {
     pub place: Place,
     pub formats: Vec<Format>,
@@ -106,7 +106,7 @@ impl BuildRequest {
         Ok(wanted.into_iter().filter(|wanted| wanted.1).map(|wanted| wanted.0).collect())
     }
 
-    /// The digest of the FASTA files, if they can be read twice.
+    /// The digest of the FASTA files, or `None` if one is a pipe.
     fn source(&self) -> Option<Digest> {
         self.settings
             .sources
@@ -141,7 +141,7 @@ impl BuildTarget {
             .map(|&wanted| manifest.companions.iter().find(|listed| listed.0 == wanted))
             .collect::<Option<_>>()?;
         let source = source()?;
-        // A file of an earlier index, such as a small one's beside a large one's, could be taken for this one's.
+        // A file of an earlier index, such as a small index's beside a large one, would be used instead of this one's.
         let is_hidden = |(format, index): (&Format, &&ListedIndex)| {
             let is_stray = |name: &String| index.digest(name).is_none() && place.file(name).exists();
             format.preferred_prefix(place.path()).is_some() || format.names().iter().any(is_stray)

@@ -37,12 +37,12 @@ pub struct SetRequest {
     pub format: SetFormat,
     pub strands: Strands,
     pub end_markers: Option<PathBuf>,
-    /// With it, one row in 2 to this power is sampled for ropebwt3.
+    /// With `--ssa`, one row in 2 to this power is sampled.
     pub sample_shift: Option<u32>,
     pub arrangement: Option<Arrangement>,
 }
 
-/// A block, and the words of it that one core turns into output.
+/// A block, and the range of its words that one core encodes.
 struct BwtSlice(Arc<Block>, Range<usize>);
 
 impl BwtSlice {
@@ -93,7 +93,7 @@ pub fn build_set(machine: &Machine, request: &SetRequest) -> Result<()> {
     monitor.add(Count::Symbols, set.symbols());
 
     let interval = if needs_positions { 1 } else { NO_SAMPLES };
-    // The runs of a slice take at most two chunks.
+    // A slice has 16 symbols a word and at most 8 bytes a run, so its runs take at most two chunks.
     let slice_words = machine.host.chunk_bytes() / 64;
     // FMD's frames take up to a sixteenth of a byte for each symbol.
     let frames = if format == SetFormat::Fmd { set.symbols() / 16 } else { 0 };
@@ -116,7 +116,8 @@ pub fn build_set(machine: &Machine, request: &SetRequest) -> Result<()> {
                 let sent = ranges.try_for_each(|range| sender.send(Ok(BwtSlice(Arc::clone(&block), range))));
                 sent.map_err(|_| anyhow!("the writer stopped"))
             });
-        // The writer must not finish a stream that the sort left short, and its own error says more.
+        // If the sort failed, the writer gets the error and leaves the output unfinished. Its own error, if any, comes
+        // first.
         let _ = sorted.map_err(|error| sender.send(Err(error)));
         drop(sender);
         writer.join().expect("the writer panicked")

@@ -11,13 +11,13 @@ use crate::sufsort;
 use crate::support::figures::Stage;
 use crate::support::staging::Staging;
 
-/// A format's build, and the number of the target that its files go to.
+/// A format's build, and the index of the target that its files go to.
 pub struct TargetedBuild {
     pub build: Box<dyn FormatBuild>,
     pub target: usize,
 }
 
-/// A text, with the least of its intervals, and the numbers of the parts that need it sorted.
+/// A text, with the smallest sampling interval that any format needs, and the indexes of the builds that share it.
 struct SharedSort {
     text: TextPlan,
     parts: Vec<usize>,
@@ -25,12 +25,12 @@ struct SharedSort {
 
 pub struct Sorts {
     list: Vec<SharedSort>,
-    /// The host memory that every sort leaves alone.
+    /// The host memory that is in use during every sort.
     kept: u64,
 }
 
 impl Sorts {
-    /// `other_bytes` is the host memory of all but the parts, the texts and the sorts.
+    /// `other_bytes` is the host memory in use beside the formats' own, the texts and the sorts.
     pub fn new(parts: &[TargetedBuild], reference: &Reference, other_bytes: u64) -> Sorts {
         let mut list: Vec<SharedSort> = Vec::new();
         for (number, part) in parts.iter().enumerate() {
@@ -49,7 +49,7 @@ impl Sorts {
         Sorts { list, kept: other_bytes + bases + parts.iter().map(|part| part.build.bytes(reference)).sum::<u64>() }
     }
 
-    /// The host memory that is not the sorter's to use.
+    /// The host memory that is not available to the sorter during this sort.
     fn reserved_bytes(&self, SharedSort { text, parts }: &SharedSort) -> u64 {
         let own = match text.alphabet {
             _ if text.is_in_reference => 0,
@@ -59,7 +59,8 @@ impl Sorts {
         self.kept + own + writer_bytes(text.symbols, text.interval, 2 * parts.len() as u64)
     }
 
-    /// Refuses budgets that any sort would. A set needs more than DNA of its length, so one check stands for all.
+    /// Refuses a budget that is too small for any of the sorts, by checking the longest text with the largest
+    /// reservation.
     pub fn require_memory(&self, machine: &Machine) -> Result<()> {
         let symbols = self.list.iter().map(|sort| sort.text.symbols).max().unwrap_or(0);
         let reserved = self.list.iter().map(|sort| self.reserved_bytes(sort)).max().unwrap_or(self.kept);

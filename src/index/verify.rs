@@ -65,7 +65,7 @@ fn changed_reference(machine: &Machine, prefix: &Path, indexes: &[&ListedIndex])
     let options = ParseOptions::up_to(MAX_LENGTH);
     // With -p, the prefix may happen to name any other file.
     let Ok(reference) = Reference::read([Input::open(prefix, machine)], &options, machine) else { return Ok(None) };
-    machine.host.require(PackedDna::bytes_for(reference.length) + reference.census.bytes(&options))?;
+    machine.host.require(PackedDna::bytes_for(reference.length) + reference.counts.bytes(&options))?;
     Ok(Some(reference))
 }
 

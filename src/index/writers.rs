@@ -17,7 +17,8 @@ use crate::support::threads;
 
 /// Blocks that may wait for a writer, so that a slow write does not stall the sort.
 const WAITING_BLOCKS: usize = 8;
-/// Where memory is ample, as many rows wait as a GPU sorts at once, so that the writers have work meanwhile.
+/// With ample memory, the writers' queues hold as many rows as a GPU sorts at once, so that they write during the next
+/// sort.
 const AMPLE_ROWS: u64 = 1 << 27;
 const AMPLE_BYTES: u64 = 6 * GIB;
 
@@ -28,7 +29,7 @@ pub fn writer_bytes(length: u64, interval: u64, writers: u64) -> u64 {
         + writers * Block::most_bytes(1, length, 2 + 8, interval)
 }
 
-/// `reserved` is the host memory that is not the sorter's to use.
+/// Sorts the text and runs `work` beside it. `reserved` is the host memory that is not available to the sorter.
 pub fn write_sorted(machine: &Machine, sort: &PreparedSort, reserved: u64, work: SortWork) -> Result<()> {
     let SortWork { mut writers, mut jobs } = work;
     let is_ample = machine.host.fits(reserved + AMPLE_BYTES);
@@ -47,7 +48,7 @@ pub fn write_sorted(machine: &Machine, sort: &PreparedSort, reserved: u64, work:
             })
             .collect::<Result<_>>()?;
         let sink = &mut |block: Block| {
-            // Jobs wait for the first block, since the text's upload needs the cores before that.
+            // The jobs start with the first block, because until then the upload of the text needs the cores.
             for job in jobs.drain(..) {
                 threads.push(threads::spawn_in(scope, job)?);
             }
@@ -69,7 +70,7 @@ pub fn write_sorted(machine: &Machine, sort: &PreparedSort, reserved: u64, work:
             }
         };
         drop(senders);
-        // A writer's own error says more than that it stopped.
+        // A writer's error comes first, because the sort only learns that the writer stopped.
         threads.into_iter().try_for_each(|thread| thread.join().expect("a writer panicked")).and(sorted)
     })?;
     let header = if matches!(sort.symbols, SortText::Set(..)) {

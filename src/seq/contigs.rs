@@ -18,7 +18,7 @@ pub fn is_uracil(letter: u8) -> bool {
     letter.eq_ignore_ascii_case(&b'U')
 }
 
-/// A run of one letter that is not A, C, G or T.
+/// A run of one letter that is not A, C, G or T. bwa calls it a hole.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Hole {
     pub offset: u64,
@@ -41,7 +41,8 @@ pub fn holes_in(holes: &[Hole], range: std::ops::Range<u64>) -> impl Iterator<It
     })
 }
 
-/// Gives the ambiguous ones among `letters`, which start at `start`, their letter of the FASTA file in upper case.
+/// Replaces the ambiguous bases in `letters`, which start at position `start`, by the FASTA file's letters in upper
+/// case.
 pub fn restore_holes(holes: &[Hole], start: u64, letters: &mut [u8]) {
     for hole in holes_in(holes, start..start + letters.len() as u64) {
         letters[(hole.offset - start) as usize..][..hole.length as usize].fill(hole.letter.to_ascii_uppercase());
@@ -57,7 +58,7 @@ pub struct Contig<'a> {
 }
 
 impl<'a> Contig<'a> {
-    /// Blanks before it are skipped, as bwa does when it loads an index.
+    /// The first word of the title. Blanks before it are skipped, as bwa does when it loads an index.
     pub fn name(&self) -> &'a [u8] {
         split_title(self.title.trim_ascii_start()).0
     }
@@ -67,7 +68,7 @@ impl<'a> Contig<'a> {
     }
 }
 
-/// Contigs in order, without an allocation for each, for there may be millions.
+/// The contigs in order. They share three allocations, because there may be millions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Contigs {
     titles: Vec<u8>,
@@ -83,7 +84,7 @@ impl Default for Contigs {
 }
 
 impl Contigs {
-    /// The memory of each, beside its title.
+    /// The memory of a contig beside its title.
     pub const BYTES_EACH: u64 = (size_of::<usize>() + size_of::<u64>()) as u64;
 
     pub fn with_capacity(contigs: usize) -> Contigs {
@@ -97,7 +98,7 @@ impl Contigs {
         self.offsets.len() - 1
     }
 
-    /// The bases of all.
+    /// The total length of the contigs.
     pub fn bases(&self) -> u64 {
         self.offsets[self.len()]
     }
@@ -118,7 +119,7 @@ impl Contigs {
         (0..self.len()).map(|number| self.get(number))
     }
 
-    /// The number of the contig that holds `position`, or of the last.
+    /// The number of the contig that holds `position`. A position past the end gives the last contig.
     #[inline]
     pub fn at(&self, position: u64) -> usize {
         self.offsets[..self.len()].partition_point(|&offset| offset <= position) - 1

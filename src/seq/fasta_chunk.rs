@@ -32,7 +32,8 @@ pub fn cut(mut chunks: TryIter<Vec<u8>>) -> TryIter<FastaChunk> {
         let last_line = memrchr(b'\n', &bytes).map(|end| end + 1).or(starts_line.then_some(0));
         match last_line.filter(|&start| bytes.get(start) == Some(&b'>') && bytes.len() - start <= MAX_HEADER_BYTES) {
             Some(start) => carried = bytes.split_off(start),
-            // A carriage return is judged by what follows it, and of two the first is wrong.
+            // A carriage return is valid only before a line feed, so up to two at the chunk's end move to the next
+            // chunk.
             None => carried.extend((0..2).map_while(|_| bytes.pop_if(|last| *last == b'\r'))),
         }
         let chunk = FastaChunk { starts_line, bytes };
@@ -62,7 +63,7 @@ pub fn first_header(bytes: &[u8]) -> Result<usize> {
     Ok(start)
 }
 
-/// What becomes of soft-masking.
+/// Whether runs of lower-case letters are recorded.
 #[derive(Clone, Copy, PartialEq)]
 pub enum SoftMasking {
     Ignored,
@@ -72,14 +73,14 @@ pub enum SoftMasking {
 pub struct FastaHeader {
     /// The line without its '>'.
     pub title: Vec<u8>,
-    /// The bases and the line breaks before it in the chunk.
+    /// The number of bases and of line breaks before it in the chunk.
     pub bases: u64,
     pub lines: u64,
 }
 
 #[derive(Default)]
 pub struct ParsedFasta {
-    /// The bases, with any code for the ambiguous ones.
+    /// The packed bases. An ambiguous one has the code of A.
     pub words: Vec<u64>,
     pub bases: u64,
     pub lines: u64,
@@ -89,7 +90,7 @@ pub struct ParsedFasta {
     pub case_changes: Vec<u64>,
     /// Blanks were skipped in a sequence line.
     pub has_blanks: bool,
-    /// What is wrong after `lines` line breaks, where parsing stopped.
+    /// The error at which parsing stopped, after `lines` line breaks.
     pub problem: Option<anyhow::Error>,
 }
 

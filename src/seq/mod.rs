@@ -12,6 +12,7 @@ pub mod collate;
 mod collate_tests;
 pub mod contigs;
 mod fasta_chunk;
+mod fasta_reader;
 mod fastx;
 mod gzip;
 mod gzip_file;

@@ -51,7 +51,8 @@ pub fn reverse_symbols(word: u64) -> u64 {
     (word & 0x3333_3333_3333_3333) << 2 | word >> 2 & 0x3333_3333_3333_3333
 }
 
-/// Word `index` of the reverse of the first `length` symbols, each XORed with `flip`'s.
+/// Word `index` of the first `length` symbols in reverse order, XORed with `flip`. All ones there complement the
+/// symbols.
 fn reversed_word(words: &[u64], length: u64, index: usize, flip: u64) -> u64 {
     match length - index as u64 * 32 {
         left @ ..32 => (reverse_symbols(words[0]) ^ flip) << (64 - 2 * left),
@@ -73,14 +74,15 @@ pub fn split_planes(word: u64) -> (u64, u64) {
     (gather(word >> 1), gather(word))
 }
 
-/// How often each symbol occurs among `length` whose set bits are all in the planes `high` and `low`.
+/// Counts each symbol among `length`, given as the bit planes `high` and `low`. Bits outside those symbols must be
+/// zero.
 #[inline(always)]
 pub fn count_symbols(high: u64, low: u64, length: u64) -> [u64; 4] {
     let [high, low, both] = [high, low, high & low].map(|bits| u64::from(bits.count_ones()));
     [length + both - high - low, low - both, high - both, both]
 }
 
-/// Some symbols of one text, as part of another.
+/// A range of one text, to be copied into another.
 #[derive(Clone, Copy)]
 pub struct TextSegment {
     pub from: u64,
@@ -214,7 +216,7 @@ impl PackedDna {
         bytes.truncate(count);
     }
 
-    /// Pieces of the text, one after the other.
+    /// A new text that is the given segments of this one, joined.
     pub fn gather(&self, pieces: &[TextSegment]) -> Result<PackedDna> {
         let ends = pieces.iter().scan(0, |end, piece| {
             *end += piece.length;
@@ -234,7 +236,8 @@ impl PackedDna {
         Ok(text)
     }
 
-    /// Has all cores call `fill` with the first position and the words of each part. The last word ends in zeros.
+    /// Fills the text on all cores. `fill` gets a part's first position and its words, and must leave zeros after the
+    /// last symbol.
     pub fn fill_in_parts(&mut self, fill: impl Fn(u64, &mut [u64]) + Sync) {
         const WORDS: usize = 1 << 18;
         let parts = self.words[..self.length.div_ceil(32) as usize].par_chunks_mut(WORDS).enumerate();
@@ -258,7 +261,8 @@ impl PackedDna {
     pub fn append_reverse_complement(&mut self) -> Result<()> {
         let length = self.length;
         self.make_room(2 * length)?;
-        // The symbols that share the forward text's last word come from its end; the rest start a word.
+        // The first symbols of the reverse complement fill up the forward text's last word. The rest start at a word
+        // boundary.
         let shared = (length.wrapping_neg() % 32).min(length);
         let (forward, reverse) = self.words.split_at_mut(length.div_ceil(32) as usize);
         let target = reverse[..(length - shared).div_ceil(32) as usize].par_iter_mut().with_min_len(1 << 18);

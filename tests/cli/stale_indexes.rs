@@ -8,7 +8,7 @@ const CHANGE: &str = "sed -i '2s/A/C/' ref.fa";
 #[test]
 fn an_index_of_the_old_reference_stops_a_build_or_goes_with_force() {
     for (old, new, file) in [
-        ("star", "bwa", "ref.fa.star/SA"),
+        ("star", "bwa", "ref.fa.star"),
         ("bwa", "star", "ref.fa.pac"),
         ("bowtie2", "bowtie", "ref.fa.1.bt2"),
         ("bismark,hisat2", "hisat2", "Bisulfite_Genome/CT_conversion/BS_CT.1.bt2"),

@@ -29,12 +29,12 @@ const MOST_SMALL_BYTES: u64 = (1 << 32) - 200;
 
 /// The genome that is indexed: the reference, or one of Bismark's conversions of it.
 pub struct IndexedGenome {
-    /// What the names of its files start with.
+    /// The start of its files' names.
     pub stem: &'static str,
     /// The names of its forward and its reversed text.
     pub texts: [&'static str; 2],
     pub name_suffix: Option<&'static str>,
-    /// From the reference's bases to those that are sorted.
+    /// Converts a word of the reference's bases into the symbols that are sorted.
     pub convert: fn(u64) -> u64,
 }
 
@@ -46,7 +46,7 @@ static REFERENCE: IndexedGenome = IndexedGenome {
 };
 
 impl BowtieVariant {
-    /// The ending of a small index's files, to which a large one's adds an l.
+    /// The extension of a small index's files. A large index appends `l` to it.
     fn ending(self) -> &'static str {
         match self {
             BowtieVariant::Bowtie => "ebwt",
@@ -122,7 +122,7 @@ pub struct BowtieBuild {
     settings: BowtieSettings,
     quirks: Quirks,
     source: &'static IndexedGenome,
-    layout: EbwtShape,
+    shape: EbwtShape,
     fragments: Fragments,
     /// Where the first side starts in a .1 file.
     sides_offset: u64,
@@ -132,25 +132,26 @@ pub struct BowtieBuild {
 impl BowtieBuild {
     pub fn new(builder: BowtieVariant, settings: &IndexSettings, source: &'static IndexedGenome) -> Self {
         let IndexSettings { bowtie: settings, quirks, .. } = *settings;
-        let layout = EbwtShape {
+        let shape = EbwtShape {
             builder,
             word: 4,
             offrate: builder.offrate(&settings),
             lookup_bases: settings.lookup_bases,
             length: 0,
         };
-        BowtieBuild { settings, quirks, source, layout, fragments: Fragments::default(), sides_offset: 0, local: None }
+        BowtieBuild { settings, quirks, source, shape, fragments: Fragments::default(), sides_offset: 0, local: None }
     }
 
     fn name(&self, part: &str) -> String {
-        let size = if self.layout.word == 8 { "l" } else { "" };
-        format!("{}{part}.{}{size}", self.source.stem, self.layout.builder.ending())
+        let size = if self.shape.word == 8 { "l" } else { "" };
+        format!("{}{part}.{}{size}", self.source.stem, self.shape.builder.ending())
     }
 
-    /// Its texts, each with what the names of its files start with.
+    /// The name of each text to sort, with the infix of its files: none for the forward text and `rev.` for the
+    /// reversed.
     fn directions(&self) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
         let [forward, reversed] = self.source.texts;
-        let reversed = match self.layout.builder {
+        let reversed = match self.shape.builder {
             BowtieVariant::Bowtie => Some("fragments, each reverse complemented"),
             BowtieVariant::Bowtie2 => Some(reversed),
             BowtieVariant::Hisat2 => None,
@@ -158,17 +159,17 @@ impl BowtieBuild {
         [(forward, "")].into_iter().chain(reversed.map(|text| (text, "rev.")))
     }
 
-    /// A .1 file up to its first side.
+    /// The header and the tables of a .1 file, which come before its first side.
     fn head(&self, direction: &str) -> Vec<u8> {
-        let BowtieBuild { layout, fragments, .. } = self;
-        let is_mirrored = !direction.is_empty() && layout.builder == BowtieVariant::Bowtie2;
+        let BowtieBuild { shape, fragments, .. } = self;
+        let is_mirrored = !direction.is_empty() && shape.builder == BowtieVariant::Bowtie2;
         let mut bytes = Vec::new();
-        layout.put_header(&mut bytes, if is_mirrored { -5 } else { -1 });
+        shape.put_header(&mut bytes, if is_mirrored { -5 } else { -1 });
         let list = fragments.list.iter().copied();
-        let mirror = |own: UngappedFragment| UngappedFragment { start: layout.length - own.start - own.length, ..own };
+        let mirror = |own: UngappedFragment| UngappedFragment { start: shape.length - own.start - own.length, ..own };
         match is_mirrored {
-            false => put_tables(layout, &mut bytes, &fragments.lengths, list),
-            true => put_tables(layout, &mut bytes, &fragments.lengths, list.rev().map(mirror)),
+            false => put_tables(shape, &mut bytes, &fragments.lengths, list),
+            true => put_tables(shape, &mut bytes, &fragments.lengths, list.rev().map(mirror)),
         }
         bytes
     }
@@ -198,40 +199,41 @@ impl BowtieBuild {
         }
     }
 
-    /// Stages the index of a FASTA file that the builder's wrapper would find to have `fasta_bytes`.
+    /// Claims the files and writes the small ones. `fasta_bytes` is the size by which the real builder chooses a large
+    /// index.
     pub fn stage_for(&mut self, reference: &Reference, fasta_bytes: u64, files: &mut Staging) -> Result<()> {
-        let builder = self.layout.builder;
+        let builder = self.shape.builder;
         self.fragments = Fragments::new(reference, builder, self.source.name_suffix, self.quirks);
         let length = self.fragments.bases();
         ensure!(length > 0, "the reference has no A, C, G or T, so there is nothing to index; check the file");
         self.warn_of_quirks(reference, files.monitor);
         let is_large = self.settings.is_large || fasta_bytes.max(length) > MOST_SMALL_BYTES;
-        self.layout = EbwtShape { word: if is_large { 8 } else { 4 }, length, ..self.layout };
-        let layout = self.layout;
+        self.shape = EbwtShape { word: if is_large { 8 } else { 4 }, length, ..self.shape };
+        let shape = self.shape;
         for (_, direction) in self.directions() {
             let head = self.head(direction);
             self.sides_offset = head.len() as u64;
-            let names_offset = self.sides_offset + layout.body_bytes();
+            let names_offset = self.sides_offset + shape.body_bytes();
             let names = [&self.fragments.names[..], &[0]].concat();
             let file = files.claim(&self.name(&format!("{direction}1")), names_offset + names.len() as u64)?;
             file.write_at(0, &head)?;
             file.write_at(names_offset, &names)?;
-            files.claim(&self.name(&format!("{direction}2")), BYTE_ORDER.len() as u64 + layout.sample_bytes())?;
+            files.claim(&self.name(&format!("{direction}2")), BYTE_ORDER.len() as u64 + shape.sample_bytes())?;
         }
-        files.write(&self.name("3"), &self.fragments.record_file(&layout))?;
+        files.write(&self.name("3"), &self.fragments.record_file(&shape))?;
         files.claim(&self.name("4"), length.div_ceil(4))?;
         if builder == BowtieVariant::Hisat2 {
             let local = LocalIndexes::new(
                 &self.fragments,
-                layout,
+                shape,
                 self.settings.local_offrate,
                 self.settings.local_lookup_bases,
             );
             files.claim(&self.name("5"), local.file_bytes[0])?;
             files.claim(&self.name("6"), local.file_bytes[1])?;
-            // These list variants and their names.
-            files.write(&self.name("7"), &[&BYTE_ORDER[..], &vec![0; 2 * layout.word]].concat())?;
-            files.write(&self.name("8"), &[&BYTE_ORDER[..], &vec![0; layout.word]].concat())?;
+            // The .7 and the .8 file list variants and their names, of which there are none.
+            files.write(&self.name("7"), &[&BYTE_ORDER[..], &vec![0; 2 * shape.word]].concat())?;
+            files.write(&self.name("8"), &[&BYTE_ORDER[..], &vec![0; shape.word]].concat())?;
             self.local = Some(local);
         }
         Ok(())
@@ -240,7 +242,7 @@ impl BowtieBuild {
 
 impl FormatBuild for BowtieBuild {
     fn texts(&self, reference: &Reference) -> Vec<TextPlan> {
-        let interval = 1 << self.layout.offrate;
+        let interval = 1 << self.shape.offrate;
         let text = |(name, _)| TextPlan {
             name,
             alphabet: TextKind::Dna,
@@ -252,51 +254,51 @@ impl FormatBuild for BowtieBuild {
     }
 
     fn bytes(&self, reference: &Reference) -> u64 {
-        let census = &reference.census;
-        let windows = local::WINDOW_BYTES * (census.contigs + reference.length / local::STRIDE);
-        let local = windows + rayon::current_num_threads() as u64 * local::THREAD_BYTES;
+        let counts = &reference.counts;
+        let windows = local::WINDOW_BYTES * (counts.contigs + reference.length / local::STRIDE);
+        let local = windows
+            + rayon::current_num_threads() as u64
+                * local::thread_bytes(self.shape, self.settings.local_offrate, self.settings.local_lookup_bases);
         let is_uracil_a_base = self.quirks == Quirks::Mended && self.source.name_suffix.is_none();
-        let holes = census.holes - if is_uracil_a_base { census.uracil_runs } else { 0 };
+        let holes = counts.holes - if is_uracil_a_base { counts.uracil_runs } else { 0 };
         // The names are in a list that may be half empty, and are copied once to be written.
-        3 * census.title_bytes
-            + fragments::BYTES_EACH * (census.contigs + holes)
-            + lookup::counting_bytes(self.layout.lookup_bases)
-            + if self.layout.builder == BowtieVariant::Hisat2 { local } else { 0 }
+        3 * counts.title_bytes
+            + fragments::BYTES_EACH * (counts.contigs + holes)
+            + lookup::counting_bytes(self.shape.lookup_bases)
+            + if self.shape.builder == BowtieVariant::Hisat2 { local } else { 0 }
     }
 
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
         // Only Bowtie 2's wrapper looks inside a compressed file.
-        let is_inflated = self.layout.builder == BowtieVariant::Bowtie2;
+        let is_inflated = self.shape.builder == BowtieVariant::Bowtie2;
         self.stage_for(reference, if is_inflated { reference.text_bytes } else { reference.source.size }, files)
     }
 
     fn make(&self, name: &str, reference: &mut Reference) -> Result<SortText> {
         let IndexedGenome { texts, convert, .. } = *self.source;
-        if reference.census.uracil_runs > 0 {
-            // No other hole is part of the text.
+        if reference.counts.uracil_runs > 0 {
+            // U is indexed as T. The other holes are gaps, so their filling is never read.
             reference.fill_holes("T", || encode(b'T').into());
         }
         let pieces = if name == texts[0] {
             self.fragments.forward(convert)
         } else {
-            self.fragments.reversed(self.layout.builder, convert)
+            self.fragments.reversed(self.shape.builder, convert)
         };
-        Ok(SortText::Dna(reference.text.gather(&pieces)?, Rows { first: self.layout.first_sorted_row(), ..Rows::ALL }))
+        Ok(SortText::Dna(reference.text.gather(&pieces)?, Rows { first: self.shape.first_sorted_row(), ..Rows::ALL }))
     }
 
     fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>> {
         let (_, direction) = self.directions().find(|own| own.0 == sort.name).expect("the text is its own");
-        let BowtieBuild { layout, sides_offset, .. } = *self;
+        let BowtieBuild { shape, sides_offset, .. } = *self;
         let files = sort.files;
         let monitor = files.monitor;
         let text = sort.dna();
         let file = move |part: &str| files.file(&self.name(&format!("{direction}{part}")));
         let mut work = SortWork::default()
-            .with_writer(SideWriter::new(file("1"), layout, sides_offset, text))
-            .with_writer(SampleWriter { file: file("2"), layout, sorted_interval: sort.interval })
-            .with_job(move || {
-                monitor.time(Stage::LookupTable, || write_lookup(file("1"), &layout, sides_offset, text))
-            });
+            .with_writer(SideWriter::new(file("1"), shape, sides_offset, text))
+            .with_writer(SampleWriter { file: file("2"), shape, sorted_interval: sort.interval })
+            .with_job(move || monitor.time(Stage::LookupTable, || write_lookup(file("1"), &shape, sides_offset, text)));
         if direction.is_empty() {
             work = work.with_job(move || monitor.time(Stage::WritePac, || write_bases(file("4"), text)));
         }

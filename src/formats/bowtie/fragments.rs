@@ -1,4 +1,4 @@
-//! The text without its gaps, and the tables that say where its fragments came from.
+//! Cuts the reference into fragments at its gaps, and writes the tables that map the fragments back to the contigs.
 
 use std::ops::Range;
 
@@ -29,12 +29,12 @@ struct GapRecord {
 #[derive(Default)]
 pub struct Fragments {
     pub list: Vec<UngappedFragment>,
-    /// Those of the contigs that the index knows, gaps included.
+    /// The lengths of the indexed contigs, gaps included.
     pub lengths: Vec<u64>,
-    /// Each with a line break.
+    /// Their names, each followed by a line break.
     pub names: Vec<u8>,
     records: Vec<GapRecord>,
-    /// Where the text lies in the reference. A letter that is left out cuts a fragment in two of these.
+    /// The ranges of the reference that make up the text. A letter that is left out splits a fragment into two ranges.
     runs: Vec<Range<u64>>,
     /// With the builders' quirks: the first letter that has no position, and the first empty contig whose header has
     /// become part of the next one's name.
@@ -61,7 +61,7 @@ enum LetterRole {
 }
 
 impl Fragments {
-    /// With a `name_suffix`, they are those of Bismark's converted file, in which every ambiguous letter is a gap.
+    /// With a `name_suffix`, gives the fragments of Bismark's converted file, in which every ambiguous letter is a gap.
     pub fn new(reference: &Reference, builder: BowtieVariant, name_suffix: Option<&str>, quirks: Quirks) -> Fragments {
         let role = |letter: u8| match quirks {
             _ if name_suffix.is_some() || b"BDHKMNRSVWXY-".contains(&letter.to_ascii_uppercase()) => LetterRole::Gap,
@@ -118,7 +118,8 @@ impl Fragments {
         self.records.push(record);
     }
 
-    /// Enters the contig whose records start at `first`. Only Bowtie 2 keeps one that has no bases.
+    /// Adds the name, the length and the fragments of the contig whose records start at `first`. Only Bowtie 2 lists a
+    /// contig that has no bases.
     fn list_contig(&mut self, first: usize, builder: BowtieVariant, name: &[u8]) {
         if self.records[first].length == 0 && builder != BowtieVariant::Bowtie2 {
             self.records[first].starts_contig = false;
@@ -145,7 +146,7 @@ impl Fragments {
         self.list.last().map_or(0, |last| last.start + last.length)
     }
 
-    /// The pieces of the reference that make the text.
+    /// The segments of the reference that make up the forward text.
     pub fn forward(&self, convert: fn(u64) -> u64) -> Vec<TextSegment> {
         let piece = |run: &Range<u64>| TextSegment {
             from: run.start,
@@ -156,7 +157,7 @@ impl Fragments {
         self.runs.iter().map(piece).collect()
     }
 
-    /// The same for the reversed text, in which Bowtie reverses each fragment where it is.
+    /// The segments of the reversed text. Bowtie 2 reverses the whole text, and Bowtie reverses each fragment in place.
     pub fn reversed(&self, builder: BowtieVariant, convert: fn(u64) -> u64) -> Vec<TextSegment> {
         let mut pieces = self.forward(convert);
         pieces.iter_mut().for_each(|piece| piece.is_reversed = true);
@@ -178,25 +179,24 @@ impl Fragments {
     }
 
     /// The .3 file.
-    pub fn record_file(&self, layout: &EbwtShape) -> Vec<u8> {
+    pub fn record_file(&self, shape: &EbwtShape) -> Vec<u8> {
         let mut bytes = BYTE_ORDER.to_vec();
-        layout.put(&mut bytes, [self.records.len() as u64]);
+        shape.put(&mut bytes, [self.records.len() as u64]);
         for record in &self.records {
-            layout.put(&mut bytes, [record.gaps, record.length]);
+            shape.put(&mut bytes, [record.gaps, record.length]);
             bytes.push(record.starts_contig.into());
         }
         bytes
     }
 }
 
-/// The contigs' lengths and the fragments, as they come before the first side.
+/// Appends the tables of contig lengths and of fragments, which precede the first side.
 pub fn put_tables(
-    layout: &EbwtShape,
+    shape: &EbwtShape,
     bytes: &mut Vec<u8>,
     lengths: &[u64],
     fragments: impl ExactSizeIterator<Item = UngappedFragment>,
 ) {
-    layout
-        .put(bytes, [lengths.len() as u64].into_iter().chain(lengths.iter().copied()).chain([fragments.len() as u64]));
-    layout.put(bytes, fragments.flat_map(|fragment| [fragment.start, fragment.contig, fragment.offset]));
+    shape.put(bytes, [lengths.len() as u64].into_iter().chain(lengths.iter().copied()).chain([fragments.len() as u64]));
+    shape.put(bytes, fragments.flat_map(|fragment| [fragment.start, fragment.contig, fragment.offset]));
 }

@@ -1,8 +1,8 @@
-//! The integers and the sizes of the files.
+//! The word sizes, the offsets and the headers of a Bowtie-style index.
 
 use crate::formats::rows::BwtHeader;
 
-/// Whose files these are.
+/// The three builders that share this design.
 #[derive(Clone, Copy, PartialEq)]
 pub enum BowtieVariant {
     Bowtie,
@@ -10,13 +10,14 @@ pub enum BowtieVariant {
     Hisat2,
 }
 
-/// The sort's number for row 0 of a file. Every interval divides it, so both count the same rows as sampled.
+/// Rows are written in reverse, so row r of a file is the sort's row `LAST_SORTED_ROW - r`. Every sampling interval
+/// divides this number, so the sort samples the rows that the file needs.
 pub const LAST_SORTED_ROW: u64 = 1 << 40;
 
 /// The i32 that starts a file, and shows its byte order.
 pub const BYTE_ORDER: [u8; 4] = 1i32.to_le_bytes();
 
-/// The shape of the index of one text.
+/// The parameters of the index of one text, which Bowtie calls an Ebwt. All sizes and offsets follow from them.
 #[derive(Clone, Copy)]
 pub struct EbwtShape {
     pub builder: BowtieVariant,
@@ -24,7 +25,7 @@ pub struct EbwtShape {
     pub word: usize,
     pub offrate: u32,
     pub lookup_bases: u32,
-    /// The bases of the text, which has one more row.
+    /// The length of the text. The BWT has one row more.
     pub length: u64,
 }
 
@@ -46,7 +47,8 @@ impl EbwtShape {
         count * self.word as u64
     }
 
-    /// A side is some rows of the BWT and their counts, in one or two cache lines.
+    /// The size of a side, which is Bowtie's name for a block of BWT symbols with its counts. It fills one or two cache
+    /// lines.
     pub fn side_bytes(&self) -> usize {
         if self.word == 8 { 128 } else { 64 }
     }
@@ -56,12 +58,12 @@ impl EbwtShape {
         4 * (self.side_bytes() - counts * self.word) as u64
     }
 
-    /// Bowtie's sides come in pairs, which share their counts.
+    /// The rows that are encoded together. Bowtie's sides come in pairs that share their counts.
     pub fn group_rows(&self) -> u64 {
         self.side_rows() * if self.builder == BowtieVariant::Bowtie { 2 } else { 1 }
     }
 
-    /// The rows with their padding.
+    /// The number of rows, padded to whole sides.
     pub fn padded_rows(&self) -> u64 {
         let last_row = self.length + u64::from(self.builder == BowtieVariant::Hisat2);
         (last_row + 1).next_multiple_of(self.group_rows())
@@ -71,7 +73,7 @@ impl EbwtShape {
         rows / self.side_rows() * self.side_bytes() as u64
     }
 
-    /// What follows the sides: the primary row, and the row at which each base starts.
+    /// Appends the primary row and the first row of each base (Bowtie's zOff and fchr), which follow the sides.
     pub fn put_totals(&self, bytes: &mut Vec<u8>, sorted: &BwtHeader) {
         let primaries = (self.builder == BowtieVariant::Hisat2).then_some(1);
         let before = (0..4).map(|base| self.length - sorted.cumulative[3 - base]);
@@ -89,7 +91,7 @@ impl EbwtShape {
         self.words((1 << (2 * self.lookup_bases)) + 1 + 2 * u64::from(self.lookup_bases))
     }
 
-    /// From the first side to the end of the look-up table.
+    /// The bytes from the first side to the end of the look-up table.
     pub fn body_bytes(&self) -> u64 {
         self.bwt_bytes(self.padded_rows()) + self.totals_bytes() + self.lookup_bytes()
     }
@@ -102,7 +104,7 @@ impl EbwtShape {
         LAST_SORTED_ROW - self.length
     }
 
-    /// The start of a .1 file. `flags` says whether the text is reversed as a whole.
+    /// Appends the header of a .1 file. `flags` says whether the text is reversed as a whole.
     pub fn put_header(&self, bytes: &mut Vec<u8>, flags: i32) {
         const HISAT2_VERSION: i32 = 0x0202_0100;
         let is_hisat2 = self.builder == BowtieVariant::Hisat2;

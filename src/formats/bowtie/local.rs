@@ -17,19 +17,27 @@ use crate::support::staging::StagedFile;
 const WINDOW: u64 = 57_344;
 pub const STRIDE: u64 = 56_320;
 const _: () = assert!(WINDOW < SmallSorter::MOST_SYMBOLS);
-/// The windows that are written at once.
+/// The number of windows that a thread encodes before it writes them.
 const BATCH: usize = 32;
-/// The memory that a thread takes for them.
-pub const THREAD_BYTES: u64 = 8 << 20;
+/// The memory of a thread's sorter for each suffix of a window: two items, a rank, and half a range of ties.
+const SORTER_BYTES_EACH: u64 = (2 * size_of::<u64>() + size_of::<u16>() + size_of::<Range<usize>>() / 2) as u64;
+
+/// The memory of one thread: its sorter, a window's samples and k-mer counts, and a batch of encoded windows in buffers
+/// that may be half empty. The fragments' entries are counted with the fragments.
+pub fn thread_bytes(global: EbwtShape, offrate: u32, lookup_bases: u32) -> u64 {
+    let shape = EbwtShape { word: 2, offrate, lookup_bases, length: WINDOW, ..global };
+    let sorted = 8 * (WINDOW >> offrate) + (4 << (2 * lookup_bases));
+    WINDOW * SORTER_BYTES_EACH + sorted + 2 * BATCH as u64 * (shape.body_bytes() + shape.sample_bytes())
+}
 
 /// The memory for each window, in a list that may be half empty.
 pub const WINDOW_BYTES: u64 = 2 * size_of::<LocalWindow>() as u64;
 
 struct LocalWindow {
     contig: u64,
-    /// In the contig, gaps included.
+    /// Its range in the contig, gaps included.
     span: Range<u64>,
-    /// Its bases in the text, and the fragments that they are from.
+    /// Its range in the text, and the fragments that overlap it.
     bases: Range<u64>,
     fragments: Range<usize>,
     /// Where it starts in the .5 and the .6 file.
@@ -38,7 +46,7 @@ struct LocalWindow {
 
 pub struct LocalIndexes {
     global: EbwtShape,
-    /// Without a length.
+    /// The shape of a local index. Each window sets its own length.
     local: EbwtShape,
     windows: Vec<LocalWindow>,
     pub file_bytes: [u64; 2],
@@ -79,19 +87,18 @@ impl LocalIndexes {
         [header, BYTE_ORDER.to_vec()]
     }
 
-    fn layout(&self, window: &LocalWindow) -> EbwtShape {
+    fn shape(&self, window: &LocalWindow) -> EbwtShape {
         EbwtShape { length: window.bases.end - window.bases.start, ..self.local }
     }
 
     fn sizes(&self, window: &LocalWindow) -> [u64; 2] {
-        let layout = self.layout(window);
-        let header = self.global.words(3) + layout.words(4);
-        match layout.length {
+        let shape = self.shape(window);
+        let header = self.global.words(3) + shape.words(4);
+        match shape.length {
             0 => [header, 0],
-            _ => [
-                header + layout.words(3 + 3 * window.fragments.len() as u64) + layout.body_bytes(),
-                layout.sample_bytes(),
-            ],
+            _ => {
+                [header + shape.words(3 + 3 * window.fragments.len() as u64) + shape.body_bytes(), shape.sample_bytes()]
+            }
         }
     }
 
@@ -104,39 +111,39 @@ impl LocalIndexes {
         sorter: &mut SmallSorter,
         [index, samples]: &mut [Vec<u8>; 2],
     ) {
-        let layout = self.layout(window);
+        let shape = self.shape(window);
         self.global.put(index, [window.contig, window.span.start, window.bases.start]);
-        if layout.length == 0 {
-            return layout.put(index, [0; 4]);
+        if shape.length == 0 {
+            return shape.put(index, [0; 4]);
         }
-        layout.put(index, [layout.length, layout.length + 1, layout.length + 1, 2 * u64::from(layout.lookup_bases)]);
+        shape.put(index, [shape.length, shape.length + 1, shape.length + 1, 2 * u64::from(shape.lookup_bases)]);
         let own = fragments.list[window.fragments.clone()].iter().map(|fragment| UngappedFragment {
             start: fragment.start.saturating_sub(window.bases.start),
             contig: 0,
             offset: fragment.offset.saturating_sub(window.span.start),
             ..*fragment
         });
-        put_tables(&layout, index, &[window.span.end - window.span.start], own);
+        put_tables(&shape, index, &[window.span.end - window.span.start], own);
 
-        let block = sorter.sort(words, window.bases.clone(), layout.first_sorted_row(), 1 << layout.offrate);
+        let block = sorter.sort(words, window.bases.clone(), shape.first_sorted_row(), 1 << shape.offrate);
         let mut counts = [0; 4];
         block.symbols.iter().for_each(|&word| count_word(word, &mut counts));
         // The primary row and the rest of the last word hold zeros.
-        counts[0] -= 32 * block.symbols.len() as u64 - layout.length;
+        counts[0] -= 32 * block.symbols.len() as u64 - shape.length;
         let mut sides = Vec::new();
-        Sides::new(layout, counts).push(&block, &mut sides);
+        Sides::new(shape, counts).push(&block, &mut sides);
         index.extend(sides);
         let cumulative = std::array::from_fn(|base| counts[..=base].iter().sum());
-        layout.put_totals(index, &BwtHeader { primary: block.primary.expect("the block is whole"), cumulative });
-        let strings = lookup::count_short(words, &window.bases, layout.lookup_bases);
-        let Ok(()) = lookup::table::<Infallible>(&layout, words, &window.bases, strings, |bytes| {
+        shape.put_totals(index, &BwtHeader { primary: block.primary.expect("the block is whole"), cumulative });
+        let strings = lookup::count_short(words, &window.bases, shape.lookup_bases);
+        let Ok(()) = lookup::table::<Infallible>(&shape, words, &window.bases, strings, |bytes| {
             index.extend_from_slice(bytes);
             Ok(())
         });
-        layout.put(samples, block.samples.into_iter().rev());
+        shape.put(samples, block.samples.into_iter().rev());
     }
 
-    /// `words` are the complemented text.
+    /// Writes the .5 and the .6 file. `words` are the complemented text.
     pub fn write(&self, fragments: &Fragments, words: &[u64], files: [&StagedFile; 2]) -> Result<()> {
         files.iter().zip(self.headers()).try_for_each(|(file, header)| file.write_at(0, &header))?;
         self.windows.chunks(BATCH).par_bridge().try_for_each_init(SmallSorter::default, |sorter, windows| {

@@ -1,7 +1,7 @@
 //! The indexes of Bowtie, Bowtie 2 and HISAT2, which are one design.
 //!
-//! Their end marker is the largest symbol. That order is the usual one of the complemented text, read backwards. So
-//! the complement is sorted, and each file is written from its end.
+//! Their end marker is the largest symbol. Sorting the complemented text in the usual order gives those rows in
+//! reverse, so the complement is sorted and each file is written from its end.
 
 mod build;
 mod fragments;

@@ -7,10 +7,11 @@ use crate::formats::rows::{SymbolQueue, count_word};
 use crate::seq::packed::reverse_symbols;
 use crate::sufsort::Block;
 
-/// How far the sides are made.
+/// The position of the encoder, which moves from the last row to the first.
 struct SideCursor {
-    layout: EbwtShape,
-    /// The rows that are left, and how often each base is in them. Padding counts as A, and the primary row does not.
+    shape: EbwtShape,
+    /// The rows that are not yet encoded, and the count of each base in them. Padding counts as A; the primary row does
+    /// not.
     rows: u64,
     counts: [u64; 4],
     primary: Option<u64>,
@@ -21,13 +22,14 @@ pub struct Sides {
     queue: SymbolQueue,
 }
 
-/// A sorted word has its last row in the top bits, so its complement is what the file holds.
+/// Encodes whole sides. The sort gives rows in reverse and from the top bits of a word, and the file has them from the
+/// low bits, so a word only needs to be complemented.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn encode(progress: &mut SideCursor, words: &[u64], bytes: &mut [u8]) {
-    let layout = progress.layout;
-    let side_rows = layout.side_rows();
+    let shape = progress.shape;
+    let side_rows = shape.side_rows();
     let mut middle = [0; 4];
-    for (words, side) in words.chunks_exact(side_rows as usize / 32).zip(bytes.rchunks_exact_mut(layout.side_bytes())) {
+    for (words, side) in words.chunks_exact(side_rows as usize / 32).zip(bytes.rchunks_exact_mut(shape.side_bytes())) {
         progress.rows -= side_rows;
         let mut own = [0; 4];
         words.iter().for_each(|word| count_word(!word, &mut own));
@@ -36,45 +38,45 @@ fn encode(progress: &mut SideCursor, words: &[u64], bytes: &mut [u8]) {
 
         let (symbols, stored_counts) = side.split_at_mut(side_rows as usize / 4);
         let symbols = symbols.as_chunks_mut().0.iter_mut();
-        let is_backwards = layout.builder == BowtieVariant::Bowtie && progress.rows.is_multiple_of(2 * side_rows);
+        let is_backwards = shape.builder == BowtieVariant::Bowtie && progress.rows.is_multiple_of(2 * side_rows);
         if is_backwards {
             symbols.zip(words).for_each(|(bytes, word)| *bytes = reverse_symbols(!word).to_le_bytes());
         } else {
             symbols.rev().zip(words).for_each(|(bytes, word)| *bytes = (!word).to_le_bytes());
             middle = progress.counts;
         }
-        let counts = &middle[if layout.builder == BowtieVariant::Bowtie && !is_backwards { 2 } else { 0 }..];
-        for (bytes, count) in stored_counts.chunks_exact_mut(layout.word).zip(counts) {
-            bytes.copy_from_slice(&count.to_le_bytes()[..layout.word]);
+        let counts = &middle[if shape.builder == BowtieVariant::Bowtie && !is_backwards { 2 } else { 0 }..];
+        for (bytes, count) in stored_counts.chunks_exact_mut(shape.word).zip(counts) {
+            bytes.copy_from_slice(&count.to_le_bytes()[..shape.word]);
         }
     }
 }
 
 impl Sides {
-    /// `sorted_counts` are those of the symbols in the complemented text.
-    pub fn new(layout: EbwtShape, sorted_counts: [u64; 4]) -> Sides {
-        let rows = layout.padded_rows();
-        let padding = rows - layout.length - 1;
+    /// `sorted_counts` has the count of each symbol in the complemented text.
+    pub fn new(shape: EbwtShape, sorted_counts: [u64; 4]) -> Sides {
+        let rows = shape.padded_rows();
+        let padding = rows - shape.length - 1;
         let mut counts: [u64; 4] = std::array::from_fn(|base| sorted_counts[3 - base]);
         counts[0] += padding;
         let mut queue = SymbolQueue::default();
         queue.push(&vec![!0; padding.div_ceil(32) as usize], 0, padding);
-        Sides { progress: SideCursor { layout, rows, counts, primary: None }, queue }
+        Sides { progress: SideCursor { shape, rows, counts, primary: None }, queue }
     }
 
     /// Replaces `bytes` by the sides that `block` completes, and gives their offset from the first side.
     pub fn push(&mut self, block: &Block, bytes: &mut Vec<u8>) -> u64 {
         let progress = &mut self.progress;
-        let layout = progress.layout;
+        let shape = progress.shape;
         self.queue.push(&block.symbols, 0, block.rows);
         if let Some(primary) = block.primary {
             self.queue.complement_a(block.first_row + block.rows - primary);
             progress.primary = Some(LAST_SORTED_ROW - primary);
         }
-        self.queue.drain(layout.group_rows(), |words, rows| {
-            bytes.resize(layout.bwt_bytes(rows) as usize, 0);
+        self.queue.drain(shape.group_rows(), |words, rows| {
+            bytes.resize(shape.bwt_bytes(rows) as usize, 0);
             encode(progress, words, bytes);
         });
-        layout.bwt_bytes(progress.rows)
+        shape.bwt_bytes(progress.rows)
     }
 }

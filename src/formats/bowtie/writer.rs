@@ -13,7 +13,7 @@ use crate::support::staging::StagedFile;
 
 pub struct SideWriter<'a> {
     file: &'a StagedFile,
-    layout: EbwtShape,
+    shape: EbwtShape,
     /// Where the first side starts.
     offset: u64,
     sides: Sides,
@@ -21,14 +21,8 @@ pub struct SideWriter<'a> {
 }
 
 impl<'a> SideWriter<'a> {
-    pub fn new(file: &'a StagedFile, layout: EbwtShape, offset: u64, text: &PackedDna) -> Self {
-        SideWriter {
-            file,
-            layout,
-            offset,
-            sides: Sides::new(layout, BwtHeader::of(text, 0).counts()),
-            bytes: Vec::new(),
-        }
+    pub fn new(file: &'a StagedFile, shape: EbwtShape, offset: u64, text: &PackedDna) -> Self {
+        SideWriter { file, shape, offset, sides: Sides::new(shape, BwtHeader::of(text, 0).counts()), bytes: Vec::new() }
     }
 }
 
@@ -40,25 +34,25 @@ impl RowWriter for SideWriter<'_> {
 
     fn finish(&mut self, header: &BwtHeader) -> Result<()> {
         self.bytes.clear();
-        self.layout.put_totals(&mut self.bytes, header);
-        self.file.write_at(self.offset + self.layout.bwt_bytes(self.layout.padded_rows()), &self.bytes)
+        self.shape.put_totals(&mut self.bytes, header);
+        self.file.write_at(self.offset + self.shape.bwt_bytes(self.shape.padded_rows()), &self.bytes)
     }
 }
 
 pub struct SampleWriter<'a> {
     pub file: &'a StagedFile,
-    pub layout: EbwtShape,
+    pub shape: EbwtShape,
     pub sorted_interval: u64,
 }
 
 impl RowWriter for SampleWriter<'_> {
     fn push(&mut self, block: &Block) -> Result<()> {
-        let layout = &self.layout;
-        let samples: Vec<u64> = block.thinned_samples(self.sorted_interval, 1 << layout.offrate).collect();
-        let mut bytes = Vec::with_capacity(samples.len() * layout.word);
-        layout.put(&mut bytes, samples.into_iter().rev());
-        let first = (LAST_SORTED_ROW + 1 - block.first_row - block.rows).div_ceil(1 << layout.offrate);
-        self.file.write_at(BYTE_ORDER.len() as u64 + layout.words(first), &bytes)
+        let shape = &self.shape;
+        let samples: Vec<u64> = block.thinned_samples(self.sorted_interval, 1 << shape.offrate).collect();
+        let mut bytes = Vec::with_capacity(samples.len() * shape.word);
+        shape.put(&mut bytes, samples.into_iter().rev());
+        let first = (LAST_SORTED_ROW + 1 - block.first_row - block.rows).div_ceil(1 << shape.offrate);
+        self.file.write_at(BYTE_ORDER.len() as u64 + shape.words(first), &bytes)
     }
 
     fn finish(&mut self, _: &BwtHeader) -> Result<()> {
@@ -67,11 +61,11 @@ impl RowWriter for SampleWriter<'_> {
 }
 
 /// Writes the look-up table of a .1 file whose first side starts at `offset`.
-pub fn write_lookup(file: &StagedFile, layout: &EbwtShape, offset: u64, text: &PackedDna) -> Result<()> {
+pub fn write_lookup(file: &StagedFile, shape: &EbwtShape, offset: u64, text: &PackedDna) -> Result<()> {
     let whole = 0..text.len();
-    let counts = lookup::count_long(text.words(), &whole, layout.lookup_bases);
-    file.write_from(offset + layout.body_bytes() - layout.lookup_bytes(), |output| {
-        lookup::table(layout, text.words(), &whole, counts, |bytes| output.write_all(bytes))
+    let counts = lookup::count_long(text.words(), &whole, shape.lookup_bases);
+    file.write_from(offset + shape.body_bytes() - shape.lookup_bytes(), |output| {
+        lookup::table(shape, text.words(), &whole, counts, |bytes| output.write_all(bytes))
     })
 }
 

@@ -11,9 +11,10 @@ use super::layout::Dialect;
 use crate::seq::contigs::{Contigs, Hole, MAX_CONTIG_BASES, split_title};
 use crate::seq::reference::Reference;
 
-/// The seed of the ambiguous bases, which .ann records and samse draws from again.
+/// The seed from which bwa draws the ambiguous bases. The .ann file records it, and samse seeds its choice of hits with
+/// it.
 pub const SEED: u32 = 11;
-/// bwa reads no more of a comment.
+/// bwa cuts a comment at this length when it loads an index.
 const MAX_COMMENT_BYTES: usize = 8190;
 /// The most that a contig takes in the .ann file beside its title, and a hole in the .amb file.
 pub const ANN_RECORD_BYTES: u64 = "0  (null)\n137438953472 2147483647 2147483647\n".len() as u64;
@@ -49,7 +50,7 @@ pub fn amb_text(reference: &Reference) -> Result<Vec<u8>> {
     Ok(text)
 }
 
-/// The lines of a file in which every line is complete.
+/// Reads the lines of a file, each of which must end in a line break.
 struct CompleteLines<'a> {
     rest: &'a [u8],
     number: u64,
@@ -79,7 +80,7 @@ fn number(field: Option<&[u8]>) -> Option<u64> {
     std::str::from_utf8(field?).ok()?.parse().ok()
 }
 
-/// The contigs' comments in a .ann file that parses, as far as bwa reads them.
+/// The contigs' comments in a valid .ann file, cut as bwa cuts them.
 pub fn comments(text: &[u8]) -> Vec<Vec<u8>> {
     let comment = |line: &[u8]| {
         let title = split_title(line).1.unwrap_or_default().trim_ascii_start();
@@ -118,7 +119,7 @@ pub struct Annotations {
     pub alternates: HashSet<Vec<u8>>,
 }
 
-/// What a contig takes in a .ann file beside its name.
+/// The least bytes that a contig takes in a .ann file beside its name.
 const LEAST_CONTIG_BYTES: usize = 9;
 
 fn number_in_first_line(text: &[u8], field: usize) -> u64 {
@@ -126,11 +127,11 @@ fn number_in_first_line(text: &[u8], field: usize) -> u64 {
 }
 
 impl Annotations {
-    /// The most memory that those in the files `ann` and `amb` take, with a SAM or BAM header that lists them.
+    /// The most memory for the parsed contents of `ann` and `amb`, and for a SAM or BAM header that lists the contigs.
     pub fn bytes_for(ann: &[u8], amb: &[u8]) -> u64 {
         let contigs = Annotations::contig_count(ann);
         let names = ann.len() as u64 - contigs * LEAST_CONTIG_BYTES as u64;
-        // BAM has each name twice, and then compressed.
+        // A BAM header has each name twice, and its compressed copy has it once more.
         let header = 3 * names + contigs * b"@SQ\tSN:\tLN:2147483647\n123456789".len() as u64;
         names
             + contigs * Contigs::BYTES_EACH
@@ -138,12 +139,12 @@ impl Annotations {
             + 2 * number_in_first_line(amb, 2).min(amb.len() as u64) * size_of::<Hole>() as u64
     }
 
-    /// As the file claims, before it is checked.
+    /// The number of contigs that the .ann file states, which has not been checked yet.
     pub fn contig_count(ann: &[u8]) -> u64 {
         number_in_first_line(ann, 1).min((ann.len() / LEAST_CONTIG_BYTES) as u64)
     }
 
-    /// The same for the bases.
+    /// The number of bases that the .ann file states, which has not been checked yet.
     pub fn stated_length(ann: &[u8]) -> u64 {
         number_in_first_line(ann, 0)
     }
@@ -198,7 +199,7 @@ impl Annotations {
         self.alternates = alternate_names(alt).map(<[u8]>::to_vec).collect();
     }
 
-    /// The ambiguous bases in a range as bwa counts them: those of the first run that bisection meets.
+    /// The ambiguous bases in a range as bwa counts them: only those of the first hole that a binary search finds.
     pub fn ambiguous_bases(&self, start: u64, end: u64) -> u64 {
         let mut holes = &self.holes[..];
         while let Some(hole) = holes.get(holes.len() / 2) {

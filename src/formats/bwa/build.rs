@@ -45,7 +45,7 @@ fn fill_holes(reference: &mut Reference) {
     reference.fill_holes(FILLER, || random.base());
 }
 
-/// The reference and then its reverse complement.
+/// Plans the text that is the reference followed by its reverse complement.
 pub fn both_strands(reference: &Reference, interval: u64) -> TextPlan {
     let name = "both strands, filled as bwa does";
     TextPlan { name, alphabet: TextKind::BothStrands, symbols: 2 * reference.length, is_in_reference: true, interval }
@@ -56,7 +56,7 @@ pub fn make_both_strands(reference: &mut Reference) -> Result<SortText> {
     reference.text.append_reverse_complement().map(|()| SortText::InReference)
 }
 
-/// Writes the .pac, .ann and .amb files, unless another format has.
+/// Writes the .pac, .ann and .amb files, unless another format of this build has written them.
 pub fn stage_genome(reference: &mut Reference, dialect: Dialect, quirks: Quirks, files: &mut Staging) -> Result<()> {
     check_uracil(reference, quirks, files.monitor)?;
     let names = ann_text(reference, dialect)?;

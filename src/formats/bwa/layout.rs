@@ -6,6 +6,9 @@ use crate::formats::rows::BwtHeader;
 use crate::seq::packed::MAX_LENGTH;
 use crate::support::paths::with_suffix;
 
+/// bwa samples every 32nd row.
+pub const DEFAULT_INTERVAL: u64 = 32;
+
 /// Which bwa an index is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -29,7 +32,7 @@ impl Dialect {
         }
     }
 
-    /// Its files, the first .bwt file first.
+    /// The extensions of its files, starting with `bwt`.
     pub const fn extensions(self) -> &'static [&'static str] {
         match self {
             Dialect::Classic => &["bwt", "rbwt", "sa", "rsa", "pac", "rpac", "ann", "amb"],
@@ -37,7 +40,7 @@ impl Dialect {
         }
     }
 
-    /// The header at the start of `bytes`, if they could be one.
+    /// The header at the start of `bytes`, if its values are plausible.
     pub fn header(self, bytes: &[u8]) -> Option<BwtHeader> {
         let [primary, cumulative @ ..] = self.get::<5>(bytes.get(..5 * self.width())?);
         let plausible = cumulative.is_sorted() && (1..=cumulative[3]).contains(&primary) && cumulative[3] <= MAX_LENGTH;

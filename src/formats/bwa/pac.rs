@@ -66,7 +66,8 @@ impl PacFile {
         (start..end.min(self.length)).map(|position| self.base(position))
     }
 
-    /// Appends the codes of a range of the reference, with a few others, and tells where they are.
+    /// Appends the codes of the whole bytes that cover `range`, and returns where those of `range` itself are in
+    /// `codes`.
     #[inline]
     pub fn unpack(&self, range: Range<usize>, codes: &mut Vec<u8>) -> Range<usize> {
         let bytes = &self.bytes[range.start / 4..range.end.div_ceil(4)];

@@ -1,7 +1,7 @@
-//! Opens the files of a `classic` or a `bwa` index, whoever built it, and trusts no size in them.
+//! Opens the files of a `classic` or a `bwa` index, whoever built it. Every size that a file states is checked.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,8 +19,6 @@ use crate::support::paths::{Place, names, with_suffix};
 use crate::support::prefetch;
 
 const BUILD: &str = "with `bwtsw-gpu index`, or with `bwtsw-gpu build` for another format";
-/// bwa samples every 32nd row.
-pub const DEFAULT_INTERVAL: u64 = 32;
 
 pub fn damaged(path: &Path, problem: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{}: {problem}; build the index again {BUILD}", path.display())
@@ -48,7 +46,7 @@ impl BwtFile {
     }
 }
 
-/// A .sa or .rsa file that belongs to its BWT.
+/// A .sa or .rsa file whose header matches that of its BWT.
 #[derive(Clone)]
 pub struct SaFile {
     pub dialect: Dialect,
@@ -58,13 +56,13 @@ pub struct SaFile {
 }
 
 impl SaFile {
-    /// Stops depending on the file.
+    /// Copies the samples, so that a later change to the file cannot affect them.
     pub fn copy_into_memory(&mut self) -> Result<()> {
         self.bytes = copy_of(&self.bytes)?;
         Ok(())
     }
 
-    /// The positions of rows 1, 2, ... times the interval.
+    /// The stored positions: those of the rows at 1, 2, 3 and so on times the interval.
     pub fn values(&self) -> &[u8] {
         &self.bytes[7 * self.dialect.width()..]
     }
@@ -94,25 +92,25 @@ impl SaFile {
 pub struct IndexFiles {
     pub prefix: PathBuf,
     pub dialect: Dialect,
-    header: BwtHeader,
+    pub(super) header: BwtHeader,
     /// By extension; a file that is not needed may be missing.
-    files: Vec<(&'static str, std::io::Result<MappedFile>)>,
-    listed: Option<ListedIndex>,
-    /// The manifest is of an index that another program has built this one over.
+    pub(super) files: Vec<(&'static str, std::io::Result<MappedFile>)>,
+    pub(super) listed: Option<ListedIndex>,
+    /// Another program has built this index over the one that the manifest lists.
     pub has_stale_manifest: bool,
-    checks: Checks,
+    pub(super) checks: Checks,
     /// The format on the disk, if that has no BWT of both strands. The .bwt and the .sa file are then in memory.
-    stored_format: Option<&'static str>,
+    pub(super) stored_format: Option<&'static str>,
 }
 
-/// What of a file is compared with the manifest.
+/// How much of each file is compared with the manifest.
 #[derive(Clone, Copy, PartialEq)]
-enum Checks {
+pub(super) enum Checks {
     Size,
     Digest,
 }
 
-fn map_beside(prefix: &Path, extension: &'static str) -> (&'static str, std::io::Result<MappedFile>) {
+pub(super) fn map_beside(prefix: &Path, extension: &'static str) -> (&'static str, std::io::Result<MappedFile>) {
     (extension, File::open(with_suffix(prefix, extension)).and_then(MappedFile::new))
 }
 
@@ -121,78 +119,10 @@ impl IndexFiles {
         IndexFiles::open_with(given, Checks::Digest)
     }
 
-    /// For a job that reads little of the files. Takes no digests, unless a size is not the manifest's.
+    /// Opens the index for a job that reads little of it. Only sizes are compared with the manifest, unless one
+    /// differs.
     pub fn glance(given: &Path) -> Result<IndexFiles> {
         IndexFiles::open_with(given, Checks::Size).or_else(|_| IndexFiles::open(given))
-    }
-
-    /// Opens a `bwa` index. A `classic` and a `bwa-mem2` index have its .pac, .ann and .amb file, and get an empty .bwt
-    /// and .sa file in memory. Those must be filled, through `unsorted`, before they are read.
-    pub fn open_with_both_strands(given: &Path) -> Result<IndexFiles> {
-        let is_only_for_mem2 = with_suffix(given, "bwt.2bit.64").exists()
-            && !with_suffix(given, "bwt").exists()
-            && sixty_four(given).is_none();
-        if is_only_for_mem2 {
-            return IndexFiles::open_bwa_mem2(given)?.with_bwt_in_memory("bwa-mem2");
-        }
-        let mut index = IndexFiles::open(given)?;
-        if index.dialect == Dialect::Modern {
-            return Ok(index);
-        }
-        let [a, c, g, t] = index.header.counts();
-        let length = index.header.length();
-        index.header.cumulative = [a + t, length, length + c + g, 2 * length];
-        index.with_bwt_in_memory(Dialect::Classic.name())
-    }
-
-    fn open_bwa_mem2(prefix: &Path) -> Result<IndexFiles> {
-        let path = with_suffix(prefix, "bwt.2bit.64");
-        let mut start = [0; 6 * 8];
-        File::open(&path).and_then(|mut file| file.read_exact(&mut start)).map_err(|error| damaged(&path, error))?;
-        // The cumulative counts follow the number of rows and a zero.
-        let [_, _, cumulative @ ..] = Dialect::Modern.get::<6>(&start);
-        let listed = Manifest::load(&Place::Prefix(prefix.into()))?.take_index_with("bwt.2bit.64");
-        Ok(IndexFiles {
-            prefix: prefix.into(),
-            dialect: Dialect::Modern,
-            header: BwtHeader { primary: 0, cumulative },
-            files: ["pac", "ann", "amb", "alt"].map(|extension| map_beside(prefix, extension)).into(),
-            listed,
-            has_stale_manifest: false,
-            checks: Checks::Digest,
-            stored_format: None,
-        })
-    }
-
-    /// `header` must have the counts of both strands.
-    fn with_bwt_in_memory(mut self, stored_format: &'static str) -> Result<IndexFiles> {
-        self.dialect = Dialect::Modern;
-        self.stored_format = Some(stored_format);
-        // This proves the length before memory is claimed by it.
-        self.pac("pac")?;
-        let is_kept = |extension: &str| ["pac", "ann", "amb", "alt"].contains(&extension);
-        self.files.retain(|file| is_kept(file.0));
-        self.listed.iter_mut().for_each(|listed| listed.files.retain(|file| is_kept(&file.0)));
-        let length = self.header.length();
-        for (extension, size) in
-            [("bwt", self.dialect.bwt_bytes(length)), ("sa", self.dialect.sa_bytes(length, DEFAULT_INTERVAL))]
-        {
-            let file = MappedFile::in_memory(size)
-                .context("cannot keep the BWT in memory; build it with `bwtsw-gpu index --force`")?;
-            self.files.push((extension, Ok(file)));
-        }
-        Ok(self)
-    }
-
-    /// The format on the disk, and the .bwt and the .sa file, if those two are only in memory.
-    pub fn unsorted(&self) -> Option<(&'static str, [&File; 2])> {
-        Some((self.stored_format?, [&self.opened("bwt")?.file, &self.opened("sa")?.file]))
-    }
-
-    /// The host memory of those two.
-    pub fn bytes_in_memory(&self) -> u64 {
-        let size = |extension| self.opened(extension).map_or(0, |file| file.bytes.len() as u64);
-        if self.stored_format.is_some() { size("bwt") + size("sa") } else { 0 }
     }
 
     /// How many contigs of the index on `given` its .alt file names.
@@ -219,7 +149,8 @@ impl IndexFiles {
                 outcome => outcome.with_context(|| format!("cannot open {}", path.display()))?,
             };
             let opened = IndexFiles::open_beside(&prefix, &key, checks);
-            // A build removes the .bwt before it renames anything, so if that is still there, so were the rest.
+            // A build removes the .bwt file before it replaces any other. If it is still the same file, all are of one
+            // build.
             if names(&path, &key) {
                 return opened;
             }
@@ -263,7 +194,7 @@ impl IndexFiles {
         }
     }
 
-    fn opened(&self, extension: &str) -> Option<&MappedFile> {
+    pub(super) fn opened(&self, extension: &str) -> Option<&MappedFile> {
         self.files.iter().find(|file| file.0 == extension)?.1.as_ref().ok()
     }
 
@@ -271,7 +202,7 @@ impl IndexFiles {
         self.listed.as_ref()?.digest(extension)
     }
 
-    /// Whether the files differ from the manifest as they do after `bwa index`, and not as they do after damage.
+    /// Whether the differences from the manifest are those that `bwa index` leaves, as opposed to damage.
     fn was_built_over(&self) -> bool {
         let differs = |extension| {
             self.opened(extension).zip(self.listed(extension)).is_some_and(|(file, listed)| file.digest() != listed)
@@ -293,7 +224,7 @@ impl IndexFiles {
             && !differs("pac")
     }
 
-    /// To be called before any output is put in place.
+    /// Fails if a file was written over during the run. Call it before any output is put in place.
     pub fn ensure_unchanged(&self) -> Result<()> {
         match self.files.iter().find(|file| file.1.as_ref().is_ok_and(MappedFile::has_changed)) {
             Some((extension, _)) => bail!(
@@ -356,7 +287,7 @@ impl IndexFiles {
         if self.dialect == Dialect::Classic { 2 } else { 1 }
     }
 
-    /// Tells this index from those of other references.
+    /// The values of the BWT's header, which tell this index from that of another reference.
     pub fn identity(&self) -> [u64; 5] {
         let BwtHeader { primary, cumulative: [a, c, g, t] } = self.header;
         [primary, a, c, g, t]
@@ -383,7 +314,8 @@ impl IndexFiles {
             Ok(BwtFile { path, dialect, header, bytes })
         };
         let bwts: Vec<BwtFile> = ["bwt", "rbwt"][..self.bwt_count()].iter().map(open).collect::<Result<_>>()?;
-        // Nothing else in a .bwt file repeats its primary row, but the .sa file does.
+        // A damaged primary row cannot be detected from the .bwt file alone, so it is compared with the .sa file's
+        // copy.
         for (bwt, extension) in bwts.iter().zip(["sa", "rsa"]) {
             if let Some(file) = self.opened(extension) {
                 self.check_samples(bwt, extension, &file.bytes)?;

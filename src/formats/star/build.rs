@@ -205,7 +205,7 @@ impl StarBuild {
 
 impl FormatBuild for StarBuild {
     fn texts(&self, reference: &Reference) -> Vec<TextPlan> {
-        let endings = strings::ENDING * (reference.census.contigs + self.most_junctions);
+        let endings = strings::ENDING * (reference.counts.contigs + self.most_junctions);
         let symbols = 2 * (reference.length + self.most_junction_bytes() + endings);
         vec![TextPlan {
             name: "STAR's strings",
@@ -217,10 +217,10 @@ impl FormatBuild for StarBuild {
     }
 
     fn bytes(&self, reference: &Reference) -> u64 {
-        let census = &reference.census;
+        let counts = &reference.counts;
         annotation_bytes(self.gtf.as_ref(), &self.junction_files)
-            + 3 * census.title_bytes
-            + (census.contigs + self.most_junctions) * 2 * strings::BYTES_EACH
+            + 3 * counts.title_bytes
+            + (counts.contigs + self.most_junctions) * 2 * strings::BYTES_EACH
             + self.most_junctions * junctions::BYTES_EACH
             + self.most_junction_bytes()
             + packed::BUFFER_BYTES

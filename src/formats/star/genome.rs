@@ -39,7 +39,7 @@ impl PaddedGenome {
         if self.reads_u_as_t && is_uracil(letter) { encode(b'T') } else { AMBIGUOUS }
     }
 
-    /// Where the junctions start.
+    /// The length of the padded contigs, which is where the junctions' bases start.
     pub fn padded(&self) -> u64 {
         self.starts[self.starts.len() - 1]
     }
@@ -71,8 +71,8 @@ impl PaddedGenome {
         codes.extend_from_slice(&self.junction_codes[from..to]);
     }
 
-    /// The `count` codes from `start` on, as STAR's memory has them before it adds the junctions: after spacers, and
-    /// before the other strand.
+    /// The `count` codes from `start` on, which may lie outside the contigs. As in STAR's memory, spacers precede the
+    /// genome and its reverse complement follows it.
     pub fn surroundings(&self, reference: &Reference, start: i64, count: u64) -> Vec<u8> {
         let padded = self.padded() as i64;
         let end = start + count as i64;

@@ -1,4 +1,5 @@
-//! From introns to the junctions of an index: their motifs and repeats, and which of two equal ones stays.
+//! Turns introns into the junctions of an index: finds each one's splice motif and repeat shifts, and removes
+//! duplicates.
 
 use std::cmp::Ordering;
 use std::io::Write;
@@ -19,11 +20,12 @@ const LIST_LINE_BYTES: usize = 3 * 11 + 3;
 /// in the sort's buffer, and its three lines. Lists that grow may be half empty.
 pub const BYTES_EACH: u64 =
     (2 * size_of::<(Intron, Vec<u32>)>() + 3 * size_of::<Junction>() + 2 * (INFO_LINE_BYTES + LIST_LINE_BYTES)) as u64;
-/// The first two and the last two bases of an intron. The odd ones, counted from 1, are of the forward strand.
+/// The splice motifs: the first two and the last two bases of an intron. STAR numbers them from 1, and the odd ones are
+/// on the forward strand.
 const MOTIFS: [&[u8; 4]; 6] = [b"GTAG", b"CTAC", b"GCAG", b"CTGC", b"ATAC", b"GTAT"];
 const LONGEST_SHIFT: u64 = 255;
 
-/// Of two equal introns, that of the later origin wins.
+/// Where an intron came from. Of two equal introns, the one whose origin is listed later here is kept.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
     File,
@@ -39,7 +41,7 @@ pub struct Intron {
     pub origin: Origin,
 }
 
-/// The contig, the positions in it from 1, and the strand.
+/// Appends the intron's contig, its 1-based start and end, and its strand.
 pub fn put_intron(
     text: &mut Vec<u8>,
     intron: &Intron,
@@ -55,7 +57,7 @@ pub fn put_intron(
 #[derive(Clone, Copy)]
 pub struct Junction {
     intron: Intron,
-    /// From 1, or 0 for none.
+    /// The number of its splice motif, from 1, or 0 if it is non-canonical.
     motif: u8,
     /// How far the intron can slide to the left and to the right over equal bases.
     shifts: [u64; 2],
@@ -78,7 +80,7 @@ impl Junction {
         [self.intron.start, self.intron.end].map(|position| position - self.shifts[0])
     }
 
-    /// One with a motif stays where it was annotated.
+    /// The span that sjdbInfo.txt stores: as annotated if there is a motif, and otherwise shifted to the left.
     fn stored(&self) -> [u64; 2] {
         if self.motif == 0 { self.leftmost() } else { [self.intron.start, self.intron.end] }
     }
@@ -87,7 +89,8 @@ impl Junction {
         (self.motif > 0).then_some(if self.motif % 2 == 1 { Strand::Forward } else { Strand::Reverse })
     }
 
-    /// Whether `rival`, which is stored at the same place, replaces it. `previous` came last before the rival.
+    /// Whether `rival`, which has the same stored span, replaces this junction. `previous` is the origin of the
+    /// junction just before `rival` in sorted order.
     fn yields_to(&mut self, rival: &Junction, previous: Origin) -> bool {
         match (rival.intron.origin.cmp(&previous), self.intron.strand, rival.intron.strand) {
             (Ordering::Less, ..) => false,

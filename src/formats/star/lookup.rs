@@ -1,6 +1,9 @@
-//! Writes the SAindex file: the first row of every string of up to a few bases.
+//! Writes the SAindex file, which has the first suffix-array row of every k-mer, for each k up to
+//! `--genomeSAindexNbases`.
 //!
-//! STAR makes it for the contigs and then patches the junctions in. That shows in two places, which are marked here.
+//! An entry has a bit for an absent k-mer, and a mark for a k-mer whose rows are followed by a suffix with an N or a
+//! spacer in its first k symbols. STAR makes the file for the contigs and then patches the junctions in. That order
+//! changes some entries, as `KmerLevel::enter` and `LookupWriter::finish` explain.
 
 use std::iter::{from_fn, once, repeat_n};
 
@@ -17,18 +20,18 @@ use crate::sufsort::Block;
 use crate::support::prefetch;
 use crate::support::staging::StagedFile;
 
-/// The tasks whose pieces are in memory together.
+/// The number of tasks whose packed entries are in memory at once.
 const TASKS_AT_ONCE: usize = 128;
-/// The most entries in a piece. Rows as sparse as to have more are left to the writer.
-const PIECE_ENTRIES: usize = 8 * TASK_ROWS;
+/// The most entries that a task packs for one k. If its rows span more k-mers, the writer makes those entries itself.
+const MOST_TASK_ENTRIES: usize = 8 * TASK_ROWS;
 
-/// The memory of a writer: the buffers of its levels, and the pieces.
+/// The memory of a writer: its buffer for each k, and the tasks' packed entries.
 pub fn writer_bytes(bases: u32) -> u64 {
-    let pieces = (TASKS_AT_ONCE * PIECE_ENTRIES * size_of::<u64>()) as u64;
+    let pieces = (TASKS_AT_ONCE * MOST_TASK_ENTRIES * size_of::<u64>()) as u64;
     [8 * packed::BUFFER_BYTES, pieces].map(|most| most.min(file_bytes(bases, 32))).iter().sum()
 }
 
-/// Where the entries of the strings of `bases` bases start.
+/// The number of the first entry for k = `bases`.
 fn level_start(bases: u32) -> u64 {
     ((1 << (2 * bases)) - 4) / 3
 }
@@ -44,13 +47,13 @@ pub fn file_bytes(bases: u32, strand_bit: u32) -> u64 {
 /// The first bases of a suffix, up to the first that is not A, C, G or T.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct KmerPrefix {
-    /// From the top bits, and then zeros.
+    /// Two bits a base from the top bits, padded with zeros.
     codes: u32,
     length: u8,
 }
 
 impl KmerPrefix {
-    /// From 16 symbols of the set.
+    /// Takes up to `most` bases from a word of 16 four-bit symbols.
     #[inline(always)]
     fn new(symbols: u64, most: u32) -> KmerPrefix {
         const EACH: u64 = 0x1111_1111_1111_1111;
@@ -62,18 +65,18 @@ impl KmerPrefix {
         KmerPrefix { codes: (codes | codes >> 16) as u32, length: length as u8 }
     }
 
-    /// The number of its first `bases` bases among the strings of that length.
-    fn string(self, bases: u32) -> u64 {
+    /// The number of the k-mer that it starts with, for k = `bases`.
+    fn kmer(self, bases: u32) -> u64 {
         (self.codes >> (32 - 2 * bases)).into()
     }
 }
 
-/// Neighbouring rows with one prefix.
+/// Consecutive rows that have the same prefix, and are all of the contigs or all of the junctions.
 #[derive(Clone, Copy)]
 struct PrefixGroup {
     prefix: KmerPrefix,
     is_junction: bool,
-    /// It has no part in the file.
+    /// STAR skips these rows when it makes the file; see `LookupWriter::overlook`.
     is_overlooked: bool,
     rows: u32,
 }
@@ -101,7 +104,7 @@ impl PrefixGroup {
 }
 
 fn groups(positions: &[u64], words: &[u64], strings: &GenomeStrings, bases: u32) -> Vec<PrefixGroup> {
-    // The rows are in order, so all between two with one prefix have it, and need no look at the text.
+    // The rows are sorted, so if two have the same prefix, all rows between them do. Their text need not be read.
     const STRIDE: usize = 8;
     let fetch = |position: &u64| prefetch(words.as_ptr().wrapping_add((position / 16) as usize));
     let prefix_at = |position: u64| KmerPrefix::new(window(words, 2 * position), bases);
@@ -129,36 +132,36 @@ fn groups(positions: &[u64], words: &[u64], strings: &GenomeStrings, bases: u32)
     groups
 }
 
-/// A string that starts some row.
+/// A k-mer that occurs in the genome.
 #[derive(Clone, Copy)]
 struct PresentKmer {
-    string: u64,
-    /// Its first row, with any mark.
+    kmer: u64,
+    /// Its first row, with the mark if that is set.
     entry: u64,
     junction_rows_before: u64,
     is_in_contigs: bool,
 }
 
-/// The entries of the strings of one length.
+/// Makes the entries for one k.
 struct KmerLevel<S> {
     stream: S,
     bases: u32,
     absent_bit: u64,
-    /// The first string that is not written.
+    /// The first k-mer whose entry is not written yet.
     next: u64,
-    /// Those that may still be marked: the last that the contigs have, and all after it.
+    /// The k-mers that a later row may still mark: the last one that the contigs have, and all after it.
     open: Vec<PresentKmer>,
 }
 
 impl<S: ValueSink> KmerLevel<S> {
-    /// Writes the absent strings before an open one, which have its row.
+    /// Writes the entries of the absent k-mers before `present`. They hold its first row.
     #[inline(always)]
     fn fill_up_to(&mut self, present: PresentKmer) -> Result<()> {
-        let missing = present.string - std::mem::replace(&mut self.next, present.string);
+        let missing = present.kmer - std::mem::replace(&mut self.next, present.kmer);
         self.stream.extend(repeat_n(present.entry & !(self.absent_bit >> 1) | self.absent_bit, missing as usize))
     }
 
-    /// Writes the first `count` open strings.
+    /// Writes the entries of the first `count` open k-mers.
     #[inline(always)]
     fn close(&mut self, count: usize) -> Result<()> {
         for index in 0..count {
@@ -170,11 +173,12 @@ impl<S: ValueSink> KmerLevel<S> {
         Ok(())
     }
 
-    /// Takes the next group, and tells whether shorter strings may have to as well.
+    /// Adds the next group of rows. Returns false if it changes nothing for this k, and so for no smaller k.
     #[inline(always)]
     fn enter(&mut self, group: PrefixGroup, before: RowCounts) -> Result<bool> {
         let is_in_contigs = !group.is_junction;
-        // A row that is cut short marks the string before it. The contigs' rows did so before there were junctions.
+        // A row with fewer than k bases marks the k-mer before it. STAR marks for the contigs' rows before it adds the
+        // junctions, so such a row marks the contigs' last k-mer.
         if u32::from(group.prefix.length) < self.bases {
             let marked = if is_in_contigs {
                 self.open.first_mut().filter(|first| first.is_in_contigs)
@@ -184,13 +188,13 @@ impl<S: ValueSink> KmerLevel<S> {
             marked.into_iter().for_each(|present| present.entry |= self.absent_bit >> 1);
             return Ok(true);
         }
-        let string = group.prefix.string(self.bases);
+        let kmer = group.prefix.kmer(self.bases);
         match self.open.last_mut() {
-            Some(last) if last.string == string && (last.is_in_contigs || group.is_junction) => return Ok(false),
-            Some(last) if last.string == string => last.is_in_contigs = true,
+            Some(last) if last.kmer == kmer && (last.is_in_contigs || group.is_junction) => return Ok(false),
+            Some(last) if last.kmer == kmer => last.is_in_contigs = true,
             _ => {
                 let entry = before[0] + before[1];
-                self.open.push(PresentKmer { string, entry, junction_rows_before: before[1], is_in_contigs });
+                self.open.push(PresentKmer { kmer, entry, junction_rows_before: before[1], is_in_contigs });
             }
         }
         if is_in_contigs {
@@ -200,13 +204,13 @@ impl<S: ValueSink> KmerLevel<S> {
     }
 }
 
-/// What one task makes of its groups for one level. Once a contig's row is known to be the first of its string, what
-/// came before has no bearing on the entries, so the task can make them alone.
+/// The entries that one task makes for one k. Its first groups depend on the previous task, so they are left to the
+/// writer. From the first contig row that starts a new k-mer, the task packs the entries itself.
 #[derive(Default)]
 struct TaskEntries {
-    /// The groups that the writer has to enter, up to and with that row's.
+    /// The groups that are left to the writer, up to and including that row's.
     head: Vec<(PrefixGroup, RowCounts)>,
-    /// The string of the last of them that has one, and whether the contigs have it.
+    /// The last whole k-mer in `head`, and whether the contigs have it.
     last: Option<(u64, bool)>,
     tail: Option<KmerLevel<PackedValues>>,
 }
@@ -226,18 +230,18 @@ impl TaskEntries {
         }
         let KmerLevel { bases, absent_bit, .. } = *level;
         if u32::from(group.prefix.length) >= bases {
-            let string = group.prefix.string(bases);
-            let entries = end.string(bases).saturating_sub(string) as usize;
+            let kmer = group.prefix.kmer(bases);
+            let entries = end.kmer(bases).saturating_sub(kmer) as usize;
             match self.last {
-                Some((last, is_in_contigs)) if last == string && (is_in_contigs || group.is_junction) => {
+                Some((last, is_in_contigs)) if last == kmer && (is_in_contigs || group.is_junction) => {
                     return Ok(false);
                 }
-                Some((last, _)) if last != string && !group.is_junction && entries <= PIECE_ENTRIES => {
+                Some((last, _)) if last != kmer && !group.is_junction && entries <= MOST_TASK_ENTRIES => {
                     let stream = PackedValues::new(entries, absent_bit.ilog2() + 1);
-                    let tail = KmerLevel { stream, bases, absent_bit, next: string, open: Vec::new() };
+                    let tail = KmerLevel { stream, bases, absent_bit, next: kmer, open: Vec::new() };
                     self.tail.insert(tail).enter(group, before)?;
                 }
-                _ => self.last = Some((string, !group.is_junction)),
+                _ => self.last = Some((kmer, !group.is_junction)),
             }
         }
         self.head.push((group, before));
@@ -256,21 +260,21 @@ impl TaskEntries {
     }
 }
 
-fn stretches(
+fn task_entries(
     groups: &[PrefixGroup],
     before: RowCounts,
     levels: &[KmerLevel<PackedWriter>],
 ) -> Result<Vec<TaskEntries>> {
     let end = groups.iter().map(|group| group.prefix).max_by_key(|prefix| prefix.codes).unwrap_or_default();
-    let mut stretches: Vec<_> = levels.iter().map(|_| TaskEntries::default()).collect();
+    let mut task_entries: Vec<_> = levels.iter().map(|_| TaskEntries::default()).collect();
     for (group, before) in placed(groups, before) {
-        for (stretch, level) in stretches.iter_mut().zip(levels).rev() {
-            if !stretch.enter(group, before, level, end)? {
+        for (entries, level) in task_entries.iter_mut().zip(levels).rev() {
+            if !entries.enter(group, before, level, end)? {
                 break;
             }
         }
     }
-    Ok(stretches)
+    Ok(task_entries)
 }
 
 pub struct LookupWriter<'a> {
@@ -280,7 +284,7 @@ pub struct LookupWriter<'a> {
     strand_bit: u32,
     levels: Vec<KmerLevel<PackedWriter<'a>>>,
     rows: RowCounts,
-    /// The contigs' last prefix, and how many of their rows have it.
+    /// The last prefix among the contigs' rows so far, and the number of rows that have it.
     last: (KmerPrefix, u64),
 }
 
@@ -303,8 +307,8 @@ impl<'a> LookupWriter<'a> {
         LookupWriter { file, words, strings, strand_bit, levels, rows: [0; 2], last: Default::default() }
     }
 
-    /// STAR strides through the contigs' rows. If a stride ends on the last but one, it never looks at the last.
-    /// `backwards` are the newest groups, which `rows` counts already.
+    /// Copies a quirk of STAR's. It steps through the contigs' rows in strides, and if a stride ends on the last row
+    /// but one, it skips the last row. `backwards` are the newest groups, last first, which `rows` already counts.
     fn overlook<'b>(&mut self, backwards: impl Iterator<Item = &'b mut PrefixGroup>) {
         let mut backwards = backwards.filter(|group| !group.is_junction).peekable();
         let total = self.strings.rows[0];
@@ -333,19 +337,19 @@ impl RowWriter for LookupWriter<'_> {
             (groups, rows)
         };
         let mut tasks: Vec<_> = block.samples.par_chunks(TASK_ROWS).with_max_len(1).map(task).collect();
-        // Each task's rows become those before it.
+        // Turns each task's row counts into the counts of all rows before it.
         for (_, rows) in &mut tasks {
             (*rows, self.rows) = (self.rows, add(self.rows, *rows));
         }
         self.overlook(tasks.iter_mut().flat_map(|(groups, _)| groups).rev());
         for tasks in tasks.chunks(TASKS_AT_ONCE) {
             let made =
-                tasks.par_iter().with_max_len(1).map(|(groups, before)| stretches(groups, *before, &self.levels));
-            for stretches in made.collect::<Result<Vec<_>>>()? {
-                stretches
+                tasks.par_iter().with_max_len(1).map(|(groups, before)| task_entries(groups, *before, &self.levels));
+            for task_entries in made.collect::<Result<Vec<_>>>()? {
+                task_entries
                     .into_iter()
                     .zip(&mut self.levels)
-                    .try_for_each(|(stretch, level)| stretch.append_to(level))?;
+                    .try_for_each(|(entries, level)| entries.append_to(level))?;
             }
         }
         Ok(())
@@ -354,7 +358,7 @@ impl RowWriter for LookupWriter<'_> {
     fn finish(&mut self, _: &BwtHeader) -> Result<()> {
         let [contig_rows, junction_rows] = self.rows;
         for level in &mut self.levels {
-            // The patch reaches the absent strings at the end only if it has passed every junction's row before them.
+            // STAR's patch adds the junctions' rows to the trailing absent entries only if all those rows precede them.
             let passed = level.open.last().map_or(0, |last| last.junction_rows_before + u64::from(!last.is_in_contigs));
             let rows = contig_rows + if passed == junction_rows { junction_rows } else { 0 };
             level.close(level.open.len())?;

@@ -1,13 +1,13 @@
-//! Values of one width as a stream of bits, the low ones first.
+//! STAR's packed arrays: values of one bit width, stored from the low bits of each byte.
 
 use anyhow::Result;
 
 use crate::support::staging::StagedFile;
 
-/// The most that a writer holds.
+/// The largest buffer of a writer.
 pub const BUFFER_BYTES: u64 = 4 << 20;
 
-/// STAR pads a stream so that it can read a word at any value.
+/// The size of an array of `count` values. STAR pads it so that it can load eight bytes at any value.
 pub fn stream_bytes(count: u64, width: u32) -> u64 {
     (count - 1) * u64::from(width) / 8 + 8
 }
@@ -19,7 +19,7 @@ pub trait ValueSink {
 /// Values that one core packs in memory, for a writer to append.
 pub struct PackedValues {
     width: u32,
-    /// Zeros follow the `bits`.
+    /// The words are zero after the first `bits` bits.
     words: Vec<u64>,
     bits: usize,
 }
@@ -51,18 +51,18 @@ impl ValueSink for PackedValues {
     }
 }
 
-/// Writes one part of a stream. The parts beside it may share its first and its last byte.
+/// Writes one part of an array. Its first and its last byte may be shared with the neighbouring parts.
 pub struct PackedWriter<'a> {
     file: &'a StagedFile,
     width: u32,
-    /// Where the buffer goes in the file, and its whole bytes.
+    /// The file offset of the buffer's first byte.
     offset: u64,
     buffer: Vec<u8>,
     filled: usize,
-    /// The bits that fill no byte yet, and how many there are.
+    /// The bits that do not fill a byte yet, and their number.
     rest: u64,
     rest_bits: u32,
-    /// The first byte, which is written last.
+    /// The part's first byte, which `finish` writes once it has the previous part's last bits.
     first: Option<u8>,
 }
 
@@ -142,7 +142,8 @@ impl ValueSink for PackedWriter<'_> {
     }
 }
 
-/// Ends the `parts` of a stream, in order, and pads it. The stream starts at `offset` and the file has `size` bytes.
+/// Flushes the `parts` of an array in order, joins their shared bytes and pads the array. It starts at `offset`, in a
+/// file of `size` bytes.
 pub fn finish<'a, 'b: 'a>(
     parts: impl Iterator<Item = &'a mut PackedWriter<'b>>,
     file: &StagedFile,

@@ -1,4 +1,4 @@
-//! What follows from STAR's flags: genomeParameters.txt, and the values that its manual asks for.
+//! STAR's parameters: their defaults, the values that its manual asks for, and genomeParameters.txt.
 
 use std::path::PathBuf;
 
@@ -48,7 +48,7 @@ impl TableSizes {
     /// By the formulas in STAR's manual.
     fn advised(settings: &StarSettings, reference: &Reference) -> TableSizes {
         let lookup_bases = ((reference.length as f64).log2() / 2.0 - 1.0).max(1.0) as u32;
-        let contigs = reference.census.contigs;
+        let contigs = reference.counts.contigs;
         let read_length = settings.overhang.filter(|&overhang| overhang > 0).unwrap_or(DEFAULT_OVERHANG) + 1;
         let bin_bits =
             if contigs > MANY_CONTIGS { (reference.length / contigs).max(read_length).ilog2() } else { u32::MAX };
@@ -78,7 +78,7 @@ impl TableSizes {
                 self.lookup_bases, reference.length, advised.lookup_bases
             ));
         }
-        let contigs = reference.census.contigs;
+        let contigs = reference.counts.contigs;
         if contigs > MANY_CONTIGS && self.bin_bits > advised.bin_bits {
             monitor.warn(format_args!(
                 "each of the {contigs} contigs is padded to 2^{} bytes; STAR's manual asks for --genomeChrBinNbits {}",

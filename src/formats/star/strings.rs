@@ -1,7 +1,7 @@
-//! Both strands of the Genome file as a string set, whose order is STAR's.
+//! Both strands of the Genome file as a string set, whose suffixes sort in STAR's order.
 //!
-//! A string is what lies between spacers, then one spacer, and then the end marker. So a spacer is the largest symbol,
-//! and suffixes that are equal up to one stand in the order of their positions.
+//! Each run of codes between spacers is one string, followed by a spacer and the end marker. The spacer is the largest
+//! symbol, and suffixes that are equal up to a spacer are ordered by position.
 
 use std::ops::Range;
 
@@ -13,9 +13,10 @@ use crate::seq::contigs::holes_in;
 use crate::seq::reference::Reference;
 use crate::seq::string_set::StringSet;
 
-/// A symbol of the set is one more than its code. Only these start the suffixes that get a row.
+/// The set's symbols for A, C, G and T, each one more than its code. Only suffixes that start with one of them get a
+/// row.
 pub const BASES: Range<u64> = 1..5;
-/// The symbols that a string has beside its codes.
+/// The symbols at the end of each string: a spacer and the end marker.
 pub const ENDING: u64 = 2;
 /// The memory for each string: its run and its start, in lists that may be half empty.
 pub const BYTES_EACH: u64 = 2 * (size_of::<Range<u64>>() + size_of::<u64>()) as u64;
@@ -23,11 +24,13 @@ const DIRECTORY_BITS: u32 = 16;
 
 #[derive(Default)]
 pub struct GenomeStrings {
-    /// Where the forward strings lie in the Genome file. The others mirror them.
+    /// Where the forward strings lie in the Genome file. Their reverse complements follow them in the set, in reverse
+    /// order.
     runs: Vec<Range<u64>>,
     /// Where each string starts in the set, and where the last ends.
     starts: Vec<u64>,
-    /// For each stretch of the set, the string at its start.
+    /// For every 2^`stretch_bits`-th position of the set, the string that holds it. This narrows the search in
+    /// `string_at`.
     directory: Vec<u32>,
     stretch_bits: u32,
     /// The part of the set that the junctions take.
@@ -121,7 +124,7 @@ impl GenomeStrings {
         }
     }
 
-    /// What the SA file holds for that suffix.
+    /// The value that the SA file holds for the suffix at `position` of the set.
     #[inline(always)]
     pub fn stored(&self, position: u64, strand_bit: u32) -> u64 {
         let (is_reverse, base) = self.locate(position);

@@ -21,7 +21,7 @@ pub struct SuffixWriter<'a> {
     strings: &'a GenomeStrings,
     strand_bit: u32,
     writer: PackedWriter<'a>,
-    /// The last block, which is written while the next is packed.
+    /// The previous block's values, which are written while the next block is packed.
     packed: Vec<PackedValues>,
 }
 

@@ -30,7 +30,7 @@ struct PlacedExon {
     gene: u32,
 }
 
-/// Transcripts and genes are numbered as they first appear, and that line describes them.
+/// Transcripts and genes are numbered in order of first appearance, and take their strand and names from that line.
 pub struct Transcripts<'a> {
     annotation: &'a Annotation,
     /// By transcript, and then by start.
@@ -41,7 +41,7 @@ pub struct Transcripts<'a> {
 }
 
 impl<'a> Transcripts<'a> {
-    /// `contig_start` gives where an exon's contig starts, unless the exon is to be left out.
+    /// `contig_start` gives the start of an exon's contig in the Genome file, or `None` to leave the exon out.
     pub fn new(annotation: &'a Annotation, mut contig_start: impl FnMut(&Exon) -> Option<u64>) -> Self {
         let mut own = Transcripts {
             annotation,
@@ -82,7 +82,8 @@ impl<'a> Transcripts<'a> {
         self.strands[exon.transcript as usize]
     }
 
-    /// The gaps between a transcript's exons, each with its genes. Only neighbours in this order are merged.
+    /// The introns between each transcript's exons, sorted, each with its genes. As in STAR, equal introns are merged
+    /// only if they are adjacent in that order.
     pub fn introns(&self) -> Vec<(Intron, Vec<u32>)> {
         let gaps = self
             .exons

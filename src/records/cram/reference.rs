@@ -52,7 +52,7 @@ impl CramReference {
             address: address_field(path),
             _kept: machine.host.keep(2 * files.annotation_bytes()),
         };
-        machine.host.require(LEAST_BYTES.max(PackedDna::bytes_for(fasta.length) + fasta.census.bytes(&options)))?;
+        machine.host.require(LEAST_BYTES.max(PackedDna::bytes_for(fasta.length) + fasta.counts.bytes(&options)))?;
         reference.checksums = reference.compare(&fasta).with_context(|| {
             format!(
                 "{} is not what the index {} was built from; name that file with --reference, or index this one",
