@@ -262,7 +262,7 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
         }
         Command::Mem(given) => {
             let options = given.options(threads, &machine.monitor)?;
-            run_aligner(options, machine, &given.prefix, &given.lanes()?, given.record_options()?)
+            run_aligner(options, machine, &given.prefix, &given.lanes()?, given.record_options(&machine.host)?)
         }
         Command::BuildSet(given) => {
             let request = set::SetRequest {

@@ -94,7 +94,7 @@ pub fn load_aligner(
     let threads = arguments.shared.threads;
     match arguments.command {
         Command::Mem(given) => {
-            let records = RecordOptions { command_line: line, ..given.record_options()? };
+            let records = RecordOptions { command_line: line, ..given.record_options(&machine.host)? };
             Ok((keep_loaded(given.options(threads, &machine.monitor)?, machine, prefix, records.clone())?, records))
         }
         Command::Map(given) => {

@@ -1,8 +1,9 @@
 //! The flags of `bwa mem`, turned into validated options.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{ArgAction, Args, ValueEnum};
 
 use super::numbers::{shard, up_to, whole, within};
@@ -10,22 +11,42 @@ use super::record_flags::{FinishFlags, ReadFiles};
 use crate::dp::scores::{Gap, Scoring};
 use crate::mem::InsertSize;
 use crate::mem::options::{Options, Rules, switch};
-use crate::records::RecordOptions;
-use crate::records::header::{ReadGroup, header_lines};
+use crate::records::header::ReadGroup;
+use crate::records::{GivenHeader, RecordOptions};
 use crate::run::lanes::Lane;
 use crate::seq::reads::Shard;
+use crate::support::budget::Budget;
 use crate::support::c_math::nearest;
 use crate::support::monitor::Monitor;
 
-/// bwa holds the scores of bases in a byte, and twice this penalty in 16 bits.
+/// bwa keeps a base's score in a signed byte.
 const MAX_BASE_SCORE: u32 = 127;
+/// bwa adds the penalties for opening and for extending a gap in 16 bits.
 const MAX_GAP_PENALTY: u32 = 16_000;
-/// Four times this is still an integer.
+/// Small enough that sums of four such numbers fit in 32 bits.
 const MAX_NUMBER: u32 = 1 << 28;
 const ANY: u32 = i32::MAX as u32;
 const BASES_PER_THREAD: i32 = 10_000_000;
+/// The -K that pipelines give.
+const USUAL_BATCH_BASES: i32 = 100_000_000;
 
-/// As in bwa, any mark of punctuation parts two numbers, and one number stands for both.
+/// bwa's batch size without -K. From 215 threads on its product overflows, and batches become too small to estimate insert
+/// sizes from. Only a link named bwa copies that.
+fn default_batch_bases(threads: i32, stands_for_bwa: bool, monitor: &Monitor) -> i32 {
+    let bases = BASES_PER_THREAD.wrapping_mul(threads);
+    if bases >= BASES_PER_THREAD {
+        return bases;
+    }
+    let overflow = format!("at -t {threads} bwa's batch size overflows to {bases}, which spoils its pairing");
+    if stands_for_bwa {
+        monitor.warn(format_args!("{overflow} and is matched here; pass -K"));
+        return bases;
+    }
+    monitor.say(format_args!("{overflow}; using -K {USUAL_BATCH_BASES}"));
+    USUAL_BATCH_BASES
+}
+
+/// Parses INT[,INT]. As in bwa, any punctuation may separate the two, and a single number stands for both.
 fn both<const MOST: u32>(text: &str) -> Result<[u32; 2], String> {
     let parts = text.split_once(|mark: char| mark.is_ascii_punctuation()).filter(|parts| !parts.0.is_empty());
     let (first, second) = parts.unwrap_or((text, text));
@@ -191,7 +212,7 @@ pub struct OutputFlags {
     finish: FinishFlags,
 }
 
-/// bwa has its own use for -C, -h and -V.
+/// -C, -h and -V have bwa's meanings here, so help and version have only long flags.
 #[derive(Args)]
 #[command(disable_help_flag = true, disable_version_flag = true)]
 pub struct Mem {
@@ -214,7 +235,7 @@ pub struct Mem {
     /// Ignored: bwa's switch for debugging
     #[arg(short = 'F', value_name = "INT", value_parser = whole::<i32>)]
     debugging: Option<i32>,
-    /// Keeps the other commands' -C away.
+    /// Replaces the global --card, whose short form -C is bwa's flag for comments here.
     #[arg(long, hide = true, value_name = "N", value_parser = whole::<usize>)]
     card: Option<usize>,
     /// Print help
@@ -240,7 +261,7 @@ impl Mem {
         Ok(lanes)
     }
 
-    /// Without the header lines, whose file may be a pipe that can be read only once.
+    /// The output options without the lines of -H. Their file may be a pipe, so only `record_options` reads it.
     pub fn output_options(&self) -> RecordOptions {
         self.output.finish.options(&self.output.output, &self.output.read_group)
     }
@@ -307,16 +328,9 @@ impl Mem {
     pub fn options(&self, threads: Option<u32>, monitor: &Monitor) -> Result<Options> {
         let Mem { algorithm, output, .. } = self;
         let threads = threads.unwrap_or(1).max(1) as i32;
-        let batch_bases = algorithm.batch_bases.filter(|&bases| bases > 0).unwrap_or_else(|| {
-            let (bases, overflows) = BASES_PER_THREAD.overflowing_mul(threads);
-            if overflows {
-                monitor.warn(format_args!(
-                    "at -t {threads} bwa's batch size overflows to {bases}, which can spoil its pairing and is matched here; pass -K"
-                ));
-            }
-            bases
-        });
         let records = self.output_options();
+        let given_bases = algorithm.batch_bases.filter(|&bases| bases > 0);
+        let batch_bases = given_bases.unwrap_or_else(|| default_batch_bases(threads, records.stands_for_bwa, monitor));
         ensure!(
             records.marking.is_none() || self.shard.is_none_or(|shard| shard.count == 1),
             "a shard does not see the duplicates in the others; run without --shard, or mark the merged file"
@@ -340,21 +354,10 @@ impl Mem {
         })
     }
 
-    pub fn record_options(&self) -> Result<RecordOptions> {
-        let mut lines = Vec::new();
-        for given in &self.output.header {
-            let read =
-                || std::fs::read_to_string(given).with_context(|| format!("cannot read the header lines in {given}"));
-            let text = if given.starts_with('@') { given.clone() } else { read()? };
-            // As in bwa, the file may be a whole SAM file.
-            for line in text
-                .trim_start_matches('\u{feff}')
-                .lines()
-                .filter(|line| given.starts_with('@') || line.starts_with('@'))
-            {
-                lines.extend(header_lines(line).context("-H")?);
-            }
-        }
-        Ok(RecordOptions { header_lines: lines, ..self.output_options() })
+    pub fn record_options(&self, host: &Arc<Budget>) -> Result<RecordOptions> {
+        let options = self.output_options();
+        let keeps_command_lines = !options.has_bwas_header() || self.files.sheet.is_some();
+        let given_header = Some(GivenHeader::read(&self.output.header, keeps_command_lines, host)?.into());
+        Ok(RecordOptions { given_header, ..options })
     }
 }

@@ -3,6 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::OsString;
+use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -14,6 +15,7 @@ use crate::support::memory::GIB;
 use crate::support::{cleanup, threads};
 
 static COMMAND_LINE: OnceLock<String> = OnceLock::new();
+static IS_NAMED_BWA: AtomicBool = AtomicBool::new(false);
 
 pub fn spell(words: &[OsString]) -> String {
     words.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
@@ -21,6 +23,12 @@ pub fn spell(words: &[OsString]) -> String {
 
 pub fn set_command_line(words: &[OsString]) {
     COMMAND_LINE.get_or_init(|| spell(words));
+    IS_NAMED_BWA.store(words.first().is_some_and(|program| Path::new(program).ends_with("bwa")), Relaxed);
+}
+
+/// Whether the program was started through a link named bwa.
+pub fn is_named_bwa() -> bool {
+    IS_NAMED_BWA.load(Relaxed)
 }
 
 /// The command line, for the @PG line and the other files that record it.

@@ -53,12 +53,13 @@ impl FinishFlags {
         let marks = self.mark_duplicates || self.remove_duplicates || self.optical_distance.is_some();
         RecordOptions {
             path: path.clone(),
+            given_header: None,
             header_lines: Vec::new(),
             read_group: read_group.clone(),
-            library: 0,
+            stands_for_bwa: process::is_named_bwa(),
             strict: self.strict_sam,
             no_unmapped: self.no_unmapped,
-            least_quality: self.min_mapq,
+            min_mapq: self.min_mapq,
             keeps_tags: self.keep_tags,
             sorts: self.sort || marks,
             marking: marks

@@ -8,10 +8,11 @@ use anyhow::{Context, ensure};
 use super::error::Error;
 use crate::cli::embedded::load_aligner;
 use crate::machine::{Machine, Resources};
+use crate::records::EncodedBlock;
 use crate::records::block::Block;
-use crate::records::header_text;
 use crate::run::LoadedAligner;
 use crate::run::lanes::LaneInput;
+use crate::run::output::header_text;
 use crate::seq::input::Input;
 use crate::seq::mates::check_names;
 use crate::support::monitor::{Monitor, Verbosity};
@@ -79,8 +80,8 @@ impl Iterator for Records {
     fn next(&mut self) -> Option<Self::Item> {
         while self.lines.len() == 0 {
             let text = match self.blocks.next()? {
-                Ok(Block::Bytes(text, _)) => text,
-                Ok(Block::Cram(_)) => unreachable!("a loaded aligner makes SAM"),
+                Ok(Block::Encoded(EncodedBlock::Bytes(text, _))) => text,
+                Ok(_) => unreachable!("a loaded aligner makes SAM"),
                 Err(error) => {
                     self.blocks = Box::new(std::iter::empty());
                     return Some(Err(Error(error)));
@@ -129,7 +130,7 @@ impl Aligner {
         let machine = Machine::new(resources, Monitor::new(Verbosity::Silent));
         let (loaded, records) =
             load_aligner(&machine, command, prefix, &flags.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-        let header = String::from_utf8_lossy(&header_text(&loaded.genome().annotations, &records)?).into();
+        let header = String::from_utf8_lossy(&header_text(loaded.genome(), &records)?).into();
         Ok(Aligner { loaded, header })
     }
 

@@ -12,7 +12,7 @@ use super::estimate::Samples;
 use super::input::{BASES_PER_READ, Chunker, number_fragments, read_options};
 use super::insert_size::{FORWARD_REVERSE, InsertSizes};
 use super::options::Options;
-use super::printer::{Style, print};
+use super::printer::{PrintSettings, print};
 use super::region::Region;
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
@@ -112,7 +112,7 @@ fn blocks(chunk: &Chunk, bytes: usize) -> impl Iterator<Item = Range<usize>> + u
 fn records(
     machine: &Arc<Machine>,
     aligner: &Arc<Aligner>,
-    style: Style,
+    printing: PrintSettings,
     chunks: TryIter<Chunk>,
     chunk_bases: usize,
 ) -> TryIter<Block> {
@@ -127,7 +127,7 @@ fn records(
     });
 
     let gatherer = Arc::clone(machine);
-    let options = style.options.clone();
+    let options = printing.options.clone();
     let groups = generate(move || {
         let group = next_group(&mut found, &gatherer.host, chunk_bases)?;
         Ok(group.map(|mut group| (insert_sizes(&gatherer, &options, &mut group), group)))
@@ -141,7 +141,7 @@ fn records(
         Ok(Arc::new((finisher.finish(&sizes, &chunk, &regions)?, chunk)))
     });
 
-    let block_bytes = style.block_bytes;
+    let block_bytes = printing.block_bytes;
     let runs = finished.flat_map(move |finished| match finished {
         Ok(finished) => blocks(&finished.1, block_bytes).map(|run| Ok((Arc::clone(&finished), run))).collect(),
         Err(error) => vec![Err(error)],
@@ -149,7 +149,7 @@ fn records(
     let aligner = Arc::clone(aligner);
     let monitor = Arc::clone(&machine.monitor);
     map_on_cores(Box::new(runs), move |(finished, run)| {
-        monitor.time(Stage::Format, || print(&aligner.setting, &style, &finished.1, &finished.0, run))
+        monitor.time(Stage::Format, || print(&aligner.setting, &printing, &finished.1, &finished.0, run))
     })
 }
 
@@ -174,7 +174,7 @@ fn read_ahead(machine: &Machine, mut chunker: Chunker) -> Result<(TryIter<Chunk>
 
 pub struct LoadedMem {
     aligner: Arc<Aligner>,
-    style: Style,
+    printing: PrintSettings,
 }
 
 impl AlignerStages for Options {
@@ -207,14 +207,14 @@ impl AlignerStages for Options {
         let Machine { host, monitor, .. } = &*index.machine;
         monitor.add(Count::Searched, 0);
         monitor.begin("reads", Count::Searched);
-        let style = Style {
+        let printing = PrintSettings {
             options: self.clone(),
             records,
             format,
             comments: comments.into(),
             block_bytes: host.chunk_bytes(),
         };
-        Ok(LoadedMem { aligner, style })
+        Ok(LoadedMem { aligner, printing })
     }
 
     fn genome(loaded: &LoadedMem) -> &Genome {
@@ -228,7 +228,13 @@ impl AlignerStages for Options {
         options: RecordOptions,
     ) -> TryIter<Block> {
         let machine = &Self::genome(loaded).locator.index.machine;
-        records(machine, &loaded.aligner, Style { records: options, ..loaded.style.clone() }, chunks, chunk_bases)
+        records(
+            machine,
+            &loaded.aligner,
+            PrintSettings { records: options, ..loaded.printing.clone() },
+            chunks,
+            chunk_bases,
+        )
     }
 
     fn summarise(&self, loaded: &LoadedMem, _has_pairs: bool) {

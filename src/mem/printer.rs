@@ -15,9 +15,8 @@ use super::trace::Facing;
 use crate::dp::cigar::{Cigar, Operation, reference_length, write_operations};
 use crate::records::RecordOptions;
 use crate::records::block::{Block, BlockFormat, BlockWriter};
-use crate::records::fields::put_fields;
 use crate::records::record::flag::*;
-use crate::records::record::{Locus, Record, Value};
+use crate::records::record::{COPIED_TAGS, Locus, Record, TagValue};
 use crate::seq::batch::Read;
 use crate::seq::contigs::restore_holes;
 use crate::seq::tags::{self, ShownBases};
@@ -27,7 +26,7 @@ use crate::support::prefetch;
 
 /// What all printers of a lane share.
 #[derive(Clone)]
-pub struct Style {
+pub struct PrintSettings {
     pub options: Options,
     pub records: RecordOptions,
     pub format: BlockFormat,
@@ -38,7 +37,7 @@ pub struct Style {
 
 /// An alignment in SAM's terms. The ranges are of the printer's operations and texts.
 #[derive(Clone)]
-struct Line<'a> {
+struct SamLine<'a> {
     alignment: &'a Alignment,
     locus: Locus,
     is_reverse: bool,
@@ -49,14 +48,14 @@ struct Line<'a> {
     listed: Range<usize>,
 }
 
-impl Line<'_> {
+impl SamLine<'_> {
     fn is_placed(&self) -> bool {
         self.alignment.is_placed()
     }
 }
 
 #[derive(Default)]
-struct Buffers {
+struct PrintBuffers {
     facing: Facing,
     cigar: Cigar,
     letters: Vec<u8>,
@@ -71,11 +70,11 @@ struct Buffers {
     kept_tags: Vec<u8>,
 }
 
-struct Printer<'a> {
+struct MemPrinter<'a> {
     setting: &'a Setting,
-    style: &'a Style,
+    settings: &'a PrintSettings,
     finished: &'a Finished,
-    buffers: Buffers,
+    buffers: PrintBuffers,
     block: BlockWriter<'a>,
 }
 
@@ -84,17 +83,17 @@ fn put_number(text: &mut Vec<u8>, before: &[u8], number: impl itoa::Integer) {
     text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
-impl<'a> Printer<'a> {
-    fn line(&mut self, read: &[u8], alignment: &'a Alignment) -> Line<'a> {
-        let Buffers { facing, cigar, letters, operations, differences, listed, .. } = &mut self.buffers;
+impl<'a> MemPrinter<'a> {
+    fn line(&mut self, read: &[u8], alignment: &'a Alignment) -> SamLine<'a> {
+        let PrintBuffers { facing, cigar, letters, operations, differences, listed, .. } = &mut self.buffers;
         let genome = &self.setting.genome;
         let region = &alignment.region;
-        let is_strict = self.style.records.strict;
-        let quality = single_quality(&self.style.options, alignment);
+        let is_strict = self.settings.records.strict;
+        let quality = single_quality(&self.settings.options, alignment);
         let listed = listed.len()..listed.len();
         if !alignment.is_placed() {
             let locus = Locus { contig: 0, position: 0 };
-            return Line {
+            return SamLine {
                 alignment,
                 locus,
                 is_reverse: false,
@@ -138,7 +137,7 @@ impl<'a> Printer<'a> {
         let first_operation = operations.len();
         operations.extend(before.iter().chain(&cigar.0).chain(&trailing).chain(&after));
         let contig = region.contig as usize;
-        Line {
+        SamLine {
             alignment,
             locus: Locus { contig, position: start - genome.annotations.contigs.get(contig).offset },
             is_reverse,
@@ -150,19 +149,19 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn contig_name(&self, line: &Line) -> &'a [u8] {
+    fn contig_name(&self, line: &SamLine) -> &'a [u8] {
         self.setting.genome.annotations.contigs.get(line.locus.contig).title
     }
 
     /// Replaces `lines` with those of a read's records.
-    fn lines(&mut self, read: &[u8], alignments: &'a [Alignment], pairing: &Pairing, lines: &mut Vec<Line<'a>>) {
-        let options = &self.style.options;
+    fn lines(&mut self, read: &[u8], alignments: &'a [Alignment], pairing: &Pairing, lines: &mut Vec<SamLine<'a>>) {
+        let options = &self.settings.options;
         lines.clear();
         for alignment in alignments {
             let mut line = self.line(read, alignment);
             if let Some(owner) = lines.last_mut().filter(|_| alignment.is(role::LISTED)) {
                 let name = self.contig_name(&line);
-                let Buffers { listed, operations, .. } = &mut self.buffers;
+                let PrintBuffers { listed, operations, .. } = &mut self.buffers;
                 listed.extend_from_slice(name);
                 put_number(listed, if line.is_reverse { b",-" } else { b",+" }, line.locus.position + 1);
                 listed.push(b',');
@@ -190,24 +189,24 @@ impl<'a> Printer<'a> {
     }
 
     /// Leaves in `cigar` a line's operations as the record with that number shows them.
-    fn show_cigar(&mut self, line: Option<&Line>, number: usize) {
+    fn show_cigar(&mut self, line: Option<&SamLine>, number: usize) {
         let cigar = &mut self.buffers.cigar.0;
         cigar.clear();
         let Some(line) = line else { return };
         cigar.extend_from_slice(&self.buffers.operations[line.cigar.clone()]);
-        if number > 0 && !self.style.options.soft_clips && !self.setting.is_alternate(&line.alignment.region) {
+        if number > 0 && !self.settings.options.soft_clips && !self.setting.is_alternate(&line.alignment.region) {
             cigar.iter_mut().filter(|part| part.0 == Operation::Clip).for_each(|part| part.0 = Operation::HardClip);
         }
     }
 
     /// Spells the MC, SA and pa tags of the record with that number.
-    fn spell_tags(&mut self, lines: &[Line], number: usize, mate: Option<&Line>) -> Result<()> {
+    fn spell_tags(&mut self, lines: &[SamLine], number: usize, mate: Option<&SamLine>) -> Result<()> {
         self.buffers.texts.iter_mut().for_each(Vec::clear);
         // bwa clips the mate's CIGAR as it does the record's own.
-        self.show_cigar(mate, if self.style.records.strict { 0 } else { number });
+        self.show_cigar(mate, if self.settings.records.strict { 0 } else { number });
         write_operations(&self.buffers.cigar.0, &mut self.buffers.texts[0]);
-        let is_primary = |line: &&Line| !line.alignment.is(role::SECONDARY);
-        let Some(Line { alignment, .. }) = lines.get(number).filter(is_primary) else { return Ok(()) };
+        let is_primary = |line: &&SamLine| !line.alignment.is(role::SECONDARY);
+        let Some(SamLine { alignment, .. }) = lines.get(number).filter(is_primary) else { return Ok(()) };
         for other in
             lines[..number].iter().chain(&lines[number + 1..]).filter(is_primary).filter(|line| line.is_placed())
         {
@@ -228,7 +227,7 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
-    fn template_length(&self, own: &Line, mate: &Line) -> Option<i64> {
+    fn template_length(&self, own: &SamLine, mate: &SamLine) -> Option<i64> {
         let [start, end] = [own, mate].map(|line| {
             let span = || reference_length(&self.buffers.operations[line.cigar.clone()]) as i64;
             line.locus.position as i64 + if line.is_reverse { span() - 1 } else { 0 }
@@ -238,15 +237,22 @@ impl<'a> Printer<'a> {
 
     /// Prints the record with that number, which is unmapped if there are no `lines`. `flags` are those that it
     /// has from its pair and its place.
-    fn print(&mut self, read: Read, lines: &[Line], number: usize, mate: Option<&Line>, flags: u16) -> Result<()> {
-        let Style { options, records, comments, .. } = self.style;
+    fn print(
+        &mut self,
+        read: Read,
+        lines: &[SamLine],
+        number: usize,
+        mate: Option<&SamLine>,
+        flags: u16,
+    ) -> Result<()> {
+        let PrintSettings { options, records, comments, .. } = self.settings;
         let chosen = [lines.get(number), mate];
         let [own, mate] = chosen.map(|line| line.filter(|line| line.is_placed()));
         let shown = if records.strict { [own, mate] } else { chosen };
         let [quality, mate_quality] = shown.map(|line| line.map_or(0, |line| line.quality));
         let is_paired = flags & PAIRED != 0;
         // An unmapped read stands where its mate does and, in bwa, on the same strand.
-        let is_reverse = |line: Option<&Line>, other: Option<&Line>| {
+        let is_reverse = |line: Option<&SamLine>, other: Option<&SamLine>| {
             line.or(other.filter(|_| !records.strict)).is_some_and(|line| line.is_reverse)
         };
         let is_secondary = own.is_some_and(|own| own.alignment.is(role::SECONDARY));
@@ -259,8 +265,15 @@ impl<'a> Printer<'a> {
         let template_length = own.zip(mate).and_then(|(own, mate)| self.template_length(own, mate));
         self.spell_tags(lines, number, mate)?;
         self.show_cigar(own, number);
-        let Buffers {
-            cigar, codes, qualities, texts: [mate_cigar, others, share], differences, listed, kept_tags, ..
+        let PrintBuffers {
+            cigar,
+            codes,
+            qualities,
+            texts: [mate_cigar, others, share],
+            differences,
+            listed,
+            kept_tags,
+            ..
         } = &mut self.buffers;
         for (buffer, source) in [(&mut *codes, read.codes), (&mut *qualities, read.qualities)] {
             buffer.clear();
@@ -281,30 +294,30 @@ impl<'a> Printer<'a> {
         let comment = if records.keeps_tags { tags::for_record(read.comment, bases, kept_tags) } else { read.comment };
 
         let locus = own.or(mate).map(|line| line.locus);
-        let number = |number: i32| Some(Value::Number(number as u32));
+        let number = |number: i32| Some(TagValue::Number(number as u32));
         let runner_up = own.map_or(0, |own| own.alignment.runner_up.max(own.alignment.region.tandem_score));
         let tags = [
-            (b"NM", own.map(|own| Value::Number(own.edits))),
-            (b"MD", own.map(|own| Value::Text(&differences[own.differences.clone()]))),
-            (b"MC", Value::text(mate_cigar)),
+            (b"NM", own.map(|own| TagValue::Number(own.edits))),
+            (b"MD", own.map(|own| TagValue::Text(&differences[own.differences.clone()]))),
+            (b"MC", TagValue::text(mate_cigar)),
             (b"MQ", number(mate_quality.into()).filter(|_| is_paired)),
             (b"AS", number(own.map_or(0, |own| own.alignment.region.score))),
             (b"XS", number(runner_up).filter(|_| !is_secondary)),
-            (b"RG", records.read_group.as_ref().map(|group| Value::Text(group.id.as_bytes()))),
-            (b"SA", Value::text(others)),
-            (b"pa", Value::fields(share)),
+            (b"RG", records.read_group.as_ref().map(|group| TagValue::Text(group.id.as_bytes()))),
+            (b"SA", TagValue::text(others)),
+            (b"pa", TagValue::fields(share)),
             (
                 if options.lists_scores { b"XB" } else { b"XA" },
-                chosen[0].and_then(|own| Value::text(&listed[own.listed.clone()])),
+                chosen[0].and_then(|own| TagValue::text(&listed[own.listed.clone()])),
             ),
-            (b"CO", Value::fields(comment)),
-            (b"XR", locus.and_then(|locus| Value::text(comments.get(locus.contig)?))),
+            (COPIED_TAGS, TagValue::fields(comment)),
+            (b"XR", locus.and_then(|locus| TagValue::text(comments.get(locus.contig)?))),
         ];
         let record = Record {
             name: read.name,
             flags: more_flags.iter().filter(|flag| flag.1).fold(flags, |flags, flag| flags | flag.0),
             locus,
-            quality: locus.map_or(0, |_| quality),
+            mapq: locus.map_or(0, |_| quality),
             cigar: &cigar.0,
             mate: mate.map(|mate| mate.locus).or(locus).filter(|_| is_paired),
             template_length: template_length.unwrap_or(0),
@@ -318,16 +331,16 @@ impl<'a> Printer<'a> {
     fn print_read(
         &mut self,
         read: Read,
-        lines: &[Line],
-        mate: Option<&Line>,
+        lines: &[SamLine],
+        mate: Option<&SamLine>,
         pairing: &Pairing,
         flags: u16,
     ) -> Result<()> {
-        if self.style.records.strict && !read.comment.is_empty() {
-            put_fields(read.comment, read.name, &mut self.buffers.letters)?;
-        }
-        let split =
-            if self.style.options.marks_splits_secondary && pairing.is_separate() { SECONDARY } else { SUPPLEMENTARY };
+        let split = if self.settings.options.marks_splits_secondary && pairing.is_separate() {
+            SECONDARY
+        } else {
+            SUPPLEMENTARY
+        };
         self.print(read, lines, 0, mate, flags)?;
         for (number, line) in lines.iter().enumerate().skip(1) {
             self.print(
@@ -345,15 +358,20 @@ impl<'a> Printer<'a> {
 /// The sealed block of records of some of a chunk's fragments.
 pub fn print(
     setting: &Setting,
-    style: &Style,
+    settings: &PrintSettings,
     chunk: &Chunk,
     finished: &Finished,
     fragments: Range<usize>,
 ) -> Result<Block> {
-    let block = BlockWriter::new(&style.format, &style.records, &setting.genome.annotations.contigs, style.block_bytes);
-    let mut printer = Printer { setting, style, finished, buffers: Buffers::default(), block };
+    let block = BlockWriter::new(
+        &settings.format,
+        &settings.records,
+        &setting.genome.annotations.contigs,
+        settings.block_bytes,
+    );
+    let mut printer = MemPrinter { setting, settings, finished, buffers: PrintBuffers::default(), block };
     let mut lines = [Vec::new(), Vec::new()];
-    let [mut reads, mut mapped, mut rescued, mut properly_paired] = [0; 4];
+    let [mut reads, mut mapped, mut rescued, mut paired, mut properly_paired] = [0; 5];
     for number in fragments {
         // A GPU leaves the alignments in no order, so they are fetched ahead, and then their bases.
         let later = |distance: usize| {
@@ -369,7 +387,7 @@ pub fn print(
         let pairing = &finished.pairings[number];
         let is_whole = members.iter().flat_map(|&read| finished.alignments.of(read).first()).all(Alignment::is_placed);
         let is_proper = matches!(pairing.outcome, outcome::SEPARATE_BUT_PROPER | outcome::PAIRED)
-            && (is_whole || !style.records.strict);
+            && (is_whole || !settings.records.strict);
         printer.buffers.operations.clear();
         printer.buffers.differences.clear();
         printer.buffers.listed.clear();
@@ -377,12 +395,13 @@ pub fn print(
         for (&read, lines) in members.iter().zip(&mut lines) {
             printer.lines(chunk.codes(read), finished.alignments.of(read), pairing, lines);
             reads += 1;
-            mapped += u64::from(lines.first().is_some_and(Line::is_placed));
+            mapped += u64::from(lines.first().is_some_and(SamLine::is_placed));
             rescued += u64::from(lines.first().is_some_and(|line| line.alignment.region.whole_score == 0));
+            paired += u64::from(members.len() == 2);
             properly_paired += u64::from(is_proper);
         }
         // A pair is left out only if neither read is mapped, so that no mate is missing.
-        if style.records.no_unmapped && !lines.iter().flatten().any(Line::is_placed) {
+        if settings.records.no_unmapped && !lines.iter().flatten().any(SamLine::is_placed) {
             continue;
         }
         for (mate, &read) in members.iter().enumerate() {
@@ -405,6 +424,7 @@ pub fn print(
     monitor.add(Count::Reads, reads);
     monitor.add(Count::Mapped, mapped);
     monitor.add(Count::Rescued, rescued);
+    monitor.add(Count::Paired, paired);
     monitor.add(Count::ProperlyPaired, properly_paired);
     printer.block.finish()
 }

@@ -2,24 +2,24 @@
 
 use anyhow::{Result, ensure};
 
+use super::bam_view::{FixedFields, SKIP};
 use super::fields::{put_fields, put_integer};
-use super::record::{Locus, Record, Value, flag};
-use super::stored::{Fixed, SKIP};
+use super::record::{Locus, Record, TagValue, flag};
 use crate::dp::cigar::reference_length;
 use crate::seq::contigs::Contigs;
 use crate::support::quote;
 
-/// With room for the record's size.
-fn fixed_fields(record: &Record) -> Fixed {
+/// The size is left at 0, for the caller to fill in.
+fn fixed_fields(record: &Record) -> FixedFields {
     let numbers = |locus: Option<Locus>| locus.map_or([-1; 2], |locus| [locus.contig as i32, locus.position as i32]);
     let [contig, position] = numbers(record.locus);
     let [mate_contig, mate_position] = numbers(record.mate);
-    let mut fixed = Fixed {
+    let mut fixed = FixedFields {
         size: 0,
         contig,
         position,
         name_length: record.name.len() as u8 + 1,
-        quality: record.quality,
+        mapq: record.mapq,
         bin: 0,
         operations: if has_long_cigar(record) { 2 } else { record.cigar.len() as u16 },
         flags: record.flags,
@@ -33,24 +33,24 @@ fn fixed_fields(record: &Record) -> Fixed {
     fixed
 }
 
-fn put_tag(name: &[u8; 2], value: Value, read: &[u8], block: &mut Vec<u8>) -> Result<()> {
-    if !matches!(value, Value::Fields(_)) {
+fn put_tag(name: &[u8; 2], value: TagValue, read: &[u8], block: &mut Vec<u8>) -> Result<()> {
+    if !matches!(value, TagValue::Fields(_)) {
         block.extend_from_slice(name);
     }
     match value {
-        Value::Character(character) => block.extend_from_slice(&[b'A', character]),
-        Value::Number(number) => put_integer(number.into(), block).expect("BAM has a type for any 32 bits"),
-        Value::Text(text) => {
+        TagValue::Character(character) => block.extend_from_slice(&[b'A', character]),
+        TagValue::Number(number) => put_integer(number.into(), block).expect("BAM has a type for any 32 bits"),
+        TagValue::Text(text) => {
             block.push(b'Z');
             block.extend_from_slice(text);
             block.push(0);
         }
-        Value::Fields(fields) => put_fields(fields, read, block)?,
+        TagValue::Fields(fields) => put_fields(fields, read, block)?,
     }
     Ok(())
 }
 
-/// A record counts its operations in 16 bits. More go into a CG tag, behind two that stand for them.
+/// BAM counts CIGAR operations in 16 bits. A longer CIGAR goes into a CG tag, and two placeholders take its place.
 fn has_long_cigar(record: &Record) -> bool {
     record.cigar.len() > u16::MAX.into()
 }
@@ -59,7 +59,7 @@ fn put_operations(record: &Record, block: &mut Vec<u8>) {
     block.extend(record.cigar.iter().flat_map(|&(operation, length)| (length << 4 | operation as u32).to_le_bytes()));
 }
 
-/// `text` is the header as SAM has it.
+/// The start of a BAM file, from the header as SAM `text`.
 pub fn header(mut text: Vec<u8>, contigs: &Contigs) -> Result<Vec<u8>> {
     let length = i32::try_from(text.len())?;
     text.splice(..0, b"BAM\x01".iter().copied().chain(length.to_le_bytes()));

@@ -8,13 +8,13 @@ use libdeflater::{CompressionLvl, Compressor};
 /// The empty block that ends a BGZF file.
 pub const END_MARKER: &[u8] = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0\x1b\0\x03\0\0\0\0\0\0\0\0\0";
 
-/// The level for a file that will be sorted, and that for one which will be kept.
-pub const QUICK: i32 = 1;
-pub const LASTING: i32 = 3;
-/// As in htslib, so that a block that does not compress still fits in 64 KiB.
+/// Compression levels. An unsorted file is usually read once and deleted, and a sorted one is kept.
+pub const UNSORTED_LEVEL: i32 = 1;
+pub const SORTED_LEVEL: i32 = 3;
+/// The bytes in a block before compression. As in htslib, so that a block that does not compress still fits in 64 KiB.
 const BLOCK: usize = 0xff00;
 
-/// Turns rising `offsets` in `length` bytes into virtual offsets in what these were `compressed` to.
+/// Turns ascending `offsets` into `length` plain bytes into virtual offsets into their `compressed` form.
 pub fn make_virtual<'a>(offsets: impl Iterator<Item = &'a mut u64>, length: usize, compressed: &[u8]) {
     let mut plain_start = 0;
     let mut start = 0;
@@ -28,7 +28,7 @@ pub fn make_virtual<'a>(offsets: impl Iterator<Item = &'a mut u64>, length: usiz
 }
 
 pub fn compress(bytes: &[u8], level: i32) -> Result<Vec<u8>> {
-    let mut deflater = Compressor::new(CompressionLvl::new(level).expect("it is a level"));
+    let mut deflater = Compressor::new(CompressionLvl::new(level).expect("both levels are valid"));
     let mut output = Vec::with_capacity(bytes.len() / 2);
     let mut deflated = vec![0; deflater.deflate_compress_bound(BLOCK)];
     for block in bytes.chunks(BLOCK) {

@@ -1,127 +1,129 @@
-//! Turns the records of some reads into a block for the sink, on any thread.
+//! Turns the records of some reads into a block for the sink, on any thread: filters them, mends them, and encodes them.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::cram::{CramReference, Slice};
-use super::entry::Signature;
-use super::index::Placed;
+use super::copied_tags;
+use super::duplicates::{self, DuplicateRule};
+use super::encoder::{EncodedBlock, Encoder, Encoding, RecordFormat};
+use super::entry::{UnsortedEntries, entries};
+use super::fragment::FragmentBuffer;
+use super::libraries::Libraries;
 use super::options::RecordOptions;
-use super::record::{Record, flag};
-use super::tally::{Counted, Tally};
-use super::{bam, bgzf, mates, sam};
+use super::record::{COPIED_TAGS, Record, Tag, TagValue};
 use crate::seq::contigs::Contigs;
-use crate::support::lock;
 
+/// What a `BlockWriter` makes: entries if the output is sorted, and otherwise a finished part of the file.
 pub enum Block {
-    /// With the records' places in them, if the file gets an index.
-    Bytes(Vec<u8>, Vec<Placed>),
-    Cram(Slice),
+    Encoded(EncodedBlock),
+    Unsorted(UnsortedEntries),
 }
 
-/// What a sink's blocks hold.
-#[derive(Clone)]
-pub enum Layout {
-    Sam,
-    CompressedSam,
-    Bam,
-    Cram(Arc<CramReference>),
-    /// Entries for the sort.
-    Unsorted,
-}
-
-impl Layout {
-    /// Whether records are encoded as SAM before they are sealed, and not as BAM.
-    pub fn is_text(&self) -> bool {
-        matches!(self, Layout::Sam | Layout::CompressedSam)
-    }
-
-    pub fn is_bgzf(&self) -> bool {
-        matches!(self, Layout::CompressedSam | Layout::Bam)
-    }
-}
-
-/// What the threads that make blocks need to know of a sink.
+/// What the threads that make blocks need to know of their sink.
 #[derive(Clone)]
 pub struct BlockFormat {
-    pub layout: Layout,
-    pub tally: Arc<Mutex<Tally>>,
+    pub(super) encoding: Encoding,
+    pub(super) duplicate_rule: Option<Arc<dyn DuplicateRule>>,
+    /// Present if each record's read group must be in the header.
+    libraries: Option<Arc<Libraries>>,
 }
 
 impl BlockFormat {
-    pub fn sam() -> BlockFormat {
-        BlockFormat { layout: Layout::Sam, tally: Arc::default() }
+    pub(super) fn new(format: RecordFormat, options: &RecordOptions) -> BlockFormat {
+        let needs_read_groups = options.strict || options.marking.is_some();
+        BlockFormat {
+            encoding: Encoding { format, is_sorted: options.sorts, tally: Arc::default() },
+            duplicate_rule: duplicates::rule_for(options),
+            libraries: needs_read_groups.then(|| Libraries::new(options.all_header_lines()).into()),
+        }
     }
+
+    /// For blocks of SAM text that go to no sink. `options` must not ask for sorting.
+    pub fn sam(options: &RecordOptions) -> BlockFormat {
+        BlockFormat::new(RecordFormat::Sam, options)
+    }
+}
+
+enum BlockContents<'a> {
+    Encoded(Encoder<'a>),
+    /// For records that are sorted, or that may change when the rest of their fragment is known.
+    Buffered(FragmentBuffer<'a>),
 }
 
 pub struct BlockWriter<'a> {
     format: &'a BlockFormat,
     options: &'a RecordOptions,
     contigs: &'a Contigs,
-    block: Vec<u8>,
-    /// The entry of a primary record whose mate may follow. As in `samtools fixmate`, other records overtake it.
-    waiting: Vec<u8>,
-    tally: Tally,
-}
-
-fn push_entry(record: &Record, block: &mut Vec<u8>) -> Result<()> {
-    block.extend_from_slice(bytemuck::bytes_of(&Signature::default()));
-    bam::push(record, block)
+    contents: BlockContents<'a>,
+    /// The library of the current fragment, once one of its records has named a read group.
+    library: Option<u32>,
+    /// The current record's copied tags, after mending.
+    copied: Vec<u8>,
 }
 
 impl<'a> BlockWriter<'a> {
-    pub fn new(format: &'a BlockFormat, options: &'a RecordOptions, contigs: &'a Contigs, bytes: usize) -> Self {
-        let block = Vec::with_capacity(bytes);
-        BlockWriter { format, options, contigs, block, waiting: Vec::new(), tally: Tally::default() }
+    pub fn new(format: &'a BlockFormat, options: &'a RecordOptions, contigs: &'a Contigs, capacity: usize) -> Self {
+        let contents = match options.sorts || (options.strict && options.min_mapq > 0) {
+            true => BlockContents::Buffered(FragmentBuffer::new(options, format.duplicate_rule.as_deref(), capacity)),
+            false => BlockContents::Encoded(Encoder::new(&format.encoding, contigs, capacity)),
+        };
+        BlockWriter { format, options, contigs, contents, library: None, copied: Vec::new() }
     }
 
     pub fn push(&mut self, record: &Record) -> Result<()> {
-        if record.quality < self.options.least_quality {
+        if record.mapq < self.options.min_mapq {
+            if let BlockContents::Buffered(buffer) = &mut self.contents {
+                buffer.note_filtered(record);
+            }
             return Ok(());
-        } else if let Layout::Unsorted = self.format.layout {
-            return self.push_for_sorting(record);
         }
-        self.tally.add(Counted {
-            flags: record.flags,
-            quality: record.quality,
-            has_mate_elsewhere: record.mate.map(|mate| mate.contig) != record.locus.map(|own| own.contig),
-            template_length: record.template_length,
-        });
-        if !self.format.layout.is_text() {
-            return bam::push(record, &mut self.block);
+        let Some(libraries) = &self.format.libraries else { return self.contents.push(record) };
+        let Some(copied) = record.copied_tags() else {
+            if let (None, Some(group)) = (self.library, &self.options.read_group) {
+                self.library = Some(libraries.number_of(group.id.as_bytes(), record.name)?);
+            }
+            return self.contents.push(record);
+        };
+        copied_tags::mend(record, copied, self.options, &mut self.copied)?;
+        let own_group = self.options.read_group.as_ref().map(|group| group.id.as_bytes());
+        if let Some(id) = own_group.or_else(|| copied_tags::read_group(&self.copied)) {
+            self.library.get_or_insert(libraries.number_of(id, record.name)?);
         }
-        sam::push(record, self.contigs, &mut self.block);
-        Ok(())
+        let mut tags: Vec<Tag> = Vec::with_capacity(record.tags.len());
+        for &(name, value) in record.tags {
+            tags.push((name, if name == COPIED_TAGS { TagValue::fields(&self.copied) } else { value }));
+        }
+        self.contents.push(&Record { tags: &tags, ..*record })
     }
 
-    fn push_for_sorting(&mut self, record: &Record) -> Result<()> {
-        if self.options.marking.is_none() || record.flags & (flag::SECONDARY | flag::SUPPLEMENTARY) != 0 {
-            return push_entry(record, &mut self.block);
-        }
-        let first_bytes = self.waiting.len();
-        push_entry(record, &mut self.waiting)?;
-        if first_bytes > 0 {
-            mates::mend_pair(self.waiting.split_at_mut(first_bytes).into(), self.contigs, self.options.library);
-            self.block.append(&mut self.waiting);
-        }
-        Ok(())
-    }
-
-    /// To be called after the records of each single read or pair.
+    /// To be called after all records of each single read or pair.
     pub fn end_fragment(&mut self) {
-        if !self.waiting.is_empty() {
-            mates::mend_single(&mut self.waiting, self.contigs, self.options.library);
-            self.block.append(&mut self.waiting);
+        let library = self.library.take().unwrap_or(Libraries::UNKNOWN);
+        if let BlockContents::Buffered(buffer) = &mut self.contents {
+            buffer.end_fragment(library);
         }
     }
 
     pub fn finish(self) -> Result<Block> {
-        lock(&self.format.tally).absorb(self.tally);
-        Ok(match &self.format.layout {
-            Layout::Sam | Layout::Unsorted => Block::Bytes(self.block, Vec::new()),
-            Layout::CompressedSam | Layout::Bam => Block::Bytes(bgzf::compress(&self.block, bgzf::QUICK)?, Vec::new()),
-            Layout::Cram(reference) => Block::Cram(Slice::new(&self.block, reference)?),
-        })
+        match self.contents {
+            BlockContents::Encoded(encoder) => encoder.finish().map(Block::Encoded),
+            BlockContents::Buffered(buffer) if self.options.sorts => Ok(Block::Unsorted(buffer.finish())),
+            BlockContents::Buffered(buffer) => {
+                let bytes = buffer.finish().bytes;
+                let mut encoder = Encoder::new(&self.format.encoding, self.contigs, bytes.len());
+                entries(&bytes).for_each(|entry| encoder.push_from_bam(&entry.record));
+                encoder.finish().map(Block::Encoded)
+            }
+        }
+    }
+}
+
+impl BlockContents<'_> {
+    fn push(&mut self, record: &Record) -> Result<()> {
+        match self {
+            BlockContents::Encoded(encoder) => encoder.push(record),
+            BlockContents::Buffered(buffer) => buffer.push(record),
+        }
     }
 }

@@ -1,37 +1,41 @@
-//! A record on its way through the sort, behind what is needed to find its duplicates.
+//! A record on its way through the sort: its BAM encoding, with a signature for the duplicate rule in front of it.
 
 use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 
+use super::bam_view::BamView;
 use super::record::flag;
-use super::stored::Stored;
 use crate::support::external_sort::EntryFormat;
 
-/// The places count clipped bases. They are relative to the record's position, or to its mate's, which compresses well.
+/// What a duplicate rule learns from a whole fragment, and can no longer see once the sort has parted the mates.
+/// Positions are offsets from the record's own position, or from its mate's, which compresses well.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Signature {
+    /// The read's 5' end, as if nothing were clipped.
     pub five_prime_end: i32,
-    /// For a pair: the end of each mate that is compared, and a number for how the two lie.
+    /// For a pair: the end of each mate that the rule compares.
     pub own_end: i32,
     pub mate_end: i32,
-    pub orientation: u32,
-    /// The sum of the good qualities, those of a mapped mate included.
     pub score: u32,
     pub library: u32,
+    /// The rule's number for how the mates lie to each other.
+    pub orientation: u16,
+    /// 1 for an unmapped read that sorts right behind its mate, and is removed with it.
+    pub follows_mate: u16,
 }
 
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
-    pub record: Stored<'a>,
-    /// With the signature.
+pub struct SortEntry<'a> {
+    pub record: BamView<'a>,
+    /// The signature and the record.
     pub bytes: &'a [u8],
 }
 
-impl<'a> Entry<'a> {
+impl<'a> SortEntry<'a> {
     #[inline(always)]
-    pub fn first_of(bytes: &'a [u8]) -> Entry<'a> {
-        let record = Stored::first_of(&bytes[size_of::<Signature>()..]);
-        Entry { record, bytes: &bytes[..size_of::<Signature>() + record.bytes.len()] }
+    pub fn first_of(bytes: &'a [u8]) -> SortEntry<'a> {
+        let record = BamView::first_of(&bytes[size_of::<Signature>()..]);
+        SortEntry { record, bytes: &bytes[..size_of::<Signature>() + record.bytes.len()] }
     }
 
     #[inline(always)]
@@ -39,29 +43,39 @@ impl<'a> Entry<'a> {
         pod_read_unaligned(&self.bytes[..size_of::<Signature>()])
     }
 
-    /// samtools sorts by contig, position and strand, with the records that have no place last.
+    /// The contig and the position as one number. Records without a contig have the highest.
     #[inline(always)]
-    pub fn key(&self) -> u64 {
+    pub fn coordinate(&self) -> u64 {
         let fixed = &self.record.fixed;
-        let position = fixed.position.wrapping_add(1) as u64;
-        u64::from(fixed.contig as u32) << 32 | position << 1 | u64::from(fixed.has(flag::REVERSE))
+        u64::from(fixed.contig as u32) << 31 | fixed.position.wrapping_add(1) as u64
     }
 }
 
-/// Entries in the order of `samtools sort`.
+/// The least `SortEntry::coordinate` of a record without a contig.
+pub const UNPLACED: u64 = (u32::MAX as u64) << 31;
+
+/// Entries in the order of `samtools sort`: by contig, position and strand.
 pub struct ByCoordinate;
 
 impl EntryFormat for ByCoordinate {
     #[inline(always)]
     fn key_and_length(bytes: &[u8]) -> (u64, usize) {
-        let entry = Entry::first_of(bytes);
-        (entry.key(), entry.bytes.len())
+        let entry = SortEntry::first_of(bytes);
+        let strand = if entry.signature().follows_mate == 0 { flag::REVERSE } else { flag::MATE_REVERSE };
+        (entry.coordinate() << 1 | u64::from(entry.record.fixed.has(strand)), entry.bytes.len())
     }
 }
 
+/// The entries of some fragments, in the order of the reads.
+pub struct UnsortedEntries {
+    pub bytes: Vec<u8>,
+    /// The furthest that an end in a signature lies from its record's position.
+    pub longest_offset: u32,
+}
+
 /// The entries that `bytes` consist of.
-pub fn entries(mut bytes: &[u8]) -> impl Iterator<Item = Entry<'_>> {
+pub fn entries(mut bytes: &[u8]) -> impl Iterator<Item = SortEntry<'_>> {
     std::iter::from_fn(move || {
-        (!bytes.is_empty()).then(|| Entry::first_of(bytes)).inspect(|entry| bytes = &bytes[entry.bytes.len()..])
+        (!bytes.is_empty()).then(|| SortEntry::first_of(bytes)).inspect(|entry| bytes = &bytes[entry.bytes.len()..])
     })
 }

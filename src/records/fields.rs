@@ -1,4 +1,4 @@
-//! Optional fields that are given as SAM text, in BAM's form.
+//! Parses optional fields from SAM text into BAM's encoding.
 
 use std::str::FromStr;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::support::quote;
 
-/// A number takes the fewest bytes that hold it.
+/// Appends the type and the value of an integer field, in the fewest bytes that hold it.
 #[inline]
 pub fn put_integer(number: i64, block: &mut Vec<u8>) -> Option<()> {
     let (kind, width) = match number {
@@ -52,6 +52,7 @@ fn put_field(field: &[u8], block: &mut Vec<u8>) -> Option<()> {
     let text = || std::str::from_utf8(value).ok();
     match (kind, value) {
         (b'A', &[character]) => block.extend([b'A', character]),
+        (b'H', _) if value.len() % 2 == 1 || !value.iter().all(u8::is_ascii_hexdigit) => return None,
         (b'Z' | b'H', _) => block.extend([kind].into_iter().chain(value).chain(&[0])),
         (b'i', _) => put_integer(text()?.parse().ok()?, block)?,
         (b'f', _) => block.extend([b'f'].into_iter().chain(text()?.parse::<f32>().ok()?.to_le_bytes())),
@@ -61,7 +62,7 @@ fn put_field(field: &[u8], block: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-/// Fails, in the name of `read`, unless all of `fields` are valid.
+/// Appends the tab-separated `fields`. If one is not valid, the error names the `read`.
 pub fn put_fields(fields: &[u8], read: &[u8], block: &mut Vec<u8>) -> Result<()> {
     fields.split(|&byte| byte == b'\t').try_for_each(|field| {
         put_field(field, block).with_context(|| {

@@ -1,4 +1,4 @@
-//! The header lines that users give.
+//! Single header lines as users write them, with bwa's escapes.
 
 use anyhow::{Context, Result, ensure};
 
@@ -34,7 +34,12 @@ fn is_printable(line: &str) -> bool {
     line.chars().all(|character| character == '\t' || !character.is_control())
 }
 
-/// The header lines that `text` stands for.
+/// The value of a header line's first field with that two-letter `name`.
+pub fn field_of<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    line.split('\t').skip(1).find_map(|field| field.strip_prefix(name)?.strip_prefix(':'))
+}
+
+/// The header lines in `text`, in which `\t` stands for a tab and `\n` for a line break.
 pub fn header_lines(text: &str) -> Result<Vec<String>> {
     let check = |line: &str| {
         ensure!(

@@ -4,20 +4,20 @@ use anyhow::Result;
 use noodles_core::Position;
 use noodles_csi::BinningIndex;
 use noodles_csi::binning_index::index::ReferenceSequence;
-use noodles_csi::binning_index::index::reference_sequence::bin::Chunk;
 use noodles_csi::binning_index::index::reference_sequence::index::LinearIndex;
-use noodles_csi::binning_index::{Indexer, ReferenceSequence as _};
+use noodles_csi::binning_index::index::reference_sequence::{Bin, bin::Chunk};
+use noodles_csi::binning_index::{Index, Indexer, ReferenceSequence as _};
 
+use super::bam_view::BamView;
 use super::record::flag;
-use super::stored::Stored;
 use crate::seq::contigs::Contigs;
 
 /// The smallest bins have 2^14 bases, and each level's are eight times the last's.
 const SHIFT: u8 = 14;
 const BAI_LEVELS: u8 = 5;
 
-/// Where a record lies on the reference, and where it ends in its block.
-pub struct Placed {
+/// What the index needs of a record: where it lies on the reference, and where it ends in its block.
+pub struct IndexedRecord {
     contig: i32,
     start: i32,
     end: u32,
@@ -26,10 +26,10 @@ pub struct Placed {
     pub end_offset: u64,
 }
 
-impl Placed {
-    pub fn new(record: &Stored, end_offset: usize) -> Placed {
+impl IndexedRecord {
+    pub fn new(record: &BamView, end_offset: usize) -> IndexedRecord {
         let fixed = &record.fixed;
-        Placed {
+        IndexedRecord {
             contig: fixed.contig,
             start: fixed.position,
             end: record.end() as u32,
@@ -39,6 +39,34 @@ impl Placed {
     }
 }
 
+/// The bytes of a .bai file. noodles has this writer only in its BAM crate, which takes long to compile.
+fn encode_bai(index: &Index<LinearIndex>) -> Vec<u8> {
+    let mut bytes = b"BAI\x01".to_vec();
+    let put_count = |bytes: &mut Vec<u8>, count: usize| bytes.extend((count as u32).to_le_bytes());
+    put_count(&mut bytes, index.reference_sequences().len());
+    for contig in index.reference_sequences() {
+        put_count(&mut bytes, contig.bins().len() + usize::from(contig.metadata().is_some()));
+        for (&number, bin) in contig.bins() {
+            put_count(&mut bytes, number);
+            put_count(&mut bytes, bin.chunks().len());
+            let offsets = bin.chunks().iter().flat_map(|chunk| [chunk.start(), chunk.end()]);
+            bytes.extend(offsets.flat_map(|offset| u64::from(offset).to_le_bytes()));
+        }
+        // A pseudo-bin of two chunks holds where the contig's records lie in the file, and how many there are.
+        if let Some(totals) = contig.metadata() {
+            put_count(&mut bytes, Bin::metadata_id(BAI_LEVELS));
+            put_count(&mut bytes, 2);
+            let offsets = [totals.start_position(), totals.end_position()].map(u64::from);
+            let counts = [totals.mapped_record_count(), totals.unmapped_record_count()];
+            bytes.extend(offsets.into_iter().chain(counts).flat_map(u64::to_le_bytes));
+        }
+        put_count(&mut bytes, contig.index().len());
+        bytes.extend(contig.index().iter().flat_map(|&offset| u64::from(offset).to_le_bytes()));
+    }
+    bytes.extend(index.unplaced_unmapped_record_count().into_iter().flat_map(u64::to_le_bytes));
+    bytes
+}
+
 pub struct BinIndex {
     indexer: Indexer<LinearIndex>,
     levels: u8,
@@ -46,9 +74,16 @@ pub struct BinIndex {
 }
 
 impl BinIndex {
-    /// About the most memory that it takes.
+    /// The memory of the index while it is built and written, if records cover the whole reference.
     pub fn bytes_for(contigs: u64, bases: u64) -> u64 {
-        1024 * contigs + 320 * (bases >> SHIFT)
+        // A bin has an entry and a slot in its contig's map, and a list with room for four chunks at first.
+        let bin = size_of::<(u64, usize, Bin)>() + size_of::<usize>() + 4 * size_of::<Chunk>();
+        // A window has a bin, a share of the larger bins, and an offset in the linear index.
+        let window = bin * 8 / 7 + size_of::<u64>();
+        // Even a short contig has a window, in lists with room for four.
+        let contig = size_of::<ReferenceSequence<LinearIndex>>() + 2 * window;
+        // Lists double as they grow, and the encoded index, or CSI's copy, stands beside them at the end.
+        3 * (contigs * contig as u64 + (bases >> SHIFT) * window as u64)
     }
 
     pub fn new(contigs: &Contigs) -> BinIndex {
@@ -62,7 +97,7 @@ impl BinIndex {
     }
 
     /// Adds the records of the block that starts at `offset` in the file.
-    pub fn add(&mut self, offset: u64, records: &[Placed]) -> Result<()> {
+    pub fn add(&mut self, offset: u64, records: &[IndexedRecord]) -> Result<()> {
         let position = |from_one: usize| Position::new(from_one).expect("a record on a contig has a position");
         let mut start = offset << 16;
         for record in records {
@@ -78,13 +113,11 @@ impl BinIndex {
 
     pub fn finish(self) -> Result<Vec<u8>> {
         let index = self.indexer.build(self.contigs);
-        let mut bytes = Vec::new();
         if self.levels == BAI_LEVELS {
-            noodles_bam::bai::io::Writer::new(&mut bytes).write_index(&index)?;
-            return Ok(bytes);
+            return Ok(encode_bai(&index));
         }
-        // htslib skips all before a bin's offset, so that must be of the first record that reaches into the bin.
-        // The library's own is of the first that lies within it.
+        // htslib skips everything before a bin's offset, so that must be the offset of the first record that overlaps the bin.
+        // noodles gives that of the first record that lies wholly within it.
         let with_offsets = |contig: &ReferenceSequence<LinearIndex>| {
             let offset = |&bin: &usize| {
                 let level = (7 * bin + 1).ilog2() / 3;
@@ -103,7 +136,7 @@ impl BinIndex {
             .set_reference_sequences(index.reference_sequences().iter().map(with_offsets).collect())
             .set_unplaced_unmapped_record_count(index.unplaced_unmapped_record_count().unwrap_or(0))
             .build();
-        let mut writer = noodles_csi::io::Writer::new(bytes);
+        let mut writer = noodles_csi::io::Writer::new(Vec::new());
         writer.write_index(&index)?;
         Ok(writer.into_inner().finish()?)
     }

@@ -1,30 +1,41 @@
-//! One record type between every aligner and every sink, and the sinks.
+//! Alignment records and their files: SAM, BAM and CRAM, sorted, marked and indexed.
+//!
+//! A run gives this module a header, the contigs and, for CRAM, the bases. It knows no index and no aligner. Any thread turns
+//! records into a block with a `BlockWriter`, and one thread hands the blocks to the `Sink` in order.
 
 mod bam;
+mod bam_view;
 mod bgzf;
 pub mod block;
+mod copied_tags;
 mod cram;
-mod destination;
+mod duplicates;
+mod encoder;
 mod entry;
-pub mod fields;
+mod fields;
 mod file;
+mod fixmate;
+mod fragment;
+mod given_header;
 pub mod header;
 mod index;
 mod index_files;
-mod mates;
+mod libraries;
 mod options;
 pub mod record;
 mod sam;
-pub mod sink;
-mod sorted;
-mod stored;
+mod sam_header;
+mod sink;
+mod sorting;
 mod tally;
 #[cfg(test)]
 mod tests;
-mod writer;
 
-pub use destination::Destination;
+pub use cram::{CramReference, ReferenceBases};
+pub use encoder::EncodedBlock;
+pub use given_header::GivenHeader;
 pub use index_files::earlier_indexes;
 pub use options::{Marking, RecordOptions};
+pub use sam_header::header_text;
+pub use sink::{PlannedSink, ReferenceSize, Sink};
 pub use tally::summarise;
-pub use writer::{header_text, write_records};

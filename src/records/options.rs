@@ -1,7 +1,9 @@
-//! The flags that every command with records has.
+//! The output options that all commands which write records share.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::given_header::GivenHeader;
 use super::header::ReadGroup;
 use crate::support::naming::{Content, promise};
 use crate::support::paths::{is_file_output, with_suffix};
@@ -17,18 +19,21 @@ pub struct Marking {
 #[derive(Clone, Default)]
 pub struct RecordOptions {
     pub path: Option<PathBuf>,
+    /// The lines of `-H`.
+    pub given_header: Option<Arc<GivenHeader>>,
+    /// The lines that come with the reads: the read groups of a sheet's lanes or of BAM input.
     pub header_lines: Vec<String>,
     pub read_group: Option<ReadGroup>,
-    /// Reads with different numbers here are never duplicates.
-    pub library: u32,
+    /// The program runs through a link named bwa, and so accepts the headers that bwa accepts.
+    pub stands_for_bwa: bool,
     /// Mends the records of bwa's that the SAM specification does not allow.
     pub strict: bool,
     pub no_unmapped: bool,
-    pub least_quality: u8,
-    /// Those of BAM input.
+    pub min_mapq: u8,
+    /// Copies the tags of BAM input.
     pub keeps_tags: bool,
     pub sorts: bool,
-    /// Only if it sorts.
+    /// Needs `sorts`.
     pub marking: Option<Marking>,
     pub temporary_folder: Option<PathBuf>,
     /// The FASTA file for CRAM, if that is not the index's prefix.
@@ -51,6 +56,26 @@ impl RecordOptions {
     /// Whether the `aln` commands keep the read groups of BAM input and skip its secondary records, which bwa does not.
     pub fn departs_from_bwa_on_bam(&self) -> bool {
         self.keeps_tags || self.marking.is_some()
+    }
+
+    /// The header lines that are not of the program's own making, in the order in which they are written.
+    pub fn all_header_lines(&self) -> impl Iterator<Item = &str> + Clone {
+        let later = self.header_lines.iter().chain(self.read_group.iter().map(|group| &group.line));
+        self.given_header.iter().flat_map(|given| given.lines()).chain(later.map(String::as_str))
+    }
+
+    /// Validators reject a read whose mate is missing, so strict output removes both mates of a duplicate or neither.
+    pub fn removes_whole_pairs(&self) -> bool {
+        self.strict && self.marking.is_some_and(|marking| marking.removes)
+    }
+
+    pub fn is_unsorted_sam(&self) -> bool {
+        !self.sorts && self.ending().is_none_or(|ending| ending == "sam")
+    }
+
+    /// Whether bwa could have written this output. It then has bwa's header, and any other output has a valid one.
+    pub fn has_bwas_header(&self) -> bool {
+        self.is_unsorted_sam() && !self.strict && self.header_lines.is_empty()
     }
 
     pub fn is_cram(&self) -> bool {

@@ -12,8 +12,10 @@ pub mod flag {
     pub const FIRST: u16 = 0x40;
     pub const SECOND: u16 = 0x80;
     pub const SECONDARY: u16 = 0x100;
+    pub const QC_FAIL: u16 = 0x200;
     pub const DUPLICATE: u16 = 0x400;
     pub const SUPPLEMENTARY: u16 = 0x800;
+    pub const NOT_PRIMARY: u16 = SECONDARY | SUPPLEMENTARY;
 }
 
 /// A contig's number and a position in it, from 0.
@@ -24,7 +26,7 @@ pub struct Locus {
 }
 
 #[derive(Clone, Copy)]
-pub enum Value<'a> {
+pub enum TagValue<'a> {
     Character(u8),
     Number(u32),
     Text(&'a [u8]),
@@ -32,31 +34,44 @@ pub enum Value<'a> {
     Fields(&'a [u8]),
 }
 
-impl Value<'_> {
+impl TagValue<'_> {
+    /// The letter of its type in SAM. For whole fields, that of the first.
+    pub fn sam_type(&self) -> u8 {
+        match self {
+            TagValue::Character(_) => b'A',
+            TagValue::Number(_) => b'i',
+            TagValue::Text(_) => b'Z',
+            TagValue::Fields(fields) => fields[3],
+        }
+    }
+
     /// No value for an empty text.
     #[inline(always)]
-    pub fn text(text: &[u8]) -> Option<Value<'_>> {
-        (!text.is_empty()).then_some(Value::Text(text))
+    pub fn text(text: &[u8]) -> Option<TagValue<'_>> {
+        (!text.is_empty()).then_some(TagValue::Text(text))
     }
 
     #[inline(always)]
-    pub fn fields(text: &[u8]) -> Option<Value<'_>> {
-        (!text.is_empty()).then_some(Value::Fields(text))
+    pub fn fields(text: &[u8]) -> Option<TagValue<'_>> {
+        (!text.is_empty()).then_some(TagValue::Fields(text))
     }
 }
 
 /// An optional field. One without a value is left out.
-pub type Tag<'a> = (&'static [u8; 2], Option<Value<'a>>);
+pub type Tag<'a> = (&'static [u8; 2], Option<TagValue<'a>>);
+
+/// The name under which a record lists the `TagValue::Fields` that are copied from its read.
+pub const COPIED_TAGS: &[u8; 2] = b"CO";
 
 pub struct Record<'a> {
     pub name: &'a [u8],
     pub flags: u16,
     pub locus: Option<Locus>,
-    pub quality: u8,
+    pub mapq: u8,
     pub cigar: &'a [(Operation, u32)],
     pub mate: Option<Locus>,
     pub template_length: i64,
-    /// Both as they lie on the forward strand. SAM has `*` for none, and bwa prints nothing for an empty read.
+    /// The bases and their qualities, on the reference's forward strand. SAM has `*` for none, and bwa prints nothing for an empty read.
     pub codes: Option<&'a [u8]>,
     pub qualities: Option<&'a [u8]>,
     pub tags: &'a [Tag<'a>],
@@ -64,7 +79,15 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     #[inline(always)]
-    pub fn tags(&self) -> impl Iterator<Item = (&'static [u8; 2], Value<'a>)> {
+    pub fn tags(&self) -> impl Iterator<Item = (&'static [u8; 2], TagValue<'a>)> {
         self.tags.iter().filter_map(|&(name, value)| Some((name, value?)))
+    }
+
+    /// The optional fields that are copied from the read, as SAM text.
+    pub fn copied_tags(&self) -> Option<&'a [u8]> {
+        self.tags.iter().rev().find_map(|tag| match *tag {
+            (name, Some(TagValue::Fields(fields))) if name == COPIED_TAGS => Some(fields),
+            _ => None,
+        })
     }
 }

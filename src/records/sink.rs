@@ -1,14 +1,118 @@
-//! Where blocks of records go. One thread hands them over in order.
+//! Takes a run's blocks in order, and writes its file: at once, or after sorting.
+
+use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::block::{Block, BlockFormat};
+use super::cram::CramReference;
+use super::encoder::RecordFormat;
+use super::file::RecordFile;
+use super::index::BinIndex;
+use super::options::RecordOptions;
+use super::sorting::{RecordSorter, SortMemory};
 use crate::seq::contigs::Contigs;
+use crate::support::budget::Budget;
+use crate::support::figures::Stage;
+use crate::support::lock;
+use crate::support::monitor::Monitor;
+use crate::support::pipeline::TryIter;
 
-pub trait Sink {
-    fn block_format(&self) -> BlockFormat;
-    /// `header` is as SAM has it.
-    fn start(&mut self, header: Vec<u8>, contigs: &Contigs) -> Result<()>;
-    fn write(&mut self, block: Block) -> Result<()>;
-    fn finish(self: Box<Self>) -> Result<()>;
+/// What the sort's memory depends on. It is known before the contigs are loaded.
+#[derive(Clone, Copy)]
+pub struct ReferenceSize {
+    pub contigs: u64,
+    pub bases: u64,
+    /// The memory of a list of the contigs.
+    pub contig_bytes: u64,
+}
+
+/// A sink that has its memory and its format, but has touched no file yet.
+pub struct PlannedSink {
+    options: RecordOptions,
+    format: RecordFormat,
+    sort_memory: Option<SortMemory>,
+    monitor: Arc<Monitor>,
+}
+
+impl PlannedSink {
+    /// To be called before any reads are batched, because batches take all memory that is left.
+    /// `cram_reference` is called only if the output is CRAM.
+    pub fn new(
+        options: &RecordOptions,
+        size: ReferenceSize,
+        cram_reference: &dyn Fn() -> Result<CramReference>,
+        host: &Arc<Budget>,
+        monitor: &Arc<Monitor>,
+    ) -> Result<PlannedSink> {
+        let sort_memory = options.sorts.then(|| {
+            let has_bins = !options.is_cram() && !options.index_paths().is_empty();
+            let bins = if has_bins { BinIndex::bytes_for(size.contigs, size.bases) } else { 0 };
+            SortMemory::set_aside(host, size.contig_bytes + bins)
+        });
+        let format = match options.ending().as_deref() {
+            None | Some("sam") => RecordFormat::Sam,
+            Some("bam") => RecordFormat::Bam,
+            Some("cram") => RecordFormat::Cram(cram_reference()?.into()),
+            Some(_) => RecordFormat::CompressedSam,
+        };
+        Ok(PlannedSink { options: options.clone(), format, sort_memory, monitor: Arc::clone(monitor) })
+    }
+
+    pub fn open(self) -> Result<Sink> {
+        let PlannedSink { options, format, sort_memory, monitor } = self;
+        let file = RecordFile::create(options.path.as_deref(), format.clone(), options.index_paths())?;
+        let folder = || options.temporary_folder.clone().unwrap_or_else(|| file.folder());
+        let sorter = sort_memory.map(|memory| RecordSorter::new(memory, folder(), Arc::clone(&monitor))).transpose()?;
+        Ok(Sink { file, sorter, format: BlockFormat::new(format, &options), options, monitor })
+    }
+}
+
+pub struct Sink {
+    file: RecordFile,
+    sorter: Option<RecordSorter>,
+    format: BlockFormat,
+    options: RecordOptions,
+    monitor: Arc<Monitor>,
+}
+
+impl Sink {
+    pub fn block_format(&self) -> BlockFormat {
+        self.format.clone()
+    }
+
+    /// Writes the `header`, which is SAM text, and the `blocks`, which were made for `block_format`. The file appears only
+    /// if `check` passes once all records are encoded.
+    pub fn write(
+        self,
+        header: Vec<u8>,
+        contigs: &Contigs,
+        blocks: TryIter<Block>,
+        check: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
+        let Sink { mut file, mut sorter, format, options, monitor } = self;
+        file.start(header, contigs)?;
+        for block in blocks {
+            let block = block?;
+            monitor.time(Stage::Write, || match block {
+                Block::Encoded(block) => file.write(block),
+                Block::Unsorted(entries) => sorter.as_mut().expect("only a sink that sorts gets entries").push(entries),
+            })?;
+        }
+        monitor.end();
+        check()?;
+        if let Some(sorter) = sorter {
+            let write = &mut |block| monitor.time(Stage::Write, || file.write(block));
+            sorter.finish(&options, format.clone(), contigs.clone(), write)?;
+            // Only CRAM still reads the reference while it is sorted.
+            options.is_cram().then(check).transpose()?;
+        }
+        file.finish()?;
+        let tally = lock(&format.encoding.tally);
+        tally.report(&monitor);
+        if options.marking.is_some() {
+            tally.report_duplicates(&monitor);
+        }
+        Ok(())
+    }
 }

@@ -6,13 +6,12 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::record::flag::*;
-use crate::support::figures::Fact;
+use crate::support::figures::{Count, Fact};
 use crate::support::monitor::Monitor;
 
-/// Two bits above the flags.
+/// Two more bits beside SAM's flags: the mate is on another contig, and MAPQ is at least 5.
 const MATE_ELSEWHERE: u16 = 0x1000;
 const CONFIDENT: u16 = 0x2000;
-const NOT_PRIMARY: u16 = SECONDARY | SUPPLEMENTARY;
 const NOT_BOTH_MAPPED: u16 = NOT_PRIMARY | UNMAPPED | MATE_UNMAPPED;
 
 /// Each count's name, the bits that it wants set, and those that it wants clear.
@@ -36,27 +35,27 @@ const COUNTS: [(&str, u16, u16); 16] = [
 ];
 
 /// What is counted of a record.
-pub struct Counted {
+pub struct CountedFields {
     pub flags: u16,
-    pub quality: u8,
+    pub mapq: u8,
     pub has_mate_elsewhere: bool,
     pub template_length: i64,
 }
 
 #[derive(Default)]
 pub struct Tally {
-    /// The records with each set of bits, and the proper pairs with each insert size.
+    /// The number of records with each combination of bits, and of proper pairs with each insert size.
     kinds: FxHashMap<u16, u64>,
     inserts: FxHashMap<i64, u64>,
-    /// Those that were found, whether or not they were then removed.
+    /// The duplicates that were found, whether or not they were then removed.
     pub duplicates: u64,
     pub optical_duplicates: u64,
 }
 
 impl Tally {
     #[inline]
-    pub fn add(&mut self, Counted { flags, quality, has_mate_elsewhere, template_length }: Counted) {
-        let more = if has_mate_elsewhere { MATE_ELSEWHERE } else { 0 } | if quality >= 5 { CONFIDENT } else { 0 };
+    pub fn add(&mut self, CountedFields { flags, mapq, has_mate_elsewhere, template_length }: CountedFields) {
+        let more = if has_mate_elsewhere { MATE_ELSEWHERE } else { 0 } | if mapq >= 5 { CONFIDENT } else { 0 };
         *self.kinds.entry(flags | more).or_default() += 1;
         if flags & (NOT_BOTH_MAPPED | PROPER_PAIR) == PROPER_PAIR && template_length > 0 {
             *self.inserts.entry(template_length).or_default() += 1;
@@ -105,17 +104,19 @@ impl Tally {
     }
 }
 
-/// Logs the main figures, if the run wrote records.
+/// Logs the main figures, if the run wrote records. The shares of mapped and of properly paired reads are of the reads that
+/// came in, whatever was filtered out afterwards.
 pub fn summarise(monitor: &Monitor) {
     let Some(counts) = monitor.fact(Fact::Flagstat) else { return };
     let figure = |fact, name: &str| monitor.fact(fact).and_then(|figures| figures[name].as_f64());
     let share = |part, whole| {
-        Some(100.0 * figure(Fact::Flagstat, part)? / figure(Fact::Flagstat, whole).filter(|&whole| whole > 0.0)?)
+        let [part, whole] = [part, whole].map(|name| monitor.count(name) as f64);
+        (whole > 0.0).then(|| 100.0 * part / whole)
     };
     let parts = [
         Some(format!("wrote {} records", counts["total"])),
-        share("primary_mapped", "primary").map(|share| format!("{share:.2}% of reads mapped")),
-        share("properly_paired", "paired_in_sequencing").map(|share| format!("{share:.2}% properly paired")),
+        share(Count::Mapped, Count::Reads).map(|share| format!("{share:.2}% of reads mapped")),
+        share(Count::ProperlyPaired, Count::Paired).map(|share| format!("{share:.2}% properly paired")),
         figure(Fact::Duplicates, "rate").map(|rate| format!("{:.2}% duplicates", 100.0 * rate)),
         figure(Fact::InsertSizes, "median").map(|median| format!("median insert {median}")),
     ];

@@ -1,13 +1,10 @@
-//! What no reference of a test's size reaches.
+//! Cases that need a larger reference than a test can index.
 
 use std::process::Command;
 
-use super::block::{BlockWriter, Layout};
-use super::file::FileSink;
+use super::block::BlockWriter;
 use super::record::{Locus, Record};
-use super::sink::Sink;
-use super::sorted::{Memory, SortingSink};
-use super::{Marking, RecordOptions};
+use super::{Marking, PlannedSink, RecordOptions, ReferenceSize};
 use crate::dp::cigar::Operation;
 use crate::seq::contigs::Contigs;
 use crate::support::budget::Budget;
@@ -23,16 +20,15 @@ fn a_long_contig_gets_a_csi_index_after_many_spills_and_a_long_cigar_survives() 
     let mut contigs = Contigs::default();
     contigs.push(b"long", 2_000_000_000);
     let monitor = std::sync::Arc::new(silent());
-    let file = FileSink::create(options.path.as_deref(), Layout::Bam, options.index_paths()).unwrap();
-    let memory = Memory::set_aside(&Budget::new(Some(1 << 20)), 0);
-    let mut sink =
-        SortingSink::new(Box::new(file), options.marking, memory, folder.path().into(), monitor.clone()).unwrap();
-    sink.start(b"@SQ\tSN:long\tLN:2000000000\n".into(), &contigs).unwrap();
+    let size = ReferenceSize { contigs: 1, bases: contigs.bases(), contig_bytes: 0 };
+    let sink = PlannedSink::new(&options, size, &|| unreachable!(), &Budget::new(Some(1 << 20)), &monitor);
+    let sink = sink.and_then(PlannedSink::open).unwrap();
 
     let random = &mut Random(1);
     let format = sink.block_format();
     let place = |random: &mut Random| random.pick(&[0, 1 << 29, 1_990_000_000]) + random.below(300_000) as u64;
     let mut spans = Vec::new();
+    let mut blocks = Vec::new();
     for block in 0..200 {
         let mut writer = BlockWriter::new(&format, &options, &contigs, 0);
         for number in 0..100 {
@@ -43,7 +39,7 @@ fn a_long_contig_gets_a_csi_index_after_many_spills_and_a_long_cigar_survives() 
                 name: b"read",
                 flags: 0,
                 locus: Some(Locus { contig: 0, position }),
-                quality: 0,
+                mapq: 0,
                 cigar: &vec![(Operation::Match, length); times],
                 mate: None,
                 template_length: 0,
@@ -54,9 +50,10 @@ fn a_long_contig_gets_a_csi_index_after_many_spills_and_a_long_cigar_survives() 
             writer.push(&record).unwrap();
             writer.end_fragment();
         }
-        sink.write(writer.finish().unwrap()).unwrap();
+        blocks.push(writer.finish());
     }
-    Box::new(sink).finish().unwrap();
+    let header = b"@SQ\tSN:long\tLN:2000000000\n".into();
+    sink.write(header, &contigs, Box::new(blocks.into_iter()), &|| Ok(())).unwrap();
     assert!(monitor.count(Count::Spills) >= 20 && folder.path().join("out.bam.csi").exists());
     assert_eq!(folder.path().read_dir().unwrap().count(), 2);
     let starts = (0..20).map(|_| place(random)).chain([spans[0].end - 1]);

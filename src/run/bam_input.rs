@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::records::RecordOptions;
+use crate::records::header::field_of;
 use crate::seq::input::Input;
 use crate::seq::reads::{Purpose, ReadOptions};
 use crate::support::paths::{behind_links, folder_of, is_file_output};
@@ -34,7 +35,7 @@ pub fn read_options_for(mut reading: ReadOptions, records: &RecordOptions) -> Re
 }
 
 fn read_group_id(line: &str) -> Option<&str> {
-    line.strip_prefix("@RG\t")?.split('\t').find_map(|field| field.strip_prefix("ID:"))
+    field_of(line, "ID").filter(|_| line.starts_with("@RG\t"))
 }
 
 /// Adds the @RG lines of the BAM `files` to the header, if the reads keep their RG tags. A line of -H wins over one with its ID.
@@ -43,7 +44,7 @@ pub fn add_read_groups(records: &mut RecordOptions, reading: &ReadOptions, files
         return Ok(());
     }
     let mut ids: HashSet<String> =
-        records.header_lines.iter().filter_map(|line| Some(read_group_id(line)?.into())).collect();
+        records.all_header_lines().filter_map(|line| Some(read_group_id(line)?.into())).collect();
     for file in files {
         let name = file.name.clone();
         for line in file.bam_header()?.iter().flat_map(|header| &header.read_groups) {

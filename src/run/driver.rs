@@ -8,11 +8,12 @@ use anyhow::Result;
 
 use super::bam_input::{add_read_groups, read_options_for};
 use super::lanes::{Lane, LaneInput};
+use super::output::{plan_sink, write_records};
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::machine::Machine;
+use crate::records::RecordOptions;
 use crate::records::block::{Block, BlockFormat};
-use crate::records::{Destination, RecordOptions, write_records};
 use crate::seq::input::is_bam_file;
 use crate::seq::reads::ReadOptions;
 use crate::support::pipeline::{TryIter, flatten};
@@ -63,9 +64,9 @@ pub fn run_aligner<A: AlignerStages>(
     records.header_lines.extend(lanes.iter().filter_map(|lane| Some(lane.read_group.as_ref()?.line.clone())));
     let mut input = lanes[0].open(machine)?;
     add_read_groups(&mut records, &reading, input.files())?;
-    let destination = Destination::plan(&records, &index)?;
+    let sink = plan_sink(&records, &index)?;
     let mut first = Some(aligner.start_reading(machine, input, reading.clone())?);
-    let sink = destination.open()?;
+    let sink = sink.open()?;
     let loaded = aligner.load(&index, records.clone(), sink.block_format())?;
 
     let running = Arc::new((aligner, loaded));

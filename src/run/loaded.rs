@@ -46,6 +46,6 @@ pub fn keep_loaded(
 ) -> Result<Box<dyn LoadedAligner>> {
     let index = aligner.plan(machine, prefix)?;
     machine.host.require(aligner.least_batch_bytes())?;
-    let loaded = aligner.load(&index, records.clone(), BlockFormat::sam())?;
+    let loaded = aligner.load(&index, records.clone(), BlockFormat::sam(&records))?;
     Ok(Box::new(KeptAligner { aligner, loaded, records, machine: Arc::clone(machine) }))
 }

@@ -1,9 +1,11 @@
 //! The run of an aligner, from the plan of its index to its finished output.
 
 mod bam_input;
+mod cram_reference;
 mod driver;
 pub mod lanes;
 mod loaded;
+pub mod output;
 pub mod sheet;
 
 pub use bam_input::{add_read_groups, read_options_for};

@@ -15,8 +15,9 @@ use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
+use crate::records::RecordOptions;
 use crate::records::block::Block;
-use crate::records::{Destination, RecordOptions};
+use crate::run::output::plan_sink;
 use crate::run::{add_read_groups, read_options_for};
 use crate::samse::choice::{self, Chosen, choose_all, slices};
 use crate::samse::context::{AlnContext, read_options};
@@ -141,10 +142,10 @@ pub fn sampe(
     let reading = sais.each_ref().map(|sai| read_options_for(read_options(&sai.options), &record_options));
     let mut inputs = mates::open_both(machine, reads)?;
     add_read_groups(&mut record_options, &reading[0], &mut inputs)?;
-    let destination = Destination::plan(&record_options, &index)?;
+    let sink = plan_sink(&record_options, &index)?;
     let primary_only = record_options.departs_from_bwa_on_bam();
     let mut batches = mates::from_two_files(machine, inputs, reading, MateOrder::AsGiven, BATCH)?;
-    let sink = destination.open()?;
+    let sink = sink.open()?;
     // As in bwa, the second file's options decide the scores and the tags.
     let context = AlnContext::new(Genome::load(&index)?, sais[1].options, record_options, sink.block_format());
     machine.monitor.begin("reads", Count::Reads);

@@ -8,8 +8,8 @@ use super::printer::Printer;
 use crate::align::options::Options;
 use crate::fm::genome::Genome;
 use crate::records::block::{Block, BlockFormat};
-use crate::records::sink::Sink;
-use crate::records::{RecordOptions, write_records};
+use crate::records::{RecordOptions, Sink};
+use crate::run::output::write_records;
 use crate::seq::reads::ReadOptions;
 use crate::support::figures::Count;
 use crate::support::monitor::Monitor;
@@ -61,7 +61,7 @@ impl AlnContext {
     }
 
     /// Writes the header and the blocks of records, and logs what became of the reads.
-    pub fn write(&self, sink: Box<dyn Sink>, blocks: TryIter<Block>) -> Result<()> {
+    pub fn write(&self, sink: Sink, blocks: TryIter<Block>) -> Result<()> {
         write_records(sink, &self.genome, &self.records, blocks)?;
         self.summarise();
         Ok(())

@@ -8,7 +8,7 @@ use crate::fm::genome::Genome;
 use crate::records::RecordOptions;
 use crate::records::block::{Block, BlockFormat, BlockWriter};
 use crate::records::record::flag::*;
-use crate::records::record::{Locus, Record, Value};
+use crate::records::record::{COPIED_TAGS, Locus, Record, TagValue};
 use crate::seq::batch::Read;
 use crate::seq::contigs::restore_holes;
 use crate::seq::oriented;
@@ -17,7 +17,7 @@ use crate::support::figures::Count;
 use crate::support::monitor::Monitor;
 
 /// A read with its final CIGAR and position.
-struct Aligned<'a> {
+struct AlignedRead<'a> {
     read: Read<'a>,
     placement: Placement,
     cigar: Cigar,
@@ -26,17 +26,18 @@ struct Aligned<'a> {
     bridges: bool,
 }
 
-impl Aligned<'_> {
+impl AlignedRead<'_> {
     fn five_prime_end(&self) -> i64 {
         let site = &self.placement.site;
         (site.position + if site.reverse { self.cigar.reference_length() } else { 0 }) as i64
     }
 }
 
-/// All but the first count only reads that are mapped.
+/// All but the first two count only reads that are mapped.
 #[derive(Default)]
-struct Counts {
+struct ReadCounts {
     reads: u64,
+    paired: u64,
     mapped: u64,
     unique: u64,
     repeats: u64,
@@ -57,7 +58,7 @@ pub struct Printer<'a> {
     differences: Vec<u8>,
     alternatives: Vec<u8>,
     kept_tags: Vec<u8>,
-    counts: Counts,
+    counts: ReadCounts,
 }
 
 impl<'a> Printer<'a> {
@@ -80,7 +81,7 @@ impl<'a> Printer<'a> {
             differences,
             alternatives,
             kept_tags,
-            counts: Counts::default(),
+            counts: ReadCounts::default(),
         }
     }
 
@@ -89,7 +90,7 @@ impl<'a> Printer<'a> {
         Locus { contig, position: position - self.genome.annotations.contigs.get(contig).offset }
     }
 
-    fn align<'b>(&self, read: Read<'b>, mut placement: Placement) -> Aligned<'b> {
+    fn align<'b>(&self, read: Read<'b>, mut placement: Placement) -> AlignedRead<'b> {
         let mapped = placement.is_mapped();
         let trimmed = read.codes.len() - read.length;
         let site = &mut placement.site;
@@ -116,7 +117,7 @@ impl<'a> Printer<'a> {
             locus.position + cigar.reference_length() > self.genome.annotations.contigs.get(locus.contig).length
         });
         if self.options.strict && (bridges || cigar.total(Operation::Match) == 0) {
-            return Aligned {
+            return AlignedRead {
                 read,
                 placement: Placement::default(),
                 cigar: Cigar::default(),
@@ -124,7 +125,7 @@ impl<'a> Printer<'a> {
                 bridges: false,
             };
         }
-        Aligned { read, placement, cigar, locus, bridges }
+        AlignedRead { read, placement, cigar, locus, bridges }
     }
 
     pub fn single(&mut self, read: Read, placement: Placement) -> Result<()> {
@@ -142,6 +143,7 @@ impl<'a> Printer<'a> {
         if self.options.strict && pair[0].locus.map(|locus| locus.contig) != pair[1].locus.map(|locus| locus.contig) {
             pair.iter_mut().for_each(|own| own.placement.properly_paired = false);
         }
+        self.counts.paired += 2;
         if self.tally(&pair[0]) | self.tally(&pair[1]) || !self.options.no_unmapped {
             let barcode = [reads[0].barcode, reads[1].barcode].concat();
             self.print(&pair[0], Some(&pair[1]), PAIRED | FIRST, &barcode)?;
@@ -151,8 +153,8 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
-    /// Counts a read, and returns whether its flags call it mapped.
-    fn tally(&mut self, own: &Aligned) -> bool {
+    /// ReadCounts a read, and returns whether its flags call it mapped.
+    fn tally(&mut self, own: &AlignedRead) -> bool {
         let mapped = own.locus.is_some() && !own.bridges;
         let counts = &mut self.counts;
         counts.reads += 1;
@@ -166,7 +168,7 @@ impl<'a> Printer<'a> {
         mapped
     }
 
-    fn print(&mut self, own: &Aligned, mate: Option<&Aligned>, role: u16, barcode: &[u8]) -> Result<()> {
+    fn print(&mut self, own: &AlignedRead, mate: Option<&AlignedRead>, role: u16, barcode: &[u8]) -> Result<()> {
         let read = own.read;
         let placement = &own.placement;
         let mapped_mate = mate.filter(|mate| mate.locus.is_some());
@@ -202,14 +204,14 @@ impl<'a> Printer<'a> {
         let Placement { site, kind, single_end_quality, .. } = placement;
         let placed = own.locus.is_some();
 
-        let number = |wanted: bool, number: u32| wanted.then_some(Value::Number(number));
+        let number = |wanted: bool, number: u32| wanted.then_some(TagValue::Number(number));
         let pair_quality = mapped_mate.map_or(0, |mate| mate.placement.single_end_quality.min(*single_end_quality));
         let searched = placed && *kind != Kind::Rescued;
         let tags = [
-            (b"RG", self.options.read_group.as_ref().map(|group| Value::Text(group.id.as_bytes()))),
-            (b"BC", Value::text(barcode)),
+            (b"RG", self.options.read_group.as_ref().map(|group| TagValue::Text(group.id.as_bytes()))),
+            (b"BC", TagValue::text(barcode)),
             (b"XC", number(read.length < read.codes.len(), read.length as u32)),
-            (b"XT", placed.then_some(Value::Character(if ambiguous > 10 { b'N' } else { b"NURM"[*kind as usize] }))),
+            (b"XT", placed.then_some(TagValue::Character(if ambiguous > 10 { b'N' } else { b"NURM"[*kind as usize] }))),
             (b"NM", number(placed, edits)),
             (b"XN", number(ambiguous > 0, ambiguous)),
             (b"SM", number(placed && mate.is_some(), (*single_end_quality).into())),
@@ -219,16 +221,16 @@ impl<'a> Printer<'a> {
             (b"XM", number(placed, site.mismatches.into())),
             (b"XO", number(placed, site.opens.into())),
             (b"XG", number(placed, u32::from(site.opens) + u32::from(site.extensions))),
-            (b"MD", Value::text(&self.differences)),
-            (b"XA", Value::text(&self.alternatives)),
-            (b"CO", Value::fields(comment)),
+            (b"MD", TagValue::text(&self.differences)),
+            (b"XA", TagValue::text(&self.alternatives)),
+            (COPIED_TAGS, TagValue::fields(comment)),
         ];
         let prints_empty = codes.is_empty() && !self.options.strict;
         let record = Record {
             name: read.name,
             flags: flags.iter().filter(|flag| flag.1).fold(role, |flags, flag| flags | flag.0),
             locus,
-            quality: if locus.is_some() { placement.quality } else { 0 },
+            mapq: if locus.is_some() { placement.quality } else { 0 },
             cigar: if locus.is_some() { &own.cigar.0 } else { &[] },
             mate: mate.and_then(|mate| mate.locus.or(locus)),
             template_length: same_contig.map_or(0, |mate| mate.five_prime_end() - own.five_prime_end()),
@@ -240,7 +242,7 @@ impl<'a> Printer<'a> {
     }
 
     /// Spells the MD tag. Gives the edit distance, and the ambiguous bases under the read.
-    fn describe(&mut self, own: &Aligned, codes: &[u8]) -> (u32, u32) {
+    fn describe(&mut self, own: &AlignedRead, codes: &[u8]) -> (u32, u32) {
         self.differences.clear();
         if own.locus.is_none() {
             return (0, 0);
@@ -256,7 +258,7 @@ impl<'a> Printer<'a> {
         (mismatches + gaps as u32, self.genome.annotations.ambiguous_bases(start, end) as u32)
     }
 
-    fn list_alternatives(&mut self, own: &Aligned) {
+    fn list_alternatives(&mut self, own: &AlignedRead) {
         self.alternatives.clear();
         for mut site in own.placement.alternatives.iter().filter(|_| own.locus.is_some()).cloned() {
             placement::refine(self.genome, &mut site, own.read.trimmed());
@@ -277,12 +279,13 @@ impl<'a> Printer<'a> {
     }
 
     pub fn finish(self, monitor: &Monitor) -> Result<Block> {
-        let Counts { reads, mapped, unique, repeats, rescued, properly_paired } = self.counts;
+        let ReadCounts { reads, paired, mapped, unique, repeats, rescued, properly_paired } = self.counts;
         monitor.add(Count::Reads, reads);
         monitor.add(Count::Mapped, mapped);
         monitor.add(Count::Unique, unique);
         monitor.add(Count::Repeats, repeats);
         monitor.add(Count::Rescued, rescued);
+        monitor.add(Count::Paired, paired);
         monitor.add(Count::ProperlyPaired, properly_paired);
         self.block.finish()
     }

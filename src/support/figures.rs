@@ -98,6 +98,7 @@ pub enum Count {
     Unique,
     Repeats,
     Rescued,
+    Paired,
     ProperlyPaired,
     Batches,
     Spills,

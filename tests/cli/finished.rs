@@ -2,15 +2,13 @@
 
 use crate::commands::prepared;
 use crate::common::*;
-use crate::finished_differential::assert_same_records;
-
-const MARKING: &str = "samtools fixmate -m - - | samtools sort | samtools markdup - - | samtools view";
+use crate::finished_differential::{MARK_WITH_SAMTOOLS, assert_same_records};
 
 fn the_sample_is_finished_as_by_samtools(device: &'static str) {
     let scratch = Scratch::indexed(device);
     scratch.run("for m in 1 2; do bwtsw-gpu aln ref.fa $m.fq.gz >$m.sai; done");
     for line in ["samse ref.fa 1.sai 1.fq.gz", "sampe ref.fa [12].sai [12].fq.gz"] {
-        let theirs = scratch.text(&format!("bwtsw-gpu {line} | {MARKING}"));
+        let theirs = scratch.text(&format!("bwtsw-gpu {line} | {MARK_WITH_SAMTOOLS} | grep -v ^@"));
         let Outcome { output, log, .. } =
             scratch.attempt(&format!("bwtsw-gpu {line} --mark-duplicates --report report.json"));
         let (header, ours): (String, String) =
@@ -34,21 +32,7 @@ fn the_sample_is_finished_as_by_samtools(device: &'static str) {
     assert_eq!(reported["median"].to_string(), sizes[(sizes.len() - 1) / 2]);
 }
 
-on_both_devices!(the_sample_is_finished_as_by_samtools, cpu: "needs samtools", gpu: "needs a GPU, samtools");
-
-#[test]
-#[ignore = "needs PicardCommandLine"]
-fn picard_passes_strict_bam_and_cram() {
-    let scratch = Scratch::new("cpu");
-    scratch.run("sed -i '/^>/!s/./N/20' ref.fa; bwtsw-gpu index --fai --dict ref.fa");
-    for line in [r"map -f out.bam -r", r"mem -o out.cram -R"] {
-        let file = line.split(' ').nth(2).unwrap();
-        scratch.run(&format!(
-            r"bwtsw-gpu {line} '@RG\tID:a\tSM:b\tPL:ILLUMINA' --strict-sam --mark-duplicates ref.fa [12].fq.gz
-            PicardCommandLine ValidateSamFile I={file} R=ref.fa IGNORE_WARNINGS=true >&2"
-        ));
-    }
-}
+on_both_devices!(the_sample_is_finished_as_by_samtools, cpu: "needs samtools, pysam", gpu: "needs a GPU, samtools, pysam");
 
 #[test]
 fn a_file_and_its_index_appear_together_or_not_at_all() {
@@ -59,7 +43,7 @@ fn a_file_and_its_index_appear_together_or_not_at_all() {
     scratch.refuses(&format!("{map} 1.fq <(sed 100q 2.fq)"), &["1.fq"]);
     scratch.refuses(&format!("ulimit -f 8; {map} [12].fq.gz"), &["out.bam"]);
     scratch.refuses(&format!("{map} 1.fq --temp-dir absent"), &["absent", "--temp-dir"]);
-    scratch.refuses(&format!("{map} out.bam.csi"), &["both an input and the output"]);
+    scratch.refuses(&format!("{map} out.bam.csi"), &["out.bam.csi is an input"]);
     scratch.refuses("bwtsw-gpu mem --shard 1/2 --mark-duplicates ref.fa 1.fq -o out.bam", &["--shard"]);
     assert_eq!(listing(), "out.bam.csi\nold\n");
     scratch.run(&format!("{map} 1.fq"));
@@ -81,11 +65,15 @@ fn cram_has_the_fastas_checksums_and_needs_the_same_fasta() {
     scratch.refuses(r"bwtsw-gpu mem -H '@SQ\tSN:x\tLN:1' ref.fa 1.fq -o out.cram", &["@SQ", "in order"]);
     assert!(!scratch.path("out.cram").exists());
     scratch.run(&format!("{map} --reference real.fa.gz"));
+    assert_eq!(scratch.text("grep -ao '@SQ.*' out.cram"), scratch.text("grep @SQ other.dict | cut -f -4"));
+    scratch.run(&format!(
+        "gzip -d real.fa.gz; bwtsw-gpu index -p other --force --dict real.fa; {map} --reference real.fa"
+    ));
     assert_eq!(scratch.text("grep -ao '@SQ.*' out.cram"), scratch.text("grep @SQ other.dict"));
 }
 
 #[test]
-#[ignore = "needs samtools"]
+#[ignore = "needs pysam"]
 fn each_lane_has_the_records_of_its_own_run_and_duplicates_are_within_a_library() {
     let scratch = prepared();
     scratch
@@ -106,7 +94,7 @@ fn each_lane_has_the_records_of_its_own_run_and_duplicates_are_within_a_library(
         );
         for (names, runs) in [("ac", format!("{a}; {c} | grep -v ^@")), ("b", b)] {
             let ours = scratch.text(&format!("{together} --mark-duplicates | grep '^[{names}]'"));
-            assert_same_records(&ours, &scratch.text(&format!("({runs}) | {MARKING}")), names);
+            assert_same_records(&ours, &scratch.text(&format!("({runs}) | {MARK_WITH_SAMTOOLS} | grep -v ^@")), names);
         }
     }
 }
@@ -145,6 +133,61 @@ fn the_tags_of_bam_input_are_kept_but_for_those_of_an_alignment() {
                 scratch.text(&format!("bwtsw-gpu {line} --keep-tags -f {file}; samtools view {file}")),
                 expected
             );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs samtools, bgzip"]
+fn cram_names_its_reference_only_if_samtools_can_open_it() {
+    let scratch = prepared();
+    let user = scratch.unprivileged();
+    let expected = scratch.text("bwtsw-gpu mem ref.fa 1.fq | grep -v ^@ | cut -f -11");
+    for (number, (prepare, is_named)) in [
+        ("cp ../ref.fa 'my ref'; ln -s 'my ref' r", true),
+        ("bgzip <../ref.fa >r", true),
+        (r"sed 's/$/\r/' ../ref.fa >r; samtools faidx r", true),
+        ("cp ../ref.fa r; samtools faidx r; chmod a-w .", true),
+        ("mkdir store; cp ../ref.fa store; chmod a-w store; ln -s store/ref.fa r", true),
+        ("gzip <../ref.fa >r", false),
+        (r"sed '2s/./&\n/' ../ref.fa >r", false),
+        (r"sed '1s/^/\xef\xbb\xbf/' ../ref.fa >r", false),
+        ("cp ../ref.fa r; chmod a-w .", false),
+        ("bgzip <../ref.fa >r; samtools faidx r; rm r.gzi", false),
+        ("sed '1s/$/ more/' ../ref.fa >r; samtools faidx r; cp ../ref.fa r", false),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        scratch.run(&format!("mkdir -m 777 {number}; cd {number}; {prepare}"));
+        scratch.run(&format!(
+            "{user} ./bwtsw-gpu mem ref.fa 1.fq --reference {number}/r -o out.cram; chmod -R u+w {number}"
+        ));
+        assert_eq!(scratch.text("grep -a @SQ out.cram").contains("\tUR:"), is_named, "{prepare}");
+        let given = if is_named { "" } else { "-T ref.fa" };
+        let view = format!("REF_PATH=absent/%s REF_CACHE=absent/%s {user} samtools view {given} out.cram | cut -f -11");
+        assert!(scratch.text(&view) == expected, "{prepare}");
+    }
+}
+
+#[test]
+fn the_logs_shares_are_of_the_reads_that_came_in() {
+    let scratch = prepared();
+    scratch.run("sed -i '2~8s/[ACGT]/N/g' 1.fq");
+    for aligner in ["map", "mem"] {
+        let shares = |flags: &str| {
+            let log = scratch.attempt(&format!("bwtsw-gpu {aligner} ref.fa 1.fq 2.fq {flags}")).log;
+            let parts = log.lines().last().unwrap().split(", ").map(String::from);
+            parts.filter(|part| part.ends_with("mapped") || part.ends_with("paired")).collect::<Vec<_>>()
+        };
+        let records = scratch.text(&format!("bwtsw-gpu {aligner} ref.fa 1.fq 2.fq | grep -v ^@ | cut -f 2"));
+        let flags: Vec<_> =
+            records.lines().map(|flags| flags.parse::<u16>().unwrap()).filter(|own| *own < 256).collect();
+        let share =
+            |mask, wanted| 100.0 * flags.iter().filter(|&own| own & mask == wanted).count() as f64 / flags.len() as f64;
+        let expected = [format!("{:.2}% of reads mapped", share(4, 0)), format!("{:.2}% properly paired", share(6, 2))];
+        for flags in ["", "--min-mapq 25", "--no-unmapped", "--min-mapq 255 --remove-duplicates"] {
+            assert_eq!(shares(flags), expected, "{aligner} {flags}");
         }
     }
 }

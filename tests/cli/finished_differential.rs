@@ -9,9 +9,18 @@ use bwtsw_gpu::testing::*;
 use crate::common::*;
 use crate::trial::cut_into_contigs;
 
-/// Pairs from few places, so that many tie or are duplicates, as FASTQ.
-fn pairs(random: &mut Random, text: &[u8]) -> [String; 2] {
-    let places: Vec<_> = (0..40).map(|_| random.below(text.len() - 400)).collect();
+/// A filter from SAM or BAM to SAM that runs fixmate, sort and markdup, with the flags that follow it, in pysam's samtools.
+/// That is the current one, and the samtools of a distribution is often years older.
+pub const MARK_WITH_SAMTOOLS: &str = r#"python3 -c '
+import sys, pysam.samtools as samtools
+samtools.fixmate("-m", "-u", "-", "fixed.bam", catch_stdout=False)
+samtools.sort("-u", "-o", "sorted.bam", "fixed.bam", catch_stdout=False)
+samtools.markdup(*sys.argv[1:], "sorted.bam", "marked.sam", catch_stdout=False)
+print(open("marked.sam").read(), end="")'"#;
+
+/// Pairs from few places, so that many tie or are duplicates, as FASTQ. Some may have clips that are longer than markdup remembers.
+pub fn pairs(random: &mut Random, text: &[u8], has_long_clips: bool) -> [String; 2] {
+    let places: Vec<_> = (0..40).map(|_| 400 + random.below(text.len() - 1200)).collect();
     let mut files = [String::new(), String::new()];
     for number in 0..600 {
         let start = random.pick(&places);
@@ -31,6 +40,10 @@ fn pairs(random: &mut Random, text: &[u8]) -> [String; 2] {
                 4 => codes[length / 2..].copy_from_slice(&elsewhere[..length / 2]),
                 5 => codes[..8].copy_from_slice(&random.codes(8)),
                 6 => codes[length - 8..].copy_from_slice(&random.codes(8)),
+                10 if has_long_clips && !is_right => {
+                    let clip = random.pick(&[250, 290, 310, 350]);
+                    codes = [random.codes(clip), text[start + clip..][..length].into()].concat();
+                }
                 7..10 => codes = mutate(random, &codes, 20, Changes::WithIndels),
                 _ => {}
             }
@@ -82,7 +95,7 @@ fn check_index(scratch: &Scratch, random: &mut Random, file: &str, context: &str
 }
 
 #[test]
-#[ignore = "needs samtools"]
+#[ignore = "needs samtools, pysam"]
 fn random_runs_give_the_records_of_the_samtools_pipeline() {
     let mut seen = BTreeSet::new();
     for seed in seeds(30) {
@@ -91,17 +104,19 @@ fn random_runs_give_the_records_of_the_samtools_pipeline() {
         let mut text = random.codes(50_000);
         text.extend_from_within(..6000);
         scratch.write("ref.fa", cut_into_contigs(random, &text, [300, 3000, 40_000]));
-        ["1.fq", "2.fq"].into_iter().zip(pairs(random, &text)).for_each(|(name, reads)| scratch.write(name, reads));
+        let files = pairs(random, &text, seed % 6 != 3);
+        ["1.fq", "2.fq"].into_iter().zip(files).for_each(|(name, reads)| scratch.write(name, reads));
         let aligner = random.pick(&["mem", "mem", "mem -a -Y", "mem -5SP -M", "map", "map -q 15 --strict-sam"]);
         let reads = random.pick(&["1.fq", "1.fq 2.fq", "1.fq 2.fq", "1.fq 2.fq"]);
-        let least = random.pick(&[0, 0, 0, 20]);
-        let marking = "samtools fixmate -m - - | samtools sort | samtools markdup";
+        // Where filters would leave a read without its mate, strict output is not samtools'.
+        let aligner = if seed % 6 == 2 { aligner.trim_end_matches(" --strict-sam") } else { aligner };
+        let least = if aligner.ends_with("--strict-sam") { 0 } else { random.pick(&[0, 0, 20]) };
         let (flags, pipeline) = match seed % 6 {
             0 => ("", "cat".into()),
             1 => ("--sort", "samtools sort".into()),
-            2 => ("--remove-duplicates", format!("{marking} -r - -")),
-            3 => ("--optical-distance 100", format!("{marking} -d 100 - -")),
-            _ => ("--mark-duplicates", format!("{marking} - -")),
+            2 => ("--remove-duplicates", format!("{MARK_WITH_SAMTOOLS} -r")),
+            3 => ("--optical-distance 100", format!("{MARK_WITH_SAMTOOLS} -d 100")),
+            _ => ("--mark-duplicates", MARK_WITH_SAMTOOLS.into()),
         };
         let file = ["out.bam", "out.cram", "out.sam.gz", "out.bam", "out.cram"][seed as usize % 5];
         // So small a budget makes several blocks.

@@ -148,7 +148,9 @@ fn what_mem_cannot_do_is_refused_by_name() {
     cases.iter().for_each(|(flags, word)| scratch.refuses(&format!("bwtsw-gpu mem {flags} ref.fa 1.fq"), &[word]));
     // The limit falls as -A rises, and this input never ends.
     scratch.refuses("bwtsw-gpu mem -A 127 -B 1 ref.fa - < <(echo '>a'; yes ACGTACGTACGTACGT)", &["8454660 bases"]);
-    let overflowing = scratch.attempt("bwtsw-gpu mem -t 215 --host-memory 8G ref.fa 1.fq 2.fq");
+    let crowded = "mem -t 215 --host-memory 8G ref.fa 1.fq 2.fq";
+    assert!(scratch.sam(&format!("bwtsw-gpu {crowded}")) == scratch.sam("bwtsw-gpu mem ref.fa 1.fq 2.fq"));
+    let overflowing = scratch.attempt(&format!("ln -s $(command -v bwtsw-gpu) bwa; ./bwa {crowded}"));
     assert!(
         overflowing.log.contains("overflows") && overflowing.log.contains("100 reads in 50 of"),
         "{}",

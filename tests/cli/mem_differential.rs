@@ -184,7 +184,7 @@ const CHOOSING: &[(&str, &[&str])] = &[
     ("-C", &[""]),
     ("-V", &[""]),
     ("-R", &[r"@RG\tID:a\tSM:b", r"@RG\tID:a\\tSM:b"]),
-    ("-H", &[r"@CO\tone\n@CO\ttwo", r"@SQ\tSN:c0\tLN:1"]),
+    ("-H", &[r"@CO\tone\n@CO\ttwo", r"@HD\tVN:1.6\tSO:coordinate"]),
 ];
 /// Those that came after bwa 0.7.17, as did the MQ tag.
 const RECENT: &[(&str, &[&str])] = &[("-u", &[""]), ("-z", &["0", "0.5", "1"])];

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use libdeflater::{CompressionLvl, Compressor};
 
-/// ITF-8: as many more bytes as the first has leading ones.
+/// Appends a number as ITF-8, in which the first byte has a leading one for each byte that follows.
 #[inline]
 pub fn put_integer(bytes: &mut Vec<u8>, number: i32) {
     match number as u32 {
@@ -15,7 +15,7 @@ pub fn put_integer(bytes: &mut Vec<u8>, number: i32) {
     }
 }
 
-/// LTF-8, for a number below 2^56.
+/// Appends a number below 2^56 as LTF-8.
 pub fn put_long(bytes: &mut Vec<u8>, number: u64) {
     let more = number.checked_ilog2().unwrap_or(0) as usize / 7;
     bytes.push(!(0xff >> more) | (number >> (8 * more)) as u8);
@@ -37,7 +37,7 @@ fn put_checksum(bytes: &mut Vec<u8>, start: usize) {
 }
 
 #[derive(Clone, Copy)]
-pub enum Content {
+pub enum BlockContent {
     FileHeader = 0,
     CompressionHeader = 1,
     SliceHeader = 2,
@@ -45,8 +45,8 @@ pub enum Content {
     Core = 5,
 }
 
-/// A block is compressed with gzip if it is `stored` in fewer bytes than it has.
-fn put_block(bytes: &mut Vec<u8>, content: Content, number: i32, stored: &[u8], size: usize) {
+/// Appends a block of `size` bytes of data. `stored` is that data in gzip if it is shorter, and the data itself otherwise.
+fn put_block(bytes: &mut Vec<u8>, content: BlockContent, number: i32, stored: &[u8], size: usize) {
     let start = bytes.len();
     bytes.extend([u8::from(stored.len() < size), content as u8]);
     put_integers(bytes, [number, stored.len() as i32, size as i32]);
@@ -54,7 +54,7 @@ fn put_block(bytes: &mut Vec<u8>, content: Content, number: i32, stored: &[u8], 
     put_checksum(bytes, start);
 }
 
-pub fn plain_block(content: Content, data: &[u8]) -> Vec<u8> {
+pub fn plain_block(content: BlockContent, data: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     put_block(&mut bytes, content, 0, data, data.len());
     bytes
@@ -78,7 +78,7 @@ impl Gzip {
         let compressed = self.compress(data)?;
         put_block(
             bytes,
-            Content::External,
+            BlockContent::External,
             number,
             if compressed.len() < data.len() { &compressed } else { data },
             data.len(),
@@ -87,9 +87,9 @@ impl Gzip {
     }
 }
 
-/// A stretch of a contig, which starts at 1.
+/// A stretch of a contig. Positions count from 1.
 #[derive(Clone, Copy, Default)]
-pub struct Span {
+pub struct ReferenceSpan {
     pub contig: i32,
     pub start: i32,
     pub length: i32,
@@ -97,10 +97,10 @@ pub struct Span {
 
 #[derive(Default)]
 pub struct ContainerHeader {
-    /// Those of its blocks.
+    /// The total size of its blocks.
     pub bytes: usize,
     pub blocks: usize,
-    pub span: Span,
+    pub span: ReferenceSpan,
     pub records: u64,
     pub earlier_records: u64,
     pub bases: u64,
@@ -120,19 +120,23 @@ impl ContainerHeader {
         bytes
     }
 
-    fn around(self, block: Vec<u8>) -> Vec<u8> {
-        [ContainerHeader { bytes: block.len(), blocks: 1, ..self }.encode(), block].concat()
+    fn around(self, mut block: Vec<u8>) -> Vec<u8> {
+        block.splice(..0, ContainerHeader { bytes: block.len(), blocks: 1, ..self }.encode());
+        block
     }
 }
 
-pub fn file_start(header: &[u8]) -> Result<Vec<u8>> {
-    let block = plain_block(Content::FileHeader, &[&i32::try_from(header.len())?.to_le_bytes(), header].concat());
-    Ok([&b"CRAM\x03\0"[..], &[0; 20], &ContainerHeader::default().around(block)].concat())
+/// The file definition, and the container that holds the SAM `header`.
+pub fn file_start(mut header: Vec<u8>) -> Result<Vec<u8>> {
+    header.splice(..0, i32::try_from(header.len())?.to_le_bytes());
+    let mut bytes = ContainerHeader::default().around(plain_block(BlockContent::FileHeader, &header));
+    bytes.splice(..0, [&b"CRAM\x03\0"[..], &[0; 20]].concat());
+    Ok(bytes)
 }
 
-/// The container with three empty maps, whose start spells EOF.
+/// The end-of-file container: its start position spells EOF, and its compression header has three empty maps.
 pub fn file_end() -> Vec<u8> {
-    let span = Span { contig: -1, start: i32::from_be_bytes(*b"\0EOF"), length: 0 };
+    let span = ReferenceSpan { contig: -1, start: i32::from_be_bytes(*b"\0EOF"), length: 0 };
     ContainerHeader { span, ..ContainerHeader::default() }
-        .around(plain_block(Content::CompressionHeader, &[1, 0].repeat(3)))
+        .around(plain_block(BlockContent::CompressionHeader, &[1, 0].repeat(3)))
 }

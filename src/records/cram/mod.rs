@@ -1,4 +1,4 @@
-//! CRAM 3.0. Every mate is stored on its own, so that a reader gives back bwa's fields and works none out.
+//! CRAM 3.0. Every record is stored detached from its mate, so that readers return bwa's mate fields and do not recompute them.
 
 mod framing;
 mod reference;
@@ -6,5 +6,5 @@ mod series;
 mod slice;
 
 pub use framing::{file_end, file_start};
-pub use reference::CramReference;
-pub use slice::{CramIndex, Slice};
+pub use reference::{CramReference, ReferenceBases};
+pub use slice::{CramIndex, CramSlice};

@@ -1,4 +1,4 @@
-//! Parts records into CRAM's data series, each of which gets a block, and describes these.
+//! Splits records into CRAM's data series, each of which gets an external block, and writes the compression header for them.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use rustc_hash::FxHashMap;
 use super::framing::{Gzip, put_integer, put_integers, put_with_length};
 use super::reference::CramReference;
 use crate::dp::cigar::Operation;
+use crate::records::bam_view::BamView;
 use crate::records::record::flag;
-use crate::records::stored::Stored;
 
-/// Those from `Name` on are texts that end in NUL.
+/// The data series that are used. Those from `Name` on hold strings that end in NUL.
 #[derive(Clone, Copy)]
 enum Series {
     Flags,
@@ -40,19 +40,21 @@ enum Series {
     Bases,
 }
 
-/// Their names in the specification.
+/// The two-letter key of each series, in the order of `Series`.
 const KEYS: &[u8; 2 * SERIES] = b"BFCFRIRLAPRGMFNSNPTSTLFNFCFPDLHCBSMQBAQSRNINSCBB";
 const SERIES: usize = Series::Bases as usize + 1;
 
+/// The bits of a record's CRAM flags.
 const HAS_QUALITIES: i32 = 1;
 const DETACHED: i32 = 2;
 const HAS_NO_BASES: i32 = 8;
 
+/// Codecs, as the specification numbers them.
 const EXTERNAL: i32 = 1;
-const WITH_LENGTH: i32 = 4;
-const WITH_STOP: i32 = 5;
+const BYTE_ARRAY_LEN: i32 = 4;
+const BYTE_ARRAY_STOP: i32 = 5;
 
-/// The encoding of that `kind`, whose parameters are `first` and then the number of a block.
+/// An encoding with the codec `kind`. Its parameters are the bytes `first` and then the content ID of a `block`.
 fn encoding(kind: i32, first: &[u8], block: i32) -> Vec<u8> {
     let mut parameters = first.to_vec();
     put_integer(&mut parameters, block);
@@ -68,16 +70,17 @@ fn put_map(bytes: &mut Vec<u8>, entries: impl ExactSizeIterator<Item = Vec<u8>>)
     put_with_length(bytes, &map);
 }
 
-pub struct Columns<'a> {
+pub struct DataSeries<'a> {
     reference: &'a CramReference,
-    /// The position before, if all records are on one contig and in order.
+    /// The previous record's position, if positions are stored as differences: all records are then sorted and on one contig.
     previous: Option<i32>,
     series: [Vec<u8>; SERIES],
-    /// The values of each tag and type, and a number for each list of tags that a record has.
+    /// The values of each tag name and type, and the number in the tag dictionary of each combination of tags.
     tags: BTreeMap<i32, Vec<u8>>,
     tag_lists: FxHashMap<Vec<u8>, i32>,
     pub bases: u64,
-    /// Of the record: its tags, its bases, the reference under it, how many features it has, and where the last is.
+    /// Scratch space for the current record: its tags' names, its bases, the reference bases that it is aligned to, the
+    /// number of its read features, and the position of the last.
     tag_list: Vec<u8>,
     letters: Vec<u8>,
     under: Vec<u8>,
@@ -85,10 +88,10 @@ pub struct Columns<'a> {
     last_feature: usize,
 }
 
-impl<'a> Columns<'a> {
-    /// With a `start`, records have no contig of their own.
+impl<'a> DataSeries<'a> {
+    /// `start` is the first position of a slice on one contig. Without it, each record stores its own contig.
     pub fn new(reference: &'a CramReference, start: Option<i32>) -> Self {
-        Columns {
+        DataSeries {
             reference,
             previous: start,
             series: Default::default(),
@@ -136,9 +139,9 @@ impl<'a> Columns<'a> {
         }
     }
 
-    fn alignment(&mut self, record: &Stored) {
+    fn alignment(&mut self, record: &BamView) {
         let fixed = &record.fixed;
-        self.reference.spell(fixed.contig as usize, fixed.position as u64..record.end() as u64, &mut self.under);
+        self.reference.bases.spell(fixed.contig as usize, fixed.position as u64..record.end() as u64, &mut self.under);
         self.features = 0;
         self.last_feature = 0;
         let mut offset = 0;
@@ -162,10 +165,10 @@ impl<'a> Columns<'a> {
             under += if matches!(operation, Operation::Match | Operation::Deletion) { length } else { 0 };
         }
         self.number(Series::Features, self.features);
-        self.number(Series::MappingQuality, fixed.quality.into());
+        self.number(Series::MappingQuality, fixed.mapq.into());
     }
 
-    fn tags(&mut self, record: &Stored) {
+    fn tags(&mut self, record: &BamView) {
         self.tag_list.clear();
         for field in record.fields() {
             let [first, second] = field.name;
@@ -183,7 +186,7 @@ impl<'a> Columns<'a> {
         self.number(Series::TagList, number);
     }
 
-    pub fn push(&mut self, record: &Stored) {
+    pub fn push(&mut self, record: &BamView) {
         let fixed = &record.fixed;
         let is_mapped = !fixed.has(flag::UNMAPPED);
         self.letters.clear();
@@ -204,7 +207,7 @@ impl<'a> Columns<'a> {
         }
         self.number(Series::Length, self.letters.len() as i32);
         self.number(Series::Position, position - origin.unwrap_or(0));
-        // As a tag like any other, the read group keeps its place among them.
+        // RG is stored as an ordinary tag, so that it keeps its place among the tags.
         self.number(Series::ReadGroup, -1);
         self.series[Series::Name as usize].extend(record.name().iter().chain(&[0]));
         let mate_flags = i32::from(fixed.has(flag::MATE_REVERSE)) | i32::from(fixed.has(flag::MATE_UNMAPPED)) << 1;
@@ -220,7 +223,7 @@ impl<'a> Columns<'a> {
         self.series[Series::Qualities as usize].extend_from_slice(qualities.unwrap_or_default());
     }
 
-    /// The series that were used, each with the number of its block.
+    /// The series that are not empty, each with the content ID of its block.
     fn used(&self) -> impl Iterator<Item = (i32, &Vec<u8>)> {
         (1..).zip(&self.series).filter(|(_, data)| !data.is_empty())
     }
@@ -241,12 +244,13 @@ impl<'a> Columns<'a> {
         let of_series = |(index, key): (usize, &[u8])| {
             let block = index as i32 + 1;
             let is_text = index >= Series::Name as usize;
-            [key, &if is_text { encoding(WITH_STOP, &[0], block) } else { encoding(EXTERNAL, &[], block) }].concat()
+            [key, &if is_text { encoding(BYTE_ARRAY_STOP, &[0], block) } else { encoding(EXTERNAL, &[], block) }]
+                .concat()
         };
         put_map(&mut bytes, KEYS.chunks(2).enumerate().map(of_series));
         let of_tag = |&key: &i32| {
             let mut entry = Vec::new();
-            put_integers(&mut entry, [key, WITH_LENGTH]);
+            put_integers(&mut entry, [key, BYTE_ARRAY_LEN]);
             put_with_length(&mut entry, &encoding(EXTERNAL, &[], key).repeat(2));
             entry
         };
@@ -254,7 +258,7 @@ impl<'a> Columns<'a> {
         bytes
     }
 
-    /// Appends the blocks, and gives their numbers.
+    /// Appends the external blocks, and returns their content IDs.
     pub fn put_blocks(&self, bytes: &mut Vec<u8>) -> Result<Vec<i32>> {
         let mut gzip = Gzip::new();
         let all = self.used().chain(self.tags.iter().map(|(&key, data)| (key, data)));

@@ -1,4 +1,4 @@
-//! A record that this program has encoded as BAM, for the sinks that sort or convert it.
+//! A view of a valid record in BAM's encoding, which is what is sorted, marked, and converted to SAM or CRAM.
 
 use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 
@@ -9,14 +9,14 @@ use crate::seq::bam_fields::Field;
 /// The fields before the name.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Fixed {
+pub struct FixedFields {
     /// The bytes after this field.
     pub size: u32,
     pub contig: i32,
     pub position: i32,
-    /// With its NUL.
+    /// Includes the NUL at its end.
     pub name_length: u8,
-    pub quality: u8,
+    pub mapq: u8,
     pub bin: u16,
     pub operations: u16,
     pub flags: u16,
@@ -26,7 +26,7 @@ pub struct Fixed {
     pub template_length: i32,
 }
 
-impl Fixed {
+impl FixedFields {
     /// Whether any of `flags` is set.
     #[inline(always)]
     pub fn has(&self, flags: u16) -> bool {
@@ -41,38 +41,39 @@ impl Fixed {
     }
 
     pub fn write_over(&self, record: &mut [u8]) {
-        record[..size_of::<Fixed>()].copy_from_slice(bytemuck::bytes_of(self));
+        record[..size_of::<FixedFields>()].copy_from_slice(bytemuck::bytes_of(self));
     }
 }
 
-/// The operation that stands for a CIGAR which is in the CG tag.
+/// The operation N. As the second of two, it says that the real CIGAR is in the CG tag.
 pub const SKIP: u32 = 3;
 
 #[derive(Clone, Copy)]
-pub struct Stored<'a> {
-    pub fixed: Fixed,
+pub struct BamView<'a> {
+    /// A copy of the start of `bytes`. Changes to it reach only the copies that the `append` methods make.
+    pub fixed: FixedFields,
     pub bytes: &'a [u8],
 }
 
 /// The records that `bytes` consist of.
-pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = Stored<'_>> {
+pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = BamView<'_>> {
     std::iter::from_fn(move || {
-        (!bytes.is_empty()).then(|| Stored::first_of(bytes)).inspect(|record| bytes = &bytes[record.bytes.len()..])
+        (!bytes.is_empty()).then(|| BamView::first_of(bytes)).inspect(|record| bytes = &bytes[record.bytes.len()..])
     })
 }
 
-impl<'a> Stored<'a> {
+impl<'a> BamView<'a> {
     #[inline(always)]
-    pub fn first_of(bytes: &'a [u8]) -> Stored<'a> {
-        let fixed: Fixed = pod_read_unaligned(&bytes[..size_of::<Fixed>()]);
-        Stored { fixed, bytes: &bytes[..4 + fixed.size as usize] }
+    pub fn first_of(bytes: &'a [u8]) -> BamView<'a> {
+        let fixed: FixedFields = pod_read_unaligned(&bytes[..size_of::<FixedFields>()]);
+        BamView { fixed, bytes: &bytes[..4 + fixed.size as usize] }
     }
 
     /// The name, the CIGAR, the bases, the qualities and the optional fields.
     #[inline(always)]
     fn parts(&self) -> [&'a [u8]; 5] {
-        let Fixed { name_length, operations, bases, .. } = self.fixed;
-        let (name, rest) = self.bytes[size_of::<Fixed>()..].split_at(name_length.into());
+        let FixedFields { name_length, operations, bases, .. } = self.fixed;
+        let (name, rest) = self.bytes[size_of::<FixedFields>()..].split_at(name_length.into());
         let (cigar, rest) = rest.split_at(4 * usize::from(operations));
         let (nibbles, rest) = rest.split_at(bases.div_ceil(2) as usize);
         let (qualities, fields) = rest.split_at(bases as usize);
@@ -81,7 +82,7 @@ impl<'a> Stored<'a> {
 
     #[inline(always)]
     pub fn name(&self) -> &'a [u8] {
-        &self.bytes[size_of::<Fixed>()..][..usize::from(self.fixed.name_length) - 1]
+        &self.bytes[size_of::<FixedFields>()..][..usize::from(self.fixed.name_length) - 1]
     }
 
     /// All 255 if there are none.
@@ -134,7 +135,26 @@ impl<'a> Stored<'a> {
         on_reference.map(|part| i64::from(part.1)).sum()
     }
 
-    /// As in samtools, a record covers at least one base, and an unmapped one no more.
+    /// Appends a copy with more `tags`, which are in BAM's encoding.
+    pub fn append_with_tags(&self, tags: &[u8], bytes: &mut Vec<u8>) {
+        let fixed = FixedFields { size: self.fixed.size + tags.len() as u32, ..self.fixed };
+        for part in [bytemuck::bytes_of(&fixed), &self.bytes[size_of::<FixedFields>()..], tags] {
+            bytes.extend_from_slice(part);
+        }
+    }
+
+    /// Appends a copy without the tags that have these `names`.
+    pub fn append_without_tags(&self, names: &[&[u8; 2]], bytes: &mut Vec<u8>) {
+        let start = bytes.len();
+        bytes.extend_from_slice(&self.bytes[..self.bytes.len() - self.parts()[4].len()]);
+        for field in self.all_fields().filter(|field| !names.contains(&&field.name)) {
+            bytes.extend_from_slice(&[field.name[0], field.name[1], field.kind]);
+            bytes.extend_from_slice(field.value);
+        }
+        FixedFields { size: (bytes.len() - start - 4) as u32, ..self.fixed }.write_over(&mut bytes[start..]);
+    }
+
+    /// The position after its last base. As in samtools, a record covers at least one base, and an unmapped one no more.
     pub fn end(&self) -> i64 {
         let span = if self.fixed.has(flag::UNMAPPED) { 1 } else { self.reference_length().max(1) };
         i64::from(self.fixed.position) + span

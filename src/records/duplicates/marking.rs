@@ -1,0 +1,155 @@
+//! Holds sorted blocks back until a rule can judge their records.
+//!
+//! A verdict depends only on the records within some bases of its own. So each batch of blocks is judged afresh, with that
+//! context on both sides, and the result does not depend on where blocks or batches end.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::batch::{BlockExtent, Neighbourhood, Verdict, Verdicts};
+use super::held_blocks::HeldBlocks;
+use super::rule::DuplicateRule;
+use crate::records::entry::{SortEntry, UNPLACED, entries};
+use crate::support::figures::Stage;
+use crate::support::monitor::Monitor;
+use crate::support::pipeline::{TryIter, generate};
+
+/// A batch spans about this many contexts or more, so that few records are judged twice.
+const CONTEXTS_IN_BATCH: u64 = 8;
+
+/// The memory of each buffer, in bytes. More would save passes and temporary files, and change no verdict.
+#[derive(Clone, Copy, Debug)]
+pub struct MarkingMemory {
+    pub waiting_blocks: usize,
+    pub verdicts: usize,
+    /// The rule's own.
+    pub table: usize,
+    pub list: usize,
+}
+
+impl MarkingMemory {
+    pub fn within(bytes: usize) -> MarkingMemory {
+        MarkingMemory { waiting_blocks: bytes / 2, verdicts: bytes / 16, table: bytes / 8 * 3, list: bytes / 16 }
+    }
+}
+
+/// Sorted entries. Those past the end of `verdicts` are originals.
+pub struct JudgedBlock {
+    pub entries: Arc<Vec<u8>>,
+    pub verdicts: Vec<Verdict>,
+}
+
+struct Marker {
+    input: std::iter::Fuse<TryIter<Vec<u8>>>,
+    rule: Arc<dyn DuplicateRule>,
+    context: u64,
+    memory: MarkingMemory,
+    monitor: Arc<Monitor>,
+    blocks: HeldBlocks,
+    extents: VecDeque<BlockExtent>,
+    /// How many of the held blocks have been passed on, and are kept only as context.
+    passed_on: usize,
+    /// The records that have been read, and the coordinate of the last. It is `UNPLACED` at the end of the input.
+    records: u64,
+    frontier: u64,
+    /// Those of the current batch.
+    verdicts: Verdicts,
+}
+
+impl Marker {
+    /// Holds another block, if there is one.
+    fn read_block(&mut self) -> Result<bool> {
+        let Some(bytes) = self.input.next().transpose()? else {
+            self.frontier = UNPLACED;
+            return Ok(false);
+        };
+        let first_coordinate = SortEntry::first_of(&bytes).coordinate();
+        let (records, last_coordinate) = entries(&bytes).fold((0, 0), |(count, _), own| (count + 1, own.coordinate()));
+        self.extents.push_back(BlockExtent { first_number: self.records, records, first_coordinate, last_coordinate });
+        self.records += records as u64;
+        self.frontier = last_coordinate;
+        self.blocks.push_back(bytes).map(|()| true)
+    }
+
+    /// Whether all records have been read that lie up to so many `contexts` behind a block.
+    fn has_read_past(&self, extent: &BlockExtent, contexts: u64) -> bool {
+        self.frontier >= UNPLACED || self.frontier > extent.last_coordinate + contexts * self.context
+    }
+
+    fn drop_distant_context(&mut self) {
+        let next = self.extents.get(self.passed_on).map_or(self.frontier, |next| next.first_coordinate);
+        while self.passed_on > 0 && (next >= UNPLACED || self.extents[0].last_coordinate + self.context < next) {
+            self.blocks.pop_front();
+            self.extents.pop_front();
+            self.passed_on -= 1;
+        }
+    }
+
+    /// Fills in the verdicts of at least one block, if any is left.
+    fn judge_batch(&mut self) -> Result<bool> {
+        self.drop_distant_context();
+        while self.extents.get(self.passed_on).is_none_or(|first| !self.has_read_past(first, CONTEXTS_IN_BATCH))
+            && self.read_block()?
+        {}
+        let Some(&first) = self.extents.get(self.passed_on) else { return Ok(false) };
+        let records_through = |last: &BlockExtent| (last.first_number - first.first_number) as usize + last.records;
+        let can_join = |own: &&BlockExtent| self.has_read_past(own, 1) && records_through(own) <= self.memory.verdicts;
+        let last = *self.extents.range(self.passed_on..).take_while(can_join).last().unwrap_or(&first);
+        self.verdicts.first_number = first.first_number;
+        self.verdicts.list.clear();
+        self.verdicts.list.resize(records_through(&last), Verdict::Original);
+        if first.first_coordinate < UNPLACED {
+            let end = (last.last_coordinate + self.context).min(UNPLACED - 1);
+            let records = Neighbourhood {
+                blocks: &self.blocks,
+                extents: &self.extents,
+                coordinates: first.first_coordinate.saturating_sub(self.context)..=end,
+                table_bytes: self.memory.table,
+                list_bytes: self.memory.list,
+                monitor: &self.monitor,
+            };
+            self.monitor.time(Stage::MarkDuplicates, || self.rule.judge(&records, &mut self.verdicts))?;
+        }
+        Ok(true)
+    }
+
+    fn next(&mut self) -> Result<Option<JudgedBlock>> {
+        let judged = self.verdicts.first_number + self.verdicts.list.len() as u64;
+        if self.extents.get(self.passed_on).is_none_or(|next| next.first_number >= judged) && !self.judge_batch()? {
+            return Ok(None);
+        }
+        let BlockExtent { first_number, records, .. } = self.extents[self.passed_on];
+        let verdicts = self.verdicts.list[(first_number - self.verdicts.first_number) as usize..][..records].into();
+        let entries = self.blocks.load(self.passed_on)?;
+        self.passed_on += 1;
+        Ok(Some(JudgedBlock { entries, verdicts }))
+    }
+}
+
+/// Gives each of the `sorted` blocks, of which none is empty, its verdicts. Temporary files go into `folder`.
+pub fn with_verdicts(
+    sorted: TryIter<Vec<u8>>,
+    rule: Arc<dyn DuplicateRule>,
+    longest_offset: u32,
+    memory: MarkingMemory,
+    folder: PathBuf,
+    monitor: Arc<Monitor>,
+) -> TryIter<JudgedBlock> {
+    let mut marker = Marker {
+        input: sorted.fuse(),
+        context: rule.context_bases(longest_offset.into()),
+        rule,
+        memory,
+        monitor,
+        blocks: HeldBlocks::new(memory.waiting_blocks, folder),
+        extents: VecDeque::new(),
+        passed_on: 0,
+        records: 0,
+        frontier: 0,
+        verdicts: Verdicts { first_number: 0, list: Vec::new() },
+    };
+    generate(move || marker.next())
+}

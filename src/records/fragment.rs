@@ -1,0 +1,140 @@
+//! Collects records as entries, and makes the changes that need all records of a single read or pair.
+
+use anyhow::Result;
+
+use super::bam_view::{BamView, FixedFields};
+use super::duplicates::DuplicateRule;
+use super::entry::{Signature, SortEntry, UnsortedEntries, entries};
+use super::options::RecordOptions;
+use super::record::Record;
+use super::record::flag::*;
+use super::{bam, fixmate};
+
+const OF_A_PAIR: u16 = PAIRED | PROPER_PAIR | MATE_UNMAPPED | MATE_REVERSE | FIRST | SECOND;
+
+pub struct FragmentBuffer<'a> {
+    options: &'a RecordOptions,
+    duplicate_rule: Option<&'a dyn DuplicateRule>,
+    entries: UnsortedEntries,
+    /// Where the current fragment starts among the entries, and where each of its primary records does.
+    fragment_start: usize,
+    primaries: Vec<usize>,
+    has_lost_primary: bool,
+}
+
+impl<'a> FragmentBuffer<'a> {
+    pub fn new(options: &'a RecordOptions, duplicate_rule: Option<&'a dyn DuplicateRule>, capacity: usize) -> Self {
+        let entries = UnsortedEntries { bytes: Vec::with_capacity(capacity), longest_offset: 0 };
+        FragmentBuffer {
+            options,
+            duplicate_rule,
+            entries,
+            fragment_start: 0,
+            primaries: Vec::new(),
+            has_lost_primary: false,
+        }
+    }
+
+    /// Takes note of a record that `--min-mapq` left out.
+    pub fn note_filtered(&mut self, record: &Record) {
+        self.has_lost_primary |= record.flags & NOT_PRIMARY == 0;
+    }
+
+    pub fn push(&mut self, record: &Record) -> Result<()> {
+        let bytes = &mut self.entries.bytes;
+        if record.flags & NOT_PRIMARY == 0 {
+            self.primaries.push(bytes.len());
+        }
+        bytes.extend_from_slice(bytemuck::bytes_of(&Signature::default()));
+        if self.duplicate_rule.is_none() || record.flags & UNMAPPED == 0 {
+            return bam::push(record, bytes);
+        }
+        // The tags are dropped from the encoded record, because copied tags have no names before that.
+        let mut encoded = Vec::new();
+        bam::push(&Record { mapq: 0, cigar: &[], ..*record }, &mut encoded)?;
+        BamView::first_of(&encoded).append_without_tags(&fixmate::TAGS_OF_MAPPED_RECORDS, bytes);
+        Ok(())
+    }
+
+    /// Makes a read whose mate was filtered out a single read, since validators reject a pair with a missing mate.
+    /// The other records of a read that lost its primary record are left out.
+    fn unpair_orphan(&mut self) {
+        let bytes = &mut self.entries.bytes;
+        let mate_number = |fixed: FixedFields| fixed.flags & (FIRST | SECOND);
+        let orphan = self.primaries.pop().map(|start| mate_number(SortEntry::first_of(&bytes[start..]).record.fixed));
+        let fragment = bytes.split_off(self.fragment_start);
+        for SortEntry { mut record, .. } in
+            entries(&fragment).filter(|own| Some(mate_number(own.record.fixed)) == orphan)
+        {
+            if !record.fixed.has(NOT_PRIMARY) {
+                self.primaries.push(bytes.len());
+            }
+            fixmate::fix_single(&mut record);
+            record.fixed.flags &= !OF_A_PAIR;
+            bytes.extend_from_slice(bytemuck::bytes_of(&Signature::default()));
+            record.append_without_tags(&[b"MC", b"MQ"], bytes);
+        }
+    }
+
+    fn overwrite(&mut self, start: usize, signature: Signature, fixed: FixedFields) {
+        let UnsortedEntries { bytes, longest_offset } = &mut self.entries;
+        let offset = signature.five_prime_end.unsigned_abs().max(signature.own_end.unsigned_abs());
+        *longest_offset = offset.max(*longest_offset);
+        let (before, record) = bytes[start..].split_at_mut(size_of::<Signature>());
+        before.copy_from_slice(bytemuck::bytes_of(&signature));
+        fixed.write_over(record);
+    }
+
+    /// Moves the entry at `start` to right behind the one at `leader`.
+    fn move_behind(&mut self, start: usize, leader: usize) {
+        let bytes = &mut self.entries.bytes;
+        let [length, leader_length] = [start, leader].map(|start| SortEntry::first_of(&bytes[start..]).bytes.len());
+        match start < leader {
+            true => bytes[start..leader + leader_length].rotate_left(length),
+            false => bytes[leader + leader_length..start + length].rotate_right(length),
+        }
+    }
+
+    fn sign_single(&mut self, start: usize, rule: &dyn DuplicateRule, library: u32) {
+        let mut read = SortEntry::first_of(&self.entries.bytes[start..]).record;
+        fixmate::fix_single(&mut read);
+        self.overwrite(start, Signature { library, ..rule.sign_single(&read) }, read.fixed);
+    }
+
+    fn sign_pair(&mut self, starts: [usize; 2], rule: &dyn DuplicateRule, library: u32) {
+        let mut reads = starts.map(|start| SortEntry::first_of(&self.entries.bytes[start..]).record);
+        fixmate::fix_pair(&mut reads);
+        let fixed = reads.map(|read| read.fixed);
+        let are_unmapped = fixed.map(|fixed| fixed.has(UNMAPPED));
+        let signatures = match are_unmapped {
+            [false, false] => rule.sign_pair(&reads),
+            _ => reads.each_ref().map(|read| rule.sign_single(read)),
+        };
+        let has_follower = self.options.removes_whole_pairs() && are_unmapped[0] != are_unmapped[1];
+        for mate in 0..2 {
+            let follows_mate = u16::from(has_follower && are_unmapped[mate]);
+            self.overwrite(starts[mate], Signature { library, follows_mate, ..signatures[mate] }, fixed[mate]);
+        }
+        if has_follower {
+            let unmapped = usize::from(are_unmapped[1]);
+            self.move_behind(starts[unmapped], starts[1 - unmapped]);
+        }
+    }
+
+    pub fn end_fragment(&mut self, library: u32) {
+        if std::mem::take(&mut self.has_lost_primary) && self.options.strict {
+            self.unpair_orphan();
+        }
+        match (self.duplicate_rule, &self.primaries[..]) {
+            (Some(rule), &[only]) => self.sign_single(only, rule, library),
+            (Some(rule), &[first, second]) => self.sign_pair([first, second], rule, library),
+            _ => {}
+        }
+        self.primaries.clear();
+        self.fragment_start = self.entries.bytes.len();
+    }
+
+    pub fn finish(self) -> UnsortedEntries {
+        self.entries
+    }
+}

@@ -1,8 +1,0 @@
-//! The sink that sorts, and may mark duplicates, before another.
-
-mod duplicates;
-mod marking;
-mod optical;
-mod sink;
-
-pub use sink::{Memory, SortingSink};
