@@ -1,8 +1,11 @@
 //! The sheet of `--lanes`, which lists the lanes of one sample.
 
+use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
@@ -15,12 +18,21 @@ use crate::support::quote;
 use crate::support::table::{DELIMITERS, TableRow, plain_title, rows};
 
 const COLUMNS: [&str; 6] = ["sample", "reads1", "reads2", "lane", "library", "platform"];
+/// Columns that are ignored. Any other is refused, for it may be a misspelt one of `COLUMNS`.
+const REMARKS: [&str; 4] = ["comment", "description", "note", "remark"];
 const MAX_SHEET_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum SheetColumn {
+    /// With its place in `COLUMNS`.
+    Known(usize),
+    Remarks,
+    Untitled,
+}
 
 #[derive(Default)]
 struct Sheet {
-    /// Which of `COLUMNS` each column is, unless it has no title.
-    columns: Vec<Option<usize>>,
+    columns: Vec<SheetColumn>,
     sample: Option<String>,
     lane_names: HashSet<String>,
     /// The line that lists each file, by its device and inode.
@@ -35,14 +47,13 @@ fn has_title(row: &TableRow, wanted: &str) -> bool {
 impl Sheet {
     fn name_columns(&mut self, titles: &TableRow) -> Result<()> {
         for title in &titles.cells {
-            let column = COLUMNS.iter().position(|known| *known == plain_title(title));
-            let is_new = column.is_some() && !self.columns.contains(&column);
-            ensure!(
-                is_new || title.is_empty(),
-                "the column {} is unknown or repeated; use {}",
-                quote(title),
-                COLUMNS.join(", ")
-            );
+            let plain = plain_title(title);
+            let column = match COLUMNS.iter().position(|known| *known == plain).map(SheetColumn::Known) {
+                Some(column) if !self.columns.contains(&column) => column,
+                None if REMARKS.contains(&plain.trim_end_matches('s')) => SheetColumn::Remarks,
+                None if title.is_empty() => SheetColumn::Untitled,
+                _ => bail!("the column {} is unknown or repeated; use {} or notes", quote(title), COLUMNS.join(", ")),
+            };
             self.columns.push(column);
         }
         ensure!(
@@ -70,16 +81,16 @@ impl Sheet {
 
     fn add(&mut self, row: &TableRow, folder: &Path) -> Result<()> {
         let mut values = [None; COLUMNS.len()];
-        for (number, cell) in row.cells.iter().enumerate() {
+        for (number, cell) in row.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+            let place = match self.columns.get(number) {
+                Some(&SheetColumn::Known(place)) => place,
+                Some(SheetColumn::Remarks) => continue,
+                _ => bail!("{} stands under no column; name its column", quote(cell)),
+            };
             let value = str::from_utf8(cell)
-                .with_context(|| format!("cannot read {}; save the sheet as UTF-8", quote(cell)))?
-                .trim();
+                .with_context(|| format!("cannot read {}; save the sheet as UTF-8", quote(cell)))?;
             ensure!(!value.contains(char::is_control), "{value:?} has a control character; remove it");
-            if !value.is_empty() {
-                let column = self.columns.get(number).copied().flatten();
-                values[column.with_context(|| format!("{value:?} stands under no column; name its column"))?] =
-                    Some(value);
-            }
+            values[place] = Some(value.trim()).filter(|value| !value.is_empty());
         }
         let [Some(sample), Some(reads), mates, lane, library, platform] = values else {
             bail!("give the lane a value under sample, and one under reads1");
@@ -107,6 +118,14 @@ fn find_titles(text: &[u8]) -> Option<(u8, usize)> {
     DELIMITERS.into_iter().find_map(|delimiter| Some((delimiter, rows(text, delimiter).find(has_titles)?.line)))
 }
 
+/// Fails if a row above the columns' titles is a lane, as it can be after the sheet was sorted.
+fn check_heading(row: &TableRow, folder: &Path) -> Result<()> {
+    let is_lane = row.cells.iter().filter(|cell| !cell.is_empty()).count() > 1
+        && row.cells.iter().any(|cell| folder.join(OsStr::from_bytes(cell)).is_file());
+    ensure!(!is_lane, "this row names a file, and stands above the columns' titles; move it below them");
+    Ok(())
+}
+
 /// The lanes of one sample, of which there is at least one.
 pub fn read_sheet(path: &Path) -> Result<Vec<Lane>> {
     let name = path.display();
@@ -122,9 +141,13 @@ pub fn read_sheet(path: &Path) -> Result<Vec<Lane>> {
         format!("{name}: no line has the columns sample and reads1, with tabs or commas between them; add one")
     })?;
     let mut sheet = Sheet::default();
-    for row in rows(&text, delimiter).skip_while(|row| row.line < title_line) {
-        let outcome =
-            if sheet.columns.is_empty() { sheet.name_columns(&row) } else { sheet.add(&row, folder_of(path)) };
+    let folder = folder_of(path);
+    for row in rows(&text, delimiter) {
+        let outcome = match row.line.cmp(&title_line) {
+            Ordering::Less => check_heading(&row, folder),
+            Ordering::Equal => sheet.name_columns(&row),
+            Ordering::Greater => sheet.add(&row, folder),
+        };
         outcome.with_context(|| format!("{name}, line {}", row.line))?;
     }
     ensure!(!sheet.lanes.is_empty(), "{name}: there are no lanes; add a line for each");

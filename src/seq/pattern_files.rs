@@ -63,21 +63,20 @@ fn read_file(mut input: Input, machine: &Machine) -> Result<TryIter<Patterns>> {
     let start = first.as_deref().unwrap_or_default();
     let has_records =
         matches!(start.trim_ascii_start(), [b'>' | b'@', ..]) || memchr::memmem::find(start, b"\n>").is_some();
+    let format = (!has_records && !input.is_bam).then(|| ListFormat::of(start)).transpose().context(name.clone())?;
     input.chunks = Box::new(first.map(Ok).into_iter().chain(input.chunks));
-    if has_records || input.is_bam {
+    let Some(format) = format else {
         return collect_reads(input, Lengths::up_to(MAX_PATTERN_BASES), machine, |_| Patterns::default());
-    }
-    let mut texts = whole_lines(input);
-    let first = texts.next().transpose()?.unwrap_or_default();
-    let format = ListFormat::of(&first.1).context(name.clone())?;
+    };
     if format.last_title_line > 0 && !format.has_known_title {
         let line = format.last_title_line;
         machine
             .monitor
             .warn(format_args!("{name}: the text up to line {line} is no pattern, and is taken for a title"));
     }
-    let texts = Box::new([Ok(first)].into_iter().chain(texts));
-    Ok(map_on_some_cores(texts, PARSING_CORES, move |(earlier, text)| parse_list(&name, format, earlier, &text)))
+    Ok(map_on_some_cores(whole_lines(input), PARSING_CORES, move |(earlier, text)| {
+        parse_list(&name, format, earlier, &text)
+    }))
 }
 
 /// The patterns in `text`, which has `earlier` lines of the list before it.

@@ -15,7 +15,7 @@ fn with_pairs() -> Scratch {
 
 /// Each primary record's name, role, bases and qualities as they were sequenced, in sorted order.
 fn reads_of(scratch: &Scratch, script: &str) -> String {
-    scratch.text(&format!("{script} | samtools collate -Ou - | samtools fastq -N - | paste - - - - | sort"))
+    scratch.text(&format!("{script} | samtools fastq -N - | paste - - - - | sort"))
 }
 
 #[test]

@@ -19,13 +19,15 @@ fn a_sheet_is_read_however_it_was_saved() {
     assert!(expected.contains("@RG\tID:s.1\tSM:s\tLB:a, b\n") && expected.matches("RG:Z:s.1").count() == 20);
     for sheet in [
         &b"\xef\xbb\xbfSample,Reads1,Reads2,Library\r\ns,1.fq,2.fq,\"a, b\"\r\n,,,\r\n"[..],
-        b"Run 7 (\xe9t\xe9), sample s;;;\n;;;\n;SAMPLE;Reads 1;reads_2;LIBRARY\n\n; s ;1.fq;2.fq;a, b",
+        b"Run 7 (\xe9t\xe9), sample s;;;\n;;;\n;SAMPLE;Reads 1;reads_2;LIBRARY;Notes\n\n; s ;1.fq;2.fq;a, b;\xe9t\xe9",
         b"Sample\r\r\"library\"\t\"reads2\"\t\"reads1\"\t\"sample\"\ra, b\t2.fq\t1.fq\ts\r",
     ] {
         assert_eq!(result(sheet), expected, "{}", sheet.escape_ascii());
     }
     scratch.write("sheet", "Lanes\r\n\r\nsample,reads1\r\n\r\ns,absent.fq\r\n");
     scratch.refuses("bwtsw-gpu mem ref.fa --lanes sheet", &["line 5", "absent.fq"]);
+    scratch.write("sorted", "s,1.fq\nsample,reads1\ns,2.fq\n");
+    scratch.refuses("bwtsw-gpu mem ref.fa --lanes sorted", &["line 1", "above the columns' titles"]);
     scratch.refuses("iconv -t UTF-16 sheet >wide; bwtsw-gpu mem ref.fa --lanes wide", &["UTF-16"]);
 }
 
@@ -77,6 +79,7 @@ fn a_list_may_have_titles_and_names() {
         ("KRAS\n\nSEQUENCE\nGATTACAGGCCTTAACC\nsgRNAs\nGAATTC\n", plain),
         ("\u{feff}Our list, May 2024\n\"GATTACAGGCCTTAACC\"\n,\n\"GAATTC\"", plain),
         ("sgRNA\rGATTACAGGCCTTAACC\rGAATTC\r", plain),
+        ("name,sequence\nMYC,GAATTC", "MYC\t2\n"),
         ("# two sites\nGATTACAGGCCTTAACC\nGAATTC\n", plain),
         ("KRAS\tGATTACAGGCCTTAACC\nMYC\tGAATTC\n", named),
         ("GATTACAGGCCTTAACC, KRAS\nGAATTC, MYC\n", named),
