@@ -18,7 +18,7 @@ use crate::machine::Machine;
 use crate::map::MapOptions;
 use crate::query::command::{Query, Question, answer};
 use crate::records::{RecordOptions, earlier_indexes};
-use crate::run::lanes::{Lane, ensure_two_files};
+use crate::run::lanes::{Lane, ensure_each_once, ensure_two_files};
 use crate::run::run_aligner;
 use crate::seq::input::Compression;
 use crate::seq::pattern_files::PatternSource;
@@ -155,8 +155,8 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     Ok(files)
 }
 
-/// Fails if the command line names one file for both mates, or a file of mates that would not be read. bwa allows both.
-pub fn check_mates(command: &Command) -> Result<()> {
+/// Fails if the command line names one file of reads twice, or a file of mates that would not be read. bwa allows both.
+pub fn check_read_files(command: &Command) -> Result<()> {
     let lanes = match command {
         Command::Sampe(given) => vec![Lane::new(&given.reads1, Some(&given.reads2))],
         Command::Map(given) => given.files.lanes(given.interleaved)?,
@@ -171,6 +171,7 @@ pub fn check_mates(command: &Command) -> Result<()> {
             }
             lanes
         }
+        Command::BuildSet(given) => return ensure_each_once(&given.reads),
         _ => Vec::new(),
     };
     lanes.iter().try_for_each(|lane| lane.mates.iter().try_for_each(|mates| ensure_two_files(&lane.reads, mates)))

@@ -116,7 +116,7 @@ fn run(given: Vec<OsString>, subcommand: Option<&str>) -> Result<()> {
     }
     files.check()?;
     if link.is_none() {
-        commands::check_mates(&command)?;
+        commands::check_read_files(&command)?;
     }
 
     let machine = start_machine(&command, &shared, files.work_bytes)?;

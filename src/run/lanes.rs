@@ -1,9 +1,11 @@
 //! A lane is one file of reads, or the two files of its mates. A run aligns its lanes in turn.
 
+use std::collections::HashMap;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::machine::Machine;
 use crate::records::RecordOptions;
@@ -41,6 +43,26 @@ pub fn ensure_two_files(first: &Path, second: &Path) -> Result<()> {
         first.display(),
         second.display()
     );
+    Ok(())
+}
+
+/// The device and the inode of a file, which all its names share. A terminal or /dev/null has none, for it may be named often.
+pub fn file_identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().filter(|file| !file.file_type().is_char_device()).map(|file| (file.dev(), file.ino()))
+}
+
+/// Fails if two of the `paths` are one file, whose reads would be doubled.
+pub fn ensure_each_once(paths: &[PathBuf]) -> Result<()> {
+    let mut seen = HashMap::new();
+    for path in paths {
+        if let Some(earlier) = file_identity(path).and_then(|identity| seen.insert(identity, path)) {
+            bail!(
+                "{} and {} are the same file, so its reads would be doubled; name it once",
+                earlier.display(),
+                path.display()
+            );
+        }
+    }
     Ok(())
 }
 

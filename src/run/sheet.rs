@@ -6,12 +6,11 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::lanes::{Lane, ensure_two_files};
+use super::lanes::{Lane, ensure_two_files, file_identity};
 use crate::records::header::ReadGroup;
 use crate::support::paths::folder_of;
 use crate::support::quote;
@@ -70,9 +69,9 @@ impl Sheet {
             let file =
                 path.metadata().with_context(|| format!("cannot open {name}; paths are relative to the sheet"))?;
             ensure!(!file.is_dir(), "{name} is a folder; name a file of reads");
-            let earlier = *self.files.entry((file.dev(), file.ino())).or_insert(line);
+            let earlier = file_identity(path).map_or(line, |identity| *self.files.entry(identity).or_insert(line));
             ensure!(
-                earlier == line || file.file_type().is_char_device(),
+                earlier == line,
                 "{name} is listed twice, for line {earlier} names the same file; remove one of them"
             );
         }

@@ -39,6 +39,7 @@ fn one_file_is_refused_in_two_lanes_or_as_both_mates() {
         for command in ["mem ref.fa", "map ref.fa", "sampe ref.fa 1.sai 1.sai"] {
             scratch.refuses(&format!("bwtsw-gpu {command} 1.fq {other}"), &["same file", "paired with itself"]);
         }
+        scratch.refuses(&format!("bwtsw-gpu build-set 1.fq 2.fq {other} -o set"), &["same file", "doubled"]);
         for (rows, word) in
             [(format!(r"s,1.fq,{other}"), "paired with itself"), (format!(r"s,1.fq\ns,2.fq,{other}"), "listed twice")]
         {
