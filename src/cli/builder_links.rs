@@ -58,6 +58,10 @@ const HISAT2_OPTIONS: &[BuilderFlag] = &[
     ("threads", "p", "--threads"),
     ("localoffrate", "", "--localoffrate"),
     ("localftabchars", "", "--localftabchars"),
+    ("snp", "", "--snp"),
+    ("haplotype", "", "--haplotype"),
+    ("ss", "", "--ss"),
+    ("exon", "", "--exon"),
 ];
 const BISMARK_SWITCHES: &[BuilderFlag] = &[
     ("large-index", "", "--large-index"),
@@ -228,6 +232,11 @@ impl BuilderLink {
                 Ok((only("FOLDER"), genome_files(Path::new(&only("FOLDER")))?))
             }
             _ => {
+                if self.format == "hisat2" {
+                    words.extend(
+                        words_of(matches, "threads").flat_map(|count| ["--builder-threads".into(), count.into()]),
+                    );
+                }
                 let mut lists: Vec<_> = words_of(matches, "NAMES").collect();
                 let prefix = lists.pop().expect("it is required");
                 let names = lists.iter().flat_map(|list| list.as_bytes().split(|&byte| byte == b','));

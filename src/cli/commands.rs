@@ -139,12 +139,7 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     let mut built = HashSet::new();
     let mut spared = Vec::new();
     for request in requests(command, matches)? {
-        request
-            .settings
-            .sources
-            .iter()
-            .chain(request.settings.star.annotation_files())
-            .for_each(|path| files.read(path));
+        request.settings.sources.iter().chain(request.settings.annotation_files()).for_each(|path| files.read(path));
         for target in request.targets(Some(Compression::Bgzf))? {
             spared.extend(index::files_on(&target.place));
             // ref.fa and ref.fasta have one .dict file, which the later build replaces.

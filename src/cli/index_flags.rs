@@ -11,7 +11,7 @@ use super::choices;
 use super::numbers::{up_to, within};
 use crate::formats::Format;
 use crate::formats::bwa::DEFAULT_INTERVAL;
-use crate::formats::settings::{BowtieSettings, IndexSettings, Quirks, StarSettings};
+use crate::formats::settings::{BowtieSettings, GraphSettings, IndexSettings, Quirks, StarSettings};
 use crate::index::Overwrite;
 use crate::index::request::BuildRequest;
 use crate::seq::annotation::AnnotationTags;
@@ -69,6 +69,26 @@ struct BowtieFlags {
 }
 
 #[derive(clap::Parser)]
+#[command(next_help_heading = "HISAT2's graph", about = None, long_about = None)]
+struct GraphFlags {
+    /// Splice sites, as hisat2_extract_splice_sites.py writes them
+    #[arg(long, value_name = "TABLE")]
+    ss: Option<PathBuf>,
+    /// Exons, as hisat2_extract_exons.py writes them
+    #[arg(long = "exon", value_name = "TABLE")]
+    exon_table: Option<PathBuf>,
+    /// Variants, each a line of ID, kind, contig, position, and bases or length
+    #[arg(long, value_name = "TABLE")]
+    snp: Option<PathBuf>,
+    /// The variants that occur together [default: each alone]
+    #[arg(long, value_name = "TABLE", requires = "snp")]
+    haplotype: Option<PathBuf>,
+    /// The link passes the real builder's -p.
+    #[arg(long, hide = true, default_value_t = 1)]
+    builder_threads: usize,
+}
+
+#[derive(clap::Parser)]
 #[command(next_help_heading = "STAR", about = None, long_about = None)]
 pub struct StarFlags {
     /// The annotation, as GTF or GFF3
@@ -123,10 +143,15 @@ pub struct BuildArguments {
     /// Index all the FASTA files as one genome
     #[arg(long, conflicts_with_all = ["fai", "dict"])]
     join: bool,
+    /// The genes, as GTF or GFF3, for hisat2 and star
+    #[arg(long = "gtf", value_name = "GTF", conflicts_with_all = ["gtf", "ss", "exon_table"])]
+    annotation: Option<PathBuf>,
     #[command(flatten)]
     flags: IndexFlags,
     #[command(flatten)]
     bowtie: BowtieFlags,
+    #[command(flatten)]
+    graph: GraphFlags,
     #[command(flatten)]
     star: StarFlags,
 }
@@ -160,6 +185,19 @@ impl BowtieFlags {
     }
 }
 
+impl GraphFlags {
+    fn settings(&self) -> GraphSettings {
+        GraphSettings {
+            variants: self.snp.clone(),
+            haplotypes: self.haplotype.clone(),
+            splice_sites: self.ss.clone(),
+            exons: self.exon_table.clone(),
+            gtf: None,
+            builder_threads: self.builder_threads,
+        }
+    }
+}
+
 impl StarFlags {
     /// For STAR, `-` stands for no value.
     fn settings(&self) -> StarSettings {
@@ -189,6 +227,7 @@ impl IndexFlags {
         sources: &[PathBuf],
         formats: &[Format],
         bowtie: &BowtieFlags,
+        graph: &GraphFlags,
         star: &StarFlags,
     ) -> Result<BuildRequest> {
         let first = &sources[0];
@@ -213,6 +252,7 @@ impl IndexFlags {
                 quirks: if self.as_real_builder { Quirks::Kept } else { Quirks::Mended },
                 sa_interval: self.sa_interval,
                 bowtie: bowtie.settings(),
+                graph: graph.settings(),
                 star: star.settings(),
                 sources: sources.into(),
                 command_line: super::process::command_line(),
@@ -243,11 +283,20 @@ impl BuildArguments {
             "localoffrate" | "localftabchars" => &["hisat2", "bismark-hisat2"],
             _ => &["bowtie2", "bowtie", "hisat2", "bismark", "bismark-hisat2"],
         };
-        let mut flags = vec![("sa_interval", "sa-interval", &["classic", "bwa", "bwa-meth"][..])];
-        for (command, is_star) in [(&star, true), (&bowtie, false)] {
+        // The flags that say how to read an annotation serve whichever format reads it.
+        let star_users = |flag: &str| match flag.starts_with("sjdbGTF") && self.annotation.is_some() {
+            true => &["hisat2", "star"][..],
+            false => &["star"],
+        };
+        let graph = <GraphFlags as clap::CommandFactory>::command();
+        let mut flags = vec![
+            ("sa_interval", "sa-interval", &["classic", "bwa", "bwa-meth"][..]),
+            ("annotation", "gtf", &["hisat2", "star"]),
+        ];
+        for (group, command) in [&star, &bowtie, &graph].into_iter().enumerate() {
             for flag in command.get_arguments() {
                 let name = flag.get_long().unwrap_or_default();
-                flags.push((flag.get_id().as_str(), name, if is_star { &["star"] } else { bowtie_users(name) }));
+                flags.push((flag.get_id().as_str(), name, [star_users(name), bowtie_users(name), &["hisat2"]][group]));
             }
         }
         for (id, name, users) in flags {
@@ -262,7 +311,19 @@ impl BuildArguments {
 
     pub fn requests(&self, matches: &ArgMatches) -> Result<Vec<BuildRequest>> {
         self.check_flags(matches)?;
-        let request = |sources| self.flags.request(sources, &self.format, &self.bowtie, &self.star);
+        let [for_hisat2, for_star] = ["hisat2", "star"].map(|name| {
+            self.annotation.clone().filter(|_| self.format.iter().any(|format| format.description().name == name))
+        });
+        if let Some(path) = for_hisat2.as_ref().filter(|_| for_star.is_some()) {
+            let is_pipe = path == Path::new("-") || path.metadata().is_ok_and(|metadata| !metadata.is_file());
+            ensure!(!is_pipe, "{} can be read only once, and two formats need it; name a file", path.display());
+        }
+        let request = |sources| {
+            let mut request = self.flags.request(sources, &self.format, &self.bowtie, &self.graph, &self.star)?;
+            let IndexSettings { graph, star, .. } = &mut request.settings;
+            (graph.gtf, star.gtf) = (for_hisat2.clone(), star.gtf.take().or(for_star.clone()));
+            anyhow::Ok(request)
+        };
         if self.join {
             return Ok(vec![request(&self.references)?]);
         }
@@ -291,6 +352,7 @@ impl IndexArguments {
             std::slice::from_ref(&self.reference),
             Format::named("bwa").as_slice(),
             &bowtie,
+            &clap::Parser::parse_from([""]),
             &star,
         )?;
         request.prefix = request.prefix.or(self.sixty_four.then(|| with_suffix(&self.reference, "64")));

@@ -59,6 +59,8 @@ pub struct PreparedSort<'a> {
     pub interval: u64,
     pub reference: &'a Reference,
     pub files: &'a Staging<'a>,
+    /// The host memory that no part has asked for. A writer may use it as it finishes.
+    pub spare_bytes: u64,
 }
 
 impl<'a> PreparedSort<'a> {

@@ -22,6 +22,7 @@ pub struct IndexSettings {
     /// The sampling interval of .sa files.
     pub sa_interval: u64,
     pub bowtie: BowtieSettings,
+    pub graph: GraphSettings,
     pub star: StarSettings,
     /// The FASTA files and the command line, which STAR's index records.
     pub sources: Vec<PathBuf>,
@@ -39,6 +40,33 @@ pub struct BowtieSettings {
     pub local_offrate: u32,
     pub local_lookup_bases: u32,
     pub is_large: bool,
+}
+
+/// The files that HISAT2's graph is made of.
+#[derive(Clone, Debug)]
+pub struct GraphSettings {
+    pub variants: Option<PathBuf>,
+    pub haplotypes: Option<PathBuf>,
+    pub splice_sites: Option<PathBuf>,
+    pub exons: Option<PathBuf>,
+    /// Takes the place of the last two.
+    pub gtf: Option<PathBuf>,
+    /// The real builder's `-p`, on which it depends which variants of an unsorted file that builder loses.
+    pub builder_threads: usize,
+}
+
+impl GraphSettings {
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.variants, &self.haplotypes, &self.splice_sites, &self.exons, &self.gtf].into_iter().flatten()
+    }
+}
+
+impl IndexSettings {
+    /// The files that a build reads beside the FASTA files.
+    pub fn annotation_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let own = self.graph.files().filter(|&path| self.star.gtf.as_ref() != Some(path));
+        self.star.annotation_files().chain(own)
+    }
 }
 
 #[derive(Clone, Debug)]

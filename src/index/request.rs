@@ -83,7 +83,7 @@ impl BuildRequest {
 
     /// Makes the files of a build that was skipped no older than its inputs, because make and bwameth.py go by the times.
     pub fn renew_times(&self, targets: &[BuildTarget]) -> std::io::Result<()> {
-        let inputs = self.settings.sources.iter().chain(self.settings.star.annotation_files());
+        let inputs = self.settings.sources.iter().chain(self.settings.annotation_files());
         let times = inputs.flat_map(|path| [path.metadata(), path.symlink_metadata()]);
         let newest = times.filter_map(|metadata| metadata.ok()?.modified().ok()).max();
         let files: Vec<_> = targets.iter().flat_map(BuildTarget::paths).filter(|path| path.exists()).collect();

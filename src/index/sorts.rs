@@ -82,8 +82,15 @@ impl Sorts {
             let TextPlan { name, interval, .. } = shared.text;
             let symbols =
                 &machine.monitor.time(Stage::MakeText, || parts[shared.parts[0]].build.make(name, reference))?;
-            let sort_of =
-                |part: &TargetedBuild| PreparedSort { name, symbols, interval, reference, files: &files[part.target] };
+            let spare_bytes = machine.host.room().saturating_sub(self.reserved_bytes(shared));
+            let sort_of = |part: &TargetedBuild| PreparedSort {
+                name,
+                symbols,
+                interval,
+                reference,
+                files: &files[part.target],
+                spare_bytes,
+            };
             let mut work = SortWork::default();
             for part in shared.parts.iter().map(|&number| &parts[number]) {
                 let own = part.build.work(&sort_of(part))?;

@@ -6,6 +6,7 @@ mod cpu;
 mod cycle;
 mod driver;
 mod gpu;
+pub mod graph;
 mod plan;
 mod set_setup;
 mod setup;

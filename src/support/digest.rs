@@ -29,6 +29,11 @@ fn checksum(bytes: &[u8]) -> u32 {
 }
 
 impl Digest {
+    /// Both parts as one number.
+    pub fn fingerprint(self) -> u64 {
+        self.size << 32 | u64::from(self.checksum)
+    }
+
     pub fn of(bytes: &[u8]) -> Digest {
         Digest { size: bytes.len() as u64, checksum: checksum(bytes) }
     }

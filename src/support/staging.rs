@@ -33,6 +33,8 @@ pub struct StagedFile {
     pub name: String,
     pending: PendingFile,
     size: u64,
+    /// The size was only for claiming space, and the file ends where its writes do.
+    is_size_estimated: bool,
     space: Space,
     /// The offset, the length and the checksum of each write.
     writes: Mutex<Vec<(u64, u64, Hasher)>>,
@@ -61,7 +63,16 @@ impl StagedFile {
         let (written, wake) = sync_channel(1);
         let file = pending.file.try_clone()?;
         let flusher = threads::spawn(move || wake.iter().try_for_each(|()| flush(&file)))?;
-        Ok(StagedFile { name: name.into(), pending, size, space, writes: Mutex::default(), written, flusher })
+        Ok(StagedFile {
+            name: name.into(),
+            pending,
+            size,
+            is_size_estimated: false,
+            space,
+            writes: Mutex::default(),
+            written,
+            flusher,
+        })
     }
 
     /// Every byte of the file must be written exactly once.
@@ -103,12 +114,16 @@ impl StagedFile {
             whole.combine(hasher);
             size += length;
         }
-        assert_eq!(size, self.size, "the file {} has the wrong size", self.name);
+        assert!(self.is_size_estimated || size == self.size, "the file {} has the wrong size", self.name);
         Digest { size, checksum: whole.finalize() }
     }
 
     /// Waits until the file is on the disk.
     pub fn flush(self) -> Result<PendingFile> {
+        if self.is_size_estimated {
+            self.pending.file.set_len(self.digest().size).with_context(|| failure(&self.pending.target))?;
+            let _ = self.written.try_send(());
+        }
         drop(self.written);
         self.flusher.join().expect("flushing does not panic").with_context(|| failure(&self.pending.target))?;
         Ok(self.pending)
@@ -155,6 +170,13 @@ impl<'a> Staging<'a> {
 
     pub fn claim(&mut self, name: &str, size: u64) -> Result<&StagedFile> {
         self.claim_at(self.place.file(name), name, size)
+    }
+
+    /// For a file whose size is known only once it is written.
+    pub fn claim_about(&mut self, name: &str, size: u64) -> Result<&StagedFile> {
+        let file = StagedFile::create(&self.place.file(name), name, size, self.monitor)?;
+        self.files.push(StagedFile { is_size_estimated: true, ..file });
+        Ok(self.file(name))
     }
 
     /// For a file whose path does not follow from the place.

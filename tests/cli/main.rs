@@ -17,6 +17,7 @@ mod finished;
 mod finished_differential;
 mod formats;
 mod headers;
+mod hisat2_graph;
 mod identity;
 mod links;
 mod mem;

@@ -1,26 +1,21 @@
 //! The texts and the files of a Bowtie, a Bowtie 2 or a HISAT2 index.
 
-use std::fs::File;
-use std::io::{BufReader, Read};
-
 use anyhow::{Result, ensure};
 
 use super::fragments::{self, Fragments, UngappedFragment, put_tables};
+use super::graph::{self, GraphInput, GraphWriter, Placing};
 use super::layout::{BYTE_ORDER, BowtieVariant, EbwtShape};
 use super::local::{self, LocalIndexes};
 use super::lookup;
 use super::writer::{SampleWriter, SideWriter, write_bases, write_lookup};
-use crate::formats::format::{
-    FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextKind, TextPlan,
-};
-use crate::formats::settings::{BowtieSettings, IndexSettings, MENDED_BIT, Quirks};
-use crate::machine::Machine;
+use crate::formats::format::{FormatBuild, PreparedSort, SortText, SortWork, TextKind, TextPlan};
+use crate::formats::settings::{BowtieSettings, IndexSettings, Quirks};
 use crate::seq::encode;
 use crate::seq::reference::Reference;
 use crate::sufsort::Rows;
+use crate::sufsort::graph::Backbone;
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
-use crate::support::paths::Place;
 use crate::support::quote;
 use crate::support::staging::Staging;
 
@@ -38,86 +33,6 @@ pub struct IndexedGenome {
     pub convert: fn(u64) -> u64,
 }
 
-static REFERENCE: IndexedGenome = IndexedGenome {
-    stem: "",
-    texts: ["fragments, complemented", "fragments, reverse complemented"],
-    name_suffix: None,
-    convert: |word| !word,
-};
-
-impl BowtieVariant {
-    /// The extension of a small index's files. A large index appends `l` to it.
-    fn ending(self) -> &'static str {
-        match self {
-            BowtieVariant::Bowtie => "ebwt",
-            BowtieVariant::Bowtie2 => "bt2",
-            BowtieVariant::Hisat2 => "ht2",
-        }
-    }
-
-    fn offrate(self, settings: &BowtieSettings) -> u32 {
-        settings.offrate.unwrap_or(if self == BowtieVariant::Bowtie { 5 } else { 4 })
-    }
-
-    /// The contigs' lengths in the .1 file that the aligner would load. `stem` is what its name starts with.
-    pub fn stored_lengths(self, place: &Place, stem: &str) -> Option<Vec<u64>> {
-        let open =
-            |(size, word)| Some((File::open(place.file(&format!("{stem}1.{}{size}", self.ending()))).ok()?, word));
-        let (file, word) = [("", 4), ("l", 8)].into_iter().find_map(open)?;
-        let mut header = Vec::new();
-        EbwtShape { builder: self, word, offrate: 0, lookup_bases: 0, length: 0 }.put_header(&mut header, 0);
-        let mut file = BufReader::new(file);
-        file.read_exact(&mut header).ok()?;
-        let mut next_word = || {
-            let mut bytes = [0; 8];
-            file.read_exact(&mut bytes[..word]).ok().map(|()| u64::from_le_bytes(bytes))
-        };
-        (0..next_word()?).map(|_| next_word()).collect()
-    }
-}
-
-impl IndexFormat for BowtieVariant {
-    fn description(&self) -> &'static FormatDescription {
-        match self {
-            BowtieVariant::Bowtie => &FormatDescription { name: "bowtie", summary: "For Bowtie 1", readers: "Bowtie" },
-            BowtieVariant::Bowtie2 => {
-                &FormatDescription { name: "bowtie2", summary: "For Bowtie 2", readers: "Bowtie 2" }
-            }
-            BowtieVariant::Hisat2 => &FormatDescription {
-                name: "hisat2",
-                summary: "For HISAT2, without variants or splice sites",
-                readers: "HISAT2",
-            },
-        }
-    }
-
-    fn names(&self) -> Vec<String> {
-        let others = if *self == BowtieVariant::Hisat2 { &["5", "6", "7", "8"][..] } else { &["rev.1", "rev.2"] };
-        let parts = ["1", "2", "3", "4"].iter().chain(others);
-        parts.flat_map(|part| ["", "l"].map(|size| format!("{part}.{}{size}", self.ending()))).collect()
-    }
-
-    fn is_key(&self, name: &str) -> bool {
-        name.starts_with("1.")
-    }
-
-    fn fingerprint(&self, settings: &IndexSettings) -> Option<u64> {
-        let BowtieSettings { lookup_bases, local_offrate, local_lookup_bases, is_large, .. } = settings.bowtie;
-        let local = if *self == BowtieVariant::Hisat2 { [local_offrate, local_lookup_bases] } else { [0; 2] };
-        let values = [self.offrate(&settings.bowtie), lookup_bases, local[0], local[1], is_large.into()];
-        let mended = if settings.quirks == Quirks::Mended { MENDED_BIT } else { 0 };
-        Some(values.into_iter().fold(0, |all, value| all << 8 | u64::from(value)) | mended)
-    }
-
-    fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
-        self.stored_lengths(place, "")
-    }
-
-    fn begin(&self, settings: &IndexSettings, _: &Machine) -> Result<Box<dyn FormatBuild>> {
-        Ok(Box::new(BowtieBuild::new(*self, settings, &REFERENCE)))
-    }
-}
-
 pub struct BowtieBuild {
     settings: BowtieSettings,
     quirks: Quirks,
@@ -127,6 +42,8 @@ pub struct BowtieBuild {
     /// Where the first side starts in a .1 file.
     sides_offset: u64,
     local: Option<LocalIndexes>,
+    /// HISAT2's variants and junctions, if any table of them is given.
+    pub(super) graph: Option<GraphInput>,
 }
 
 impl BowtieBuild {
@@ -138,8 +55,18 @@ impl BowtieBuild {
             offrate: builder.offrate(&settings),
             lookup_bases: settings.lookup_bases,
             length: 0,
+            has_wide_sides: false,
         };
-        BowtieBuild { settings, quirks, source, shape, fragments: Fragments::default(), sides_offset: 0, local: None }
+        BowtieBuild {
+            settings,
+            quirks,
+            source,
+            shape,
+            fragments: Fragments::default(),
+            sides_offset: 0,
+            local: None,
+            graph: None,
+        }
     }
 
     fn name(&self, part: &str) -> String {
@@ -208,41 +135,90 @@ impl BowtieBuild {
         ensure!(length > 0, "the reference has no A, C, G or T, so there is nothing to index; check the file");
         self.warn_of_quirks(reference, files.monitor);
         let is_large = self.settings.is_large || fasta_bytes.max(length) > MOST_SMALL_BYTES;
-        self.shape = EbwtShape { word: if is_large { 8 } else { 4 }, length, ..self.shape };
+        self.shape = EbwtShape {
+            word: if is_large { 8 } else { 4 },
+            length,
+            has_wide_sides: self.graph.is_some(),
+            ..self.shape
+        };
         let shape = self.shape;
+        // The sizes of a graph's files are known only once it is built.
+        let (rows, added) = match &self.graph {
+            Some(graph) => (length + graph.added_rows(length), Some(graph.table_file_bytes(&shape))),
+            None => (length + 1, None),
+        };
+        let mut claim = |name: String, size| match added {
+            Some(_) => files.claim_about(&name, size).map(drop),
+            None => files.claim(&name, size).map(drop),
+        };
         for (_, direction) in self.directions() {
-            let head = self.head(direction);
-            self.sides_offset = head.len() as u64;
-            let names_offset = self.sides_offset + shape.body_bytes();
-            let names = [&self.fragments.names[..], &[0]].concat();
-            let file = files.claim(&self.name(&format!("{direction}1")), names_offset + names.len() as u64)?;
-            file.write_at(0, &head)?;
-            file.write_at(names_offset, &names)?;
-            files.claim(&self.name(&format!("{direction}2")), BYTE_ORDER.len() as u64 + shape.sample_bytes())?;
+            self.sides_offset = self.head(direction).len() as u64;
+            let body = if added.is_some() { graph::estimated_body_bytes(&shape, rows) } else { shape.body_bytes() };
+            claim(
+                self.name(&format!("{direction}1")),
+                self.sides_offset + body + self.fragments.names.len() as u64 + 1,
+            )?;
+            let samples = EbwtShape { length: rows - 1, ..shape }.sample_bytes();
+            claim(self.name(&format!("{direction}2")), BYTE_ORDER.len() as u64 + samples)?;
         }
-        files.write(&self.name("3"), &self.fragments.record_file(&shape))?;
-        files.claim(&self.name("4"), length.div_ceil(4))?;
         if builder == BowtieVariant::Hisat2 {
-            let local = LocalIndexes::new(
-                &self.fragments,
-                shape,
-                self.settings.local_offrate,
-                self.settings.local_lookup_bases,
-            );
-            files.claim(&self.name("5"), local.file_bytes[0])?;
-            files.claim(&self.name("6"), local.file_bytes[1])?;
-            // The .7 and the .8 file list variants and their names, of which there are none.
-            files.write(&self.name("7"), &[&BYTE_ORDER[..], &vec![0; 2 * shape.word]].concat())?;
-            files.write(&self.name("8"), &[&BYTE_ORDER[..], &vec![0; shape.word]].concat())?;
+            let BowtieSettings { local_offrate, local_lookup_bases, .. } = self.settings;
+            let local = LocalIndexes::new(&self.fragments, shape, local_offrate, local_lookup_bases);
+            let [records, names] = added.unwrap_or_default();
+            let tables =
+                [shape.words(2) + records, shape.words(1) + names].map(|bytes| BYTE_ORDER.len() as u64 + bytes);
+            for (part, size) in ["5", "6", "7", "8"].into_iter().zip(local.file_bytes().into_iter().chain(tables)) {
+                claim(self.name(part), size)?;
+            }
             self.local = Some(local);
         }
-        Ok(())
+        files.write(&self.name("3"), &self.fragments.record_file(&shape))?;
+        files.claim(&self.name("4"), length.div_ceil(4)).map(drop)
+    }
+
+    /// The work for the .1 and the .2 file of an index without a graph.
+    fn linear_work<'a>(&'a self, sort: &PreparedSort<'a>, direction: &str) -> Result<SortWork<'a>> {
+        let BowtieBuild { shape, sides_offset, .. } = *self;
+        let [index, samples] = ["1", "2"].map(|part| sort.files.file(&self.name(&format!("{direction}{part}"))));
+        let (text, monitor) = (sort.dna(), sort.files.monitor);
+        index.write_at(0, &self.head(direction))?;
+        index.write_at(sides_offset + shape.body_bytes(), &[&self.fragments.names[..], &[0]].concat())?;
+        Ok(SortWork::default()
+            .with_writer(SideWriter::new(index, shape, sides_offset, text))
+            .with_writer(SampleWriter { file: samples, shape, sorted_interval: sort.interval })
+            .with_job(move || monitor.time(Stage::LookupTable, || write_lookup(index, &shape, sides_offset, text))))
+    }
+
+    fn hisat2_work<'a>(&'a self, sort: &PreparedSort<'a>, local: &'a LocalIndexes) -> Result<SortWork<'a>> {
+        let BowtieBuild { ref fragments, quirks, shape, .. } = *self;
+        let monitor = sort.files.monitor;
+        let file = |part| sort.files.file(&self.name(part));
+        let text = Backbone { complemented: sort.dna().words(), start: 0, length: shape.length };
+        let placing = Placing { contigs: &sort.reference.contigs, fragments, text, quirks, monitor };
+        let tables = self.graph.as_ref().map(GraphInput::take_tables).unwrap_or_default();
+        let alternatives = monitor.time(Stage::ReadAnnotations, || graph::place(&tables, placing))?;
+        let graph = self
+            .graph
+            .as_ref()
+            .filter(|_| !alternatives.list.is_empty() || quirks == Quirks::Mended && tables.records() > 0);
+        let new_writer = |graph| GraphWriter::new(graph, &alternatives, placing, shape, ["1", "2"].map(file), sort);
+        let (writer, written) = rayon::join(
+            || monitor.time(Stage::MakeGraph, || graph.map(new_writer).transpose()),
+            || alternatives.write(&tables, &shape, ["7", "8"].map(file)),
+        );
+        let work = match written.and(writer)? {
+            Some(writer) => SortWork::default().with_writer(writer),
+            None => self.linear_work(sort, "")?,
+        };
+        let files = ["5", "6"].map(file);
+        Ok(work.with_job(move || monitor.time(Stage::LocalIndexesOnCpu, || local.write(&alternatives, placing, files))))
     }
 }
 
 impl FormatBuild for BowtieBuild {
     fn texts(&self, reference: &Reference) -> Vec<TextPlan> {
         let interval = 1 << self.shape.offrate;
+        let interval = if self.graph.is_some() { graph::SAMPLING_INTERVAL.min(interval) } else { interval };
         let text = |(name, _)| TextPlan {
             name,
             alphabet: TextKind::Dna,
@@ -266,6 +242,7 @@ impl FormatBuild for BowtieBuild {
             + fragments::BYTES_EACH * (counts.contigs + holes)
             + lookup::counting_bytes(self.shape.lookup_bases)
             + if self.shape.builder == BowtieVariant::Hisat2 { local } else { 0 }
+            + self.graph.as_ref().map_or(0, |graph| graph.least_bytes(reference.length, &self.shape))
     }
 
     fn stage(&mut self, reference: &mut Reference, files: &mut Staging) -> Result<()> {
@@ -290,22 +267,12 @@ impl FormatBuild for BowtieBuild {
 
     fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>> {
         let (_, direction) = self.directions().find(|own| own.0 == sort.name).expect("the text is its own");
-        let BowtieBuild { shape, sides_offset, .. } = *self;
-        let files = sort.files;
-        let monitor = files.monitor;
-        let text = sort.dna();
-        let file = move |part: &str| files.file(&self.name(&format!("{direction}{part}")));
-        let mut work = SortWork::default()
-            .with_writer(SideWriter::new(file("1"), shape, sides_offset, text))
-            .with_writer(SampleWriter { file: file("2"), shape, sorted_interval: sort.interval })
-            .with_job(move || monitor.time(Stage::LookupTable, || write_lookup(file("1"), &shape, sides_offset, text)));
-        if direction.is_empty() {
-            work = work.with_job(move || monitor.time(Stage::WritePac, || write_bases(file("4"), text)));
-        }
-        if let Some(local) = &self.local {
-            let write = move || local.write(&self.fragments, text.words(), [file("5"), file("6")]);
-            work = work.with_job(move || monitor.time(Stage::LocalIndexesOnCpu, write));
-        }
-        Ok(work)
+        let work = match &self.local {
+            Some(local) => self.hisat2_work(sort, local)?,
+            None => self.linear_work(sort, direction)?,
+        };
+        let (bases, text, monitor) = (sort.files.file(&self.name("4")), sort.dna(), sort.files.monitor);
+        let write = move || monitor.time(Stage::WritePac, || write_bases(bases, text));
+        Ok(if direction.is_empty() { work.with_job(write) } else { work })
     }
 }

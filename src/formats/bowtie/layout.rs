@@ -1,6 +1,7 @@
 //! The word sizes, the offsets and the headers of a Bowtie-style index.
 
 use crate::formats::rows::BwtHeader;
+use crate::formats::settings::BowtieSettings;
 
 /// The three builders that share this design.
 #[derive(Clone, Copy, PartialEq)]
@@ -10,8 +11,22 @@ pub enum BowtieVariant {
     Hisat2,
 }
 
-/// Rows are written in reverse, so row r of a file is the sort's row `LAST_SORTED_ROW - r`. Every sampling interval
-/// divides this number, so the sort samples the rows that the file needs.
+impl BowtieVariant {
+    /// The extension of a small index's files. A large index appends `l` to it.
+    pub(super) fn ending(self) -> &'static str {
+        match self {
+            BowtieVariant::Bowtie => "ebwt",
+            BowtieVariant::Bowtie2 => "bt2",
+            BowtieVariant::Hisat2 => "ht2",
+        }
+    }
+
+    pub(super) fn offrate(self, settings: &BowtieSettings) -> u32 {
+        settings.offrate.unwrap_or(if self == BowtieVariant::Bowtie { 5 } else { 4 })
+    }
+}
+
+/// The sort's number for row 0 of a file. Every interval divides it, so both count the same rows as sampled.
 pub const LAST_SORTED_ROW: u64 = 1 << 40;
 
 /// The i32 that starts a file, and shows its byte order.
@@ -27,6 +42,8 @@ pub struct EbwtShape {
     pub lookup_bases: u32,
     /// The length of the text. The BWT has one row more.
     pub length: u64,
+    /// HISAT2 doubles its sides if any table for a graph is named, even an empty one.
+    pub has_wide_sides: bool,
 }
 
 pub fn put_integers(bytes: &mut Vec<u8>, values: impl IntoIterator<Item = i32>) {
@@ -47,10 +64,9 @@ impl EbwtShape {
         count * self.word as u64
     }
 
-    /// The size of a side, which is Bowtie's name for a block of BWT symbols with its counts. It fills one or two cache
-    /// lines.
+    /// A side is some rows of the BWT and their counts, in one or a few cache lines.
     pub fn side_bytes(&self) -> usize {
-        if self.word == 8 { 128 } else { 64 }
+        (if self.word == 8 { 128 } else { 64 }) << u8::from(self.has_wide_sides)
     }
 
     pub fn side_rows(&self) -> u64 {
@@ -104,18 +120,25 @@ impl EbwtShape {
         LAST_SORTED_ROW - self.length
     }
 
-    /// Appends the header of a .1 file. `flags` says whether the text is reversed as a whole.
+    /// The rows, the nodes, and the words that overflow the look-up table, in an index without a graph.
+    pub fn linear_sizes(&self) -> [u64; 3] {
+        [self.length + 1, self.length + 1, 2 * u64::from(self.lookup_bases)]
+    }
+
+    /// The start of a .1 file. `flags` says whether the text is reversed as a whole.
     pub fn put_header(&self, bytes: &mut Vec<u8>, flags: i32) {
+        self.put_graph_header(bytes, self.linear_sizes(), flags);
+    }
+
+    /// The same with a graph's sizes, which only HISAT2 stores.
+    pub fn put_graph_header(&self, bytes: &mut Vec<u8>, [rows, nodes, overflow]: [u64; 3], flags: i32) {
         const HISAT2_VERSION: i32 = 0x0202_0100;
         let is_hisat2 = self.builder == BowtieVariant::Hisat2;
         bytes.extend(BYTE_ORDER);
         put_integers(bytes, is_hisat2.then_some(HISAT2_VERSION));
-        self.put(
-            bytes,
-            [self.length].into_iter().chain(std::iter::repeat_n(self.length + 1, 2 * usize::from(is_hisat2))),
-        );
+        self.put(bytes, [self.length, rows, nodes].into_iter().take(if is_hisat2 { 3 } else { 1 }));
         self.put_rates(bytes);
-        self.put(bytes, is_hisat2.then_some(2 * u64::from(self.lookup_bases)));
+        self.put(bytes, is_hisat2.then_some(overflow));
         put_integers(bytes, [flags]);
     }
 

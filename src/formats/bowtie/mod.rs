@@ -4,7 +4,9 @@
 //! reverse, so the complement is sorted and each file is written from its end.
 
 mod build;
+mod format;
 mod fragments;
+mod graph;
 mod layout;
 mod local;
 mod lookup;

@@ -60,9 +60,8 @@ impl IndexFormat for Star {
     fn fingerprint(&self, settings: &IndexSettings) -> Option<u64> {
         let digests: Vec<Digest> =
             settings.star.annotation_files().map(|path| Digest::of_file(path)).collect::<Option<_>>()?;
-        let Digest { size, checksum } =
-            Digest::of(format!("{:?} {:?} {digests:?}", settings.quirks, settings.star).as_bytes());
-        Some(size << 32 | u64::from(checksum))
+        let digest = Digest::of(format!("{:?} {:?} {digests:?}", settings.quirks, settings.star).as_bytes());
+        Some(digest.fingerprint())
     }
 
     fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {

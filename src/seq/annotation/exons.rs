@@ -1,7 +1,5 @@
 //! The exons of an annotation, and the check that they are of a given reference.
 
-use std::collections::HashMap;
-
 use anyhow::{Result, bail, ensure};
 
 use super::lines::Strand;
@@ -62,13 +60,6 @@ pub struct Annotation {
     pub circular_contigs: Vec<u32>,
 }
 
-/// What is left of a contig's name without the differences between UCSC's and Ensembl's spellings.
-fn name_stem(name: &[u8]) -> Vec<u8> {
-    let name = name.to_ascii_lowercase();
-    let stem = name.strip_prefix(b"chr").unwrap_or(&name);
-    if stem == b"mt" { b"m".into() } else { stem.into() }
-}
-
 impl Annotation {
     /// The number of a contig that the file calls `name`.
     pub fn contig_number(&mut self, name: &[u8], tags: &AnnotationTags) -> u32 {
@@ -96,11 +87,8 @@ impl Annotation {
     /// that the reference lacks, since a reference is often only part of an assembly.
     pub fn check_against(&self, contigs: &Contigs) -> Result<()> {
         let numbers = self.contigs.among(contigs);
-        let mut absent = HashMap::new();
-        let mut is_seen = vec![false; numbers.len()];
         for exon in &self.exons {
             let name = self.contigs.text(exon.contig);
-            let is_first = !std::mem::replace(&mut is_seen[exon.contig as usize], true);
             match numbers[exon.contig as usize].map(|number| contigs.get(number).length) {
                 Some(length) if u64::from(exon.end) > length && !self.circular_contigs.contains(&exon.contig) => bail!(
                     "{}: line {}: the exon ends at {}, and {} has only {length} bases; give the annotation of this assembly, or remove the line",
@@ -109,20 +97,17 @@ impl Annotation {
                     exon.end,
                     quote(name)
                 ),
-                None if is_first => _ = absent.entry(name_stem(name)).or_insert(exon),
                 _ => {}
             }
         }
-        for contig in contigs.iter().filter(|contig| !absent.is_empty() && self.contigs.find(contig.name()).is_none()) {
-            if let Some(exon) = absent.get(&name_stem(contig.name())) {
-                bail!(
-                    "{}: line {}: the reference calls the contig {} {}, so its genes would be lost; give both the same names, or see --sjdbGTFchrPrefix",
-                    self.name,
-                    exon.line,
-                    quote(self.contigs.text(exon.contig)),
-                    quote(contig.name())
-                );
-            }
+        if let Some((number, spelling)) = self.contigs.spelt_otherwise(contigs) {
+            bail!(
+                "{}: line {}: the reference calls the contig {} {}, so its genes would be lost; give both the same names, or see --sjdbGTFchrPrefix",
+                self.name,
+                self.exons.iter().find(|exon| exon.contig == number).map_or(0, |exon| exon.line),
+                quote(self.contigs.text(number)),
+                quote(spelling)
+            );
         }
         Ok(())
     }

@@ -12,6 +12,13 @@ pub struct NameTable {
     text_bytes: u64,
 }
 
+/// What is left of a contig's name without the differences between UCSC's and Ensembl's spellings.
+fn name_stem(name: &[u8]) -> Vec<u8> {
+    let name = name.to_ascii_lowercase();
+    let stem = name.strip_prefix(b"chr").unwrap_or(&name);
+    if stem == b"mt" { b"m".into() } else { stem.into() }
+}
+
 impl NameTable {
     /// The memory of a name beside its text: its slots in the map and in the list, each of which may be half empty,
     /// and the rounding of its two allocations.
@@ -43,6 +50,18 @@ impl NameTable {
             self.find(contig.name()).inspect(|&own| found[own as usize] = Some(number));
         }
         found
+    }
+
+    /// A name that no contig has, and a contig that is not named here but for another spelling of it.
+    pub fn spelt_otherwise<'a>(&self, contigs: &'a Contigs) -> Option<(u32, &'a [u8])> {
+        let absent = (0..).zip(self.among(contigs)).filter(|(_, found)| found.is_none());
+        let absent: HashMap<_, _> = absent.map(|(number, _)| (name_stem(self.text(number)), number)).collect();
+        let mut unnamed = contigs.iter().map(|contig| contig.name()).filter(|name| self.find(name).is_none());
+        unnamed.find_map(|name| Some((*absent.get(&name_stem(name))?, name)))
+    }
+
+    pub fn len(&self) -> usize {
+        self.texts.len()
     }
 
     pub fn bytes(&self) -> u64 {

@@ -1,0 +1,262 @@
+//! The BWT of a graph's reference, with the end as the largest symbol, and the walks between its rows and positions.
+
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use anyhow::Result;
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::ranks::{BLOCK_ROWS, RankedSymbols};
+use super::sorted_pairs::SortedPairs;
+use crate::sufsort::block::Block;
+use crate::support::stop::Stop;
+use crate::support::{prefetch, take_turns};
+
+/// Walks that a thread takes on at a time.
+const WALKS: usize = 1 << 12;
+/// Once the graph's rows are known, the samples only start walks, and every such row is enough.
+const SPARSE_INTERVAL: u64 = 1 << 10;
+/// One sample is kept for each stretch of this many positions, to start the walk to a position before it.
+const STRETCH: u64 = 64;
+
+/// Positions that threads set at once, in four bytes each where the text allows it, or else five.
+pub struct Positions {
+    low: Vec<AtomicU32>,
+    high: Vec<AtomicU8>,
+}
+
+impl Positions {
+    pub fn bytes_for(count: u64, length: u64) -> u64 {
+        count * if length >> 32 == 0 { 4 } else { 5 }
+    }
+
+    fn zeroed(count: u64, length: u64) -> Positions {
+        let low = (0..count as usize).into_par_iter().with_min_len(1 << 20).map(|_| AtomicU32::new(0)).collect();
+        Positions { low, high: (0..if length >> 32 == 0 { 0 } else { count }).map(|_| AtomicU8::new(0)).collect() }
+    }
+
+    #[inline(always)]
+    fn set(&self, index: u64, position: u64) {
+        self.low[index as usize].store(position as u32, Relaxed);
+        self.high.get(index as usize).inspect(|high| high.store((position >> 32) as u8, Relaxed));
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: u64) -> u64 {
+        let high = self.high.get(index as usize).map_or(0, |high| high.load(Relaxed));
+        u64::from(high) << 32 | u64::from(self.low[index as usize].load(Relaxed))
+    }
+}
+
+/// The suffix of the end alone has the last row.
+pub struct SortedSuffixes {
+    pub(super) symbols: RankedSymbols,
+    pub(super) length: u64,
+    /// The row of the whole text, which holds an A that is not counted.
+    primary: u64,
+    first_rows: [u64; 4],
+    /// The positions of the rows that `interval` divides.
+    samples: Positions,
+    interval: u64,
+}
+
+/// Takes the sorted blocks of the complemented text. Read backwards, their order is the text's with the end largest.
+pub struct SuffixCollector {
+    suffixes: SortedSuffixes,
+    /// The sort's number for its last row, which the interval divides.
+    last_row: u64,
+}
+
+impl SuffixCollector {
+    /// The blocks' rows are numbered up to `last_row`, and every `interval`-th position is to be kept.
+    pub fn new(length: u64, last_row: u64, interval: u64) -> Result<SuffixCollector> {
+        let symbols = RankedSymbols::zeroed(length + 1)?;
+        let samples = Positions::zeroed(length / interval + 1, length);
+        let suffixes = SortedSuffixes { symbols, length, primary: 0, first_rows: [0; 4], samples, interval };
+        Ok(SuffixCollector { suffixes, last_row })
+    }
+
+    /// `sampled` is the interval of the block's own samples.
+    pub fn push(&mut self, block: &Block, sampled: u64) {
+        let suffixes = &mut self.suffixes;
+        let end = self.last_row + 1 - block.first_row;
+        let primary = block.primary.map(|row| (row - block.first_row, self.last_row - row));
+        for (done, &word) in (0..block.rows).step_by(32).zip(&block.symbols) {
+            let count = (block.rows - done).min(32);
+            let mut symbols = !word;
+            if let Some((offset, row)) = primary.filter(|primary| primary.0 / 32 == done / 32) {
+                symbols &= !(3 << (62 - offset % 32 * 2));
+                suffixes.primary = row;
+            }
+            // A sorted word has its first row on top, so its order is already the reverse one.
+            suffixes.symbols.put(end - done - count, symbols >> (64 - 2 * count));
+        }
+        let indexes = (0..end.div_ceil(suffixes.interval)).rev();
+        for (index, position) in indexes.zip(block.thinned_samples(sampled, suffixes.interval)) {
+            suffixes.samples.set(index, position);
+        }
+    }
+
+    pub fn finish(self) -> SortedSuffixes {
+        let mut suffixes = self.suffixes;
+        suffixes.symbols.count();
+        let counts = [0, 1, 2, 3].map(|base| suffixes.occurrences(base, suffixes.length + 1));
+        suffixes.first_rows = std::array::from_fn(|base| counts[..base].iter().sum());
+        suffixes
+    }
+}
+
+/// Walks backwards from each start, a row and its position, to the wanted positions that follow it in `pairs`, and
+/// fills in their rows. A start has the index of its first pair and the end of its pairs.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn walk_to(suffixes: &SortedSuffixes, starts: Vec<(u64, u64, usize, usize)>, pairs: &mut [(u64, u64)]) {
+    take_turns(
+        starts.into_iter(),
+        #[inline(always)]
+        |(row, position, first, end)| {
+            if *position == pairs[*end - 1].0 {
+                *end -= 1;
+                pairs[*end].1 = *row;
+                return end > first;
+            }
+            (*row, *position) = (suffixes.previous(*row), *position - 1);
+            suffixes.symbols.prefetch(*row);
+            true
+        },
+    );
+}
+
+/// Walks backwards from each start to the next sampled row, and notes the positions of the marked rows on the way.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn walk_past_marks(suffixes: &SortedSuffixes, starts: &[(u64, u64)], marks_before: &[u64], found: &Positions) {
+    let mut marked = Vec::new();
+    let note = |marked: &mut Vec<(u64, u64, u64)>| {
+        marked.iter_mut().for_each(|(block, index, _)| *index += marks_before[*block as usize]);
+        marked.drain(..).for_each(|(_, index, position)| found.set(index, position));
+    };
+    take_turns(
+        starts.iter().copied(),
+        #[inline(always)]
+        |(row, position)| {
+            if let Some(index) = suffixes.symbols.mark_in_block(*row) {
+                prefetch(&marks_before[(*row / BLOCK_ROWS) as usize]);
+                marked.push((*row / BLOCK_ROWS, index, *position));
+                if marked.len() == 256 {
+                    note(&mut marked);
+                }
+            }
+            if *position == 0 {
+                return false;
+            }
+            (*row, *position) = (suffixes.previous(*row), *position - 1);
+            suffixes.symbols.prefetch(*row);
+            *row & (suffixes.interval - 1) != 0
+        },
+    );
+    note(&mut marked);
+}
+
+impl SortedSuffixes {
+    /// What it holds at first, with the table that `find_rows` makes.
+    pub fn bytes_for(length: u64, interval: u64) -> u64 {
+        RankedSymbols::bytes_for(length + 1)
+            + Positions::bytes_for(length / interval + 1, length)
+            + length / STRETCH * 8
+    }
+
+    /// What it holds after `find_rows`, with the counts that `find_marked` makes.
+    pub(super) fn later_bytes(length: u64) -> u64 {
+        RankedSymbols::bytes_for(length + 1) + length / BLOCK_ROWS * 8 + length / SPARSE_INTERVAL * 5
+    }
+
+    #[inline(always)]
+    fn occurrences(&self, base: u8, row: u64) -> u64 {
+        self.symbols.rank(base, row) - u64::from(base == 0 && row > self.primary)
+    }
+
+    /// Where the boundary before `row` goes when `base` is prepended.
+    #[inline(always)]
+    pub(super) fn prepend(&self, base: u8, row: u64) -> u64 {
+        self.first_rows[usize::from(base)] + self.occurrences(base, row)
+    }
+
+    /// Whether `base` stands before the suffix of `row`.
+    #[inline(always)]
+    pub(super) fn is_preceded_by(&self, base: u8, row: u64) -> bool {
+        row != self.primary && self.symbols.symbol(row) == base
+    }
+
+    /// The row of the suffix that is one base longer.
+    #[inline(always)]
+    pub(super) fn previous(&self, row: u64) -> u64 {
+        self.prepend(self.symbols.symbol(row), row)
+    }
+
+    /// Gives `positions`, and the end, each with its row. Afterwards most samples are dropped.
+    pub(super) fn find_rows(&mut self, positions: impl Iterator<Item = u64>) -> SortedPairs {
+        // Each stretch keeps its first sample, as its offset above its row. The last one has the end if nothing else.
+        const NONE: u64 = u64::MAX;
+        const ROW_BITS: u32 = 48;
+        let stretches: Vec<_> = (0..=self.length / STRETCH).map(|_| AtomicU64::new(NONE)).collect();
+        let keep = |row: u64, position: u64| {
+            let (first, sample) = (&stretches[(position / STRETCH) as usize], (position % STRETCH) << ROW_BITS | row);
+            // Any sample will do, so a race between threads is harmless.
+            first.store(sample.min(first.load(Relaxed)), Relaxed);
+        };
+        let count = self.samples.low.len();
+        (0..count).into_par_iter().with_min_len(1 << 17).for_each(|index| {
+            keep(index as u64 * self.interval, self.samples.get(index as u64));
+        });
+        let sample_after = |position: u64| {
+            let samples = (position / STRETCH..).zip(&stretches[(position / STRETCH) as usize..]);
+            let mut samples =
+                samples.map(|(stretch, sample)| (stretch, sample.load(Relaxed))).filter(|own| own.1 != NONE);
+            let start = samples.find(|(stretch, sample)| stretch * STRETCH + (sample >> ROW_BITS) >= position);
+            let unpack = |(stretch, sample)| (sample % (1 << ROW_BITS), stretch * STRETCH + (sample >> ROW_BITS));
+            start.map_or((self.length, self.length), unpack)
+        };
+
+        let mut pairs: Vec<(u64, u64)> = positions.chain([self.length]).map(|position| (position, 0)).collect();
+        pairs.par_sort_unstable();
+        pairs.dedup();
+        pairs.par_chunks_mut(WALKS).for_each(|pairs| {
+            // Positions that have one sample after them share a walk, so no stretch is walked many times over.
+            let mut starts: Vec<(u64, u64, usize, usize)> = Vec::new();
+            for (index, &(wanted, _)) in pairs.iter().enumerate() {
+                match starts.last_mut() {
+                    Some((_, position, _, end)) if *position >= wanted => *end += 1,
+                    _ => starts.extend([sample_after(wanted)].map(|(row, position)| (row, position, index, index + 1))),
+                }
+            }
+            walk_to(self, starts, pairs);
+        });
+
+        if (2..SPARSE_INTERVAL).contains(&self.interval) {
+            let sparse = Positions::zeroed(self.length / SPARSE_INTERVAL + 1, self.length);
+            for index in 0..=self.length / SPARSE_INTERVAL {
+                sparse.set(index, self.samples.get(index * SPARSE_INTERVAL / self.interval));
+            }
+            (self.samples, self.interval) = (sparse, SPARSE_INTERVAL);
+        }
+        SortedPairs::new(pairs)
+    }
+
+    /// The positions of the marked rows, in the rows' order. Every row is walked once: a walk from each marked row to
+    /// a sample would take quadratic time in a text that repeats itself.
+    pub(super) fn find_marked(&self, stop: &Stop) -> Result<Positions> {
+        let marks_before = self.symbols.count_marks();
+        let found = Positions::zeroed(marks_before[marks_before.len() - 1], self.length);
+        if self.interval == 1 {
+            let marked = (0..=self.length).filter(|&row| self.symbols.mark_in_block(row).is_some());
+            (0..).zip(marked).for_each(|(index, row)| found.set(index, self.samples.get(row)));
+            return Ok(found);
+        }
+        let sampled = (0..self.samples.low.len() as u64).map(|index| (index * self.interval, self.samples.get(index)));
+        let end = (!self.length.is_multiple_of(self.interval)).then_some((self.length, self.length));
+        let starts: Vec<(u64, u64)> = sampled.chain(end).collect();
+        starts
+            .par_chunks(WALKS / 8)
+            .try_for_each(|starts| stop.check().map(|()| walk_past_marks(self, starts, &marks_before, &found)))?;
+        Ok(found)
+    }
+}
