@@ -64,15 +64,19 @@ impl Case {
         bench.run(&format!("verify {}", self.ours.split(' ').nth(2).unwrap_or_default())).map(drop)
     }
 
-    /// Checks the digest of the digests of its files, of which STAR's command line is no part.
     fn check(&self, genome: &str) -> Result<()> {
-        let sums = format!("{genome}-{}.sha256", self.name);
-        shell(&format!(
-            "cd out; [ ! -e genomeParameters.txt ] || sed -i 1d genomeParameters.txt
-            find . -type f ! -name '*.bwtsw' ! -name Log.out | xargs -P16 -n1 sha256sum | LC_ALL=C sort -k2 >../{sums}"
-        ))?;
-        check_digests(&[sums])
+        check_index(&format!("{genome}-{}", self.name))
     }
+}
+
+/// Checks the digest of the digests of the files in the folder out, of which STAR's command line is no part.
+pub fn check_index(name: &str) -> Result<()> {
+    let sums = format!("{name}.sha256");
+    shell(&format!(
+        "cd out; [ ! -e genomeParameters.txt ] || sed -i 1d genomeParameters.txt
+        find . -type f ! -name '*.bwtsw' ! -name Log.out | xargs -P16 -n1 sha256sum | LC_ALL=C sort -k2 >../{sums}"
+    ))?;
+    check_digests(&[sums])
 }
 
 /// Removes the folder out, and gives the bytes that it held.
@@ -89,7 +93,7 @@ fn print_disk_speed() -> Result<()> {
 }
 
 /// Runs `work` in `folder`.
-fn inside(folder: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn inside(folder: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
     std::env::set_current_dir(folder)?;
     let outcome = work();
     outcome.and(Ok(std::env::set_current_dir("..")?))
@@ -156,7 +160,7 @@ fn beside_bwa_index(bench: &Bench) -> Result<()> {
         .map(drop)
 }
 
-fn print_beside_builder(name: &str, run: &Measurement, on_cpu: &Measurement, theirs: Option<f64>) {
+pub fn print_beside_builder(name: &str, run: &Measurement, on_cpu: &Measurement, theirs: Option<f64>) {
     let cells = |seconds| [format!("{seconds:.1} s"), format!("{:.0}", seconds / run.seconds)];
     let [theirs, ratio] = theirs.map(cells).unwrap_or_default();
     row(&[name, &run.time(), &on_cpu.time(), &theirs, &ratio, &run.stages()]);

@@ -9,6 +9,7 @@ mod bench;
 mod compress;
 mod finished;
 mod formats;
+mod graph;
 mod index;
 mod inputs;
 mod mem;
@@ -42,6 +43,10 @@ enum Suite {
     FormatDigests,
     /// Those of a real chromosome, beside the real builders; needs --real
     Builders,
+    /// HISAT2's graph index of the 3.1 Gbp genome
+    Graph,
+    /// That of a real chromosome, beside the real builder; needs --real
+    RealGraph,
     /// mem on the 3.1 Gbp genome
     Mem,
     /// mem on longer reads, on both devices
@@ -125,6 +130,8 @@ fn main() -> Result<()> {
             Suite::Formats => formats::human_size(&bench),
             Suite::FormatDigests => formats::digests(&bench),
             Suite::Builders => formats::chromosome(&bench, real.as_deref()),
+            Suite::Graph => graph::human_size(&bench),
+            Suite::RealGraph => graph::chromosome(&bench, real.as_deref()),
             Suite::Mem => mem::human_size(&bench),
             Suite::OtherMem => mem::other_reads(&bench),
             Suite::RealMem => mem::real_reads(&bench, real.as_deref()),
