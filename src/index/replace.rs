@@ -231,7 +231,8 @@ impl<'a> Replacement<'a> {
         let wanted: Vec<String> = self.kept.iter().flat_map(|format| format.names()).chain(staged).collect();
         // A killed build may have left files of a format whose key file is gone.
         let gone = Format::all_for(self.place).filter(|format| keys.contains(&format.keys()[0]));
-        let leftovers = gone.flat_map(|format| format.names()).filter(|name| !wanted.contains(name));
+        let leftovers =
+            gone.flat_map(|format| format.names()).filter(|name| !wanted.contains(name) && !keys.contains(name));
         // bwa-meth refuses an index that is older than its FASTA file.
         let now = SystemTime::now();
         let files =
@@ -241,8 +242,11 @@ impl<'a> Replacement<'a> {
         folders.dedup();
         let (key_files, other_files): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.0);
 
-        // Through a link, the file that it leads to is replaced.
-        keys.iter().for_each(|name| commit.remove(behind_links(&self.place.file(name))));
+        // A symbolic link's target is replaced. Where a key file only goes away, the link goes and its target stays.
+        for name in &keys {
+            let path = self.place.file(name);
+            commit.remove(if wanted.contains(name) { behind_links(&path) } else { path });
+        }
         leftovers.map(|name| self.place.file(&name)).chain(self.stale).for_each(|path| commit.remove(path));
         commit.remove(self.manifest_file.target.clone());
         folders.iter().for_each(|folder| commit.flush_folder(folder.clone()));

@@ -135,6 +135,8 @@ impl Aligner {
     }
 
     /// `flags` are those of `bwtsw-gpu mem`, but for the ones about files and resources. `-t` only sizes bwa's batches.
+    ///
+    /// On a `classic` or a `bwa-mem2` index this first sorts the BWT of both strands in memory. A `bwa` index saves that time.
     pub fn mem(
         prefix: impl AsRef<Path>,
         flags: impl IntoIterator<Item = impl AsRef<OsStr>>,

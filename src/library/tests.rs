@@ -107,7 +107,9 @@ fn an_aligner_gives_the_commands_records_in_every_run(device: &Device) {
     let reads: Vec<_> =
         pairs.iter().map(|(name, mates)| mates.each_ref().map(|bases| Read::new(name, bases))).collect();
 
-    let mem = Aligner::mem(path("text"), ["-k", "15"], resources()).unwrap();
+    // `mem` sorts the BWT that a classic index lacks.
+    build([path("text")], ["-p", &path("classic")], resources()).unwrap();
+    let mem = Aligner::mem(path("classic"), ["-k", "15"], resources()).unwrap();
     let aln = Aligner::aln(path("text"), ["-n", "2"], resources()).unwrap();
     for (line, records) in [
         ("mem -k 15", mem.align(reads.as_flattened())),

@@ -65,6 +65,16 @@ fn a_small_bowtie_index_does_not_hide_a_large_one() {
 }
 
 #[test]
+fn removing_an_index_that_is_linked_from_a_store_leaves_the_store_whole() {
+    let scratch = Scratch::new("cpu");
+    scratch.run(&format!(
+        "mkdir store; bwtsw-gpu build --format bowtie2,minibwa -p store/ref.fa ref.fa; ln -s store/*.{{bt2,mbw,l2b}} .; cp store/*.bwtsw .
+        {CHANGE}; bwtsw-gpu build --force --format bowtie2 --large-index ref.fa; bwtsw-gpu verify store/ref.fa"
+    ));
+    assert_eq!(scratch.text("find -type l"), "");
+}
+
+#[test]
 fn both_bismark_indexes_share_a_folder_and_another_genome_does_not_replace_them() {
     let scratch = Scratch::new("cpu");
     scratch.run(

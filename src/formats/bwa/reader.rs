@@ -275,7 +275,9 @@ impl IndexFiles {
         let file = opened
             .as_ref()
             .map_err(|error| damaged(&self.path(extension), format_args!("cannot open it ({error})")))?;
-        if self.checks == Checks::Digest {
+        // Nothing else can write to a file that is only in memory.
+        let is_in_memory = self.stored_format.is_some() && ["bwt", "sa"].contains(&extension);
+        if self.checks == Checks::Digest && !is_in_memory {
             let digest = file.digest();
             ensure!(self.listed(extension).is_none_or(|listed| listed == digest), self.unlisted(extension));
         }
