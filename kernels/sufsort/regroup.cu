@@ -7,29 +7,30 @@
 // Keys that one warp looks at.
 constexpr u32 TILE = 512;
 
-struct Standing {
+struct TieStatus {
   bool tied;
   bool leads;  // the first of its tied group
 };
 
-// A key whose `ending` bits are all zero holds an end marker. Its items are in their order already.
-INLINE Standing standing(const u64 *keys, u64 count, u64 ending, u64 index) {
+// A key whose last symbol is zero has reached an end marker, and its items are already in order. The mask is zero
+// where keys cannot end.
+INLINE TieStatus tie_status(const u64 *keys, u64 count, u64 last_symbol_mask, u64 index) {
   if (index >= count) return {false, false};
   u64 key = keys[index];
-  if (ending && !(key & ending)) return {false, false};
+  if (last_symbol_mask && !(key & last_symbol_mask)) return {false, false};
   bool as_previous = index > 0 && keys[index - 1] == key;
   bool as_next = index + 1 < count && keys[index + 1] == key;
   return {as_previous || as_next, as_next && !as_previous};
 }
 
 // A total holds tied items in its low half and groups in its high half.
-KERNEL count_ties(const u64 *keys, u64 count, u64 ending, u64 *totals) {
+KERNEL count_ties(const u64 *keys, u64 count, u64 last_symbol_mask, u64 *totals) {
   u64 tile = thread_index() / WARP;
   if (tile * TILE >= count) return;
   u32 tied = 0, groups = 0;
 #pragma unroll 8
   for (u32 step = 0; step < TILE; step += WARP) {
-    Standing own = standing(keys, count, ending, tile * TILE + step + lane());
+    TieStatus own = tie_status(keys, count, last_symbol_mask, tile * TILE + step + lane());
     tied += __popc(vote(own.tied));
     groups += __popc(vote(own.leads));
   }
@@ -62,7 +63,7 @@ KERNEL sum_totals(u64 *totals, u64 count, u64 *grand_total) {
 }
 
 // `rows` gives the row of each sorted place, or is null where place and row are the same.
-KERNEL separate_ties(const u64 *keys, const u64 *items, const u32 *rows, u64 count, u64 ending,
+KERNEL separate_ties(const u64 *keys, const u64 *items, const u32 *rows, u64 count, u64 last_symbol_mask,
                      const u64 *totals, u64 *order, u64 *tied_items, u32 *tied_rows,
                      u32 *tied_groups, u32 *group_starts) {
   u64 tile = thread_index() / WARP;
@@ -71,7 +72,7 @@ KERNEL separate_ties(const u64 *keys, const u64 *items, const u32 *rows, u64 cou
 #pragma unroll 4
   for (u32 step = 0; step < TILE; step += WARP) {
     u64 index = tile * TILE + step + lane();
-    Standing own = standing(keys, count, ending, index);
+    TieStatus own = tie_status(keys, count, last_symbol_mask, index);
     u32 tied_votes = vote(own.tied), lead_votes = vote(own.leads);
     if (index < count) {
       u32 row = rows ? rows[index] : u32(index);

@@ -4,11 +4,12 @@
 
 #include "sufsort/selection.cuh"
 
-using Set = Text<4>;
+using Set = PackedText<DnaSet>;
 
+// A 1 in each symbol of a word.
 constexpr u64 EACH_CODE = 0x1111111111111111ull;
 
-// A packed word holds the two low bits of the codes of two words. Those of an N are A's.
+// Each packed word holds the two low bits of the codes of two words. N has the low bits of A, and comes out as A.
 KERNEL expand_bases(const u64 *packed, u64 count, ulonglong2 *bases) {
   if (thread_index() >= count) return;
   auto expand = [](u64 bits) { return (bits & 3 * EACH_CODE) | (~(bits | bits >> 1) & EACH_CODE) << 2; };
@@ -16,7 +17,8 @@ KERNEL expand_bases(const u64 *packed, u64 count, ulonglong2 *bases) {
   bases[thread_index()] = {expand(bits), expand(bits >> 2)};
 }
 
-// The corrections follow the ends of the strings. Each is the number of a half word, above a bit for each N.
+// Turns those As back into N. In `lists`, the corrections follow the strings' ends. Each has the number of a half word
+// in its top 24 bits, and a bit for each N in its low 8.
 KERNEL correct_bases(const u32 *lists, u64 strings, u64 count, u32 *halves) {
   if (thread_index() >= count) return;
   u32 correction = lists[strings + thread_index()], ambiguous = correction & 255;
@@ -26,7 +28,7 @@ KERNEL correct_bases(const u32 *lists, u64 strings, u64 count, u32 *halves) {
 
 INLINE u64 reverse_complement(u64 bases) {
   u64 codes = 5 * EACH_CODE - bases;
-  codes = __brevll(codes | (Set::ends(codes) >> 3) * 5);
+  codes = __brevll(codes | (Set::end_markers(codes) >> 3) * 5);
   return (codes >> 3 & EACH_CODE) | (codes >> 1 & 2 * EACH_CODE) | (codes << 1 & 4 * EACH_CODE);
 }
 
@@ -35,7 +37,7 @@ KERNEL restore_strings(const u64 *bases, const u32 *ends, u64 strings, u64 stran
   u32 string = thread_index();
   if (string >= strings) return;
   u32 start = string ? ends[string - 1] : 0, end = ends[string], place = u32(strands) * (start + string);
-  Set joined = {bases, 0};
+  Set joined{{bases}};
   u64 word = 0;
   // The first word and the last are shared with other strings.
   u32 first_word = place / 16;
@@ -64,36 +66,37 @@ KERNEL restore_strings(const u64 *bases, const u32 *ends, u64 strings, u64 stran
 // The symbols from `position` up to the next end marker.
 INLINE u32 distance_to_end(Set set, u64 position) {
   const u64 *word = set.words + position / 16;
-  u64 ends = Set::ends(*word) & ~0ull >> position % 16 * 4;
+  u64 ends = Set::end_markers(*word) & ~0ull >> position % 16 * 4;
   u32 passed = 0;
-  for (; !ends; passed += 16) ends = Set::ends(*++word);
+  for (; !ends; passed += 16) ends = Set::end_markers(*++word);
   return passed + __clzll(ends) / 4 - position % 16;
 }
 
 // A stored suffix starts a word with the symbol before it, and has zeros from its end marker on.
 INLINE u32 stored_words(u32 distance) { return (distance + 17) / 16; }
 
-// Adds up the suffixes of each slot and, unless `words` is null, the words that would store them. The host
-// gives a block at most 2^27 suffixes, so the local sums cannot wrap.
-KERNEL count_set(Set set, u64 *counts, u64 *words) {
+// Counts by bucket the suffixes that start in a range of words and, unless `words` is null, the words that would
+// store them. The host gives a block at most 2^27 suffixes, so the local sums cannot wrap.
+KERNEL count_dna_set(TextView view, u64 first_word, u64 end_word, u64 *counts, u64 *words) {
+  Set set{view};
   // Only the buckets with neither an N nor an end marker fit here.
   constexpr u32 COMMON = 1 << 12, ALL_A = 0x111111;
   __shared__ u32 local_counts[COMMON], local_words[COMMON];
   auto add = [=](u32 bucket, u64 count, u64 size) {
-    u32 slot = 0;
+    u32 index = 0;
 #pragma unroll
-    for (u32 symbol = 0; symbol < 6; symbol++) slot |= (bucket >> 4 * symbol & 7) << 3 * symbol;
-    atomicAdd(&counts[slot], count);
-    if (words) atomicAdd(&words[slot], size);
+    for (u32 symbol = 0; symbol < 6; symbol++) index |= (bucket >> 4 * symbol & 7) << 3 * symbol;
+    atomicAdd(&counts[index], count);
+    if (words) atomicAdd(&words[index], size);
   };
   for (u32 index = threadIdx.x; index < COMMON; index += THREADS) local_counts[index] = local_words[index] = 0;
   __syncthreads();
-  for (u64 word = thread_index(); word * 16 < set.length; word += thread_count()) {
+  for (u64 word = first_word + thread_index(); word < end_word; word += thread_count()) {
     u64 first = set.words[word], second = set.words[word + 1];
     u32 distance = words ? distance_to_end(set, word * 16 + 16) : 0;
 #pragma unroll
     for (int offset = 15; offset >= 0; offset--) {
-      u32 bucket = bucket_at<4>(first, second, offset), bases = bucket - ALL_A;
+      u32 bucket = bucket_at<DnaSet>(first, second, offset), bases = bucket - ALL_A;
       distance = bucket >> 20 ? distance + 1 : 0;
       if (word * 16 + offset >= set.length) continue;
       if (bases & 0xcccccc) {
@@ -109,11 +112,12 @@ KERNEL count_set(Set set, u64 *counts, u64 *words) {
     if (local_counts[index]) add(((index & 0x333) | (index & 0xccc) << 10) + ALL_A, local_counts[index], local_words[index]);
 }
 
-// Copies a chunk's suffixes in the selected buckets to `store`, in order. The word before the chunk is there.
+// Copies a chunk's suffixes in the selected buckets to `store`, in order. The word before the chunk is read too.
 //
 // With no store, it leaves each tile's words in `places`, for a prefix sum whose total goes to `used[1]`.
 // `used[0]` holds the words of the chunks before, and `used[2]` gets those with this one's.
-KERNEL store_suffixes(Set chunk, Selection selection, u64 *places, u64 *used, u64 *store) {
+KERNEL store_suffixes(TextView view, Selection selection, u64 *places, u64 *used, u64 *store) {
+  Set chunk{view};
   using Scan = cub::BlockScan<u32, THREADS>;
   __shared__ Scan::TempStorage storage;
   constexpr u32 EACH = TILE_WORDS / THREADS;
@@ -129,25 +133,27 @@ KERNEL store_suffixes(Set chunk, Selection selection, u64 *places, u64 *used, u6
   }
   if (thread_index() == 0) used[2] = used[0] + used[1];
   if (selected) store += used[0] + places[blockIdx.x] + before;
-  Set earlier = {chunk.words - 1, 0};
+  Set earlier{{chunk.words - 1}};
   for (; selected; selected &= selected - 1) {
     u64 position = start + __ffsll(selected) - 1 + 15;
     // An end marker before the suffix does not end it.
-    u64 word = earlier.window(position), ends = Set::ends(word) << 4 >> 4;
+    u64 word = earlier.window(position), ends = Set::end_markers(word) << 4 >> 4;
     while (!ends) {
       *store++ = word;
       word = earlier.window(position += 16);
-      ends = Set::ends(word);
+      ends = Set::end_markers(word);
     }
     *store++ = word & ~(~0ull >> __clzll(ends));
   }
 }
 
-// Collects stored suffixes, a tile to a warp; otherwise as `collect_set`. One starts after each word whose
-// last symbol is zero.
-KERNEL collect_stored(Set store, Cover cover, Selection selection, u64 capacity, u64 *keys, u64 *items, u64 *places) {
+// Collects stored suffixes as `collect_dna_set` does, but with a warp for each tile. A stored suffix starts after
+// each word whose last symbol is zero.
+KERNEL collect_stored(TextView view, Cover cover, Selection selection, u64 first_tile, u64 capacity, u64 *keys,
+                      u64 *items, u64 *places) {
+  Set store{view};
   constexpr u32 AT_ONCE = 8;
-  u64 tile = thread_index() / WARP, words = store.length / 16;
+  u64 tile = first_tile + thread_index() / WARP, words = store.length / 16;
   if (tile * TILE_WORDS >= words) return;
   u64 place = places[tile];
   for (u64 first = tile * TILE_WORDS + lane(); first < (tile + 1) * TILE_WORDS; first += AT_ONCE * WARP) {

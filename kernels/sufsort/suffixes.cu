@@ -1,32 +1,38 @@
 // Blockwise suffix sorting of a text or a string set: count, collect and emit.
-// The host side is src/sufsort/gpu/resident.rs; docs/design.md explains the scheme.
+// The host side is src/sufsort/gpu/resident.rs; docs/sorting.md explains the scheme.
 #include <cub/block/block_scan.cuh>
 
 #include "sufsort/selection.cuh"
 
-// Those of DNA; a set is counted in sufsort/sets.cu.
-constexpr u32 BUCKETS = 1 << 12;
-
+// Counts the suffixes that start in a range of words, for an alphabet whose buckets all fit in shared memory.
 // The host gives a block fewer than 2^32 suffixes, so the local counts cannot wrap.
-KERNEL count_buckets(Text<2> text, u64 *counts) {
+template <class A>
+INLINE void count_buckets(PackedText<A> text, u64 first_word, u64 end_word, u64 *counts) {
+  static_assert(A::CODE_BITS == A::BITS, "a bucket is used as its own index");
+  constexpr u32 BUCKETS = 1 << A::BITS * A::BUCKET_SYMBOLS, PER_WORD = PackedText<A>::PER_WORD;
   __shared__ u32 local[BUCKETS];
   for (u32 bucket = threadIdx.x; bucket < BUCKETS; bucket += THREADS) local[bucket] = 0;
   __syncthreads();
-  for (u64 word = thread_index(); word * 32 < text.length; word += thread_count()) {
+  for (u64 word = first_word + thread_index(); word < end_word; word += thread_count()) {
     u64 first = text.word(word), second = text.word(word + 1);
-    u32 suffixes = min(text.length - word * 32, 32ull);
+    u32 suffixes = min(text.length - word * PER_WORD, u64(PER_WORD));
 #pragma unroll
-    for (u32 offset = 0; offset < 32; offset++)
-      if (offset < suffixes) atomicAdd(&local[bucket_at<2>(first, second, offset)], 1u);
+    for (u32 offset = 0; offset < PER_WORD; offset++)
+      if (offset < suffixes) atomicAdd(&local[bucket_at<A>(first, second, offset)], 1u);
   }
   __syncthreads();
   for (u32 bucket = threadIdx.x; bucket < BUCKETS; bucket += THREADS)
     if (local[bucket]) atomicAdd(&counts[bucket], u64(local[bucket]));
 }
 
+// `DnaSet` has too many buckets for this, and is counted in sets.cu.
+KERNEL count_dna(TextView text, u64 first_word, u64 end_word, u64 *counts) {
+  count_buckets(PackedText<Dna>{text}, first_word, end_word, counts);
+}
+
 // Bit `offset` is set where the suffix at that offset in `word` is selected.
-template <u32 BITS>
-INLINE u32 selected_in_word(Text<BITS> text, Cover cover, Selection selection, u64 word) {
+template <class A>
+INLINE u32 selected_in_word(PackedText<A> text, Cover cover, Selection selection, u64 word) {
   u64 start = word * text.PER_WORD;
   u32 selected = selection.in_buckets(text, word);
   if (selection.sample_only) selected &= cover.members[(start & (cover.period() - 1)) / 32] >> start % 32;
@@ -36,17 +42,18 @@ INLINE u32 selected_in_word(Text<BITS> text, Cover cover, Selection selection, u
   return selected;
 }
 
-// Stores the selected suffixes that fit. `claim(count)` is called by one thread, and gives their place.
-template <u32 BITS, class Claim>
-INLINE void collect(Text<BITS> text, Cover cover, Selection selection, u64 capacity, u64 *keys, u64 *items, Claim claim) {
+// Stores the selected suffixes of a tile, as far as they fit. One thread calls `claim(count)`, which gives their place.
+template <class A, class Claim>
+INLINE void collect(PackedText<A> text, Cover cover, Selection selection, u64 tile, u64 capacity, u64 *keys,
+                    u64 *items, Claim claim) {
   using Scan = cub::BlockScan<u32, THREADS>;
   __shared__ typename Scan::TempStorage storage;
   __shared__ u64 start;
   // Offsets are gathered here first, so that neighbouring threads write neighbouring items.
-  __shared__ u16 offsets[THREADS * Text<BITS>::PER_WORD];
+  __shared__ u16 offsets[THREADS * PackedText<A>::PER_WORD];
 
   for (u32 part = 0; part < TILE_WORDS; part += THREADS) {
-    u64 first_word = u64(blockIdx.x) * TILE_WORDS + part;
+    u64 first_word = tile * TILE_WORDS + part;
     u32 selected = selected_in_word(text, cover, selection, first_word + threadIdx.x), place, count;
     Scan(storage).ExclusiveSum(__popc(selected), place, count);
     if (threadIdx.x == 0 && count) start = claim(count);
@@ -59,31 +66,37 @@ INLINE void collect(Text<BITS> text, Cover cover, Selection selection, u64 capac
 }
 
 // Collects in any order, and counts every selected suffix in `total`.
-KERNEL collect_text(Text<2> text, Cover cover, Selection selection, u64 capacity, u64 *keys, u64 *items, u64 *total) {
-  collect(text, cover, selection, capacity, keys, items, [=](u64 count) { return atomicAdd(total, count); });
+KERNEL collect_dna(TextView text, Cover cover, Selection selection, u64 first_tile, u64 capacity, u64 *keys, u64 *items,
+                   u64 *total) {
+  auto claim = [=](u64 count) { return atomicAdd(total, count); };
+  collect(PackedText<Dna>{text}, cover, selection, u32(first_tile) + blockIdx.x, capacity, keys, items, claim);
 }
 
-// A set is collected in the order of its positions, which stable sorts then keep for equal strings.
+// Collects in the order of the positions, which stable sorts then keep for equal strings.
 // Each tile adds its count to its own word of `places`: first with no capacity, then after a prefix sum.
-KERNEL collect_set(Text<4> text, Cover cover, Selection selection, u64 capacity, u64 *keys, u64 *items, u64 *places) {
-  collect(text, cover, selection, capacity, keys, items, [=](u64 count) { return (places[blockIdx.x] += count) - count; });
+KERNEL collect_dna_set(TextView text, Cover cover, Selection selection, u64 first_tile, u64 capacity, u64 *keys,
+                       u64 *items, u64 *places) {
+  u32 tile = u32(first_tile) + blockIdx.x;
+  auto claim = [=](u64 count) { return (places[tile] += count) - count; };
+  collect(PackedText<DnaSet>{text}, cover, selection, tile, capacity, keys, items, claim);
 }
 
 // Starts a block whose suffixes the host has copied into slots, each after its preceding symbol.
-KERNEL collect_slots(Text<4> slots, u64 slot_symbols, u64 *keys, u64 *items) {
+KERNEL collect_slots(TextView view, u64 slot_symbols, u64 *keys, u64 *items) {
+  PackedText<DnaSet> slots{view};
   u64 slot = thread_index();
   if (slot * slot_symbols < slots.length) start_item(slots, slot * slot_symbols + 1, &keys[slot], &items[slot]);
 }
 
 // Packs the preceding symbols, copies every sampled row's position, and notes the primary row.
 // `first_sampled` counts from the start of `order`.
-KERNEL emit_rows(const u64 *order, u64 count, u64 first_sampled, u64 interval_bits, u64 symbol_bits,
+KERNEL emit_rows(const u64 *order, u64 count, u64 first_sampled, u64 interval_bits, u64 symbol_bits, u64 code_mask,
                  u64 *symbols, u64 *samples, u64 *primary) {
   u64 row = thread_index(), word = 0;
   u32 per_word = 64 / u32(symbol_bits), place = lane() & (per_word - 1);
   if (row < count) {
     u64 item = order[row], past = row - first_sampled;
-    word = u64(preceding_symbol_of(item)) << (64 - symbol_bits * (place + 1));
+    word = u64(preceding_symbol_of(item, code_mask)) << (64 - symbol_bits * (place + 1));
     if (position_of(item) == 0) *primary = row;
     if (row >= first_sampled && past >> interval_bits << interval_bits == past)
       samples[past >> interval_bits] = position_of(item);

@@ -1,5 +1,5 @@
 // The keys that break ties between suffixes, and the ranks of the difference cover's sample.
-// The host side is src/sufsort/gpu/workspace.rs; docs/design.md explains the scheme.
+// The host side is src/sufsort/gpu/workspace.rs; docs/sorting.md explains the scheme.
 #include "sufsort/text.cuh"
 
 // Tied suffixes, compacted by `separate_ties`.
@@ -14,16 +14,18 @@ struct Ties {
 struct Pivoting {
   u64 limit;   // how far suffixes are compared: the period, or less where slots hold no more
   u64 ranked;  // the cover's ranks exist
-  u64 round;
-  u64 tail;
+  u64 round;   // seeds the choice of pivots
+  u64 tail;    // how many symbols from the first difference on go into a key
+  u64 first;   // the first tied suffix of this launch
 };
 
-// `first_difference` for the lanes that are `wanted`; all must call it. The warp finishes long comparisons together, a
-// word for each lane, or one suffix of an exact repeat would hold up its block for a whole period.
-template <u32 BITS>
-INLINE Difference compare(Text<BITS> text, Cover cover, bool wanted, u64 left, u64 right, u32 from, u32 limit) {
-  // Strings that are followed by no padding end within this.
-  constexpr u32 ALONE = Text<BITS>::ENDS ? 512 : 256, STEP = Text<BITS>::PER_WORD;
+// `first_difference` for the lanes that are `wanted`; all lanes must call it. The warp finishes long comparisons
+// together, a word for each lane. Otherwise one suffix of an exact repeat would hold up its block for a whole period.
+template <class A>
+INLINE Difference compare(PackedText<A> text, Cover cover, bool wanted, u64 left, u64 right, u32 from, u32 limit) {
+  // Each lane compares this many symbols alone. The warp reads ahead, and no padding follows slots or stored
+  // suffixes, so those must end within it.
+  constexpr u32 ALONE = A::HAS_END_MARKERS ? 512 : 256, STEP = PackedText<A>::PER_WORD;
   u32 reached = min(from + ALONE, limit);
   Difference own = wanted ? text.first_difference(left, right, from, reached) : Difference{limit};
   bool is_long = wanted && own.offset == reached && reached < limit;
@@ -40,15 +42,15 @@ INLINE Difference compare(Text<BITS> text, Cover cover, bool wanted, u64 left, u
   return own;
 }
 
-// Keys a tied suffix by its group, by where and on which side it leaves a pivot of the group, and by
-// the next `tail` symbols from there. With ranks, the cover decides the side of those that do not leave
-// the pivot within the limit; without, they stay tied with it.
+// Compares each tied suffix with a random pivot of its group. The key is the group, the side of the pivot with the
+// length of the common prefix, and the next `tail` symbols. A suffix that equals the pivot up to the limit gets its
+// side from the cover's ranks, or stays tied with the pivot if there are none yet.
 //
 // Counts the suffixes that had not been compared up to the limit in `tallies[0]`, and those of them that
 // went to the cover in `tallies[1]`.
-template <u32 BITS>
-INLINE void pivot_keys(Text<BITS> text, Cover cover, Ties ties, Pivoting pivoting, u64 *keys, u64 *items, u64 *tallies) {
-  u64 index = thread_index();
+template <class A>
+INLINE void pivot_keys(PackedText<A> text, Cover cover, Ties ties, Pivoting pivoting, u64 *keys, u64 *items, u64 *tallies) {
+  u64 index = pivoting.first + thread_index();
   u32 limit = pivoting.limit, tail = pivoting.tail;
   bool shallow = false, deep = false;
   u64 item = 0, group = 0, pivot = 0;
@@ -58,48 +60,50 @@ INLINE void pivot_keys(Text<BITS> text, Cover cover, Ties ties, Pivoting pivotin
     pivot = position_of(ties.items[start + __umul64hi(scramble(pivoting.round << 32 | start), size)]);
   }
   u64 position = position_of(item);
-  Difference difference = compare(text, cover, index < ties.count && (position != pivot || text.ENDS), position, pivot, depth_of(item), limit);
+  bool is_compared = index < ties.count && (position != pivot || A::HAS_END_MARKERS);
+  Difference difference = compare(text, cover, is_compared, position, pivot, depth_of<A>(item), limit);
   if (index < ties.count) {
-    // Symbols of 1 say that a set's suffix goes on.
+    // A key whose last symbol is 0 has reached an end marker, so one that has not gets a 1 there.
     u64 side = limit + 1, symbols = 1, depth = limit;
-    shallow = depth_of(item) < limit;
+    shallow = depth_of<A>(item) < limit;
     if (difference.offset < limit && difference.ended) {
       symbols = 0;
     } else if (difference.offset < limit) {
       u64 window = text.window(position + difference.offset);
-      // What follows a slot belongs to another suffix.
-      if (text.ENDS && limit - difference.offset < text.PER_WORD) window |= 0x7777777777777777ull >> (limit - difference.offset) * BITS;
+      // What follows a slot belongs to another suffix, and must not look like an end marker.
+      if (A::HAS_END_MARKERS && limit - difference.offset < text.PER_WORD)
+        window |= text.LOW_BITS >> (limit - difference.offset) * A::BITS;
       side = difference.less ? difference.offset : 2 * limit + 2 - difference.offset;
-      symbols = text.cut(window) >> (64 - BITS * tail);
+      symbols = text.up_to_end(window) >> (64 - A::BITS * tail);
       depth = min(difference.offset + tail, limit);
     } else if (pivoting.ranked && position != pivot) {
       side = cover.less(text.length, position, pivot) ? limit : limit + 2;
       deep = true;
     }
-    keys[index] = (group << (cover.period_bits + 2) | side) << BITS * tail | symbols;
-    items[index] = with_depth(item, depth);
+    keys[index] = (group << (cover.period_bits + 2) | side) << A::BITS * tail | symbols;
+    items[index] = with_depth<A>(item, depth);
   }
   u64 shallow_count = __syncthreads_count(shallow), deep_count = __syncthreads_count(shallow && deep);
   if (threadIdx.x == 0 && shallow_count) atomicAdd(&tallies[0], shallow_count);
   if (threadIdx.x == 0 && deep_count) atomicAdd(&tallies[1], deep_count);
 }
 
-KERNEL pivot_keys_text(Text<2> text, Cover cover, Ties ties, Pivoting pivoting, u64 *keys, u64 *items, u64 *tallies) {
-  pivot_keys(text, cover, ties, pivoting, keys, items, tallies);
+KERNEL pivot_keys_dna(TextView text, Cover cover, Ties ties, Pivoting pivoting, u64 *keys, u64 *items, u64 *tallies) {
+  pivot_keys(PackedText<Dna>{text}, cover, ties, pivoting, keys, items, tallies);
 }
 
-KERNEL pivot_keys_set(Text<4> text, Cover cover, Ties ties, Pivoting pivoting, u64 *keys, u64 *items, u64 *tallies) {
-  pivot_keys(text, cover, ties, pivoting, keys, items, tallies);
+KERNEL pivot_keys_dna_set(TextView text, Cover cover, Ties ties, Pivoting pivoting, u64 *keys, u64 *items, u64 *tallies) {
+  pivot_keys(PackedText<DnaSet>{text}, cover, ties, pivoting, keys, items, tallies);
 }
 
 // The order within a group shows in the output only if its members follow different symbols, or if it
 // holds the primary row or a sampled one. `first_row` is the block's.
-KERNEL mark_significant_groups(Ties ties, u64 first_row, u64 interval, u8 *significant) {
+KERNEL mark_significant_groups(Ties ties, u64 first_row, u64 interval, u64 code_mask, u8 *significant) {
   u64 index = thread_index();
   if (index >= ties.count) return;
   u64 item = ties.items[index], group = ties.groups[index];
   bool mixed = index > 0 && ties.groups[index - 1] == group &&
-               preceding_symbol_of(ties.items[index - 1]) != preceding_symbol_of(item);
+               preceding_symbol_of(ties.items[index - 1], code_mask) != preceding_symbol_of(item, code_mask);
   if (mixed || position_of(item) == 0 || ((first_row + ties.rows[index]) & (interval - 1)) == 0) significant[group] = 1;
 }
 
@@ -112,8 +116,8 @@ KERNEL significance_keys(Ties ties, const u8 *significant, u64 *keys, u64 *items
   items[index] = ties.items[index];
 }
 
-// Prefix doubling: keys a tied sample by the rank of the sample `stride` places later. Those that
-// run off the end come first, the shortest first.
+// Prefix doubling: keys a tied sample by the rank of the sample `stride` places later. Samples with
+// none that far on sort first, the shortest first.
 KERNEL doubling_keys(Cover cover, Ties ties, u64 stride, u64 rank_bits, u64 *keys, u64 *items) {
   u64 index = thread_index();
   if (index >= ties.count) return;
@@ -132,7 +136,7 @@ KERNEL rank_tied(Cover cover, Ties ties) {
   cover.ranks[cover.sample_index(position_of(ties.items[index]))] = row;
 }
 
-// Ranks the samples in `rows` (null: all rows) that have reached their place. The rest hold all ones.
+// Ranks the samples in `rows` (null: all rows) that are no longer tied. Rows that are still tied hold all ones.
 KERNEL rank_settled(Cover cover, const u64 *order, const u32 *rows, u64 count) {
   u64 index = thread_index();
   if (index >= count) return;

@@ -25,7 +25,7 @@ shared_struct! {
         wide: u64,
     }
 
-    pub struct DnaView = "Text<2>" {
+    pub struct DnaView = "PackedText<Dna>" {
         pub words: Pointer<u64>,
         pub length: u64,
         pub is_mirrored: u64,

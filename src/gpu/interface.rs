@@ -135,24 +135,24 @@ impl<T: Shared, const N: usize> Shared for [T; N] {
 macro_rules! shared_struct {
     ($(
         $(#[$attribute:meta])*
-        $visibility:vis struct $name:ident $(<const $parameter:ident: u64>)? = $twin:literal {
+        $visibility:vis struct $name:ident = $twin:literal {
             $($(#[$field_attribute:meta])* $access:vis $field:ident: $type:ty $(= $renamed:ident)?,)+
         }
     )+) => {$(
         $(#[$attribute])*
         #[derive(Clone, Copy)]
         #[repr(C)]
-        $visibility struct $name $(<const $parameter: u64>)? {
+        $visibility struct $name {
             $($(#[$field_attribute])* $access $field: $type,)+
         }
 
         // SAFETY: it is `repr(C)`, and the test of each module that takes it compares its fields with its twin's.
-        unsafe impl $(<const $parameter: u64>)? cudarc::driver::DeviceRepr for $name $(<$parameter>)? {}
+        unsafe impl cudarc::driver::DeviceRepr for $name {}
 
-        impl $(<const $parameter: u64>)? $crate::gpu::interface::Shared for $name $(<$parameter>)? {
+        impl $crate::gpu::interface::Shared for $name {
             #[cfg(test)]
             fn describe(claims: &mut Vec<String>) -> String {
-                let twin = String::from($twin) $(+ &format!("<{}>", $parameter))?;
+                let twin = String::from($twin);
                 claims.push(format!("sizeof({twin}) == {}", size_of::<Self>()));
                 $(
                     let field = [$(stringify!($renamed),)? stringify!($field)][0];

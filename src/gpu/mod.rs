@@ -10,7 +10,7 @@ mod stream;
 
 pub use device::{Description, Gpu, OutOfMemory, devices};
 pub use driver::{DriverFailure, is_driver_installed};
-pub use interface::{Grid, Pointer, WARP};
+pub use interface::{Grid, Pointer, THREADS, WARP};
 pub(crate) use interface::{kernel_module, shared_struct};
 pub use memory::Buffer;
 pub use stream::Stream;

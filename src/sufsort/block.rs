@@ -1,10 +1,10 @@
-//! Sorted rows, and what a device must do to give them.
+//! Blocks of sorted rows, and the trait of the sorters that make them.
 
 use std::ops::Range;
 
 use anyhow::Result;
 
-use super::plan::{Counts, Run, Selection, wanted_capacity};
+use super::plan::{Selection, wanted_capacity};
 use crate::seq::packed::copy_symbols;
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
@@ -15,14 +15,14 @@ pub struct Block {
     pub rows: u64,
     /// The symbol before each row's suffix, packed as the text is; 0 in the primary row.
     pub symbols: Vec<u64>,
-    /// The row of the whole text, if it is among these.
+    /// The primary row, which is that of the text's first position, if it is among these.
     pub primary: Option<u64>,
     /// The positions of the rows that the sampling interval divides.
     pub samples: Vec<u64>,
 }
 
 impl Block {
-    /// Few enough for several blocks to wait in memory, and enough for a writer to share one among the cores.
+    /// The most rows in a block. Several blocks must fit in memory, and a writer must be able to share one among the cores.
     pub fn most_rows(interval: u64) -> u64 {
         interval.clamp(4, 16) << 20
     }
@@ -62,14 +62,14 @@ impl Block {
 /// Which suffixes get a row, and how rows are numbered.
 #[derive(Clone)]
 pub struct Rows {
-    /// The number of the first, which decides what rows an interval samples.
+    /// The number of the first row, which decides what rows an interval samples.
     pub first: u64,
     /// Suffixes that start with any other symbol are left out.
     pub first_symbols: Range<u64>,
 }
 
 impl Rows {
-    pub const ALL: Rows = Rows { first: 0, first_symbols: 0..16 };
+    pub const ALL: Rows = Rows { first: 0, first_symbols: 0..256 };
 }
 
 /// A sampling interval that only row 0 meets.
@@ -77,7 +77,7 @@ pub const NO_SAMPLES: u64 = 1 << 62;
 
 pub type BlockSink<'a> = dyn FnMut(Block) -> Result<()> + 'a;
 
-/// Where sorted suffixes will stand, and so which of them are sampled.
+/// The rows that sorted suffixes will get, and so which of them are sampled.
 ///
 /// Tied suffixes that all follow the same symbol, and of which none is sampled or is the whole text,
 /// give the same blocks in any order. Sorters leave those unsorted, which spares most long repeats.
@@ -91,30 +91,19 @@ impl RowSampling {
     pub const EVERY_ROW: RowSampling = RowSampling { first_row: 0, interval: 1 };
 }
 
-/// One device's part in the scheme.
+/// Sorts blocks of a text on one device. The difference cover's sample is ranked before a sorter is used.
 pub trait BlockSorter: Send {
-    /// Ranks the suffixes of the difference cover, and counts all suffixes by bucket.
-    fn prepare(&mut self) -> Result<Counts>;
-    /// Tells which runs will be asked for, in order.
-    fn expect(&mut self, _runs: &[Run]) {}
-    /// Counts the selected suffixes and, if they fit, sorts them.
+    /// Counts the selected suffixes and, if they fit in a block, sorts them.
     fn sort(&mut self, selection: Selection, sampling: RowSampling) -> Result<u64>;
     /// A range of the suffixes sorted last, as the rows from `first_row` on.
     fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block>;
-
-    /// Disposes of all `count` suffixes sorted last, which are the next in order.
-    fn hand_on(&mut self, count: u64, sampling: RowSampling, monitor: &Monitor, sink: &mut BlockSink) -> Result<()> {
-        let RowSampling { first_row, interval } = sampling;
-        let emit = |range: Range<u64>| self.emit(range.clone(), first_row + range.start, interval);
-        emit_in_blocks(count, Block::most_rows(interval), emit, monitor, sink)
-    }
 }
 
-/// Gives `sink` the block that `emit` makes of each `most_rows` of `count` rows.
+/// Cuts `count` rows into ranges of at most `most_rows`, and gives `sink` the block that `emit` makes of each.
 pub fn emit_in_blocks(
     count: u64,
     most_rows: u64,
-    mut emit: impl FnMut(Range<u64>) -> Result<Block>,
+    emit: &mut dyn FnMut(Range<u64>) -> Result<Block>,
     monitor: &Monitor,
     sink: &mut BlockSink,
 ) -> Result<()> {

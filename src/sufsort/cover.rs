@@ -1,4 +1,5 @@
-//! Difference covers: sets of residues such that any two positions reach sampled positions together.
+//! Difference covers. The positions whose residue modulo the period is in the cover are the sample. For any two positions
+//! there is an offset below the period that takes both into the sample.
 
 /// The residues of Colbourn and Ling's cover, of which there are at most 6r+4 for a period up to
 /// 24r²+36r+13.
@@ -23,8 +24,8 @@ pub struct Cover {
     /// A power of two, from 64.
     pub period: u64,
     pub residues: u64,
-    /// For each distance, a residue from which that distance leads to another.
-    pub anchors: Vec<u32>,
+    /// For each distance, a residue of the cover that has another at that distance.
+    pub meeting_residues: Vec<u32>,
     /// Each residue's place among the residues.
     pub ordinals: Vec<u32>,
     /// One bit for each position of a period, set where it is sampled.
@@ -32,27 +33,32 @@ pub struct Cover {
 }
 
 impl Cover {
+    /// The size of the three tables.
+    pub fn bytes_for(period: u64) -> u64 {
+        (2 * period + period / 32) * size_of::<u32>() as u64
+    }
+
     pub fn new(period: u64) -> Cover {
         let residues = residues(period);
         let size = period as usize;
-        let mut anchors = vec![0; size];
+        let mut meeting_residues = vec![0; size];
         let mut ordinals = vec![0; size];
         let mut members = vec![0; size / 32];
         for (ordinal, &residue) in residues.iter().enumerate() {
             ordinals[residue as usize] = ordinal as u32;
             members[residue as usize / 32] |= 1 << (residue % 32);
             for other in &residues {
-                anchors[((other + period - residue) % period) as usize] = residue as u32;
+                meeting_residues[((other + period - residue) % period) as usize] = residue as u32;
             }
         }
-        Cover { period, residues: residues.len() as u64, anchors, ordinals, members }
+        Cover { period, residues: residues.len() as u64, meeting_residues, ordinals, members }
     }
 
     /// The offset, below the period, at which both positions are sampled.
     #[inline]
     pub fn meeting_offset(&self, left: u64, right: u64) -> u64 {
-        let anchor = self.anchors[(right.wrapping_sub(left) & (self.period - 1)) as usize];
-        u64::from(anchor).wrapping_sub(left) & (self.period - 1)
+        let residue = self.meeting_residues[(right.wrapping_sub(left) & (self.period - 1)) as usize];
+        u64::from(residue).wrapping_sub(left) & (self.period - 1)
     }
 
     /// How many sampled positions come before the sampled `position`.

@@ -1,38 +1,88 @@
 //! Cuts a sort into blocks, has the devices' sorters sort them, and streams them in order.
 
+use std::ops::Range;
 use std::sync::mpsc::sync_channel;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::block::{Block, BlockSink, BlockSorter, RowSampling, Rows};
-use super::plan::{self, Plan, Run, Selection};
-use super::text::Text;
+use super::alphabet::Alphabet;
+use super::block::{Block, BlockSink, BlockSorter, RowSampling, Rows, emit_in_blocks};
+use super::plan::{self, BucketCounts, BucketRange, Plan, Selection};
+use super::text::PackedText;
 use crate::support::figures::{Count, Fact, Stage};
 use crate::support::monitor::Monitor;
 use crate::support::threads;
 
-pub struct Driver<'a, const BITS: u64> {
-    pub text: Text<'a, BITS>,
+pub type Sorters<'a> = Vec<Box<dyn BlockSorter + 'a>>;
+/// Takes a sorter that has just sorted the next suffixes in order, with their number and their rows.
+type SortedSink<'a, S> = dyn FnMut(&mut S, u64, RowSampling) -> Result<()> + 'a;
+
+pub struct Driver<'a> {
     pub plan: Plan,
     pub interval: u64,
-    pub rows: Rows,
-    pub monitor: &'a Monitor,
+    length: u64,
+    first_row: u64,
+    /// The packed BWT symbol of the empty suffix, if the text has one.
+    empty_suffix: Option<u64>,
+    ranges: Vec<BucketRange>,
+    monitor: &'a Monitor,
 }
 
-impl<const BITS: u64> Driver<'_, BITS> {
-    /// The first row of the text's own positions, which follows that of the empty suffix.
-    fn first_row(&self) -> u64 {
-        self.rows.first + u64::from(!Text::<BITS>::ENDS)
+impl<'a> Driver<'a> {
+    pub fn new<A: Alphabet>(
+        text: PackedText<A>,
+        counts: &BucketCounts,
+        plan: Plan,
+        rows: &Rows,
+        interval: u64,
+        monitor: &'a Monitor,
+    ) -> Self {
+        Driver {
+            plan,
+            interval,
+            length: text.length,
+            first_row: rows.first,
+            empty_suffix: (!A::HAS_END_MARKERS).then(|| text.preceding(text.length) << (64 - A::BITS)),
+            ranges: plan::ranges_within(counts, A::buckets_from(&rows.first_symbols), plan.capacity),
+            monitor,
+        }
     }
 
-    pub fn run(&self, mut sorters: Vec<Box<dyn BlockSorter + '_>>, sink: &mut BlockSink) -> Result<()> {
-        let length = self.text.length;
-        if !Text::<BITS>::ENDS {
-            let first_row = self.rows.first;
-            let symbols = vec![self.text.preceding(length) << 62];
+    /// The bucket ranges that sorter `number` of `sorters` will be asked for, in order.
+    pub fn ranges_of(&self, number: usize, sorters: usize) -> Vec<BucketRange> {
+        self.ranges.iter().skip(number).step_by(sorters).cloned().collect()
+    }
+
+    /// Gives `sink` every row, in order.
+    pub fn run(&self, mut sorters: Sorters, sink: &mut BlockSink) -> Result<()> {
+        self.begin(sink)?;
+        match &mut sorters[..] {
+            [sorter] => self.ranges.iter().try_for_each(|range| self.emit_range(&mut **sorter, range, sink)),
+            _ => self.run_in_turns(sorters, sink),
+        }?;
+        self.monitor.end();
+        Ok(())
+    }
+
+    /// Gives `sink` only the empty suffix. Each block is sorted with no tie left, and `read` takes it from the sorter.
+    pub fn run_without_emitting<S: BlockSorter>(
+        &self,
+        sorter: &mut S,
+        sink: &mut BlockSink,
+        read: &mut SortedSink<S>,
+    ) -> Result<()> {
+        self.begin(sink)?;
+        self.ranges.iter().try_for_each(|range| self.sort_range(sorter, range, 1, read))?;
+        self.monitor.end();
+        Ok(())
+    }
+
+    fn begin(&self, sink: &mut BlockSink) -> Result<()> {
+        let Driver { length, first_row, .. } = *self;
+        if let Some(symbol) = self.empty_suffix {
             let primary = (length == 0).then_some(first_row);
             let samples = first_row.is_multiple_of(self.interval).then_some(length).into_iter().collect();
-            sink(Block { first_row, rows: 1, symbols, primary, samples })?;
+            sink(Block { first_row, rows: 1, symbols: vec![symbol], primary, samples })?;
         }
         self.monitor.record(Fact::CoverPeriod, self.plan.period);
         self.monitor.record(Fact::BlockCapacity, self.plan.capacity);
@@ -41,23 +91,23 @@ impl<const BITS: u64> Driver<'_, BITS> {
         }
         self.monitor.expect(length);
         self.monitor.begin("suffixes", Count::Suffixes);
-        match &mut sorters[..] {
-            [sorter] => self.sort_share(&mut **sorter, 0, 1, &mut |block| block.map_or(Ok(()), &mut *sink)),
-            _ => self.share_out(sorters, sink),
-        }?;
-        self.monitor.end();
         Ok(())
     }
 
-    /// Deals the runs out to the sorters, and takes their blocks in turn.
-    fn share_out<'s>(&self, sorters: Vec<Box<dyn BlockSorter + 's>>, sink: &mut BlockSink) -> Result<()> {
-        let shares = sorters.len();
+    /// Gives each sorter a thread and its bucket ranges, and takes the ranges' blocks from them in turn.
+    fn run_in_turns<'s>(&self, sorters: Sorters<'s>, sink: &mut BlockSink) -> Result<()> {
+        let count = sorters.len();
         std::thread::scope(|scope| {
-            let start = |(share, mut sorter): (usize, Box<dyn BlockSorter + 's>)| {
+            let start = |(number, mut sorter): (usize, Box<dyn BlockSorter + 's>)| {
                 let (sender, receiver) = sync_channel(8);
                 threads::spawn_in(scope, move || {
-                    let mut send = |block| sender.send(Ok(block)).map_err(|_| anyhow!("the sort was abandoned"));
-                    if let Err(error) = self.sort_share(&mut *sorter, share, shares, &mut send) {
+                    let send = |block| sender.send(Ok(block)).map_err(|_| anyhow!("the sort was abandoned"));
+                    // `None` marks the end of a range.
+                    let sent = self.ranges_of(number, count).iter().try_for_each(|range| {
+                        self.emit_range(&mut *sorter, range, &mut |block| send(Some(block)))?;
+                        send(None)
+                    });
+                    if let Err(error) = sent {
                         let _ = sender.send(Err(error));
                     }
                 })?;
@@ -65,7 +115,7 @@ impl<const BITS: u64> Driver<'_, BITS> {
             };
             let receivers: Vec<_> = sorters.into_iter().enumerate().map(start).collect::<Result<_>>()?;
             let mut turn = 0;
-            while let Ok(message) = receivers[turn % shares].recv() {
+            while let Ok(message) = receivers[turn % count].recv() {
                 match message? {
                     Some(block) => sink(block)?,
                     None => turn += 1,
@@ -75,61 +125,59 @@ impl<const BITS: u64> Driver<'_, BITS> {
         })
     }
 
-    /// Sorts every `shares`-th run, and sends `None` after each.
-    fn sort_share(
-        &self,
-        sorter: &mut dyn BlockSorter,
-        share: usize,
-        shares: usize,
-        send: &mut dyn FnMut(Option<Block>) -> Result<()>,
-    ) -> Result<()> {
-        let counts = self.monitor.time(Stage::RankSample, || sorter.prepare())?;
-        let buckets = Text::<BITS>::buckets_from(&self.rows.first_symbols);
-        let runs = plan::runs_within(&counts, buckets, self.plan.capacity);
-        let runs: Vec<Run> = runs.into_iter().skip(share).step_by(shares).collect();
-        sorter.expect(&runs);
-        for run in runs {
-            self.sort_run(sorter, &run, &mut |block| send(Some(block)))?;
-            send(None)?;
-        }
-        Ok(())
+    fn emit_range(&self, sorter: &mut dyn BlockSorter, range: &BucketRange, sink: &mut BlockSink) -> Result<()> {
+        self.sort_range(sorter, range, self.interval, &mut |sorter, count, RowSampling { first_row, interval }| {
+            let mut emit = |rows: Range<u64>| sorter.emit(rows.clone(), first_row + rows.start, interval);
+            emit_in_blocks(count, Block::most_rows(interval), &mut emit, self.monitor, sink)
+        })
     }
 
-    fn sort_run(&self, sorter: &mut dyn BlockSorter, run: &Run, sink: &mut BlockSink) -> Result<()> {
-        let whole = Selection::buckets(run.buckets.start, run.buckets.end);
+    /// Sorts a range as one block or, if it is too large, as several.
+    fn sort_range<S: BlockSorter + ?Sized>(
+        &self,
+        sorter: &mut S,
+        range: &BucketRange,
+        interval: u64,
+        sorted: &mut SortedSink<S>,
+    ) -> Result<()> {
+        let whole = Selection::buckets(range.buckets.start, range.buckets.end);
         let mut waiting = vec![whole];
-        if run.suffixes > self.plan.capacity {
+        if range.suffixes > self.plan.capacity {
             self.monitor.add(Count::SplitBuckets, 1);
-            waiting = self.split(sorter, whole, run.suffixes)?;
+            waiting = self.split(sorter, whole, range.suffixes)?;
         }
-        let mut row = self.first_row() + run.before;
+        let first_row = self.first_row + u64::from(self.empty_suffix.is_some()) + range.before;
+        let mut row = first_row;
         while let Some(selection) = waiting.pop() {
             self.monitor.stop.check()?;
-            let sampling = RowSampling { first_row: row, interval: self.interval };
+            let sampling = RowSampling { first_row: row, interval };
             let count = self.monitor.time(Stage::SortBlocks, || sorter.sort(selection, sampling))?;
             if count > self.plan.capacity {
                 waiting.extend(self.split(sorter, selection, count)?);
                 continue;
             }
-            sorter.hand_on(count, sampling, self.monitor, sink)?;
+            sorted(sorter, count, sampling)?;
             row += count;
             self.monitor.add(Count::Blocks, 1);
             self.monitor.add(Count::Suffixes, count);
         }
-        ensure!(
-            row == self.first_row() + run.before + run.suffixes,
-            "the sorter lost suffixes; check the device, and report this"
-        );
+        ensure!(row == first_row + range.suffixes, "the sorter lost suffixes; check the device, and report this");
         Ok(())
     }
 
-    /// Cuts `count` suffixes at splitters drawn from a sorted random few. Gives the last part first.
-    fn split(&self, sorter: &mut dyn BlockSorter, selection: Selection, count: u64) -> Result<Vec<Selection>> {
+    /// Cuts `count` suffixes into parts, at splitters taken from a sorted random sample. Gives the last part first.
+    fn split<S: BlockSorter + ?Sized>(
+        &self,
+        sorter: &mut S,
+        selection: Selection,
+        count: u64,
+    ) -> Result<Vec<Selection>> {
         let capacity = self.plan.capacity;
+        // Parts aim at 3/4 of a block, and 256 samples for each make it unlikely that one overflows.
         let parts = (count * 4).div_ceil(capacity * 3);
         let mut share = (parts * 256).min(capacity / 2) as f64 / count as f64;
         let drawn = loop {
-            let thinned = Selection { keep: (share * u64::MAX as f64) as u64, ..selection };
+            let thinned = Selection { hash_limit: (share * u64::MAX as f64) as u64, ..selection };
             match self.monitor.time(Stage::SplitBuckets, || sorter.sort(thinned, RowSampling::EVERY_ROW))? {
                 ..2 => share *= 1.5,
                 drawn if drawn > capacity => share /= 2.0,

@@ -1,13 +1,15 @@
-//! Blockwise suffix sorting, streamed in order. Knows no file format; docs/design.md has the scheme.
+//! Blockwise suffix sorting, which streams the rows in order and knows no file format. docs/sorting.md has the scheme.
 
+mod alphabet;
 mod block;
 mod cover;
 mod cpu;
-mod cycle;
 mod driver;
+mod gap_fills;
 mod gpu;
 pub mod graph;
 mod plan;
+mod scan;
 mod set_setup;
 mod setup;
 mod small;

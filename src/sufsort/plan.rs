@@ -1,6 +1,9 @@
 //! How a text is cut into blocks: pure functions of its length, its bucket counts and the budget.
 
-use super::cover::sample_count;
+use std::ops::{Range, RangeInclusive};
+
+use super::alphabet::Alphabet;
+use super::cover::{Cover, sample_count};
 use crate::gpu::pairs::MAX_PAIRS;
 use crate::gpu::shared_struct;
 use crate::seq::packed::PADDING_WORDS;
@@ -8,18 +11,23 @@ use crate::seq::packed::PADDING_WORDS;
 /// Strings up to this length are compared to their ends.
 const SHORT_STRING: u64 = 1024;
 const MAX_PERIOD: u64 = 1 << 19;
-const _: () = assert!(MAX_PERIOD / 32 + 2 < PADDING_WORDS as u64);
+
+/// A comparison may read a period and two words past the end of a text, which its padding must hold. In a set it stops
+/// at the last end marker.
+pub fn longest_period<A: Alphabet>() -> u64 {
+    if A::HAS_END_MARKERS { MAX_PERIOD } else { MAX_PERIOD.min((PADDING_WORDS as u64 - 3) * A::PER_WORD) }
+}
 
 pub fn periods() -> impl Iterator<Item = u64> {
     (6..=MAX_PERIOD.ilog2()).map(|bits| 1 << bits)
 }
 
-/// A sorter's memory, in bytes, and the shortest period that pays for its sample.
-pub struct Costs {
+/// A sorter's memory, in bytes, and the periods that it can use.
+pub struct SortCosts {
     pub fixed: u64,
     pub per_block_suffix: u64,
     pub per_sample: u64,
-    pub shortest_period: u64,
+    pub periods: RangeInclusive<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,16 +46,16 @@ pub fn wanted_capacity(length: u64) -> u64 {
     (length / 8).clamp(1 << 22, 1 << 27).max(length / 48).min(length).clamp(64, MAX_PAIRS)
 }
 
-/// The memory that a sort can do with.
+/// The memory that a sort needs.
 #[derive(Clone, Copy, Default)]
-pub struct Need {
+pub struct MemoryNeed {
     pub least: u64,
     /// With less, blocks are so many and the period so long that repeats take many times as long.
     pub practical: u64,
 }
 
-impl Need {
-    pub fn of(length: u64, longest: u64, costs: &Costs) -> Need {
+impl MemoryNeed {
+    pub fn of(length: u64, longest: u64, costs: &SortCosts) -> MemoryNeed {
         let least = Plan::new(length, longest, 0, costs).err().unwrap_or(0);
         let half = wanted_capacity(length).div_ceil(2);
         let is_practical = |budget| {
@@ -56,29 +64,31 @@ impl Need {
         };
         let step = |budget: &u64| Some(budget + budget / 64 + 1);
         let practical = std::iter::successors(Some(least), step).find(|&budget| is_practical(budget));
-        Need { least, practical: practical.expect("the best plan is practical") }
+        MemoryNeed { least, practical: practical.expect("the best plan is practical") }
     }
 
-    pub fn plus(self, bytes: u64) -> Need {
-        Need { least: self.least + bytes, practical: self.practical + bytes }
+    pub fn plus(self, bytes: u64) -> MemoryNeed {
+        MemoryNeed { least: self.least + bytes, practical: self.practical + bytes }
     }
 }
 
-fn best_period(length: u64, longest: u64, costs: &Costs) -> u64 {
+fn best_period(length: u64, longest: u64, costs: &SortCosts) -> u64 {
     Plan::new(length, longest, u64::MAX, costs).map_or(MAX_PERIOD, |plan| plan.period)
 }
 
 impl Plan {
-    /// The plan for `length` symbols whose longest suffix has `longest`, or the least budget that has one.
-    pub fn new(length: u64, longest: u64, budget: u64, costs: &Costs) -> Result<Plan, u64> {
+    /// The plan for a text of `length` symbols whose longest suffix has `longest`. The error is the least budget that
+    /// would have a plan.
+    pub fn new(length: u64, longest: u64, budget: u64, costs: &SortCosts) -> Result<Plan, u64> {
         let wanted = wanted_capacity(length);
         let mut least = u64::MAX;
         let mut fallback = None;
         // A short period settles long repeats sooner, and a long one has a smaller sample.
         let covered = longest > SHORT_STRING || longest >= length;
-        for period in periods().filter(|&period| period >= costs.shortest_period && (covered || period >= longest)) {
+        for period in periods().filter(|period| costs.periods.contains(period) && (covered || *period >= longest)) {
             let samples = if covered { sample_count(period, length) } else { 0 };
-            let fixed = costs.fixed + samples * costs.per_sample + period * 9;
+            let fixed = costs.fixed + samples * costs.per_sample + Cover::bytes_for(period);
+            // The smallest useful block holds the sample, and keeps the scans of the text to about 4,096.
             let smallest = samples.max(wanted.min(1 << 12)).max(length >> 12);
             if smallest > MAX_PAIRS {
                 continue;
@@ -107,7 +117,7 @@ shared_struct! {
         /// Only suffixes before the one at this position.
         pub upper: u64,
         /// Only positions whose hash is at most this.
-        pub keep: u64,
+        pub hash_limit: u64,
         /// If not zero, only the positions of the difference cover.
         pub sample_only: u64,
     }
@@ -115,7 +125,14 @@ shared_struct! {
 
 impl Selection {
     pub fn buckets(first_bucket: u64, end_bucket: u64) -> Selection {
-        Selection { first_bucket, end_bucket, lower: NO_SPLITTER, upper: NO_SPLITTER, keep: u64::MAX, sample_only: 0 }
+        Selection {
+            first_bucket,
+            end_bucket,
+            lower: NO_SPLITTER,
+            upper: NO_SPLITTER,
+            hash_limit: u64::MAX,
+            sample_only: 0,
+        }
     }
 
     pub fn sample() -> Selection {
@@ -123,45 +140,45 @@ impl Selection {
     }
 
     pub fn is_filtered(&self) -> bool {
-        self.lower & self.upper & self.keep != u64::MAX
+        self.lower & self.upper & self.hash_limit != u64::MAX
     }
 }
 
 /// The buckets that are not empty, in order, each with its number of suffixes.
-pub type Counts = Vec<(u64, u64)>;
+pub type BucketCounts = Vec<(u64, u64)>;
 
 /// Neighbouring buckets that fit in one block, or one bucket that does not.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Run {
-    /// Reaches up to the next run.
-    pub buckets: std::ops::Range<u64>,
+pub struct BucketRange {
+    /// It includes the empty buckets up to the next range.
+    pub buckets: Range<u64>,
     pub suffixes: u64,
-    /// The suffixes in earlier runs.
+    /// The suffixes in earlier ranges.
     pub before: u64,
 }
 
-pub fn runs(counts: &[(u64, u64)], capacity: u64) -> Vec<Run> {
-    let mut runs = Vec::<Run>::new();
+pub fn ranges(counts: &[(u64, u64)], capacity: u64) -> Vec<BucketRange> {
+    let mut ranges = Vec::<BucketRange>::new();
     let mut before = 0;
     for &(bucket, suffixes) in counts {
-        match runs.last_mut() {
-            Some(run) if run.suffixes + suffixes <= capacity => run.suffixes += suffixes,
+        match ranges.last_mut() {
+            Some(range) if range.suffixes + suffixes <= capacity => range.suffixes += suffixes,
             last => {
-                last.into_iter().for_each(|run| run.buckets.end = bucket);
-                runs.push(Run { buckets: bucket..u32::MAX.into(), suffixes, before });
+                last.into_iter().for_each(|range| range.buckets.end = bucket);
+                ranges.push(BucketRange { buckets: bucket..u32::MAX.into(), suffixes, before });
             }
         }
         before += suffixes;
     }
-    runs
+    ranges
 }
 
-/// The runs of some `buckets` alone.
-pub fn runs_within(counts: &[(u64, u64)], buckets: std::ops::Range<u64>, capacity: u64) -> Vec<Run> {
+/// The ranges of some `buckets` alone.
+pub fn ranges_within(counts: &[(u64, u64)], buckets: Range<u64>, capacity: u64) -> Vec<BucketRange> {
     let [start, end] = [buckets.start, buckets.end].map(|bucket| counts.partition_point(|count| count.0 < bucket));
-    let mut runs = runs(&counts[start..end], capacity);
-    runs.last_mut().into_iter().for_each(|last| last.buckets.end = buckets.end);
-    runs
+    let mut ranges = ranges(&counts[start..end], capacity);
+    ranges.last_mut().into_iter().for_each(|last| last.buckets.end = buckets.end);
+    ranges
 }
 
 #[cfg(test)]
@@ -171,7 +188,7 @@ mod tests {
 
     #[test]
     fn a_plan_fits_its_budget_and_a_refusal_names_the_least() {
-        let costs = Costs { fixed: 1000, per_block_suffix: 55, per_sample: 4, shortest_period: 0 };
+        let costs = SortCosts { fixed: 1000, per_block_suffix: 55, per_sample: 4, periods: 0..=MAX_PERIOD };
         for length in [1, 100, 50_000, 126_000_000, 6_200_000_000, 32_000_000_000, MAX_LENGTH] {
             let least = Plan::new(length, length, 0, &costs).unwrap_err();
             assert_eq!(Plan::new(length, length, least - 1, &costs).unwrap_err(), least);
@@ -186,10 +203,10 @@ mod tests {
 
     #[test]
     fn an_oversized_bucket_stands_alone() {
-        let run = |buckets, suffixes, before| Run { buckets, suffixes, before };
+        let range = |buckets, suffixes, before| BucketRange { buckets, suffixes, before };
         assert_eq!(
-            runs(&[(1, 3), (3, 4), (4, 20), (5, 1)], 7),
-            [run(1..4, 7, 0), run(4..5, 20, 7), run(5..u32::MAX.into(), 1, 27)]
+            ranges(&[(1, 3), (3, 4), (4, 20), (5, 1)], 7),
+            [range(1..4, 7, 0), range(4..5, 20, 7), range(5..u32::MAX.into(), 1, 27)]
         );
     }
 }

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::block::{BlockSink, BlockSorter, NO_SAMPLES, Rows};
-use super::cpu::sorter;
-use super::gpu::compact::{self, Layout};
-use super::gpu::stored::{self, Shares, StoredSorter};
-use super::gpu::streamed::{self, Bucketer, HOST_BYTES_PER_BLOCK_SUFFIX, Shape, StreamedSorter};
-use super::plan::{Need, Plan, wanted_capacity};
+use super::alphabet::DnaSet;
+use super::block::{BlockSink, NO_SAMPLES, Rows};
+use super::cpu::sorter::{self, CpuSorter};
+use super::driver::Sorters;
+use super::gpu::compact::{self, CompactPlan};
+use super::gpu::stored::{self, StorePlan, StoredSorter};
+use super::gpu::streamed::{self, Bucketer, HOST_BYTES_PER_BLOCK_SUFFIX, StreamPlan, StreamedSorter};
+use super::plan::{MemoryNeed, Plan, wanted_capacity};
 use super::setup::{SortInput, require_on_gpu, require_on_host};
-use super::text::Text;
+use super::text::PackedText;
 use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
 use crate::seq::packed::MAX_LENGTH;
@@ -29,9 +31,9 @@ pub enum Arrangement {
     Host,
 }
 
-impl SortInput<'_, 4> {
+impl SortInput<'_, DnaSet> {
     fn fits_on(&self, gpu: &Gpu) -> Result<bool> {
-        // Each block of a resident set costs a scan on the GPU, which beats the host up to many blocks.
+        // Each block of a resident set costs a scan on the GPU, which is faster than the host's bucketer up to 2,000 blocks.
         Ok(self.resident_plan(gpu.available()?).is_ok_and(|plan| self.text.length / plan.capacity < 2000))
     }
 
@@ -43,24 +45,29 @@ impl SortInput<'_, 4> {
         let Some(chunk_words) = chunk_words.filter(|_| interval == NO_SAMPLES && longest <= compact::LONGEST) else {
             return Ok(false);
         };
-        let layout = monitor.time(Stage::Compact, || Layout::new(text, strands, chunk_words));
-        let uploader_bytes = layout.gpu_bytes();
-        if reserved + layout.bytes() > machine.host.room() {
+        let compact_plan = monitor.time(Stage::Compact, || CompactPlan::new(text, strands, chunk_words));
+        let uploader_bytes = compact_plan.gpu_bytes();
+        if reserved + compact_plan.bytes() > machine.host.room() {
             return Ok(false);
         }
-        let compact = monitor.time(Stage::Compact, || layout.encode())?;
+        let compact = monitor.time(Stage::Compact, || compact_plan.encode())?;
         let _pinning = monitor.time(Stage::Compact, || gpus[0].pin(bytemuck::cast_slice(&compact.words)));
-        let sorters = with_available_memory(gpus, |available| {
-            let Some(shares) = Shares::new(text.length, longest, available.saturating_sub(uploader_bytes)) else {
+        let allocated = with_available_memory(gpus, |available| {
+            let Some(sizes) = StorePlan::new(text.length, longest, available.saturating_sub(uploader_bytes)) else {
                 return Ok(None);
             };
-            let sorter = |gpu| {
-                let sorter = monitor.time(Stage::RankSample, || StoredSorter::new(gpu, &compact, shares, monitor))?;
-                Ok(sorter.map(|sorter| Box::new(sorter) as Box<dyn BlockSorter>))
-            };
-            Ok(gpus.iter().map(sorter).collect::<Result<Option<_>>>()?.map(|sorters| (shares.plan, sorters)))
+            let sorter = |gpu| monitor.time(Stage::RankSample, || StoredSorter::new(gpu, &compact, sizes, monitor));
+            let mut sorters = gpus.iter().map(sorter).collect::<Result<Vec<_>>>()?;
+            let buckets = monitor.time(Stage::RankSample, || sorters[0].measure_buckets())?;
+            Ok(buckets.map(|buckets| (sizes.plan, sorters, buckets)))
         })?;
-        sorters.map_or(Ok(false), |sorters| self.run(sorters, interval, sink).map(|()| true))
+        let Some((plan, sorters, buckets)) = allocated else { return Ok(false) };
+        let driver = self.driver(&buckets.suffixes, plan, interval);
+        let mut assigned = Sorters::new();
+        for (number, sorter) in sorters.into_iter().enumerate() {
+            assigned.push(Box::new(sorter.assign(&buckets, driver.ranges_of(number, gpus.len()))));
+        }
+        driver.run(assigned, sink).map(|()| true)
     }
 
     /// A block's size for a set on the host, whose cover, if it needs one, is on the host too.
@@ -69,9 +76,9 @@ impl SortInput<'_, 4> {
     }
 
     /// What it takes to list and copy blocks for `gpus` GPUs, beside the cover.
-    fn streamed_need(&self, gpus: usize) -> Need {
+    fn streamed_need(&self, gpus: usize) -> MemoryNeed {
         let bytes = |capacity| 2 * gpus as u64 * capacity * HOST_BYTES_PER_BLOCK_SUFFIX;
-        Need {
+        MemoryNeed {
             least: bytes((self.text.length >> 12).max(64)),
             practical: bytes(wanted_capacity(self.text.length) / 4 + 64),
         }
@@ -79,26 +86,27 @@ impl SortInput<'_, 4> {
 
     fn run_streamed(&self, gpus: &[Arc<Gpu>], bucketer: Bucketer, interval: u64, sink: &mut BlockSink) -> Result<()> {
         let SortInput { machine, longest, reserved, .. } = *self;
-        let (cover_plan, mut sorter) = self.on_cpu()?;
-        let counts = machine.monitor.time(Stage::RankSample, || sorter.prepare())?;
-        let suffixes = { sorter }.suffixes;
-        let reserved = reserved + 4 * suffixes.ranks.len() as u64;
-        let shares = gpus.len() as u64;
+        let cover_plan = self.cpu_plan(reserved)?;
+        // The CPU's block is freed here; only its ranks and its counts are needed.
+        let CpuSorter { suffixes, counts, .. } = CpuSorter::new(self.text, cover_plan, &machine.monitor)?;
+        let reserved = reserved + suffixes.ranks.bytes();
         machine.host.require(reserved + self.streamed_need(gpus.len()).least)?;
-        let room = (machine.host.room() - reserved) / shares;
-        let sorters = with_available_memory(gpus, |available| {
+        let room = (machine.host.room() - reserved) / gpus.len() as u64;
+        let (driver, sorters) = with_available_memory(gpus, |available| {
             let planned = self.streamed_plan(available).map_err(|least| gpus[0].shortage(least))?;
             let capacity = planned.capacity.min(room / 2 / HOST_BYTES_PER_BLOCK_SUFFIX);
             // A tenth is left for the lists that the bucketer's threads are still filling.
             let super_block_bytes = (room - capacity * HOST_BYTES_PER_BLOCK_SUFFIX) / 10 * 9;
-            let shape = Shape { capacity, super_block_bytes, slot_words: streamed::slot_words(longest), bucketer };
-            let sorter = |gpu| {
-                Ok(Box::new(StreamedSorter::new(gpu, &suffixes, &counts, shape, &machine.monitor)?)
-                    as Box<dyn BlockSorter>)
-            };
-            Ok((Plan { capacity, ..cover_plan }, gpus.iter().map(sorter).collect::<Result<_>>()?))
+            let plan = StreamPlan { capacity, super_block_bytes, slot_words: streamed::slot_words(longest), bucketer };
+            let driver = self.driver(&counts, Plan { capacity, ..cover_plan }, interval);
+            let mut sorters = Sorters::new();
+            for (number, gpu) in gpus.iter().enumerate() {
+                let ranges = driver.ranges_of(number, gpus.len());
+                sorters.push(Box::new(StreamedSorter::new(gpu, &suffixes, ranges, plan, &machine.monitor)?));
+            }
+            Ok((driver, sorters))
         })?;
-        self.run(sorters, interval, sink)
+        driver.run(sorters, sink)
     }
 
     /// The GPUs that can sort the set and whether it stays on them, if the budgets suffice. Does not touch its text.
@@ -110,18 +118,18 @@ impl SortInput<'_, 4> {
             let need = if is_resident {
                 self.resident_need()
             } else {
-                Need::of(text.length.max(2), 1, &streamed::costs(longest))
+                MemoryNeed::of(text.length.max(2), 1, &streamed::costs(longest))
             };
             gpus.iter().try_for_each(|gpu| require_on_gpu(machine, gpu, need))?;
             Ok((gpus.to_vec(), is_resident))
         })?;
-        let on_cpu = Need::of(text.length, longest, &sorter::costs::<4>());
+        let on_cpu = MemoryNeed::of(text.length, longest, &sorter::costs::<DnaSet>());
         let need = match &chosen {
             None => on_cpu,
-            Some((_, true)) => Need::default(),
+            Some((_, true)) => MemoryNeed::default(),
             Some((gpus, false)) => {
                 let streamed = self.streamed_need(gpus.len());
-                Need { least: on_cpu.least + streamed.least, practical: on_cpu.practical + streamed.practical }
+                MemoryNeed { least: on_cpu.least + streamed.least, practical: on_cpu.practical + streamed.practical }
             }
         };
         require_on_host(machine, need.plus(reserved)).map(|()| chosen)
@@ -131,8 +139,8 @@ impl SortInput<'_, 4> {
 /// Fails as `sort_set` would for lack of memory, before a set of long strings exists.
 pub fn require_set_memory(machine: &Machine, length: u64, reserved: u64) -> Result<()> {
     ensure!(length <= MAX_LENGTH, "the text has more than {MAX_LENGTH} symbols, which is the limit");
-    let text = Text { words: &[], length, is_mirrored: false, cuts: &[] };
-    SortInput::<4> { machine, text, longest: length, reserved, rows: Rows::ALL }.choose(None).map(drop)
+    let text = PackedText::new(&[], length);
+    SortInput::<DnaSet> { machine, text, longest: length, reserved, rows: Rows::ALL }.choose(None).map(drop)
 }
 
 /// Sorts a string set as `sort` does a text. The `arrangement` follows from the budgets unless it is given, and means
@@ -146,16 +154,16 @@ pub fn sort_set(
     reserved: u64,
     sink: &mut BlockSink,
 ) -> Result<()> {
-    let text = Text::of_set(set);
-    let input = SortInput::<4> { machine, text, longest: set.longest(), reserved, rows };
-    // The set may only have been counted.
+    let text = PackedText::of_set(set);
+    let input = SortInput::<DnaSet> { machine, text, longest: set.longest(), reserved, rows };
+    // A set that is too large for the budget was only counted, and is refused here.
     let chosen = input.choose(arrangement)?;
     let record = |bucketer: &str| machine.monitor.record(Fact::Bucketer, bucketer);
     let on_gpus = |sink: &mut BlockSink| {
         let Some((gpus, is_resident)) = chosen else { return Ok(false) };
         if is_resident {
             record("resident");
-            return input.run(input.resident(&gpus)?, interval, sink).map(|()| true);
+            return input.sort_resident(input.resident_sorters(&gpus)?, interval, sink).map(|()| true);
         }
         record("device");
         if arrangement != Some(Arrangement::Host) && input.run_stored(&gpus, set.strands, interval, sink)? {

@@ -4,23 +4,26 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::block::{Block, BlockSink, BlockSorter, Rows};
+use super::alphabet::Dna;
+use super::block::{Block, BlockSink, Rows};
 use super::cpu::induced;
 use super::cpu::sorter::{self, CpuSorter};
-use super::cycle;
-use super::driver::Driver;
-use super::gpu::resident::{self, GpuSorter};
-use super::plan::{Costs, Need, Plan};
-use super::text::Text;
+use super::driver::{Driver, Sorters};
+use super::gap_fills;
+use super::gpu::alphabets::GpuAlphabet;
+use super::gpu::resident::{self, ResidentSorter};
+use super::plan::{BucketCounts, MemoryNeed, Plan, SortCosts};
+use super::text::PackedText;
 use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
 use crate::seq::contigs::Hole;
 use crate::seq::packed::{MAX_LENGTH, PackedDna};
+use crate::support::figures::Stage;
 use crate::support::memory::{MIB, Size};
 
-/// Refuses a host budget that is too small, and names a practical one. Warns of one in between.
-pub fn require_on_host(machine: &Machine, need: Need) -> Result<()> {
-    // Going slowly is not worth a small saving.
+/// Refuses a host budget that is too small, and names a practical one. Warns of a budget that works but is slow.
+pub fn require_on_host(machine: &Machine, need: MemoryNeed) -> Result<()> {
+    // A slow plan is allowed only in a budget that has 128 MiB beyond the least, since it saves little otherwise.
     ensure!(machine.host.fits(need.practical.min(need.least + 128 * MIB)), machine.host.refusal(need.practical));
     if !machine.host.fits(need.practical) {
         let practical = machine.host.needed_for(need.practical);
@@ -30,7 +33,7 @@ pub fn require_on_host(machine: &Machine, need: Need) -> Result<()> {
 }
 
 /// The same for a GPU.
-pub fn require_on_gpu(machine: &Machine, gpu: &Gpu, need: Need) -> Result<()> {
+pub fn require_on_gpu(machine: &Machine, gpu: &Gpu, need: MemoryNeed) -> Result<()> {
     let available = gpu.available()?;
     ensure!(need.least <= available, gpu.shortage(need.practical));
     if need.practical / 4 > available {
@@ -43,61 +46,71 @@ pub fn require_on_gpu(machine: &Machine, gpu: &Gpu, need: Need) -> Result<()> {
 /// Fails as `sort` would for lack of memory, before the text exists.
 pub fn require_memory(machine: &Machine, length: u64, is_mirrored: bool, reserved: u64) -> Result<()> {
     ensure!(length <= MAX_LENGTH, "the text has more than {MAX_LENGTH} symbols, which is the limit");
-    let need = Need::of(length, length, &resident::costs::<2>(length >> u32::from(is_mirrored)));
+    let need = MemoryNeed::of(length, length, &resident::costs::<Dna>(length >> u32::from(is_mirrored)));
     let on_gpus = machine.on_gpus(|gpus| gpus.iter().try_for_each(|gpu| require_on_gpu(machine, gpu, need)))?;
-    let need = on_gpus.map_or_else(|| Need::of(length, length, &sorter::costs::<2>()), |()| Need::default());
+    let need =
+        on_gpus.map_or_else(|| MemoryNeed::of(length, length, &sorter::costs::<Dna>()), |()| MemoryNeed::default());
     require_on_host(machine, need.plus(reserved))
 }
 
-pub type Sorters<'a> = (Plan, Vec<Box<dyn BlockSorter + 'a>>);
-
-pub struct SortInput<'a, const BITS: u64> {
+pub struct SortInput<'a, A> {
     pub machine: &'a Machine,
-    pub text: Text<'a, BITS>,
+    pub text: PackedText<'a, A>,
+    /// The length of the longest suffix.
     pub longest: u64,
+    /// The host memory that the caller keeps for itself and the text.
     pub reserved: u64,
     pub rows: Rows,
 }
 
-impl<'a, const BITS: u64> SortInput<'a, BITS> {
-    fn resident_costs(&self) -> Costs {
-        resident::costs::<BITS>(self.text.length >> u32::from(self.text.is_mirrored))
+impl<'a, A: GpuAlphabet> SortInput<'a, A> {
+    fn resident_costs(&self) -> SortCosts {
+        resident::costs::<A>(self.text.length >> u32::from(self.text.is_mirrored))
     }
 
     pub fn resident_plan(&self, available: u64) -> Result<Plan, u64> {
         Plan::new(self.text.length, self.longest, available, &self.resident_costs())
     }
 
-    pub fn resident_need(&self) -> Need {
-        Need::of(self.text.length, self.longest, &self.resident_costs())
+    pub fn resident_need(&self) -> MemoryNeed {
+        MemoryNeed::of(self.text.length, self.longest, &self.resident_costs())
     }
 
-    pub fn resident(&self, gpus: &[Arc<Gpu>]) -> Result<Sorters<'a>> {
+    pub fn resident_sorters(&self, gpus: &[Arc<Gpu>]) -> Result<(Plan, Vec<ResidentSorter<'a>>)> {
         with_available_memory(gpus, |available| {
             let plan = self.resident_plan(available).map_err(|_| gpus[0].shortage(self.resident_need().practical))?;
-            let sorter = |gpu| {
-                Ok(Box::new(GpuSorter::new(gpu, self.text, plan, &self.machine.monitor)?) as Box<dyn BlockSorter>)
-            };
+            let sorter = |gpu| ResidentSorter::new(gpu, self.text, plan, &self.machine.monitor);
             Ok((plan, gpus.iter().map(sorter).collect::<Result<_>>()?))
         })
     }
 
-    pub fn on_cpu(&self) -> Result<(Plan, CpuSorter<'a, BITS>)> {
-        let SortInput { machine, text, longest, reserved, .. } = *self;
-        let costs = sorter::costs::<BITS>();
-        require_on_host(machine, Need::of(text.length, longest, &costs).plus(reserved))?;
-        let plan = Plan::new(text.length, longest, machine.host.room() - reserved, &costs).expect("the least fits");
-        Ok((plan, CpuSorter::new(text, plan, &machine.monitor)?))
+    pub fn driver(&self, counts: &BucketCounts, plan: Plan, interval: u64) -> Driver<'a> {
+        Driver::new(self.text, counts, plan, &self.rows, interval, &self.machine.monitor)
     }
 
-    pub fn run(&self, (plan, sorters): Sorters, interval: u64, sink: &mut BlockSink) -> Result<()> {
-        Driver { text: self.text, plan, interval, rows: self.rows.clone(), monitor: &self.machine.monitor }
-            .run(sorters, sink)
+    pub fn sort_resident(
+        &self,
+        (plan, mut sorters): (Plan, Vec<ResidentSorter>),
+        interval: u64,
+        sink: &mut BlockSink,
+    ) -> Result<()> {
+        let counts = self.machine.monitor.time(Stage::RankSample, || resident::prepare(&mut sorters))?;
+        let sorters: Sorters = sorters.into_iter().map(|sorter| Box::new(sorter) as _).collect();
+        self.driver(&counts, plan, interval).run(sorters, sink)
+    }
+
+    /// The CPU's plan, if `reserved` bytes of the host's budget are taken.
+    pub fn cpu_plan(&self, reserved: u64) -> Result<Plan> {
+        let SortInput { machine, text, longest, .. } = *self;
+        let costs = sorter::costs::<A>();
+        require_on_host(machine, MemoryNeed::of(text.length, longest, &costs).plus(reserved))?;
+        Ok(Plan::new(text.length, longest, machine.host.room() - reserved, &costs).expect("the least fits"))
     }
 
     pub fn sort_on_cpu(&self, interval: u64, sink: &mut BlockSink) -> Result<()> {
-        let (plan, sorter) = self.on_cpu()?;
-        self.run((plan, vec![Box::new(sorter)]), interval, sink)
+        let plan = self.cpu_plan(self.reserved)?;
+        let sorter = CpuSorter::new(self.text, plan, &self.machine.monitor)?;
+        self.driver(&sorter.counts, plan, interval).run(vec![Box::new(sorter)], sink)
     }
 
     /// Has `on_gpus` sort, and `on_cpu` if that returns false. If a GPU fails, the CPU goes on where it stopped.
@@ -116,11 +129,11 @@ impl<'a, const BITS: u64> SortInput<'a, BITS> {
         if sorted.or_else(|error| self.machine.survive(error).map(|()| false))? {
             return Ok(());
         }
-        on_cpu(&mut |block| block.starting_at(next_row, BITS, interval).map_or(Ok(()), &mut *sink))
+        on_cpu(&mut |block| block.starting_at(next_row, A::BITS, interval).map_or(Ok(()), &mut *sink))
     }
 }
 
-impl SortInput<'_, 2> {
+impl SortInput<'_, Dna> {
     /// Sorts only some suffixes and induces the others, if the budget holds all rows.
     fn sort_or_induce_on_cpu(&self, interval: u64, sink: &mut BlockSink) -> Result<()> {
         let SortInput { machine, text, longest, .. } = *self;
@@ -128,12 +141,11 @@ impl SortInput<'_, 2> {
         let pays = text.length >= induced::LEAST_SYMBOLS
             && interval >= induced::LEAST_INTERVAL
             && self.rows.first_symbols == Rows::ALL.first_symbols
-            && machine.host.fits(reserved + Need::of(text.length, longest, &sorter::costs::<2>()).practical);
+            && machine.host.fits(reserved + MemoryNeed::of(text.length, longest, &sorter::costs::<Dna>()).practical);
         if !pays {
             return self.sort_on_cpu(interval, sink);
         }
-        let sorter = SortInput { reserved, rows: Rows::ALL, ..*self }.on_cpu()?;
-        induced::sort(sorter, self.rows.first, interval, &machine.monitor, sink)
+        induced::sort(text, self.cpu_plan(reserved)?, self.rows.first, interval, &machine.monitor, sink)
     }
 }
 
@@ -150,14 +162,14 @@ pub fn sort(
     reserved: u64,
     sink: &mut BlockSink,
 ) -> Result<()> {
-    let text = Text::of_dna(text);
-    let cuts = cycle::cuts_of(drawn, text.is_mirrored.then_some(text.length));
-    let text = Text { cuts: &cuts, ..text };
+    let mut text = PackedText::of_dna(text);
+    let fills = gap_fills::of_holes(drawn, text.is_mirrored.then_some(text.length));
+    text.gap_fills = &fills;
     require_memory(machine, text.length, text.is_mirrored, reserved)?;
     let input = SortInput { machine, text, longest: text.length, reserved, rows };
     let on_gpus = |sink: &mut BlockSink| {
-        let sorters = machine.on_gpus(|gpus| input.resident(gpus))?;
-        sorters.map_or(Ok(false), |sorters| input.run(sorters, interval, sink).map(|()| true))
+        let sorters = machine.on_gpus(|gpus| input.resident_sorters(gpus))?;
+        sorters.map_or(Ok(false), |sorters| input.sort_resident(sorters, interval, sink).map(|()| true))
     };
     input.sort(interval, sink, on_gpus, |sink| input.sort_or_induce_on_cpu(interval, sink))
 }

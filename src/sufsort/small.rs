@@ -98,7 +98,7 @@ impl SmallSorter {
             for rows in &*tied {
                 for item in &mut items[rows.clone()] {
                     let position = position_of(*item);
-                    // Those that run off the end come first, the shortest first.
+                    // Suffixes with none that far on sort first, the shortest first.
                     let next =
                         ranks.get(position + depth).map_or(length - 1 - position, |&rank| length + usize::from(rank));
                     *item = (next << POSITION_BITS | position) as u64;
@@ -125,7 +125,7 @@ impl SmallSorter {
         self.break_ties();
 
         self.items.insert(0, length);
-        // Shifted by a symbol, the text gives each position the one before it, and the first an A.
+        // The text is shifted by one symbol, so that each position holds its preceding symbol, and position 0 an A.
         let shifted =
             self.words.iter().scan(0, |carried, word| Some(std::mem::replace(carried, word << 62) | word >> 2));
         self.spare.clear();

@@ -1,20 +1,26 @@
 //! The sorters against a naive sort, with plans far smaller than any budget gives.
 
+use std::sync::Arc;
+
 use proptest::prelude::*;
 
 use super::Rows;
-use super::block::{BlockSink, BlockSorter};
+use super::alphabet::{Alphabet, Dna, DnaSet};
+use super::block::BlockSink;
 use super::cover::sample_count;
 use super::cpu::induced;
 use super::cpu::sorter::CpuSorter;
-use super::driver::Driver;
-use super::gpu::compact::{self, Layout};
-use super::gpu::resident::{GpuSorter, SET_TABLE_BYTES};
-use super::gpu::stored::{Shares, StoredSorter};
-use super::gpu::streamed::{Bucketer, Shape, StreamedSorter};
-use super::plan::Plan;
-use super::text::Text;
+use super::driver::{Driver, Sorters};
+use super::gpu::alphabets::GpuAlphabet;
+use super::gpu::compact::{self, CompactPlan};
+use super::gpu::resident::{self, ResidentSorter};
+use super::gpu::stored::{StorePlan, StoredSorter, TABLES_BYTES};
+use super::gpu::streamed::{Bucketer, StreamPlan, StreamedSorter};
+use super::gpu::watchdog::blocks_per_launch;
+use super::plan::{BucketCounts, Plan};
+use super::text::PackedText;
 use super::*;
+use crate::gpu::{Description, Gpu};
 use crate::machine::Machine;
 use crate::seq::contigs::Hole;
 use crate::seq::packed::{MAX_LENGTH, PackedDna, window};
@@ -30,23 +36,31 @@ fn naive_suffix_array(codes: &[u8]) -> Vec<u64> {
     positions
 }
 
-fn resident<'a, const BITS: u64>(
-    device: &Device,
-    text: Text<'a, BITS>,
+fn gpu_of(device: &Device) -> Option<Arc<Gpu>> {
+    (*device == Device::Gpu).then(first_gpu)
+}
+
+/// `count` sorters that hold the whole text, on a GPU or else on the CPU, and the text's bucket counts.
+fn resident_sorters<'a, A: GpuAlphabet>(
+    gpu: &Option<Arc<Gpu>>,
+    count: usize,
+    text: PackedText<'a, A>,
     plan: Plan,
     monitor: &'a Monitor,
-) -> Box<dyn BlockSorter + 'a> {
-    match device {
-        Device::Gpu => Box::new(GpuSorter::new(&first_gpu(), text, plan, monitor).unwrap()),
-        _ => Box::new(CpuSorter::new(text, plan, monitor).unwrap()),
+) -> (BucketCounts, Sorters<'a>) {
+    if let Some(gpu) = gpu {
+        let mut sorters: Vec<_> = (0..count).map(|_| ResidentSorter::new(gpu, text, plan, monitor).unwrap()).collect();
+        return (resident::prepare(&mut sorters).unwrap(), sorters.into_iter().map(|own| Box::new(own) as _).collect());
     }
+    let sorters: Vec<_> = (0..count).map(|_| CpuSorter::new(text, plan, monitor).unwrap()).collect();
+    (sorters[0].counts.clone(), sorters.into_iter().map(|own| Box::new(own) as _).collect())
 }
 
 /// Sorts `codes` on `sorters` sorters and checks every block. Returns the run's monitor.
-fn check(device: &Device, codes: &[u8], plan: Plan, interval: u64, sorters: usize) -> Monitor {
+fn check(gpu: &Option<Arc<Gpu>>, codes: &[u8], plan: Plan, interval: u64, sorters: usize) -> Monitor {
     check_rows(codes, plan, 0, interval, |text, plan, monitor, sink| {
-        let sorters = (0..sorters).map(|_| resident(device, text, plan, monitor)).collect();
-        Driver { text, plan, interval, rows: Rows::ALL, monitor }.run(sorters, sink).unwrap();
+        let (counts, sorters) = resident_sorters(gpu, sorters, text, plan, monitor);
+        Driver::new(text, &counts, plan, &Rows::ALL, interval, monitor).run(sorters, sink).unwrap();
     })
 }
 
@@ -55,13 +69,13 @@ fn check_rows(
     plan: Plan,
     first_row: u64,
     interval: u64,
-    sort: impl FnOnce(Text<2>, Plan, &Monitor, &mut BlockSink),
+    sort: impl FnOnce(PackedText<Dna>, Plan, &Monitor, &mut BlockSink),
 ) -> Monitor {
     let text = PackedDna::from_codes(codes).unwrap();
     let monitor = silent();
     let expected = naive_suffix_array(codes);
     let plan = Plan { capacity: plan.capacity.max(sample_count(plan.period, text.len())), ..plan };
-    let text = Text::of_dna(&text);
+    let text = PackedText::of_dna(&text);
     let position = |row: u64| expected[(row - first_row) as usize];
     let mut next_row = first_row;
     let context = format!("{} symbols, {plan:?}", codes.len());
@@ -96,8 +110,7 @@ fn induced_rows_are_the_naive_ones() {
         let first_row = random.pick(&[0, 0, 1, 31, 1 << 40]);
         let interval = random.pick(&[1, 16, 32, NO_SAMPLES]);
         check_rows(&codes, plan, first_row, interval, |text, plan, monitor, sink| {
-            let sorter = CpuSorter::new(text, plan, monitor).unwrap();
-            induced::sort((plan, sorter), first_row, interval, monitor, sink).unwrap();
+            induced::sort(text, plan, first_row, interval, monitor, sink).unwrap();
         });
     }
 }
@@ -110,7 +123,7 @@ fn any_plan_gives_the_naive_order(device: &Device) {
             let interval = [1, 4, 32, NO_SAMPLES][random.below(4)];
             let sorters = [1, 1, 2, 3][random.below(4)];
             let threads = rayon::ThreadPoolBuilder::new().num_threads(1 + random.below(4)).build().unwrap();
-            threads.install(|| check(device, &codes, plan, interval, sorters));
+            threads.install(|| check(&gpu_of(device), &codes, plan, interval, sorters));
         }
     }
 }
@@ -124,7 +137,7 @@ fn both_strands_sort_naively_from_one(device: &Device) {
             let mut changed = codes.clone();
             changed[random.below(codes.len())] ^= 1;
             assert!(is_mirrored(&codes) && !is_mirrored(&changed) && !is_mirrored(&codes[1..]));
-            check(device, &codes, Plan { period: 64, capacity: 256, covered: true }, 1, 1);
+            check(&gpu_of(device), &codes, Plan { period: 64, capacity: 256, covered: true }, 1, 1);
         }
     }
 }
@@ -138,10 +151,13 @@ fn knowing_the_drawn_holes_changes_no_row(device: &Device) {
     let mut random = Rand48::new(11);
     holes.iter().for_each(|hole| text.overwrite(hole.offset..hole.end(), || random.base()));
     text.append_reverse_complement().unwrap();
-    let cuts = cycle::cuts_of(&holes, Some(text.len()));
+    let fills = gap_fills::of_holes(&holes, Some(text.len()));
     let [forward, reverse] =
         [[100, 301_000 + BASE_CYCLE - 300_007], [text.len() - 1_102_000, text.len() - 1_102_000 + BASE_CYCLE]];
-    assert_eq!([forward, reverse].map(|[left, right]| cycle::shared_symbols(&cuts, left, right)), [15_719, 15_712]);
+    assert_eq!(
+        [forward, reverse].map(|[left, right]| gap_fills::shared_symbols(&fills, left, right)),
+        [15_719, 15_712]
+    );
     let rows = |machine: &Machine, drawn: &[Hole]| {
         let mut samples = Vec::new();
         let mut take = |block: Block| {
@@ -158,19 +174,19 @@ fn any_small_text_sorts_naively(device: &Device) {
     let pieces = prop::collection::vec((prop::collection::vec(0..4u8, 1..6), 1..60usize), 0..8);
     check_property(40, (pieces, 0..3u32, 0..6u32), |(pieces, period, interval)| {
         let codes: Vec<u8> = pieces.iter().flat_map(|(unit, times)| unit.repeat(*times)).collect();
-        check(device, &codes, Plan { period: 64 << period, capacity: 256, covered: true }, 1 << interval, 1);
+        check(&gpu_of(device), &codes, Plan { period: 64 << period, capacity: 256, covered: true }, 1 << interval, 1);
     });
 }
 
 fn skew_splits_buckets_and_repeats_reach_the_cover(device: &Device) {
     let half = [Random(3).codes(2000), vec![0; 3000]].concat();
-    let monitor = check(device, &half.repeat(2), Plan { period: 256, capacity: 1000, covered: true }, 1, 1);
+    let monitor = check(&gpu_of(device), &half.repeat(2), Plan { period: 256, capacity: 1000, covered: true }, 1, 1);
     assert!(
         monitor.count(Count::Blocks) >= 10
             && monitor.count(Count::SplitBuckets) == 1
             && monitor.count(Count::CoverTies) > 1000
     );
-    let monitor = check(device, &half[..2000], Plan { period: 256, capacity: 2000, covered: true }, 1, 1);
+    let monitor = check(&gpu_of(device), &half[..2000], Plan { period: 256, capacity: 2000, covered: true }, 1, 1);
     assert_eq!([Count::Blocks, Count::SplitBuckets, Count::CoverTies].map(|name| monitor.count(name)), [1, 0, 0]);
 }
 
@@ -199,36 +215,35 @@ fn set_of(strings: &[Vec<u8>], strands: Strands) -> StringSet {
 }
 
 /// Sorts a set with a random small plan, and compares it with a naive sort.
-fn check_set(random: &mut Random, strings: &[Vec<u8>], device: &Device, arrangement: Arrangement) {
+fn check_set(random: &mut Random, strings: &[Vec<u8>], gpu: &Option<Arc<Gpu>>, arrangement: Arrangement) {
     let set = set_of(strings, Strands::Forward);
     let monitor = silent();
-    let text = Text::of_set(&set);
+    let text = PackedText::of_set(&set);
     let period = 64 << random.below(6);
     let covered = set.longest() > period || random.below(2) == 0;
     let plan = Plan { period, covered, capacity: (64 << random.below(6)).max(sample_count(period, text.length)) };
-    let mut host = CpuSorter::new(text, plan, &monitor).unwrap();
-    let counts = host.prepare().unwrap();
+    let host = CpuSorter::new(text, plan, &monitor).unwrap();
     let interval = [1, NO_SAMPLES][random.below(2)];
-    let shape = Shape {
+    let shape = StreamPlan {
         capacity: plan.capacity,
         super_block_bytes: 500 << random.below(7),
         slot_words: 2 + random.below(6) as u64,
         bucketer: if arrangement == Arrangement::Device { Bucketer::Device } else { Bucketer::Host },
     };
-    let sorter = |_| match arrangement {
-        Arrangement::Resident => resident(device, text, plan, &monitor),
-        _ => Box::new(StreamedSorter::new(&first_gpu(), &host.suffixes, &counts, shape, &monitor).unwrap()),
+    let count = 1 + random.below(2);
+    let driver = Driver::new(text, &host.counts, plan, &Rows::ALL, interval, &monitor);
+    let sorters = if arrangement == Arrangement::Resident {
+        let (counts, sorters) = resident_sorters(gpu, count, text, plan, &monitor);
+        assert_eq!(counts, host.counts);
+        sorters
+    } else {
+        let streamed = |ranges| StreamedSorter::new(gpu.as_ref().unwrap(), &host.suffixes, ranges, shape, &monitor);
+        (0..count).map(|number| Box::new(streamed(driver.ranges_of(number, count)).unwrap()) as _).collect()
     };
-    let sorters = (0..1 + random.below(2)).map(sorter).collect();
-    assert_naive_order(strings, &set, Driver { text, plan, interval, rows: Rows::ALL, monitor: &monitor }, sorters);
+    assert_naive_order(strings, &set, driver, sorters);
 }
 
-fn assert_naive_order(
-    strings: &[Vec<u8>],
-    set: &StringSet,
-    driver: Driver<4>,
-    sorters: Vec<Box<dyn BlockSorter + '_>>,
-) {
+fn assert_naive_order(strings: &[Vec<u8>], set: &StringSet, driver: Driver, sorters: Sorters) {
     let Driver { plan, interval, .. } = &driver;
     let mut symbols = Vec::new();
     let mut suffixes = Vec::new();
@@ -259,9 +274,30 @@ fn any_arrangement_sorts_a_set_naively(device: &Device) {
         for strings in hard_sets(&mut random) {
             arrangements[..if *device == Device::Gpu { 3 } else { 1 }]
                 .iter()
-                .for_each(|&arrangement| check_set(&mut random, &strings, device, arrangement));
+                .for_each(|&arrangement| check_set(&mut random, &strings, &gpu_of(device), arrangement));
         }
     }
+}
+
+/// Sorts a set on `count` stored sorters and compares it with a naive sort. False if a bucket is too large for the store.
+fn check_stored(
+    gpu: &Arc<Gpu>,
+    count: usize,
+    (strings, set): (&[Vec<u8>], &StringSet),
+    sizes: StorePlan,
+    chunk_words: usize,
+    monitor: &Monitor,
+) -> bool {
+    let text = PackedText::of_set(set);
+    let compact = CompactPlan::new(text, set.strands, chunk_words).encode().unwrap();
+    let mut sorters: Vec<_> = (0..count).map(|_| StoredSorter::new(gpu, &compact, sizes, monitor).unwrap()).collect();
+    let Some(buckets) = sorters[0].measure_buckets().unwrap() else { return false };
+    let driver = Driver::new(text, &buckets.suffixes, sizes.plan, &Rows::ALL, NO_SAMPLES, monitor);
+    let assigned =
+        sorters.into_iter().zip(0..).map(|(own, number)| own.assign(&buckets, driver.ranges_of(number, count)));
+    let sorters = assigned.map(|own| Box::new(own) as _).collect();
+    assert_naive_order(strings, set, driver, sorters);
+    true
 }
 
 #[test]
@@ -277,22 +313,12 @@ fn super_blocks_on_the_gpu_sort_a_set_naively() {
             if set.strands == 2 {
                 strings = strings.iter().flat_map(|string| [string.clone(), reverse_complement(string)]).collect();
             }
-            let text = Text::of_set(&set);
             let capacity = 64 << random.below(4);
             let plan = Plan { period: set.longest().next_power_of_two(), capacity, covered: false };
-            let store_words = (capacity * (set.longest() + 1).div_ceil(16)) << random.below(5);
-            let shares = Shares { plan, store_words };
-            let compact = Layout::new(text, set.strands, 7 << (4 * random.below(3))).encode().unwrap();
-            let sorter = |_| Some(Box::new(StoredSorter::new(&first_gpu(), &compact, shares, &monitor).unwrap()?) as _);
-            match (0..1 + random.below(2)).map(sorter).collect() {
-                Some(sorters) => assert_naive_order(
-                    &strings,
-                    &set,
-                    Driver { text, plan, interval: NO_SAMPLES, rows: Rows::ALL, monitor: &monitor },
-                    sorters,
-                ),
-                None => refused += 1,
-            }
+            let store_words = (capacity * (set.longest() + 1).div_ceil(DnaSet::PER_WORD)) << random.below(5);
+            let (sizes, chunk_words) = (StorePlan { plan, store_words }, 7 << (4 * random.below(3)));
+            let count = 1 + random.below(2);
+            refused += usize::from(!check_stored(&first_gpu(), count, (&strings, &set), sizes, chunk_words, &monitor));
         }
     }
     assert!((1..28).contains(&refused), "{refused}");
@@ -300,14 +326,49 @@ fn super_blocks_on_the_gpu_sort_a_set_naively() {
 }
 
 #[test]
-fn the_shares_of_a_gpu_fit_its_budget() {
+#[ignore = "needs a GPU"]
+fn under_a_watchdog_kernels_are_cut_into_launches_and_give_the_same_rows() {
+    let card = Description { has_watchdog: true, multiprocessors: 1, ..first_gpu().description.clone() };
+    let gpu = Gpu::open(&card, None).unwrap();
+    let monitor = silent();
+    let random = &mut Random(11);
+    // With this period a launch filters one tile, or compares 4,096 tied suffixes of DNA.
+    let period = 1 << 19;
+    assert_eq!([1 << 27, 256 * period / 32].map(|steps| blocks_per_launch(&card, steps)), [1, 16]);
+    assert_eq!(blocks_per_launch(&Description { has_watchdog: false, ..card }, u64::MAX), u64::MAX);
+
+    // Four tiles, each with part of a bucket that is larger than a block, and nearly every suffix tied.
+    let unit = |random: &mut Random| [vec![0; 14], random.codes(26)].concat();
+    let units: Vec<_> = (0..500).map(|_| unit(random)).collect();
+    let codes: Vec<u8> = (0..2500).flat_map(|_| units[random.below(units.len())].clone()).collect();
+    let sorted = check(&Some(gpu.clone()), &codes, Plan { period, capacity: 20_000, covered: true }, 1, 1);
+    assert_eq!(sorted.count(Count::SplitBuckets), 1);
+
+    let strings: Vec<_> = codes[..40_000].chunks(40).map(Vec::from).collect();
+    let set = set_of(&strings, Strands::Forward);
+    let text = PackedText::of_set(&set);
+    let plan = Plan { period, capacity: 8000, covered: false };
+    let (counts, sorters) = resident_sorters(&Some(gpu.clone()), 1, text, plan, &monitor);
+    assert_naive_order(&strings, &set, Driver::new(text, &counts, plan, &Rows::ALL, 1, &monitor), sorters);
+    assert!(check_stored(&gpu, 1, (&strings, &set), StorePlan { plan, store_words: 40_000 }, 1 << 10, &monitor));
+    assert_eq!(monitor.count(Count::SplitBuckets), 2);
+
+    // A launch counts 2^24 suffixes.
+    let words: Vec<u64> = (0..(1 << 19) + 2000).map(crate::support::scramble).chain([0; 40]).collect();
+    let text = PackedText::<Dna>::new(&words, (words.len() as u64 - 40) * Dna::PER_WORD);
+    let plan = Plan { period: 64, capacity: 64, covered: false };
+    assert!(resident_sorters(&Some(gpu), 1, text, plan, &monitor).0 == scan::count_buckets(text));
+}
+
+#[test]
+fn a_block_and_the_store_fit_the_gpus_budget() {
     for length in [1, 5000, 2_000_000_000, 20_000_000_000, MAX_LENGTH] {
         for (budget, longest) in
             (22..38).flat_map(|bits| [1, 101, compact::LONGEST].map(|longest| (3 << bits, longest)))
         {
-            let Shares { plan, store_words } = Shares::new(length, longest, budget).unwrap();
+            let StorePlan { plan, store_words } = StorePlan::new(length, longest, budget).unwrap();
             let taken = 8 * store_words + 55 * plan.capacity;
-            assert!(taken + SET_TABLE_BYTES < budget && plan.capacity >= 64);
+            assert!(taken + TABLES_BYTES < budget && plan.capacity >= 64);
             assert!(plan.capacity * (longest + 1).div_ceil(16) <= store_words);
         }
     }
@@ -319,7 +380,7 @@ fn the_longest_text_fits_every_field_that_holds_a_position_or_a_rank() {
     let furthest =
         (MAX_LENGTH + 32 * crate::seq::packed::PADDING_WORDS as u64).max(crate::gpu::pairs::MAX_PAIRS * 20 * 16);
     assert!(furthest < 1 << super::gpu::kernels::POSITION_BITS);
-    let plan = Plan::new(MAX_LENGTH, MAX_LENGTH, u64::MAX, &super::cpu::sorter::costs::<2>()).unwrap();
+    let plan = Plan::new(MAX_LENGTH, MAX_LENGTH, u64::MAX, &super::cpu::sorter::costs::<Dna>()).unwrap();
     assert!(2 * sample_count(plan.period, MAX_LENGTH) <= u32::MAX.into());
 }
 

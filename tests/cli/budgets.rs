@@ -10,22 +10,35 @@ use crate::common::*;
 
 const MIB: u64 = 1 << 20;
 
-/// Runs `line` in the budget that its refusal names, and then in the least that it accepts.
+/// Runs `line` in the budget that its refusal names, and then in ever smaller ones, down to the least that it accepts.
 fn keeps_to_its_budget(scratch: &Scratch, line: &str) {
     let mapped: u64 = ["bwt", "sa", "pac", "ann", "amb"]
         .iter()
         .map(|name| scratch.read(&format!("ref.fa.{name}")).len() as u64)
         .sum();
-    let script =
-        |budget: u64| format!("bwtsw-gpu {line} -t 4 --host-memory {budget}MiB --report report.json >/dev/null");
-    let refusal = scratch.attempt(&script(1)).log;
-    let named = refusal.split_once("this needs ").and_then(|(_, rest)| rest.split_once("MiB")?.0.parse().ok());
-    // A command with no data of its own accepts any budget.
-    let budget: u64 = named.unwrap_or(40);
-    scratch.run(&script(budget));
-    let peak = scratch.report("report.json")["peak_host_bytes"].as_u64().unwrap();
-    assert!(peak - mapped.min(peak) <= budget * MIB, "{line}: {} MiB in {budget}", peak / MIB);
-    assert!(named.is_none() || scratch.attempt(&script(budget * 4 / 5)).code == Some(1), "{line} accepts far less");
+    // Whether the budget is accepted. A run that is accepted must keep to it.
+    let runs_in = |budget: u64| {
+        let script = format!("bwtsw-gpu {line} -t 4 --host-memory {budget}MiB --report report.json >/dev/null");
+        let Outcome { code, log, .. } = scratch.attempt(&script);
+        if code != Some(0) {
+            let named = log.split_once("this needs ").and_then(|(_, rest)| rest.split_once("MiB")?.0.parse().ok());
+            return Err::<(), u64>(named.unwrap_or_else(|| panic!("{script}: {log}")));
+        }
+        let peak = scratch.report("report.json")["peak_host_bytes"].as_u64().unwrap();
+        // A command with no data of its own accepts any budget, and takes only what the program itself does.
+        assert!(peak - mapped.min(peak) <= budget.max(40) * MIB, "{line}: {} MiB in {budget}", peak / MIB);
+        Ok(())
+    };
+    let Err(named) = runs_in(1) else { return };
+    assert_eq!(runs_in(named), Ok(()), "{line} refuses the budget that it named");
+    // A refusal names the least budget, or one that is much faster for little more.
+    let (mut refused, mut accepted) = (named * 4 / 5, named);
+    assert!(runs_in(refused).is_err(), "{line} accepts far less");
+    let mut next = named - 1;
+    while next > refused {
+        *(if runs_in(next).is_ok() { &mut accepted } else { &mut refused }) = next;
+        next = refused.midpoint(accepted);
+    }
 }
 
 #[test]

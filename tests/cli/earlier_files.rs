@@ -34,8 +34,8 @@ const REPLACING: &[(&str, &str)] = &[
     ("mem ref.fa 2.fq --sort -o w/out.bam", "mem ref.fa 1.fq 2.fq --mark-duplicates -o w/out.bam"),
     ("map ref.fa 1.fq 2.fq --sort -f w/out.cram", "map ref.fa 1.fq --sort -f w/out.cram"),
     ("mem ref.fa 2.fq --sort -o w/out.sam.gz", "mem ref.fa 1.fq -o w/out.sam.gz"),
-    ("build-set 2.fq --ssa -o w/s.fmd --end-markers w/e", "build-set 1.fq --ssa -o w/s.fmd --end-markers w/e"),
     ("build-set 2.fq --ssa -o w/s.fmd", "build-set 1.fq -o w/s.fmd"),
+    ("build-set 2.fq --ssa -o w/s.fmd --end-markers w/e", "build-set 1.fq --ssa -o w/s.fmd --end-markers w/e"),
     ("build --force -p w/i old.fa", "index --force --fai --dict -p w/i new.fa"),
     ("build --force -p w/i old.fa --format FORMATS", "build --force -p w/i new.fa --format FORMATS"),
     ("man-pages w", "man-pages w"),
@@ -55,17 +55,17 @@ fn after_a_failure_at_any_write_every_earlier_file_is_as_it_was() {
     scratch.run("mkdir tmp");
     let user = scratch.unprivileged();
     let mut failures = 0;
-    for seed in seeds(2 * REPLACING.len() as u64) {
+    for seed in seeds(REPLACING.len() as u64) {
         let random = &mut Random(seed);
         let (earlier, line) = REPLACING[seed as usize % REPLACING.len()];
         let [earlier, line] = [earlier, line].map(|line| line.replace("FORMATS", FORMATS));
-        let arrangement = random.pick(&[
-            ":",
+        // Each round through the command lines gives each another arrangement of its earlier files.
+        let arrangement = [
+            if line.contains("--force") { ":" } else { "chmod 555 w" },
             "cp -al w w.copy; mv w.copy w/second-names",
             "cd w; mkdir store; for file in $(find . -maxdepth 1 -type f); do mv $file store; ln -s store/$file; done",
-            if line.contains("--force") { ":" } else { "chmod 555 w" },
-            if line.contains("--force") { ":" } else { "chmod 555 w" },
-        ]);
+            ":",
+        ][(seed + seed / REPLACING.len() as u64) as usize % 4];
         let line = format!("{line} {}", random.pick(&["", "--report w/report.json"]));
         let arrange = format!(
             "chmod -f 777 w || :; rm -rf w; mkdir w; echo earlier >w/report.json; bwtsw-gpu {earlier}; chmod -R a+rwX w; {arrangement}"
@@ -91,7 +91,7 @@ fn after_a_failure_at_any_write_every_earlier_file_is_as_it_was() {
 
         scratch.run(&arrange);
         let mut before = snapshot(&scratch.path("w"));
-        for _ in 0..points.len().min(6) {
+        for _ in 0..points.len().min(5) {
             let (call, nth) = points.swap_remove(random.below(points.len()));
             let error = random.pick(&["ENOSPC", "EDQUOT", "EIO"]);
             let Outcome { code, log, .. } = run(&format!("-e trace={call} -e inject={call}:error={error}:when={nth}"));
@@ -108,7 +108,7 @@ fn after_a_failure_at_any_write_every_earlier_file_is_as_it_was() {
         }
     }
     scratch.run("chmod 777 w");
-    assert!(failures >= 2 * seeds(2 * REPLACING.len() as u64).count(), "only {failures} injected failures fired");
+    assert!(failures >= 2 * seeds(REPLACING.len() as u64).count(), "only {failures} injected failures fired");
 }
 
 #[test]

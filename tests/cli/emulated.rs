@@ -16,16 +16,35 @@ fn result(scratch: &Scratch, settings: &str, line: &str) -> (Vec<u8>, String) {
     (outcome.output, outcome.log)
 }
 
+/// The settings that make the card fail from its `nth` call of a kind on, and that log those calls.
+fn failing(call: &str, nth: usize) -> String {
+    format!("rm -f calls; touch calls; EMULATOR_LOG=calls EMULATOR_FAIL={call}:{nth}")
+}
+
+/// More calls than any of these runs makes.
+const NEVER: usize = 1 << 30;
+
+/// How many calls of the last run were logged as `done` or as `failed`.
+fn calls(scratch: &Scratch, outcome: &str) -> usize {
+    scratch.text("cat calls").lines().filter(|line| *line == outcome).count()
+}
+
 #[test]
 #[ignore = "needs the emulator"]
 fn when_a_card_fails_the_cpu_finishes_with_a_warning() {
     let scratch = prepared();
     for usage in USAGES.iter().filter(|usage| usage.uses_a_device()) {
         let (expected, _) = result(&scratch, "", usage.line);
-        for failure in ["allocate:1", "launch:1", "launch:2", "launch:60", "launch:130"] {
-            let (output, log) = result(&scratch, &format!("{AUTO} EMULATOR_FAIL={failure}"), usage.line);
-            let warned = log.matches("warning: running on CPU").count() == 1 && log.contains("LAUNCH_FAILED");
-            assert!(output == expected && (warned || !failure.ends_with(":1")), "{} {failure}: {log}", usage.line);
+        result(&scratch, &format!("{AUTO} {}", failing("launch", NEVER)), usage.line);
+        let launches = calls(&scratch, "done");
+        let mut failures = vec![("allocate", 1), ("launch", 1), ("launch", launches.div_ceil(2)), ("launch", launches)];
+        failures.dedup();
+        for (call, nth) in failures {
+            let (output, log) = result(&scratch, &format!("{AUTO} {}", failing(call, nth)), usage.line);
+            let case = format!("{}, failing at {call} {nth}: {log}", usage.line);
+            assert!(calls(&scratch, "failed") > 0, "no failure was injected into {case}");
+            assert!(log.matches("warning: running on CPU").count() == 1 && log.contains("LAUNCH_FAILED"), "{case}");
+            assert!(output == expected, "{case}");
         }
         scratch.refuses(
             &format!("EMULATOR_FAIL=launch:1 bwtsw-gpu --device gpu {} >/dev/null", usage.line),
@@ -39,9 +58,13 @@ fn when_a_card_fails_the_cpu_finishes_with_a_warning() {
 fn a_sort_goes_on_from_the_block_at_which_the_card_failed() {
     let scratch = Scratch::indexed("cpu");
     let script = "bwtsw-gpu index --device auto --gpu-memory 641MiB --report report.json -p new ref.fa";
-    scratch.run(&format!("EMULATOR_FAIL=launch:170 {script}; cmp new.bwt ref.fa.bwt; cmp new.sa ref.fa.sa"));
-    let report = scratch.report("report.json");
-    assert!(report["device"] == "CPU" && report["counts"]["blocks"].as_u64() > Some(1), "{report}");
+    scratch.run(&format!("{} {script}", failing("launch", NEVER)));
+    let blocks = |scratch: &Scratch| scratch.report("report.json")["counts"]["blocks"].as_u64().unwrap();
+    assert!(blocks(&scratch) > 3);
+    let late = failing("launch", calls(&scratch, "done") * 3 / 4);
+    scratch.run(&format!("rm new.*; {late} {script}; cmp new.bwt ref.fa.bwt; cmp new.sa ref.fa.sa"));
+    // The CPU sorts this text as one block, so the others are the card's.
+    assert!(calls(&scratch, "failed") > 0 && blocks(&scratch) > 2 && scratch.report("report.json")["device"] == "CPU");
 }
 
 #[test]
@@ -53,7 +76,8 @@ fn a_second_card_is_tried_and_a_stub_is_named_or_passed_over() {
         assert_eq!(outcome.code, Some(0), "{}", outcome.log);
         outcome.log
     };
-    assert!(device("EMULATOR_CARDS=2 EMULATOR_FAIL=allocate:1").contains("running on GPU 1"));
+    assert!(device(&format!("{} EMULATOR_CARDS=2", failing("allocate", 1))).contains("running on GPU 1"));
+    assert!(calls(&scratch, "failed") > 0);
     assert!(device("EMULATOR_STUB=1").contains("toolkit's stub"));
     assert!(device("EMULATOR_VERSION=11080").contains("older than 525"));
     assert!(

@@ -3,6 +3,7 @@
 // Variables make it another kind of machine:
 //   EMULATOR_CARDS=N        there are N cards
 //   EMULATOR_FAIL=CALL:N    card 0 fails from its Nth `launch` or `allocate` on, as after a fault in a kernel
+//   EMULATOR_LOG=FILE       with EMULATOR_FAIL, gets a line for each such call: `done`, or `failed` from the Nth on
 //   EMULATOR_STUB=1         it is the toolkit's stub
 //   EMULATOR_VERSION=N      the driver is of this CUDA version, such as 11080
 //   EMULATOR_DISPLAY=1      the cards have displays
@@ -44,8 +45,12 @@ bool has_failed(const std::string &call) {
   static const std::string failure = std::getenv("EMULATOR_FAIL") ? std::getenv("EMULATOR_FAIL") : "";
   static std::atomic<int> calls;
   if (failure.empty() || current_context != 1) return false;
-  if (failure.rfind(call + ":", 0) == 0) calls++;
-  return calls >= std::atoi(failure.c_str() + failure.find(':') + 1);
+  static const int first_failure = std::atoi(failure.c_str() + failure.find(':') + 1);
+  if (failure.rfind(call + ":", 0) != 0) return calls >= first_failure;
+  bool fails = ++calls >= first_failure;
+  static std::FILE *log = std::getenv("EMULATOR_LOG") ? std::fopen(std::getenv("EMULATOR_LOG"), "w") : nullptr;
+  if (log) std::fputs(fails ? "failed\n" : "done\n", log), std::fflush(log);
+  return fails;
 }
 
 // An allocation ends just before a page that cannot be touched, so that running past it is a crash.

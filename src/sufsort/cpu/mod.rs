@@ -1,7 +1,9 @@
 //! The CPU's block sorter.
 
 pub mod induced;
+mod item;
+mod kmers;
 mod radix;
+pub mod ranks;
 pub mod sorter;
 pub mod ties;
-mod words;

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 /// Fewer items are quicker to compare.
 const FEW: usize = 48;
-/// Up to this many are copied and dealt back within a core's cache. More are permuted in place.
+/// Up to this many are copied and scattered back, which stays in a core's cache. More are permuted in place.
 pub const MOST_COPIED: usize = 1 << 15;
 const IN_PLACE_BITS: u32 = 8;
 /// The parts of a longer slice are worth sharing between threads.
@@ -22,7 +22,7 @@ fn starts<T>(items: &[T], digits: usize, digit: impl Fn(&T) -> usize) -> Vec<u32
     starts
 }
 
-/// Each swap puts one item in its part. It takes whatever comes back only in the next round, so that no swap waits for another.
+/// Each swap puts one item in its part. The item that comes back waits for the next round, so no swap depends on the last.
 fn permute<T>(items: &mut [T], starts: &[u32], digit: impl Fn(&T) -> usize) {
     let mut next = starts.to_vec();
     let mut unfinished: Vec<usize> = (0..starts.len() - 1).collect();

@@ -1,4 +1,4 @@
-//! Super-blocks: the positions of several runs' suffixes, found in one scan of a set on the host.
+//! Super-blocks: the positions of several ranges' suffixes, found in one scan of a set on the host.
 
 use std::ops::Range;
 use std::sync::Mutex;
@@ -7,21 +7,21 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use super::kernels::{CoverView, TextView, position_of};
-use super::workspace::Workspace;
+use super::workspace::BlockWorkspace;
 use crate::gpu::Buffer;
-use crate::sufsort::plan::{Run, Selection};
-use crate::sufsort::text::{Text, scan};
+use crate::sufsort::alphabet::{Alphabet, DnaSet};
+use crate::sufsort::plan::{BucketRange, Selection};
+use crate::sufsort::scan::scan;
+use crate::sufsort::text::PackedText;
 use crate::support::lock;
 use crate::support::region::Region;
 
-type Set<'a> = Text<'a, 4>;
-
-pub const BYTES_PER_SUFFIX: u64 = 4;
+pub const BYTES_PER_SUFFIX: u64 = size_of::<u32>() as u64;
 
 /// A set cut into chunks, within which a position fits in 32 bits.
 #[derive(Clone, Copy)]
 pub struct Chunks<'a> {
-    pub set: Set<'a>,
+    pub set: PackedText<'a, DnaSet>,
     /// A whole number of words.
     pub symbols: u64,
 }
@@ -36,7 +36,8 @@ impl Chunks<'_> {
     }
 
     fn words(&self, chunk: usize) -> Range<usize> {
-        (self.start(chunk) / 16) as usize..self.start(chunk + 1).min(self.set.length).div_ceil(16) as usize
+        (self.start(chunk) / DnaSet::PER_WORD) as usize
+            ..self.start(chunk + 1).min(self.set.length).div_ceil(DnaSet::PER_WORD) as usize
     }
 
     /// Calls `found` with the offset in `chunk` of each suffix in the selected buckets.
@@ -48,19 +49,19 @@ impl Chunks<'_> {
     }
 }
 
-/// The offsets of each chunk, run after run. Those of equal suffixes ascend.
+/// For each chunk, a list of offsets for each bucket range. The offsets of equal suffixes ascend.
 pub struct SuperBlock {
-    runs: Vec<Run>,
-    /// Serves every super-block, for fresh memory takes longer than filling it.
+    ranges: Vec<BucketRange>,
+    /// Reused for every super-block, because faulting in fresh memory takes longer than filling it.
     offsets: Region<u32>,
     /// For each chunk, where each of its lists starts, and where the last ends.
     starts: Vec<Vec<usize>>,
 }
 
 /// What is left of a super-block's memory, and where that starts.
-struct Room<'a>(Mutex<(usize, &'a mut [u32])>);
+struct ListArena<'a>(Mutex<(usize, &'a mut [u32])>);
 
-impl<'a> Room<'a> {
+impl<'a> ListArena<'a> {
     /// Gives the starts and the memory of lists with these lengths.
     fn take(&self, lengths: impl Iterator<Item = usize>) -> Result<(Vec<usize>, Vec<&'a mut [u32]>)> {
         let (used, rest) = &mut *lock(&self.0);
@@ -75,39 +76,39 @@ impl<'a> Room<'a> {
     }
 }
 
-fn selection_of(runs: &[Run]) -> Selection {
-    Selection::buckets(runs[0].buckets.start, runs[runs.len() - 1].buckets.end)
+fn selection_of(ranges: &[BucketRange]) -> Selection {
+    Selection::buckets(ranges[0].buckets.start, ranges[ranges.len() - 1].buckets.end)
 }
 
 impl SuperBlock {
     pub fn with_room_for(suffixes: u64) -> Result<SuperBlock> {
-        Ok(SuperBlock { runs: Vec::new(), offsets: Region::zeroed(suffixes.max(1) as usize)?, starts: Vec::new() })
+        Ok(SuperBlock { ranges: Vec::new(), offsets: Region::zeroed(suffixes.max(1) as usize)?, starts: Vec::new() })
     }
 
     /// The host bucketer: each thread scans whole chunks.
-    pub fn list_on_host(&mut self, chunks: Chunks, runs: &[Run]) -> Result<()> {
-        let room = Room((0, &mut self.offsets[..]).into());
-        // Another GPU's runs may lie between these; they go to a list of their own that is dropped.
-        let run_of = |slot| {
-            let bucket = Set::bucket_of_slot(slot);
-            let run = runs.partition_point(|run| run.buckets.end <= bucket);
-            runs.get(run).filter(|run| run.buckets.contains(&bucket)).map_or(runs.len(), |_| run) as u32
+    pub fn list_on_host(&mut self, chunks: Chunks, ranges: &[BucketRange]) -> Result<()> {
+        let arena = ListArena((0, &mut self.offsets[..]).into());
+        // Another GPU's ranges may lie between these; they go to a list of their own that is dropped.
+        let range_of = |index| {
+            let bucket = DnaSet::bucket_at_index(index);
+            let range = ranges.partition_point(|range| range.buckets.end <= bucket);
+            ranges.get(range).filter(|range| range.buckets.contains(&bucket)).map_or(ranges.len(), |_| range) as u32
         };
-        let run_of: Vec<u32> = (0..Set::SLOTS).into_par_iter().map(run_of).collect();
+        let range_of: Vec<u32> = (0..DnaSet::TABLE_SIZE).into_par_iter().map(range_of).collect();
         let list_chunk = |lists: &mut Vec<Vec<u32>>, chunk| {
             lists.iter_mut().for_each(Vec::clear);
-            let (set, start, run_of, own) = (chunks.set, chunks.start(chunk), &run_of[..], &mut lists[..]);
-            chunks.scan(chunk, &selection_of(runs), move |offset| {
-                let bucket = Set::bucket(set.window(start + u64::from(offset)));
-                own[run_of[Set::slot(bucket)] as usize].push(offset);
+            let (set, start, range_of, own) = (chunks.set, chunks.start(chunk), &range_of[..], &mut lists[..]);
+            chunks.scan(chunk, &selection_of(ranges), move |offset| {
+                let bucket = DnaSet::bucket(set.window(start + u64::from(offset)));
+                own[range_of[DnaSet::table_index(bucket)] as usize].push(offset);
             });
-            let (starts, targets) = room.take(lists[..runs.len()].iter().map(Vec::len))?;
+            let (starts, targets) = arena.take(lists[..ranges.len()].iter().map(Vec::len))?;
             targets.into_iter().zip(lists).for_each(|(target, list)| target.copy_from_slice(list));
             Ok(starts)
         };
-        let starts = (0..chunks.count()).into_par_iter().map_init(|| vec![Vec::new(); runs.len() + 1], list_chunk);
+        let starts = (0..chunks.count()).into_par_iter().map_init(|| vec![Vec::new(); ranges.len() + 1], list_chunk);
         self.starts = starts.collect::<Result<_>>()?;
-        self.runs = runs.to_vec();
+        self.ranges = ranges.to_vec();
         Ok(())
     }
 
@@ -115,37 +116,39 @@ impl SuperBlock {
     pub fn list_on_device(
         &mut self,
         chunks: Chunks,
-        runs: &[Run],
-        work: &mut Workspace<4>,
+        ranges: &[BucketRange],
+        work: &mut BlockWorkspace,
         buffer: &Buffer<u64>,
     ) -> Result<()> {
-        let room = Room((0, &mut self.offsets[..]).into());
+        let arena = ListArena((0, &mut self.offsets[..]).into());
         let list_chunk = |chunk| {
             let words = chunks.words(chunk);
             let start = chunks.start(chunk);
             work.stream.upload_large(buffer, &chunks.set.words[words.start..words.end + 2])?;
             let view = TextView::whole(buffer.pointer(), chunks.symbols.min(chunks.set.length - start));
-            let count = work.collect(view, CoverView::default(), selection_of(runs))?;
-            work.pairs.sort_by_bytes(&work.stream, count, 5..8)?;
+            let count = work.collect(view, CoverView::default(), selection_of(ranges))?;
+            // The bucket is the top bytes of the key.
+            work.pairs.sort_by_bytes(&work.stream, count, 8 - DnaSet::BUCKET_BITS / 8..8)?;
             let items = work.stream.download(&work.pairs.values[0], 0..count as usize)?;
-            let before =
-                |bucket| items.partition_point(|&item| Set::bucket(chunks.set.key(start + position_of(item))) < bucket);
+            let before = |bucket| {
+                items.partition_point(|&item| DnaSet::bucket(chunks.set.key(start + position_of(item))) < bucket)
+            };
             let parts: Vec<_> =
-                runs.iter().map(|run| &items[before(run.buckets.start)..before(run.buckets.end)]).collect();
-            let (starts, targets) = room.take(parts.iter().map(|part| part.len()))?;
+                ranges.iter().map(|range| &items[before(range.buckets.start)..before(range.buckets.end)]).collect();
+            let (starts, targets) = arena.take(parts.iter().map(|part| part.len()))?;
             for (offset, &item) in targets.into_iter().flatten().zip(parts.into_iter().flatten()) {
                 *offset = position_of(item) as u32;
             }
             Ok(starts)
         };
         self.starts = (0..chunks.count()).map(list_chunk).collect::<Result<_>>()?;
-        self.runs = runs.to_vec();
+        self.ranges = ranges.to_vec();
         Ok(())
     }
 
-    /// Each chunk's offsets in the run that starts at `bucket`, if that run is here.
+    /// Each chunk's offsets in the range that starts at `bucket`, if that range is here.
     pub fn offsets(&self, bucket: u64) -> Option<Vec<&[u32]>> {
-        let run = self.runs.iter().position(|run| run.buckets.start == bucket)?;
-        Some(self.starts.iter().map(|starts| &self.offsets[starts[run]..starts[run + 1]]).collect())
+        let range = self.ranges.iter().position(|range| range.buckets.start == bucket)?;
+        Some(self.starts.iter().map(|starts| &self.offsets[starts[range]..starts[range + 1]]).collect())
     }
 }

@@ -11,7 +11,8 @@ use rayon::prelude::*;
 use super::kernels::{TILE_WORDS, TextView, sets};
 use crate::gpu::{Buffer, Gpu, Grid, Stream};
 use crate::seq::packed::copy_symbols;
-use crate::sufsort::text::Text;
+use crate::sufsort::alphabet::{Alphabet, DnaSet};
+use crate::sufsort::text::PackedText;
 use crate::support::region::Region;
 
 /// The longest string, with its end marker.
@@ -20,7 +21,7 @@ pub const LONGEST: u64 = 20 * 16 - 1;
 pub const MOST_CHUNK_WORDS: usize = 1 << 22;
 
 /// The bases of one strand of a chunk, joined, in an even number of words; and where each string ends.
-fn one_strand(set: Text<4>, symbols: &Range<u64>, strands: u64) -> (Vec<u64>, Vec<u32>) {
+fn one_strand(set: PackedText<DnaSet>, symbols: &Range<u64>, strands: u64) -> (Vec<u64>, Vec<u32>) {
     let mut bases = vec![0; ((symbols.end - symbols.start) / strands).div_ceil(32) as usize * 2 + 2];
     let mut ends = Vec::new();
     let mut start = symbols.start;
@@ -36,7 +37,11 @@ fn one_strand(set: Text<4>, symbols: &Range<u64>, strands: u64) -> (Vec<u64>, Ve
     (bases, ends)
 }
 
-/// For each half word with an N: its number, above a bit for each N.
+fn count_end_markers(words: &[u64]) -> u64 {
+    words.iter().map(|&word| u64::from(DnaSet::end_markers(word).count_ones())).sum()
+}
+
+/// A correction for each half word with an N: its number in the top 24 bits, and a bit for each N in the low 8.
 fn corrections(bases: &[u64]) -> impl Iterator<Item = u32> {
     let halves = bytemuck::cast_slice::<u64, u32>(bases).iter().map(|half| half & half >> 2 & 0x1111_1111);
     halves.zip(0..).filter(|half| half.0 != 0).map(|(ambiguous, number): (_, u32)| {
@@ -46,7 +51,7 @@ fn corrections(bases: &[u64]) -> impl Iterator<Item = u32> {
 }
 
 /// Whole strings with all their strands. The copy holds the packed words, the ends and the corrections.
-struct Chunk {
+struct CompactChunk {
     symbols: Range<u64>,
     packed_words: usize,
     strings: usize,
@@ -54,25 +59,25 @@ struct Chunk {
     place: Range<usize>,
 }
 
-impl Chunk {
-    /// With a word of zeros before it, and those that windows reach after it.
+impl CompactChunk {
+    /// Its size when restored, with a word of zeros before it and the words that windows reach after it.
     fn words(&self) -> usize {
         (self.symbols.end - self.symbols.start) as usize / 16 + 4
     }
 }
 
 /// How a set is cut, and where each chunk's copy goes.
-pub struct Layout<'a> {
-    set: Text<'a, 4>,
+pub struct CompactPlan<'a> {
+    set: PackedText<'a, DnaSet>,
     strands: u64,
-    chunks: Vec<Chunk>,
+    chunks: Vec<CompactChunk>,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> CompactPlan<'a> {
     /// With two `strands`, each string is followed by its reverse complement.
-    pub fn new(set: Text<'a, 4>, strands: u64, chunk_words: usize) -> Self {
+    pub fn new(set: PackedText<'a, DnaSet>, strands: u64, chunk_words: usize) -> Self {
         let parts = set.words[..set.length.saturating_sub(1) as usize / 16].par_chunks_exact(chunk_words);
-        let markers: Vec<u64> = parts.map(Text::<4>::count_ends).collect();
+        let markers: Vec<u64> = parts.map(count_end_markers).collect();
         let mut cuts = vec![0];
         let mut strings = 0;
         for (part, markers) in (1..).zip(markers) {
@@ -88,7 +93,7 @@ impl<'a> Layout<'a> {
             let packed_words = bases.len() / 2;
             let strings = ends.len();
             let corrections = corrections(&bases).count();
-            Chunk { symbols: cuts[0]..cuts[1], packed_words, strings, corrections, place: 0..0 }
+            CompactChunk { symbols: cuts[0]..cuts[1], packed_words, strings, corrections, place: 0..0 }
         };
         let mut chunks = cuts.par_windows(2).map(measure).collect::<Vec<_>>();
         let mut end = 0;
@@ -96,19 +101,21 @@ impl<'a> Layout<'a> {
             chunk.place = end..end + chunk.packed_words + (chunk.strings + chunk.corrections).div_ceil(2);
             end = chunk.place.end;
         }
-        Layout { set, strands, chunks }
+        CompactPlan { set, strands, chunks }
     }
 
-    /// The words of an uploader's buffers: for each of two arrivals, for one strand, and for the chunk.
+    /// The words of an uploader's buffers: each of the two that copies arrive in, one strand, and the restored chunk.
     fn buffer_words(&self) -> [usize; 3] {
-        let sizes: [fn(&Chunk) -> usize; 3] = [|chunk| chunk.place.len(), |chunk| 2 * chunk.packed_words, Chunk::words];
+        let sizes: [fn(&CompactChunk) -> usize; 3] =
+            [|chunk| chunk.place.len(), |chunk| 2 * chunk.packed_words, CompactChunk::words];
         sizes.map(|size| self.chunks.iter().map(size).max().unwrap_or(0))
     }
 
-    /// The GPU memory that an uploader takes, and that storing from its chunks does.
+    /// The GPU memory of an uploader, and of the sums for each tile and each chunk that storing takes.
     pub fn gpu_bytes(&self) -> u64 {
         let [arrival, bases, chunk] = self.buffer_words();
-        8 * (2 * arrival + bases + chunk + chunk / TILE_WORDS as usize + 2 * self.chunks.len() + 2) as u64
+        let sums = chunk.div_ceil(TILE_WORDS as usize) + 2 * self.chunks.len() + 1;
+        ((2 * arrival + bases + chunk + sums) * size_of::<u64>()) as u64
     }
 
     /// The host memory that the copy takes.
@@ -130,12 +137,12 @@ impl<'a> Layout<'a> {
             let lists = cast_slice_mut::<u64, u32>(lists).iter_mut();
             lists.zip(ends.into_iter().chain(corrections(&bases))).for_each(|(place, value)| *place = value);
         });
-        Ok(Compact { layout: self, words })
+        Ok(Compact { plan: self, words })
     }
 }
 
 pub struct Compact<'a> {
-    layout: Layout<'a>,
+    plan: CompactPlan<'a>,
     pub words: Region<u64>,
 }
 
@@ -150,7 +157,7 @@ pub struct ChunkUploader<'a> {
 
 impl<'a> ChunkUploader<'a> {
     pub fn new(gpu: &Arc<Gpu>, compact: &'a Compact<'a>) -> Result<Self> {
-        let [arrival, bases, chunk] = compact.layout.buffer_words();
+        let [arrival, bases, chunk] = compact.plan.buffer_words();
         Ok(ChunkUploader {
             compact,
             copier: Stream::new(gpu)?,
@@ -166,12 +173,12 @@ impl<'a> ChunkUploader<'a> {
     }
 
     pub fn chunks(&self) -> usize {
-        self.compact.layout.chunks.len()
+        self.compact.plan.chunks.len()
     }
 
     /// Calls `visit` with each chunk and its number, to queue work on it in `stream`.
-    pub fn pass(&self, stream: &Stream, mut visit: impl FnMut(usize, TextView<4>) -> Result<()>) -> Result<()> {
-        let Layout { chunks, strands, .. } = &self.compact.layout;
+    pub fn pass(&self, stream: &Stream, mut visit: impl FnMut(usize, TextView) -> Result<()>) -> Result<()> {
+        let CompactPlan { chunks, strands, .. } = &self.compact.plan;
         let bases = self.bases.pointer();
         let copies: Vec<_> = chunks.iter().map(|chunk| &self.compact.words[chunk.place.clone()]).collect();
         stream.relay(&self.copier, &self.arrivals, &copies, |number, arrived| {

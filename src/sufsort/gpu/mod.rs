@@ -1,9 +1,11 @@
 //! The GPU's block sorters, one for each place that the text can be in.
 
+pub mod alphabets;
 mod bucketer;
 pub mod compact;
 pub mod kernels;
 pub mod resident;
 pub mod stored;
 pub mod streamed;
+pub mod watchdog;
 mod workspace;

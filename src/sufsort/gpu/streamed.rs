@@ -12,34 +12,43 @@ use anyhow::Result;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
+use super::alphabets::GpuAlphabet;
 use super::bucketer::{BYTES_PER_SUFFIX, Chunks, SuperBlock};
 use super::kernels::{CoverView, TextView, position_of, suffixes};
-use super::workspace::{BYTES_PER_ITEM, Depth, Workspace};
+use super::workspace::{BYTES_PER_ITEM, BlockWorkspace, Depth, FIXED_BYTES};
 use crate::gpu::{Buffer, Gpu, Grid};
+use crate::sufsort::alphabet::{Alphabet, DnaSet};
 use crate::sufsort::block::{Block, BlockSorter, RowSampling};
-use crate::sufsort::cpu::ties::Suffixes;
-use crate::sufsort::plan::{Costs, Counts, Run, Selection};
-use crate::sufsort::text::Text;
+use crate::sufsort::cpu::ties::RankedText;
+use crate::sufsort::plan::{BucketRange, Selection, SortCosts, longest_period};
+use crate::sufsort::text::PackedText;
 use crate::support::figures::{Count, Stage};
 use crate::support::memory::MIB;
 use crate::support::monitor::Monitor;
 use crate::support::prefetch_far;
 use crate::support::region::Region;
 
-/// The host memory for each suffix of a block: its position, the worst that its ties or a filter take, and staging.
-pub const HOST_BYTES_PER_BLOCK_SUFFIX: u64 = 8 + 20 + 4;
+/// The pinned memory that slots are uploaded through, for each suffix of a block.
+const STAGING_BYTES_PER_SUFFIX: u64 = 4;
+/// Ties that the CPU settles take the most beside that: an item, and for a group of two its start and its slice.
+const TIE_BYTES_PER_SUFFIX: usize = size_of::<u64>() + (size_of::<u32>() + size_of::<&mut [u64]>()) / 2;
+/// The host memory for each suffix of a block: those two, and its position.
+pub const HOST_BYTES_PER_BLOCK_SUFFIX: u64 =
+    STAGING_BYTES_PER_SUFFIX + (TIE_BYTES_PER_SUFFIX + size_of::<u64>()) as u64;
+/// Windows reach past the last slot, and must find valid codes there.
+const PADDING_WORDS: usize = 2;
 
 /// A slot holds the longest suffix and the symbol before it, unless strings are too long for that to pay.
 pub fn slot_words(longest: u64) -> u64 {
-    if longest < 20 * 16 { (longest + 1).div_ceil(16).max(2) } else { 4 }
+    if longest < 20 * DnaSet::PER_WORD { (longest + 1).div_ceil(DnaSet::PER_WORD).max(2) } else { 4 }
 }
 
-pub fn costs(longest: u64) -> Costs {
-    Costs {
-        fixed: 1 << 17,
-        per_block_suffix: BYTES_PER_ITEM + 8 * slot_words(longest),
+pub fn costs(longest: u64) -> SortCosts {
+    SortCosts {
+        fixed: FIXED_BYTES + (PADDING_WORDS * size_of::<u64>()) as u64,
+        per_block_suffix: BYTES_PER_ITEM + slot_words(longest) * size_of::<u64>() as u64,
         per_sample: 0,
-        shortest_period: 0,
+        periods: 0..=longest_period::<DnaSet>(),
     }
 }
 
@@ -51,7 +60,7 @@ pub enum Bucketer {
 }
 
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct StreamPlan {
     /// The most suffixes in a block, and the most bytes in a super-block.
     pub capacity: u64,
     pub super_block_bytes: u64,
@@ -60,26 +69,26 @@ pub struct Shape {
 }
 
 pub struct StreamedSorter<'a> {
-    suffixes: &'a Suffixes<'a, 4>,
-    counts: &'a Counts,
-    shape: Shape,
-    runs: Vec<Run>,
+    suffixes: &'a RankedText<'a, DnaSet>,
+    plan: StreamPlan,
+    /// Those that it will be asked for, in order.
+    ranges: Vec<BucketRange>,
     super_block: SuperBlock,
-    /// Those of the current block, by slot.
+    /// The positions of the current block's suffixes, by slot.
     positions: Region<u64>,
-    work: Workspace<4>,
+    work: BlockWorkspace,
     slots: Buffer<u64>,
     monitor: &'a Monitor,
 }
 
 /// Fills the words from `first` on of the slots of `positions`.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn fill_slots(set: Text<4>, positions: &[u64], slot_words: usize, first: usize, mut words: &mut [u64]) {
+fn fill_slots(set: PackedText<DnaSet>, positions: &[u64], slot_words: usize, first: usize, mut words: &mut [u64]) {
     let mut slot = first / slot_words;
     let mut skipped = first % slot_words;
     while !words.is_empty() {
         if let Some(&later) = positions.get(slot + 64) {
-            let start = set.words.as_ptr().wrapping_add((later.saturating_sub(1) / 16) as usize);
+            let start = set.words.as_ptr().wrapping_add((later.saturating_sub(1) / DnaSet::PER_WORD) as usize);
             prefetch_far(start);
             prefetch_far(start.wrapping_add(slot_words));
         }
@@ -87,14 +96,15 @@ fn fill_slots(set: Text<4>, positions: &[u64], slot_words: usize, first: usize, 
         let own = words.split_off_mut(..words.len().min(slot_words - skipped)).unwrap_or_default();
         match position.checked_sub(1) {
             Some(before) => {
-                let source = &set.words[(before / 16) as usize + skipped..][..=own.len()];
-                let shift = before % 16 * 4;
+                let source = &set.words[(before / DnaSet::PER_WORD) as usize + skipped..][..=own.len()];
+                let shift = before % DnaSet::PER_WORD * DnaSet::BITS;
                 own.iter_mut()
                     .zip(source.windows(2))
                     .for_each(|(word, pair)| *word = pair[0] << shift | pair[1] >> 1 >> (63 - shift));
             }
             None => (skipped as u64..).zip(own).for_each(|(index, word)| {
-                *word = if index == 0 { set.window(0) >> 4 } else { set.window(16 * index - 1) }
+                *word =
+                    if index == 0 { set.window(0) >> DnaSet::BITS } else { set.window(DnaSet::PER_WORD * index - 1) }
             }),
         }
         slot += 1;
@@ -105,27 +115,25 @@ fn fill_slots(set: Text<4>, positions: &[u64], slot_words: usize, first: usize, 
 impl<'a> StreamedSorter<'a> {
     pub fn new(
         gpu: &Arc<Gpu>,
-        suffixes: &'a Suffixes<'a, 4>,
-        counts: &'a Counts,
-        shape: Shape,
+        suffixes: &'a RankedText<'a, DnaSet>,
+        ranges: Vec<BucketRange>,
+        plan: StreamPlan,
         monitor: &'a Monitor,
     ) -> Result<Self> {
-        let mut work = Workspace::new(gpu, shape.capacity, shape.capacity)?;
+        let mut work = BlockWorkspace::new(gpu, DnaSet::KERNELS, plan.capacity, plan.capacity)?;
         // All cores wait for each other after each staged piece, so a large block gets larger ones.
-        if let mebibytes @ 32.. = 4 * shape.capacity / MIB {
+        if let mebibytes @ 32.. = STAGING_BYTES_PER_SUFFIX * plan.capacity / MIB {
             work.stream = work.stream.staging_in((mebibytes.min(128) * MIB) as usize)?;
         }
-        let slots = gpu.allocate((shape.capacity * shape.slot_words) as usize + 2)?;
-        // Windows reach past the last slot, where they must find codes.
+        let slots = gpu.allocate((plan.capacity * plan.slot_words) as usize + PADDING_WORDS)?;
         work.stream.fill(&slots, 0..slots.len(), 0)?;
-        let positions = Region::zeroed(shape.capacity as usize)?;
+        let positions = Region::zeroed(plan.capacity as usize)?;
         Ok(StreamedSorter {
             suffixes,
-            counts,
-            shape,
-            runs: Vec::new(),
+            plan,
+            ranges,
             super_block: SuperBlock::with_room_for(
-                suffixes.text.length.min(shape.super_block_bytes / BYTES_PER_SUFFIX),
+                suffixes.text.length.min(plan.super_block_bytes / BYTES_PER_SUFFIX),
             )?,
             positions,
             work,
@@ -136,25 +144,30 @@ impl<'a> StreamedSorter<'a> {
 
     /// The device bucketer must be able to hold every suffix of a chunk.
     fn chunks(&self) -> Chunks<'a> {
-        let most = if self.shape.bucketer == Bucketer::Device { self.shape.capacity / 16 * 16 } else { 1 << 23 };
+        let most = if self.plan.bucketer == Bucketer::Device {
+            self.plan.capacity / DnaSet::PER_WORD * DnaSet::PER_WORD
+        } else {
+            1 << 23
+        };
         Chunks { set: self.suffixes.text, symbols: most.min(1 << 26) }
     }
 
-    /// Lists as many runs as fit, from the one that starts at `bucket`. One too large for that is not listed.
+    /// Lists as many ranges as fit, from the one that starts at `bucket`. A range that is too large
+    /// by itself is not listed, and each of its blocks scans the set.
     fn load(&mut self, bucket: u64) -> Result<()> {
         let chunks = self.chunks();
-        let runs = &self.runs[self.runs.partition_point(|run| run.buckets.start < bucket)..];
+        let ranges = &self.ranges[self.ranges.partition_point(|range| range.buckets.start < bucket)..];
         let mut bytes = 0;
-        let fits = |run: &&Run| {
-            bytes += run.suffixes * BYTES_PER_SUFFIX + 8 * chunks.count() as u64;
-            bytes <= self.shape.super_block_bytes
+        let fits = |range: &&BucketRange| {
+            bytes += range.suffixes * BYTES_PER_SUFFIX + 8 * chunks.count() as u64;
+            bytes <= self.plan.super_block_bytes
         };
-        let runs = &runs[..runs.iter().take_while(fits).count()];
-        if !runs.is_empty() {
+        let ranges = &ranges[..ranges.iter().take_while(fits).count()];
+        if !ranges.is_empty() {
             self.monitor.add(Count::SuperBlocks, 1);
-            match self.shape.bucketer {
-                Bucketer::Device => self.super_block.list_on_device(chunks, runs, &mut self.work, &self.slots),
-                Bucketer::Host => self.super_block.list_on_host(chunks, runs),
+            match self.plan.bucketer {
+                Bucketer::Device => self.super_block.list_on_device(chunks, ranges, &mut self.work, &self.slots),
+                Bucketer::Host => self.super_block.list_on_host(chunks, ranges),
             }?;
         }
         Ok(())
@@ -174,7 +187,7 @@ impl<'a> StreamedSorter<'a> {
                 Some(listed) => listed[chunk].iter().copied().for_each(&mut keep),
                 None => chunks.scan(chunk, selection, &mut keep),
             }
-            let fits = total.fetch_add(kept.len() as u64, Relaxed) + kept.len() as u64 <= self.shape.capacity;
+            let fits = total.fetch_add(kept.len() as u64, Relaxed) + kept.len() as u64 <= self.plan.capacity;
             if fits { kept } else { Vec::new() }
         };
         let filtered: Vec<Vec<u32>>;
@@ -200,7 +213,7 @@ impl<'a> StreamedSorter<'a> {
         const PART: usize = 1 << 14;
         let set = self.suffixes.text;
         let positions = &self.positions[..count];
-        let slot_words = self.shape.slot_words as usize;
+        let slot_words = self.plan.slot_words as usize;
         self.work.stream.upload_with(&self.slots, 0..count * slot_words, |first, staged| {
             staged
                 .par_chunks_mut(PART)
@@ -212,26 +225,18 @@ impl<'a> StreamedSorter<'a> {
 }
 
 impl BlockSorter for StreamedSorter<'_> {
-    fn prepare(&mut self) -> Result<Counts> {
-        Ok(self.counts.clone())
-    }
-
-    fn expect(&mut self, runs: &[Run]) {
-        self.runs = runs.to_vec();
-    }
-
     fn sort(&mut self, selection: Selection, sampling: RowSampling) -> Result<u64> {
         let monitor = self.monitor;
         if self.super_block.offsets(selection.first_bucket).is_none() {
             monitor.time(Stage::SortBlocksBucket, || self.load(selection.first_bucket))?;
         }
         let count = monitor.time(Stage::SortBlocksCollect, || self.list_positions(&selection));
-        if count > self.shape.capacity {
+        if count > self.plan.capacity {
             return Ok(count);
         }
         monitor.time(Stage::SortBlocksUpload, || self.upload_slots(count as usize))?;
         let work = &mut self.work;
-        let symbols = 16 * self.shape.slot_words;
+        let symbols = DnaSet::PER_WORD * self.plan.slot_words;
         let view = TextView::whole(self.slots.pointer(), count * symbols);
         let [keys, items] = work.targets();
         suffixes::collect_slots(&work.stream, Grid::of_threads(count), view, symbols, keys, items)?;
@@ -251,10 +256,9 @@ impl BlockSorter for StreamedSorter<'_> {
 
     fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block> {
         let mut block = self.work.emit(range, first_row, interval)?;
-        block
-            .samples
-            .iter_mut()
-            .for_each(|sample| *sample = self.positions[(*sample / (16 * self.shape.slot_words)) as usize]);
+        block.samples.iter_mut().for_each(|sample| {
+            *sample = self.positions[(*sample / (DnaSet::PER_WORD * self.plan.slot_words)) as usize]
+        });
         Ok(block)
     }
 }

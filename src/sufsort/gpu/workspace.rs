@@ -6,24 +6,36 @@ use std::sync::Arc;
 use anyhow::Result;
 use rayon::prelude::*;
 
+use super::alphabets::{AlphabetKernels, CollectKernel};
 use super::kernels::{CoverView, Pivoting, TILE, TILE_WORDS, TextView, Ties, regroup, sets, suffixes, ties};
+use super::watchdog::in_launches;
 use crate::gpu::pairs::Pairs;
-use crate::gpu::{Buffer, Gpu, Grid, Pointer, Stream};
+use crate::gpu::{Buffer, Gpu, Grid, Pointer, Stream, THREADS, WARP};
 use crate::sufsort::block::{Block, RowSampling};
 use crate::sufsort::plan::Selection;
-use crate::sufsort::text::Text;
 use crate::support::bit_length;
 use crate::support::figures::{Count, Stage};
 use crate::support::monitor::Monitor;
 
-/// What `Workspace::new` allocates for `items`, in the order of its fields.
+const COUNTERS: usize = 4;
+
+/// What `BlockWorkspace::new` allocates for a block of `items`.
 const fn workspace_bytes(items: usize) -> usize {
-    let wide = items + items.div_ceil(TILE as usize);
-    let narrow = 2 * items + items + items / 2;
-    Pairs::bytes_for(items) + wide * size_of::<u64>() + narrow * size_of::<u32>()
+    let (order, totals) = (items, items.div_ceil(TILE as usize));
+    let (rows, tied_groups, group_starts) = (2 * items, items, items / 2 + 1);
+    Pairs::bytes_for(items)
+        + (order + COUNTERS + totals) * size_of::<u64>()
+        + (rows + tied_groups + group_starts) * size_of::<u32>()
 }
 
+/// A workspace takes at most `FIXED_BYTES`, and `BYTES_PER_ITEM` for each item.
+pub const FIXED_BYTES: u64 = workspace_bytes(1) as u64;
 pub const BYTES_PER_ITEM: u64 = workspace_bytes(1 << 20).div_ceil(1 << 20) as u64;
+
+/// What a workspace takes beside that, to collect in order from a text of `words` words: a total for each tile.
+pub fn tile_totals_bytes(words: u64) -> u64 {
+    words.div_ceil(TILE_WORDS) * size_of::<u64>() as u64
+}
 
 /// How far ties are broken.
 #[derive(Clone, Copy)]
@@ -34,11 +46,19 @@ pub enum Depth {
     Whole,
 }
 
-pub struct Workspace<const BITS: u64> {
+/// A kernel that collects suffixes, and how much of the text each of its thread blocks takes.
+struct TileScan {
+    kernel: CollectKernel,
+    tiles_per_block: u64,
+    suffixes_per_word: u64,
+}
+
+pub struct BlockWorkspace {
+    pub alphabet: &'static AlphabetKernels,
     pub stream: Stream,
     pub capacity: u64,
     pub ties: Ties,
-    /// Key kernels fill the first buffers. The second values hold the tied items meanwhile.
+    /// Key kernels write to the first buffers, and read the tied items from the second buffer of values.
     pub pairs: Pairs,
     /// The settled items, by row.
     order: Buffer<u64>,
@@ -51,21 +71,19 @@ pub struct Workspace<const BITS: u64> {
     totals: Buffer<u64>,
 }
 
-impl<const BITS: u64> Workspace<BITS> {
-    /// The bits that are zero in a key that holds an end marker.
-    const ENDING: u64 = if Text::<BITS>::ENDS { 15 } else { 0 };
-
+impl BlockWorkspace {
     /// For blocks of `capacity` suffixes, collected from texts of up to `length` symbols.
-    pub fn new(gpu: &Arc<Gpu>, capacity: u64, length: u64) -> Result<Self> {
+    pub fn new(gpu: &Arc<Gpu>, alphabet: &'static AlphabetKernels, capacity: u64, length: u64) -> Result<Self> {
         let size = capacity as usize;
         let mut stream = Stream::new(gpu)?;
-        let tiles = if Text::<BITS>::ENDS { length.div_ceil(TILE_WORDS * Text::<BITS>::PER_WORD) } else { 0 };
-        Ok(Workspace {
+        let tiles = if alphabet.orders_ends_by_position { alphabet.tiles(length) } else { 0 };
+        Ok(BlockWorkspace {
+            alphabet,
             capacity,
             ties: Ties::default(),
             pairs: Pairs::new(gpu, size)?,
             order: gpu.allocate(size)?,
-            counters: stream.buffer_of(&[0; 4])?,
+            counters: stream.buffer_of(&[0; COUNTERS])?,
             groups: 0,
             rows: [gpu.allocate(size)?, gpu.allocate(size)?],
             tied_groups: gpu.allocate(size)?,
@@ -82,45 +100,60 @@ impl<const BITS: u64> Workspace<BITS> {
 
     /// Reads the counters and clears them.
     fn take_counters(&mut self) -> Result<Vec<u64>> {
-        let counters = self.stream.download(&self.counters, 0..4)?;
-        self.stream.fill(&self.counters, 0..4, 0)?;
+        let counters = self.stream.download(&self.counters, 0..COUNTERS)?;
+        self.stream.fill(&self.counters, 0..COUNTERS, 0)?;
         Ok(counters)
     }
 
+    /// The bits of a key's last symbol, which are zero once it has reached an end marker. Zero if no key can.
+    fn last_symbol_mask(&self) -> u64 {
+        if self.alphabet.has_end_markers { self.alphabet.code_mask } else { 0 }
+    }
+
+    /// The most steps, as the watchdog's limit counts them, that comparing two suffixes up to `limit` symbols takes.
+    fn comparison_steps(&self, limit: u64) -> u64 {
+        /// Fetching both suffixes and their ranks from random places.
+        const FETCHING: u64 = 16;
+        FETCHING + limit / self.alphabet.per_word
+    }
+
     /// Counts the selected suffixes, and keys those that fit by their first word.
-    pub fn collect(&mut self, text: TextView<BITS>, cover: CoverView, selection: Selection) -> Result<u64> {
-        let tiles = text.tiles();
-        let grid = Grid::of_blocks(tiles);
-        let capacity = self.capacity;
-        let [keys, items] = self.targets();
-        let total = self.counters.pointer();
-        if Text::<BITS>::ENDS {
-            return self.collect_in_order(tiles, |stream, capacity, places| {
-                suffixes::collect_set(stream, grid, text.known(), cover, selection, capacity, keys, items, places)
-            });
-        }
-        suffixes::collect_text(&self.stream, grid, text.known(), cover, selection, capacity, keys, items, total)?;
-        Ok(self.take_counters()?[0])
+    pub fn collect(&mut self, text: TextView, cover: CoverView, selection: Selection) -> Result<u64> {
+        let scan =
+            TileScan { kernel: self.alphabet.collect, tiles_per_block: 1, suffixes_per_word: self.alphabet.per_word };
+        self.collect_with(scan, text, cover, selection)
     }
 
     /// The same from the store of a super-block.
-    pub fn collect_stored(&mut self, store: TextView<4>, cover: CoverView, selection: Selection) -> Result<u64> {
-        let tiles = store.tiles();
-        let [keys, items] = self.targets();
-        self.collect_in_order(tiles, |stream, capacity, places| {
-            let grid = Grid::of_warps(tiles);
-            sets::collect_stored(stream, grid, store, cover, selection, capacity, keys, items, places)
-        })
+    pub fn collect_stored(&mut self, store: TextView, cover: CoverView, selection: Selection) -> Result<u64> {
+        let scan = TileScan { kernel: sets::collect_stored, tiles_per_block: THREADS / WARP, suffixes_per_word: 1 };
+        self.collect_with(scan, store, cover, selection)
     }
 
-    /// Runs `scan(stream, capacity, places)` once to count each tile's suffixes, and again to place them.
-    fn collect_in_order(&mut self, tiles: u64, scan: impl Fn(&Stream, u64, Pointer<u64>) -> Result<()>) -> Result<u64> {
+    fn collect_with(&mut self, scan: TileScan, text: TextView, cover: CoverView, selection: Selection) -> Result<u64> {
         let stream = &self.stream;
-        let places = self.totals.pointer();
-        stream.fill(&self.totals, 0..tiles as usize, 0)?;
-        scan(stream, 0, places)?;
-        regroup::sum_totals(stream, Grid::of_blocks(1), places, tiles, self.counters.pointer())?;
-        scan(stream, self.capacity, places)?;
+        let tiles = self.alphabet.tiles(text.length);
+        let [keys, items] = self.targets();
+        // A filter compares each suffix with two splitters.
+        let comparing = if selection.is_filtered() { 2 * self.comparison_steps(1 << cover.period_bits) } else { 0 };
+        let steps = scan.tiles_per_block * TILE_WORDS * scan.suffixes_per_word * (1 + comparing);
+        let pass = |capacity, counts| {
+            in_launches(stream, tiles.div_ceil(scan.tiles_per_block), steps, &|blocks| {
+                let (grid, first_tile) =
+                    (Grid::of_blocks(blocks.end - blocks.start), blocks.start * scan.tiles_per_block);
+                (scan.kernel)(stream, grid, text, cover, selection, first_tile, capacity, keys, items, counts)
+            })
+        };
+        if self.alphabet.orders_ends_by_position {
+            // A first pass counts each tile's suffixes, so that the second can store them in order.
+            let places = self.totals.pointer();
+            stream.fill(&self.totals, 0..tiles as usize, 0)?;
+            pass(0, places)?;
+            regroup::sum_totals(stream, Grid::of_blocks(1), places, tiles, self.counters.pointer())?;
+            pass(self.capacity, places)?;
+        } else {
+            pass(self.capacity, self.counters.pointer())?;
+        }
         Ok(self.take_counters()?[0])
     }
 
@@ -128,7 +161,7 @@ impl<const BITS: u64> Workspace<BITS> {
     pub fn sort_block(
         &mut self,
         count: u64,
-        text: TextView<BITS>,
+        text: TextView,
         cover: CoverView,
         sampling: RowSampling,
         monitor: &Monitor,
@@ -145,17 +178,17 @@ impl<const BITS: u64> Workspace<BITS> {
     /// Starts a block with the `count` suffixes that were collected, and sorts them by their first word.
     pub fn sort_collected(&mut self, count: u64) -> Result<()> {
         self.ties = Ties { count, ..Ties::default() };
-        self.round(64, Self::ENDING).map(drop)
+        self.round(64, self.last_symbol_mask()).map(drop)
     }
 
     /// Sorts the unsettled items by their keys of `bits` bits, and regroups them. Returns the counters.
-    fn round(&mut self, bits: u64, ending: u64) -> Result<Vec<u64>> {
+    fn round(&mut self, bits: u64, last_symbol_mask: u64) -> Result<Vec<u64>> {
         self.pairs.sort(&self.stream, self.ties.count, bits)?;
-        self.regroup(ending)
+        self.regroup(last_symbol_mask)
     }
 
-    /// Settles the items whose key is unique or has none of the `ending` bits.
-    fn regroup(&mut self, ending: u64) -> Result<Vec<u64>> {
+    /// Settles the items whose key is unique or has reached an end marker.
+    fn regroup(&mut self, last_symbol_mask: u64) -> Result<Vec<u64>> {
         let Ties { count, rows, .. } = self.ties;
         self.rows.swap(0, 1);
         let tiles = count.div_ceil(TILE);
@@ -170,7 +203,7 @@ impl<const BITS: u64> Workspace<BITS> {
         };
         let stream = &self.stream;
         let grid = Grid::of_warps(tiles);
-        regroup::count_ties(stream, grid, keys, count, ending, totals)?;
+        regroup::count_ties(stream, grid, keys, count, last_symbol_mask, totals)?;
         regroup::sum_totals(stream, Grid::of_blocks(1), totals, tiles, self.counters.pointer())?;
         regroup::separate_ties(
             stream,
@@ -179,7 +212,7 @@ impl<const BITS: u64> Workspace<BITS> {
             items,
             rows,
             count,
-            ending,
+            last_symbol_mask,
             totals,
             self.order.pointer(),
             tied.items,
@@ -194,7 +227,7 @@ impl<const BITS: u64> Workspace<BITS> {
         Ok(counters)
     }
 
-    /// Settles, as they stand, the groups whose order cannot show in the output.
+    /// Settles in their present order the groups whose order cannot show in the output.
     fn drop_insignificant_groups(&mut self, sampling: RowSampling) -> Result<()> {
         // The second keys are free between sorts.
         let stream = &self.stream;
@@ -207,6 +240,7 @@ impl<const BITS: u64> Workspace<BITS> {
             self.ties,
             sampling.first_row,
             sampling.interval,
+            self.alphabet.code_mask,
             significant.pointer().cast(),
         )?;
         let [keys, items] = self.targets();
@@ -214,25 +248,20 @@ impl<const BITS: u64> Workspace<BITS> {
         self.regroup(0).map(drop)
     }
 
-    fn key_around_pivots(&self, text: TextView<BITS>, cover: CoverView, pivoting: Pivoting) -> Result<()> {
-        let grid = Grid::of_threads(self.ties.count);
+    fn key_around_pivots(&self, text: TextView, cover: CoverView, pivoting: Pivoting) -> Result<()> {
+        let BlockWorkspace { ref stream, alphabet, ties, .. } = *self;
         let [keys, items] = self.targets();
         let tallies = self.counters.at(1);
-        if Text::<BITS>::ENDS {
-            ties::pivot_keys_set(&self.stream, grid, text.known(), cover, self.ties, pivoting, keys, items, tallies)
-        } else {
-            ties::pivot_keys_text(&self.stream, grid, text.known(), cover, self.ties, pivoting, keys, items, tallies)
-        }
+        let steps = THREADS * self.comparison_steps(pivoting.limit);
+        in_launches(stream, ties.count.div_ceil(THREADS), steps, &|blocks| {
+            let grid = Grid::of_blocks(blocks.end - blocks.start);
+            let pivoting = Pivoting { first: blocks.start * THREADS, ..pivoting };
+            (alphabet.pivot_keys)(stream, grid, text, cover, ties, pivoting, keys, items, tallies)
+        })
     }
 
     /// Breaks ties around pivots. Returns how many suffixes went to the cover.
-    pub fn break_ties(
-        &mut self,
-        text: TextView<BITS>,
-        cover: CoverView,
-        depth: Depth,
-        sampling: RowSampling,
-    ) -> Result<u64> {
+    pub fn break_ties(&mut self, text: TextView, cover: CoverView, depth: Depth, sampling: RowSampling) -> Result<u64> {
         let limit = match depth {
             Depth::Symbols(symbols) => symbols,
             Depth::Whole => 1 << cover.period_bits,
@@ -247,11 +276,12 @@ impl<const BITS: u64> Workspace<BITS> {
             if self.ties.count == 0 {
                 break;
             }
+            // A key has the group, the side of the pivot with the common prefix, and as many symbols as still fit.
             let head_bits = bit_length(self.groups - 1) + cover.period_bits + 2;
-            let tail = (64 - head_bits) / BITS;
-            let pivoting = Pivoting { limit, ranked: ranked.into(), round, tail };
+            let tail = (64 - head_bits) / self.alphabet.bits;
+            let pivoting = Pivoting { limit, ranked: ranked.into(), round, tail, first: 0 };
             self.key_around_pivots(text, cover, pivoting)?;
-            let counters = self.round(head_bits + BITS * tail, Self::ENDING)?;
+            let counters = self.round(head_bits + self.alphabet.bits * tail, self.last_symbol_mask())?;
             to_cover += counters[2];
             if !ranked && counters[1] == 0 {
                 break;
@@ -261,9 +291,9 @@ impl<const BITS: u64> Workspace<BITS> {
     }
 
     /// Sorts the sample by a period of symbols and then by prefix doubling, and fills the cover's ranks.
-    pub fn rank_sample(&mut self, text: TextView<BITS>, cover: CoverView) -> Result<()> {
+    pub fn rank_sample(&mut self, text: TextView, cover: CoverView) -> Result<()> {
         let samples = self.collect(text, cover, Selection::sample())?;
-        // `rank_settled` knows the rows that are still tied by these ones.
+        // `rank_settled` takes a row of all ones for one that is still tied.
         self.stream.fill(&self.order, 0..samples as usize, 0xff)?;
         self.sort_collected(samples)?;
         self.break_ties(text, cover, Depth::Symbols(1 << cover.period_bits), RowSampling::EVERY_ROW)?;
@@ -303,7 +333,7 @@ impl<const BITS: u64> Workspace<BITS> {
     }
 
     pub fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block> {
-        let Workspace { stream, pairs, order, counters, .. } = self;
+        let BlockWorkspace { alphabet, stream, pairs, order, counters, .. } = self;
         let rows = range.end - range.start;
         let first_sampled = first_row.next_multiple_of(interval) - first_row;
         let [symbols, samples] = &pairs.keys;
@@ -315,12 +345,13 @@ impl<const BITS: u64> Workspace<BITS> {
             rows,
             first_sampled,
             interval.ilog2().into(),
-            BITS,
+            alphabet.bits,
+            alphabet.code_mask,
             symbols.pointer(),
             samples.pointer(),
             counters.pointer(),
         )?;
-        let symbols = stream.download(symbols, 0..rows.div_ceil(Text::<BITS>::PER_WORD) as usize)?;
+        let symbols = stream.download(symbols, 0..rows.div_ceil(alphabet.per_word) as usize)?;
         let samples = stream.download(samples, 0..rows.saturating_sub(first_sampled).div_ceil(interval) as usize)?;
         let primary = self.take_counters()?[0];
         Ok(Block { first_row, rows, symbols, primary: (primary != u64::MAX).then(|| first_row + primary), samples })
