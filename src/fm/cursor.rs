@@ -6,8 +6,8 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::rank::{Rank, Ranks};
+use crate::support::huge_pages::HugePageArray;
 use crate::support::prefetch;
-use crate::support::region::Region;
 
 /// The rows of a pattern, and those of its reverse complement.
 #[derive(Clone, Copy, Default)]
@@ -58,7 +58,7 @@ impl Cursor {
 /// The rows of every word of one length, which saves the first steps of each search.
 pub struct WordTable {
     pub length: usize,
-    rows: Region<[u64; 2]>,
+    rows: HugePageArray<[u64; 2]>,
 }
 
 /// The numbers of a word and of its reverse complement.
@@ -84,7 +84,7 @@ impl WordTable {
     }
 
     pub fn new(ranks: &impl Rank, length: usize) -> Result<WordTable> {
-        let mut rows = Region::zeroed(1 << (2 * length))?;
+        let mut rows = HugePageArray::zeroed(1 << (2 * length))?;
         rows[0] = [0, ranks.rows()];
         for shorter in (0..length).map(|length| 1 << (2 * length)) {
             let (with_a, rest) = rows.split_at_mut(shorter);

@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use crate::formats::bwa::reader::{BwtFile, damaged};
 use crate::gpu::shared_struct;
 use crate::seq::packed::{count_symbols, split_planes};
+use crate::support::huge_pages::HugePageArray;
 use crate::support::prefetch;
-use crate::support::region::Region;
 
 /// Counts in a block are relative to its superblock of 2^32 symbols.
 const SUPERBLOCK_BITS: u32 = 32;
@@ -122,7 +122,7 @@ pub trait Rank: Send + Sync + 'static {
 
 /// One BWT in host memory.
 pub struct Ranks {
-    blocks: Region<RankBlock>,
+    blocks: HugePageArray<RankBlock>,
     bases: Vec<[u64; 4]>,
     pub primary: u64,
     pub rows: u64,
@@ -130,7 +130,7 @@ pub struct Ranks {
 
 impl Ranks {
     pub fn load(file: &BwtFile) -> Result<Ranks> {
-        let mut blocks = Region::zeroed(block_count(file))?;
+        let mut blocks = HugePageArray::zeroed(block_count(file))?;
         // The file and its blocks are never both in memory whole.
         const SLAB: usize = 1 << 22;
         for (slab, blocks) in blocks.chunks_mut(SLAB).enumerate() {

@@ -15,14 +15,14 @@ use crate::fm::locate::Locator;
 use crate::fm::rank::Rank;
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::reader::SaFile;
-use crate::support::region::Region;
+use crate::support::huge_pages::HugePageArray;
 use crate::support::{prefetch, take_turns};
 
-struct Bits(Region<u64>);
+struct Bits(HugePageArray<u64>);
 
 impl Bits {
     fn new(count: u64) -> Result<Bits> {
-        Region::zeroed(count as usize / 64 + 1).map(Bits)
+        HugePageArray::zeroed(count as usize / 64 + 1).map(Bits)
     }
 
     fn set(&mut self, bit: u64) {

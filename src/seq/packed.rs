@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use crate::support::region::Region;
+use crate::support::huge_pages::HugePageArray;
 
 /// The most symbols in a text or a set. Kernels keep a position in 40 bits.
 pub const MAX_LENGTH: u64 = 1 << 37;
@@ -111,7 +111,7 @@ impl TextSegment {
 
 /// A text over A, C, G and T, which are 0 to 3.
 pub struct PackedDna {
-    words: Region<u64>,
+    words: HugePageArray<u64>,
     length: u64,
 }
 
@@ -122,7 +122,7 @@ impl PackedDna {
 
     /// `length` times A.
     pub fn zeroed(length: u64) -> Result<Self> {
-        Ok(PackedDna { words: Region::zeroed(length.div_ceil(32) as usize + PADDING_WORDS)?, length })
+        Ok(PackedDna { words: HugePageArray::zeroed(length.div_ceil(32) as usize + PADDING_WORDS)?, length })
     }
 
     #[cfg(test)]

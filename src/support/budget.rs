@@ -1,7 +1,8 @@
-//! The host memory of a job: what is kept for all of it, and what batches borrow in turn.
+//! Accounts for the host memory of a job.
 //!
-//! Every job also has the program itself, and its chunks of input and output in flight. Chunks are smaller in a
-//! small budget, so that they never take more than a sixteenth of it.
+//! The total is divided into the program itself, the chunks of input and output in flight, fixed reservations (`Kept`),
+//! reservations of a fraction of the total (`Share`), and the room that is left, which batches borrow (`Loan`). Chunks
+//! are smaller in a small budget, so that together they take at most 1/16 of it.
 
 use std::sync::{Arc, Condvar, Mutex};
 
@@ -13,17 +14,19 @@ use super::memory::{self, MIB, Size};
 /// The program's code and stacks, and the allocator's pages for each thread, as measured.
 const PROGRAM_BYTES: u64 = 28 * MIB;
 const THREAD_BYTES: u64 = 2 * MIB;
+/// The least and the most size of a chunk.
 const CHUNK_BYTES: [u64; 2] = [64 << 10, 2 * MIB];
 
-/// The most cores that one stage of a pipeline uses, and those that parse a file of reads.
+/// The most cores that one stage of a pipeline uses.
 pub const MOST_CORES: usize = 32;
+/// The most cores that parse one file of reads.
 pub const PARSING_CORES: usize = 8;
 /// The chunks that wait between a file and its parser.
 pub const WAITING_CHUNKS: usize = 4;
 
-/// Of the command with the most: two files of reads, and records.
+/// The chunks in flight in the command that has the most: one that reads two files and writes records.
 fn chunks_in_flight() -> u64 {
-    // A stage holds an item for each core, and one at either end.
+    // A stage holds an item for each core, and one at either end. The factors are the chunks that an item takes.
     let items = |cores: usize| rayon::current_num_threads().min(cores) + 2;
     let inflating = 2 * items(MOST_CORES);
     let parsing = 3 * items(PARSING_CORES);
@@ -35,13 +38,13 @@ fn chunks_in_flight() -> u64 {
 struct Ledger {
     kept: u64,
     lent: u64,
-    /// The sixteenths of the total that are set aside.
+    /// The sum of the `Share`s, in sixteenths of the total.
     shares: u64,
 }
 
 pub struct Budget {
     total: u64,
-    /// The user set it, as opposed to it being what the job has.
+    /// Whether the user set the total. Otherwise it is the memory that the job was found to have.
     pub is_given: bool,
     threads: u64,
     chunks: u64,
@@ -70,7 +73,7 @@ impl Budget {
         (self.total / 16 / self.chunks).clamp(CHUNK_BYTES[0], CHUNK_BYTES[1]) as usize
     }
 
-    /// The least total that has room for `bytes` beside what is set aside.
+    /// The least total that has room for `bytes` beside the reservations.
     fn total_for(&self, bytes: u64, ledger: &Ledger) -> u64 {
         let others = bytes.saturating_add(ledger.kept + PROGRAM_BYTES + self.threads * THREAD_BYTES);
         let with_shares = |bytes: u64, shares: u64| bytes.saturating_mul(16).div_ceil(16 - shares);
@@ -85,7 +88,7 @@ impl Budget {
         self.total.saturating_sub(aside + PROGRAM_BYTES + self.threads * THREAD_BYTES)
     }
 
-    /// What is left beside all that is set aside.
+    /// What is left of the total after the program, the chunks and all reservations.
     pub fn room(&self) -> u64 {
         self.room_beside(&lock(&self.ledger))
     }
@@ -95,7 +98,7 @@ impl Budget {
         Size(self.total_for(bytes, &lock(&self.ledger)))
     }
 
-    /// The error that names that budget.
+    /// The error for a job that lacks room for `bytes`. It names the budget that would do.
     pub fn refusal(&self, bytes: u64) -> anyhow::Error {
         let remedy = if self.is_given { "raise --host-memory" } else { "give the job more memory" };
         anyhow!(
@@ -113,15 +116,15 @@ impl Budget {
         if self.fits(bytes) { Ok(()) } else { Err(self.refusal(bytes)) }
     }
 
-    /// Sets `bytes` aside, whether they fit or not. The next `require` then names all that is needed.
+    /// Reserves `bytes`, whether they fit or not, so that the next `require` names the whole need at once.
     pub fn keep(self: &Arc<Self>, bytes: u64) -> Kept {
         let mut kept = Kept { budget: Arc::clone(self), bytes: 0 };
         kept.raise_to(bytes);
         kept
     }
 
-    /// Sets aside so many `sixteenths` of the total, or as many as leave half, for what can use any amount. A refusal
-    /// names a total that is enough although the share grows with it.
+    /// Reserves n/16 of the total for a stage that can work in any amount, such as a sort that spills. All such
+    /// reservations come to at most half. The budget that a refusal names allows for their growing with the total.
     pub fn share(self: &Arc<Self>, sixteenths: u64) -> Share {
         let mut ledger = lock(&self.ledger);
         let sixteenths = sixteenths.min(8 - ledger.shares);
@@ -139,7 +142,7 @@ impl Budget {
     }
 }
 
-/// Memory that is not given back before the job ends.
+/// A reservation of a fixed size, which loans do not wait for.
 pub struct Kept {
     budget: Arc<Budget>,
     bytes: u64,
@@ -160,6 +163,7 @@ impl Drop for Kept {
     }
 }
 
+/// A reservation of a fraction of the total.
 pub struct Share {
     budget: Arc<Budget>,
     sixteenths: u64,
@@ -178,7 +182,7 @@ impl Drop for Share {
     }
 }
 
-/// Memory that will be given back without more being needed first.
+/// Memory that a batch holds for a while. Others may wait for it, so its holder must be able to finish without more.
 pub struct Loan {
     budget: Arc<Budget>,
     bytes: u64,
@@ -189,7 +193,7 @@ impl Loan {
         self.bytes
     }
 
-    /// Waits until other loans leave room for `more`. Returns false if not even their end would.
+    /// Waits until other loans leave room for `more`. Returns false if there would be none even with no other loan.
     pub fn grow(&mut self, more: u64) -> bool {
         let budget = &self.budget;
         let possible = |ledger: &Ledger| self.bytes + more <= budget.room_beside(ledger);

@@ -15,7 +15,7 @@ pub fn phred(probability: f64) -> f64 {
     -4.343 * probability.ln()
 }
 
-/// How bwa rounds.
+/// Rounds as bwa does, by adding 0.499.
 pub fn nearest(value: f64) -> i32 {
     truncate(value + 0.499)
 }

@@ -38,14 +38,14 @@ impl Digest {
         Digest { size: bytes.len() as u64, checksum: checksum(bytes) }
     }
 
-    /// That of the file at `path`, if it is a regular file and can be read.
+    /// The digest of the file at `path`, if it is a regular file and can be read.
     pub fn of_file(path: &Path) -> Option<Digest> {
         let file = File::open(Some(path).filter(|path| path.is_file())?).ok()?;
         // SAFETY: the bytes are only summed.
         Some(Digest::of(&unsafe { Mmap::map(&file) }.ok()?))
     }
 
-    /// That of this file and the `next`, one after the other.
+    /// The digest of this file with the `next` appended.
     pub fn followed_by(self, next: Digest) -> Digest {
         let mut hasher = crc32fast::Hasher::new_with_initial(self.checksum);
         hasher.combine(&crc32fast::Hasher::new_with_initial_len(next.checksum, next.size));

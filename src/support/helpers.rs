@@ -36,8 +36,8 @@ pub fn prefetch_far<T>(value: *const T) {
     prefetch_to::<2, T>(value);
 }
 
-/// Calls `step` on several items in turn, so that what each prefetches arrives in time, and on each until it gives false.
-/// Mark it `#[inline(always)]`: a closure that is not inlined lacks the instructions of a `multiversion` caller.
+/// Calls `step` on each item until it returns false. 32 items are interleaved, so that their prefetches arrive in time.
+/// Mark `step` `#[inline(always)]`: a closure that is not inlined lacks the instructions of a `multiversion` caller.
 #[inline(always)]
 pub fn take_turns<T>(mut waiting: impl Iterator<Item = T>, mut step: impl FnMut(&mut T) -> bool) {
     let mut started: Vec<T> = waiting.by_ref().take(32).collect();

@@ -39,12 +39,12 @@ impl MappedFile {
         MappedFile::new(file)
     }
 
-    /// As it was when it was first asked for.
+    /// The digest of the bytes at the time of the first call.
     pub fn digest(&self) -> Digest {
         *self.digest.get_or_init(|| Digest::of(&self.bytes))
     }
 
-    /// Whether its bytes differ from those of its digest, if that was taken. Touching or replacing it is no change.
+    /// Whether the file was written over since `digest` was first called. Touching it, or renaming another over it, does not count.
     pub fn has_changed(&self) -> bool {
         let now = self.file.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?)));
         self.digest.get().zip(now.ok()).is_some_and(|(digest, (size, modified))| {
@@ -56,13 +56,13 @@ impl MappedFile {
 /// Leaves the pages that were read of a file's map to the system's cache, so that they stop counting as this process's.
 ///
 /// # Safety
-/// A file must be behind the map, so that a later read finds the same bytes.
+/// The map must be of a file, so that a later read finds the same bytes.
 pub unsafe fn release(map: &Mmap) {
     // SAFETY: the caller's promise; and a map of this type is never written to.
     let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
 }
 
-/// The same bytes in memory that no file is behind.
+/// A copy of `bytes` in an anonymous map.
 pub fn copy_of(bytes: &[u8]) -> io::Result<Arc<Mmap>> {
     let mut copy = MmapMut::map_anon(bytes.len())?;
     copy.copy_from_slice(bytes);

@@ -45,7 +45,7 @@ impl FromStr for Size {
     }
 }
 
-/// The number after `key` in a file of the /proc or /sys kind.
+/// The number after `key` in a file under /proc or /sys.
 fn field(path: &Path, key: &str) -> Option<u64> {
     let text = read_to_string(path).ok()?;
     text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
@@ -71,7 +71,7 @@ fn control_group_room(root: &Path) -> Option<u64> {
     groups.lines().filter_map(room_in).min()
 }
 
-/// What Slurm granted, which not every cluster enforces through a control group. Zero means all.
+/// What Slurm granted, which not every cluster enforces through a control group. A grant of zero means the whole node.
 fn slurm_grant(variable: impl Fn(&str) -> Option<u64>) -> Option<u64> {
     let cores = || variable("SLURM_CPUS_PER_TASK").or_else(|| variable("SLURM_CPUS_ON_NODE"));
     let per_core = || variable("SLURM_MEM_PER_CPU")?.checked_mul(cores().unwrap_or(1));

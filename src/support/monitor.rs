@@ -21,10 +21,10 @@ pub enum Verbosity {
 }
 
 /// A count that is shown as it grows.
-struct Progress {
+struct ProgressDisplay {
     unit: &'static str,
     count: Count,
-    /// What it stood at, and when.
+    /// The count and the time at which the display began.
     before: u64,
     start: Instant,
     /// The seconds after which a log gets its next line.
@@ -32,14 +32,14 @@ struct Progress {
     bar: Option<ProgressBar>,
 }
 
-impl Progress {
+impl ProgressDisplay {
     fn seconds_left(&self, done: u64, total: u64) -> Option<f64> {
         let seconds = self.start.elapsed().as_secs_f64();
         (done > 0 && total > 0).then(|| seconds * total.saturating_sub(done) as f64 / done as f64)
     }
 }
 
-fn spell_time(seconds: f64) -> String {
+fn format_duration(seconds: f64) -> String {
     indicatif::HumanDuration(Duration::from_secs_f64(seconds.min(1e9))).to_string()
 }
 
@@ -48,8 +48,8 @@ pub struct Monitor {
     start: Instant,
     figures: Mutex<Figures>,
     warnings: Mutex<BTreeSet<String>>,
-    progress: Mutex<Option<Progress>>,
-    /// Where the count will end, as far as is known, or 0.
+    progress: Mutex<Option<ProgressDisplay>>,
+    /// How far the displayed count is expected to grow, or 0 if that is unknown.
     expected: AtomicU64,
     pub stop: Stop,
 }
@@ -88,7 +88,7 @@ impl Monitor {
         self.print(Verbosity::Everything, message);
     }
 
-    /// Says the same thing only once.
+    /// A repeated warning is printed only once.
     pub fn warn(&self, message: impl Display) {
         if lock(&self.warnings).insert(message.to_string()) {
             self.print(Verbosity::Warnings, format_args!("warning: {message}"));
@@ -115,7 +115,7 @@ impl Monitor {
         lock(&self.figures).counts.get(&name).copied().unwrap_or(0)
     }
 
-    /// Gives the value that it replaces.
+    /// Returns the earlier value, if there was one.
     pub fn record(&self, name: Fact, value: impl Into<serde_json::Value>) -> Option<serde_json::Value> {
         lock(&self.figures).facts.insert(name, value.into())
     }
@@ -136,7 +136,8 @@ impl Monitor {
                 .with_style(ProgressStyle::with_template("{bar:30} {msg}").expect("the template is valid"))
         });
         let before = self.count(count);
-        *lock(&self.progress) = Some(Progress { unit, count, before, start: Instant::now(), next_line: 3.0, bar });
+        *lock(&self.progress) =
+            Some(ProgressDisplay { unit, count, before, start: Instant::now(), next_line: 3.0, bar });
     }
 
     /// Tells, or estimates, how far the count will grow.
@@ -144,7 +145,7 @@ impl Monitor {
         self.expected.store(total, Relaxed);
     }
 
-    /// By the progress so far, if there is any.
+    /// An estimate from the progress so far, if there is any.
     pub fn seconds_left(&self) -> Option<f64> {
         let guard = lock(&self.progress);
         let progress = guard.as_ref()?;
@@ -158,7 +159,7 @@ impl Monitor {
         let done = self.count(progress.count) - progress.before;
         let seconds = progress.start.elapsed().as_secs_f64();
         let total = self.expected.load(Relaxed);
-        let line = match progress.seconds_left(done, total).map(spell_time) {
+        let line = match progress.seconds_left(done, total).map(format_duration) {
             _ if done == 0 => return,
             None => format!("{done} {} done, {:.0} a second", progress.unit, done as f64 / seconds),
             Some(left) => {
@@ -170,7 +171,7 @@ impl Monitor {
             bar.set_position(done.min(total));
             bar.set_message(line);
         } else if seconds >= progress.next_line {
-            // Ever rarer, so that the log of a long run stays short.
+            // The lines get rarer, so that the log of a long run stays short.
             progress.next_line = seconds + (2.0 * seconds).min(1800.0);
             drop(guard);
             self.say(line);

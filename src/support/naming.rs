@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use super::paths::{Destination, resolve};
+use super::paths::{Resolved, resolve};
 
 /// Extensions that tell a reader, or a program, what format to expect.
 const FORMATS: &[&str] = &["sam", "bam", "cram", "sai", "fmd", "fmr", "json", "bai", "csi", "crai", "zip", "tar"];
@@ -15,7 +15,7 @@ const COMPRESSIONS: &[&str] = &["gz", "bgz", "zst", "bz2", "xz", "lz4"];
 pub struct Content {
     /// For messages, as in "and this output is ...".
     pub description: &'static str,
-    /// The endings, without their first dot, that it lives up to.
+    /// The endings, without their first dot, that are right for it.
     pub endings: &'static [&'static str],
     pub is_binary: bool,
 }
@@ -37,8 +37,8 @@ fn is_terminal(path: &Path) -> bool {
     match resolve(path) {
         _ if path == Path::new("-") => std::io::stdout().is_terminal(),
         // SAFETY: any number can be asked about.
-        Destination::Descriptor(descriptor) => unsafe { libc::isatty(descriptor) == 1 },
-        Destination::Path(path) => path.starts_with("/dev/pts") || path == Path::new("/dev/tty"),
+        Resolved::Descriptor(descriptor) => unsafe { libc::isatty(descriptor) == 1 },
+        Resolved::Path(path) => path.starts_with("/dev/pts") || path == Path::new("/dev/tty"),
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use anyhow::{Context, Result, ensure};
 
 use super::commit::Commit;
-use super::paths::{Destination, folder_of, is_removable, resolve};
+use super::paths::{Resolved, folder_of, is_removable, resolve};
 use super::pending_file::{PendingFile, check_writable, flush};
 use super::threads;
 
@@ -28,7 +28,7 @@ impl std::error::Error for StandardOutputClosed {}
 
 const SPOOL_REMEDY: &str = "set TMPDIR to a writable folder with room for it";
 
-enum Target {
+enum Delivery {
     StandardOutput,
     /// A pipe, a device or another descriptor.
     Stream,
@@ -40,7 +40,7 @@ enum Target {
 pub struct Output {
     name: String,
     file: File,
-    target: Target,
+    delivery: Delivery,
     /// Files that describe the earlier contents, and go with them.
     outdated: Vec<PathBuf>,
     /// The bytes written since write-back was last started, and the channel to the thread that starts it.
@@ -48,7 +48,7 @@ pub struct Output {
     writeback: Option<SyncSender<()>>,
 }
 
-/// Writing to a copy keeps the descriptor's offset and its appending, which opening its name would not.
+/// A duplicate shares the descriptor's offset and append mode. Opening /dev/fd/N again would lose both.
 fn duplicate(descriptor: RawFd) -> io::Result<File> {
     // SAFETY: any number can be passed, and a copy that comes back belongs to nothing else.
     unsafe {
@@ -65,25 +65,25 @@ impl Output {
         let path = path.filter(|path| *path != Path::new("-"));
         let name = path.map_or("standard output".into(), |path| path.display().to_string());
         let failure = || format!("cannot write {name}");
-        let (file, target) = match path.map_or(Destination::Descriptor(1), resolve) {
-            Destination::Descriptor(1) => (duplicate(1).with_context(failure)?, Target::StandardOutput),
-            Destination::Descriptor(descriptor) => (duplicate(descriptor).with_context(failure)?, Target::Stream),
-            Destination::Path(resolved) => match path.and_then(|path| Some((path, path.metadata().ok()?))) {
+        let (file, delivery) = match path.map_or(Resolved::Descriptor(1), resolve) {
+            Resolved::Descriptor(1) => (duplicate(1).with_context(failure)?, Delivery::StandardOutput),
+            Resolved::Descriptor(descriptor) => (duplicate(descriptor).with_context(failure)?, Delivery::Stream),
+            Resolved::Path(resolved) => match path.and_then(|path| Some((path, path.metadata().ok()?))) {
                 Some((path, metadata)) if !metadata.is_file() => {
-                    (File::create(path).with_context(failure)?, Target::Stream)
+                    (File::create(path).with_context(failure)?, Delivery::Stream)
                 }
                 Some(_) if !is_removable(&resolved) => {
                     check_writable(&resolved)?;
                     let failure = || format!("cannot write {name}, whose folder is read-only; {SPOOL_REMEDY}");
-                    (tempfile::tempfile().with_context(failure)?, Target::Spooled(resolved))
+                    (tempfile::tempfile().with_context(failure)?, Delivery::Spooled(resolved))
                 }
                 _ => {
                     let pending = PendingFile::create(&resolved)?;
-                    (pending.file.try_clone()?, Target::Pending(pending))
+                    (pending.file.try_clone()?, Delivery::Pending(pending))
                 }
             },
         };
-        Ok(Output { name, file, target, outdated: Vec::new(), unsent: 0, writeback: None })
+        Ok(Output { name, file, delivery, outdated: Vec::new(), unsent: 0, writeback: None })
     }
 
     /// Has the file at `path`, if there is one, removed when this output replaces the one that it describes.
@@ -100,22 +100,24 @@ impl Output {
 
     /// Where temporary files that belong to this output go.
     pub fn folder(&self) -> PathBuf {
-        match &self.target {
-            Target::Pending(pending) => folder_of(&pending.target).into(),
+        match &self.delivery {
+            Delivery::Pending(pending) => folder_of(&pending.target).into(),
             _ => std::env::temp_dir(),
         }
     }
 
     /// The file, if what was written can be read and overwritten before anyone sees it.
     pub fn revisable(&self) -> Result<Option<File>> {
-        matches!(self.target, Target::Pending(_) | Target::Spooled(_)).then(|| Ok(self.file.try_clone()?)).transpose()
+        matches!(self.delivery, Delivery::Pending(_) | Delivery::Spooled(_))
+            .then(|| Ok(self.file.try_clone()?))
+            .transpose()
     }
 
     fn failure(&self, error: io::Error) -> anyhow::Error {
-        let remedy = match (error.kind(), &self.target) {
-            (ErrorKind::BrokenPipe, Target::StandardOutput) => return StandardOutputClosed.into(),
+        let remedy = match (error.kind(), &self.delivery) {
+            (ErrorKind::BrokenPipe, Delivery::StandardOutput) => return StandardOutputClosed.into(),
             (ErrorKind::BrokenPipe, _) => "see why its reader stopped",
-            (_, Target::Spooled(_)) => SPOOL_REMEDY,
+            (_, Delivery::Spooled(_)) => SPOOL_REMEDY,
             _ => "check the free space there",
         };
         anyhow::Error::new(error).context(format!("cannot write {}; {remedy}", self.name))
@@ -171,15 +173,15 @@ impl Output {
             }
             // The earlier descriptions go first, so that not even a kill leaves one beside the new file.
             output.outdated.iter().for_each(|path| commit.remove(path.clone()));
-            if let (1.., Target::Pending(pending)) = (number, &output.target) {
+            if let (1.., Delivery::Pending(pending)) = (number, &output.delivery) {
                 commit.remove(pending.target.clone());
             }
         }
         for output in outputs {
-            match output.target {
-                Target::Pending(pending) => commit.put(pending),
-                Target::Spooled(target) => commit.copy_over(output.file, target),
-                Target::StandardOutput | Target::Stream => {}
+            match output.delivery {
+                Delivery::Pending(pending) => commit.put(pending),
+                Delivery::Spooled(target) => commit.copy_over(output.file, target),
+                Delivery::StandardOutput | Delivery::Stream => {}
             }
         }
         commit.apply()

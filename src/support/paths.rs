@@ -104,7 +104,7 @@ pub fn folder_of(path: &Path) -> &Path {
 }
 
 /// Where a name leads, once its links are followed.
-pub enum Destination {
+pub enum Resolved {
     /// One of this process's own, as /dev/stdout and /dev/fd/3 are.
     Descriptor(RawFd),
     /// It need not exist.
@@ -119,7 +119,7 @@ pub fn link_chain(path: &Path) -> impl Iterator<Item = PathBuf> {
     std::iter::successors(Some(path.to_path_buf()), follow).take(MOST_LINKS + 1)
 }
 
-pub fn resolve(path: &Path) -> Destination {
+pub fn resolve(path: &Path) -> Resolved {
     let descriptors = Path::new("/proc/self/fd").canonicalize().ok();
     let mut last = PathBuf::new();
     for name in link_chain(path) {
@@ -127,16 +127,16 @@ pub fn resolve(path: &Path) -> Destination {
             && descriptors.is_some()
             && folder_of(&name).canonicalize().ok() == descriptors
         {
-            return Destination::Descriptor(number);
+            return Resolved::Descriptor(number);
         }
         last = name;
     }
-    Destination::Path(last)
+    Resolved::Path(last)
 }
 
 /// Whether `path` leads to a regular file, or to a name at which one would be created.
 pub fn is_file_output(path: &Path) -> bool {
-    path != Path::new("-") && matches!(resolve(path), Destination::Path(_)) && (path.is_file() || !path.exists())
+    path != Path::new("-") && matches!(resolve(path), Resolved::Path(_)) && (path.is_file() || !path.exists())
 }
 
 /// One spelling for all that mean the same entry of a folder. A link at the end is not followed.
@@ -147,7 +147,7 @@ pub fn entry_name(path: &Path) -> PathBuf {
 
 /// The file that `target` leads to, so that a link stays a link.
 pub fn behind_links(target: &Path) -> PathBuf {
-    if let Destination::Path(path) = resolve(target) { path } else { target.into() }
+    if let Resolved::Path(path) = resolve(target) { path } else { target.into() }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -158,15 +158,15 @@ enum Identity {
 }
 
 impl Identity {
-    /// A terminal or /dev/null has none, for any number of streams can share it.
+    /// A terminal or /dev/null has none, because any number of streams can share it.
     fn of(path: &Path) -> Option<Identity> {
         match (path.metadata(), resolve(path)) {
             (Ok(file), _) => (!file.file_type().is_char_device()).then(|| Identity::File(file.dev(), file.ino())),
-            (Err(_), Destination::Path(path)) => {
+            (Err(_), Resolved::Path(path)) => {
                 let folder = folder_of(&path).metadata().ok()?;
                 Some(Identity::Absent(folder.dev(), folder.ino(), path.file_name()?.into()))
             }
-            (Err(_), Destination::Descriptor(_)) => None,
+            (Err(_), Resolved::Descriptor(_)) => None,
         }
     }
 }
@@ -181,47 +181,47 @@ pub fn names(path: &Path, file: &File) -> bool {
     path.metadata().map(identity).is_ok_and(|named| file.metadata().map(identity).is_ok_and(|open| open == named))
 }
 
-/// A file of a run.
-struct Named {
+/// A file of a run, and how messages show it.
+struct RunFile {
     shown: String,
     path: PathBuf,
 }
 
-impl Named {
-    /// `-` is the descriptor, which has a `name`.
-    fn new(path: &Path, descriptor: RawFd, name: &str) -> Named {
+impl RunFile {
+    /// `-` stands for `descriptor`, which messages call `name`.
+    fn new(path: &Path, descriptor: RawFd, name: &str) -> RunFile {
         match path == Path::new("-") {
-            true => Named { shown: name.into(), path: format!("/proc/self/fd/{descriptor}").into() },
-            false => Named { shown: path.display().to_string(), path: path.into() },
+            true => RunFile { shown: name.into(), path: format!("/proc/self/fd/{descriptor}").into() },
+            false => RunFile { shown: path.display().to_string(), path: path.into() },
         }
     }
 }
 
-/// Every file that a run reads, must spare, or writes.
+/// Every file that a run reads, writes, or must leave alone.
 #[derive(Default)]
 pub struct RunFiles {
-    inputs: Vec<Named>,
-    outputs: Vec<Named>,
+    inputs: Vec<RunFile>,
+    outputs: Vec<RunFile>,
     outdated: Vec<PathBuf>,
-    /// The size of the inputs that are worked through. A pipe counts as endless.
+    /// The total size of the inputs given to `read`. A pipe counts as endless.
     pub work_bytes: u64,
 }
 
 impl RunFiles {
     pub fn read(&mut self, path: impl AsRef<Path>) {
-        let input = Named::new(path.as_ref(), 0, "standard input");
+        let input = RunFile::new(path.as_ref(), 0, "standard input");
         let bytes = input.path.metadata().map_or(0, |file| if file.is_file() { file.len() } else { u64::MAX });
         self.work_bytes = self.work_bytes.saturating_add(bytes);
         self.inputs.push(input);
     }
 
-    /// For an input that is only looked into, or that must be spared.
+    /// For a file that must not be overwritten, but whose size says nothing of the work.
     pub fn consult(&mut self, path: impl AsRef<Path>) {
-        self.inputs.push(Named::new(path.as_ref(), 0, "standard input"));
+        self.inputs.push(RunFile::new(path.as_ref(), 0, "standard input"));
     }
 
     pub fn write(&mut self, path: impl AsRef<Path>) {
-        self.outputs.push(Named::new(path.as_ref(), 1, "standard output"));
+        self.outputs.push(RunFile::new(path.as_ref(), 1, "standard output"));
     }
 
     /// For a file that describes an earlier output, and is removed or renewed with it.
@@ -257,14 +257,14 @@ impl RunFiles {
         }
         let mut outputs = HashMap::new();
         // A socket has two directions, so one can be both standard input and standard output.
-        let is_socket = |output: &&Named| output.path.metadata().is_ok_and(|file| file.file_type().is_socket());
+        let is_socket = |output: &&RunFile| output.path.metadata().is_ok_and(|file| file.file_type().is_socket());
         for output in self.outputs.iter().filter(|output| !is_socket(output) && Identity::of(&output.path).is_some()) {
             let temporary = match resolve(&output.path) {
-                Destination::Path(path) => vec![partial_name(&path), backup_name(&path)],
-                Destination::Descriptor(_) => Vec::new(),
+                Resolved::Path(path) => vec![partial_name(&path), backup_name(&path)],
+                Resolved::Descriptor(_) => Vec::new(),
             };
             for identity in [&output.path].into_iter().chain(&temporary).filter_map(|path| Identity::of(path)) {
-                let alias = |other: &Named| {
+                let alias = |other: &RunFile| {
                     if other.shown == output.shown { String::new() } else { format!(" ({})", other.shown) }
                 };
                 if let Some(input) = inputs.get(&identity) {

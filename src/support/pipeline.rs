@@ -13,7 +13,7 @@ use super::threads;
 /// An iterator whose items can fail. Its consumer stops at the first error.
 pub type TryIter<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
 
-/// What `next` returns, up to its first `None` or error.
+/// Yields what `next` returns, and ends after its first `None` or error.
 pub fn generate<T>(mut next: impl FnMut() -> Result<Option<T>> + Send + 'static) -> TryIter<T> {
     let mut failed = false;
     let items = std::iter::from_fn(move || {
@@ -87,7 +87,7 @@ pub fn map_on_cores<T: Send + 'static, U: Send + 'static>(
     map_on_some_cores(items, MOST_CORES, work)
 }
 
-/// The same on about `cores` at most.
+/// The same with at most `cores + 2` items in flight, counting the one at either end of the queue.
 pub fn map_on_some_cores<T: Send + 'static, U: Send + 'static>(
     items: TryIter<T>,
     cores: usize,
@@ -109,7 +109,7 @@ pub fn map_on_threads<T: Send + 'static, U: Send + 'static>(
     map_with(items, depth, |closure| threads::spawn(closure).map(drop), work)
 }
 
-/// Equipment that threads take turns with.
+/// A fixed set of reusable items, such as GPU workspaces, that threads borrow one at a time.
 pub struct Pool<T> {
     pub size: usize,
     idle: std::sync::Mutex<Vec<T>>,

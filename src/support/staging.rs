@@ -19,13 +19,13 @@ use super::paths::{Place, folder_of};
 use super::pending_file::{PendingFile, flush};
 use super::threads;
 
-/// What became of the claim to a file's space.
+/// The outcome of preallocating a file.
 #[derive(Clone, Copy, PartialEq)]
 enum Space {
     Claimed,
-    /// Not every file system can claim space.
+    /// The file system cannot preallocate.
     Unclaimed,
-    /// Nothing is written, and `require_space` fails once all files are known.
+    /// The disk is full. Writes are dropped, and `require_space` fails once the sizes of all files are known.
     Refused,
 }
 
@@ -47,7 +47,7 @@ fn failure(target: &Path) -> String {
 }
 
 impl StagedFile {
-    /// Claims the space at once, so that a full disk shows before the sort.
+    /// Preallocates the file, so that a full disk shows before the sort.
     fn create(target: &Path, name: &str, size: u64, monitor: &Monitor) -> Result<Self> {
         let pending = PendingFile::create_in_turn(target, monitor)?;
         // SAFETY: the descriptor is open, and no memory is passed.
@@ -88,13 +88,13 @@ impl StagedFile {
         Ok(())
     }
 
-    /// Writes what `spell` gives it, from `offset` on.
-    pub fn write_from(&self, offset: u64, spell: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    /// Calls `fill` with a buffered writer that starts at `offset`.
+    pub fn write_from(&self, offset: u64, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let mut writer = BufWriter::with_capacity(1 << 20, Appender { file: self, offset });
-        Ok(spell(&mut writer).and_then(|()| writer.flush())?)
+        Ok(fill(&mut writer).and_then(|()| writer.flush())?)
     }
 
-    /// The bytes that are free on its file system, if that says.
+    /// The free bytes of its file system, if that reports them.
     fn free_space(&self) -> Option<u64> {
         // SAFETY: all zeros is a valid `statvfs`, which the call only fills in.
         let (status, space) = unsafe {
@@ -147,7 +147,7 @@ impl Write for Appender<'_> {
     }
 }
 
-/// The files of one place, by their names.
+/// The staged files of one index prefix or folder, by their names.
 pub struct Staging<'a> {
     place: &'a Place,
     pub files: Vec<StagedFile>,

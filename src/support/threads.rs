@@ -17,7 +17,7 @@ pub fn spawn_in<'scope, T: Send + 'scope>(
     Builder::new().spawn_scoped(scope, work).context(CANNOT_START)
 }
 
-/// Runs `work` with a thread pool of its own, for a caller that rayon's other jobs may be waiting for.
+/// Runs `work` with a thread pool of its own, because the jobs in the shared pool may be blocked waiting for this caller.
 pub fn in_own_pool<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let pool =
         rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build().context(CANNOT_START)?;

@@ -19,8 +19,8 @@ use crate::sufsort::driver::Driver;
 use crate::sufsort::plan::{Plan, wanted_capacity};
 use crate::sufsort::text::PackedText;
 use crate::support::figures::{Count, Stage};
+use crate::support::huge_pages::HugePageArray;
 use crate::support::monitor::Monitor;
-use crate::support::region::Region;
 
 /// With a shorter text, the tables take longer than the sort.
 pub const LEAST_SYMBOLS: u64 = 1 << 16;
@@ -135,9 +135,9 @@ pub fn sort(
 ) -> Result<()> {
     let KmerCounts { by_class, by_bucket } = monitor.time(Stage::RankSample, || KmerCounts::of(text));
     let mut sorter = CpuSorter::for_induction(text, plan, by_bucket, monitor)?;
-    let mut symbols = Region::zeroed(text.length.div_ceil(Dna::PER_WORD) as usize)?;
-    let mut samples = Region::zeroed(text.length.div_ceil(interval) as usize)?;
-    let [symbols, samples] = [&mut symbols, &mut samples].map(Region::shared);
+    let mut symbols = HugePageArray::zeroed(text.length.div_ceil(Dna::PER_WORD) as usize)?;
+    let mut samples = HugePageArray::zeroed(text.length.div_ceil(interval) as usize)?;
+    let [symbols, samples] = [&mut symbols, &mut samples].map(HugePageArray::shared);
     let rows = InducedRows { first_row: first_row + 1, interval, symbols, samples, primary: OnceLock::new() };
     let mut next_rows: Vec<_> =
         by_class.into_iter().scan(0, |row, count| Some(std::mem::replace(row, *row + count))).collect();

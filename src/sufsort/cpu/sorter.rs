@@ -16,9 +16,9 @@ use crate::sufsort::plan::{BucketCounts, Plan, Selection, SortCosts, longest_per
 use crate::sufsort::scan::{count_buckets, scan, word_ranges};
 use crate::sufsort::text::PackedText;
 use crate::support::figures::{Count, Stage};
+use crate::support::huge_pages::HugePageArray;
 use crate::support::lock;
 use crate::support::monitor::Monitor;
-use crate::support::region::Region;
 
 /// A block is cut into about this many regions, each of whole buckets, which threads sort on their own.
 const REGIONS: u64 = 512;
@@ -45,7 +45,7 @@ pub fn costs<A: Alphabet>() -> SortCosts {
 pub struct CpuSorter<'a, A> {
     pub suffixes: RankedText<'a, A>,
     pub counts: BucketCounts,
-    pub(super) items: Region<SuffixItem>,
+    pub(super) items: HugePageArray<SuffixItem>,
     /// Leaves out the suffixes that can be induced, and gives the others their context.
     is_partial: bool,
     monitor: &'a Monitor,
@@ -72,7 +72,7 @@ impl<'a, A: Alphabet> CpuSorter<'a, A> {
 
     fn with_ranked_sample(text: PackedText<'a, A>, plan: Plan, monitor: &'a Monitor) -> Result<Self> {
         let suffixes = RankedText { text, ranks: SampleRanks::new(plan, text.length) };
-        let items = Region::zeroed(plan.capacity as usize)?;
+        let items = HugePageArray::zeroed(plan.capacity as usize)?;
         let mut sorter = CpuSorter { suffixes, items, counts: Vec::new(), is_partial: false, monitor };
         if plan.covered {
             monitor.time(Stage::RankSample, || {

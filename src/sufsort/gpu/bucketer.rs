@@ -13,8 +13,8 @@ use crate::sufsort::alphabet::{Alphabet, DnaSet};
 use crate::sufsort::plan::{BucketRange, Selection};
 use crate::sufsort::scan::scan;
 use crate::sufsort::text::PackedText;
+use crate::support::huge_pages::HugePageArray;
 use crate::support::lock;
-use crate::support::region::Region;
 
 pub const BYTES_PER_SUFFIX: u64 = size_of::<u32>() as u64;
 
@@ -53,7 +53,7 @@ impl Chunks<'_> {
 pub struct SuperBlock {
     ranges: Vec<BucketRange>,
     /// Reused for every super-block, because faulting in fresh memory takes longer than filling it.
-    offsets: Region<u32>,
+    offsets: HugePageArray<u32>,
     /// For each chunk, where each of its lists starts, and where the last ends.
     starts: Vec<Vec<usize>>,
 }
@@ -82,7 +82,11 @@ fn selection_of(ranges: &[BucketRange]) -> Selection {
 
 impl SuperBlock {
     pub fn with_room_for(suffixes: u64) -> Result<SuperBlock> {
-        Ok(SuperBlock { ranges: Vec::new(), offsets: Region::zeroed(suffixes.max(1) as usize)?, starts: Vec::new() })
+        Ok(SuperBlock {
+            ranges: Vec::new(),
+            offsets: HugePageArray::zeroed(suffixes.max(1) as usize)?,
+            starts: Vec::new(),
+        })
     }
 
     /// The host bucketer: each thread scans whole chunks.

@@ -13,7 +13,7 @@ use crate::gpu::{Buffer, Gpu, Grid, Stream};
 use crate::seq::packed::copy_symbols;
 use crate::sufsort::alphabet::{Alphabet, DnaSet};
 use crate::sufsort::text::PackedText;
-use crate::support::region::Region;
+use crate::support::huge_pages::HugePageArray;
 
 /// The longest string, with its end marker.
 pub const LONGEST: u64 = 20 * 16 - 1;
@@ -124,7 +124,7 @@ impl<'a> CompactPlan<'a> {
     }
 
     pub fn encode(self) -> Result<Compact<'a>> {
-        let mut words = Region::zeroed(self.bytes() as usize / 8)?;
+        let mut words = HugePageArray::zeroed(self.bytes() as usize / 8)?;
         let mut rest = &mut words[..];
         let targets: Vec<_> = self.chunks.iter().filter_map(|chunk| rest.split_off_mut(..chunk.place.len())).collect();
         targets.into_par_iter().zip(&self.chunks).for_each(|(target, chunk)| {
@@ -143,7 +143,7 @@ impl<'a> CompactPlan<'a> {
 
 pub struct Compact<'a> {
     plan: CompactPlan<'a>,
-    pub words: Region<u64>,
+    pub words: HugePageArray<u64>,
 }
 
 /// Passes the set through one GPU.

@@ -23,10 +23,10 @@ use crate::sufsort::cpu::ties::RankedText;
 use crate::sufsort::plan::{BucketRange, Selection, SortCosts, longest_period};
 use crate::sufsort::text::PackedText;
 use crate::support::figures::{Count, Stage};
+use crate::support::huge_pages::HugePageArray;
 use crate::support::memory::MIB;
 use crate::support::monitor::Monitor;
 use crate::support::prefetch_far;
-use crate::support::region::Region;
 
 /// The pinned memory that slots are uploaded through, for each suffix of a block.
 const STAGING_BYTES_PER_SUFFIX: u64 = 4;
@@ -75,7 +75,7 @@ pub struct StreamedSorter<'a> {
     ranges: Vec<BucketRange>,
     super_block: SuperBlock,
     /// The positions of the current block's suffixes, by slot.
-    positions: Region<u64>,
+    positions: HugePageArray<u64>,
     work: BlockWorkspace,
     slots: Buffer<u64>,
     monitor: &'a Monitor,
@@ -127,7 +127,7 @@ impl<'a> StreamedSorter<'a> {
         }
         let slots = gpu.allocate((plan.capacity * plan.slot_words) as usize + PADDING_WORDS)?;
         work.stream.fill(&slots, 0..slots.len(), 0)?;
-        let positions = Region::zeroed(plan.capacity as usize)?;
+        let positions = HugePageArray::zeroed(plan.capacity as usize)?;
         Ok(StreamedSorter {
             suffixes,
             plan,

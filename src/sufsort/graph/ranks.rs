@@ -3,8 +3,8 @@
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
+use crate::support::huge_pages::HugePageArray;
 use crate::support::prefetch;
-use crate::support::region::Region;
 
 pub const BLOCK_ROWS: u64 = 128;
 /// Counts in a block are relative to its superblock of 2^32 rows.
@@ -24,7 +24,7 @@ struct SymbolBlock {
 /// A window's few blocks come from the heap, since thousands of windows would each map and fault their own pages.
 enum Blocks {
     Few(Vec<SymbolBlock>),
-    Many(Region<SymbolBlock>),
+    Many(HugePageArray<SymbolBlock>),
 }
 
 pub struct RankedSymbols {
@@ -56,7 +56,7 @@ impl RankedSymbols {
         let blocks = if count < 1 << 15 {
             Blocks::Few(bytemuck::zeroed_vec(count))
         } else {
-            Blocks::Many(Region::zeroed(count)?)
+            Blocks::Many(HugePageArray::zeroed(count)?)
         };
         Ok(RankedSymbols { blocks, superblocks: Vec::new() })
     }

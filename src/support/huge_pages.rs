@@ -10,7 +10,7 @@ use memmap2::{Advice, MmapMut, RemapOptions};
 
 use super::memory::Size;
 
-pub struct Region<T> {
+pub struct HugePageArray<T> {
     map: MmapMut,
     element: PhantomData<T>,
 }
@@ -19,14 +19,14 @@ fn shortage(bytes: usize) -> String {
     format!("cannot allocate {} of host memory; free some, or give the job more", Size(bytes as u64))
 }
 
-impl<T: Pod> Region<T> {
+impl<T: Pod> HugePageArray<T> {
     /// Pages cost memory only once they are touched.
     pub fn zeroed(length: usize) -> Result<Self> {
         let bytes = length * size_of::<T>();
         let map = MmapMut::map_anon(bytes).with_context(|| shortage(bytes))?;
         // Only a hint, which kernels without huge pages refuse.
         let _ = map.advise(Advice::HugePage);
-        Ok(Region { map, element: PhantomData })
+        Ok(HugePageArray { map, element: PhantomData })
     }
 
     /// Makes room for at least `length` elements without copying. New elements are zero.
@@ -40,7 +40,7 @@ impl<T: Pod> Region<T> {
     }
 }
 
-impl Region<u64> {
+impl HugePageArray<u64> {
     /// For several threads to write to.
     pub fn shared(&mut self) -> &[AtomicU64] {
         let words: &mut [u64] = self;
@@ -49,7 +49,7 @@ impl Region<u64> {
     }
 }
 
-impl<T: Pod> Deref for Region<T> {
+impl<T: Pod> Deref for HugePageArray<T> {
     type Target = [T];
 
     #[inline(always)]
@@ -58,7 +58,7 @@ impl<T: Pod> Deref for Region<T> {
     }
 }
 
-impl<T: Pod> DerefMut for Region<T> {
+impl<T: Pod> DerefMut for HugePageArray<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
         bytemuck::cast_slice_mut(&mut self.map)
