@@ -1,7 +1,7 @@
 //! Opens a file or a pipe, and yields its bytes in chunks, decompressed according to its first bytes.
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Seek};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -39,15 +39,17 @@ pub fn open_file(path: &Path) -> Result<(File, String)> {
     Ok((file, path.display().to_string()))
 }
 
-/// Whether a regular file is BAM, without starting to read it. `None` for a pipe, which can be read only once.
+/// Whether a regular file is BAM, without starting to read it. `None` if it cannot be read, and for a pipe, which can be read only once.
 pub fn is_bam_file(path: &Path) -> Option<bool> {
-    let is_regular = path != Path::new("-") && path.is_file();
-    let open = || is_regular.then(|| File::open(path).ok()).flatten();
-    let has_magic = |file: &mut dyn Read| {
-        let mut start = [0; 4];
-        file.read_exact(&mut start).is_ok() && start == *BAM_MAGIC
+    let mut file = BufReader::new((path != Path::new("-") && path.is_file()).then(|| File::open(path))?.ok()?);
+    let text: Box<dyn Read> = match file.fill_buf().ok()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+        start if zstd::starts_frame(start) => Box::new(::zstd::Decoder::with_buffer(file).ok()?),
+        _ => Box::new(file),
     };
-    Some(has_magic(&mut open()?) || has_magic(&mut flate2::read::MultiGzDecoder::new(open()?)))
+    let mut start = Vec::new();
+    text.take(BAM_MAGIC.len() as u64).read_to_end(&mut start).ok()?;
+    Some(start == BAM_MAGIC)
 }
 
 /// The name and the remedy for an unsupported format that begins with `start`.
@@ -170,8 +172,7 @@ impl Input {
                 };
                 (chunks, Some(Compression::Stream))
             }
-            // A frame, or the skippable frame that pzstd starts with.
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => (
+            _ if zstd::starts_frame(&magic) => (
                 chunks_of(zstd::ZstdReader::new(raw, &magic, &machine.host)?, chunk_bytes, shared),
                 Some(Compression::Stream),
             ),

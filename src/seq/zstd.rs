@@ -5,6 +5,11 @@ use std::sync::Arc;
 
 use crate::support::budget::{Budget, Kept};
 
+/// Whether `start` is that of a frame, or of the skippable frame that pzstd starts with.
+pub fn starts_frame(start: &[u8]) -> bool {
+    matches!(start, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
+}
+
 /// The size of the window of the frame that starts with `header`, or `None` if the window is the whole content.
 fn window_bytes(header: &[u8]) -> Option<u64> {
     match *header {

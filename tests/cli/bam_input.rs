@@ -46,13 +46,13 @@ fn any_order_of_the_records_gives_the_same_pairs_or_a_refusal() {
         for line in [
             "mem ref.fa - <in.bam",
             "mem -K 3000 ref.fa in.bam ./in.bam",
-            "map -b ref.fa in.bam in.bam",
-            "map -b --interleaved ref.fa in.bam",
+            "map -n 1 -b ref.fa in.bam in.bam",
+            "map -n 1 -b --interleaved ref.fa in.bam",
         ] {
             assert_eq!(reads_of(&scratch, &format!("bwtsw-gpu {line}")), expected, "{order}: {line}");
         }
         scratch.refuses(
-            "for m in 1 2; do bwtsw-gpu aln -b -$m ref.fa in.bam >$m.sai; done; bwtsw-gpu sampe ref.fa [12].sai in.bam in.bam",
+            "for m in 1 2; do bwtsw-gpu aln -n 1 -b -$m ref.fa in.bam >$m.sai; done; bwtsw-gpu sampe ref.fa [12].sai in.bam in.bam",
             &["not in pairs", "samtools collate"],
         );
     }
@@ -67,7 +67,7 @@ fn mates_keep_their_roles_and_their_order() {
         samtools view -f 64 -o 1.bam pairs.bam; samtools view -f 128 -o 2.bam pairs.bam; samtools cat -o joined.bam 1.bam 2.bam
         samtools view -h pairs.bam | awk -v OFS='\t' '!/^@/ { $2 = 4 } 1' | samtools view -o unflagged.bam",
     );
-    for (aligner, flag) in [("mem", ""), ("map", "-b")] {
+    for (aligner, flag) in [("mem", ""), ("map -n 1", "-b")] {
         let expected = scratch.sam(&format!("bwtsw-gpu {aligner} ref.fa 1.fq 2.fq"));
         for files in ["turned.bam turned.bam", "joined.bam joined.bam", "1.bam 2.bam", "--interleaved unflagged.bam"] {
             assert_eq!(
@@ -85,7 +85,7 @@ fn mates_keep_their_roles_and_their_order() {
     scratch.run("(samtools view -h 1.bam; samtools view 1.bam | sed 's/\t77\t/\t333\t/') | samtools view -o twice.bam");
     for (flags, records) in [("", "400\n"), ("--keep-tags", "200\n"), ("--mark-duplicates", "200\n")] {
         let script = format!(
-            "bwtsw-gpu aln -b ref.fa twice.bam | bwtsw-gpu samse {flags} ref.fa - twice.bam | samtools view -c"
+            "bwtsw-gpu aln -n 1 -b ref.fa twice.bam | bwtsw-gpu samse {flags} ref.fa - twice.bam | samtools view -c"
         );
         assert_eq!(scratch.text(&script), records);
     }
@@ -101,7 +101,7 @@ fn read_groups_are_kept_unless_others_are_given() {
     scratch.write("sheet", "sample\treads1\ns\tin.bam\n");
     scratch.run(
         "(cat groups; for group in a b; do samtools view pairs.bam | sed s/$/\\\\tRG:Z:$group/; done) | samtools sort -n -o in.bam
-        for m in 1 2; do bwtsw-gpu aln -b -$m ref.fa in.bam >$m.sai; done",
+        for m in 1 2; do bwtsw-gpu aln -n 1 -b -$m ref.fa in.bam >$m.sai; done",
     );
     let seen = |line: &str| {
         let sam = scratch.text(&format!("bwtsw-gpu {line}"));
@@ -116,7 +116,7 @@ fn read_groups_are_kept_unless_others_are_given() {
     assert_eq!(seen(r"mem --keep-tags -R '@RG\tID:c' ref.fa in.bam"), ("@RG\tID:c\n".into(), [800, 0]));
     assert_eq!(seen("mem ref.fa --lanes sheet"), ("@RG\tID:s.1\tSM:s\tLB:s\n".into(), [800, 0]));
     for (line, records) in [
-        ("map -b ref.fa in.bam in.bam", 800),
+        ("map -n 1 -b ref.fa in.bam in.bam", 800),
         ("samse ref.fa 1.sai in.bam", 400),
         ("sampe ref.fa 1.sai 2.sai in.bam in.bam", 800),
     ] {
@@ -136,7 +136,7 @@ fn per_base_tags_stay_with_their_bases() {
             awk -v OFS='\t' '!/^@/ { $12 = "MM:Z:C+m;\tOQ:Z:" $11 "\tE2:Z:" $10 } 1' | samtools view -o in.bam
         bwtsw-gpu mem --keep-tags ref.fa in.bam --sort -o aligned.bam"#,
     );
-    for line in ["mem -a ref.fa in.bam", "mem -a ref.fa aligned.bam", "map -b ref.fa aligned.bam"] {
+    for line in ["mem -a ref.fa in.bam", "mem -a ref.fa aligned.bam", "map -n 1 -b ref.fa aligned.bam"] {
         let sam = scratch.text(&format!("bwtsw-gpu {line} --keep-tags | grep -v ^@"));
         let (mut reverse, mut clipped) = (0, 0);
         for record in sam.lines() {
@@ -161,8 +161,8 @@ fn only_tags_of_the_old_alignment_or_of_this_aligner_are_dropped() {
     for (line, displaced) in [
         ("mem", &[][..]),
         ("mem -V --optical-distance 9", &["XR", "dt"]),
-        ("map -b", &["XM", "XT"]),
-        ("map -b -q 5", &["XC", "XM", "XT"]),
+        ("map -n 1 -b", &["XM", "XT"]),
+        ("map -n 1 -b -q 5", &["XC", "XM", "XT"]),
     ] {
         let Outcome { output, log, .. } = scratch.attempt(&format!("bwtsw-gpu {line} --keep-tags ref.fa in.bam"));
         let sam = String::from_utf8(output).unwrap();
