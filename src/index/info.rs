@@ -55,13 +55,15 @@ struct IndexSummary {
 
 fn serialize_contigs<S: Serializer>(contigs: &Option<Contigs>, serializer: S) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
-    struct Listed<'a> {
+    struct NameAndLength<'a> {
         name: Cow<'a, str>,
         length: u64,
     }
     let Some(contigs) = contigs else { return serializer.serialize_none() };
     serializer.collect_seq(
-        contigs.iter().map(|contig| Listed { name: String::from_utf8_lossy(contig.title), length: contig.length }),
+        contigs
+            .iter()
+            .map(|contig| NameAndLength { name: String::from_utf8_lossy(contig.title), length: contig.length }),
     )
 }
 

@@ -21,7 +21,7 @@ const MOST_ANCESTORS: usize = 16;
 
 /// What the attributes of a line say, as numbers in `Annotation::names`.
 #[derive(Clone, Copy, Default)]
-struct Labels {
+struct FeatureLabels {
     parent: Option<u32>,
     transcript: Option<u32>,
     gene: Option<u32>,
@@ -38,7 +38,7 @@ struct GffParser<'a> {
     /// The GFF3 parent of each exon.
     parents: Vec<Option<u32>>,
     /// The features that may be parents, by their IDs.
-    features: HashMap<u32, Labels>,
+    features: HashMap<u32, FeatureLabels>,
     previous_ends_in_semicolon: bool,
     /// The last line, if it has no line break.
     open_line: Option<u64>,
@@ -55,17 +55,17 @@ fn split_fields(line: &[u8]) -> ([&[u8]; 8], &[u8]) {
     (fields.map(unquoted), attributes)
 }
 
-fn labels(attributes: &Attributes, tags: &AnnotationTags, names: &mut NameTable) -> Labels {
+fn labels(attributes: &Attributes, tags: &AnnotationTags, names: &mut NameTable) -> FeatureLabels {
     let mut last_of = |tags: &mut dyn DoubleEndedIterator<Item = &str>| {
         tags.rev().find_map(|tag| attributes.value(tag)).map(|value| names.number(&value))
     };
-    Labels {
+    FeatureLabels {
         // `Parent` is a list, and is followed in any case.
         transcript: last_of(&mut [tags.transcript_tag()].into_iter().filter(|&tag| tag != "Parent")),
         gene: last_of(&mut [tags.gene_tag()].into_iter()),
         gene_name: last_of(&mut tags.gene_name.iter().map(String::as_str)),
         gene_type: last_of(&mut tags.gene_type.iter().map(String::as_str)),
-        ..Labels::default()
+        ..FeatureLabels::default()
     }
 }
 
@@ -76,7 +76,7 @@ impl GffParser<'_> {
         let strand = Strand::parse(strand)?;
         let contig = self.annotation.contig_number(contig, self.tags);
         let Annotation { names, exons, .. } = &mut self.annotation;
-        let Labels { transcript, gene, gene_name, gene_type, .. } = labels(attributes, self.tags, names);
+        let FeatureLabels { transcript, gene, gene_name, gene_type, .. } = labels(attributes, self.tags, names);
         let mut parents: Vec<_> = attributes.parents().map(|id| Some(names.number(&id))).collect();
         if parents.is_empty() {
             // A CDS or a gene that is asked for in place of exons may stand alone, and its parts then share its ID.
@@ -101,7 +101,7 @@ impl GffParser<'_> {
         let parent = attributes.parents().next().map(|id| names.number(&id));
         let [own_name, own_type] =
             ["Name", "biotype"].map(|tag| attributes.value(tag).map(|value| names.number(&value)));
-        let labels = Labels { parent, own_name, own_type, ..labels(attributes, self.tags, names) };
+        let labels = FeatureLabels { parent, own_name, own_type, ..labels(attributes, self.tags, names) };
         self.features.entry(names.number(&id)).or_insert(labels);
     }
 
@@ -113,7 +113,7 @@ impl GffParser<'_> {
         for (exon, &parent) in exons.iter_mut().zip(&self.parents) {
             let ids = std::iter::successors(parent, |id| features.get(id)?.parent).take(MOST_ANCESTORS);
             let ancestors = ids.clone().filter_map(|id| features.get(&id));
-            let inherited = |label: fn(&Labels) -> Option<u32>| ancestors.clone().find_map(label);
+            let inherited = |label: fn(&FeatureLabels) -> Option<u32>| ancestors.clone().find_map(label);
             let top = ancestors.clone().last().copied().unwrap_or_default();
             if let Some(id) = parent.filter(|id| !features.is_empty() && !features.contains_key(id)) {
                 ensure!(
@@ -233,7 +233,7 @@ impl LineParser for GffParser<'_> {
 
     /// The maps of `finish` take no more than the exons do.
     fn bytes(&self) -> u64 {
-        let features = self.features.capacity() * size_of::<(u32, Labels)>();
+        let features = self.features.capacity() * size_of::<(u32, FeatureLabels)>();
         let parents = 2 * self.parents.capacity() * size_of::<Option<u32>>();
         self.annotation.bytes() + (features + parents + size_of_val(&self.annotation.exons[..])) as u64
     }
