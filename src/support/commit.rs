@@ -13,7 +13,7 @@ use super::overwrite::InPlaceWrite;
 use super::paths::backup_name;
 use super::pending_file::{PendingFile, remove_backup};
 
-enum Change {
+enum FileChange {
     Remove(PathBuf),
     Rename(PendingFile),
     /// The new contents, and the file that gets them.
@@ -75,24 +75,24 @@ fn copy_over(contents: &File, target: &Path, undos: &mut Vec<Undo>) -> Result<()
     outcome
 }
 
-impl Change {
+impl FileChange {
     fn make(&self, is_last: bool, undos: &mut Vec<Undo>) -> Result<()> {
         match self {
-            Change::Remove(path) if exists(path) => {
+            FileChange::Remove(path) if exists(path) => {
                 fs::rename(path, backup_name(path)).with_context(|| format!("cannot remove {}", path.display()))?;
                 undos.push(Undo::Restore(path.clone()));
             }
-            Change::Remove(_) => {}
-            Change::Rename(pending) => match rename(pending, is_last, undos) {
+            FileChange::Remove(_) => {}
+            FileChange::Rename(pending) => match rename(pending, is_last, undos) {
                 // The target is a mount point, as a single file that is bound into a container is.
                 Err(error) if error.kind() == ErrorKind::ResourceBusy => {
                     copy_over(&pending.file, &pending.target, undos)?
                 }
                 outcome => outcome.with_context(|| format!("cannot replace {}", pending.target.display()))?,
             },
-            Change::CopyOver(contents, target) => copy_over(contents, target, undos)?,
+            FileChange::CopyOver(contents, target) => copy_over(contents, target, undos)?,
             // Not every file system can flush a folder, and the files themselves are stored already.
-            Change::FlushFolder(folder) => drop(File::open(folder).and_then(|folder| folder.sync_all())),
+            FileChange::FlushFolder(folder) => drop(File::open(folder).and_then(|folder| folder.sync_all())),
         }
         Ok(())
     }
@@ -101,7 +101,7 @@ impl Change {
 /// Changes to files, which `apply` makes in the order in which they were added. Dropping it changes nothing.
 #[derive(Default)]
 #[must_use]
-pub struct Commit(Vec<Change>);
+pub struct Commit(Vec<FileChange>);
 
 /// While `as_one_commit` runs, the changes that wait for its end.
 static HELD: Mutex<Option<Commit>> = Mutex::new(None);
@@ -109,22 +109,22 @@ static HELD: Mutex<Option<Commit>> = Mutex::new(None);
 impl Commit {
     /// The file need not exist. Of a symbolic link, the link itself is removed.
     pub fn remove(&mut self, path: PathBuf) {
-        self.0.push(Change::Remove(path));
+        self.0.push(FileChange::Remove(path));
     }
 
     /// The file must have been flushed.
     pub fn put(&mut self, pending: PendingFile) {
-        self.0.push(Change::Rename(pending));
+        self.0.push(FileChange::Rename(pending));
     }
 
     /// For a target that cannot be renamed over.
     pub fn copy_over(&mut self, contents: File, target: PathBuf) {
-        self.0.push(Change::CopyOver(contents, target));
+        self.0.push(FileChange::CopyOver(contents, target));
     }
 
     /// After a power cut, no later change to `folder` is on the disk without the earlier ones.
     pub fn flush_folder(&mut self, folder: PathBuf) {
-        self.0.push(Change::FlushFolder(folder));
+        self.0.push(FileChange::FlushFolder(folder));
     }
 
     /// Makes the changes. If one fails, those before it are undone.

@@ -96,7 +96,7 @@ pub fn flags(random: &mut Random, choices: &[(&str, &[&str])]) -> String {
     choices.iter().filter_map(&mut flag).collect()
 }
 
-/// Those of a differential test. BWTSW_TEST_CASES sets their number and BWTSW_TEST_SEED the first.
+/// The seeds of a randomised test. BWTSW_TEST_CASES sets their number and BWTSW_TEST_SEED the first.
 pub fn seeds(usual_count: u64) -> std::ops::Range<u64> {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let first = setting("BWTSW_TEST_SEED", 0);

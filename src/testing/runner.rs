@@ -11,7 +11,7 @@ pub(crate) fn silent() -> Monitor {
     Monitor::new(Verbosity::Silent)
 }
 
-/// Stays open.
+/// Opened once for all tests, since that is slow.
 pub(crate) fn first_gpu() -> Arc<Gpu> {
     static GPU: OnceLock<Arc<Gpu>> = OnceLock::new();
     Arc::clone(GPU.get_or_init(|| Gpu::open(&gpu::devices().unwrap()[0], None).unwrap()))

@@ -31,8 +31,8 @@ pub fn costs<A: Alphabet>() -> SortCosts {
     let collecting = 2 * REGIONS as usize * FLUSH * size_of::<SuffixItem>();
     // While it counts, a thread holds two tables and their sum. The list of counts is kept, and takes no more.
     let counting = 3 * A::TABLE_SIZE * size_of::<u64>();
-    // A core compares 2,048 bases in about the time that it takes to rank a sample, so shorter periods do not pay.
-    // A set's period may have to be as short as its strings.
+    // In a single text, a core compares 2,048 bases in about the time that it takes to rank a sample, so shorter periods
+    // do not pay.
     let shortest_period = if A::HAS_END_MARKERS { 0 } else { 2048 };
     SortCosts {
         fixed: (rayon::current_num_threads() * collecting.max(counting) + counting) as u64,

@@ -31,7 +31,7 @@ const WORD_BYTES: u64 = size_of::<u64>() as u64;
 
 /// The words in a chunk of a set of `length` symbols, unless a GPU with `budget` is too small for passes to pay.
 pub fn chunk_words(length: u64, budget: u64) -> Option<usize> {
-    /// The uploader's buffers come to about three chunks, and so to 1/32 of the budget.
+    /// The uploader's buffers come to about three chunks at most, and so to 1/32 of the budget.
     const CHUNKS_IN_BUDGET: u64 = 96;
     let set_bytes = length * DnaSet::BITS / 8;
     let words = (budget / CHUNKS_IN_BUDGET / WORD_BYTES) as usize;

@@ -6,8 +6,8 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::labels::{Arena, Key, Label, Labels, Span, TooManyPaths};
-use super::order::{Entry, SECTION_ROWS, break_ties, gather, section_of};
+use super::labels::{Arena, Key, Label, LabelSpan, PathLabels, TooManyPaths};
+use super::order::{MergeEntry, SECTION_ROWS, break_ties, gather, section_of};
 use super::vertices::Vertex;
 use super::walking::{OwnSuffixes, Walking};
 use crate::support::scramble;
@@ -52,8 +52,14 @@ impl GapFilter {
 }
 
 /// Checks the spans of one key against `tied`, its labels in order.
-fn check_gap(tied: &[Entry], spans: &[Span], labels: &Labels, whole: &mut Vec<Span>, cut: &mut Vec<Conflict>) {
-    let runs: Vec<&[Entry]> = tied.chunk_by(|one, other| one.vertex == other.vertex).collect();
+fn check_gap(
+    tied: &[MergeEntry],
+    spans: &[LabelSpan],
+    labels: &PathLabels,
+    whole: &mut Vec<LabelSpan>,
+    cut: &mut Vec<Conflict>,
+) {
+    let runs: Vec<&[MergeEntry]> = tied.chunk_by(|one, other| one.vertex == other.vertex).collect();
     let numbered =
         runs.iter().enumerate().flat_map(|(run, entries)| entries.iter().map(move |entry| (entry.label.id, run)));
     let mut run_by_label: Vec<_> = numbered.collect();
@@ -76,7 +82,12 @@ fn check_gap(tied: &[Entry], spans: &[Span], labels: &Labels, whole: &mut Vec<Sp
 }
 
 /// `entries` and `spans` are a section's, sorted by key. Gives the spans that are whole, and those that are cut.
-fn check(mut entries: Vec<Entry>, spans: &[Span], labels: &Labels, walking: Walking) -> (Vec<Span>, Vec<Conflict>) {
+fn check(
+    mut entries: Vec<MergeEntry>,
+    spans: &[LabelSpan],
+    labels: &PathLabels,
+    walking: Walking,
+) -> (Vec<LabelSpan>, Vec<Conflict>) {
     let (mut whole, mut cut) = (Vec::new(), Vec::new());
     let mut groups = entries.chunk_by_mut(|one, other| one.label.key == other.label.key);
     for spans in spans.chunk_by(|one, other| one.leaf.key == other.leaf.key) {
@@ -118,7 +129,7 @@ fn extend(number: usize, conflicts: &[Conflict], walking: Walking) -> Result<Are
                     stack.push(Conflict { vertex, ends, witnesses });
                 } else {
                     leftmost = leftmost.min(graph.place(vertex));
-                    arena.spans.push(Span { leaf: ends[0], proxy: ends[1].id });
+                    arena.spans.push(LabelSpan { leaf: ends[0], proxy: ends[1].id });
                 }
             }
             has_room = arena.len() - before <= most_labels && arena.charge(allowance);
@@ -136,12 +147,12 @@ fn extend(number: usize, conflicts: &[Conflict], walking: Walking) -> Result<Are
 }
 
 /// Adds labels until none of the spans is cut. Each round looks only at the gaps that the last one changed.
-pub fn resolve(labels: &mut Labels, mut spans: Vec<Span>, walking: Walking, stop: &Stop) -> Result<()> {
+pub fn resolve(labels: &mut PathLabels, mut spans: Vec<LabelSpan>, walking: Walking, stop: &Stop) -> Result<()> {
     let sections = (walking.suffixes.length / SECTION_ROWS + 1) as usize;
     let mut changed = GapFilter::of(spans.iter().map(|span| span.leaf.key), spans.len());
     loop {
         stop.check()?;
-        let mut doubtful: Vec<Span> = spans.extract_if(.., |span| changed.has(span.leaf.key)).collect();
+        let mut doubtful: Vec<LabelSpan> = spans.extract_if(.., |span| changed.has(span.leaf.key)).collect();
         if doubtful.is_empty() {
             return Ok(());
         }

@@ -64,7 +64,7 @@ pub struct Label {
 /// A label that is not extended, and another of its vertex that stands in for it. That holds for as long as no label
 /// of another vertex lies between them. No suffix of the reference does.
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct LabelSpan {
     pub leaf: Label,
     pub proxy: LabelId,
 }
@@ -85,7 +85,7 @@ pub struct Arena {
     vertices: Vec<u32>,
     /// The parents that are in another arena or far back, by index.
     far_parents: Vec<(u32, LabelId)>,
-    pub spans: Vec<Span>,
+    pub spans: Vec<LabelSpan>,
     /// Each label's rank in its gap plus one, where that was costly to find.
     tie_ranks: OnceLock<Box<[AtomicU32]>>,
     /// The labels that have been counted against the allowance.
@@ -189,13 +189,13 @@ impl fmt::Display for TooManyPaths {
 impl std::error::Error for TooManyPaths {}
 
 #[derive(Default)]
-pub struct Labels {
+pub struct PathLabels {
     pub arenas: Vec<Arena>,
 }
 
-impl Labels {
+impl PathLabels {
     /// Keeps the arenas and gives their spans. If any thread gave up, gives the reason of the one that made the most.
-    pub fn add(&mut self, made: Vec<Result<Arena, TooManyPaths>>) -> Result<Vec<Span>, TooManyPaths> {
+    pub fn add(&mut self, made: Vec<Result<Arena, TooManyPaths>>) -> Result<Vec<LabelSpan>, TooManyPaths> {
         let (mut spans, mut failures) = (Vec::new(), Vec::new());
         for outcome in made {
             match outcome {

@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::bwt::{GraphBwt, NodeSamples};
 use super::conflicts;
-use super::labels::{Allowance, Arena, Key, Labels};
-use super::order::{Entry, SECTION_ROWS, break_ties, gather, section_of};
+use super::labels::{Allowance, Arena, Key, PathLabels};
+use super::order::{MergeEntry, SECTION_ROWS, break_ties, gather, section_of};
 use super::ranks::{RankedSymbols, count_bases};
 use super::sorted_pairs::SortedPairs;
 use super::suffixes::{Positions, SortedSuffixes};
@@ -21,7 +21,7 @@ use crate::support::monitor::Monitor;
 /// The most labels that are gathered at once, and the fewest. While it is gathered a label is held twice, in a vector
 /// that may be half empty, and later beside its node.
 const BATCH_LABELS: Range<u64> = 1 << 18..1 << 25;
-pub const BYTES_PER_GATHERED_LABEL: u64 = 3 * size_of::<Entry>() as u64;
+pub const BYTES_PER_GATHERED_LABEL: u64 = 3 * size_of::<MergeEntry>() as u64;
 /// The most sections that are merged at once.
 const BATCH_SECTIONS: u64 = 256;
 
@@ -104,7 +104,7 @@ impl Section {
         self.put(letter as u64 % 4, 1);
     }
 
-    fn add_node(&mut self, graph: &Graph, entry: &Entry) {
+    fn add_node(&mut self, graph: &Graph, entry: &MergeEntry) {
         if let Some(base) = entry.sole_predecessor {
             return self.add_row(base.into(), entry.vertex - 1);
         }
@@ -116,7 +116,7 @@ impl Section {
     }
 
     /// `node_before` is the vertex of the suffix before the section, if that is stored.
-    fn new(number: u64, entries: &[Entry], node_before: Option<Vertex>, walking: Walking) -> Section {
+    fn new(number: u64, entries: &[MergeEntry], node_before: Option<Vertex>, walking: Walking) -> Section {
         let Walking { graph, suffixes, .. } = walking;
         let [first_row, end] = [number, number + 1].map(|number| number * SECTION_ROWS);
         let most_rows = (SECTION_ROWS as usize).min(suffixes.length as usize + 1) + 5 * entries.len();
@@ -187,20 +187,26 @@ impl Joined {
     }
 
     /// Merges some consecutive sections, and marks the suffixes that are sampled nodes.
-    fn add_batch(&mut self, sections: Range<usize>, labels: &Labels, walking: Walking, interval: u64) -> Vec<Vec<u64>> {
+    fn add_batch(
+        &mut self,
+        sections: Range<usize>,
+        labels: &PathLabels,
+        walking: Walking,
+        interval: u64,
+    ) -> Vec<Vec<u64>> {
         let mut gathered = gather(labels, sections.start, sections.len(), |_| true);
         gathered.par_iter_mut().for_each(|entries| {
             let groups = entries.chunk_by_mut(|one, other| one.label.key == other.label.key);
             groups.filter(|tied| tied.len() > 1).for_each(|tied| break_ties(tied, labels, walking.allowance));
         });
-        let last_vertex = |(number, entries): (usize, &Vec<Entry>)| {
+        let last_vertex = |(number, entries): (usize, &Vec<MergeEntry>)| {
             let last_key = Key::of_suffix((number as u64 + 1) * SECTION_ROWS - 1);
             entries.last().filter(|entry| entry.label.key == last_key).map(|entry| entry.vertex)
         };
         let mut before: Vec<_> =
             [self.last_vertex].into_iter().chain(sections.clone().zip(&gathered).map(last_vertex)).collect();
         self.last_vertex = before.pop().flatten();
-        let make = |(index, entries): (usize, Vec<Entry>)| {
+        let make = |(index, entries): (usize, Vec<MergeEntry>)| {
             Section::new((sections.start + index) as u64, &entries, before[index], walking)
         };
         let made: Vec<Section> = gathered.into_par_iter().enumerate().map(make).collect();
@@ -218,7 +224,7 @@ impl Joined {
 }
 
 /// For each section its labels, and over all of them the most rows that they can add.
-fn census(labels: &Labels, sections: usize) -> (Vec<u64>, u64) {
+fn census(labels: &PathLabels, sections: usize) -> (Vec<u64>, u64) {
     let count = |(mut counts, mut rows): (Vec<u64>, u64), arena: &Arena| {
         for (index, key) in arena.keys().enumerate() {
             counts[section_of(key)] += 1;
@@ -260,7 +266,7 @@ pub fn sort_paths(
         monitor.time(Stage::GraphLabels, || suffixes.find_rows(graph.entry_positions().map(|position| position + 1)));
     let allowance = &Allowance::new(limits.label_bytes);
     let most_labels = limits.labels_in_one_place;
-    let mut labels = Labels::default();
+    let mut labels = PathLabels::default();
     let walking = Walking { graph, suffixes: &suffixes, known_rows: &known_rows, allowance, most_labels };
     let spans = monitor.time(Stage::GraphLabels, || labels.add(sweep(walking)))?;
     monitor.time(Stage::GraphConflicts, || conflicts::resolve(&mut labels, spans, walking, &monitor.stop))?;

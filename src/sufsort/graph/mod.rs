@@ -24,4 +24,4 @@ pub use labels::{BYTES_PER_LABEL, TooManyPaths};
 pub use merge::{BYTES_PER_GATHERED_LABEL, PathLimits, fixed_bytes, merging_bytes, sort_paths};
 pub use refinement::most_doubling_ranks;
 pub use suffixes::{SortedSuffixes, SuffixCollector};
-pub use vertices::{Backbone, Detour, Graph, GraphBuilder, Step};
+pub use vertices::{Backbone, Detour, DetourStep, Graph, GraphBuilder};

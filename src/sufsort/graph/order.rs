@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::labels::{Allowance, Arena, Key, Label, LabelId, Labels};
+use super::labels::{Allowance, Arena, Key, Label, LabelId, PathLabels};
 use super::vertices::Vertex;
 
 /// Labels are gathered, and rows are merged, in sections of this many rows of the reference.
@@ -12,7 +12,7 @@ const COSTLY_STEPS: usize = 32;
 
 /// A label with what the merge needs of it.
 #[derive(Clone, Copy)]
-pub struct Entry {
+pub struct MergeEntry {
     pub label: Label,
     pub vertex: Vertex,
     pub sole_predecessor: Option<u8>,
@@ -23,7 +23,12 @@ pub fn section_of(key: Key) -> usize {
 }
 
 /// The labels whose keys are `wanted`, sorted by key, for each of the `count` sections from `first` on.
-pub fn gather(labels: &Labels, first: usize, count: usize, wanted: impl Fn(Key) -> bool + Sync) -> Vec<Vec<Entry>> {
+pub fn gather(
+    labels: &PathLabels,
+    first: usize,
+    count: usize,
+    wanted: impl Fn(Key) -> bool + Sync,
+) -> Vec<Vec<MergeEntry>> {
     let share = labels.arenas.len().div_ceil(2 * rayon::current_num_threads()).max(1);
     let pick = |(part, arenas): (usize, &[Arena])| {
         let mut sections = vec![Vec::new(); count];
@@ -36,7 +41,7 @@ pub fn gather(labels: &Labels, first: usize, count: usize, wanted: impl Fn(Key) 
                 // The gap may have new labels, and is about to be ranked again.
                 arena.forget_tie_rank(index);
                 let label = Label { id: LabelId::new(number, index), key };
-                section.push(Entry {
+                section.push(MergeEntry {
                     label,
                     vertex: arena.vertex(index),
                     sole_predecessor: arena.sole_predecessor(index),
@@ -45,11 +50,11 @@ pub fn gather(labels: &Labels, first: usize, count: usize, wanted: impl Fn(Key) 
         }
         sections
     };
-    let mut by_section: Vec<Vec<Vec<Entry>>> = vec![Vec::new(); count];
+    let mut by_section: Vec<Vec<Vec<MergeEntry>>> = vec![Vec::new(); count];
     for part in labels.arenas.par_chunks(share).enumerate().map(pick).collect::<Vec<_>>() {
         by_section.iter_mut().zip(part).for_each(|(parts, entries)| parts.push(entries));
     }
-    let sort = |parts: Vec<Vec<Entry>>| {
+    let sort = |parts: Vec<Vec<MergeEntry>>| {
         let mut entries = parts.concat();
         entries.sort_unstable_by_key(|entry| entry.label.key);
         entries
@@ -58,11 +63,11 @@ pub fn gather(labels: &Labels, first: usize, count: usize, wanted: impl Fn(Key) 
 }
 
 /// Sorts labels of one key, which is a gap's, by the labels that they extend. Those of one vertex stay as they are.
-pub fn break_ties(tied: &mut [Entry], labels: &Labels, allowance: &Allowance) {
+pub fn break_ties(tied: &mut [MergeEntry], labels: &PathLabels, allowance: &Allowance) {
     if tied.iter().all(|entry| entry.vertex == tied[0].vertex) {
         return;
     }
-    let mut cursors: Vec<(Label, Entry)> = tied.iter().map(|entry| (entry.label, *entry)).collect();
+    let mut cursors: Vec<(Label, MergeEntry)> = tied.iter().map(|entry| (entry.label, *entry)).collect();
     let mut steps = 0;
     let mut groups = Vec::new();
     let mut next = Some(0..cursors.len());

@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 
 use rayon::prelude::*;
 
-use super::labels::{Arena, Key, Label, LabelId, Span, TooManyPaths};
+use super::labels::{Arena, Key, Label, LabelId, LabelSpan, TooManyPaths};
 use super::vertices::Vertex;
 use super::walking::{OwnSuffixes, Walking};
 
@@ -54,7 +54,7 @@ impl Sweep<'_> {
             for arrival in in_gap {
                 let label = self.arena.push(arrival.key, vertex, sole_predecessor, Some(arrival.parent));
                 match proxy {
-                    Some(proxy) => self.arena.spans.push(Span { leaf: label, proxy }),
+                    Some(proxy) => self.arena.spans.push(LabelSpan { leaf: label, proxy }),
                     None => self.extended.push((label, arrival.is_own)),
                 }
                 proxy.get_or_insert(label.id);

@@ -31,7 +31,7 @@ fn random_graph<'a>(random: &mut Random, codes: &[u8], text: &'a PackedDna, deto
         let end = (start + 1 + random.below(longest)).min(codes.len());
         let mut steps = Vec::new();
         for position in (start..end).filter(|_| longest < 400) {
-            let step = |base, is_inserted| Step { base, position: position as u64, is_inserted };
+            let step = |base, is_inserted| DetourStep { base, position: position as u64, is_inserted };
             match random.below(if longest == 1 { 4 } else { 10 }) {
                 0 => {}
                 1 => steps.extend([step(codes[position], true), step(codes[position], false)]),
@@ -106,7 +106,7 @@ fn copies_that_share_many_variants_are_given_up_with_their_place() {
     let text = complemented(&codes);
     let mut builder = builder_on(&text);
     for position in [1000, 2600].into_iter().flat_map(|copy| (copy + 10..copy + 600).step_by(15)) {
-        let step = Step { base: codes[position as usize] ^ 1, position, is_inserted: false };
+        let step = DetourStep { base: codes[position as usize] ^ 1, position, is_inserted: false };
         builder.add(position, &[step], position + 1);
     }
     let error = sort_paths(&builder.finish(), suffixes_of(&text, 16), 16, &AMPLE, &silent()).err().unwrap();

@@ -41,7 +41,7 @@ impl Backbone<'_> {
 
 /// A base of a detour.
 #[derive(Clone, Copy)]
-pub struct Step {
+pub struct DetourStep {
     pub base: u8,
     /// The position that it replaces or, if it is inserted, that it comes before.
     pub position: u64,
@@ -85,7 +85,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Adds a path that spells `steps` in place of the bases from `start` to just before `end`.
-    pub fn add(&mut self, start: u64, steps: &[Step], end: u64) -> Detour {
+    pub fn add(&mut self, start: u64, steps: &[DetourStep], end: u64) -> Detour {
         assert!(start <= end && end <= self.backbone.length && (start < end || !steps.is_empty()));
         let before = start.checked_sub(1).unwrap_or(HEAD);
         let first = self.backbone.length + 1 + self.detours.len() as u64;

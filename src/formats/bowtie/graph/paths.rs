@@ -2,7 +2,7 @@
 
 use super::alternatives::{Alternative, AlternativeKind};
 use crate::formats::settings::Quirks;
-use crate::sufsort::graph::{Backbone, Detour, GraphBuilder, Step};
+use crate::sufsort::graph::{Backbone, Detour, DetourStep, GraphBuilder};
 
 /// Whether each variant comes after the bases of the one before. The real builder also wants a base between two
 /// deletions.
@@ -18,7 +18,7 @@ pub struct Speller<'a> {
     pub graph: GraphBuilder<'a>,
     text: Backbone<'a>,
     quirks: Quirks,
-    steps: Vec<Step>,
+    steps: Vec<DetourStep>,
     /// The haplotypes that are left out because their variants clash, and those that have lost a variant to a quirk.
     pub clashing: u64,
     pub incomplete: u64,
@@ -36,7 +36,11 @@ impl<'a> Speller<'a> {
     fn copy_reference(&mut self, from: u64, to: u64) {
         let text = self.text;
         let positions = from - text.start..to - text.start;
-        self.steps.extend(positions.map(|position| Step { base: text.base(position), position, is_inserted: false }));
+        self.steps.extend(positions.map(|position| DetourStep {
+            base: text.base(position),
+            position,
+            is_inserted: false,
+        }));
     }
 
     /// Adds the path that spells the bases from `left` to `right` with `variants`, which lie within them. Gives the
@@ -66,7 +70,7 @@ impl<'a> Speller<'a> {
             let is_inserted = variant.kind == AlternativeKind::Insertion;
             let count = if variant.kind == AlternativeKind::Deletion { 0 } else { variant.extent };
             let bases = (0..count).rev().map(|place| (variant.data >> (2 * place) & 3) as u8);
-            self.steps.extend(bases.map(|base| Step { base, position, is_inserted }));
+            self.steps.extend(bases.map(|base| DetourStep { base, position, is_inserted }));
             (next, inserted_at) = (variant.end(), is_inserted.then_some(variant.position));
         }
         // After an insertion before the last base, the path goes back to the reference's own.
