@@ -4,6 +4,7 @@
 #include "align/pages.cuh"
 #include "align/types.cuh"
 #include "fm/index.cuh"
+#include "gpu/watchdog.cuh"
 
 // A window takes no new chains once it has noted this many branchings for each warp, and is walked again with fewer
 // lanes if it passes the maximum. One chain always fits, for the host sends no read over 2,048 bases.
@@ -67,8 +68,7 @@ struct SearchBatch {
   // The rounds of look-ups after which a warp leaves its read to a team.
   u64 patience;
   u64 scores;
-  // If not zero, the nanoseconds for which a warp takes new reads. It gives up on its last one after twice that.
-  u64 time_limit;
+  Deadline deadline;
   Rules rules;
   Targets targets;
 };
@@ -88,7 +88,6 @@ template <u32 WARPS>
 struct BlockState {
   u64 tallies[WARPS * PAGE_ENTRIES];
   u32 summaries[WARPS * PAGE_ENTRIES];
-  u64 start_time;
   filter::Planes planes;
   u32 push_pages[WARPS * MAX_PUSH_PAGES];
   u32 push_starts[3];  // where each target's new entries start, counted along `push_pages`

@@ -58,10 +58,6 @@ struct Search : Progress {
     return score + (target == 0 ? rules.mismatch_penalty : target == 1 ? rules.open_penalty : rules.extension_penalty);
   }
 
-  INLINE bool is_past(u64 nanoseconds_allowed) const {
-    return nanoseconds_allowed && vote(lane() == 0 && nanoseconds() - shared.start_time > nanoseconds_allowed);
-  }
-
   INLINE void make_guides(u32 root, int end) {
     const Width *widths = batch.widths + task.widths + root * task.length;
     for (int position = lane(); position < end; position += WARP) {
@@ -480,7 +476,7 @@ struct Search : Progress {
         }
         continue;
       }
-      if (is_past(2 * batch.time_limit)) return OUT_OF_TIME;
+      if (batch.deadline.has_passed_for_warp(Deadline::FOR_ALL_WORK)) return OUT_OF_TIME;
       if (!IS_TEAM && rounds > batch.patience) return TOO_HEAVY;
       open_window(stack);
       if (!walk_window()) {

@@ -40,7 +40,7 @@ template <u32 WARPS>
 INLINE void lead(Search<WARPS> &search) {
   const SearchBatch &batch = search.batch;
   Pages &pages = search.shared.pages;
-  if (lane() == 0) search.shared.start_time = nanoseconds();
+  if (batch.deadline.has_passed_for_warp(Deadline::FOR_NEW_WORK)) return;
   if (vote(lane() == 0 && !pages.open(batch.pool))) return;
   while (true) {
     if (lane() == 0) pages.reset(batch.pool);
@@ -52,7 +52,7 @@ INLINE void lead(Search<WARPS> &search) {
     hand_in(search, task, status, attempts);
     __syncwarp();
     // Too many blocks share the pool, so this one leaves. The host runs its read again.
-    if (status == OUT_OF_PAGES || search.is_past(batch.time_limit)) break;
+    if (status == OUT_OF_PAGES || batch.deadline.has_passed_for_warp(Deadline::FOR_NEW_WORK)) break;
   }
   __threadfence();
   __syncwarp();

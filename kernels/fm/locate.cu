@@ -24,12 +24,13 @@ KERNEL locate_rows(const __grid_constant__ FmIndex index, Samples forward, Sampl
   rows[thread_index()] = steps + (row == ranks.primary(which) ? 0 : samples.position(row, index.rows - 1));
 }
 
-// Walks from every sampled row to the next one and compares with the text. Leaves the first sampled
-// row whose walk disagrees in `first_bad`. A thread starts its next walk inside the same loop,
+// Walks from each sampled row with a number from `first` to `last` to the next sampled row, and compares with the text.
+// Leaves the first sampled row whose walk disagrees in `first_bad`. A thread starts its next walk inside the same loop,
 // because the walks' lengths vary widely.
-KERNEL check_walks(const __grid_constant__ FmIndex index, Samples samples, PackedText<Dna> text, u64 *first_bad) {
+KERNEL check_walks(const __grid_constant__ FmIndex index, Samples samples, PackedText<Dna> text, u64 first, u64 last,
+                   u64 *first_bad) {
   Ranks ranks = Ranks::load(index);
-  u64 last = text.length >> samples.interval_bits, sample = thread_index(), row = 0, position = 0;
+  u64 sample = first + thread_index(), row = 0, position = 0;
   bool walking = false;
   while (sample <= last) {
     if (!walking) {

@@ -184,11 +184,12 @@ struct Chainer {
   }
 };
 
-// `kept` and `lonely` are room for places among the candidates.
-INLINE void filter(const Rules &rules, Candidate *candidates, u32 count, u32 *kept, u32 *lonely) {
+// `kept` and `lonely` are room for places among the candidates. If the time runs out, the rest stay dropped.
+INLINE void filter(const Launch &launch, u32 read, Candidate *candidates, u32 count, u32 *kept, u32 *lonely) {
+  const Rules &rules = launch.rules;
   u32 kept_count = 0, lonely_count = 0;
   int weak = 0;
-  for (u32 number = 0; number < count; number++) {
+  for (u32 number = 0; number < count && !launch.times_out(read, Deadline::FOR_ALL_WORK); number++) {
     Candidate own = candidates[number];
     u32 dropper = NONE, still_lonely = 0;
     for (u32 place = 0; place < kept_count && dropper == NONE && candidates[kept[place]].outweighs(own, rules); place++)
@@ -210,7 +211,7 @@ INLINE void filter(const Rules &rules, Candidate *candidates, u32 count, u32 *ke
 
 KERNEL __launch_bounds__(MEM_THREADS) chain_reads(const __grid_constant__ Launch launch, Slots slots) {
   u32 read;
-  if (!slots.heaviest_first(launch, thread_index(), WARP, read)) return;
+  if (!slots.heaviest_first(launch, thread_index(), WARP, read) || launch.times_out(read, Deadline::FOR_NEW_WORK)) return;
   const Rules &rules = launch.rules;
   ReadState state = slots.states[read];
   // A node has at least four keys, unless it is the root.
@@ -249,7 +250,7 @@ KERNEL __launch_bounds__(MEM_THREADS) chain_reads(const __grid_constant__ Launch
     if (candidate.weight >= rules.least_chain_weight) candidates[count++] = candidate;
   });
   sort_as_bwa(candidates, count);
-  filter(rules, candidates, count, slots.array<u32>(state, Slots::SPARE), slots.array<u32>(state, Slots::SPARE + 4));
+  filter(launch, read, candidates, count, slots.array<u32>(state, Slots::SPARE), slots.array<u32>(state, Slots::SPARE + 4));
 
   Seed *seeds = slots.seeds(state);
   int length = launch.reads[read].length;

@@ -311,5 +311,6 @@ KERNEL __launch_bounds__(MEM_THREADS)
   Fragment fragment = fragments[warp_index()];
   if (vote(launch.failures[fragment.reads[0]] || (fragment.reads[1] != NO_MATE && launch.failures[fragment.reads[1]])))
     return;
+  if (launch.warp_times_out(fragment.reads[0], Deadline::FOR_NEW_WORK)) return;
   if (!choose(launch, sizes, input.lists, fragment, output)) launch.failures[fragment.reads[0]] = NO_ROOM;
 }

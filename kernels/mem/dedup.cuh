@@ -20,9 +20,10 @@ INLINE Entry best_first(const Region &region, u32 index) {
 }
 
 // By a whole warp. Gives the number of entries that are left, best first. `join(earlier, later)` is offered those that
-// follow each other, and may make `later` stand for both.
+// follow each other, and may make `later` stand for both. Leaves none if the time runs out.
 template <class Join>
-INLINE int deduplicate(const Rules &rules, Region *regions, Entry *order, int count, Join join) {
+INLINE int deduplicate(const Launch &launch, u32 read, Region *regions, Entry *order, int count, Join join) {
+  const Rules &rules = launch.rules;
   constexpr u32 REMOVED = 1;
   __syncwarp();
   if (count < 2) return count;
@@ -40,6 +41,7 @@ INLINE int deduplicate(const Rules &rules, Region *regions, Entry *order, int co
       int next = first + __ffs(near) - 1;
       Region later = regions[order[next].index];
       for (int place = next - 1; place >= 0; place--) {
+        if (launch.warp_times_out(read, Deadline::FOR_ALL_WORK)) return 0;
         // The lanes look back for the first region that matters, or that is too far.
         Entry entry = order[max(place - int(lane()), 0)];
         Region earlier = regions[entry.index];

@@ -78,6 +78,7 @@ INLINE int coverage(const Region &region, const Chain &chain, const Seed *seeds,
 KERNEL __launch_bounds__(MEM_THREADS) extend_by_warps(const __grid_constant__ Launch launch, Slots slots, u64 count) {
   if (warp_index() >= count) return;
   Job job = slots.jobs[warp_index()];
+  if (launch.warp_times_out(job.read, Deadline::FOR_NEW_WORK)) return;
   const ReadState &state = slots.states[job.read];
   Chain chain = slots.chains(state)[job.chain];
   Region region = grow(launch, job.read, chain, slots.seeds(state), chain.first_seed, shared_cells());
@@ -90,6 +91,7 @@ KERNEL __launch_bounds__(MEM_THREADS) extend_by_warps(const __grid_constant__ La
 KERNEL __launch_bounds__(WARP) extend_by_threads(const __grid_constant__ Launch launch, Slots slots, u64 count) {
   if (thread_index() >= count) return;
   Job job = slots.jobs[thread_index()];
+  if (launch.times_out(job.read, Deadline::FOR_NEW_WORK)) return;
   const ReadState &state = slots.states[job.read];
   Chain chain = slots.chains(state)[job.chain];
   Region region = grow(launch, job.read, chain, slots.seeds(state), chain.first_seed,
@@ -178,6 +180,8 @@ KERNEL __launch_bounds__(MEM_THREADS)
     find_regions(const __grid_constant__ Launch launch, Slots slots, RegionLists output) {
   u32 read;
   if (!slots.heaviest_first(launch, warp_index(), 1, read)) return;
+  // A read that the last kernel had no time for lacks its first extensions.
+  if (launch.deadline.limit && (vote(launch.failures[read]) || launch.warp_times_out(read, Deadline::FOR_NEW_WORK))) return;
   const Rules &rules = launch.rules;
   ReadState state = slots.states[read];
   int length = launch.reads[read].length, count = 0;
@@ -191,10 +195,12 @@ KERNEL __launch_bounds__(MEM_THREADS)
   Entry *order = slots.array<Entry>(state, ORDER_AT);
   Cell *cells = length <= SHORT_READ ? shared_cells() : slots.array<Cell>(state, CELLS_AT);
   for (u32 chain_number = 0; chain_number < state.chains; chain_number++) {
+    if (launch.warp_times_out(read, Deadline::FOR_ALL_WORK)) return;
     Chain chain = slots.chains(state)[chain_number];
     if (state.least_flanked_score >= 0) test_seeds(launch, read, state.least_flanked_score, chain, seeds);
     int chain_start = count;
     for (u32 number = chain.first_seed; number < chain.first_seed + chain.seeds; number++) {
+      if (launch.warp_times_out(read, Deadline::FOR_ALL_WORK)) return;
       Seed seed = seeds[number];
       // An entry has its region's start for now, which rules most of them out without a look at the region.
       auto is_explained = [&](int place) {
@@ -213,7 +219,7 @@ KERNEL __launch_bounds__(MEM_THREADS)
       count++;
     }
   }
-  count = deduplicate(rules, regions, order, count, [&](const Region &earlier, Region &later) {
+  count = deduplicate(launch, read, regions, order, count, [&](const Region &earlier, Region &later) {
     return bridge(launch, read, earlier, later, cells);
   });
 

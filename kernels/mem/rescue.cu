@@ -94,7 +94,7 @@ INLINE bool make_way(const Region *regions, Entry *order, int &count, const Regi
 KERNEL __launch_bounds__(MEM_THREADS)
     rescue_reads(const __grid_constant__ Launch launch, const __grid_constant__ InsertSizes sizes, Found input) {
   u32 read = warp_index();
-  if (read >= launch.count) return;
+  if (read >= launch.count || launch.warp_times_out(read, Deadline::FOR_NEW_WORK)) return;
   const Rules &rules = launch.rules;
   u32 mate = input.mates[read];
   int count = input.spans[read].length, length = launch.reads[read].length, made = count;
@@ -118,6 +118,7 @@ KERNEL __launch_bounds__(MEM_THREADS)
       if (!(sizes.in_use >> orientation & 1) || vote(fitted >> orientation & 1)) continue;
       Target window = window_for(launch, sizes, anchor, orientation, length);
       if (window.length == 0) continue;
+      if (launch.warp_times_out(read, Deadline::FOR_ALL_WORK)) return;
       if (!order) {
         int widest = 0, capacity = count + anchor_count * __popc(sizes.in_use);
         for (int other = 0; other < 4; other++) widest = max(widest, sizes.most[other] - sizes.least[other]);
@@ -147,7 +148,7 @@ KERNEL __launch_bounds__(MEM_THREADS)
                [&](const Entry &other) { return is_clean ? other < entry : other.high >> 33 <= entry.high >> 33; });
       }
       // bwa deduplicates after every attempt, but a second time changes nothing.
-      if (!is_clean) count = deduplicate(rules, regions, order, count, [](const Region &, Region &) { return false; });
+      if (!is_clean) count = deduplicate(launch, read, regions, order, count, [](const Region &, Region &) { return false; });
       is_clean = true;
     }
   }

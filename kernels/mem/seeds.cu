@@ -3,8 +3,8 @@
 #include "fm/samples.cuh"
 #include "mem/slots.cuh"
 
-// One thread would take too long to chain more.
-constexpr u64 MOST_SEEDS = 1 << 18;
+// One thread would take too long to chain more. Its sort of the chains checks no deadline, so a watchdog allows fewer.
+constexpr u64 MOST_SEEDS = 1 << 18, MOST_SEEDS_WITH_DEADLINE = 1 << 14;
 
 // The rows of every word of one length.
 struct WordTable {
@@ -12,15 +12,16 @@ struct WordTable {
   u64 length;
 };
 
-KERNEL list_words(const __grid_constant__ FmIndex index, WordTable words) {
+KERNEL list_words(const __grid_constant__ FmIndex index, WordTable words, u64 first, u64 end) {
   Ranks ranks = Ranks::load(index);
-  if (thread_index() >> (2 * words.length)) return;
+  u64 word = first + thread_index();
+  if (word >= end) return;
   ulonglong2 rows{0, index.rows};
   for (u32 place = 0; place < words.length; place++) {
-    u32 code = thread_index() >> (2 * place) & 3;
+    u32 code = word >> (2 * place) & 3;
     rows = {ranks.step(0, rows.x, code), ranks.step(0, rows.y, code)};
   }
-  const_cast<ulonglong2 *>(words.rows)[thread_index()] = rows;
+  const_cast<ulonglong2 *>(words.rows)[word] = rows;
 }
 
 struct Cursor {
@@ -52,7 +53,7 @@ struct Seeder {
   const WordTable &words;
   const u8 *codes;
   int length;
-  // Null once the arena is full.
+  // Null once the arena is full or the time is up.
   Match *matches;
   u32 capacity, count;
 
@@ -85,6 +86,10 @@ struct Seeder {
   // One loop goes both ways, so that the threads of a warp take their steps together.
   INLINE void find_maximal(u64 least, int last_start, int end) {
     while (end <= length) {
+      if (launch.deadline.has_passed(Deadline::FOR_ALL_WORK)) {
+        matches = nullptr;
+        return;
+      }
       Cursor cursor;
       int start = end - int(words.length), clear = look_up(start, cursor);
       bool is_rightwards = false;
@@ -148,7 +153,7 @@ KERNEL __launch_bounds__(MEM_THREADS)
                WordTable words, const int *least_flanked_scores) {
   Ranks ranks = Ranks::load(index);
   u32 read = thread_index();
-  if (read >= launch.count) return;
+  if (read >= launch.count || launch.times_out(read, Deadline::FOR_NEW_WORK)) return;
   const Rules &rules = launch.rules;
   int length = launch.reads[read].length;
   u32 capacity = length / 6 + 8;
@@ -172,7 +177,7 @@ KERNEL __launch_bounds__(MEM_THREADS)
   }
   // The tree needs a node to start with, and a long read its rows.
   u64 wanted = seeds + 4 + (length > SHORT_READ ? length / 4 : 0);
-  if (seeds > MOST_SEEDS || wanted > slots.capacity) {
+  if (seeds > (launch.deadline.limit ? MOST_SEEDS_WITH_DEADLINE : MOST_SEEDS) || wanted > slots.capacity) {
     launch.failures[read] = UNFIT;
     return;
   }

@@ -49,6 +49,7 @@ KERNEL __launch_bounds__(MEM_THREADS) trace_alignments(const __grid_constant__ L
   Region region = alignment.region;
   u32 read = alignment.cigar.start;
   on_one_lane([&] { alignment.cigar.start = 0; });
+  if (launch.warp_times_out(read, Deadline::FOR_NEW_WORK)) return;
   Facing facing(launch.strands, launch.codes + launch.reads[read].start, region);
   int difference = facing.difference(), widest = 4 * rules.band, score;
   int needed = max(band_for(scoring, scoring.deletion, region, difference),

@@ -1,6 +1,7 @@
 // What the kernels of `mem` share. The files of src/mem have the same stages for the CPU, with the same names.
 #pragma once
 #include "common.cuh"
+#include "gpu/watchdog.cuh"
 
 using i64 = long long;
 
@@ -148,6 +149,23 @@ struct Launch {
   Counters *counters;
   u8 *arena;
   u64 arena_bytes;
+  Deadline deadline;
+
+  // Whether a thread must give its read up because the kernel has run too long. A read that is turned away before its
+  // work starts goes into another launch, and one that is slow by itself goes to the CPU.
+  INLINE bool times_out(u32 read, Deadline::Kind kind) const {
+    return deadline.has_passed(kind) && give_up(read, kind);
+  }
+
+  // The same, with one answer for a whole warp.
+  INLINE bool warp_times_out(u32 read, Deadline::Kind kind) const {
+    return deadline.has_passed_for_warp(kind) && give_up(read, kind);
+  }
+
+  INLINE bool give_up(u32 read, Deadline::Kind kind) const {
+    failures[read] = kind == Deadline::FOR_NEW_WORK ? NO_ROOM : UNFIT;
+    return true;
+  }
 
   // Null if the arena is full. Nothing is given back before the launch ends.
   template <class T>

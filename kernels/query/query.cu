@@ -20,11 +20,11 @@ constexpr u64 CELL = 64, WALK_CELL = 2048;
 
 INLINE bool has_bit(const u64 *bits, u64 bit) { return bits[bit / 64] >> bit % 64 & 1; }
 
-// `mark` of src/query/suspects.rs, with a thread for each sampled row.
+// `mark` of src/query/suspects.rs, with a thread for each sampled row from number `first` on.
 KERNEL mark_suspects(const __grid_constant__ FmIndex index, u32 which, Samples samples, u64 origin, const u64 *cells,
-                     const u64 *walk_cells, u64 *marks) {
+                     const u64 *walk_cells, u64 *marks, u64 first) {
   Ranks ranks = Ranks::load(index);
-  u64 row = thread_index() << samples.interval_bits;
+  u64 row = (first + thread_index()) << samples.interval_bits;
   if (row >= index.rows) return;
   u64 position = samples.position(row, index.rows - 1);
   if (position >= index.rows || !has_bit(walk_cells, (origin + position) / WALK_CELL)) return;

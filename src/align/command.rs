@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::options::Options;
 use super::rules::Settings;
+use super::sai::SaiEncoder;
 use super::searcher::{LEAST_BATCH_BYTES, Searcher, batch_size};
 use super::{sai, shards};
 use crate::fm::load::PlannedIndex;
@@ -47,7 +48,9 @@ pub fn align(
     let settings = Settings::new(options, &index.files);
     let dialect = index.files.dialect;
     let records = searcher.overlap(batches, move |searcher, mut batch| {
-        Ok((sai::encode(dialect, &searcher.search(&settings, &batch)?), batch.loan.take()))
+        let mut pieces = SaiEncoder::new(dialect, searcher.search(&settings, &batch)?);
+        // The first piece is usually the only one, and is encoded here so that the writer need not.
+        Ok((pieces.next().into_iter().chain(pieces), batch.loan.take()))
     });
 
     let mut written = Digest::default();
@@ -58,8 +61,8 @@ pub fn align(
     write(&shard.map(|shard| shards::part_start(shard, &index.files)).unwrap_or_default())?;
     write(&sai::header(dialect, options))?;
     for batch in records {
-        let (bytes, _loan) = batch?;
-        write(&bytes)?;
+        let (mut pieces, _loan) = batch?;
+        pieces.try_for_each(|bytes| write(&bytes))?;
     }
     monitor.end();
     output.write(&shard.map(|_| shards::part_end(lock(&summary).digest, written)).unwrap_or_default())?;

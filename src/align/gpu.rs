@@ -8,14 +8,16 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::gpu_launch::{Buffers, Limits, Sizes, Tasks};
+use super::hits::{Hit, LEAST_LISTED_HITS, PLANNED_HITS_PER_READ};
 use super::job::Job;
-use super::kernels::{MAX_GAPS, Outcome, PagePool, TEAM_WARPS, WARPS_PER_MULTIPROCESSOR, status};
+use super::kernels::{MAX_GAPS, Outcome, PackedNode, PagePool, TEAM_WARPS, WARPS_PER_MULTIPROCESSOR, status};
 use super::pages::SharedPages;
 use super::search::SCORE_WRAP;
 use crate::fm::gpu_index::GpuIndex;
 use crate::gpu::{OutOfMemory, Stream};
 use crate::support::figures::{Count, Stage};
 use crate::support::memory::{GIB, MIB};
+use crate::support::passes::{Passes, Unfinished, run_in_passes};
 
 /// Longer reads need so much shared memory that they would slow the others, so they have their own passes.
 const SHORT_READ: usize = 256;
@@ -35,11 +37,43 @@ pub struct GpuSearcher {
     sizes: Sizes,
 }
 
-/// The reads that a launch did not finish.
-#[derive(Default)]
-struct Left {
-    for_next_pass: Vec<usize>,
-    for_cpu: Vec<usize>,
+/// The passes over some reads of one batch.
+struct GpuSearchPasses<'a, 'b> {
+    searcher: &'a mut GpuSearcher,
+    job: &'a mut Job<'b>,
+    /// The room for hits that the current pass started with.
+    hit_capacity: u64,
+}
+
+impl Passes<usize> for GpuSearchPasses<'_, '_> {
+    fn launch(&mut self, reads: &[usize], unfinished: &mut Unfinished<usize>) -> Result<usize> {
+        let searcher = &mut *self.searcher;
+        loop {
+            match searcher.launch(self.job, reads, unfinished) {
+                // Another job took the memory.
+                Err(error) if error.is::<OutOfMemory>() => searcher.buffers = None,
+                outcome => return outcome,
+            }
+            if searcher.share == LEAST_BYTES {
+                unfinished.given_up.extend(reads);
+                return Ok(reads.len());
+            }
+            searcher.share = (searcher.share / 2).max(LEAST_BYTES);
+        }
+    }
+
+    /// A larger buffer for hits may be enough. Otherwise fewer warps share the pages and that buffer.
+    fn make_room(&mut self, tried: usize, crowded: usize) -> bool {
+        let sizes = &mut self.searcher.sizes;
+        if std::mem::replace(&mut self.hit_capacity, sizes.hits) == sizes.hits {
+            if sizes.warps == 1 && crowded == tried {
+                return false;
+            }
+            sizes.warps = sizes.warps.div_ceil(4);
+        }
+        sizes.warps = sizes.warps.min(crowded as u64);
+        true
+    }
 }
 
 impl GpuSearcher {
@@ -73,59 +107,35 @@ impl GpuSearcher {
                 && rules.max_opens.min(budget.into()).max(rules.max_extensions) <= MAX_GAPS as i32;
             groups[if fits { usize::from(length > SHORT_READ) } else { 2 }].push(read);
         }
-        let [short, long, for_cpu] = groups;
-        let mut left = Left { for_cpu, ..Left::default() };
-        [short, long].into_iter().try_for_each(|reads| self.run_passes(job, reads, &mut left))?;
-        Ok(left.for_cpu)
+        let [short, long, mut for_cpu] = groups;
+        for reads in [short, long].into_iter().filter(|reads| !reads.is_empty()) {
+            for_cpu.extend(self.search_group(job, reads)?);
+        }
+        Ok(for_cpu)
     }
 
-    fn run_passes(&mut self, job: &mut Job, mut reads: Vec<usize>, left: &mut Left) -> Result<()> {
-        self.sizes.warps = self.index.gpu.description.multiprocessors * WARPS_PER_MULTIPROCESSOR;
-        // Queues are longer in a larger reference and with -N, and growing the pool waits for the whole device.
+    /// The same for reads of like lengths.
+    fn search_group(&mut self, job: &mut Job, reads: Vec<usize>) -> Result<Vec<usize>> {
+        let count = reads.len() as u64;
+        self.sizes.warps = count.min(self.index.gpu.description.multiprocessors * WARPS_PER_MULTIPROCESSOR);
+        // Stacks are deeper in a larger reference and with -N, and growing the pool waits for the whole device.
         let slabs_per_warp =
             (self.index.ranks.rows >> 27).clamp(6, 16) * (1 + 7 * job.settings.rules.exhaustive as u64);
-        self.sizes.slabs = self.sizes.slabs.max(self.sizes.warps.min(reads.len() as u64) * slabs_per_warp);
-        let mut tier = Count::FinishedInFirstPass;
-        while !reads.is_empty() {
-            let hit_capacity = self.sizes.hits;
-            let left_before = left.for_cpu.len();
-            self.sizes.warps = self.sizes.warps.min(reads.len() as u64);
-            self.run_pass(job, &reads, left)?;
-            let finished = reads.len() - left.for_next_pass.len() - (left.for_cpu.len() - left_before);
-            job.meter.monitor.add(std::mem::replace(&mut tier, Count::FinishedInLaterPasses), finished as u64);
-            reads = std::mem::take(&mut left.for_next_pass);
-            if self.sizes.hits == hit_capacity {
-                if self.sizes.warps == 1 && finished == 0 {
-                    break;
-                }
-                self.sizes.warps = self.sizes.warps.div_ceil(4);
-            }
+        self.sizes.slabs = self.sizes.slabs.max(self.sizes.warps * slabs_per_warp);
+        let monitor = job.meter.monitor;
+        let retried =
+            run_in_passes(&mut GpuSearchPasses { hit_capacity: self.sizes.hits, searcher: self, job }, reads)?;
+        let later = retried.finished_later.len() as u64;
+        monitor.add(Count::FinishedInFirstPass, count - later - retried.given_up.len() as u64);
+        if later > 0 {
+            monitor.add(Count::FinishedInLaterPasses, later);
         }
-        left.for_cpu.extend(reads);
-        Ok(())
-    }
-
-    fn run_pass(&mut self, job: &mut Job, mut reads: &[usize], left: &mut Left) -> Result<()> {
-        while !reads.is_empty() {
-            match self.launch(job, reads, left) {
-                Ok(taken) => reads = &reads[taken..],
-                // Another job took the memory.
-                Err(error) if error.is::<OutOfMemory>() => {
-                    self.buffers = None;
-                    if self.share == LEAST_BYTES {
-                        left.for_cpu.extend(std::mem::take(&mut reads));
-                    }
-                    self.share = (self.share / 2).max(LEAST_BYTES);
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
+        Ok(retried.given_up)
     }
 
     /// Searches as many of `reads`, which ascend, as there is room and time for, and returns how many that is.
-    fn launch(&mut self, job: &mut Job, reads: &[usize], left: &mut Left) -> Result<usize> {
-        let limits = Limits::of(self.share);
+    fn launch(&mut self, job: &mut Job, reads: &[usize], unfinished: &mut Unfinished<usize>) -> Result<usize> {
+        let limits = Limits::of(&self.index.gpu, self.share);
         let rules = job.settings.rules;
         let tasks = Tasks::take(job.settings, job.batch, reads, &limits);
         let most_warps = limits.warps.min(self.index.gpu.description.multiprocessors * WARPS_PER_MULTIPROCESSOR);
@@ -153,24 +163,57 @@ impl GpuSearcher {
         outcomes.truncate(unstarted.unwrap_or(usize::MAX).max(1));
         let sole_hits = outcomes.iter().filter(|outcome| outcome.status == status::SOLE_HIT);
         job.meter.monitor.add(Count::SoleHits, sole_hits.count() as u64);
-        let finished = outcomes.iter().filter(|outcome| outcome.ending().is_some());
-        job.meter.advance(finished.clone().count().saturating_sub(shown));
-        let stored = finished.map(|outcome| outcome.first_hit + outcome.hits).max();
-        let found = self.stream.download(&buffers.hits, 0..stored.unwrap_or(0) as usize)?;
-        job.hits.reserve(found.len());
-        for (&read, outcome) in reads.iter().zip(&outcomes) {
+        let mut finished = Vec::with_capacity(outcomes.len());
+        for (place, (&read, outcome)) in (0..).zip(reads.iter().zip(&outcomes)) {
             match outcome.ending() {
-                Some(ending) => {
-                    let own = &found[outcome.first_hit as usize..][..outcome.hits as usize];
-                    job.hits.set(read, own.iter().map(|node| node.to_hit(&rules)), ending);
-                }
-                None if outcome.status == status::OUT_OF_TIME => left.for_cpu.push(read),
-                None => left.for_next_pass.push(read),
+                Some(_) => finished.push(place),
+                None if outcome.status == status::OUT_OF_TIME => unfinished.given_up.push(read),
+                None => unfinished.crowded.push(read),
             }
         }
+        job.meter.advance(finished.len().saturating_sub(shown));
+        collect_hits(&mut self.stream, buffers, job, reads, &outcomes, finished)?;
         self.sizes = grown(self.sizes, &outcomes, buffers, pool, &limits);
         Ok(outcomes.len())
     }
+}
+
+/// Downloads the hits of the `finished` places among `reads`, in pieces that the batch's loan has room for.
+fn collect_hits(
+    stream: &mut Stream,
+    buffers: &Buffers,
+    job: &mut Job,
+    reads: &[usize],
+    outcomes: &[Outcome],
+    mut finished: Vec<u32>,
+) -> Result<()> {
+    let stored_at = |place: u32| {
+        let Outcome { first_hit, hits, .. } = outcomes[place as usize];
+        first_hit as usize..first_hit as usize + hits as usize
+    };
+    let stored = finished.iter().map(|&place| stored_at(place).end).fold(0, usize::max);
+    let planned = PLANNED_HITS_PER_READ * job.batch.len() * size_of::<Hit>() / size_of::<PackedNode>();
+    let most = planned.max(16 * LEAST_LISTED_HITS);
+    if stored > most {
+        finished.sort_unstable_by_key(|&place| stored_at(place).start);
+    }
+    let mut held = 0..stored.min(most);
+    let mut piece = stream.download(&buffers.hits, held.clone())?;
+    for place in finished {
+        let read = reads[place as usize];
+        job.hits.begin(read, outcomes[place as usize].ending().expect("the read is finished"));
+        let mut wanted = stored_at(place);
+        while !wanted.is_empty() {
+            if wanted.start >= held.end {
+                held = wanted.start..stored.min(wanted.start + most);
+                piece = stream.download(&buffers.hits, held.clone())?;
+            }
+            let nodes = &piece[wanted.start - held.start..wanted.end.min(held.end) - held.start];
+            job.hits.append(read, nodes.iter().map(|node| node.to_hit(&job.settings.rules)));
+            wanted.start += nodes.len();
+        }
+    }
+    Ok(())
 }
 
 /// The sizes that would have let more of these reads finish.

@@ -13,6 +13,7 @@ use super::kernels::{
 };
 use super::rules::{Rules, Settings};
 use crate::fm::gpu_index::GpuIndex;
+use crate::gpu::watchdog::{self, KernelClock};
 use crate::gpu::{Buffer, Gpu, Grid, Stream, WARP};
 use crate::seq::batch::Batch;
 use crate::support::threads;
@@ -29,11 +30,14 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn of(share: u64) -> Limits {
+    pub fn of(gpu: &Gpu, share: u64) -> Limits {
+        // `prepare_reads` has no deadline. For each base it steps both ends of an interval four times: twice to look
+        // for a sole hit, and once each for the bounds of the read and of its seed.
+        let widths_in_time = watchdog::most_items(gpu, 2 * 4);
         let nodes = share / size_of::<PackedNode>() as u64;
         Limits {
             // Widths set the reads in a launch, and each launch waits for its slowest read.
-            widths: share as usize / 4 / size_of::<Width>(),
+            widths: (share / 4 / size_of::<Width>() as u64).min(widths_in_time) as usize,
             warps: share / 8 / size_of::<Scratch>() as u64,
             hits: nodes / 16,
             warp_hits: nodes / 32,
@@ -105,6 +109,7 @@ pub struct Buffers {
     pub hits: Buffer<PackedNode>,
     heavy_tasks: Buffer<u32>,
     counters: Buffer<u64>,
+    clock: KernelClock,
     /// Reads the counters while the search runs.
     probe: Stream,
 }
@@ -150,6 +155,7 @@ impl Buffers {
             hits: gpu.allocate(0)?,
             heavy_tasks: gpu.allocate(0)?,
             counters,
+            clock: KernelClock::new(gpu)?,
         })
     }
 
@@ -201,8 +207,6 @@ impl Buffers {
         Sizes { warps, teams, .. }: Sizes,
         pool: PagePool,
     ) -> Result<()> {
-        /// Twice this is well within the two seconds that the strictest watchdog allows.
-        const WATCHDOG_NANOSECONDS: u64 = 400_000_000;
         let batch = SearchBatch {
             index: index.ranks,
             pool,
@@ -220,7 +224,7 @@ impl Buffers {
             heavy_tasks: self.heavy_tasks.pointer(),
             patience: patience(&rules, tasks.tasks.len() as u64),
             scores: rules.scores(tasks.most_differences) as u64,
-            time_limit: if index.gpu.description.has_watchdog { WATCHDOG_NANOSECONDS } else { 0 },
+            deadline: self.clock.deadline(),
             rules,
             targets: targets(&rules),
         };
@@ -241,10 +245,12 @@ impl Buffers {
         )?;
         let shared_bytes = 4 * (batch.scores + tasks.longest as u64 * roots);
         let grid = Grid { blocks: warps, threads: WARP, shared_bytes };
+        self.clock.restart(stream)?;
         if !is_usual(&rules) || shared_bytes > TEAM_SHARED_BYTES {
             return search::search_reads(stream, grid, SearchBatch { patience: u64::MAX, ..batch });
         }
         search::search_usual_reads(stream, grid, batch)?;
+        self.clock.restart(stream)?;
         search::search_heavy_reads(stream, Grid { blocks: teams, threads: TEAM_WARPS * WARP, shared_bytes }, batch)
     }
 }

@@ -1,10 +1,11 @@
 //! A batch while the devices search it.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use super::hits::Hits;
+use super::hits::HitCollector;
 use super::rules::Settings;
 use crate::seq::batch::Batch;
+use crate::support::budget::Budget;
 use crate::support::figures::Count;
 use crate::support::lock;
 use crate::support::monitor::Monitor;
@@ -12,16 +13,17 @@ use crate::support::monitor::Monitor;
 pub struct Job<'a> {
     pub settings: &'a Settings,
     pub batch: &'a Batch,
-    pub hits: Hits,
+    pub hits: HitCollector,
+    pub host: &'a Arc<Budget>,
     pub meter: Meter<'a>,
     /// If so, what is left of it is the CPU's.
     pub was_on_gpu: bool,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(settings: &'a Settings, batch: &'a Batch, monitor: &'a Monitor) -> Self {
+    pub fn new(settings: &'a Settings, batch: &'a Batch, monitor: &'a Monitor, host: &'a Arc<Budget>) -> Self {
         let meter = Meter { monitor, left: batch.len().into() };
-        Job { settings, batch, hits: Hits::new(batch.len()), meter, was_on_gpu: false }
+        Job { settings, batch, hits: HitCollector::new(batch.len(), host), host, meter, was_on_gpu: false }
     }
 }
 

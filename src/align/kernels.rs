@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::hits::{Ending, Hit};
 use super::rules::Rules;
 use crate::fm::gpu_index::RanksView;
+use crate::gpu::watchdog::Deadline;
 use crate::gpu::{Pointer, kernel_module, shared_struct};
 
 pub const WARPS_PER_MULTIPROCESSOR: u64 = 20;
@@ -108,7 +109,7 @@ shared_struct! {
         pub heavy_tasks: Pointer<u32>,
         pub patience: u64,
         pub scores: u64,
-        pub time_limit: u64,
+        pub deadline: Deadline,
         pub rules: Rules,
         pub targets: Targets,
     }
@@ -190,6 +191,7 @@ impl PackedNode {
             in_second_bwt: rules.roots == 2 && self.edits & ROOT == 0,
             insertions: insertions as u16,
             deletions: (opens + extensions - insertions) as u16,
+            padding: 0,
         }
     }
 }

@@ -16,6 +16,7 @@ pub mod sai;
 mod search;
 pub mod searcher;
 pub mod shards;
+mod spill;
 #[cfg(test)]
 mod tests;
 

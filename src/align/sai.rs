@@ -3,15 +3,17 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytemuck::{bytes_of, pod_read_unaligned};
 
-use super::hits::{Hit, Hits};
+use super::hits::{Ending, Hit, HitCollector, Hits, LEAST_LISTED_HITS, PLANNED_HITS_PER_READ};
 use super::options::Options;
 use crate::formats::bwa::Dialect;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::seq::input::open_file;
+use crate::support::budget::Budget;
 
 const MAGIC: &[u8; 4] = b"SAI\x01";
 /// What the part of a shard starts with instead.
@@ -26,30 +28,60 @@ pub fn hit_bytes(dialect: Dialect) -> u64 {
     if dialect == Dialect::Classic { 16 } else { 24 }
 }
 
-pub fn encode(dialect: Dialect, hits: &Hits) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(hits.reads() * size_of::<u32>() + hits.count() * hit_bytes(dialect) as usize);
-    for read in 0..hits.reads() {
-        bytes.extend_from_slice(&(hits.of(read).len() as u32).to_le_bytes());
-        for hit in hits.of(read) {
-            let counts = u32::from_le_bytes([hit.mismatches, hit.opens, hit.extensions, 0]);
-            if dialect == Dialect::Classic {
-                let strand = u32::from(!hit.in_second_bwt) << 24;
-                bytes.extend_from_slice(bytes_of(&[
-                    counts | strand,
-                    hit.low as u32,
-                    (hit.high - 1) as u32,
-                    hit.score as u32,
-                ]));
-            } else {
-                let fields = u64::from(counts)
-                    | (hit.score as u64) << 24
-                    | u64::from(hit.insertions) << 44
-                    | u64::from(hit.deletions) << 54;
-                bytes.extend_from_slice(bytes_of(&[fields, hit.low, hit.high - 1]));
+fn put_hit(dialect: Dialect, hit: &Hit, bytes: &mut Vec<u8>) {
+    let counts = u32::from_le_bytes([hit.mismatches, hit.opens, hit.extensions, 0]);
+    if dialect == Dialect::Classic {
+        let strand = u32::from(!hit.in_second_bwt) << 24;
+        bytes.extend_from_slice(bytes_of(&[counts | strand, hit.low as u32, (hit.high - 1) as u32, hit.score as u32]));
+    } else {
+        let fields = u64::from(counts)
+            | (hit.score as u64) << 24
+            | u64::from(hit.insertions) << 44
+            | u64::from(hit.deletions) << 54;
+        bytes.extend_from_slice(bytes_of(&[fields, hit.low, hit.high - 1]));
+    }
+}
+
+/// Gives the records of a batch in pieces that its loan has room for. A usual batch is one piece.
+pub struct SaiEncoder {
+    dialect: Dialect,
+    hits: Hits,
+    /// The next read, and how many of its hits an earlier piece has.
+    read: usize,
+    encoded: usize,
+}
+
+impl SaiEncoder {
+    pub fn new(dialect: Dialect, hits: Hits) -> SaiEncoder {
+        SaiEncoder { dialect, hits, read: 0, encoded: 0 }
+    }
+}
+
+impl Iterator for SaiEncoder {
+    type Item = Vec<u8>;
+
+    fn next(&mut self) -> Option<Vec<u8>> {
+        let reads = self.hits.reads();
+        if self.read == reads {
+            return None;
+        }
+        let mut room = (PLANNED_HITS_PER_READ * reads).max(LEAST_LISTED_HITS);
+        let mut bytes = Vec::with_capacity(reads * size_of::<u32>() + room * hit_bytes(self.dialect) as usize);
+        while self.read < reads && room > 0 {
+            let hits = self.hits.of(self.read);
+            if self.encoded == 0 {
+                bytes.extend_from_slice(&(hits.len() as u32).to_le_bytes());
+            }
+            let part = &hits[self.encoded..hits.len().min(self.encoded + room)];
+            part.iter().for_each(|hit| put_hit(self.dialect, hit, &mut bytes));
+            room -= part.len();
+            self.encoded += part.len();
+            if self.encoded == hits.len() {
+                (self.read, self.encoded) = (self.read + 1, 0);
             }
         }
+        Some(bytes)
     }
-    bytes
 }
 
 pub struct SaiReader {
@@ -59,10 +91,11 @@ pub struct SaiReader {
     dialect: Dialect,
     rows: u64,
     records: u64,
+    host: Arc<Budget>,
 }
 
 impl SaiReader {
-    pub fn open(path: &Path, index: &IndexFiles) -> Result<SaiReader> {
+    pub fn open(path: &Path, index: &IndexFiles, host: &Arc<Budget>) -> Result<SaiReader> {
         let (file, name) = open_file(path)?;
         let reader = BufReader::with_capacity(1 << 18, file);
         let mut sai = SaiReader {
@@ -72,6 +105,7 @@ impl SaiReader {
             dialect: index.dialect,
             rows: index.rows(),
             records: 0,
+            host: Arc::clone(host),
         };
         let is_part = sai.reader.fill_buf().context(sai.name.clone())?.starts_with(&PART_MAGIC);
         ensure!(!is_part, "{}: this is one shard's part; join the parts with `bwtsw-gpu join-sai` first", sai.name);
@@ -136,7 +170,7 @@ impl SaiReader {
 
     /// The hits of the next `reads` reads.
     pub fn next(&mut self, reads: usize) -> Result<Hits> {
-        let mut hits = Hits::new(reads);
+        let mut hits = HitCollector::new(reads, &self.host);
         for read in 0..reads {
             ensure!(
                 !self.reader.fill_buf()?.is_empty(),
@@ -145,11 +179,13 @@ impl SaiReader {
                 self.records
             );
             self.records += 1;
-            let mut record =
-                || (0..u32::from_le_bytes(self.take()?)).try_for_each(|_| self.hit().map(|hit| hits.push(read, hit)));
+            hits.begin(read, Ending::Whole);
+            let mut record = || {
+                (0..u32::from_le_bytes(self.take()?)).try_for_each(|_| self.hit().map(|hit| hits.append(read, [hit])))
+            };
             record().map_err(|problem| anyhow!("{}, record {}: {problem}; {REALIGN}", self.name, self.records))?;
         }
-        Ok(hits)
+        hits.finish()
     }
 
     /// Checks that the file ends where the reads did.

@@ -1,16 +1,21 @@
 //! bwa's best-first search of one read, cut into steps of one index look-up each.
 
+use anyhow::Result;
+use bytemuck::{CheckedBitPattern, NoUninit};
+
 use super::bounds::{Bounds, Guide};
 use super::filter::{self, Filter};
 use super::hits::{Ending, Hit};
 use super::rules::Rules;
+use super::spill::{FileSegment, SEGMENT_ITEMS, SegmentFile};
 use crate::fm::rank::{Rank, Ranks};
 use crate::seq::AMBIGUOUS;
 
 /// bwa keeps a queued score in 11 bits, and tests it for the end of the search in that form.
 pub const SCORE_WRAP: usize = 1 << 11;
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, NoUninit, CheckedBitPattern)]
+#[repr(u8)]
 enum Last {
     #[default]
     Match,
@@ -19,7 +24,8 @@ enum Last {
     Deletion,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, NoUninit, CheckedBitPattern)]
+#[repr(C)]
 struct Node {
     low: u64,
     high: u64,
@@ -57,11 +63,56 @@ enum Phase {
     Done,
 }
 
+/// The parts of a search that were moved to a temporary file.
+#[derive(Default)]
+struct SpilledSearch {
+    file: SegmentFile,
+    /// The bottom of each stack. Its top entry stays in memory, so a stack that looks empty is empty.
+    stacks: Vec<Vec<FileSegment>>,
+    /// The hits between the first and those in memory.
+    hits: Vec<FileSegment>,
+    /// A failure to read the file. It is reported once the search has ended.
+    failure: Option<anyhow::Error>,
+}
+
+impl SpilledSearch {
+    /// Moves the whole segments of `items[kept_before..items.len() - kept_after]` to the file, and lists them.
+    fn store<T: NoUninit>(
+        file: &mut SegmentFile,
+        items: &mut Vec<T>,
+        [kept_before, kept_after]: [usize; 2],
+        listed: &mut Vec<FileSegment>,
+    ) -> Result<()> {
+        let Some(movable) = items.get(kept_before..items.len().saturating_sub(kept_after)) else { return Ok(()) };
+        let segments = movable.as_chunks().0;
+        segments.iter().try_for_each(|segment| file.store(segment).map(|stored| listed.push(stored)))?;
+        items.drain(kept_before..kept_before + segments.len() * SEGMENT_ITEMS);
+        items.shrink_to_fit();
+        Ok(())
+    }
+
+    /// Gives the top segment of the stack of `score`, or nothing if it has none.
+    #[cold]
+    fn reload_stack(&mut self, score: usize) -> Vec<Node> {
+        let Some(segment) = self.stacks.get_mut(score).and_then(Vec::pop) else { return Vec::new() };
+        self.file.discard(segment);
+        self.file.load(segment).map_err(|error| self.failure = Some(error)).unwrap_or_default()
+    }
+
+    #[cold]
+    fn has_hit(&mut self, is_wanted: impl Fn(&Hit) -> bool) -> bool {
+        self.hits.iter().any(|&segment| {
+            let hits = self.file.load(segment).map_err(|error| self.failure = Some(error));
+            hits.unwrap_or_default().iter().any(&is_wanted)
+        })
+    }
+}
+
 /// The search of one read at a time. Each step starts the memory accesses of the next, so a caller that
 /// takes turns among several searches does not wait for memory.
 #[derive(Default)]
 pub struct Search<'a> {
-    pub hits: Vec<Hit>,
+    hits: Vec<Hit>,
     pub ending: Ending,
     read: &'a [u8],
     phase: Phase,
@@ -77,18 +128,24 @@ pub struct Search<'a> {
     best_occurrences: i32,
     filter: Filter,
     filtered: bool,
+    /// The capacity that an empty stack may keep for the next read.
+    kept_entries: usize,
+    spilled: Option<Box<SpilledSearch>>,
 }
 
 impl<'a> Search<'a> {
     pub fn start(&mut self, rules: &Rules, bwts: &[Ranks], read: &'a [u8], budget: u8) {
+        self.stacks.resize_with(self.stacks.len().max(rules.scores(budget)), Vec::new);
+        // One heavy read should not hold its memory for the rest of the batch.
+        self.kept_entries = (rules.max_entries as usize / self.stacks.len()).min(1 << 16);
         for stack in &mut self.stacks {
             stack.clear();
-            // One heavy read should not hold its memory for the rest of the batch.
-            stack.shrink_to((rules.max_entries as usize / 32).min(1 << 16));
+            stack.shrink_to(self.kept_entries);
         }
-        self.stacks.resize_with(self.stacks.len().max(rules.scores(budget)), Vec::new);
+        self.spilled = None;
         self.bounds.iter_mut().for_each(|bounds| bounds.clear(bwts[0].rows));
         self.hits.clear();
+        self.hits.shrink_to(SEGMENT_ITEMS);
         self.read = read;
         self.budget = budget.into();
         self.ending = Ending::Whole;
@@ -99,6 +156,42 @@ impl<'a> Search<'a> {
         self.best_occurrences = 0;
         let hopeless = read.iter().filter(|&&code| code == AMBIGUOUS).count() > budget.into();
         self.phase = if hopeless { Phase::Done } else { Phase::Measuring };
+    }
+
+    /// Passes the hits of a search that has ended to `take`, in order and in several parts.
+    pub fn take_hits(&mut self, mut take: impl FnMut(&[Hit])) -> Result<()> {
+        let Some(spilled) = self.spilled.take() else {
+            take(&self.hits);
+            return Ok(());
+        };
+        spilled.failure.map_or(Ok(()), Err)?;
+        let (first, rest) = self.hits.split_at(self.hits.len().min(1));
+        take(first);
+        spilled.hits.iter().try_for_each(|&segment| spilled.file.load(segment).map(|hits| take(&hits)))?;
+        take(rest);
+        Ok(())
+    }
+
+    pub fn entries_in_memory(&self) -> usize {
+        self.stacks.iter().map(Vec::len).sum()
+    }
+
+    pub fn hits_in_memory(&self) -> usize {
+        self.hits.len()
+    }
+
+    /// Moves all but the top of each stack to a temporary file.
+    pub fn spill_stacks(&mut self) -> Result<()> {
+        let SpilledSearch { file, stacks, .. } = &mut **self.spilled.get_or_insert_default();
+        stacks.resize_with(self.stacks.len(), Vec::new);
+        let mut both = self.stacks.iter_mut().zip(stacks);
+        both.try_for_each(|(stack, listed)| SpilledSearch::store(file, stack, [0, 1], listed))
+    }
+
+    /// Moves the hits to a temporary file. The first stays, because the search compares each score with it.
+    pub fn spill_hits(&mut self) -> Result<()> {
+        let SpilledSearch { file, hits, .. } = &mut **self.spilled.get_or_insert_default();
+        SpilledSearch::store(file, &mut self.hits, [1, 0], hits)
     }
 
     /// Returns false once the search is over.
@@ -166,6 +259,13 @@ impl<'a> Search<'a> {
             if let Some(node) = self.stacks[self.score].pop() {
                 return Some(node);
             }
+            if let Some(spilled) = &mut self.spilled {
+                self.stacks[self.score] = spilled.reload_stack(self.score);
+                if !self.stacks[self.score].is_empty() {
+                    continue;
+                }
+            }
+            self.stacks[self.score].shrink_to(self.kept_entries);
             self.score += 1;
             let too_poor = |best: &Hit| {
                 rules.exhaustive == 0 && self.score % SCORE_WRAP > (best.score + rules.mismatch_penalty) as usize
@@ -310,7 +410,10 @@ impl<'a> Search<'a> {
             return false;
         }
         // A gap in a tandem repeat reaches one string in several ways.
-        if node.opens > 0 && self.hits.iter().any(|hit| (hit.low, hit.high) == (node.low, node.high)) {
+        let is_same = |hit: &Hit| (hit.low, hit.high) == (node.low, node.high);
+        if node.opens > 0
+            && (self.hits.iter().any(is_same) || self.spilled.as_mut().is_some_and(|spilled| spilled.has_hit(is_same)))
+        {
             return true;
         }
         // bwa 0.7 passes the count through a signed 32-bit integer.
@@ -330,6 +433,7 @@ impl<'a> Search<'a> {
             in_second_bwt,
             insertions,
             deletions: gaps - insertions,
+            padding: 0,
         });
         true
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::cpu;
 use super::gpu::{GpuSearcher, LEAST_BYTES};
-use super::hits::{Ending, Hit, Hits};
+use super::hits::{Ending, Hit, HitCollector, Hits, PLANNED_HITS_PER_READ};
 use super::job::Job;
 use super::options::{Options, mode};
 use super::rules::Settings;
@@ -28,8 +28,9 @@ pub const LEAST_BATCH_BYTES: u64 = 48 * MIB;
 /// slow, and may have thousands of hits to hold.
 pub fn batch_size(options: &Options) -> BatchSize {
     let reads = if options.has(mode::EXHAUSTIVE) { 1 << 10 } else { 3 << 17 };
-    // A read is listed by its number, and its hits come from the device and go to a file.
-    let working_bytes = Hits::BYTES_PER_READ + 2 * size_of::<usize>() + 2 * size_of::<Hit>();
+    // Beside its hits, a read is in two lists of reads to search. Its hits are also held as the GPU packs them, and then
+    // as the .sai file does, neither of which is larger.
+    let working_bytes = Hits::BYTES_PER_READ + 2 * size_of::<usize>() + PLANNED_HITS_PER_READ * size_of::<Hit>();
     BatchSize { reads, bytes: 64 << 20, working_bytes, in_flight: SEARCHERS_PER_GPU as usize + 1 }
 }
 
@@ -53,7 +54,7 @@ fn equip(indexes: &[Arc<GpuIndex>]) -> Result<Pool<GpuSearcher>> {
 
 impl Searcher {
     pub fn working_memory() -> WorkingMemory {
-        WorkingMemory { gpu: LEAST_BYTES, host: 0, cpu: cpu::least_queue_bytes() }
+        WorkingMemory { gpu: LEAST_BYTES, host: 0, cpu: cpu::least_stack_bytes() }
     }
 
     pub fn load(index: &Arc<PlannedIndex>) -> Result<Arc<Searcher>> {
@@ -71,14 +72,15 @@ impl Searcher {
     }
 
     /// A record of a BAM file can have no bases. Each root of its search is a hit at once.
-    fn settle_empty(&self, settings: &Settings, read: usize, hits: &mut Hits) {
+    fn settle_empty(&self, settings: &Settings, read: usize, hits: &mut HitCollector) {
         let roots = self.index.files.bwt_count();
         let hit =
             |root| Hit { high: self.index.files.rows(), in_second_bwt: roots == 2 && root == 0, ..Hit::default() };
-        match roots as i32 <= settings.rules.max_entries {
-            true => hits.set(read, (0..roots).rev().map(hit), Ending::Whole),
-            false => hits.set(read, [], Ending::CutShort),
+        if roots as i32 > settings.rules.max_entries {
+            return hits.begin(read, Ending::CutShort);
         }
+        hits.begin(read, Ending::Whole);
+        hits.append(read, (0..roots).rev().map(hit));
     }
 
     /// Gives the reads that it leaves to GPUs which have joined meanwhile.
@@ -88,14 +90,14 @@ impl Searcher {
         }
         let bwts = self.index.host_ranks()?;
         let machine = &self.index.machine;
-        let wanted = cpu::most_queue_bytes(&job.settings.rules);
+        let wanted = cpu::most_stack_bytes(&job.settings.rules);
         let loan = machine.host.lend(wanted.min(machine.host.room() / 4));
         let turn = (loan.bytes() < wanted).then(|| lock(&self.queues));
-        let bytes = loan.bytes() + turn.as_ref().map_or(0, |_| cpu::least_queue_bytes());
+        let bytes = loan.bytes() + turn.as_ref().map_or(0, |_| cpu::least_stack_bytes());
         let count = reads.len();
         let may_hand_over = !job.was_on_gpu;
         let hands_over = || may_hand_over && self.gpu.get().is_some();
-        let left = machine.monitor.time(Stage::SearchOnCpu, || cpu::search(job, &bwts, reads, bytes, &hands_over));
+        let left = machine.monitor.time(Stage::SearchOnCpu, || cpu::search(job, &bwts, reads, bytes, &hands_over))?;
         machine.monitor.add(Count::FinishedOnCpu, (count - left.len()) as u64);
         Ok(left)
     }
@@ -114,7 +116,7 @@ impl Searcher {
     /// Must not be called from a rayon job, for it waits for them.
     pub fn search(&self, settings: &Settings, batch: &Batch) -> Result<Hits> {
         let monitor = &self.index.machine.monitor;
-        let mut job = Job::new(settings, batch, monitor);
+        let mut job = Job::new(settings, batch, monitor, &self.index.machine.host);
         let (empty, mut left): (Vec<_>, Vec<_>) = (0..batch.len()).partition(|&read| batch.span(read).is_empty());
         empty.into_iter().for_each(|read| self.settle_empty(settings, read, &mut job.hits));
         monitor.add(Count::FinishedOnCpu, 0);
@@ -123,6 +125,7 @@ impl Searcher {
             left = self.search_on_cpu(&mut job, left)?;
         }
         let Job { hits, meter, .. } = job;
+        let hits = hits.finish()?;
         meter.advance(batch.len());
         monitor.add(Count::CutShort, hits.cut_short);
         monitor.add(Count::RuledOut, hits.ruled_out);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::bounds::Guide;
-use super::hits::{Ending, Hit, Hits};
+use super::hits::{Ending, Hit, Hits, LEAST_LISTED_HITS};
 use super::job::Job;
 use super::options::{Options, mode};
 use super::rules::{Rules, Settings};
@@ -21,6 +21,7 @@ use crate::machine::Machine;
 use crate::samse::placement;
 use crate::seq::batch::Batch;
 use crate::seq::reads::{ReadOptions, Reader, Shard};
+use crate::support::budget::Budget;
 use crate::support::figures::Count;
 use crate::testing::*;
 
@@ -255,15 +256,38 @@ fn small_queues_on_the_cpu_change_no_hit() {
     let bwts = [Ranks::load(&case.files.bwts().unwrap()[0]).unwrap()];
     let settings = Settings::new(&options, &case.files);
     let monitor = silent();
-    let mut job = Job::new(&settings, &case.batch, &monitor);
+    let mut job = Job::new(&settings, &case.batch, &monitor, &machine.host);
     // It is interrupted first, as by a GPU that joins.
     let asked = AtomicUsize::new(0);
-    let left = cpu::search(&mut job, &bwts, (0..30).collect(), 7 << 20, &|| asked.fetch_add(1, Relaxed) > 12);
+    let left = cpu::search(&mut job, &bwts, (0..30).collect(), 7 << 20, &|| asked.fetch_add(1, Relaxed) > 12).unwrap();
     assert!(left.len() > 10 && left == Vec::from_iter((0..30).filter(|&read| !job.hits.has(read))));
-    assert!(cpu::search(&mut job, &bwts, left, 7 << 20, &|| false).is_empty());
-    let hits = job.hits;
+    assert!(cpu::search(&mut job, &bwts, left, 7 << 20, &|| false).unwrap().is_empty());
+    let hits = job.hits.finish().unwrap();
     assert!(hits.cut_short > 0);
     assert_same(&hits, &case.search(&machine, &options));
+}
+
+#[test]
+fn stacks_and_hits_in_temporary_files_change_no_hit() {
+    let machine = machine(&Device::Cpu);
+    let mut random = Random(19);
+    let text = random.codes(100_000);
+    let reads: Vec<_> = (0..4).map(|_| random.codes(10)).collect();
+    for format in ["bwa", "classic"] {
+        let case = Case::new(&machine, format, &text, &reads);
+        let usual = Options::default();
+        let mode = usual.mode | mode::EXHAUSTIVE;
+        let options =
+            Options { mode, max_differences: 4, missed_fraction: -1.0, end_skip: 4, max_best: i32::MAX, ..usual };
+        let bwts: Vec<_> = case.files.bwts().unwrap().iter().map(|file| Ranks::load(file).unwrap()).collect();
+        let settings = Settings::new(&options, &case.files);
+        let (monitor, host) = (silent(), Budget::new(Some(0)));
+        let mut job = Job::new(&settings, &case.batch, &monitor, &host);
+        assert!(cpu::search(&mut job, &bwts, (0..4).collect(), 100_000, &|| false).unwrap().is_empty());
+        let hits = job.hits.finish().unwrap();
+        assert!(hits.of(0).len() > 2 * LEAST_LISTED_HITS && hits.of(0).iter().any(|hit| hit.opens > 0));
+        assert_same(&hits, &case.search(&machine, &options));
+    }
 }
 
 #[test]
@@ -346,10 +370,13 @@ fn heavy_reads_finish_in_later_passes_or_on_the_cpu() {
     let monitor = silent();
     let expected = case.search(&cpu, &options);
     let settings = Settings::new(&options, &case.files);
-    let mut job = Job::new(&settings, &case.batch, &monitor);
+    // Without a budget to borrow from, the hits go to a file.
+    let host = Budget::new(Some(0));
+    let mut job = Job::new(&settings, &case.batch, &monitor, &host);
     let mut searchers = gpu::GpuSearcher::sharing(&index, gpu::LEAST_BYTES, 1).unwrap();
     assert_eq!(searchers[0].search(&mut job, &Vec::from_iter(0..41)).unwrap(), [40]);
     assert!(monitor.count(Count::FinishedInLaterPasses) > 0);
-    job.hits.set(40, expected.of(40).iter().copied(), Ending::Whole);
-    assert_same(&job.hits, &expected);
+    job.hits.begin(40, Ending::Whole);
+    job.hits.append(40, expected.of(40).iter().copied());
+    assert_same(&job.hits.finish().unwrap(), &expected);
 }

@@ -260,6 +260,15 @@ pub struct Extender {
 }
 
 impl Extender {
+    /// With the caller's lists of extensions and results.
+    pub const BYTES_PER_EXTENSION: usize =
+        size_of::<Extension>() + size_of::<(usize, Extension)>() + size_of::<Extended>();
+
+    /// The rows of scores, for queries of up to `length` bases.
+    pub fn row_bytes(length: usize) -> usize {
+        (length + 1) * size_of::<Column<i32, 1>>() + (length + 1).min(NARROW_LIMIT) * size_of::<Column<i16, LANES>>()
+    }
+
     /// Replaces `results` with that of each extension.
     pub fn extend(&mut self, terms: &Terms, codes: &[u8], extensions: &[Extension], results: &mut Vec<Extended>) {
         results.clear();

@@ -171,6 +171,14 @@ fn search_group(
 }
 
 impl PeakFinder {
+    /// With the caller's lists of searches and peaks.
+    pub const BYTES_PER_SEARCH: usize = size_of::<Search>() + size_of::<(usize, Search)>() + size_of::<Peak>();
+
+    /// The row of scores and the rows' maxima, for a query and a target of these lengths.
+    pub fn table_bytes(query: usize, target: usize) -> usize {
+        query.next_multiple_of(Width::Byte.stripes()) * size_of::<Column>() + target * size_of::<Scores>()
+    }
+
     /// Replaces `peaks` with that of each search. Only those that score `least`, which is positive, are placed.
     pub fn search(&mut self, scoring: &Scoring, least: i32, codes: &[u8], searches: &[Search], peaks: &mut Vec<Peak>) {
         peaks.clear();

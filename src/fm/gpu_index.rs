@@ -1,12 +1,13 @@
 //! An index's BWTs and samples on a GPU, and the kernels that walk them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::rank::{self, RankBlock};
 use crate::formats::bwa::reader::{BwtFile, SaFile};
-use crate::gpu::{Buffer, Gpu, Pointer, Stream, kernel_module, shared_struct};
+use crate::gpu::{Buffer, Gpu, Pointer, Stream, kernel_module, shared_struct, watchdog};
 
 shared_struct! {
     #[derive(Default)]
@@ -36,7 +37,7 @@ kernel_module! {
     pub mod locate = "fm/locate" {
         const "MAX_SUPERBLOCKS" = rank::superblocks(crate::seq::packed::MAX_LENGTH);
         fn locate_rows(index: RanksView, forward: SamplesView, reverse: SamplesView, rows: Pointer<u64>, count: u64);
-        fn check_walks(index: RanksView, samples: SamplesView, text: DnaView, first_bad: Pointer<u64>);
+        fn check_walks(index: RanksView, samples: SamplesView, text: DnaView, first: u64, last: u64, first_bad: Pointer<u64>);
     }
 }
 
@@ -50,6 +51,11 @@ pub struct GpuIndex {
 }
 
 impl GpuIndex {
+    /// Cuts so many walks to a sampled row into launches that a watchdog allows. A walk's mean length is the interval.
+    pub fn launches_of_walks(&self, walks: u64) -> impl Iterator<Item = Range<u64>> + use<> {
+        watchdog::launches(&self.gpu, walks, 1 << self.samples[0].interval_bits.max(self.samples[1].interval_bits))
+    }
+
     pub fn load(gpu: &Arc<Gpu>, bwts: &[BwtFile], samples: &[SaFile]) -> Result<GpuIndex> {
         let mut stream = Stream::new(gpu)?;
         let bases = stream.buffer_of(&bwts.iter().flat_map(rank::bases).collect::<Vec<_>>())?;

@@ -83,10 +83,12 @@ pub fn are_possible(rows: &[u64], positions: &[u64], length: u64) -> bool {
 impl LocateStream {
     fn locate(&mut self, rows: &[u64]) -> Result<Vec<u64>> {
         let LocateStream { stream, buffer, index } = self;
-        let count = rows.len() as u64;
         let [forward, reverse] = index.samples;
         stream.upload(buffer, rows)?;
-        locate::locate_rows(stream, Grid::of_threads(count), index.ranks, forward, reverse, buffer.pointer(), count)?;
+        for part in index.launches_of_walks(rows.len() as u64) {
+            let (rows, count) = (buffer.at(part.start as usize), part.end - part.start);
+            locate::locate_rows(stream, Grid::of_threads(count), index.ranks, forward, reverse, rows, count)?;
+        }
         stream.sleep()?;
         stream.download(buffer, 0..rows.len())
     }

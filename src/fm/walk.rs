@@ -4,6 +4,7 @@
 //! sampled row to the next one, and must spell the text and arrive at the stored position. The walks
 //! from row 0 on join into one that spells the whole text and so visits every row.
 
+use std::ops::Range;
 use std::slice::from_ref;
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ use crate::support::{prefetch, take_turns};
 
 /// The first sampled row among `rows` whose walk disagrees, as `check_walks` in kernels/fm/locate.cu.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn check_on_cpu(bwt: &Ranks, samples: &SaFile, text: &PackedDna, rows: std::ops::Range<u64>) -> Option<u64> {
+fn check_on_cpu(bwt: &Ranks, samples: &SaFile, text: &PackedDna, rows: Range<u64>) -> Option<u64> {
     let mut first_bad = None::<u64>;
     let start = |row| {
         let position = samples.position(row).expect("walks start at sampled rows");
@@ -69,9 +70,11 @@ fn walk_on_gpu(gpu: &Arc<Gpu>, bwt: &BwtFile, samples: &SaFile, text: &PackedDna
     let mut stream = Stream::new(gpu)?;
     let words = stream.buffer_of(text.words())?;
     let first_bad = stream.buffer_of(&[u64::MAX])?;
-    let grid = gpu.striding(text.len() / samples.interval + 1);
     let text = DnaView { words: words.pointer(), length: text.len(), is_mirrored: 0 };
-    locate::check_walks(&stream, grid, index.ranks, index.samples[0], text, first_bad.pointer())?;
+    for Range { start, end } in index.launches_of_walks(text.length / samples.interval + 1) {
+        let grid = gpu.striding(end - start);
+        locate::check_walks(&stream, grid, index.ranks, index.samples[0], text, start, end - 1, first_bad.pointer())?;
+    }
     Ok(monitor.time(Stage::Walk, || stream.download(&first_bad, 0..1))?[0])
 }
 

@@ -7,6 +7,7 @@ pub mod interface;
 mod memory;
 pub mod pairs;
 mod stream;
+pub mod watchdog;
 
 pub use device::{Description, Gpu, OutOfMemory, devices};
 pub use driver::{DriverFailure, is_driver_installed};

@@ -1,6 +1,6 @@
 //! Opens the best GPUs that can take a job, and turns to the next ones or to the CPU when they cannot.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -42,8 +42,6 @@ pub struct Machine {
     /// The device that the log named last.
     announced: Mutex<String>,
     pub monitor: Arc<Monitor>,
-    /// Tests lower this, so that a few reads crowd one of `mem`'s launches.
-    pub most_launch_bytes: AtomicU64,
 }
 
 fn list_candidates(device: &Device) -> Result<Vec<Candidate>> {
@@ -73,7 +71,6 @@ impl Machine {
             began_on_cpu: false.into(),
             announced: Mutex::default(),
             monitor: monitor.into(),
-            most_launch_bytes: u64::MAX.into(),
         })
     }
 

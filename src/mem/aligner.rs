@@ -1,16 +1,14 @@
 //! Runs the two stages on a chunk: on a GPU as far as that goes, and the rest on the CPU.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use rayon::prelude::*;
 
 use super::alignment::Finished;
 use super::chunk::{Chunk, Lists};
+use super::cores::{CORE_BYTES, on_cores};
 use super::cpu;
 use super::gpu::{GpuAligner, Tier};
-use super::input::BASES_PER_READ;
 use super::insert_size::InsertSizes;
 use super::options::{Options, Rules};
 use super::region::{Region, Setting};
@@ -21,12 +19,7 @@ use crate::fm::load::{OnGpus, PlannedIndex, WorkingMemory};
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::support::figures::{Count, Stage};
-use crate::support::memory::MIB;
 use crate::support::{lock, threads};
-
-/// The bases that one core takes at a time, and about what it needs for them.
-const SLICE_BASES: usize = 200_000;
-const SLICE_BYTES: u64 = 24 * MIB;
 
 /// What the first stage gives for each read of a chunk.
 pub struct Regions {
@@ -49,26 +42,12 @@ fn word_length(rules: &Rules, files: &IndexFiles) -> usize {
     WordTable::length_for(files.rows()).min(rules.least_seed as usize)
 }
 
-/// Cuts `items` where they add up to a slice, or to less if that would leave cores idle.
-fn slices(items: &[u32], bases: impl Fn(u32) -> usize) -> Vec<&[u32]> {
-    let total: usize = items.iter().map(|&item| bases(item) + BASES_PER_READ).sum();
-    let size = total.div_ceil(rayon::current_num_threads()).clamp(SLICE_BASES / 16, SLICE_BASES);
-    let mut filled = 0;
-    let is_full = |&item: &u32| {
-        filled += bases(item) + BASES_PER_READ;
-        let is_full = filled >= size;
-        filled = if is_full { 0 } else { filled };
-        is_full
-    };
-    items.split_inclusive(is_full).collect()
-}
-
 impl Aligner {
     pub fn working_memory(rules: &Rules, files: &IndexFiles) -> WorkingMemory {
         let length = word_length(rules, files);
         let own = WorkingMemory {
             gpu: 0,
-            host: rayon::current_num_threads() as u64 * SLICE_BYTES,
+            host: rayon::current_num_threads() as u64 * CORE_BYTES,
             cpu: WordTable::bytes_for(length),
         };
         Genome::working_memory(files) + GpuAligner::working_memory(files, length) + own
@@ -83,19 +62,17 @@ impl Aligner {
             annotations.contigs.iter().map(|contig| annotations.alternates.contains(contig.title)).collect();
         let reference = (Arc::clone(&genome.annotations), alternates.clone(), genome.pac.clone());
         let monitor = Arc::clone(&index.machine.monitor);
-        let most_bytes = index.machine.most_launch_bytes.load(Relaxed);
         let word_length = word_length(&rules, &index.files);
         let gpu = genome.locator.load_with(move |indexes| {
             let (annotations, alternates, pac) = &reference;
-            let make =
-                || GpuAligner::new(indexes, rules, &monitor, (annotations, alternates, pac), word_length, most_bytes);
+            let make = || GpuAligner::new(indexes, rules, &monitor, (annotations, alternates, pac), word_length);
             monitor.time(Stage::Allocate, make)
         })?;
         Ok(Aligner { setting: Setting { rules, genome, alternates }, gpu, words: None.into() })
     }
 
     pub fn machine(&self) -> &Machine {
-        &self.setting.genome.locator.index.machine
+        self.setting.machine()
     }
 
     pub fn uses_gpus(&self) -> bool {
@@ -132,13 +109,10 @@ impl Aligner {
             }
         };
         let seeder = Seeder { rules: &self.setting.rules, ranks, words: &words };
-        let slices = slices(&left, |read| chunk.codes(read).len());
-        let parts: Vec<_> =
-            slices.par_iter().with_max_len(1).map(|reads| cpu::find(&self.setting, seeder, chunk, reads)).collect();
-        found.items.reserve(parts.iter().flatten().map(|part| part.items.len()).sum());
-        for (reads, part) in slices.into_iter().zip(parts) {
-            found.absorb(reads.iter().copied(), part?);
-        }
+        let find = |reads: &[u32], allowance: &mut _| cpu::find(&self.setting, seeder, chunk, reads, allowance);
+        let parts = on_cores(&index.machine.host, left, &|read| chunk.codes(read).len(), &find)?;
+        found.items.reserve(parts.iter().map(|(_, part)| part.items.len()).sum());
+        parts.into_iter().for_each(|(reads, part)| found.absorb(reads.into_iter(), part));
         Ok(Regions { lists: found, tiers })
     }
 
@@ -157,10 +131,11 @@ impl Aligner {
         let bases = |fragment: u32| {
             chunk.fragments[fragment as usize].members().iter().map(|&read| chunk.codes(read).len()).sum()
         };
-        let slices = slices(&left, bases);
-        let finish = |fragments: &&[u32]| cpu::finish(&self.setting, sizes, chunk, found, fragments);
-        let parts: Vec<_> = slices.par_iter().with_max_len(1).map(finish).collect();
-        slices.into_iter().zip(parts).for_each(|(fragments, part)| finished.absorb(chunk, fragments, part));
+        let finish = |fragments: &[u32], allowance: &mut _| {
+            Ok(cpu::finish(&self.setting, sizes, chunk, found, fragments, allowance))
+        };
+        let parts = on_cores(&self.machine().host, left, &bases, &finish)?;
+        parts.into_iter().for_each(|(fragments, part)| finished.absorb(chunk, &fragments, part));
         Ok(finished)
     }
 }

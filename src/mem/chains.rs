@@ -46,6 +46,11 @@ pub struct Chains {
     pub seeds: Vec<Seed>,
 }
 
+impl Chains {
+    /// If every seed is a chain of its own.
+    pub const BYTES_PER_SEED: usize = size_of::<Chain>() + size_of::<Seed>();
+}
+
 /// How many bases lie under a chain's seeds, on the read or on the reference.
 #[derive(Clone, Copy, Default)]
 struct Coverage {
@@ -131,6 +136,13 @@ pub struct Chainer {
 }
 
 impl Chainer {
+    /// Of one read, if every seed is a chain of its own.
+    pub const BYTES_PER_SEED: usize = ChainTree::BYTES_PER_CHAIN
+        + size_of::<Growing>()
+        + size_of::<(Seed, Option<u32>)>()
+        + 2 * size_of::<Candidate>()
+        + size_of::<usize>();
+
     fn add(&mut self, setting: &Setting, mut seed: Seed) {
         seed.number = self.links.len() as u32;
         // It starts after the chain does, so it is on the same contig and strand if it ends within them.

@@ -8,6 +8,8 @@ use crate::gpu::shared_struct;
 use crate::seq::batch::Batch;
 
 pub const NO_MATE: u32 = u32::MAX;
+/// Each read counts as this many more bases towards a chunk's size, so that tiny reads fill one too.
+pub const BASES_PER_READ: usize = 32;
 
 shared_struct! {
     /// A single read or a pair.
@@ -58,9 +60,16 @@ pub struct Chunk {
     pub earlier_reads: u64,
     /// No later chunk bears on this one's records.
     pub is_last_of_group: bool,
+    /// Holds the chunk's place in the host budget for as long as it lives; see memory.rs.
+    pub reservation: Option<Box<dyn Send + Sync>>,
 }
 
 impl Chunk {
+    /// Its bases, with `BASES_PER_READ` more for each read.
+    pub fn size(&self) -> usize {
+        self.reads.codes().len() + BASES_PER_READ * self.reads.len()
+    }
+
     #[inline(always)]
     pub fn codes(&self, read: u32) -> &[u8] {
         &self.reads.codes()[self.reads.span(read as usize)]

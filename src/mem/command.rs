@@ -9,11 +9,11 @@ use anyhow::{Result, ensure};
 use super::aligner::{Aligner, Regions};
 use super::chunk::Chunk;
 use super::estimate::Samples;
-use super::input::{BASES_PER_READ, Chunker, number_fragments, read_options};
+use super::input::{Chunker, number_fragments, read_options};
 use super::insert_size::{FORWARD_REVERSE, InsertSizes};
-use super::options::Options;
+use super::memory::{self, GroupSize, RunMemory};
+use super::options::{Options, Rules};
 use super::printer::{PrintSettings, print};
-use super::region::Region;
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
@@ -24,16 +24,8 @@ use crate::run::AlignerStages;
 use crate::run::lanes::LaneInput;
 use crate::sampe;
 use crate::seq::reads::ReadOptions;
-use crate::support::budget::Budget;
 use crate::support::figures::{Count, Fact, Stage};
 use crate::support::pipeline::{TryIter, ahead, generate, map_on_cores, map_on_threads};
-
-/// The least and the most bases in a chunk.
-const CHUNK_BASES: [usize; 2] = [100_000, 25_200_000];
-/// What the regions and alignments of a base are taken to need, until they are known. Human reads need less.
-const WORKING_BYTES_PER_BASE: u64 = 8;
-/// Beside those of two batches, in the stages of the pipeline and between them.
-const CHUNKS_IN_FLIGHT: u64 = 20;
 
 struct Found {
     chunk: Chunk,
@@ -41,44 +33,23 @@ struct Found {
     samples: Samples,
 }
 
-fn chunk_bytes(chunk: &Chunk, regions: &[Region]) -> u64 {
-    let expected = WORKING_BYTES_PER_BASE * (chunk.reads.codes().len() + BASES_PER_READ * chunk.reads.len()) as u64;
-    chunk.reads.bytes_of(0..chunk.reads.len()) as u64 + expected.max(size_of_val(regions) as u64)
-}
-
-/// The memory of a run whose batches take `batch_bytes`: one is finished while the next is found.
-fn run_bytes(batch_bytes: u64, chunk_bases: usize) -> u64 {
-    2 * batch_bytes + CHUNKS_IN_FLIGHT * chunk_bases as u64 * (WORKING_BYTES_PER_BASE + 3)
-}
-
-/// Later batches may have longer names, or more regions.
-fn refusal(host: &Budget, batch_bytes: u64) -> anyhow::Error {
-    let bytes = run_bytes(batch_bytes + batch_bytes / 4, CHUNK_BASES[0]);
-    anyhow::anyhow!("{}, or lower -K", host.refusal(bytes + bytes / 4))
-}
-
-/// The chunks in flight take a fifth of the room at most.
-fn chunk_bases(host: &Budget) -> usize {
-    ((host.room() / 5 / run_bytes(0, 1)) as usize).clamp(CHUNK_BASES[0], CHUNK_BASES[1])
-}
-
 /// The next group of chunks that share an estimate, with their fragments numbered. One that does not fit is only
 /// measured, for the refusal.
-fn next_group(found: &mut TryIter<Found>, host: &Budget, chunk_bases: usize) -> Result<Option<Vec<Found>>> {
+fn next_group(found: &mut TryIter<Found>, memory: &RunMemory, rules: &Rules) -> Result<Option<Vec<Found>>> {
     let mut group = Vec::new();
-    let mut bytes = 0;
+    let mut size = GroupSize::default();
     for next in found {
         let next = next?;
         let is_last = next.chunk.is_last_of_group;
-        bytes += chunk_bytes(&next.chunk, &next.regions.lists.items);
-        let fits = host.fits(run_bytes(bytes, chunk_bases));
+        size.add_found(rules, &next.chunk, &next.regions.lists);
+        let fits = memory.fits(size);
         if fits {
             group.push(next)
         } else {
             group.clear()
         }
         if is_last {
-            ensure!(fits, refusal(host, bytes));
+            ensure!(fits, memory.refusal(size));
             number_fragments(&mut group.iter_mut().map(|found| &mut found.chunk).collect::<Vec<_>>());
             return Ok(Some(group));
         }
@@ -117,7 +88,8 @@ fn records(
     chunk_bases: usize,
 ) -> TryIter<Block> {
     let finder = Arc::clone(aligner);
-    let mut found = map_on_threads(chunks, aligner.depth(), move |chunk| {
+    let memory = RunMemory::new(&machine.host, printing.options.rules, chunk_bases);
+    let mut found = map_on_threads(memory.admit(chunks), aligner.depth(), move |chunk| {
         let regions = finder.find(&chunk)?;
         let mut samples = Samples::default();
         let pairs = chunk.fragments.iter().filter(|fragment| fragment.is_pair());
@@ -129,7 +101,7 @@ fn records(
     let gatherer = Arc::clone(machine);
     let options = printing.options.clone();
     let groups = generate(move || {
-        let group = next_group(&mut found, &gatherer.host, chunk_bases)?;
+        let group = next_group(&mut found, &memory, &options.rules)?;
         Ok(group.map(|mut group| (insert_sizes(&gatherer, &options, &mut group), group)))
     });
     let ready = ahead(groups, 0).flat_map(|group| match group {
@@ -154,20 +126,8 @@ fn records(
 }
 
 /// The chunks, and the most bases in each.
-fn read_ahead(machine: &Machine, mut chunker: Chunker) -> Result<(TryIter<Chunk>, usize)> {
-    let host = &machine.host;
-    let chunk_bases = chunk_bases(host);
-    if !host.fits(run_bytes(0, chunk_bases)) {
-        // The refusal comes before the index is loaded, and counts a batch.
-        let mut bytes = 0;
-        while let Some(chunk) = chunker.next(chunk_bases)? {
-            bytes += chunk_bytes(&chunk, &[]);
-            if chunk.is_last_of_group {
-                break;
-            }
-        }
-        return Err(refusal(host, bytes));
-    }
+fn read_ahead(machine: &Machine, rules: &Rules, mut chunker: Chunker) -> Result<(TryIter<Chunk>, usize)> {
+    let chunk_bases = memory::chunk_bases(&machine.host, rules, |bases| chunker.next(bases))?;
     let timer = Arc::clone(&machine.monitor);
     Ok((ahead(generate(move || timer.time(Stage::ReadReads, || chunker.next(chunk_bases))), 1), chunk_bases))
 }
@@ -189,7 +149,7 @@ impl AlignerStages for Options {
     }
 
     fn least_batch_bytes(&self) -> u64 {
-        run_bytes(0, CHUNK_BASES[0])
+        memory::least_bytes()
     }
 
     fn read_options(&self) -> ReadOptions {
@@ -197,7 +157,7 @@ impl AlignerStages for Options {
     }
 
     fn start_reading(&self, machine: &Machine, input: LaneInput, reading: ReadOptions) -> Result<Self::Reads> {
-        read_ahead(machine, Chunker::new(machine, input, reading, self)?)
+        read_ahead(machine, &self.rules, Chunker::new(machine, input, reading, self)?)
     }
 
     fn load(&self, index: &Arc<PlannedIndex>, records: RecordOptions, format: BlockFormat) -> Result<LoadedMem> {

@@ -1,25 +1,28 @@
 //! Both stages on one core, for a slice of a chunk that is large enough to fill the lanes.
 
 use std::iter::repeat;
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
 use super::alignment::{Finished, Pairing};
 use super::chains::{Chainer, Chains, Seed};
-use super::chunk::{Chunk, Lists, Span};
+use super::chunk::{Chunk, Fragment, Lists, Span};
+use super::cores::{Footprint, Groups, SliceResults};
 use super::dedup::{bridge, deduplicate};
-use super::extension::{grow, test_seeds};
+use super::extension::{self, grow, test_seeds};
 use super::insert_size::InsertSizes;
-use super::options::switch;
+use super::options::{Rules, switch};
 use super::pairing::Pairer;
 use super::ranking::Ranking;
 use super::region::{Region, Setting};
-use super::rescue::{Orphan, Rescuer};
+use super::rescue::{self, Orphan, Rescuer};
 use super::seeds::{Match, Seeder, repeat_share};
 use super::selection::select;
 use super::trace::Tracer;
 use crate::fm::locate::LEFT_THE_REFERENCE;
 use crate::formats::bwa::reader::damaged;
+use crate::support::allowance::Allowance;
 use crate::support::figures::Stage;
 
 /// Where a match's positions start among all, and what is to be added to them.
@@ -55,13 +58,58 @@ fn locate(setting: &Setting, seeder: Seeder, matches: &[Match]) -> Result<(Vec<u
     Ok((rows, sources))
 }
 
+/// The buffers that take a read of `length` bases from its `matches`, which have so many `seeds`, to its regions.
+fn find_footprint(rules: &Rules, length: usize, matches: usize, seeds: usize) -> Footprint {
+    let look_ups = matches * size_of::<Source>() + seeds * 2 * size_of::<u64>();
+    let extending = extension::footprint(rules, length, seeds);
+    // Chaining ends before extension starts. Bridging two regions scores an alignment of them.
+    let after_chaining = extending.reused + Tracer::scoring_bytes(length);
+    Footprint {
+        held: (look_ups + seeds * Chains::BYTES_PER_SEED) as u64 + extending.held,
+        reused: after_chaining.max((seeds * Chainer::BYTES_PER_SEED) as u64),
+    }
+}
+
+/// What a core needs for a long read with few repeats, before its seeds are known. Each of the three seeding passes
+/// finds about one match in every seed length of such a read at most.
+pub fn usual_long_read_bytes(rules: &Rules, length: usize) -> u64 {
+    let seeds = 3 * length / rules.least_seed as usize;
+    (seeds * size_of::<Match>()) as u64 + find_footprint(rules, length, seeds, seeds).bytes()
+}
+
 /// The regions of each of `reads`, in turn.
-pub fn find(setting: &Setting, seeder: Seeder, chunk: &Chunk, reads: &[u32]) -> Result<Lists<Region>> {
-    let monitor = &setting.genome.locator.index.machine.monitor;
+pub fn find(
+    setting: &Setting,
+    seeder: Seeder,
+    chunk: &Chunk,
+    reads: &[u32],
+    allowance: &mut Allowance,
+) -> Result<SliceResults<Lists<Region>>> {
     let rules = &setting.rules;
     let reads: Vec<_> = reads.iter().map(|&read| chunk.codes(read)).collect();
-    let matches = monitor.time(Stage::Seed, || seeder.find(&reads));
-    let (positions, sources) = monitor.time(Stage::Locate, || locate(setting, seeder, &matches))?;
+    let matches = setting.machine().monitor.time(Stage::Seed, || seeder.find(&reads));
+    let mut footprints = vec![Footprint::default(); reads.len()];
+    for own in matches.chunk_by(|one, other| one.read == other.read) {
+        let read = own[0].read as usize;
+        let seeds = own.iter().map(|found| found.count.min(rules.most_occurrences.into()) as usize).sum();
+        footprints[read] = find_footprint(rules, reads[read].len(), own.len(), seeds);
+    }
+    let groups = Groups::of(&footprints, size_of_val(&matches[..]) as u64, allowance);
+    let find = |group: &Range<usize>| {
+        let [start, end] = [group.start, group.end].map(|read| matches.partition_point(|own| own.read < read as u32));
+        let mut found = regions_of(setting, seeder, &reads[..group.end], &matches[start..end])?;
+        found.spans.drain(..group.start);
+        Ok(found)
+    };
+    let results = groups.fitting.iter().map(find).collect::<Result<_>>()?;
+    Ok((groups, results))
+}
+
+/// The regions that `matches` lead to, in a list for each of `reads`.
+fn regions_of(setting: &Setting, seeder: Seeder, reads: &[&[u8]], matches: &[Match]) -> Result<Lists<Region>> {
+    let monitor = &setting.machine().monitor;
+    let rules = &setting.rules;
+    let (positions, sources) = monitor.time(Stage::Locate, || locate(setting, seeder, matches))?;
     let mut chains = Chains::default();
     let mut shares = vec![0.0; reads.len()];
     monitor.time(Stage::Chain, || {
@@ -85,9 +133,9 @@ pub fn find(setting: &Setting, seeder: Seeder, chunk: &Chunk, reads: &[u32]) -> 
     });
     let mut found = Lists::empty(0);
     monitor.time(Stage::Extend, || {
-        let mut tracer = Tracer::default();
-        test_seeds(setting, &reads, &mut chains);
-        grow(setting, &reads, chains, |read, regions| {
+        let mut tracer = Tracer::new(setting);
+        test_seeds(setting, reads, &mut chains);
+        grow(setting, reads, chains, |read, regions| {
             let read = read as usize;
             deduplicate(rules, regions, |earlier, later| bridge(setting, &mut tracer, reads[read], earlier, later));
             regions.iter_mut().for_each(|region| region.repeat_share = shares[read]);
@@ -99,6 +147,34 @@ pub fn find(setting: &Setting, seeder: Seeder, chunk: &Chunk, reads: &[u32]) -> 
     Ok(found)
 }
 
+/// The buffers that take a fragment from its regions to its alignments.
+fn finish_footprint(
+    rules: &Rules,
+    sizes: &InsertSizes,
+    chunk: &Chunk,
+    found: &Lists<Region>,
+    fragment: &Fragment,
+) -> Footprint {
+    let members = fragment.members();
+    let mut total = Footprint::default();
+    for (&read, &mate) in members.iter().zip(members.iter().rev()) {
+        let regions = found.of(read);
+        let rescue = match is_rescued(rules, members) {
+            true => rescue::footprint(rules, sizes, chunk.codes(read).len(), found.of(mate).len()),
+            false => Footprint::default(),
+        };
+        // Both mates' regions are ranked and paired at once.
+        let choosing = members.len() * regions.len() * (Ranking::BYTES_PER_REGION + Pairer::BYTES_PER_REGION);
+        let tracing = regions.iter().map(|region| Tracer::tracing_bytes(rules, region)).fold(0, u64::max);
+        total = total.and(Footprint { held: rescue.held, reused: rescue.reused + tracing.max(choosing as u64) });
+    }
+    total
+}
+
+fn is_rescued(rules: &Rules, members: &[u32]) -> bool {
+    members.len() == 2 && !rules.has(switch::NO_RESCUE)
+}
+
 /// The alignments of each of `fragments`, in turn.
 pub fn finish(
     setting: &Setting,
@@ -106,10 +182,26 @@ pub fn finish(
     chunk: &Chunk,
     found: &Lists<Region>,
     fragments: &[u32],
+    allowance: &mut Allowance,
+) -> SliceResults<Finished> {
+    let footprint =
+        |&fragment: &u32| finish_footprint(&setting.rules, sizes, chunk, found, &chunk.fragments[fragment as usize]);
+    let groups = Groups::of(&fragments.iter().map(footprint).collect::<Vec<_>>(), 0, allowance);
+    let finish = |group: &Range<usize>| alignments_of(setting, sizes, chunk, found, &fragments[group.clone()]);
+    let results = groups.fitting.iter().map(finish).collect();
+    (groups, results)
+}
+
+fn alignments_of(
+    setting: &Setting,
+    sizes: &InsertSizes,
+    chunk: &Chunk,
+    found: &Lists<Region>,
+    fragments: &[u32],
 ) -> Finished {
-    let monitor = &setting.genome.locator.index.machine.monitor;
+    let monitor = &setting.machine().monitor;
     let fragments = || fragments.iter().map(|&fragment| &chunk.fragments[fragment as usize]);
-    let is_rescued = |members: &[u32]| members.len() == 2 && !setting.rules.has(switch::NO_RESCUE);
+    let is_rescued = |members: &[u32]| is_rescued(&setting.rules, members);
     let orphans: Vec<_> = fragments()
         .filter(|fragment| is_rescued(fragment.members()))
         .flat_map(|fragment| [fragment.reads, [fragment.reads[1], fragment.reads[0]]])
@@ -147,7 +239,7 @@ pub fn finish(
         }
     });
     monitor.time(Stage::Trace, || {
-        let mut tracer = Tracer::default();
+        let mut tracer = Tracer::new(setting);
         let Finished { alignments: Lists { items, spans }, operations, pairings } = &mut finished;
         let reads =
             fragments().zip(&*pairings).flat_map(|(fragment, pairing)| fragment.members().iter().zip(repeat(pairing)));

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::chains::{Chain, Chains, Seed};
+use super::cores::Footprint;
 use super::options::Rules;
 use super::region::{Region, Setting};
 use crate::dp::extension::{Extended, Extender, Extension, Terms};
@@ -17,6 +18,22 @@ pub const TRUSTED_LENGTH: i32 = 200;
 const LONGEST_SPECULATED_READ: usize = 1000;
 /// About the most bases that are unpacked at once.
 const CODES_AT_ONCE: usize = 1 << 22;
+/// The most seeds that are scored with their flanks at once.
+const TESTS_AT_ONCE: usize = 1 << 12;
+
+/// The buffers of `test_seeds` and `grow`, for a read of `length` bases if all its `seeds` are extended.
+pub fn footprint(rules: &Rules, length: usize, seeds: usize) -> Footprint {
+    // A region is stored when it is extended and again when it is taken, and a list that grows is copied.
+    let each_seed = 3 * size_of::<Region>() + size_of::<Option<u32>>() + size_of::<(u32, u32)>() + size_of::<i32>();
+    let jobs = if length <= LONGEST_SPECULATED_READ { seeds } else { 1 };
+    let codes = 2 * length + gap_allowance(rules, length as i32) as usize;
+    let extensions = jobs.min(CODES_AT_ONCE.div_ceil(length)) * (codes + Extender::BYTES_PER_EXTENSION);
+    let tests = seeds.min(TESTS_AT_ONCE) * (2 * TRUSTED_LENGTH as usize + PeakFinder::BYTES_PER_SEARCH);
+    Footprint {
+        held: (seeds * each_seed + jobs * size_of::<Job>() + extensions) as u64,
+        reused: tests.max(Extender::row_bytes(length)) as u64,
+    }
+}
 
 /// The longest gap that an extension over so many bases of the read is given room for.
 fn gap_allowance(rules: &Rules, bases: i32) -> i32 {
@@ -35,6 +52,7 @@ pub fn test_seeds(setting: &Setting, reads: &[&[u8]], chains: &mut Chains) {
     let mut codes = Vec::new();
     let mut searches = Vec::new();
     let mut peaks = Vec::new();
+    let mut scores = Vec::new();
     let Chains { chains, seeds } = chains;
     for chains in chains.chunk_by_mut(|one, other| one.read == other.read) {
         let read = reads[chains[0].read as usize];
@@ -46,18 +64,25 @@ pub fn test_seeds(setting: &Setting, reads: &[&[u8]], chains: &mut Chains) {
                 ..(seed.end() + i64::from(FLANK)).min(strand + genome.strand_length());
             (query.len().max((target.end - target.start) as usize) < TRUSTED_LENGTH as usize).then_some((query, target))
         };
-        codes.clear();
-        searches.clear();
-        for chain in &*chains {
-            for (query, target) in seeds[chain.seeds.clone()].iter().filter_map(windows) {
+        scores.clear();
+        let windows_of = |chain: &Chain| {
+            let bounds = chain.bounds.clone();
+            let on_contig = move |target: Range<i64>| target.start.max(bounds.start)..target.end.min(bounds.end);
+            seeds[chain.seeds.clone()].iter().filter_map(windows).map(move |(query, target)| (query, on_contig(target)))
+        };
+        let mut waiting = chains.iter().flat_map(windows_of).peekable();
+        while waiting.peek().is_some() {
+            codes.clear();
+            searches.clear();
+            for (query, target) in waiting.by_ref().take(TESTS_AT_ONCE) {
                 let query = append_codes(&mut codes, &read[query.start as usize..query.end as usize]);
-                let target = target.start.max(chain.bounds.start)..target.end.min(chain.bounds.end);
                 let target = genome.unpack(target, &mut codes);
                 searches.push(Search { query, target, width: Width::Word, enough: i32::MAX });
             }
+            finder.search(&rules.scoring, i32::MAX, &codes, &searches, &mut peaks);
+            scores.extend(peaks.iter().map(|peak| peak.score));
         }
-        finder.search(&rules.scoring, i32::MAX, &codes, &searches, &mut peaks);
-        let mut scores = peaks.iter().map(|peak| peak.score);
+        let mut scores = scores.iter().copied();
         for chain in chains {
             let all = chain.seeds.clone();
             chain.seeds.end = all.start;

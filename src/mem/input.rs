@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::chunk::{Chunk, Fragment, NO_MATE};
+use super::chunk::{BASES_PER_READ, Chunk, Fragment, NO_MATE};
 use super::options::Options;
 use crate::machine::Machine;
 use crate::run::lanes::LaneInput;
@@ -13,9 +13,6 @@ use crate::seq::mates::{self, MateOrder};
 use crate::seq::reads::{Purpose, ReadOptions, Reader, Shard};
 use crate::seq::tags::TagFilter;
 use crate::support::figures::Count;
-
-/// Each read counts as this many more bases towards a chunk's size, so that tiny reads fill one too.
-pub const BASES_PER_READ: usize = 32;
 
 /// The reads that `mem` takes, and the tags that it writes.
 pub fn read_options(options: &Options) -> ReadOptions {
@@ -74,10 +71,6 @@ impl BatchProgress {
         self.bases = 0;
     }
 
-    fn size(chunk: &Chunk) -> usize {
-        chunk.reads.codes().len() + BASES_PER_READ * chunk.reads.len()
-    }
-
     /// Fills `chunk` to about `size` from two files. Returns whether the batch has ended.
     fn take_pairs(&mut self, readers: &mut [Reader; 2], chunk: &mut Chunk, size: usize) -> Result<bool> {
         let names = format!("{} and {}", readers[0].name, readers[1].name);
@@ -90,7 +83,7 @@ impl BatchProgress {
                 }
                 [first, second] => first.min(second),
             };
-            let mut filled = BatchProgress::size(chunk);
+            let mut filled = chunk.size();
             if filled >= size {
                 break;
             }
@@ -122,7 +115,7 @@ impl BatchProgress {
             let (batch, next) = reader.waiting();
             let read = batch.read(next);
             let place = chunk.reads.len() as u32;
-            let is_full = BatchProgress::size(chunk) >= size;
+            let is_full = chunk.size() >= size;
             let is_mate = |last: &&mut Fragment| match rule {
                 NeighbourRule::Single => false,
                 NeighbourRule::ByName => !last.is_pair() && chunk.reads.read(last.reads[0] as usize).name == read.name,

@@ -5,6 +5,7 @@ mod alignment;
 mod chains;
 mod chunk;
 mod command;
+mod cores;
 mod cpu;
 mod dedup;
 mod estimate;
@@ -12,6 +13,7 @@ mod extension;
 mod gpu;
 mod input;
 mod insert_size;
+mod memory;
 pub mod options;
 mod pairing;
 mod printer;
@@ -22,6 +24,8 @@ mod rescue;
 mod seeds;
 mod selection;
 mod sort;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod tree;
 

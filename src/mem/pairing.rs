@@ -25,14 +25,53 @@ struct Candidate {
     ends: [usize; 2],
 }
 
+/// What pairing needs to know of the candidates. A tandem repeat has too many of them to list.
+#[derive(Default)]
+struct Leaders {
+    best: Option<Candidate>,
+    /// The best score of the others, or 0.
+    second: i32,
+    /// The scores of the others that are within the margin of `second`, each with its count.
+    near_second: Vec<(i32, i32)>,
+}
+
+impl Leaders {
+    fn clear(&mut self) {
+        self.best = None;
+        self.second = 0;
+        self.near_second.clear();
+    }
+
+    fn add(&mut self, candidate: Candidate, margin: i32) {
+        let Some(best) = &mut self.best else {
+            self.best = Some(candidate);
+            return;
+        };
+        let score = candidate.min(*best).score;
+        *best = candidate.max(*best);
+        if score > self.second {
+            self.second = score;
+            self.near_second.retain(|near| score - near.0 <= margin);
+        }
+        if self.second - score <= margin {
+            match self.near_second.iter_mut().find(|near| near.0 == score) {
+                Some(near) => near.1 += 1,
+                None => self.near_second.push((score, 1)),
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Pairer {
     ends: Vec<End>,
-    candidates: Vec<Candidate>,
+    leaders: Leaders,
 }
 
 impl Pairer {
-    fn list_candidates(&mut self, setting: &Setting, sizes: &InsertSizes, mates: &[Ranking; 2], number: u64) {
+    pub const BYTES_PER_REGION: usize = size_of::<End>();
+
+    fn compare_candidates(&mut self, setting: &Setting, sizes: &InsertSizes, mates: &[Ranking; 2], number: u64) {
         let genome = &setting.genome;
         self.ends.clear();
         for (mate, ranking) in mates.iter().enumerate() {
@@ -48,7 +87,8 @@ impl Pairer {
         // bwa shifts the pair's number as a 32-bit integer with a sign.
         let salt = i64::from((number as i32) << 8) as u64;
         let reach = sizes.iter().flatten().map(|size| i64::from(size.most)).fold(-1, i64::max);
-        self.candidates.clear();
+        self.leaders.clear();
+        let margin = setting.rules.scoring.one_difference();
         for (right, own) in self.ends.iter().enumerate() {
             let distance_to = |other: &End| own.position.wrapping_sub(other.position) as i64;
             let is_near = |(_, other): &(usize, &End)| distance_to(other) <= reach;
@@ -57,11 +97,12 @@ impl Pairer {
                 let size = &sizes[2 * usize::from(other.is_reverse) + usize::from(own.is_reverse)];
                 if let Some(size) = size.filter(|size| other.mate != own.mate && size.admits(distance)) {
                     let bonus = size.bonus(distance, setting.rules.scoring.matched);
-                    self.candidates.push(Candidate {
+                    let candidate = Candidate {
                         score: nearest(f64::from(own.score + other.score) + bonus).max(0),
                         tie_breaker: tie_breaker(((left as u64) << 32 | right as u64) ^ salt) as u32,
                         ends: [left, right],
-                    });
+                    };
+                    self.leaders.add(candidate, margin);
                 }
             }
         }
@@ -79,13 +120,11 @@ impl Pairer {
         if rules.has(switch::NO_PAIRING) {
             return (Pairing::default(), None);
         }
-        self.list_candidates(setting, sizes, mates, number);
+        self.compare_candidates(setting, sizes, mates, number);
         let is_split = mates.iter().any(|ranking| ranking.printable(setting).any(|place| place > 0));
-        let Some(&best) = self.candidates.iter().max().filter(|best| best.score > 0 && !is_split) else {
+        let Some(best) = self.leaders.best.filter(|best| best.score > 0 && !is_split) else {
             return (separately(setting, sizes, mates), None);
         };
-        let others = self.candidates.iter().filter(|other| **other != best).map(|other| other.score);
-        let second = others.clone().fold(0, i32::max);
         let [first_top, second_top] = mates.each_ref().map(|ranking| ranking.all[0].region);
         let unpaired = first_top.score + second_top.score - rules.unpaired_penalty;
         let mut places = [0, 0];
@@ -101,8 +140,8 @@ impl Pairer {
         mates.iter_mut().zip(places).for_each(|(ranking, place)| ranking.promote(place));
         let pairing = Pairing {
             outcome: if best.score > unpaired { outcome::PAIRED } else { outcome::BETTER_APART },
-            lead: best.score - second.max(unpaired),
-            near_ties: others.filter(|&score| second - score <= rules.scoring.one_difference()).count() as i32,
+            lead: best.score - self.leaders.second.max(unpaired),
+            near_ties: self.leaders.near_second.iter().map(|near| near.1).sum(),
             repeat_shares: first_top.repeat_share + second_top.repeat_share,
         };
         (pairing, Some(places))

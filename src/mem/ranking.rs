@@ -30,16 +30,23 @@ pub struct Ranked {
     pub alternate_score: i32,
 }
 
+/// The score, whether the contig is ALT, the hash that breaks ties, and the region's place in the input.
+type SortKey = (Reverse<i32>, bool, u64, usize);
+
 /// A read's regions, those on the primary assembly first.
 #[derive(Default)]
 pub struct Ranking {
     pub all: Vec<Ranked>,
     pub on_assembly: usize,
-    order: Vec<(Reverse<i32>, bool, u64, usize)>,
+    order: Vec<SortKey>,
     places: Vec<usize>,
 }
 
 impl Ranking {
+    /// With the caller's copy of the region. `all` is doubled while ALT regions are set apart.
+    pub const BYTES_PER_REGION: usize =
+        size_of::<Region>() + 2 * size_of::<Ranked>() + size_of::<SortKey>() + size_of::<usize>();
+
     /// Marks the first `count` among themselves.
     fn mark(&mut self, setting: &Setting, count: usize) {
         let rules = &setting.rules;

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::options::Rules;
 use crate::fm::genome::Genome;
 use crate::gpu::shared_struct;
+use crate::machine::Machine;
 
 shared_struct! {
     #[derive(Default, Pod, Zeroable)]
@@ -55,6 +56,10 @@ pub struct Setting {
 }
 
 impl Setting {
+    pub fn machine(&self) -> &Machine {
+        &self.genome.locator.index.machine
+    }
+
     #[inline(always)]
     pub fn is_alternate(&self, region: &Region) -> bool {
         self.alternates[region.contig as usize]

@@ -5,15 +5,28 @@
 
 use std::ops::Range;
 
+use super::cores::Footprint;
 use super::dedup::{are_redundant, best_first, deduplicate};
 use super::extension::append_codes;
 use super::insert_size::{InsertSizes, fitting_orientation};
+use super::options::Rules;
 use super::region::{Region, Setting};
 use crate::dp::peaks::{Peak, PeakFinder, Search, Width};
 use crate::seq::complement;
 
 /// About the most bases that are unpacked at once.
-const CODES_AT_ONCE: i64 = 1 << 19;
+const CODES_AT_ONCE: usize = 1 << 19;
+
+/// The buffers that rescue a read of `length` bases whose mate has so many regions.
+pub fn footprint(rules: &Rules, sizes: &InsertSizes, length: usize, mate_regions: usize) -> Footprint {
+    let spreads = sizes.iter().flatten().map(|size| (i64::from(size.most) - i64::from(size.least)).max(0) as usize);
+    let attempts = mate_regions.min(rules.most_rescues as usize) * spreads.clone().count();
+    let window = spreads.fold(0, usize::max) + length;
+    let each =
+        size_of::<((usize, usize, usize), Option<Region>)>() + size_of::<Attempt>() + PeakFinder::BYTES_PER_SEARCH;
+    let searching = CODES_AT_ONCE + length + window + PeakFinder::table_bytes(length, window);
+    Footprint { held: (attempts * each) as u64, reused: if attempts > 0 { searching as u64 } else { 0 } }
+}
 
 /// A read, with its regions and those of its mate.
 pub struct Orphan<'a> {
@@ -68,21 +81,27 @@ impl<'a> Rescuer<'a> {
         let mut bases = 0;
         for (number, orphan) in orphans.iter().enumerate() {
             for (anchor, region) in rescuer.anchors(number) {
-                let wanted = rescuer.wanting(region, orphan.own);
-                for attempt in wanted.filter_map(|orientation| rescuer.attempt((number, anchor, orientation))) {
-                    bases += attempt.window.end - attempt.window.start;
+                for orientation in rescuer.wanting(region, orphan.own) {
+                    let Some(attempt) = rescuer.attempt((number, anchor, orientation)) else { continue };
+                    bases += attempt.codes.len() + (attempt.window.end - attempt.window.start) as usize;
                     attempts.push(attempt);
+                    if bases >= CODES_AT_ONCE {
+                        rescuer.run_ahead(&mut attempts);
+                        bases = 0;
+                    }
                 }
             }
-            if bases >= CODES_AT_ONCE || number + 1 == orphans.len() {
-                let mut results = std::mem::take(&mut rescuer.results);
-                rescuer.run(&attempts, |attempt, region| results.push((attempt.key, region)));
-                rescuer.results = results;
-                attempts.clear();
-                bases = 0;
-            }
         }
+        rescuer.run_ahead(&mut attempts);
         rescuer
+    }
+
+    /// Takes the `attempts`, and keeps their results for the replay.
+    fn run_ahead(&mut self, attempts: &mut Vec<Attempt>) {
+        let mut results = std::mem::take(&mut self.results);
+        self.run(attempts, |attempt, region| results.push((attempt.key, region)));
+        self.results = results;
+        attempts.clear();
     }
 
     fn anchors(&self, number: usize) -> impl Iterator<Item = (usize, &'a Region)> + use<'a> {

@@ -1,10 +1,12 @@
 //! Aligns a region from end to end, for its CIGAR or its score.
 
+use super::options::Rules;
 use super::region::{Region, Setting};
 use crate::dp::cigar::{Cigar, Operation};
-use crate::dp::global::GlobalAligner;
+use crate::dp::global::{GlobalAligner, GlobalProblem, LEAST_TABLE_BYTES};
 use crate::dp::scores::{Gap, Scoring};
 use crate::seq::complement;
+use crate::support::allowance::Allowance;
 
 /// A region's bases and the read's, as they lie on the forward strand.
 #[derive(Default)]
@@ -56,20 +58,41 @@ fn band_for(scoring: &Scoring, gap: Gap, region: &Region) -> i32 {
     }
 }
 
-#[derive(Default)]
 pub struct Tracer {
     facing: Facing,
     aligner: GlobalAligner,
     cigar: Cigar,
+    /// For the traceback table. A long alignment is quicker if its whole table can be kept.
+    allowance: Allowance,
 }
 
 impl Tracer {
+    pub fn new(setting: &Setting) -> Tracer {
+        let allowance = Allowance::new(&setting.machine().host, LEAST_TABLE_BYTES as u64);
+        Tracer { facing: Facing::default(), aligner: GlobalAligner::default(), cigar: Cigar::default(), allowance }
+    }
+
+    /// The buffers of `score`, for a region of `length` bases: its codes, the read's, and a row.
+    pub fn scoring_bytes(length: usize) -> u64 {
+        (2 * length + GlobalAligner::row_bytes(length)) as u64
+    }
+
+    /// The buffers of `trace_on_contig`, without what it borrows for itself.
+    pub fn tracing_bytes(rules: &Rules, region: &Region) -> u64 {
+        let [columns, rows] = [region.query_length(), region.length()].map(|length| length as usize);
+        let band = (4 * rules.band as usize).max(columns.abs_diff(rows) + 3);
+        Tracer::scoring_bytes(columns.max(rows)) + GlobalAligner::least_traceback_bytes(columns, rows, band) as u64
+    }
+
     /// Within the region's own band.
     pub fn score(&mut self, setting: &Setting, read: &[u8], region: &Region) -> i32 {
         let Tracer { facing, aligner, .. } = self;
         let scoring = &setting.rules.scoring;
         facing.load(setting, read, region);
-        let gapped = || aligner.score(scoring, &facing.read, facing.reference(), facing.fitted(scoring, region.band));
+        let gapped = || {
+            let band = facing.fitted(scoring, region.band);
+            aligner.score(GlobalProblem { scoring, read: &facing.read, reference: facing.reference(), band })
+        };
         facing.ungapped_score(scoring, region.band).unwrap_or_else(gapped)
     }
 
@@ -98,7 +121,7 @@ impl Tracer {
 
     /// The operations, without clips. There are none if all of it matches.
     fn trace(&mut self, setting: &Setting, read: &[u8], region: &Region) -> &[(Operation, u32)] {
-        let Tracer { facing, aligner, cigar } = self;
+        let Tracer { facing, aligner, cigar, allowance } = self;
         let rules = &setting.rules;
         let scoring = &rules.scoring;
         let widest = 4 * rules.band;
@@ -113,7 +136,14 @@ impl Tracer {
         }
         let mut previous = None;
         for _ in 0..3 {
-            let score = aligner.align(scoring, &facing.read, facing.reference(), facing.fitted(scoring, band), cigar);
+            let problem = GlobalProblem {
+                scoring,
+                read: &facing.read,
+                reference: facing.reference(),
+                band: facing.fitted(scoring, band),
+            };
+            allowance.covers(problem.table_bytes() as u64);
+            let score = aligner.align(problem, allowance.bytes() as usize, cigar);
             if previous.replace(score) == Some(score) || band == widest || score >= region.whole_score - scoring.matched
             {
                 break;

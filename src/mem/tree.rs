@@ -44,6 +44,9 @@ pub struct ChainTree {
 }
 
 impl ChainTree {
+    /// Every node but the root is at least half full.
+    pub const BYTES_PER_CHAIN: usize = size_of::<Node>() / HALF;
+
     pub fn clear(&mut self) {
         self.nodes.clear();
         self.nodes.push(Node::default());

@@ -33,7 +33,7 @@ kernel_module! {
         fn match_patterns(index: RanksView, which: u32, patterns: Pointer<PackedPattern>, count: u64);
         fn mark_suspects(
             index: RanksView, which: u32, samples: SamplesView, origin: u64, cells: Pointer<u64>,
-            walk_cells: Pointer<u64>, marks: Pointer<u64>,
+            walk_cells: Pointer<u64>, marks: Pointer<u64>, first: u64,
         );
     }
 }
@@ -85,18 +85,21 @@ fn mark(
     let marked = index.gpu.allocate(marks.len())?;
     stream.fill(&marked, 0..marks.len(), 0)?;
     let [cells, walk_cells, target] = [&cells, &walk_cells, &marked].map(|buffer| buffer.pointer());
-    let grid = Grid::of_threads(samples);
-    query::mark_suspects(
-        &stream,
-        grid,
-        index.ranks,
-        which as u32,
-        index.samples[which],
-        origin,
-        cells,
-        walk_cells,
-        target,
-    )?;
+    // A grid's last block may reach into the next part, whose rows are then marked twice.
+    for part in index.launches_of_walks(samples) {
+        query::mark_suspects(
+            &stream,
+            Grid::of_threads(part.end - part.start),
+            index.ranks,
+            which as u32,
+            index.samples[which],
+            origin,
+            cells,
+            walk_cells,
+            target,
+            part.start,
+        )?;
+    }
     stream.wait()?;
     // Touching fresh memory takes longer than the transfer, so several cores share it.
     let part = marks.len().div_ceil(8).next_multiple_of(PIECE_WORDS);

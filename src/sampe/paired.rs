@@ -136,7 +136,8 @@ pub fn sampe(
     mut record_options: RecordOptions,
 ) -> Result<()> {
     let files = IndexFiles::open(prefix)?;
-    let mut sais = [SaiReader::open(sais[0], &files)?, SaiReader::open(sais[1], &files)?];
+    let open = |sai| SaiReader::open(sai, &files, &machine.host);
+    let mut sais = [open(sais[0])?, open(sais[1])?];
     let working = Genome::working_memory(&files);
     let index = PlannedIndex::new(machine, files, working)?;
     let reading = sais.each_ref().map(|sai| read_options_for(read_options(&sai.options), &record_options));

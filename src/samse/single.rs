@@ -83,7 +83,7 @@ pub fn samse(
     mut record_options: RecordOptions,
 ) -> Result<()> {
     let files = IndexFiles::open(prefix)?;
-    let sai = SaiReader::open(sai, &files)?;
+    let sai = SaiReader::open(sai, &files, &machine.host)?;
     let working = Genome::working_memory(&files);
     let index = PlannedIndex::new(machine, files, working)?;
     let reading = read_options_for(read_options(&sai.options), &record_options);

@@ -1,5 +1,6 @@
 //! Plumbing that knows nothing of DNA.
 
+pub mod allowance;
 pub mod budget;
 pub mod c_math;
 pub mod cleanup;
@@ -16,6 +17,7 @@ pub mod monitor;
 pub mod naming;
 pub mod output;
 mod overwrite;
+pub mod passes;
 pub mod paths;
 pub mod pending_file;
 pub mod pipeline;

@@ -1,6 +1,5 @@
 //! Runs commands inside the test's process, since opening a GPU takes far longer than a small command.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use crate::gpu::{self, Gpu};
@@ -44,14 +43,6 @@ impl Runner {
     /// The words of `line` hold no white space.
     pub fn run(&self, line: &str) -> Result<(), String> {
         crate::cli::run_on(&self.0, line).map_err(|error| format!("{error:#}"))
-    }
-
-    /// Does `work` with no more than `bytes` for a launch of `mem`. The first MiB holds no read.
-    pub fn with_launches_of<T>(&self, bytes: u64, work: impl FnOnce() -> T) -> T {
-        let usual = self.0.most_launch_bytes.swap(bytes, Relaxed);
-        let outcome = work();
-        self.0.most_launch_bytes.store(usual, Relaxed);
-        outcome
     }
 
     /// What `--report` would say of all commands so far.

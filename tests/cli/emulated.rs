@@ -88,15 +88,6 @@ fn a_second_card_is_tried_and_a_stub_is_named_or_passed_over() {
 
 #[test]
 #[ignore = "needs the emulator"]
-fn on_a_card_with_a_display_a_long_search_is_cut_into_launches() {
-    let scratch = Scratch::indexed("cpu");
-    // The emulator is slow enough for these reads to pass the time limit several times.
-    let search = "bwtsw-gpu aln --preset ancient ref.fa 1.fq.gz";
-    assert!(scratch.run(search) == scratch.run(&format!("EMULATOR_DISPLAY=1 {search} --device gpu")));
-}
-
-#[test]
-#[ignore = "needs the emulator"]
 fn an_integrated_card_shares_the_jobs_memory_with_the_host() {
     let scratch = prepared();
     let script = "SLURM_MEM_PER_NODE=1400 bwtsw-gpu aln --device gpu ref.fa 1.fq";

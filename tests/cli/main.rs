@@ -1,5 +1,6 @@
 //! The binaries, run as their users run them.
 
+mod aligner_budgets;
 mod annotations;
 mod bam_input;
 mod budgets;
@@ -40,3 +41,4 @@ mod stored;
 mod strict;
 mod trial;
 mod verify;
+mod watchdog_emulated;

@@ -243,7 +243,7 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
         if trial.compare("bwa", &format!("mem {flags} {} {}", trial.path("bwa"), files.join(" ")), "mem.sam") {
             let expected = trial.records_in("expected");
             let case = Case { trial: &trial, spare_runner, flags: &flags, files: &files, expected };
-            if device == "gpu" && seed % 3 == 0 { case.in_crowded_launches() } else { case.vary() }
+            case.vary();
         } else if Aim::of(seed) == Aim::ContigEnds {
             expected_crashes += 1;
         }

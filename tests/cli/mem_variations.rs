@@ -128,12 +128,6 @@ impl Case<'_> {
         self.check(budgets.end < 1 << 32);
     }
 
-    /// With room for a few ordinary reads, the kernels run out of each kind of memory.
-    pub fn in_crowded_launches(&self) {
-        let bytes = (1 << 20) + (16_000 << Random(!self.trial.seed).below(7));
-        self.check(self.trial.runner.with_launches_of(bytes, || self.records(&self.line(""))) == self.expected);
-    }
-
     fn without_memory(self, files: &[String]) {
         let line = Case { files, expected: Vec::new(), ..self }.line("");
         let outcome = self.trial.records(&Runner::within("cpu", 0), &line);

@@ -42,6 +42,10 @@ unsigned ballot(unsigned mask, bool value);
 // Waits for the block, and counts the threads whose `value` is true.
 unsigned barrier(bool value);
 
+// The work done so far, in reads through `__ldg` and in meetings of a warp's lanes. It drives `nanoseconds`, so that
+// a test of a time limit does not depend on the host's load.
+extern unsigned long long steps;
+
 using Kernel = void (*)(void **arguments);
 // Runs a whole grid.
 void run(Kernel kernel, void **arguments, unsigned blocks, unsigned threads, unsigned shared_bytes);
@@ -110,6 +114,10 @@ ATOMIC(atomicAnd, old & value)
 ATOMIC(atomicMin, old < value ? old : value)
 #undef ATOMIC
 
+inline unsigned long long atomicCAS(unsigned long long *target, unsigned long long expected, unsigned long long value) {
+  return std::exchange(*target, *target == expected ? value : *target);
+}
+
 // CUDA's overloads for mixed types convert as C's arithmetic does.
 template <class Left, class Right, class Both = decltype(Left() + Right())>
 Both min(Left left, Right right) {
@@ -123,6 +131,7 @@ Both max(Left left, Right right) {
 
 template <class T>
 T __ldg(const T *address) {
+  emulator::steps++;
   return *address;
 }
 

@@ -6,7 +6,8 @@
 //   EMULATOR_LOG=FILE       with EMULATOR_FAIL, gets a line for each such call: `done`, or `failed` from the Nth on
 //   EMULATOR_STUB=1         it is the toolkit's stub
 //   EMULATOR_VERSION=N      the driver is of this CUDA version, such as 11080
-//   EMULATOR_DISPLAY=1      the cards have displays
+//   EMULATOR_DISPLAY=1      the cards have displays, and a watchdog fails a launch that takes over two seconds
+//   EMULATOR_STEP_NANOSECONDS=N   what a kernel's step takes on the cards' clock; see `steps` in device.h
 //   EMULATOR_INTEGRATED=1   their memory is the host's
 #include <sys/mman.h>
 
@@ -164,6 +165,7 @@ CALL cuLaunchKernel(emulator::Kernel kernel, unsigned blocks, unsigned, unsigned
                     unsigned shared_bytes, void *, void **arguments, void **) {
   if (has_failed("launch")) return LAUNCH_FAILED;
   std::lock_guard lock(launching);
+  unsigned long long start = nanoseconds();
   emulator::run(kernel, arguments, blocks, threads, shared_bytes);
-  return SUCCESS;
+  return setting("EMULATOR_DISPLAY", 0) && nanoseconds() - start > 2'000'000'000 ? LAUNCH_FAILED : SUCCESS;
 }

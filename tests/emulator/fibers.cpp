@@ -1,6 +1,5 @@
 // Runs a grid block after block. The threads of a block are fibers, each of which runs until it must wait for
 // others. That is one of the orders that CUDA allows, and a far cry from lockstep, so a missing barrier shows.
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 
@@ -23,6 +22,7 @@ switch_stacks:
 )");
 
 Dimensions threadIdx, blockIdx, blockDim, gridDim;
+unsigned long long emulator::steps = 1;
 
 namespace {
 
@@ -90,6 +90,7 @@ void meet(Warp &warp, unsigned mask, Complete complete) {
   mask &= warp.live;
   if (mask & ~warp.waiting) return yield();
   warp.waiting &= ~mask;
+  emulator::steps++;
   complete(mask);
 }
 
@@ -147,5 +148,7 @@ void emulator::run(Kernel to_run, void **its_arguments, unsigned blocks, unsigne
 unsigned *dynamic_shared_memory() { return shared_words; }
 
 unsigned long long nanoseconds() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+  static const char *setting = std::getenv("EMULATOR_STEP_NANOSECONDS");
+  static const unsigned long long step = setting ? std::atoi(setting) : 1;
+  return emulator::steps * step;
 }

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::fm::gpu_index::{RanksView, SamplesView};
+use crate::gpu::watchdog::Deadline;
 use crate::gpu::{Grid, Pointer, kernel_module, shared_struct};
 use crate::mem::alignment::{Alignment, Pairing};
 use crate::mem::chunk::{Fragment, Span};
@@ -73,6 +74,7 @@ shared_struct! {
         pub counters: Pointer<Counters>,
         pub arena: Pointer<u8>,
         pub arena_bytes: u64,
+        pub deadline: Deadline,
     }
 
     pub struct Match = "Match" {
@@ -155,7 +157,7 @@ kernel_module! {
         const "NO_ROOM" = failure::NO_ROOM;
         const "LONE_CLASS" = LONE_CLASS;
         const "UNFIT" = failure::UNFIT;
-        fn list_words(index: RanksView, words: Words);
+        fn list_words(index: RanksView, words: Words, first: u64, end: u64);
         fn seed_reads(index: RanksView, launch: Launch, slots: Slots, words: Words, least_flanked_scores: Pointer<i32>);
         fn locate_seeds(index: RanksView, samples: SamplesView, rows: Pointer<u64>, count: u64);
     }

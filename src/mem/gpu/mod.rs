@@ -5,4 +5,6 @@ mod reference;
 mod tiers;
 mod workspace;
 
+#[cfg(test)]
+pub use reference::GpuReference;
 pub use tiers::{GpuAligner, Tier};

@@ -1,5 +1,6 @@
 //! What a GPU holds of the reference beside its BWT: the bases, the contigs and the table of words.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use super::kernels::{Strands, WordRows, Words, mem_seeds};
 use crate::fm::gpu_index::GpuIndex;
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::pac::PacFile;
-use crate::gpu::{Buffer, Grid, Stream};
+use crate::gpu::{Buffer, Grid, Stream, watchdog};
 
 pub struct GpuReference {
     pub index: Arc<GpuIndex>,
@@ -28,7 +29,9 @@ impl GpuReference {
         let mut stream = Stream::new(&index.gpu)?;
         let rows = index.gpu.allocate(1 << (2 * word_length))?;
         let words = Words { rows: rows.pointer(), length: word_length as u64 };
-        mem_seeds::list_words(&stream, Grid::of_threads(rows.len() as u64), index.ranks, words)?;
+        for Range { start, end } in watchdog::launches(&index.gpu, rows.len() as u64, 2 * words.length) {
+            mem_seeds::list_words(&stream, Grid::of_threads(end - start), index.ranks, words, start, end)?;
+        }
         let starts = annotations.contigs.iter().map(|contig| contig.offset);
         let offsets = stream.buffer_of(&starts.chain([pac.length]).map(|offset| offset as i64).collect::<Vec<_>>())?;
         let alternates = stream.buffer_of(bytemuck::cast_slice(alternates))?;

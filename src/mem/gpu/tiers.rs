@@ -22,6 +22,7 @@ use crate::mem::options::Rules;
 use crate::mem::region::Region;
 use crate::support::memory::MIB;
 use crate::support::monitor::Monitor;
+use crate::support::passes::{Passes, Unfinished, run_in_passes};
 use crate::support::pipeline::Pool;
 
 /// Several launches run at once, so that the card is busy while each waits for its slowest reads.
@@ -29,8 +30,10 @@ const WORKSPACES: u64 = 8;
 /// The least memory of a workspace, the least of each of several, and all that one has use for.
 const WORKSPACE_BYTES: [u64; 3] = [32 * MIB, 192 * MIB, 2048 * MIB];
 /// The most bases of a read or a pair. Much of a read's work falls to one thread, which is far slower than a core, and a
-/// launch waits for its slowest. This also keeps a launch within the time that a card with a display allows.
+/// launch waits for its slowest.
 const LONGEST_ITEM: usize = 2_000;
+/// Pairing takes time with the square of a fragment's regions, and checks no deadline meanwhile.
+const MOST_REGIONS_WITH_WATCHDOG: usize = 4096;
 /// A fragment with more regions is started before the others.
 const HEAVY_REGIONS: usize = 100;
 
@@ -44,42 +47,67 @@ pub enum Tier {
 
 pub struct GpuAligner {
     workspaces: Pool<Workspace>,
+    /// Of a fragment that is finished on a GPU.
+    most_regions: usize,
 }
 
-/// Runs `launch` until each of so many items has its tier. `needs` gives an item's reads, bases and regions, and
-/// `launch` each item's failure.
-fn settle(
-    mut items: Vec<u32>,
+/// The launches of one stage on a chunk. Their items are reads or fragments.
+struct GpuPasses<'a> {
     capacity: Capacity,
-    needs: impl Fn(u32) -> [usize; 3],
-    mut launch: impl FnMut(&[u32]) -> Result<Vec<u8>>,
-) -> Result<Vec<Tier>> {
-    let mut tiers = vec![Tier::Cpu; items.len()];
-    items.retain(|&item| needs(item)[1] <= LONGEST_ITEM);
-    items.iter().for_each(|&item| tiers[item as usize] = Tier::First);
-    let limits = [capacity.reads, capacity.bases, capacity.regions];
-    let mut waiting = vec![items];
-    while let Some(mut items) = waiting.pop().filter(|items| !items.is_empty()) {
+    /// An item's reads, bases and regions.
+    needs: &'a dyn Fn(u32) -> [usize; 3],
+    /// Runs the stage, and gives each item's `failure`.
+    run: &'a mut dyn FnMut(&[u32]) -> Result<Vec<u8>>,
+    /// The most items that a launch may take, and the most that one of the current pass has taken.
+    most_items: usize,
+    largest_launch: usize,
+}
+
+impl Passes<u32> for GpuPasses<'_> {
+    fn launch(&mut self, items: &[u32], unfinished: &mut Unfinished<u32>) -> Result<usize> {
+        let limits = [self.capacity.reads, self.capacity.bases, self.capacity.regions];
         let mut used = [0; 3];
         let fits = |item: &&u32| {
-            used.iter_mut().zip(needs(**item)).for_each(|(used, need)| *used += need);
+            used.iter_mut().zip((self.needs)(**item)).for_each(|(used, need)| *used += need);
             used.iter().zip(limits).all(|(&used, limit)| used <= limit)
         };
-        let fitting = items.iter().take_while(fits).count();
-        let rest = items.split_off(fitting.max(1));
-        let failures = if fitting == 0 { vec![failure::UNFIT] } else { launch(&items)? };
-        let mut crowded = Vec::new();
+        let count = items.iter().take(self.most_items).take_while(fits).count();
+        let failures = if count == 0 { vec![failure::UNFIT] } else { (self.run)(&items[..count])? };
         for (&item, failure) in items.iter().zip(failures).filter(|(_, failure)| *failure != 0) {
-            tiers[item as usize] = Tier::Later;
             match failure {
-                failure::NO_ROOM if items.len() > 1 => crowded.push(item),
-                _ => tiers[item as usize] = Tier::Cpu,
+                failure::NO_ROOM if count > 1 => unfinished.crowded.push(item),
+                _ => unfinished.given_up.push(item),
             }
         }
-        // Items that got nowhere together would do so again.
-        let half = crowded.split_off(if crowded.len() > items.len() * 7 / 8 { crowded.len() / 2 } else { 0 });
-        waiting.extend([rest, crowded, half].into_iter().filter(|items| !items.is_empty()));
+        self.largest_launch = self.largest_launch.max(count);
+        Ok(count.max(1))
     }
+
+    /// The finished items leave their room to the crowded ones. If hardly any finished, the launches are halved.
+    fn make_room(&mut self, tried: usize, crowded: usize) -> bool {
+        let largest = std::mem::take(&mut self.largest_launch);
+        if crowded > tried * 7 / 8 {
+            self.most_items = largest.min(crowded).div_ceil(2);
+        }
+        true
+    }
+}
+
+/// Runs a stage on `items`, which are the numbers below their count in any order, and gives the tier of each.
+fn run_stage(
+    mut items: Vec<u32>,
+    capacity: Capacity,
+    needs: &dyn Fn(u32) -> [usize; 3],
+    is_fit: impl Fn([usize; 3]) -> bool,
+    run: &mut dyn FnMut(&[u32]) -> Result<Vec<u8>>,
+) -> Result<Vec<Tier>> {
+    let mut tiers = vec![Tier::Cpu; items.len()];
+    items.retain(|&item| is_fit(needs(item)));
+    items.iter().for_each(|&item| tiers[item as usize] = Tier::First);
+    let mut passes = GpuPasses { capacity, needs, run, most_items: usize::MAX, largest_launch: 0 };
+    let retried = run_in_passes(&mut passes, items)?;
+    retried.finished_later.into_iter().for_each(|item| tiers[item as usize] = Tier::Later);
+    retried.given_up.into_iter().for_each(|item| tiers[item as usize] = Tier::Cpu);
     Ok(tiers)
 }
 
@@ -95,7 +123,6 @@ impl GpuAligner {
         monitor: &Arc<Monitor>,
         (annotations, alternates, pac): (&Annotations, &[bool], &PacFile),
         word_length: usize,
-        most_bytes: u64,
     ) -> Result<GpuAligner> {
         let load = |index| GpuReference::load(index, annotations, alternates, pac, word_length).map(Arc::new);
         let references = indexes.iter().map(load).collect::<Result<Vec<_>>>()?;
@@ -103,11 +130,30 @@ impl GpuAligner {
         with_available_memory(&gpus, |available| {
             let [least, least_of_several, most] = WORKSPACE_BYTES;
             let count = (available / least_of_several).clamp(1, WORKSPACES);
-            let bytes = (available / count).clamp(least, most).min(most_bytes);
-            let references = references.iter().cycle().take(references.len() * count as usize);
-            let workspaces = references.map(|reference| Workspace::new(reference, rules, monitor, bytes));
-            Ok(GpuAligner { workspaces: Pool::new(workspaces.collect::<Result<_>>()?) })
+            GpuAligner::with_workspaces(&references, rules, monitor, count, (available / count).clamp(least, most))
         })
+    }
+
+    /// With `count` workspaces of so many `bytes` on each GPU.
+    pub fn with_workspaces(
+        references: &[Arc<GpuReference>],
+        rules: Rules,
+        monitor: &Arc<Monitor>,
+        count: u64,
+        bytes: u64,
+    ) -> Result<GpuAligner> {
+        let has_watchdog = references.iter().any(|reference| reference.index.gpu.description.has_watchdog);
+        let references = references.iter().cycle().take(references.len() * count as usize);
+        let workspaces = references.map(|reference| Workspace::new(reference, rules, monitor, bytes));
+        Ok(GpuAligner {
+            workspaces: Pool::new(workspaces.collect::<Result<_>>()?),
+            most_regions: if has_watchdog { MOST_REGIONS_WITH_WATCHDOG } else { usize::MAX },
+        })
+    }
+
+    /// Whether an item with these reads, bases and regions is worth a try on a GPU.
+    fn takes(&self, [_, bases, regions]: [usize; 3]) -> bool {
+        bases <= LONGEST_ITEM && regions <= self.most_regions
     }
 
     pub fn launches_at_once(&self) -> usize {
@@ -119,11 +165,12 @@ impl GpuAligner {
         let mut found = Lists::empty(chunk.reads.len());
         let tiers = self.workspaces.with(|workspace| {
             let reads = (0..chunk.reads.len() as u32).collect();
-            settle(
+            run_stage(
                 reads,
                 workspace.capacity(),
-                |read| [1, chunk.codes(read).len(), 0],
-                |reads| {
+                &|read| [1, chunk.codes(read).len(), 0],
+                |needs| self.takes(needs),
+                &mut |reads| {
                     let (part, failures) = workspace.find(chunk, reads)?;
                     found.absorb(reads.iter().copied(), part);
                     Ok(failures)
@@ -148,7 +195,7 @@ impl GpuAligner {
             (0..chunk.fragments.len() as u32).partition(|&fragment| needs(fragment)[2] > HEAVY_REGIONS);
         fragments.extend(light);
         let tiers = self.workspaces.with(|workspace| {
-            settle(fragments, workspace.capacity(), needs, |fragments| {
+            run_stage(fragments, workspace.capacity(), &needs, |needs| self.takes(needs), &mut |fragments| {
                 let (part, failures) = workspace.finish(sizes, chunk, found, fragments)?;
                 finished.absorb(chunk, fragments, part);
                 Ok(failures)
@@ -171,11 +218,12 @@ mod tests {
             _ => [1, 100, 0],
         };
         // Item 2 has no room even alone, and the others only among two.
-        let launch = |items: &[u32]| {
+        let mut launch = |items: &[u32]| {
             let failure = |&item| if item == 2 || items.len() > 2 { failure::NO_ROOM } else { 0 };
             Ok(items.iter().map(failure).collect())
         };
-        let tiers = settle((0..10).collect(), capacity, needs, launch).unwrap();
+        let tiers =
+            run_stage((0..10).collect(), capacity, &needs, |needs| needs[1] <= LONGEST_ITEM, &mut launch).unwrap();
         assert!(tiers[..3] == [Tier::Cpu; 3] && tiers[3..] == [Tier::Later; 7]);
     }
 }

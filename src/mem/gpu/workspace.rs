@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::kernels::*;
 use super::reference::GpuReference;
 use crate::gpu::interface::WARP;
+use crate::gpu::watchdog::KernelClock;
 use crate::gpu::{Buffer, Grid, Stream};
 use crate::mem::alignment::{Alignment, Finished, Pairing};
 use crate::mem::chunk::{Chunk, Fragment, Lists, NO_MATE, Span};
@@ -57,7 +58,8 @@ impl Capacity {
             + slots * (SLOT_BYTES + size_of::<u64>() + size_of::<Job>())
             + alignments * size_of::<Alignment>()
             + operations * size_of::<u32>();
-        let reads = (bytes as usize - MOST_DISTANCES * size_of::<f64>() - size_of::<Counters>()) / each;
+        let reads =
+            (bytes as usize - MOST_DISTANCES * size_of::<f64>() - size_of::<Counters>() - size_of::<u64>()) / each;
         Capacity {
             reads,
             bases: reads * bases,
@@ -72,6 +74,7 @@ impl Capacity {
 
 pub struct Workspace {
     stream: Stream,
+    clock: KernelClock,
     reference: Arc<GpuReference>,
     rules: Rules,
     monitor: Arc<Monitor>,
@@ -133,6 +136,7 @@ impl Workspace {
         let staging_bytes = (2 * capacity.bases).next_power_of_two().clamp(STAGING_BYTES[0], STAGING_BYTES[1]);
         Ok(Workspace {
             stream: Stream::new(gpu)?.staging_in(staging_bytes)?,
+            clock: KernelClock::new(gpu)?,
             reference: Arc::clone(reference),
             rules,
             monitor: Arc::clone(monitor),
@@ -179,13 +183,20 @@ impl Workspace {
             counters: counters.pointer(),
             arena: self.scratch.pointer(),
             arena_bytes: arena_bytes as u64,
+            deadline: self.clock.deadline(),
         })
     }
 
+    /// The stream, for one kernel that checks the deadline.
+    fn timed(&self) -> Result<&Stream> {
+        self.clock.restart(&self.stream).map(|()| &self.stream)
+    }
+
     /// Waits for the kernels that `queue` queues, and gives the counters as they leave them.
-    fn run(&mut self, stage: Stage, queue: impl FnOnce(&Stream) -> Result<()>) -> Result<Counters> {
-        self.monitor.time(stage, || {
-            queue(&self.stream)?;
+    fn run(&mut self, stage: Stage, queue: impl FnOnce(&Workspace) -> Result<()>) -> Result<Counters> {
+        let monitor = Arc::clone(&self.monitor);
+        monitor.time(stage, || {
+            queue(self)?;
             self.stream.sleep()?;
             Ok(self.stream.download(&self.counters, 0..1)?[0])
         })
@@ -216,21 +227,24 @@ impl Workspace {
             spans: self.spans[1].pointer(),
             capacity: self.regions.len() as u64,
         };
-        let seed = |stream: &_| {
-            mem_seeds::seed_reads(stream, a_thread_each(count), index.ranks, launch, slots, *words, least_scores)
+        let seed = |own: &Workspace| {
+            mem_seeds::seed_reads(own.timed()?, a_thread_each(count), index.ranks, launch, slots, *words, least_scores)
         };
         let seeded = self.run(Stage::Seed, seed)?;
         let rows = seeded.slots.min(slots.capacity);
         let threads = count + (WARP - 1) * u64::from(seeded.classes[LONE_CLASS..].iter().sum::<u32>());
-        let grid = index.gpu.striding(rows);
-        self.run(Stage::Locate, |stream| {
-            mem_seeds::locate_seeds(stream, grid, index.ranks, index.samples[0], slots.rows, rows)
+        self.run(Stage::Locate, |own| {
+            index.launches_of_walks(rows).try_for_each(|part| {
+                let (rows, count) = (own.rows.at(part.start as usize), part.end - part.start);
+                let grid = index.gpu.striding(count);
+                mem_seeds::locate_seeds(&own.stream, grid, index.ranks, index.samples[0], rows, count)
+            })
         })?;
         let jobs = self
-            .run(Stage::Chain, |stream| mem_chains::chain_reads(stream, a_thread_each(threads), launch, slots))?
+            .run(Stage::Chain, |own| mem_chains::chain_reads(own.timed()?, a_thread_each(threads), launch, slots))?
             .jobs;
         let longest = reads.iter().map(|&read| chunk.codes(read).len()).fold(0, usize::max);
-        let counters = self.run(Stage::Extend, |stream| {
+        let counters = self.run(Stage::Extend, |own| {
             if longest * launch.rules.scoring.matched as usize <= PACKED_SCORE {
                 let cells = (longest + 1).saturating_sub(launch.rules.least_seed as usize) as u64;
                 let grid = Grid {
@@ -238,11 +252,11 @@ impl Workspace {
                     threads: WARP,
                     shared_bytes: WARP * cells * size_of::<u32>() as u64,
                 };
-                mem_regions::extend_by_threads(stream, grid, launch, slots, jobs)?;
+                mem_regions::extend_by_threads(own.timed()?, grid, launch, slots, jobs)?;
             } else {
-                mem_regions::extend_by_warps(stream, a_warp_each(jobs), launch, slots, jobs)?;
+                mem_regions::extend_by_warps(own.timed()?, a_warp_each(jobs), launch, slots, jobs)?;
             }
-            mem_regions::find_regions(stream, a_warp_each(count), launch, slots, output)
+            mem_regions::find_regions(own.timed()?, a_warp_each(count), launch, slots, output)
         })?;
         monitor.time(Stage::Download, || {
             let items = self.stream.download(&self.regions, 0..counters.regions.min(output.capacity) as usize)?;
@@ -308,20 +322,20 @@ impl Workspace {
             capacity: self.alignments.len() as u64,
         };
         self.stream.fill(&self.pairings, 0..fragments.len(), 0)?;
-        self.run(Stage::Rescue, |stream| {
-            mem_rescue::rescue_reads(stream, a_warp_each(reads.len() as u64), launch, sizes, input)
+        self.run(Stage::Rescue, |own| {
+            mem_rescue::rescue_reads(own.timed()?, a_warp_each(reads.len() as u64), launch, sizes, input)
         })?;
         let count = fragments.len() as u64;
         let listed = self.fragments.pointer();
-        let choose = |stream: &_| {
-            mem_choice::choose_alignments(stream, a_warp_each(count), launch, sizes, input, listed, count, output)
+        let choose = |own: &Workspace| {
+            mem_choice::choose_alignments(own.timed()?, a_warp_each(count), launch, sizes, input, listed, count, output)
         };
         let chosen = self.run(Stage::Pair, choose)?.alignments.min(output.capacity);
         let operations = self.operations.pointer();
         let room = self.operations.len() as u64;
-        let trace = |stream: &_| {
+        let trace = |own: &Workspace| {
             mem_trace::trace_alignments(
-                stream,
+                own.timed()?,
                 a_warp_each(chosen),
                 launch,
                 output.alignments,
