@@ -35,9 +35,10 @@ fn keeps_to_its_budget(scratch: &Scratch, line: &str) {
     let (mut refused, mut accepted) = (named * 4 / 5, named);
     assert!(runs_in(refused).is_err(), "{line} accepts far less");
     let mut next = named - 1;
-    while next > refused {
+    while refused < next && next < accepted {
         *(if runs_in(next).is_ok() { &mut accepted } else { &mut refused }) = next;
-        next = refused.midpoint(accepted);
+        // A refusal is much quicker than a run, so the search leans towards them.
+        next = refused + (accepted - refused).div_ceil(4);
     }
 }
 
@@ -46,10 +47,14 @@ fn every_command_keeps_to_the_budget_that_it_names() {
     let scratch = Scratch::new("cpu");
     let text = random_bases(1, 3_000_000);
     scratch.write("ref.fa", format!(">a\n{text}\n"));
-    // More than a batch of pairs.
-    for (name, shift) in [("1.fq", 0), ("2.fq", 200)] {
-        let read =
-            |number: usize| format!("@read{number}\n{}\n+\n{}\n", &text[number * 9 + shift..][..40], "I".repeat(40));
+    // More than a batch of pairs. The mates face each other, so that none needs a rescue, which is slow.
+    let complement = |base: char| "TGCA".as_bytes()["ACGT".find(base).unwrap()] as char;
+    let reverse: String = text.chars().rev().map(complement).collect();
+    for name in ["1.fq", "2.fq"] {
+        let read = |number: usize| {
+            let bases = if name == "1.fq" { &text[number * 9..] } else { &reverse[text.len() - number * 9 - 240..] };
+            format!("@read{number}\n{}\n+\n{}\n", &bases[..40], "I".repeat(40))
+        };
         scratch.write(name, (0..300_000).map(read).collect::<String>());
     }
     scratch.run(&PREPARE.replace(" aln ", " aln -n 0 "));
