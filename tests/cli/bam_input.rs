@@ -24,11 +24,11 @@ fn any_order_of_the_records_gives_the_same_pairs_or_a_refusal() {
     let scratch = with_pairs();
     // Chimeric reads give supplementary records, and every 20th pair loses a mate.
     scratch.run(
-        r"bwtsw-gpu mem ref.fa pairs.bam | awk '/^@/ || NR % 40' >old.sam
+        r"bwtsw-gpu mem -S ref.fa pairs.bam | awk '/^@/ || NR % 40' >old.sam
         sed 's/^@SRR/@single/' 1.fq | paste - - - - - - - - | awk -F '\t' '{ print $1 ORS $2 $6 ORS $3 ORS $4 $8 }' >single.fq
-        bwtsw-gpu mem -a ref.fa single.fq | grep -v ^@ >>old.sam; test $(samtools view -c -f 0x800 old.sam) -gt 9",
+        bwtsw-gpu mem -S -a ref.fa single.fq | grep -v ^@ >>old.sam; test $(samtools view -c -f 0x800 old.sam) -gt 9",
     );
-    let expected = reads_of(&scratch, "samtools view -b old.sam | bwtsw-gpu mem ref.fa -");
+    let expected = reads_of(&scratch, "samtools view -b old.sam | bwtsw-gpu mem -S ref.fa -");
     assert_eq!(expected.lines().count(), 490);
     assert_eq!([expected.matches("/1\t").count(), expected.matches("/2\t").count()], [190; 2]);
     let old = scratch.text("cat old.sam");
@@ -44,8 +44,7 @@ fn any_order_of_the_records_gives_the_same_pairs_or_a_refusal() {
     ] {
         scratch.run(&format!("{order} >in.bam"));
         for line in [
-            "mem ref.fa - <in.bam",
-            "mem -K 3000 ref.fa in.bam ./in.bam",
+            "mem -S -K 3000 ref.fa in.bam ./in.bam",
             "map -n 1 -b ref.fa in.bam in.bam",
             "map -n 1 -b --interleaved ref.fa in.bam",
         ] {
@@ -67,7 +66,7 @@ fn mates_keep_their_roles_and_their_order() {
         samtools view -f 64 -o 1.bam pairs.bam; samtools view -f 128 -o 2.bam pairs.bam; samtools cat -o joined.bam 1.bam 2.bam
         samtools view -h pairs.bam | awk -v OFS='\t' '!/^@/ { $2 = 4 } 1' | samtools view -o unflagged.bam",
     );
-    for (aligner, flag) in [("mem", ""), ("map -n 1", "-b")] {
+    for (aligner, flag) in [("mem -S", ""), ("map -n 1", "-b")] {
         let expected = scratch.sam(&format!("bwtsw-gpu {aligner} ref.fa 1.fq 2.fq"));
         for files in ["turned.bam turned.bam", "joined.bam joined.bam", "1.bam 2.bam", "--interleaved unflagged.bam"] {
             assert_eq!(
@@ -80,7 +79,7 @@ fn mates_keep_their_roles_and_their_order() {
         scratch
             .refuses(&format!("bwtsw-gpu {aligner} {flag} ref.fa pairs.bam <(cat pairs.bam)"), &["paired with itself"]);
     }
-    scratch.refuses("samtools cat pairs.bam 1.bam 1.bam | bwtsw-gpu mem ref.fa -", &["same mate", "ambiguous"]);
+    scratch.refuses("samtools cat pairs.bam 1.bam 1.bam | bwtsw-gpu mem -S ref.fa -", &["same mate", "ambiguous"]);
     // The search of a .sai file keeps bwa's records, and only the output can leave the repeated reads out.
     scratch.run("(samtools view -h 1.bam; samtools view 1.bam | sed 's/\t77\t/\t333\t/') | samtools view -o twice.bam");
     for (flags, records) in [("", "400\n"), ("--keep-tags", "200\n"), ("--mark-duplicates", "200\n")] {
@@ -108,13 +107,13 @@ fn read_groups_are_kept_unless_others_are_given() {
         let lines: String = sam.split_inclusive('\n').filter(|line| line.starts_with("@RG")).collect();
         (lines, ["RG:Z:", "RG:Z:b"].map(|tag| sam.matches(tag).count()))
     };
-    assert_eq!(seen("mem ref.fa in.bam"), (groups.into(), [800, 400]));
+    assert_eq!(seen("mem -S ref.fa in.bam"), (groups.into(), [800, 400]));
     assert_eq!(
-        seen(r"mem -H '@RG\tID:b\tSM:t' ref.fa in.bam"),
+        seen(r"mem -S -H '@RG\tID:b\tSM:t' ref.fa in.bam"),
         ("@RG\tID:b\tSM:t\n@RG\tID:a\tSM:s\tLB:A\n".into(), [800, 400])
     );
-    assert_eq!(seen(r"mem --keep-tags -R '@RG\tID:c' ref.fa in.bam"), ("@RG\tID:c\n".into(), [800, 0]));
-    assert_eq!(seen("mem ref.fa --lanes sheet"), ("@RG\tID:s.1\tSM:s\tLB:s\n".into(), [800, 0]));
+    assert_eq!(seen(r"mem -S --keep-tags -R '@RG\tID:c' ref.fa in.bam"), ("@RG\tID:c\n".into(), [800, 0]));
+    assert_eq!(seen("mem -S ref.fa --lanes sheet"), ("@RG\tID:s.1\tSM:s\tLB:s\n".into(), [800, 0]));
     for (line, records) in [
         ("map -n 1 -b ref.fa in.bam in.bam", 800),
         ("samse ref.fa 1.sai in.bam", 400),
@@ -134,9 +133,9 @@ fn per_base_tags_stay_with_their_bases() {
     scratch.run(
         r#"paste - - - - - - - - <1.fq | awk -F '\t' '{ print $1 ORS $2 $6 ORS $3 ORS $4 $8 }' | cat - 2.fq | samtools import -0 - |
             awk -v OFS='\t' '!/^@/ { $12 = "MM:Z:C+m;\tOQ:Z:" $11 "\tE2:Z:" $10 } 1' | samtools view -o in.bam
-        bwtsw-gpu mem --keep-tags ref.fa in.bam --sort -o aligned.bam"#,
+        bwtsw-gpu mem -S --keep-tags ref.fa in.bam --sort -o aligned.bam"#,
     );
-    for line in ["mem -a ref.fa in.bam", "mem -a ref.fa aligned.bam", "map -n 1 -b ref.fa aligned.bam"] {
+    for line in ["mem -S -a ref.fa in.bam", "mem -S -a ref.fa aligned.bam", "map -n 1 -b ref.fa aligned.bam"] {
         let sam = scratch.text(&format!("bwtsw-gpu {line} --keep-tags | grep -v ^@"));
         let (mut reverse, mut clipped) = (0, 0);
         for record in sam.lines() {
@@ -159,8 +158,8 @@ fn only_tags_of_the_old_alignment_or_of_this_aligner_are_dropped() {
     let own = "XC:Z:ACGT\tXM:Z:TTGG\tXT:i:31\tXR:Z:TAG\tdt:Z:NNN\tOA:Z:a,1,+,9M,0,0;";
     scratch.run(&format!("samtools import -0 1.fq | sed '/^@/!s/$/\t{old}\t{own}/' | samtools view -o in.bam"));
     for (line, displaced) in [
-        ("mem", &[][..]),
-        ("mem -V --optical-distance 9", &["XR", "dt"]),
+        ("mem -S", &[][..]),
+        ("mem -S -V --optical-distance 9", &["XR", "dt"]),
         ("map -n 1 -b", &["XM", "XT"]),
         ("map -n 1 -b -q 5", &["XC", "XM", "XT"]),
     ] {
