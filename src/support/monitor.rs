@@ -103,8 +103,13 @@ impl Monitor {
     pub fn time<T>(&self, stage: Stage, work: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let result = work();
-        *lock(&self.figures).stages.entry(stage).or_default() += start.elapsed().as_secs_f64();
+        self.add_time_since(start, stage);
         result
+    }
+
+    #[inline(never)]
+    fn add_time_since(&self, start: Instant, stage: Stage) {
+        *lock(&self.figures).stages.entry(stage).or_default() += start.elapsed().as_secs_f64();
     }
 
     pub fn add(&self, name: Count, count: u64) {

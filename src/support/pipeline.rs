@@ -1,5 +1,6 @@
 //! Iterators that do their work ahead of their consumer, in order and in bounded memory.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::JoinHandle;
@@ -24,15 +25,26 @@ pub fn generate<T>(mut next: impl FnMut() -> Result<Option<T>> + Send + 'static)
     Box::new(items.fuse())
 }
 
-struct Ahead<T> {
-    items: Receiver<T>,
+/// An item on its way between threads. A channel's code is large, and this way it is compiled for one type only.
+type Parcel = Box<dyn Any + Send>;
+
+fn pack<T: Send + 'static>(item: Result<T>) -> Parcel {
+    Box::new(item)
+}
+
+fn unpack<T: 'static>(parcel: Parcel) -> Result<T> {
+    *parcel.downcast().expect("it was packed as this type")
+}
+
+struct Ahead {
+    items: Receiver<Parcel>,
     producer: Option<JoinHandle<()>>,
 }
 
-impl<T> Iterator for Ahead<T> {
-    type Item = T;
+impl Iterator for Ahead {
+    type Item = Parcel;
 
-    fn next(&mut self) -> Option<T> {
+    fn next(&mut self) -> Option<Parcel> {
         let item = self.items.recv().ok();
         // A producer that panicked must not look like the end of the input.
         if item.is_none()
@@ -45,13 +57,10 @@ impl<T> Iterator for Ahead<T> {
 }
 
 /// Runs `items` on its own thread, with at most `depth` results waiting.
-pub fn ahead<T: Send + 'static>(
-    mut items: impl Iterator<Item = Result<T>> + Send + 'static,
-    depth: usize,
-) -> TryIter<T> {
+pub fn ahead<T: Send + 'static>(items: impl Iterator<Item = Result<T>> + Send + 'static, depth: usize) -> TryIter<T> {
     let (sender, receiver) = sync_channel(depth);
-    match threads::spawn(move || drop(items.try_for_each(|item| sender.send(item)))) {
-        Ok(producer) => Box::new(Ahead { items: receiver, producer: Some(producer) }),
+    match threads::spawn(move || drop(items.map(pack).try_for_each(|item| sender.send(item)))) {
+        Ok(producer) => Box::new(Ahead { items: receiver, producer: Some(producer) }.map(unpack)),
         Err(error) => Box::new([Err(error)].into_iter()),
     }
 }
@@ -72,11 +81,11 @@ fn map_with<T: Send + 'static, U: Send + 'static>(
             let result = item.and_then(&*work);
             // What the work holds, such as a GPU's memory, must be free by the time that the last result is taken.
             drop(work);
-            drop(sender.send(result));
+            drop(sender.send(pack(result)));
         }))?;
         Ok(receiver)
     });
-    Box::new(ahead(started, depth).map(|result| result?.recv().expect("a worker panicked")))
+    Box::new(ahead(started, depth).map(|result| unpack(result?.recv().expect("a worker panicked"))))
 }
 
 /// Applies `work` to the items on all cores, and yields the results in order.

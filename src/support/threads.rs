@@ -6,15 +6,16 @@ use anyhow::{Context, Result};
 
 pub const CANNOT_START: &str = "cannot start a thread; raise `ulimit -u` or `ulimit -v`, or ask for fewer with -t";
 
+// The closures are boxed so that the code that starts a thread is not compiled again for each.
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
-    Builder::new().spawn(work).context(CANNOT_START)
+    Builder::new().spawn(Box::new(work) as Box<dyn FnOnce() -> T + Send>).context(CANNOT_START)
 }
 
 pub fn spawn_in<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, T>> {
-    Builder::new().spawn_scoped(scope, work).context(CANNOT_START)
+    Builder::new().spawn_scoped(scope, Box::new(work) as Box<dyn FnOnce() -> T + Send + 'scope>).context(CANNOT_START)
 }
 
 /// Runs `work` with a thread pool of its own, because the jobs in the shared pool may be blocked waiting for this caller.

@@ -297,11 +297,11 @@ pub fn place(tables: &GraphTables, placing: Placing) -> Result<Alternatives> {
             placed.haplotypes = (0..).zip(&placed.members).map(own_haplotype).collect();
             // The real builder keeps the file's order, and loses what is out of order.
             if placing.quirks == Quirks::Mended {
-                placed.haplotypes.par_sort_by_key(|haplotype| haplotype.span[0]);
+                placed.haplotypes.sort_by_key(|haplotype| haplotype.span[0]);
             }
         }
     }
     placed.by_position = (0..placed.haplotypes.len() as u32).collect();
-    placed.by_position.par_sort_by_key(|&index| placed.haplotypes[index as usize].span[0]);
+    placed.by_position.sort_by_key(|&index| placed.haplotypes[index as usize].span[0]);
     Ok(placed)
 }
