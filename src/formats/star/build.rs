@@ -80,7 +80,11 @@ impl IndexFormat for Star {
         if let Some(table) = junction_files.first().filter(|_| settings.quirks == Quirks::Mended && gtf.is_none()) {
             ensure!(listed > 0, "{}: there is no intron; give a file that has some, or leave the flag out", table.name);
         }
-        machine.host.require(annotation_bytes(gtf.as_ref(), &junction_files))?;
+        // A small annotation is left to the check before the sort, which can name the budget of the whole build.
+        let bytes = annotation_bytes(gtf.as_ref(), &junction_files);
+        if bytes > machine.host.chunk_bytes() as u64 {
+            machine.host.require(bytes)?;
+        }
         let introns = |gtf| Transcripts::new(gtf, |exon| Some(u64::from(exon.contig) << 32)).introns().len();
         Ok(Box::new(StarBuild {
             most_junctions: (gtf.iter().map(introns).sum::<usize>() + listed) as u64,
