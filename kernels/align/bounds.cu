@@ -1,10 +1,11 @@
-// What comes before the search of a batch, one thread to a read. The host side is src/align/gpu_launch.rs.
+// The kernel that runs before the search of a batch. The host side is src/align/gpu_launch.rs.
 #include "align/bounds.cuh"
 #include "align/sole_hit.cuh"
 
-// A thread for each read and root settles the read, or leaves its widths for the search. `hits` has room for one of each read.
-KERNEL prepare_reads(const __grid_constant__ FmIndex index, Rules rules, const ReadTask *tasks, u64 count, const u8 *bases,
-                     Width *widths, Outcome *outcomes, uint4 *hits, u64 *hit_count) {
+// A thread for each read and root. It finishes a read that has a sole hit, and computes the bounds of any other for the
+// search. `hits` has room for one hit of each read.
+KERNEL prepare_reads(const __grid_constant__ FmIndex index, SearchRules rules, const ReadTask *tasks, u64 count, const u8 *bases,
+                     PackedWidth *widths, ReadOutcome *outcomes, uint4 *hits, u64 *hit_count) {
   Ranks ranks = Ranks::load(index);
   bool has_read = thread_index() < count * rules.roots;
   u32 root = thread_index() >= count;
@@ -12,13 +13,13 @@ KERNEL prepare_reads(const __grid_constant__ FmIndex index, Rules rules, const R
   ReadTask task = tasks[read];
   Node hit;
   bool is_settled = has_read && sole_hit::find(ranks, rules, bases + task.bases, task, hit);
-  // Lanes that gave up early would otherwise go on alone.
+  // Without this, the lanes that found no sole hit early would run on alone, and the warp would stay divergent.
   __syncwarp();
   if (is_settled) {
     u32 place = atomicAdd(hit_count, 1ull);
     hits[place] = hit.packed();
     outcomes[read] = {SOLE_HIT, place, 1};
   } else if (has_read) {
-    measure(ranks, rules, root, bases + task.bases, task.length, widths + task.widths + root * task.length);
+    compute_bounds(ranks, rules, root, bases + task.bases, task.length, widths + task.widths + root * task.length);
   }
 }

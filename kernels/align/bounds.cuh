@@ -1,10 +1,10 @@
-// The lower bounds that prune the search, as src/align/bounds.rs computes them.
+// The lower bound D that prunes the search; see src/align/bounds.rs.
 #pragma once
 #include "align/types.cuh"
 #include "fm/index.cuh"
 
-// One end of the exact matching that yields the bounds.
-struct Stretch {
+// The interval of an exact match that starts again whenever it fails. `restarts` is D.
+struct ExactMatch {
   u64 low, high;
   u32 restarts;
 
@@ -18,22 +18,23 @@ struct Stretch {
 };
 
 // One thread fills the `widths` of one root of a read.
-INLINE void measure(const Ranks &ranks, const Rules &rules, u32 root, const u8 *bases, int length, Width *widths) {
+INLINE void compute_bounds(const Ranks &ranks, const SearchRules &rules, u32 root, const u8 *bases, int length,
+                           PackedWidth *widths) {
   int seed_start = length > rules.seed_length ? length - rules.seed_length : length;
-  Stretch whole = {0, ranks.index.rows, 0}, seed = whole;
+  ExactMatch whole = {0, ranks.index.rows, 0}, seed = whole;
   for (int position = 0; position < length; position++) {
     u32 base = bases[length - 1 - position];
     u32 guide = (root + 1 == rules.roots ? complement(base) : base) << Guide::SYMBOL_SHIFT;
     whole.extend(ranks, root, root ? complement(base) : base);
     if (position >= seed_start) {
-      Stretch before = seed;
+      ExactMatch before = seed;
       seed.extend(ranks, root, root ? complement(base) : base);
       if (position > seed_start) {
         guide |= (before.restarts + 1) << 16;
         if (seed.restarts == before.restarts && seed.high - seed.low == before.high - before.low)
-          guide |= Guide::SEED_FLAT;
+          guide |= Guide::SEED_SAME_WIDTH;
       }
     }
-    widths[position] = Width{u64(guide) << 32}.with(whole.high - whole.low, whole.restarts);
+    widths[position] = PackedWidth{u64(guide) << 32}.with(whole.high - whole.low, whole.restarts);
   }
 }

@@ -1,4 +1,4 @@
-// Proves that a read has no hit. This is src/align/filter.rs, with a warp taking 32 probes at a time.
+// The filter that proves that a read has no hit; see src/align/filter.rs. Here a warp grows 32 probes at a time.
 #pragma once
 #include "align/types.cuh"
 #include "fm/index.cuh"
@@ -9,20 +9,20 @@ constexpr int LONGEST_READ = 120, MOST_PIECES = 8, MOST_SPARE = 4;
 constexpr u32 MOST_STEPS = 1 << 15;
 constexpr u64 LEVELS = 0x001001001001001ull;
 
-INLINE bool is_due(const Rules &rules, int score, long long live) {
+INLINE bool is_due(const SearchRules &rules, int score, long long live) {
   return score >= 2 * rules.mismatch_penalty && live >= 128;
 }
 
-struct Part {
+struct ReadPart {
   int start, length, pieces;
 
-  INLINE Part below(u32 number) const {
-    Part part = *this;
+  INLINE ReadPart below(u32 number) const {
+    ReadPart part = *this;
     for (int bit = 30 - __clz(number); bit >= 0; bit--) {
       int pieces = part.pieces / 2;
       int length = part.pieces == 3 ? part.length * 2 / 5 : part.length * pieces / max(part.pieces, 1);
-      part = number >> bit & 1 ? Part{part.start + length, part.length - length, part.pieces - pieces}
-                               : Part{part.start, length, pieces};
+      part = number >> bit & 1 ? ReadPart{part.start + length, part.length - length, part.pieces - pieces}
+                               : ReadPart{part.start, length, pieces};
     }
     return part;
   }
@@ -43,7 +43,7 @@ struct __align__(16) Probe {
   long long left : 8;
   u64 covered : 4, rightward : 1, other_strand : 1;
 
-  INLINE Probe entering(Part read, Part part, bool to_the_right, int spare) const {
+  INLINE Probe entering(ReadPart read, ReadPart part, bool to_the_right, int spare) const {
     Probe probe = *this;
     if (to_the_right != bool(rightward)) probe.own = other, probe.other = own;
     probe.states = with_insertions(16ull << 12 * spare) & within(part.length);
@@ -54,7 +54,8 @@ struct __align__(16) Probe {
   }
 };
 
-// For each direction and symbol, where the read has it, four bits up.
+// For each direction and symbol, a bit for each place where the read has it. The bits are shifted up by four, so that a
+// window can start before the read does.
 struct Planes {
   u32 words[2][4][5];
 
@@ -77,12 +78,12 @@ struct Planes {
 };
 
 // Not inlined, so that it takes no registers from the search. `stack` has room for `capacity` probes.
-__device__ __noinline__ bool may_align(Ranks ranks, u32 bwts, const Guide *guides, int length, int budget,
+__device__ __noinline__ bool may_align(Ranks ranks, u32 bwts, const Guide *guides, int length, int max_diff,
                                        Planes &planes, Probe *stack, u32 capacity) {
   u64 rows = ranks.index.rows;
-  if (budget >= MOST_PIECES || length > LONGEST_READ || length < (63 - __clzll(rows)) / 2 + 3 * budget) return true;
+  if (max_diff >= MOST_PIECES || length > LONGEST_READ || length < (63 - __clzll(rows)) / 2 + 3 * max_diff) return true;
   planes.fill(guides, length);
-  Part read = {0, length, budget + 1};
+  ReadPart read = {0, length, max_diff + 1};
   u32 top = 0, steps = 0;
   auto push = [&](bool wanted, const Probe &probe) {
     u32 votes = vote(wanted);
@@ -91,7 +92,7 @@ __device__ __noinline__ bool may_align(Ranks ranks, u32 bwts, const Guide *guide
   };
 
   u32 number = lane() % 16, strand = lane() / 16;
-  Part piece = read.below(max(number, 1u));
+  ReadPart piece = read.below(max(number, 1u));
   bool is_piece = number && piece.pieces == 1 && (number == 1 || read.below(number / 2).pieces > 1);
   push(is_piece && strand < bwts, Probe{0, 0, 0, rows, 0, 0, number, 0, strand}.entering(read, piece, true, 0));
 
@@ -111,7 +112,7 @@ __device__ __noinline__ bool may_align(Ranks ranks, u32 bwts, const Guide *guide
     u64 allowed = within(int(probe.left) - 1), ended = probe.states & ~allowed;
     if (steps > MOST_STEPS || top + 5 * WARP > capacity || vote(ended && probe.covered == 1)) return true;
     if (vote(ended)) {
-      Part sibling = read.below(ended ? probe.covered ^ 1 : 1);
+      ReadPart sibling = read.below(ended ? probe.covered ^ 1 : 1);
       int spare = ended ? (63 - __clzll(ended)) / 12 + sibling.pieces : 0;
       if (vote(spare > MOST_SPARE)) return true;
       Probe next = probe.entering(read, sibling, probe.covered % 2 == 0, spare);

@@ -1,4 +1,5 @@
-// The queue memory of the search. The warps of all launches borrow slabs from one pool and cut them into pages.
+// The memory of the search's stacks. A stack is a linked list of pages. The warps of all launches borrow slabs of pages
+// from one pool. The host side is src/align/pages.rs.
 #pragma once
 #include "common.cuh"
 
@@ -55,7 +56,7 @@ struct Pages {
     return first_slab != NO_PAGE;
   }
 
-  // Keeps the first slab, which serves most reads.
+  // Frees all pages for the next read. The first slab stays borrowed, because most reads need no more.
   INLINE void reset(const PagePool &pool) {
     while (last_slab != first_slab) {
       u32 slab = last_slab;

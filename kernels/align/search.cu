@@ -1,8 +1,15 @@
-// Deals the reads of a launch out to warps, and the heavy ones to teams. The host side is src/align/gpu.rs.
+// The kernels of the search. They deal the reads of a launch out to warps, and the heavy ones to teams. read.cuh has an
+// overview of the search of one read. The host side is src/align/gpu_launch.rs.
+#include "align/guess.cuh"
 #include "align/read.cuh"
+#include "align/settle.cuh"
+#include "align/team.cuh"
+#include "align/walk.cuh"
 
-// Called by one lane. A full pool costs the reads in it their work, so no more are started while it is nearly so: a pool
-// that can grow is left to the host, and one that cannot is waited for.
+// Gives the number of the next read to search, or `task_count` if there is none. Called by one lane.
+//
+// A read that finds the pool of pages empty loses its work. So once that has happened to a pool that can grow, no read
+// is started and the host grows it. If the pool cannot grow, a warp waits for a while until a quarter of it is free.
 template <bool IS_TEAM>
 INLINE u64 next_task(const SearchBatch &batch) {
   constexpr u32 NAP_NANOSECONDS = 200'000, MOST_NAPS = 500;
@@ -20,9 +27,10 @@ INLINE u64 next_task(const SearchBatch &batch) {
   }
 }
 
-// Leaves what became of a read for the host, or for a team. That finds the attempts so far in place of the first hit.
+// Stores a read's hits and its outcome for the host. A read that is too heavy is listed for a team instead, with the
+// number of its attempts so far in `first_hit`.
 template <u32 WARPS>
-INLINE void hand_in(const Search<WARPS> &search, u64 task, Status status, u32 attempts) {
+INLINE void store_outcome(const ReadSearch<WARPS> &search, u64 task, Status status, u32 attempts) {
   const SearchBatch &batch = search.batch;
   u32 hits = status <= CUT_SHORT ? search.hits : 0;
   u64 first = __shfl_sync(ALL_LANES, lane() == 0 && hits ? atomicAdd(&batch.counters[HITS_STORED], u64(hits)) : 0, 0);
@@ -35,9 +43,9 @@ INLINE void hand_in(const Search<WARPS> &search, u64 task, Status status, u32 at
   if (status == OUT_OF_PAGES) atomicAdd(&batch.counters[READS_OUT_OF_PAGES], 1ull);
 }
 
-// Takes reads until none are left.
+// The loop of a lone warp or of a team's leader: searches reads until none are left.
 template <u32 WARPS>
-INLINE void lead(Search<WARPS> &search) {
+INLINE void lead(ReadSearch<WARPS> &search) {
   const SearchBatch &batch = search.batch;
   Pages &pages = search.shared.pages;
   if (batch.deadline.has_passed_for_warp(Deadline::FOR_NEW_WORK)) return;
@@ -49,9 +57,9 @@ INLINE void lead(Search<WARPS> &search) {
     search.task = batch.tasks[task];
     u32 attempts = batch.outcomes[task].first_hit;
     Status status = search.run(attempts);
-    hand_in(search, task, status, attempts);
+    store_outcome(search, task, status, attempts);
     __syncwarp();
-    // Too many blocks share the pool, so this one leaves. The host runs its read again.
+    // If the pool ran out, too many blocks share it, so this one leaves. The host searches its read again.
     if (status == OUT_OF_PAGES || batch.deadline.has_passed_for_warp(Deadline::FOR_NEW_WORK)) break;
   }
   __threadfence();
@@ -61,19 +69,21 @@ INLINE void lead(Search<WARPS> &search) {
 
 // Dynamic shared memory holds a word for each score and for each guide of the longest read.
 template <u32 WARPS>
-INLINE void search_with(const SearchBatch &batch, const Rules &rules, const Targets &targets) {
+INLINE void search_with(const SearchBatch &batch, const SearchRules &rules, const Targets &targets) {
   u32 *dynamic = dynamic_shared_memory();
   __shared__ BlockState<WARPS> shared;
-  Search<WARPS> search = {{}, batch, rules, targets, Ranks::load(batch.index), shared, dynamic, reinterpret_cast<Guide *>(dynamic + batch.scores)};
-  if (WARPS > 1 && threadIdx.x >= WARP) return search.help();
+  ReadSearch<WARPS> search = {{}, batch, rules, targets, Ranks::load(batch.index), shared, dynamic,
+                              reinterpret_cast<Guide *>(dynamic + batch.scores)};
+  if (WARPS > 1 && threadIdx.x >= WARP) return search.follow_orders();
   lead(search);
-  search.give(LEAVE);
+  search.order_team(LEAVE);
 }
 
-// With constants for what few users change; see `is_usual` in src/align/gpu_launch.rs.
+// Makes constants of the options that few users change, which saves registers and branches. See `is_usual` in
+// src/align/gpu_launch.rs.
 template <u32 WARPS>
 INLINE void search_as_usual(const SearchBatch &batch) {
-  Rules rules = batch.rules;
+  SearchRules rules = batch.rules;
   rules.roots = rules.extensions_are_differences = 1;
   rules.log_gaps = 0;
   search_with<WARPS>(batch, rules, {1, 2, 0, 0});

@@ -2,8 +2,8 @@
 #pragma once
 #include "common.cuh"
 
-// See `Rules` in src/align/rules.rs.
-struct Rules {
+// See `SearchRules` in src/align/rules.rs.
+struct SearchRules {
   int mismatch_penalty, open_penalty, extension_penalty;
   int end_skip, deletion_occurrences, max_entries, max_opens, max_extensions;
   int seed_differences, seed_length, max_best;
@@ -16,34 +16,34 @@ INLINE u32 complement(u32 base) { return base < 4 ? 3 - base : 4; }
 struct ReadTask {
   u32 bases;   // where the read starts
   u32 widths;  // where its widths start, for the first root
-  u16 length, budget;
+  u16 length, max_diff;
 };
 
-// What the bounds pass knows about the part of the read that is left after one position.
-struct Width {
+// The bounds at one position; see src/align/bounds.rs. The low 40 bits are the width, the next 8 are the lower bound D,
+// and the top 16 are the top of the position's `Guide`.
+struct PackedWidth {
   u64 bits;
 
   static constexpr u64 OCCURRENCES = (1ull << 40) - 1;
 
   INLINE u64 occurrences() const { return bits & OCCURRENCES; }
   INLINE u32 bound() const { return bits >> 40 & 255; }
-  INLINE Width with(u64 occurrences, u64 bound) const { return {bits >> 48 << 48 | bound << 40 | occurrences}; }
+  INLINE PackedWidth with(u64 occurrences, u64 bound) const { return {bits >> 48 << 48 | bound << 40 | occurrences}; }
 };
 
-// All that the search needs at one position; see `Guide` in src/align/bounds.rs. The top half is the
-// top of the position's width.
+// All that the search needs at one position, in a word of shared memory; see `Guide` in src/align/bounds.rs.
 struct Guide {
   u32 bits;
 
-  static constexpr u32 SYMBOL_SHIFT = 24, FLAT = 1 << 27, SEED_FLAT = 1 << 28;
+  static constexpr u32 SYMBOL_SHIFT = 24, SAME_WIDTH = 1 << 27, SEED_SAME_WIDTH = 1 << 28;
 
   INLINE int bound() const { return bits & 255; }
-  INLINE int need() const { return bits >> 8 & 255; }
-  INLINE int seed_need() const { return bits >> 16 & 255; }
+  INLINE int spare_needed() const { return bits >> 8 & 255; }
+  INLINE int seed_spare_needed() const { return bits >> 16 & 255; }
   INLINE u32 symbol() const { return bits >> SYMBOL_SHIFT & 7; }
 };
 
-// A node's differences and state.
+// A node's counts of mismatches, gap opens, gap extensions and inserted bases, with its root and how it was made.
 struct Edits {
   u32 bits;
 
@@ -59,7 +59,7 @@ struct Edits {
   INLINE Edits matched() const { return {bits & ~(IN_GAP | AFTER_DIFFERENCE)}; }
   INLINE Edits plus(u32 difference) const { return {matched().bits + difference + AFTER_DIFFERENCE}; }
 
-  INLINE int differences(const Rules &rules) const {
+  INLINE int differences(const SearchRules &rules) const {
     return mismatches() + opens() + (rules.extensions_are_differences ? extensions() : 0);
   }
 };
@@ -89,11 +89,11 @@ enum Status : u32 {
   OUT_OF_TIME,
   SOLE_HIT,
   TOO_HEAVY,
-  // These two never leave a warp.
+  // These two make a warp start again, and never reach the host.
   GUESSED_TOO_LOW,
   COUNT_IN_DOUBT,
 };
 
-struct Outcome {
+struct ReadOutcome {
   u32 status, first_hit, hits;
 };

@@ -52,14 +52,15 @@ struct Ranks {
     return __popcll(matches & ~(~0ull >> offset));
   }
 
-  // Where the boundary before `row` goes when `symbol` is prepended.
+  // One end of a backward-search step: the first row that starts with `symbol`, plus its occurrences in the BWT before
+  // `row`. `which` is the number of the BWT.
   INLINE u64 step(u32 which, u64 row, u32 symbol) const {
     Place at = place(which, row);
     u32 count = __ldg(&at.block->counts[symbol]);
     return at.bases[symbol] + (count + matches_before(__ldg(&at.block->planes), symbol, at.offset));
   }
 
-  // Of each symbol, from the start of the superblock.
+  // The count of each symbol, from the start of the superblock up to `at`.
   INLINE static uint4 counts_before(Place at) {
     uint4 counts = __ldg(reinterpret_cast<const uint4 *>(at.block->counts));
     ulonglong2 planes = __ldg(&at.block->planes);
@@ -80,13 +81,13 @@ struct Ranks {
     for (u32 symbol = 0; symbol < 4; symbol++) next[symbol] = at.bases[symbol] + pick(counts, symbol);
   }
 
-  // An interval with one symbol prepended, and a bit for each symbol that would leave some of it.
+  // The interval after a backward-search step, and a bit for each symbol whose step would not leave it empty.
   struct Narrowed {
     u64 low, high;
     u32 present;
   };
 
-  // Only the low two bits of `symbol` count.
+  // A backward-search step. Only the low two bits of `symbol` count.
   INLINE Narrowed narrow(u32 which, u64 low, u64 high, u32 symbol) const {
     Place from = place(which, low), to = place(which, high);
     uint4 first = counts_before(from), last = counts_before(to);
@@ -100,7 +101,8 @@ struct Ranks {
     return {from.bases[symbol & 3] + pick(first, symbol), to.bases[symbol & 3] + pick(last, symbol), present};
   }
 
-  // The row of the suffix that starts one symbol earlier, and that symbol. `row` is not the primary.
+  // The LF mapping: the row of the suffix that starts one symbol earlier, and that symbol. `row` must not be the
+  // primary.
   INLINE u64 previous_row(u32 which, u64 row, u32 &symbol) const {
     Place at = place(which, row);
     uint4 counts = __ldg(reinterpret_cast<const uint4 *>(at.block->counts));

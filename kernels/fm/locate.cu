@@ -1,5 +1,5 @@
-// Walks along the BWT: suffix-array look-up, and the proof that `verify` runs. 
-// The host sides are src/fm/locate.rs and src/fm/walk.rs.
+// Walks of LF steps: suffix-array look-up, and the proof that `verify` runs. The host sides are src/fm/locate.rs and
+// src/fm/walk.rs.
 #include "fm/index.cuh"
 #include "fm/samples.cuh"
 #include "sufsort/text.cuh"

@@ -1,8 +1,9 @@
-// The samples of a suffix array.
+// The sampled suffix array.
 #pragma once
 #include "common.cuh"
 
-// The positions of rows 1, 2, ... times the interval, as the .sa file stores them.
+// The position of each row that is a multiple of the interval, except row 0, as the .sa file stores them. They have 64
+// bits if `wide` is set, and otherwise 32.
 struct Samples {
   const u8 *values;
   u64 interval_bits;

@@ -1,12 +1,13 @@
-// A thread for each read joins its seeds into chains and filters them, as src/mem/chains.rs and tree.rs do.
-// Reads with about as many seeds share a warp.
+// Chaining and chain filtering, by a thread for each read; see src/mem/chains.rs and tree.rs. Reads of one class share
+// a warp, so that its threads have about as much to do.
 #include "mem/slots.cuh"
 
 constexpr int KEYS = 9, HALF = KEYS / 2;
 constexpr u32 NONE = 0xffffffffu;
 
-// A key has a chain's position above its number. Unused keys are all ones, so that a search need not count them.
-struct __align__(16) Node {
+// A node of the B-tree. A key has a chain's position in its upper bits and its number in the lower. Unused keys are all
+// ones, so that a search can compare all of them.
+struct __align__(16) TreeNode {
   u64 keys[KEYS];
   u32 children[KEYS + 1];
   int length;
@@ -46,10 +47,10 @@ struct __align__(16) Node {
 };
 
 struct ChainTree {
-  Node *nodes;
+  TreeNode *nodes;
   u32 count, root;
 
-  // The new root, if any, has `root` as its only child.
+  // Adds a root. Unless it is the first node, the old root is its only child.
   INLINE void add_root() {
     nodes[count].truncate(0);
     nodes[count].is_inner = count > 0;
@@ -59,17 +60,17 @@ struct ChainTree {
 
   INLINE u32 at_or_before(i64 position) const {
     u32 found = NONE;
-    for (const Node *node = nodes + root;;) {
+    for (const TreeNode *node = nodes + root;;) {
       bool is_equal;
       int place = node->search(position, is_equal);
-      if (place > 0) found = Node::chain_of(node->keys[place - 1]);
+      if (place > 0) found = TreeNode::chain_of(node->keys[place - 1]);
       if (is_equal || !node->is_inner) return found;
       node = nodes + node->children[place];
     }
   }
 
-  INLINE void split_child(Node &parent, int place) {
-    Node &lower = nodes[parent.children[place]], &upper = nodes[count];
+  INLINE void split_child(TreeNode &parent, int place) {
+    TreeNode &lower = nodes[parent.children[place]], &upper = nodes[count];
     for (int index = 0; index < HALF; index++) upper.keys[index] = lower.keys[HALF + 1 + index];
     for (int index = 0; index <= HALF && lower.is_inner; index++)
       upper.children[index] = lower.children[HALF + 1 + index];
@@ -84,13 +85,13 @@ struct ChainTree {
       add_root();
       split_child(nodes[root], 0);
     }
-    for (Node *node = nodes + root;;) {
+    for (TreeNode *node = nodes + root;;) {
       bool is_equal;
       int place = node->search(position, is_equal);
-      if (!node->is_inner) return node->insert(place, u64(position) << Node::NUMBER_BITS | chain, 0);
+      if (!node->is_inner) return node->insert(place, u64(position) << TreeNode::NUMBER_BITS | chain, 0);
       if (nodes[node->children[place]].length == KEYS) {
         split_child(*node, place);
-        place += position > Node::position_of(node->keys[place]);
+        place += position > TreeNode::position_of(node->keys[place]);
       }
       node = nodes + node->children[place];
     }
@@ -105,11 +106,11 @@ struct ChainTree {
     int depth = 0;
     for (u32 next = root;;) {
       for (; nodes[next].is_inner; next = nodes[next].children[0]) path[depth++] = {next, 0};
-      for (int place = 0; place < nodes[next].length; place++) visit(Node::chain_of(nodes[next].keys[place]));
+      for (int place = 0; place < nodes[next].length; place++) visit(TreeNode::chain_of(nodes[next].keys[place]));
       while (depth > 0 && path[depth - 1].place == nodes[path[depth - 1].node].length) depth--;
       if (depth == 0) return;
       Step &step = path[depth - 1];
-      visit(Node::chain_of(nodes[step.node].keys[step.place++]));
+      visit(TreeNode::chain_of(nodes[step.node].keys[step.place++]));
       next = nodes[step.node].children[step.place];
     }
   }
@@ -122,50 +123,52 @@ struct Link {
   u32 next;
 };
 
-// A chain has the number of its first seed.
-struct Growing {
+// A chain that can still take seeds. It is stored under the number of its first seed. `limit` is the end of its contig,
+// and the other fields count the bases that it covers on the reference and on the read.
+struct OpenChain {
   i64 limit, reach;
   u32 last, contig;
   int query_reach, query_bases, bases;
 };
 
-enum Standing : u8 { DROPPED, WEAK, UNRIVALLED };
+enum ChainVerdict : u8 { DROPPED, SHADOWED, UNSHADOWED };
 
-struct __align__(16) Candidate {
+struct __align__(16) WeighedChain {
   int weight, query_start, query_end;
-  u32 chain : 24, is_alternate : 1, standing : 2;
+  u32 chain : 24, is_alt : 1, verdict : 2;
 
-  INLINE bool operator<(const Candidate &other) const { return weight > other.weight; }
+  INLINE bool operator<(const WeighedChain &other) const { return weight > other.weight; }
 
-  INLINE bool shadows(const Candidate &lighter, const Rules &rules) const {
-    int shorter = rules.rivalry(*this, lighter);
-    return (!is_alternate || lighter.is_alternate) && shorter > 0 && shorter < rules.longest_chain_gap;
+  INLINE bool shadows(const WeighedChain &lighter, const MemParameters &parameters) const {
+    int shorter = parameters.significant_overlap(*this, lighter);
+    return (!is_alt || lighter.is_alt) && shorter > 0 && shorter < parameters.max_chain_gap;
   }
 
-  INLINE bool outweighs(const Candidate &lighter, const Rules &rules) const {
-    return float(lighter.weight) < float(weight) * rules.kept_share && weight - lighter.weight >= 2 * rules.least_seed;
+  INLINE bool outweighs(const WeighedChain &lighter, const MemParameters &parameters) const {
+    return float(lighter.weight) < float(weight) * parameters.drop_ratio &&
+           weight - lighter.weight >= 2 * parameters.min_seed_length;
   }
 };
 
-struct Chainer {
-  const Launch &launch;
+struct ChainBuilder {
+  const MemLaunch &launch;
   ChainTree tree;
   Link *links;
-  Growing *growing;
+  OpenChain *open_chains;
   u32 link_count;
 
   INLINE void add(Link seed) {
-    const Rules &rules = launch.rules;
+    const MemParameters &parameters = launch.parameters;
     i64 end = seed.position + seed.length;
     int query_end = seed.query_start + seed.length;
     u32 nearest = tree.at_or_before(seed.position);
-    if (nearest != NONE && end <= growing[nearest].limit) {
-      Growing &chain = growing[nearest];
+    if (nearest != NONE && end <= open_chains[nearest].limit) {
+      OpenChain &chain = open_chains[nearest];
       Link last = links[chain.last];
       if (query_end <= last.query_start + last.length && end <= last.position + last.length) return;
       i64 on_read = seed.query_start - last.query_start, on_reference = seed.position - last.position;
-      if (on_reference >= 0 && max(on_read - on_reference, on_reference - on_read) <= rules.band &&
-          max(on_read, on_reference) - last.length < rules.longest_chain_gap) {
+      if (on_reference >= 0 && max(on_read - on_reference, on_reference - on_read) <= parameters.band &&
+          max(on_read, on_reference) - last.length < parameters.max_chain_gap) {
         chain.query_bases += max(0, query_end - max(seed.query_start, chain.query_reach));
         chain.query_reach = max(chain.query_reach, query_end);
         chain.bases += max(0ll, end - max(seed.position, chain.reach));
@@ -178,63 +181,65 @@ struct Chainer {
     u32 contig = launch.strands.contig_at(seed.position);
     i64 limit = launch.strands.bounds(contig, seed.position).end;
     if (end > limit) return;
-    growing[link_count] = {limit, end, link_count, contig, query_end, seed.length, seed.length};
+    open_chains[link_count] = {limit, end, link_count, contig, query_end, seed.length, seed.length};
     tree.insert(seed.position, link_count);
     links[link_count++] = seed;
   }
 };
 
-// `kept` and `lonely` are room for places among the candidates. If the time runs out, the rest stay dropped.
-INLINE void filter(const Launch &launch, u32 read, Candidate *candidates, u32 count, u32 *kept, u32 *lonely) {
-  const Rules &rules = launch.rules;
-  u32 kept_count = 0, lonely_count = 0;
-  int weak = 0;
+// Decides each chain's verdict; see `ChainBuilder::filter` in src/mem/chains.rs. `kept` and `shadowing_none` are
+// scratch arrays. If the time runs out, the remaining chains stay dropped.
+INLINE void filter(const MemLaunch &launch, u32 read, WeighedChain *candidates, u32 count, u32 *kept, u32 *shadowing_none) {
+  const MemParameters &parameters = launch.parameters;
+  u32 kept_count = 0, shadowing_none_count = 0;
+  int shadowed = 0;
   for (u32 number = 0; number < count && !launch.times_out(read, Deadline::FOR_ALL_WORK); number++) {
-    Candidate own = candidates[number];
-    u32 dropper = NONE, still_lonely = 0;
-    for (u32 place = 0; place < kept_count && dropper == NONE && candidates[kept[place]].outweighs(own, rules); place++)
-      if (candidates[kept[place]].shadows(own, rules)) dropper = kept[place];
-    for (u32 place = 0; place < lonely_count; place++)
-      if (lonely[place] > dropper || !candidates[lonely[place]].shadows(own, rules))
-        lonely[still_lonely++] = lonely[place];
-    bool is_weak = still_lonely < lonely_count;
-    lonely_count = still_lonely;
-    for (u32 place = 0; place < kept_count && dropper == NONE && !is_weak; place++)
-      is_weak = candidates[kept[place]].shadows(own, rules);
-    if (dropper == NONE) kept[kept_count++] = lonely[lonely_count++] = number;
-    weak += is_weak;
-    candidates[number].standing = is_weak           ? (weak < rules.most_weak_chains ? WEAK : DROPPED)
-                                  : dropper == NONE ? UNRIVALLED
+    WeighedChain own = candidates[number];
+    u32 dropper = NONE, still_none = 0;
+    for (u32 place = 0; place < kept_count && dropper == NONE && candidates[kept[place]].outweighs(own, parameters); place++)
+      if (candidates[kept[place]].shadows(own, parameters)) dropper = kept[place];
+    for (u32 place = 0; place < shadowing_none_count; place++)
+      if (shadowing_none[place] > dropper || !candidates[shadowing_none[place]].shadows(own, parameters))
+        shadowing_none[still_none++] = shadowing_none[place];
+    bool is_shadowed = still_none < shadowing_none_count;
+    shadowing_none_count = still_none;
+    for (u32 place = 0; place < kept_count && dropper == NONE && !is_shadowed; place++)
+      is_shadowed = candidates[kept[place]].shadows(own, parameters);
+    if (dropper == NONE) kept[kept_count++] = shadowing_none[shadowing_none_count++] = number;
+    shadowed += is_shadowed;
+    candidates[number].verdict = is_shadowed           ? (shadowed < parameters.max_shadowed_chains ? SHADOWED : DROPPED)
+                                  : dropper == NONE ? UNSHADOWED
                                                     : DROPPED;
   }
 }
 
-KERNEL __launch_bounds__(MEM_THREADS) chain_reads(const __grid_constant__ Launch launch, Slots slots) {
+KERNEL __launch_bounds__(MEM_THREADS) chain_reads(const __grid_constant__ MemLaunch launch, SeedSlots slots) {
   u32 read;
   if (!slots.heaviest_first(launch, thread_index(), WARP, read) || launch.times_out(read, Deadline::FOR_NEW_WORK)) return;
-  const Rules &rules = launch.rules;
+  const MemParameters &parameters = launch.parameters;
   ReadState state = slots.states[read];
-  // A node has at least four keys, unless it is the root.
-  static_assert(sizeof(Node) <= 4 * 32 && sizeof(Candidate) == 16 && sizeof(Link) == 24 && sizeof(Growing) == 40);
-  static_assert(Slots::SPARE + 32 + 16 + 24 + 40 <= SLOT_BYTES);
-  Candidate *candidates = slots.array<Candidate>(state, Slots::SPARE + 32);
-  Chainer chainer{launch,
-                  {slots.array<Node>(state, Slots::SPARE), 0, 0},
-                  slots.array<Link>(state, Slots::SPARE + 48),
-                  slots.array<Growing>(state, Slots::SPARE + 72),
+  // Each slot has 32 bytes for the tree, which is enough because every node but the root has at least four keys.
+  static_assert(sizeof(TreeNode) <= 4 * 32 && sizeof(WeighedChain) == 16 && sizeof(Link) == 24 && sizeof(OpenChain) == 40);
+  static_assert(SeedSlots::SPARE + 32 + 16 + 24 + 40 <= SLOT_BYTES);
+  WeighedChain *candidates = slots.array<WeighedChain>(state, SeedSlots::SPARE + 32);
+  ChainBuilder chainer{launch,
+                  {slots.array<TreeNode>(state, SeedSlots::SPARE), 0, 0},
+                  slots.array<Link>(state, SeedSlots::SPARE + 48),
+                  slots.array<OpenChain>(state, SeedSlots::SPARE + 72),
                   0};
   chainer.tree.add_root();
   const u64 *positions = slots.rows + state.first_slot;
   // One loop over the seeds of all matches keeps the warp together.
-  Match found{};
+  SeedMatch found{};
   for (u32 number = 0, left = 0; left > 0 || number < state.match_count; left--) {
     if (left == 0) {
       found = state.matches[number++];
-      left = min(found.count, u64(rules.most_occurrences));
+      left = min(found.count, u64(parameters.max_occurrences));
     }
     u64 position = *positions++;
+    // Only a damaged index gives such a position. The CPU then reports the damage.
     if (position >= u64(2 * launch.strands.length)) {
-      launch.failures[read] = UNFIT;
+      launch.failures[read] = FOR_CPU;
       return;
     }
     chainer.add({i64(position), found.start, found.end - found.start, NONE});
@@ -242,31 +247,32 @@ KERNEL __launch_bounds__(MEM_THREADS) chain_reads(const __grid_constant__ Launch
 
   u32 count = 0;
   chainer.tree.visit_in_order([&](u32 number) {
-    Growing chain = chainer.growing[number];
+    OpenChain chain = chainer.open_chains[number];
     Link last = chainer.links[chain.last];
-    Candidate candidate{min(chain.bases, chain.query_bases),     chainer.links[number].query_start,
+    WeighedChain candidate{min(chain.bases, chain.query_bases),     chainer.links[number].query_start,
                         last.query_start + last.length,          number,
                         launch.strands.alternates[chain.contig], DROPPED};
-    if (candidate.weight >= rules.least_chain_weight) candidates[count++] = candidate;
+    if (candidate.weight >= parameters.min_chain_weight) candidates[count++] = candidate;
   });
   sort_as_bwa(candidates, count);
-  filter(launch, read, candidates, count, slots.array<u32>(state, Slots::SPARE), slots.array<u32>(state, Slots::SPARE + 4));
+  filter(launch, read, candidates, count, slots.array<u32>(state, SeedSlots::SPARE),
+         slots.array<u32>(state, SeedSlots::SPARE + 4));
 
   Seed *seeds = slots.seeds(state);
   int length = launch.reads[read].length;
   for (u32 number = 0, seed_count = 0; number < count; number++) {
-    if (candidates[number].standing == DROPPED) continue;
-    u32 first = candidates[number].chain, contig = chainer.growing[first].contig;
+    if (candidates[number].verdict == DROPPED) continue;
+    u32 first = candidates[number].chain, contig = chainer.open_chains[first].contig;
     Chain chain{launch.strands.bounds(contig, chainer.links[first].position), seed_count, 0, contig};
     for (u32 next = first; next != NONE; next = chainer.links[next].next) {
       Link link = chainer.links[next];
       seeds[seed_count++] = {link.position, link.query_start, link.length, link.length, chain.seeds++};
     }
-    if (state.least_flanked_score < 0) prepare(rules, chain, seeds, length);
+    if (state.min_filter_score < 0) prepare(parameters, chain, seeds, length);
     slots.chains(state)[state.chains++] = chain;
   }
   slots.states[read].chains = state.chains;
   if (!is_speculated(state, length)) return;
-  Job *jobs = slots.jobs + atomicAdd(&launch.counters->jobs, state.chains);
+  ChainTask *jobs = slots.jobs + atomicAdd(&launch.counters->jobs, state.chains);
   for (u32 chain = 0; chain < state.chains; chain++) jobs[chain] = {read, chain};
 }

@@ -1,5 +1,5 @@
-// A warp for each single read or pair ranks its regions, pairs them and selects those that are printed, as
-// src/mem/ranking.rs, pairing.rs and selection.rs do.
+// Primary marking, pairing and the selection of the alignments to print, by a warp for each single read or pair. See
+// src/mem/ranking.rs, pairing.rs and selection.rs.
 #include "mem/pairs.cuh"
 
 constexpr u32 SEPARATE = 0, SEPARATE_BUT_PROPER = 1, BETTER_APART = 2, PAIRED = 3;
@@ -14,11 +14,11 @@ struct Pairing {
   u32 outcome;
   int lead;
   int near_ties;
-  float repeat_shares;
+  float repeat_fractions;
 };
 
-// What a launch gives back. Until it is traced, an alignment's CIGAR starts at the number of its read.
-struct Choices {
+// The results of `finish`. Until `trace_alignments` has run, an alignment's `cigar.start` holds the number of its read.
+struct ChosenAlignments {
   Alignment *alignments;
   Span *spans;
   Pairing *pairings;
@@ -37,7 +37,7 @@ INLINE u64 tie_breaker(u64 key) {
 
 struct Ranked {
   u32 index;
-  int score, query_start, query_end, is_alternate, parent, overall_parent, runner_up, near_ties, alternate_score;
+  int score, query_start, query_end, is_alt, parent, overall_parent, suboptimal_score, near_ties, alt_score;
 };
 
 struct Ranking {
@@ -46,47 +46,47 @@ struct Ranking {
   int count, on_assembly;
 
   INLINE const Region &region(int place) const { return regions[all[place].index]; }
-  INLINE bool is_printable(const Rules &rules, int place) const {
-    return all[place].parent == NONE && all[place].score >= rules.least_score;
+  INLINE bool is_printable(const MemParameters &parameters, int place) const {
+    return all[place].parent == NONE && all[place].score >= parameters.min_score;
   }
 
-  // Marks the first `marked` among themselves.
-  INLINE void mark(const Rules &rules, int marked, int *primaries) {
+  // Finds the parents of the first `marked` regions among themselves.
+  INLINE void mark(const MemParameters &parameters, int marked, int *primaries) {
     for (int place = 0, primary_count = 0; place < marked; place++) {
       Ranked &own = all[place];
       int rival = 0;
-      while (rival < primary_count && !rules.rivalry(all[primaries[rival]], own)) rival++;
-      own.runner_up = 0;
+      while (rival < primary_count && !parameters.significant_overlap(all[primaries[rival]], own)) rival++;
+      own.suboptimal_score = 0;
       own.parent = rival < primary_count ? primaries[rival] : NONE;
       if (own.parent == NONE) {
         primaries[primary_count++] = place;
         continue;
       }
       Ranked &parent = all[own.parent];
-      parent.runner_up = max(parent.runner_up, own.score);
+      parent.suboptimal_score = max(parent.suboptimal_score, own.score);
       parent.near_ties +=
-          parent.score - own.score <= rules.scoring.one_difference() && (parent.is_alternate || !own.is_alternate);
+          parent.score - own.score <= parameters.scoring.one_difference() && (parent.is_alt || !own.is_alt);
     }
   }
 
-  INLINE void set_alternates_apart(const Rules &rules, Ranked *apart, int *places) {
+  INLINE void set_alts_apart(const MemParameters &parameters, Ranked *apart, int *places) {
     for (int old = 0, next = 0, next_alternate = on_assembly; old < count; old++) {
       Ranked own = all[old];
-      places[old] = own.is_alternate ? next_alternate++ : next++;
+      places[old] = own.is_alt ? next_alternate++ : next++;
       if (own.parent != NONE) {
         own.overall_parent = places[own.parent];
-        own.alternate_score = all[own.parent].is_alternate && !own.is_alternate ? all[own.parent].score : 0;
+        own.alt_score = all[own.parent].is_alt && !own.is_alt ? all[own.parent].score : 0;
       }
       apart[places[old]] = own;
     }
     all = apart;
-    mark(rules, on_assembly, places);
+    mark(parameters, on_assembly, places);
   }
 
-  INLINE void put_five_prime_first(const Rules &rules) {
+  INLINE void put_five_prime_first(const MemParameters &parameters) {
     int first = NONE;
     for (int place = 0; place < on_assembly; place++)
-      if (is_printable(rules, place) && (first == NONE || all[place].query_start < all[first].query_start))
+      if (is_printable(parameters, place) && (first == NONE || all[place].query_start < all[first].query_start))
         first = place;
     if (first <= 0) return;
     exchange(all[0], all[first]);
@@ -97,17 +97,17 @@ struct Ranking {
     }
   }
 
-  // `all` and `spare` have room for the list. False if the arena is full.
-  INLINE bool rank(const Launch &launch, const RegionList &list, u64 number, Entry *spare) {
+  // `all` and `spare` must have room for the list. Returns false if the arena is full.
+  INLINE bool rank(const MemLaunch &launch, const RegionList &list, u64 number, KeyedIndex *spare) {
     regions = list.regions;
     count = list.count;
     on_assembly = 0;
     __syncwarp();
     for (int place = lane(); place < count; place += WARP) {
       const Region &region = regions[list.index(place)];
-      u64 hash = tie_breaker(number + place), is_alternate = launch.strands.alternates[region.contig];
-      spare[place] = {by_falling(region.score) | is_alternate << 32 | hash >> 32, u32(hash), list.index(place)};
-      on_assembly += !is_alternate;
+      u64 hash = tie_breaker(number + place), is_alt = launch.strands.alternates[region.contig];
+      spare[place] = {by_falling(region.score) | is_alt << 32 | hash >> 32, u32(hash), list.index(place)};
+      on_assembly += !is_alt;
     }
     on_assembly = warp_sum(on_assembly);
     sort_together(spare, count);
@@ -127,19 +127,19 @@ struct Ranking {
     Ranked *apart = on_assembly == count ? all : launch.allocate_together<Ranked>(count);
     if (!apart) return false;
     on_one_lane([&] {
-      mark(launch.rules, count, reinterpret_cast<int *>(spare));
+      mark(launch.parameters, count, reinterpret_cast<int *>(spare));
       for (int place = 0; place < count; place++) all[place].overall_parent = all[place].parent;
-      if (apart != all) set_alternates_apart(launch.rules, apart, reinterpret_cast<int *>(spare));
-      if (launch.rules.switches & FIVE_PRIME_FIRST) put_five_prime_first(launch.rules);
+      if (apart != all) set_alts_apart(launch.parameters, apart, reinterpret_cast<int *>(spare));
+      if (launch.parameters.switches & FIVE_PRIME_FIRST) put_five_prime_first(launch.parameters);
     });
     all = apart;
     return true;
   }
 
-  // Makes the region that pairing chose primary, and the one that its rivals on the assembly are listed under.
+  // Makes the region that pairing chose primary, and the parent of its former parent and of its siblings.
   INLINE void promote(int place) {
     Ranked &chosen = all[place];
-    if (chosen.parent != NONE) chosen.runner_up = all[chosen.parent].score;
+    if (chosen.parent != NONE) chosen.suboptimal_score = all[chosen.parent].score;
     chosen.parent = NONE;
     int parent = chosen.overall_parent;
     if (parent == NONE || parent >= on_assembly) return;
@@ -148,28 +148,28 @@ struct Ranking {
     chosen.overall_parent = NONE;
   }
 
-  INLINE bool is_split(const Rules &rules) const {
-    return any_of(on_assembly - 1, [&](int before) { return is_printable(rules, before + 1); });
+  INLINE bool is_split(const MemParameters &parameters) const {
+    return any_of(on_assembly - 1, [&](int before) { return is_printable(parameters, before + 1); });
   }
 
-  // Of the first record, if there is one.
-  INLINE int printed_contig(const Rules &rules) const {
-    if (count > 0 && all[0].score >= rules.least_score) return region(0).contig;
-    return on_assembly < count && all[on_assembly].score >= rules.least_score ? int(region(on_assembly).contig) : NONE;
+  // The contig of the read's first record, or NONE if it is unmapped.
+  INLINE int printed_contig(const MemParameters &parameters) const {
+    if (count > 0 && all[0].score >= parameters.min_score) return region(0).contig;
+    return on_assembly < count && all[on_assembly].score >= parameters.min_score ? int(region(on_assembly).contig) : NONE;
   }
 
   // Calls `take` with the place and the role of each alignment. `paired` is the place that pairing chose.
   template <class Take>
-  INLINE void select(const Rules &rules, int paired, Take take) const {
+  INLINE void select(const MemParameters &parameters, int paired, Take take) const {
     auto add_record = [&](int place) {
       take(place, 0);
-      if (rules.switches & ALL_RECORDS) return;
-      double least = double(all[place].score) * rules.listed_share;
+      if (parameters.switches & ALL_RECORDS) return;
+      double least = double(all[place].score) * parameters.xa_drop_ratio;
       auto is_listed = [&](int other) { return all[other].overall_parent == place && all[other].score >= least; };
-      int listed = 0, most = min(rules.most_listed[0], rules.most_listed[1]);
+      int listed = 0, most = min(parameters.max_xa_hits[0], parameters.max_xa_hits[1]);
       for (int other = 0; other < count; other++) {
         listed += is_listed(other);
-        if (is_listed(other) && all[other].is_alternate) most = rules.most_listed[1];
+        if (is_listed(other) && all[other].is_alt) most = parameters.max_xa_hits[1];
       }
       for (int other = 0; other < count && listed > 0 && listed <= most; other++)
         if (is_listed(other)) take(other, LISTED);
@@ -178,18 +178,19 @@ struct Ranking {
     for (int place = paired != NONE ? on_assembly : 0; place < (paired != NONE ? min(count, on_assembly + 1) : count);
          place++) {
       const Ranked &own = all[place];
-      bool shows_secondary = (rules.switches & ALL_RECORDS) && !own.is_alternate;
-      if (own.score >= rules.least_score &&
+      bool shows_secondary = (parameters.switches & ALL_RECORDS) && !own.is_alt;
+      if (own.score >= parameters.min_score &&
           (own.parent == NONE ||
-           (shows_secondary && float(own.score) >= float(all[own.parent].score) * rules.kept_share)))
+           (shows_secondary && float(own.score) >= float(all[own.parent].score) * parameters.drop_ratio)))
         add_record(place);
     }
   }
 };
 
-// Where a region starts on the forward strand, as an entry whose index is its contig.
-struct End : Entry {
-  INLINE static Entry of(i64 position, int score, u32 place, bool is_reverse, u32 mate, u32 contig) {
+// Where one mate's region starts on the forward strand. The key packs the position, the score, the region's place, the
+// strand and the mate in bwa's order, and the index is the contig.
+struct MateStart : KeyedIndex {
+  INLINE static KeyedIndex of(i64 position, int score, u32 place, bool is_reverse, u32 mate, u32 contig) {
     return {u64(position) << 28 | score >> 3, u32(score) << 29 | place << 2 | is_reverse << 1 | mate, contig};
   }
   INLINE i64 position() const { return high >> 28; }
@@ -199,14 +200,14 @@ struct End : Entry {
   INLINE int mate() const { return low & 1; }
 };
 
-// Calls `take` with the score and the two ends of each proper pair, on one lane or another.
+// Calls `take` with the score and the two ends of each proper pair. The lanes share the pairs out.
 template <class Take>
-INLINE void for_each_candidate(const InsertSizes &sizes, const End *ends, int count, Take take) {
+INLINE void for_each_candidate(const InsertSizes &sizes, const MateStart *ends, int count, Take take) {
   int reach = max(max(sizes.most[0], sizes.most[1]), max(sizes.most[2], sizes.most[3]));
   for (int right = 1 + lane(); right < count; right += WARP) {
-    End own = ends[right];
+    MateStart own = ends[right];
     for (int left = right - 1; left >= 0; left--) {
-      End other = ends[left];
+      MateStart other = ends[left];
       i64 distance = own.position() - other.position();
       if (other.index != own.index || distance > reach) break;
       int orientation = 2 * other.is_reverse() + own.is_reverse();
@@ -219,18 +220,18 @@ INLINE void for_each_candidate(const InsertSizes &sizes, const End *ends, int co
 }
 
 // Leaves the places of the chosen regions in `places`, unless the mates are left separate.
-INLINE Pairing pair(const Launch &launch, const InsertSizes &sizes, Ranking (&mates)[2], u64 number, Entry *spare,
+INLINE Pairing pair(const MemLaunch &launch, const InsertSizes &sizes, Ranking (&mates)[2], u64 number, KeyedIndex *spare,
                     int (&places)[2]) {
-  const Rules &rules = launch.rules;
+  const MemParameters &parameters = launch.parameters;
   int count = 0;
   for (int mate = 0; mate < 2; count += mates[mate++].on_assembly)
     for (int place = lane(); place < mates[mate].on_assembly; place += WARP) {
       const Region &region = mates[mate].region(place);
-      spare[count + place] = End::of(launch.strands.forward(region.start), region.score, place,
+      spare[count + place] = MateStart::of(launch.strands.forward(region.start), region.score, place,
                                      launch.strands.is_reverse(region.start), mate, region.contig);
     }
   sort_together(spare, count);
-  const End *ends = static_cast<End *>(spare);
+  const MateStart *ends = static_cast<MateStart *>(spare);
   // bwa shifts the pair's number as a 32-bit integer with a sign.
   u64 salt = i64(int(u32(number) << 8)), best_key = 0, best_ends = 0;
   int second = 0, near_ties = 0;
@@ -249,54 +250,54 @@ INLINE Pairing pair(const Launch &launch, const InsertSizes &sizes, Ranking (&ma
   }
   second = warp_max(second);
   int best = best_key >> 32;
-  if (best == 0 || mates[0].is_split(rules) || mates[1].is_split(rules)) {
-    int contig = mates[0].printed_contig(rules);
-    bool is_proper = contig != NONE && contig == mates[1].printed_contig(rules) &&
+  if (best == 0 || mates[0].is_split(parameters) || mates[1].is_split(parameters)) {
+    int contig = mates[0].printed_contig(parameters);
+    bool is_proper = contig != NONE && contig == mates[1].printed_contig(parameters) &&
                      sizes.fitting(launch.strands, mates[0].region(0).start, mates[1].region(0).start);
     return {is_proper ? SEPARATE_BUT_PROPER : SEPARATE, 0, 0, 0};
   }
   for_each_candidate(sizes, ends, count,
-                     [&](int score, u64) { near_ties += second - score <= rules.scoring.one_difference(); });
-  int unpaired = mates[0].all[0].score + mates[1].all[0].score - rules.unpaired_penalty;
-  End left = ends[best_ends >> 32], right = ends[u32(best_ends)];
+                     [&](int score, u64) { near_ties += second - score <= parameters.scoring.one_difference(); });
+  int unpaired = mates[0].all[0].score + mates[1].all[0].score - parameters.unpaired_penalty;
+  MateStart left = ends[best_ends >> 32], right = ends[u32(best_ends)];
   for (int mate = 0; mate < 2; mate++) {
     places[mate] = best <= unpaired ? 0 : (left.mate() == mate ? left : right).place();
     on_one_lane([&] { mates[mate].promote(places[mate]); });
   }
-  // The best is no tie of its own.
+  // The best pair was counted among the near ties, and is taken off.
   return {best > unpaired ? PAIRED : BETTER_APART, best - max(second, unpaired), warp_sum(near_ties) - 1,
-          mates[0].region(0).repeat_share + mates[1].region(0).repeat_share};
+          mates[0].region(0).repeat_fraction + mates[1].region(0).repeat_fraction};
 }
 
-// False if there is no room.
-INLINE bool choose(const Launch &launch, const InsertSizes &sizes, const RegionList *lists, Fragment fragment,
-                   const Choices &output) {
+// Returns false if the arena or the buffer of alignments is full.
+INLINE bool choose(const MemLaunch &launch, const InsertSizes &sizes, const RegionList *lists, Fragment fragment,
+                   const ChosenAlignments &output) {
   int members = fragment.reads[1] == NO_MATE ? 1 : 2, places[2] = {NONE, NONE};
   u64 first_count = lists[fragment.reads[0]].count,
       total = first_count + (members == 2 ? lists[fragment.reads[1]].count : 0);
-  Entry *spare = reinterpret_cast<Entry *>(launch.allocate_together<u8>(total * (sizeof(Entry) + sizeof(Ranked))));
+  KeyedIndex *spare = reinterpret_cast<KeyedIndex *>(launch.allocate_together<u8>(total * (sizeof(KeyedIndex) + sizeof(Ranked))));
   if (!spare) return false;
   Ranking mates[2];
   for (int mate = 0; mate < members; mate++) {
     mates[mate].all = reinterpret_cast<Ranked *>(spare + total) + mate * first_count;
     if (!mates[mate].rank(launch, lists[fragment.reads[mate]], fragment.number * members + mate, spare)) return false;
   }
-  bool pairs = members == 2 && !(launch.rules.switches & NO_PAIRING);
+  bool pairs = members == 2 && !(launch.parameters.switches & NO_PAIRING);
   Pairing pairing = pairs ? pair(launch, sizes, mates, fragment.number, spare, places) : Pairing{};
   if (lane() == 0) output.pairings[warp_index()] = pairing;
   if (int mate = lane(); mate < members) {
     const Ranking &ranking = mates[mate];
     u32 count = 0, read = fragment.reads[mate];
-    ranking.select(launch.rules, places[mate], [&](int, u32) { count++; });
+    ranking.select(launch.parameters, places[mate], [&](int, u32) { count++; });
     u64 next = atomicAdd(&launch.counters->alignments, count);
     output.spans[read] = {u32(next), count};
-    // Whatever fits is written, for all of it is traced.
-    ranking.select(launch.rules, places[mate], [&](int place, u32 role) {
+    // Even if not all fit, those that do are written, because `trace_alignments` reads every place up to the capacity.
+    ranking.select(launch.parameters, places[mate], [&](int place, u32 role) {
       const Ranked &own = ranking.all[place];
       role |= own.parent == NONE ? 0 : SECONDARY;
       if (next < output.capacity)
-        output.alignments[next] = {ranking.region(place), role,     own.runner_up, own.near_ties,
-                                   own.alternate_score,   {read, 0}};
+        output.alignments[next] = {ranking.region(place), role,     own.suboptimal_score, own.near_ties,
+                                   own.alt_score,   {read, 0}};
       next++;
     });
     if (next > output.capacity) return false;
@@ -305,12 +306,12 @@ INLINE bool choose(const Launch &launch, const InsertSizes &sizes, const RegionL
 }
 
 KERNEL __launch_bounds__(MEM_THREADS)
-    choose_alignments(const __grid_constant__ Launch launch, const __grid_constant__ InsertSizes sizes, Found input,
-                      const Fragment *fragments, u64 count, Choices output) {
+    choose_alignments(const __grid_constant__ MemLaunch launch, const __grid_constant__ InsertSizes sizes, FoundRegions input,
+                      const Fragment *fragments, u64 count, ChosenAlignments output) {
   if (warp_index() >= count) return;
   Fragment fragment = fragments[warp_index()];
   if (vote(launch.failures[fragment.reads[0]] || (fragment.reads[1] != NO_MATE && launch.failures[fragment.reads[1]])))
     return;
   if (launch.warp_times_out(fragment.reads[0], Deadline::FOR_NEW_WORK)) return;
-  if (!choose(launch, sizes, input.lists, fragment, output)) launch.failures[fragment.reads[0]] = NO_ROOM;
+  if (!choose(launch, sizes, input.lists, fragment, output)) launch.failures[fragment.reads[0]] = CROWDED;
 }

@@ -1,5 +1,5 @@
-// Removes the regions of a read that repeat another, as src/mem/dedup.rs does. The regions stay where they are, and
-// entries say which of them count and in what order.
+// Removes a read's redundant regions, by a warp; see src/mem/dedup.rs. The regions stay where they are. A list of
+// `KeyedIndex` says which of them are left, and in what order.
 #pragma once
 #include "mem/sort.cuh"
 
@@ -15,15 +15,15 @@ INLINE bool follows(const Region &earlier, const Region &later) {
          earlier.query_end < later.query_end;
 }
 
-INLINE Entry best_first(const Region &region, u32 index) {
+INLINE KeyedIndex best_first(const Region &region, u32 index) {
   return {by_falling(region.score) | u64(region.start) >> 4, u32(region.start) << 28 | region.query_start, index};
 }
 
-// By a whole warp. Gives the number of entries that are left, best first. `join(earlier, later)` is offered those that
-// follow each other, and may make `later` stand for both. Leaves none if the time runs out.
+// Returns the number of entries that are left in `order`, best first. `join(earlier, later)` is called for colinear
+// regions, and may merge them into `later`. If the time runs out, none are left.
 template <class Join>
-INLINE int deduplicate(const Launch &launch, u32 read, Region *regions, Entry *order, int count, Join join) {
-  const Rules &rules = launch.rules;
+INLINE int deduplicate(const MemLaunch &launch, u32 read, Region *regions, KeyedIndex *order, int count, Join join) {
+  const MemParameters &parameters = launch.parameters;
   constexpr u32 REMOVED = 1;
   __syncwarp();
   if (count < 2) return count;
@@ -33,20 +33,21 @@ INLINE int deduplicate(const Launch &launch, u32 read, Region *regions, Entry *o
   bool has_joined = false;
   auto remove = [&](int place) { on_one_lane([&] { order[place].low = REMOVED; }); };
   for (int first = 1; first < count; first += WARP) {
-    // Most regions are far from the one before them.
+    // Most regions are far from the one before them and need no work, so the lanes first find those that are near.
     int own = first + lane();
     for (u32 near =
-             vote(own < count && regions[order[own].index].start < i64(order[own - 1].high) + rules.longest_chain_gap);
+             vote(own < count && regions[order[own].index].start < i64(order[own - 1].high) + parameters.max_chain_gap);
          near; near &= near - 1) {
       int next = first + __ffs(near) - 1;
       Region later = regions[order[next].index];
       for (int place = next - 1; place >= 0; place--) {
         if (launch.warp_times_out(read, Deadline::FOR_ALL_WORK)) return 0;
-        // The lanes look back for the first region that matters, or that is too far.
-        Entry entry = order[max(place - int(lane()), 0)];
+        // The lanes look back for the nearest region that is redundant or colinear with this one, or that is too far
+        // away.
+        KeyedIndex entry = order[max(place - int(lane()), 0)];
         Region earlier = regions[entry.index];
         bool is_far = place < int(lane()) || earlier.contig != later.contig ||
-                      later.start >= earlier.end + rules.longest_chain_gap;
+                      later.start >= earlier.end + parameters.max_chain_gap;
         u32 far = vote(is_far),
             stops = far | vote(entry.low != REMOVED && (are_redundant(earlier, later) || follows(earlier, later)));
         if (far & stops & -stops) break;
@@ -67,13 +68,14 @@ INLINE int deduplicate(const Launch &launch, u32 read, Region *regions, Entry *o
   }
   int kept = 0;
   for (int first = 0; first < count; first += WARP) {
-    Entry entry = first + int(lane()) < count ? order[first + lane()] : Entry{0, REMOVED, 0};
+    KeyedIndex entry = first + int(lane()) < count ? order[first + lane()] : KeyedIndex{0, REMOVED, 0};
     u32 keeping = vote(entry.low != REMOVED);
     __syncwarp();
     if (entry.low != REMOVED) order[kept + lanes_before(keeping)] = best_first(regions[entry.index], entry.index);
     kept += __popc(keeping);
   }
-  // Regions with one key are redundant, so only a joined one can still have its like. Then bwa's sort says which stays.
+  // Two regions with equal keys are redundant, so keys can still be equal only after a merge. Without one, any sort
+  // gives bwa's order. With one, bwa's sort decides which of the equal regions stays.
   count = kept;
   if (!has_joined) {
     sort_together(order, kept);

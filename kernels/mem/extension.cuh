@@ -1,12 +1,13 @@
-// Extension, as src/dp/extension.rs has it: by a warp for a query of any length, or by one thread for a short one.
+// Banded extension with Z-drop; see src/dp/extension.rs. A warp extends a query of any length, and one thread a short
+// one.
 #pragma once
 #include "mem/rows.cuh"
 
-// As `Extended` in src/dp/extension.rs.
-struct Extended {
+// As `ExtensionResult` in src/dp/extension.rs.
+struct ExtensionResult {
   int best_score, query_bases, target_bases, end_score, offset;
 
-  INLINE Extended concluded(int clip_penalty, int length, int to_end_score, int to_end_rows) const {
+  INLINE ExtensionResult concluded(int clip_penalty, int length, int to_end_score, int to_end_rows) const {
     if (to_end_score > max(0, best_score - clip_penalty))
       return {best_score, length, to_end_rows, to_end_score, offset};
     return {best_score, query_bases, target_bases, best_score, offset};
@@ -15,59 +16,60 @@ struct Extended {
 
 // One side of a seed.
 struct Extension {
-  const Launch &launch;
+  const MemLaunch &launch;
   Query query;
   Target target;
   int start_score, band, clip_penalty;
 
-  // What the diagonal must lose less than, to be the answer.
+  // The ungapped diagonal is the result if it loses less than this.
   INLINE int allowance() const {
-    const Scoring &scoring = launch.rules.scoring;
+    const Scoring &scoring = launch.parameters.scoring;
     int least = min(min(scoring.deletion.cost(1), scoring.insertion.cost(1)), start_score);
-    return target.length < query.length ? 0 : launch.rules.drop_off > 0 ? min(least, launch.rules.drop_off) : least;
+    return target.length < query.length ? 0 : launch.parameters.z_drop > 0 ? min(least, launch.parameters.z_drop) : least;
   }
 
   INLINE int useful_band() const {
-    const Scoring &scoring = launch.rules.scoring;
+    const Scoring &scoring = launch.parameters.scoring;
     int score = query.length * scoring.matched + clip_penalty;
     return min(band, min(scoring.deletion.longest(score), scoring.insertion.longest(score)));
   }
 
   // The score above the first row, after `column` inserted bases.
   INLINE int top_edge(int column) const {
-    const Gap &insertion = launch.rules.scoring.insertion;
+    const Gap &insertion = launch.parameters.scoring.insertion;
     return int(max(0ll, start_score - (column ? insertion.open + i64(insertion.extend) * column : 0)));
   }
 
-  // The most that can come of the top edge beyond the band, which bwa leaves in place for later rows to find.
-  INLINE int leftover_promise() const {
+  // An upper bound on the scores that the top edge beyond the band could lead to. bwa does not clear those entries of
+  // its row, so a later row can take them for scores of the row above.
+  INLINE int stale_edge_bound() const {
     int column = useful_band() + 2;
     return column < query.length && top_edge(column) > 0
-               ? top_edge(column) + (query.length - column) * launch.rules.scoring.matched
+               ? top_edge(column) + (query.length - column) * launch.parameters.scoring.matched
                : 0;
   }
 
-  // Takes a row's best cell into `best`, and tells whether the alignment has dropped off. `columns` counts up to that
-  // cell.
+  // Updates `best` with a row's best cell, and returns whether the Z-drop ends the extension. `columns()` gives the
+  // query bases up to that cell, and is called only if they are needed.
   template <class Columns>
-  INLINE bool drops_off(Extended &best, int rows, int row_best, Columns columns) const {
-    const Rules &rules = launch.rules;
+  INLINE bool z_drops(ExtensionResult &best, int rows, int row_best, Columns columns) const {
+    const MemParameters &parameters = launch.parameters;
     if (row_best > best.best_score) {
       int count = columns();
       best = {row_best, count, rows, 0, max(best.offset, max(count - rows, rows - count))};
     }
-    if (rules.drop_off <= 0 || best.best_score - row_best <= rules.drop_off) return false;
+    if (parameters.z_drop <= 0 || best.best_score - row_best <= parameters.z_drop) return false;
     int shift = rows - best.target_bases - (columns() - best.query_bases);
     return best.best_score - row_best -
-               (shift > 0 ? shift * rules.scoring.deletion.extend : -shift * rules.scoring.insertion.extend) >
-           rules.drop_off;
+               (shift > 0 ? shift * parameters.scoring.deletion.extend : -shift * parameters.scoring.insertion.extend) >
+           parameters.z_drop;
   }
 };
 
-// Gives the result if the diagonal loses less than any gap would cost.
-INLINE bool along_diagonal(const Extension &side, Extended &result) {
+// By a warp. Sets `result` and returns true if the ungapped diagonal loses less than any gap would cost.
+INLINE bool along_diagonal(const Extension &side, ExtensionResult &result) {
   const auto &[launch, query, target, first_score, band, clip_penalty] = side;
-  const Scoring &scoring = launch.rules.scoring;
+  const Scoring &scoring = launch.parameters.scoring;
   int start_score = first_score, allowance = side.allowance(), loss = 0;
   if (allowance <= 0) return false;
   result = {start_score, 0, 0, 0, 0};
@@ -91,16 +93,16 @@ INLINE bool along_diagonal(const Extension &side, Extended &result) {
   return true;
 }
 
-// `cells` has room for one more than the query.
-INLINE Extended extend(const Extension &side, Cell *cells) {
+// By a warp, with a lane for each column. `cells` has room for one more cell than the query has bases.
+INLINE ExtensionResult extend(const Extension &side, Cell *cells) {
   const auto &[launch, query, target, start_score, given_band, clip_penalty] = side;
-  const Scoring &scoring = launch.rules.scoring;
+  const Scoring &scoring = launch.parameters.scoring;
   const Gap &deletion = scoring.deletion, &insertion = scoring.insertion;
-  Extended best;
+  ExtensionResult best;
   if (along_diagonal(side, best)) return best;
   best = {start_score, 0, 0, 0, 0};
   int length = query.length, perfect = length * scoring.matched, band = side.useful_band(),
-      leftover = side.leftover_promise();
+      stale_edge = side.stale_edge_bound();
   __syncwarp();
   for (int column = lane(); column <= length; column += WARP) cells[column] = {side.top_edge(column), 0};
   int first = 0, end = length, left_edge = max(0, start_score - deletion.open), to_end_score = 0, to_end_rows = 0,
@@ -113,7 +115,7 @@ INLINE Extended extend(const Extension &side, Cell *cells) {
     end = min(end, row + band + 1);
     left_edge = first == 0 ? max(0, left_edge - deletion.extend) : 0;
     int carried_left = left_edge, carried_insertion = 0, own_best = 0, own_column = 0;
-    int promise = left_edge > 0 ? left_edge + perfect : 0, first_live = 0x7fffffff, last_live = 0;
+    int best_possible = left_edge > 0 ? left_edge + perfect : 0, first_live = 0x7fffffff, last_live = 0;
     for (int column = first + lane(); column - int(lane()) <= end; column += WARP) {
       bool is_inside = column < end;
       Cell cell = is_inside ? cells[column] : Cell{0, 0};
@@ -131,21 +133,21 @@ INLINE Extended extend(const Extension &side, Cell *cells) {
         own_best = score;
         own_column = column;
       }
-      if (score > 0) promise = max(promise, score + (length - 1 - column) * scoring.matched);
+      if (score > 0) best_possible = max(best_possible, score + (length - 1 - column) * scoring.matched);
     }
     __syncwarp();
     int row_best = warp_max(own_best);
     if (row_best == 0) break;
     if (end == length) {
-      leftover = 0;
+      stale_edge = 0;
       if (cells[end].diagonal >= to_end_score) {
         to_end_score = cells[end].diagonal;
         to_end_rows = row + 1;
       }
     }
-    if (side.drops_off(best, row + 1, row_best, [&] { return warp_max(own_best == row_best ? own_column : 0) + 1; }))
+    if (side.z_drops(best, row + 1, row_best, [&] { return warp_max(own_best == row_best ? own_column : 0) + 1; }))
       break;
-    if (!vote(max(promise, leftover) >= max(to_end_score, best.best_score + 1 - clip_penalty))) break;
+    if (!vote(max(best_possible, stale_edge) >= max(to_end_score, best.best_score + 1 - clip_penalty))) break;
     first = -warp_max(-first_live);
     end = min(length, warp_max(last_live) + 2);
     __syncwarp();
@@ -153,22 +155,24 @@ INLINE Extended extend(const Extension &side, Cell *cells) {
   return best.concluded(clip_penalty, length, to_end_score, to_end_rows);
 }
 
-// A thread's cell in one word. From the top: a byte for the diagonal's score, one for a deletion's, and the query's
-// code. A thread's cells are a warp apart, so that no two threads meet in a bank of shared memory.
+// One thread's row of cells, each packed into a word: from the top, a byte for the diagonal's score, a byte for a
+// deletion's, and 16 bits that select the gain of the query's code. A thread's cells are a warp apart, which avoids
+// bank conflicts.
 struct PackedCells {
   u32 *first;
 
   INLINE u32 &operator[](int column) const { return first[column * WARP]; }
 };
-// The most that a read may score for that.
+// The most that a read may score for its cells to be packed.
 constexpr int PACKED_SCORE = 255;
 
-INLINE Extended extend(const Extension &side, PackedCells cells) {
+// By one thread.
+INLINE ExtensionResult extend(const Extension &side, PackedCells cells) {
   const auto &[launch, query, target, start_score, given_band, clip_penalty] = side;
-  const Scoring scoring = launch.rules.scoring;
+  const Scoring scoring = launch.parameters.scoring;
   const Gap deletion = scoring.deletion, insertion = scoring.insertion;
   int length = query.length, allowance = side.allowance(), score = start_score;
-  Extended best{start_score, 0, 0, 0, 0};
+  ExtensionResult best{start_score, 0, 0, 0, 0};
   for (int column = 0; column < length && allowance > 0; column++) {
     int gain = scoring.pair(query[column], target.base(launch.strands, column));
     allowance -= scoring.matched - gain;
@@ -176,12 +180,13 @@ INLINE Extended extend(const Extension &side, PackedCells cells) {
   }
   if (allowance > 0) return best.concluded(clip_penalty, length, score, length);
 
-  // A code picks its byte of `gains`, which have BIAS added. The other picks are of a byte that is 0.
+  // `gains` has a byte for each code, with BIAS added. A cell's low 16 bits are a selector for `__byte_perm`: the
+  // lowest digit picks its code's byte, and the three 5s pick a byte that is 0.
   constexpr int BIAS = 128, COLUMN_BITS = 8;
   best = {start_score, 0, 0, 0, 0};
   for (int column = 0; column <= length; column++)
     cells[column] = side.top_edge(column) << 24 | 0x5550 | (column < length ? query[column] : 0);
-  int band = side.useful_band(), leftover = side.leftover_promise(), perfect = length * scoring.matched;
+  int band = side.useful_band(), stale_edge = side.stale_edge_bound(), perfect = length * scoring.matched;
   int first = 0, end = length, left_edge = max(0, start_score - deletion.open), to_end_score = 0, to_end_rows = 0;
   for (int row = 0, base = target.base(launch.strands, 0); row < target.length; row++) {
     u32 gains = u32(BIAS - scoring.mismatch) * 0x01010101 + (u32(scoring.matched + scoring.mismatch) << 8 * base);
@@ -208,20 +213,21 @@ INLINE Extended extend(const Extension &side, PackedCells cells) {
     int row_best = key >> COLUMN_BITS;
     if (row_best == 0) break;
     if (end == length) {
-      leftover = 0;
+      stale_edge = 0;
       to_end_rows = left >= to_end_score ? row + 1 : to_end_rows;
       to_end_score = max(left, to_end_score);
     }
-    if (side.drops_off(best, row + 1, row_best, [&] { return key % (1 << COLUMN_BITS) + 1; })) break;
+    if (side.z_drops(best, row + 1, row_best, [&] { return key % (1 << COLUMN_BITS) + 1; })) break;
     while (cells[first] >> 16 == 0) first++;
     while (cells[end] >> 16 == 0) end--;
-    // Few rows end the alignment, so what they promise is added up only now and then.
+    // This test rarely ends the extension, so it runs only on every eighth row of the second half.
     if (row % 8 == 7 && row >= length / 2) {
-      int promise = leftover;
+      int best_possible = stale_edge;
       for (int column = first; column <= end; column++)
-        promise =
-            cells[column] >> 24 ? max(promise, int(cells[column] >> 24) + perfect - column * scoring.matched) : promise;
-      if (promise < max(to_end_score, best.best_score + 1 - clip_penalty)) break;
+        best_possible = cells[column] >> 24
+                            ? max(best_possible, int(cells[column] >> 24) + perfect - column * scoring.matched)
+                            : best_possible;
+      if (best_possible < max(to_end_score, best.best_score + 1 - clip_penalty)) break;
     }
     end = min(length, end + 2);
   }

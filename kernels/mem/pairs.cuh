@@ -1,10 +1,10 @@
-// What the kernels share that take a launch from regions to alignments.
+// The types that the kernels of `finish` share.
 #pragma once
 #include "mem/sort.cuh"
 
 // For each orientation: FF, FR, RF and RR.
 struct InsertSizes {
-  // What each distance from the least to the most adds to the score of a pair, as the host's libm has it.
+  // What each distance from the least to the most adds to the score of a pair. The host computes these.
   const double *bonuses[4];
   int least[4];
   int most[4];
@@ -14,8 +14,8 @@ struct InsertSizes {
     return (in_use >> orientation & 1) && distance >= least[orientation] && distance <= most[orientation];
   }
 
-  // The bit of the orientation in which mates that start at these positions are a proper pair, if there is one.
-  INLINE u32 fitting(const Strands &strands, i64 first, i64 second) const {
+  // If mates that start at these positions are a proper pair, the bit of their orientation, and otherwise 0.
+  INLINE u32 fitting(const ReferenceView &strands, i64 first, i64 second) const {
     bool is_opposite = strands.is_reverse(first) != strands.is_reverse(second);
     if (is_opposite) second = strands.mirrored(second);
     int orientation = is_opposite ^ (second > first ? 0 : 3);
@@ -23,17 +23,17 @@ struct InsertSizes {
   }
 };
 
-// A read's regions after rescue. Without `order`, they are in order as they lie.
+// A read's regions after mate rescue. If `order` is null, nothing was rescued and they are already in order.
 struct RegionList {
   const Region *regions;
-  const Entry *order;
+  const KeyedIndex *order;
   u64 count;
 
   INLINE u32 index(int place) const { return order ? order[place].index : place; }
 };
 
-// The regions that a launch starts from.
-struct Found {
+// The regions from `find`, each read's mate, and the lists that `rescue_reads` leaves for `choose_alignments`.
+struct FoundRegions {
   const Region *regions;
   const Span *spans;
   const u32 *mates;
@@ -45,8 +45,8 @@ constexpr u32 SECONDARY = 1, LISTED = 2;
 struct Alignment {
   Region region;
   u32 role;
-  int runner_up;
+  int suboptimal_score;
   int near_ties;
-  int alternate_score;
+  int alt_score;
   Span cigar;
 };

@@ -1,8 +1,10 @@
-// From chains to regions. A thread or a warp for each chain extends its first seed. Then a warp for each read takes the
-// seeds in bwa's order, extends those that are still needed, and deduplicates.
+// Seed extension, from chains to alignment regions; see src/mem/extension.rs.
+//
+// First a thread or a warp for each chain extends its best seed, which bwa nearly always extends too. Then a warp for
+// each read replays bwa's order of the seeds, extends those that are still needed, and removes redundant regions.
 #include "mem/dedup.cuh"
 #include "mem/extension.cuh"
-#include "mem/peaks.cuh"
+#include "mem/smith_waterman.cuh"
 #include "mem/slots.cuh"
 
 constexpr int FLANK = 50, TRUSTED_LENGTH = 200;
@@ -14,8 +16,9 @@ struct RegionLists {
   u64 capacity;
 };
 
-// A read's arrays, after those that chaining has left. Its rows come last, for they are longer than its seeds need.
-constexpr u32 ORDER_AT = Slots::SPARE, REGIONS_AT = ORDER_AT + sizeof(Entry), CELLS_AT = REGIONS_AT + sizeof(Region);
+// Where these arrays start in a read's slots. The row of scores is last, because it is sized by the read and not by its
+// seeds.
+constexpr u32 ORDER_AT = SeedSlots::SPARE, REGIONS_AT = ORDER_AT + sizeof(KeyedIndex), CELLS_AT = REGIONS_AT + sizeof(Region);
 static_assert(CELLS_AT + 4 * sizeof(Cell) <= SLOT_BYTES);
 
 INLINE Cell *shared_cells() {
@@ -28,28 +31,29 @@ INLINE bool lies_in(const Seed &seed, const Region &region) {
          seed.query_end() <= region.query_end;
 }
 
-// By a warp or by a thread, as `cells` are for. Its seeds are not counted yet.
+// Extends a seed to both sides, and tries a side again in twice the band if it strayed far. A warp does this if `cells`
+// is a pointer, and one thread if it is `PackedCells`. The caller sets `seed_coverage`.
 template <class Cells>
-INLINE Region grow(const Launch &launch, u32 read, const Chain &chain, const Seed *seeds, u32 number, Cells cells) {
-  const Rules &rules = launch.rules;
+INLINE Region extend_seed(const MemLaunch &launch, u32 read, const Chain &chain, const Seed *seeds, u32 number, Cells cells) {
+  const MemParameters &parameters = launch.parameters;
   const u8 *codes = launch.codes + launch.reads[read].start;
   Seed seed = seeds[number];
-  int score = seed.length * rules.scoring.matched;
+  int score = seed.length * parameters.scoring.matched;
   Region region{seed.position, seed.end(), seed.query_start, seed.query_end(), chain.contig, score,
-                score,         0,          rules.band,       seed.length};
+                score,         0,          parameters.band,       seed.length};
 #pragma unroll 1
-  for (int is_right = 0, band = rules.band, tries = 0; is_right < 2;) {
+  for (int is_right = 0, band = parameters.band, tries = 0; is_right < 2;) {
     Query query = is_right ? Query{codes + region.query_end, 1, int(launch.reads[read].length) - region.query_end, 0}
                            : Query{codes + region.query_start - 1, -1, region.query_start, 0};
     Target target = is_right ? Target{region.end, 1, int(chain.bounds.end - region.end)}
                              : Target{region.start - 1, -1, int(region.start - chain.bounds.start)};
     if (query.length > 0) {
-      Extended result = extend({launch, query, target, region.score, band, rules.clip_penalties[is_right]}, cells);
+      ExtensionResult result = extend({launch, query, target, region.score, band, parameters.clip_penalties[is_right]}, cells);
       if (tries++ == 0 && (!is_right || result.best_score != region.score) && result.offset >= band / 2 + band / 4) {
         region.band = band *= 2;
         continue;
       }
-      region.whole_score += result.end_score - region.score;
+      region.end_to_end_score += result.end_score - region.score;
       region.score = result.best_score;
       if (is_right) {
         region.query_end += result.query_bases;
@@ -60,13 +64,14 @@ INLINE Region grow(const Launch &launch, u32 read, const Chain &chain, const See
       }
     }
     is_right++;
-    band = rules.band;
+    band = parameters.band;
     tries = 0;
   }
   return region;
 }
 
-// The length of the chain's seeds in the region, of every `step`th from `first` on.
+// The total length of the chain's seeds that lie in the region. Only every `step`th seed from `first` on is counted, so
+// that the lanes of a warp can share the work.
 INLINE int coverage(const Region &region, const Chain &chain, const Seed *seeds, u32 first, u32 step) {
   int bases = 0;
   for (u32 index = chain.first_seed + first; index < chain.first_seed + chain.seeds; index += step)
@@ -74,35 +79,36 @@ INLINE int coverage(const Region &region, const Chain &chain, const Seed *seeds,
   return bases;
 }
 
-// Both of these leave each result under the number of its seed.
-KERNEL __launch_bounds__(MEM_THREADS) extend_by_warps(const __grid_constant__ Launch launch, Slots slots, u64 count) {
+// This kernel and the next store each region under the number of its seed.
+KERNEL __launch_bounds__(MEM_THREADS) extend_by_warps(const __grid_constant__ MemLaunch launch, SeedSlots slots, u64 count) {
   if (warp_index() >= count) return;
-  Job job = slots.jobs[warp_index()];
+  ChainTask job = slots.jobs[warp_index()];
   if (launch.warp_times_out(job.read, Deadline::FOR_NEW_WORK)) return;
   const ReadState &state = slots.states[job.read];
   Chain chain = slots.chains(state)[job.chain];
-  Region region = grow(launch, job.read, chain, slots.seeds(state), chain.first_seed, shared_cells());
+  Region region = extend_seed(launch, job.read, chain, slots.seeds(state), chain.first_seed, shared_cells());
   region.seed_coverage = warp_sum(coverage(region, chain, slots.seeds(state), lane(), WARP));
   if (lane() == 0) slots.array<Region>(state, REGIONS_AT)[chain.first_seed] = region;
 }
 
-// Neighbouring jobs are mostly chains of one repeat, which keep in step. A block is a warp, with a word of shared
-// memory for each thread and each base of the longest query, and one more.
-KERNEL __launch_bounds__(WARP) extend_by_threads(const __grid_constant__ Launch launch, Slots slots, u64 count) {
+// Neighbouring jobs are mostly chains of one repeat, so the threads of a warp take the same branches. A block is one
+// warp. Each thread has a word of shared memory for each base of the longest query, and one more.
+KERNEL __launch_bounds__(WARP) extend_by_threads(const __grid_constant__ MemLaunch launch, SeedSlots slots, u64 count) {
   if (thread_index() >= count) return;
-  Job job = slots.jobs[thread_index()];
+  ChainTask job = slots.jobs[thread_index()];
   if (launch.times_out(job.read, Deadline::FOR_NEW_WORK)) return;
   const ReadState &state = slots.states[job.read];
   Chain chain = slots.chains(state)[job.chain];
-  Region region = grow(launch, job.read, chain, slots.seeds(state), chain.first_seed,
+  Region region = extend_seed(launch, job.read, chain, slots.seeds(state), chain.first_seed,
                        PackedCells{dynamic_shared_memory() + lane()});
   region.seed_coverage = coverage(region, chain, slots.seeds(state), 0, 1);
   slots.array<Region>(state, REGIONS_AT)[chain.first_seed] = region;
 }
 
-// Scores each short seed of a chain with its flanks, and drops the poor ones.
-INLINE void test_seeds(const Launch &launch, u32 read, int least, Chain &chain, Seed *seeds) {
-  const Strands &strands = launch.strands;
+// The seed filter for long reads: aligns each short seed of a chain with its flanks, and drops it if that scores under
+// `least`.
+INLINE void filter_seeds(const MemLaunch &launch, u32 read, int least, Chain &chain, Seed *seeds) {
+  const ReferenceView &strands = launch.strands;
   int length = launch.reads[read].length;
   u32 kept = 0;
   for (u32 index = 0; index < chain.seeds; index++) {
@@ -111,7 +117,7 @@ INLINE void test_seeds(const Launch &launch, u32 read, int least, Chain &chain, 
         query_length = min(length, seed.query_end() + FLANK) - query_start;
     i64 strand = strands.is_reverse(seed.position) ? strands.length : 0;
     i64 start = max(strand, seed.position - FLANK), end = min(strand + strands.length, seed.end() + FLANK);
-    seed.score = seed.length * launch.rules.scoring.matched;
+    seed.score = seed.length * launch.parameters.scoring.matched;
     if (max(query_length, int(end - start)) < TRUSTED_LENGTH) {
       start = max(start, chain.bounds.start);
       Query query{launch.codes + launch.reads[read].start + query_start, 1, query_length, 0};
@@ -125,21 +131,21 @@ INLINE void test_seeds(const Launch &launch, u32 read, int least, Chain &chain, 
     kept++;
   }
   chain.seeds = kept;
-  on_one_lane([&] { prepare(launch.rules, chain, seeds, length); });
+  on_one_lane([&] { prepare(launch.parameters, chain, seeds, length); });
   chain.bounds = {__shfl_sync(ALL_LANES, chain.bounds.start, 0), __shfl_sync(ALL_LANES, chain.bounds.end, 0)};
 }
 
-INLINE bool explains(const Rules &rules, const Region &region, const Seed &seed, int read_length) {
+INLINE bool covers_seed(const MemParameters &parameters, const Region &region, const Seed &seed, int read_length) {
   auto is_near = [&](int on_read, int on_reference) {
     return max(on_read - on_reference, on_reference - on_read) <
-           min(gap_allowance(rules, min(on_read, on_reference)), region.band);
+           min(gap_allowance(parameters, min(on_read, on_reference)), region.band);
   };
   return lies_in(seed, region) && double(seed.length - region.seed_length) <= 0.1 * read_length &&
          (is_near(seed.query_start - region.query_start, seed.position - region.start) ||
           is_near(region.query_end - seed.query_end(), region.end - seed.end()));
 }
 
-INLINE bool contests(const Seed &other, const Seed &seed) {
+INLINE bool overlaps_off_diagonal(const Seed &other, const Seed &seed) {
   auto overlaps = [&](const Seed &left, const Seed &right) {
     return left.query_start <= right.query_start && left.query_end() - right.query_start >= seed.length / 4;
   };
@@ -147,25 +153,25 @@ INLINE bool contests(const Seed &other, const Seed &seed) {
          (overlaps(seed, other) || overlaps(other, seed)) && double(other.length) >= seed.length * 0.95;
 }
 
-// Makes `later` stand for both, if an alignment of both scores nearly what they promise.
-INLINE bool bridge(const Launch &launch, u32 read, const Region &earlier, Region &later, Cell *cells) {
-  const Rules &rules = launch.rules;
+// Merges `earlier` into `later`, if a global alignment across both scores enough; see src/mem/dedup.rs.
+INLINE bool merge_regions(const MemLaunch &launch, u32 read, const Region &earlier, Region &later, Cell *cells) {
+  const MemParameters &parameters = launch.parameters;
   if (launch.strands.is_reverse(earlier.start) != launch.strands.is_reverse(later.start)) return false;
   Region joined = later;
   joined.start = earlier.start;
   joined.query_start = earlier.query_start;
   int on_reference = earlier.end - later.start, on_read = earlier.query_end - later.query_start;
   int shift = max(on_reference - on_read, on_read - on_reference), leeway = on_reference < 0 || on_read < 0 ? 1 : 2;
-  if (shift > 2 * leeway * rules.band) return false;
+  if (shift > 2 * leeway * parameters.band) return false;
   double slope = double(on_reference) / joined.length() - double(on_read) / joined.query_length();
   if (max(slope, -slope) >= double(0.05f * leeway)) return false;
-  joined.band = min(i64(shift) + earlier.band + later.band, 4ll * rules.band);
-  Facing facing(launch.strands, launch.codes + launch.reads[read].start, joined);
-  if (!facing.is_ungapped(launch, joined.band, joined.score))
-    joined.score = facing.align(launch, facing.fitted(rules.scoring, joined.band), cells, nullptr);
-  joined.whole_score = joined.score;
+  joined.band = min(i64(shift) + earlier.band + later.band, 4ll * parameters.band);
+  RegionBases region_bases(launch.strands, launch.codes + launch.reads[read].start, joined);
+  if (!region_bases.is_ungapped(launch, joined.band, joined.score))
+    joined.score = region_bases.align(launch, region_bases.fitted(parameters.scoring, joined.band), cells, nullptr);
+  joined.end_to_end_score = joined.score;
   joined.seed_coverage = max(earlier.seed_coverage, later.seed_coverage);
-  // The product is rounded before the sum, as on the host.
+  // A fused multiply-add would round differently from the host, so the product is rounded by itself.
   auto promised = [&](int whole, int parts) {
     return int(__dmul_rn(double(whole) / parts, earlier.score + later.score) + 0.499);
   };
@@ -177,40 +183,41 @@ INLINE bool bridge(const Launch &launch, u32 read, const Region &earlier, Region
 }
 
 KERNEL __launch_bounds__(MEM_THREADS)
-    find_regions(const __grid_constant__ Launch launch, Slots slots, RegionLists output) {
+    find_regions(const __grid_constant__ MemLaunch launch, SeedSlots slots, RegionLists output) {
   u32 read;
   if (!slots.heaviest_first(launch, warp_index(), 1, read)) return;
   // A read that the last kernel had no time for lacks its first extensions.
   if (launch.deadline.limit && (vote(launch.failures[read]) || launch.warp_times_out(read, Deadline::FOR_NEW_WORK))) return;
-  const Rules &rules = launch.rules;
+  const MemParameters &parameters = launch.parameters;
   ReadState state = slots.states[read];
   int length = launch.reads[read].length, count = 0;
-  if (state.least_flanked_score >= 0 && !has_plain_peaks(rules.scoring, TRUSTED_LENGTH)) {
-    launch.failures[read] = UNFIT;
+  if (state.min_filter_score >= 0 && !is_plain_smith_waterman(parameters.scoring, TRUSTED_LENGTH)) {
+    launch.failures[read] = FOR_CPU;
     return;
   }
   Seed *seeds = slots.seeds(state);
-  // A region lies under the number of its seed.
+  // A region is stored under the number of its seed. `order` lists the regions that bwa makes, in its order.
   Region *regions = slots.array<Region>(state, REGIONS_AT);
-  Entry *order = slots.array<Entry>(state, ORDER_AT);
+  KeyedIndex *order = slots.array<KeyedIndex>(state, ORDER_AT);
   Cell *cells = length <= SHORT_READ ? shared_cells() : slots.array<Cell>(state, CELLS_AT);
   for (u32 chain_number = 0; chain_number < state.chains; chain_number++) {
     if (launch.warp_times_out(read, Deadline::FOR_ALL_WORK)) return;
     Chain chain = slots.chains(state)[chain_number];
-    if (state.least_flanked_score >= 0) test_seeds(launch, read, state.least_flanked_score, chain, seeds);
+    if (state.min_filter_score >= 0) filter_seeds(launch, read, state.min_filter_score, chain, seeds);
     int chain_start = count;
     for (u32 number = chain.first_seed; number < chain.first_seed + chain.seeds; number++) {
       if (launch.warp_times_out(read, Deadline::FOR_ALL_WORK)) return;
       Seed seed = seeds[number];
-      // An entry has its region's start for now, which rules most of them out without a look at the region.
-      auto is_explained = [&](int place) {
-        Entry entry = order[place];
-        return u64(seed.position) - entry.high < entry.low && explains(rules, regions[entry.index], seed, length);
+      // Until deduplication, an entry holds its region's start and length. These rule most regions out without loading
+      // them.
+      auto is_covered = [&](int place) {
+        KeyedIndex entry = order[place];
+        return u64(seed.position) - entry.high < entry.low && covers_seed(parameters, regions[entry.index], seed, length);
       };
-      auto is_contested = [&](int place) { return contests(seeds[order[chain_start + place].index], seed); };
-      if (any_of(count, is_explained) && !any_of(count - chain_start, is_contested)) continue;
+      auto is_off_diagonal = [&](int place) { return overlaps_off_diagonal(seeds[order[chain_start + place].index], seed); };
+      if (any_of(count, is_covered) && !any_of(count - chain_start, is_off_diagonal)) continue;
       bool is_known = number == chain.first_seed && is_speculated(state, length);
-      Region region = is_known ? regions[number] : grow(launch, read, chain, seeds, number, cells);
+      Region region = is_known ? regions[number] : extend_seed(launch, read, chain, seeds, number, cells);
       if (!is_known) region.seed_coverage = warp_sum(coverage(region, chain, seeds, lane(), WARP));
       on_one_lane([&] {
         if (!is_known) regions[number] = region;
@@ -220,17 +227,17 @@ KERNEL __launch_bounds__(MEM_THREADS)
     }
   }
   count = deduplicate(launch, read, regions, order, count, [&](const Region &earlier, Region &later) {
-    return bridge(launch, read, earlier, later, cells);
+    return merge_regions(launch, read, earlier, later, cells);
   });
 
   u64 start = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&launch.counters->regions, count) : 0, 0);
   if (start + count > output.capacity) {
-    launch.failures[read] = NO_ROOM;
+    launch.failures[read] = CROWDED;
     return;
   }
   for (int place = lane(); place < count; place += WARP) {
     Region region = regions[order[place].index];
-    region.repeat_share = state.repeat_share;
+    region.repeat_fraction = state.repeat_fraction;
     output.regions[start + place] = region;
   }
   output.spans[read] = {u32(start), u32(count)};

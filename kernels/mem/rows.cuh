@@ -1,5 +1,8 @@
-// Rows by a warp, in strips of 32 columns, and global alignment with them. A gap opens only after a match,
-// so a row's insertions follow from the row above by a running maximum.
+// Computes a row of alignment scores with a warp, 32 columns at a time, and global alignment with such rows; see
+// src/dp/global.rs.
+//
+// As in bwa, a gap opens only after a match. A row's insertions therefore depend only on the row above, and are a
+// running maximum across the lanes.
 #pragma once
 #include "mem/types.cuh"
 
@@ -8,7 +11,8 @@ struct __align__(8) Cell {
   int diagonal, deleting;
 };
 
-// The score of an insertion into each lane's cell. `carried` is that into the strip's first, and then the next's.
+// The score of an insertion into each lane's cell. `carried` comes in as that score for the first of these 32 columns,
+// and goes out as that for the first of the next 32.
 INLINE int insert_along(const Gap &gap, int matching, int &carried) {
   int ramp = int(lane()) * gap.extend, best = matching - gap.open + ramp;
 #pragma unroll
@@ -19,8 +23,8 @@ INLINE int insert_along(const Gap &gap, int matching, int &carried) {
   return inserting;
 }
 
-// The score to the left of each lane's cell. The first lane's `carried` is that of the strip's first, and then the
-// next's.
+// The score of the cell to the left of each lane's. Lane 0 takes it from `carried`, and leaves there the score for the
+// next 32 columns.
 INLINE int shift_along(int score, int &carried) {
   int before = __shfl_sync(ALL_LANES, score, lane() + WARP - 1), left = lane() == 0 ? carried : before;
   carried = before;
@@ -30,12 +34,12 @@ INLINE int shift_along(int score, int &carried) {
 // The bits of a cell's trace: the operation of its best score, and whether the gaps that leave it were already open.
 constexpr u32 MATCH = 0, INSERTION = 1, DELETION = 2, INSERTION_GOES_ON = 4, DELETION_GOES_ON = 8;
 
-// A region's bases and the read's, in the order of the forward strand.
-struct Facing {
+// The read's and the reference's bases of a region, both in the direction of the forward strand; see src/mem/trace.rs.
+struct RegionBases {
   Query query;
   Target target;
 
-  INLINE Facing(const Strands &strands, const u8 *read, const Region &region) {
+  INLINE RegionBases(const ReferenceView &strands, const u8 *read, const Region &region) {
     bool is_reverse = strands.is_reverse(region.start);
     query = {read + (is_reverse ? region.query_end - 1 : region.query_start), is_reverse ? -1 : 1,
              region.query_length(), 0};
@@ -44,9 +48,9 @@ struct Facing {
 
   INLINE int difference() const { return max(query.length - target.length, target.length - query.length); }
 
-  // Gives the score without gaps, if that is the best.
-  INLINE bool is_ungapped(const Launch &launch, int band, int &score) const {
-    const Scoring &scoring = launch.rules.scoring;
+  // Whether no gapped alignment can beat the ungapped one, whose score is left in `score`.
+  INLINE bool is_ungapped(const MemLaunch &launch, int band, int &score) const {
+    const Scoring &scoring = launch.parameters.scoring;
     if (difference() > 0) return false;
     score = 0;
     for (int column = lane(); column < query.length; column += WARP)
@@ -63,9 +67,9 @@ struct Facing {
   INLINE int width(int band) const { return min(query.length, 2 * band + 1); }
 
   // The score of the global alignment. Leaves `width` traces for each row, unless `traces` is null.
-  INLINE int align(const Launch &launch, int band, Cell *cells, u8 *traces) const {
+  INLINE int align(const MemLaunch &launch, int band, Cell *cells, u8 *traces) const {
     constexpr int IMPOSSIBLE = -0x40000000;
-    const Scoring &scoring = launch.rules.scoring;
+    const Scoring &scoring = launch.parameters.scoring;
     const Gap &deletion = scoring.deletion, &insertion = scoring.insertion;
     __syncwarp();
     for (int column = lane(); column <= query.length; column += WARP)

@@ -1,20 +1,21 @@
-// A read's memory from its seeds to its regions: a slot for each seed, and a few more.
+// The working memory of a read in `find`. The read takes a slot of SLOT_BYTES for each of its seeds, and a few more.
+// Chaining and extension lay their arrays out in those slots, so that no later kernel can run out of memory midway.
 #pragma once
 #include "mem/sort.cuh"
 
-// A warp keeps the rows of reads up to this long in shared memory.
+// For reads up to this long, a warp keeps its row of alignment scores in shared memory.
 constexpr int SHORT_READ = 320;
 constexpr u32 SLOT_BYTES = 192;
-// Reads with this many bits in their number of seeds are chained in a warp of their own, where nothing makes them wait.
+// From this class on, a read is chained in a warp of its own, so that it never waits for other reads' branches.
 constexpr int LONE_CLASS = 9;
 
-struct Match {
+struct SeedMatch {
   u64 row;
   u64 count;
   int start;
   int end;
 
-  INLINE bool operator<(const Match &other) const {
+  INLINE bool operator<(const SeedMatch &other) const {
     return start < other.start || (start == other.start && end < other.end);
   }
 };
@@ -37,41 +38,43 @@ struct Chain {
   u32 first_seed, seeds, contig;
 };
 
+// What one kernel of `find` leaves for the next about a read.
 struct ReadState {
-  const Match *matches;
+  const SeedMatch *matches;
   u32 match_count, first_slot, slots, chains;
-  float repeat_share;
-  // What a seed must score with its flanks, or -1 if the read's seeds are not tested.
-  int least_flanked_score;
+  float repeat_fraction;
+  // The score that the seed filter asks of a seed with its flanks, or -1 if the read is too short for that filter.
+  int min_filter_score;
 };
 
-// A chain whose first seed is extended before it is known to be needed.
-struct Job {
+// A chain whose best seed is extended before it is known to be needed.
+struct ChainTask {
   u32 read;
   u32 chain;
 };
 
-struct Slots {
+struct SeedSlots {
   ReadState *states;
   u32 *listed;  // the reads of each class
-  u64 *rows;
-  Job *jobs;
+  u64 *rows;    // each seed's suffix-array row, which `locate_seeds` replaces by its position
+  ChainTask *jobs;
   u8 *memory;
   u64 capacity;
 
-  // A read's arrays lie one after another. Each starts `bytes` for every slot into its memory.
+  // A read's arrays lie one after another, each with an item for every slot. `bytes` is the sum of the item sizes of
+  // the arrays before this one.
   template <class T>
   INLINE T *array(const ReadState &state, u32 bytes) const {
     return reinterpret_cast<T *>(memory + u64(state.first_slot) * SLOT_BYTES + u64(state.slots) * bytes);
   }
   INLINE Chain *chains(const ReadState &state) const { return array<Chain>(state, 0); }
   INLINE Seed *seeds(const ReadState &state) const { return array<Seed>(state, 32); }
-  // The rest is first for chaining and then for extension.
+  // The arrays from here on are used by chaining, and then again by extension.
   static constexpr u32 SPARE = 64;
 
-  // The read at a place in the order of most seeds first, if there is one. A read of a class from `LONE_CLASS` on is
-  // followed by places without one, up to `spacing`.
-  INLINE bool heaviest_first(const Launch &launch, u64 place, u32 spacing, u32 &read) const {
+  // Gives the `read` at this `place`, when the reads are ordered by falling class. Each read of a class from LONE_CLASS
+  // on takes `spacing` places, of which only the first has it. Returns false for a place without a read.
+  INLINE bool heaviest_first(const MemLaunch &launch, u64 place, u32 spacing, u32 &read) const {
     for (int number = CLASSES - 1; number >= 0; number--) {
       spacing = number >= LONE_CLASS ? spacing : 1;
       if (place < u64(launch.counters->classes[number]) * spacing) {
@@ -84,22 +87,23 @@ struct Slots {
   }
 };
 
-INLINE int gap_allowance(const Rules &rules, int bases) {
-  return min(rules.scoring.longest_gap(bases), 2 * rules.band);
+INLINE int gap_allowance(const MemParameters &parameters, int bases) {
+  return min(parameters.scoring.longest_gap(bases), 2 * parameters.band);
 }
 
+// Whether the best seed of each of the read's chains is extended beforehand, by a kernel of its own.
 INLINE bool is_speculated(const ReadState &state, int read_length) {
-  return read_length <= SHORT_READ && state.least_flanked_score < 0;
+  return read_length <= SHORT_READ && state.min_filter_score < 0;
 }
 
 // Narrows a chain's bounds to what its seeds can reach, and puts them in the order in which they are extended.
-INLINE void prepare(const Rules &rules, Chain &chain, Seed *seeds, int read_length) {
+INLINE void prepare(const MemParameters &parameters, Chain &chain, Seed *seeds, int read_length) {
   Bounds reach{chain.bounds.end, 0};
   for (u32 index = 0; index < chain.seeds; index++) {
     Seed seed = seeds[chain.first_seed + index];
     int after = read_length - seed.query_end();
-    reach.start = min(reach.start, seed.position - seed.query_start - gap_allowance(rules, seed.query_start));
-    reach.end = max(reach.end, seed.end() + after + gap_allowance(rules, after));
+    reach.start = min(reach.start, seed.position - seed.query_start - gap_allowance(parameters, seed.query_start));
+    reach.end = max(reach.end, seed.end() + after + gap_allowance(parameters, after));
   }
   chain.bounds = {max(chain.bounds.start, reach.start), min(chain.bounds.end, reach.end)};
   if (chain.seeds > 1) sort_as_bwa(seeds + chain.first_seed, chain.seeds);

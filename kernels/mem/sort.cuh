@@ -1,4 +1,5 @@
-// The sort of src/mem/sort.rs, by one thread, and a quicker one for keys that all differ.
+// Two sorts. `sort_as_bwa` runs on one thread, and leaves equal keys in bwa's order; see src/mem/sort.rs.
+// `sort_together` runs on a warp and is quicker, but is only for keys that all differ.
 #pragma once
 #include "mem/types.cuh"
 
@@ -70,13 +71,13 @@ __device__ __noinline__ void sort_as_bwa(T *items, int count) {
   }
 }
 
-// Stands for something larger, with a key of 96 bits.
-struct __align__(16) Entry {
+// A 96-bit key and the index of the item that it stands for, so that a sort need not move the items.
+struct __align__(16) KeyedIndex {
   u64 high;
   u32 low;
   u32 index;
 
-  INLINE bool operator<(const Entry &other) const {
+  INLINE bool operator<(const KeyedIndex &other) const {
     return high < other.high || (high == other.high && low < other.low);
   }
 };
@@ -84,8 +85,8 @@ struct __align__(16) Entry {
 // The top bits of a key that puts higher scores first.
 INLINE u64 by_falling(int score) { return u64(0x7fffffff - score) << 33; }
 
-// A bitonic network, by a whole warp. Every exchange is upwards, so it needs no padding.
-INLINE void sort_together(Entry *entries, int count) {
+// A bitonic sort by a whole warp. Every exchange puts the smaller key first, so `count` need not be a power of two.
+INLINE void sort_together(KeyedIndex *entries, int count) {
   __syncwarp();
   for (int size = 2; size / 2 < count; size *= 2)
     for (int half = size / 2; half > 0; half /= 2) {

@@ -1,4 +1,7 @@
-// What the kernels of `mem` share. The files of src/mem have the same stages for the CPU, with the same names.
+// The types and warp helpers that the kernels of `mem` share.
+//
+// Each step has a CPU version in src/mem or src/dp, mostly under the same names. The comments there explain the
+// algorithms and the fields. Those here explain how the work is laid out on a GPU.
 #pragma once
 #include "common.cuh"
 #include "gpu/watchdog.cuh"
@@ -9,9 +12,9 @@ constexpr u32 MEM_THREADS = 64;
 constexpr int AMBIGUOUS = 4;
 constexpr u32 NO_MATE = 0xffffffffu;
 constexpr u32 NO_RESCUE = 1, NO_PAIRING = 2, ALL_RECORDS = 4, FIVE_PRIME_FIRST = 8;
-// Why a read was given up: it can be tried again with fewer others, or only on the CPU.
-constexpr u8 NO_ROOM = 1, UNFIT = 2;
-// Reads are listed by the bit length of their number of seeds.
+// Why a read was given up: the launch ran out of memory or time, or only the CPU can align it.
+constexpr u8 CROWDED = 1, FOR_CPU = 2;
+// A read's class is the bit length of its number of seeds.
 constexpr u32 CLASSES = 20;
 
 struct Gap {
@@ -37,34 +40,35 @@ struct Scoring {
   INLINE int one_difference() const { return max(matched + mismatch, max(deletion.cost(1), insertion.cost(1))); }
 };
 
-struct Rules {
+// See src/mem/options.rs.
+struct MemParameters {
   Scoring scoring;
-  int least_seed;
+  int min_seed_length;
   int reseed_length;
   u32 reseed_occurrences;
-  u32 rare_occurrences;
-  u32 most_occurrences;
+  u32 third_round_occurrences;
+  u32 max_occurrences;
   int band;
-  int longest_chain_gap;
-  int least_chain_weight;
-  int most_weak_chains;
-  int drop_off;
+  int max_chain_gap;
+  int min_chain_weight;
+  int max_shadowed_chains;
+  int z_drop;
   int clip_penalties[2];
   int unpaired_penalty;
-  int most_rescues;
-  int least_score;
-  int most_listed[2];
-  float overlap_share;
-  float kept_share;
-  float listed_share;
+  int max_rescues;
+  int min_score;
+  int max_xa_hits[2];
+  float mask_level;
+  float drop_ratio;
+  float xa_drop_ratio;
   u32 switches;
 
-  // If two spans of a read overlap enough to be rivals, the length of the shorter, and otherwise 0.
+  // If two spans of a read overlap significantly by `mask_level`, the length of the shorter, and otherwise 0.
   template <class One, class Other>
-  INLINE int rivalry(const One &one, const Other &other) const {
+  INLINE int significant_overlap(const One &one, const Other &other) const {
     int overlap = min(one.query_end, other.query_end) - max(one.query_start, other.query_start);
     int shorter = min(one.query_end - one.query_start, other.query_end - other.query_start);
-    return overlap > 0 && float(overlap) >= float(shorter) * overlap_share ? shorter : 0;
+    return overlap > 0 && float(overlap) >= float(shorter) * mask_level ? shorter : 0;
   }
 };
 
@@ -73,6 +77,7 @@ struct Span {
   u32 length;
 };
 
+// See src/mem/region.rs.
 struct Region {
   i64 start;
   i64 end;
@@ -80,12 +85,12 @@ struct Region {
   int query_end;
   u32 contig;
   int score;
-  int whole_score;
+  int end_to_end_score;
   int tandem_score;
   int band;
   int seed_length;
   int seed_coverage;
-  float repeat_share;
+  float repeat_fraction;
 
   INLINE int length() const { return int(end - start); }
   INLINE int query_length() const { return query_end - query_start; }
@@ -96,7 +101,7 @@ struct Bounds {
 };
 
 // The reference followed by its reverse complement.
-struct Strands {
+struct ReferenceView {
   const u8 *pac;
   const i64 *offsets;  // of each contig, and of the end
   const u8 *alternates;
@@ -127,8 +132,8 @@ struct Strands {
   }
 };
 
-// What a launch has handed out, of each kind of memory and of each list.
-struct Counters {
+// How much of each buffer the launch's kernels have taken, and the number of reads in each class.
+struct LaunchCounters {
   u64 arena;
   u64 slots;
   u64 jobs;
@@ -138,15 +143,15 @@ struct Counters {
   u32 classes[CLASSES];
 };
 
-// The reads of one launch.
-struct Launch {
-  Rules rules;
+// What every kernel of a launch is given: the reads, the reference, and an arena to allocate from.
+struct MemLaunch {
+  MemParameters parameters;
   u32 count;
-  Strands strands;
+  ReferenceView strands;
   const u8 *codes;
   const Span *reads;
   u8 *failures;
-  Counters *counters;
+  LaunchCounters *counters;
   u8 *arena;
   u64 arena_bytes;
   Deadline deadline;
@@ -163,11 +168,11 @@ struct Launch {
   }
 
   INLINE bool give_up(u32 read, Deadline::Kind kind) const {
-    failures[read] = kind == Deadline::FOR_NEW_WORK ? NO_ROOM : UNFIT;
+    failures[read] = kind == Deadline::FOR_NEW_WORK ? CROWDED : FOR_CPU;
     return true;
   }
 
-  // Null if the arena is full. Nothing is given back before the launch ends.
+  // Takes memory from the arena, or gives null if that is full. Nothing is freed before the launch ends.
   template <class T>
   INLINE T *allocate(u64 items) const {
     u64 bytes = (items * sizeof(T) + 15) / 16 * 16, start = atomicAdd(&counters->arena, bytes);
@@ -198,7 +203,7 @@ struct Target {
   int step, length;
 
   // 0 past the end.
-  INLINE int base(const Strands &strands, int index) const {
+  INLINE int base(const ReferenceView &strands, int index) const {
     return index < length ? strands.base(first + index * step) : 0;
   }
 };
@@ -220,7 +225,7 @@ INLINE int warp_sum(int value) {
   return value;
 }
 
-// Runs serial work on one lane, with the warp's memory in order on either side of it.
+// Runs serial work on lane 0. It sees the other lanes' earlier writes, and they see its writes afterwards.
 template <class Work>
 INLINE void on_one_lane(Work work) {
   __syncwarp();
@@ -228,7 +233,7 @@ INLINE void on_one_lane(Work work) {
   __syncwarp();
 }
 
-// Whether `test` holds for any number below `count`. The last are tried first.
+// Whether `test` holds for any number below `count`, with a lane for each. The highest numbers are tried first.
 template <class Test>
 INLINE bool any_of(int count, Test test) {
   for (int top = count - 1; top >= 0; top -= WARP)

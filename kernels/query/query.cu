@@ -2,7 +2,8 @@
 #include "fm/index.cuh"
 #include "fm/samples.cuh"
 
-// Replaces each pattern by its rows. It has two bits a symbol, the first in the lowest, and a set bit after the last.
+// Replaces each pattern by its suffix-array interval. A pattern has two bits a symbol, with the first symbol in the
+// lowest bits and a set bit after the last.
 KERNEL match_patterns(const __grid_constant__ FmIndex index, u32 which, ulonglong2 *patterns, u64 count) {
   Ranks ranks = Ranks::load(index);
   if (thread_index() >= count) return;

@@ -1,6 +1,8 @@
-// The mapping quality of single reads. The host side is src/samse/quality.rs.
+// The single-end MAPQ of bwa's `bwa_approx_mapQ`. The host side is src/samse/quality.rs.
 #include "common.cuh"
 
+// The occurrences of a read with the best score and with any other, and whether its hit has the most differences
+// allowed.
 struct Evidence {
   u32 best, second_best, at_budget;
 };

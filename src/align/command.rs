@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::options::Options;
-use super::rules::Settings;
+use super::options::AlnOptions;
+use super::rules::SearchSettings;
 use super::sai::SaiEncoder;
 use super::searcher::{LEAST_BATCH_BYTES, Searcher, batch_size};
 use super::{sai, shards};
@@ -25,7 +25,7 @@ pub fn align(
     machine: &Arc<Machine>,
     prefix: &Path,
     reads: &Path,
-    options: &Options,
+    options: &AlnOptions,
     shard: Option<Shard>,
     output: Option<&Path>,
 ) -> Result<()> {
@@ -45,7 +45,7 @@ pub fn align(
     let batches = reader.batches(batch_size(options), shard.unwrap_or(Shard::ALL));
     let mut output = Output::create(output)?;
     let searcher = Searcher::load(&index)?;
-    let settings = Settings::new(options, &index.files);
+    let settings = SearchSettings::new(options, &index.files);
     let dialect = index.files.dialect;
     let records = searcher.overlap(batches, move |searcher, mut batch| {
         let mut pieces = SaiEncoder::new(dialect, searcher.search(&settings, &batch)?);

@@ -11,10 +11,10 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::hits::{BYTES_PER_HIT, Ending, HitCollector, LEAST_LISTED_HITS};
-use super::job::{Job, Meter};
-use super::options::Options;
-use super::rules::{Rules, Settings};
-use super::search::{ENTRY_BYTES, Search};
+use super::job::{BatchSearch, Meter};
+use super::options::AlnOptions;
+use super::rules::{SearchRules, SearchSettings};
+use super::search::{ENTRY_BYTES, ReadSearch};
 use crate::fm::rank::Ranks;
 use crate::seq::batch::Batch;
 use crate::support::allowance::Allowance;
@@ -31,21 +31,21 @@ const STEPS_BETWEEN_CHECKS: u64 = 1 << 12;
 
 /// Room for the stacks of one read at the default `-m`, and for those of a usual read on each core.
 pub fn least_stack_bytes() -> u64 {
-    ENTRY_BYTES * (Options::default().max_entries as u64).max(USUAL_ENTRIES * rayon::current_num_threads() as u64)
+    ENTRY_BYTES * (AlnOptions::default().max_entries as u64).max(USUAL_ENTRIES * rayon::current_num_threads() as u64)
 }
 
 /// Room for the stacks of all reads in progress to reach `-m`.
-pub fn most_stack_bytes(rules: &Rules) -> u64 {
+pub fn most_stack_bytes(rules: &SearchRules) -> u64 {
     ENTRY_BYTES * (rules.max_entries as u64 + 1) * (MOST_INTERLEAVED * rayon::current_num_threads()) as u64
 }
 
 /// What the cores of a pass share.
 struct CpuPass<'a> {
     /// With `-m` lowered to what fits.
-    rules: Rules,
+    rules: SearchRules,
     /// A search with more entries than this in memory spills them.
     most_in_memory: u64,
-    settings: &'a Settings,
+    settings: &'a SearchSettings,
     host: &'a Arc<Budget>,
     bwts: &'a [Ranks],
     batch: &'a Batch,
@@ -62,7 +62,7 @@ impl CpuPass<'_> {
         if (self.hands_over)() { None } else { self.reads.get(self.taken.fetch_add(1, Relaxed)).copied() }
     }
 
-    fn finish(&self, read: usize, search: &mut Search) -> Result<()> {
+    fn finish(&self, read: usize, search: &mut ReadSearch) -> Result<()> {
         let (hits, crowded) = &mut *lock(&self.results);
         if search.ending == Ending::CutShort && self.rules.max_entries < self.settings.rules.max_entries {
             crowded.push(read);
@@ -77,7 +77,7 @@ impl CpuPass<'_> {
     }
 
     /// Spills the stacks that have outgrown the pass's limit, and the lists of hits that `allowance` cannot cover.
-    fn keep_to_budget(&self, searches: &mut [(usize, Search)], allowance: &mut Allowance) -> Result<()> {
+    fn keep_to_budget(&self, searches: &mut [(usize, ReadSearch)], allowance: &mut Allowance) -> Result<()> {
         let hits: usize = searches.iter().map(|(_, search)| search.hits_in_memory()).sum();
         let hits_fit = allowance.covers(hits.next_power_of_two() as u64 * BYTES_PER_HIT);
         for (_, search) in searches {
@@ -98,10 +98,10 @@ fn work(pass: &CpuPass, interleaved: usize) -> Result<()> {
     let CpuPass { rules, bwts, batch, settings, .. } = pass;
     let start = |search: &mut _, read: usize| {
         let codes = batch.read(read).trimmed();
-        Search::start(search, rules, bwts, codes, settings.budgets[codes.len()]);
+        ReadSearch::start(search, rules, bwts, codes, settings.max_diffs[codes.len()]);
     };
     let mut searches: Vec<_> =
-        std::iter::from_fn(|| pass.next()).take(interleaved).map(|read| (read, Search::default())).collect();
+        std::iter::from_fn(|| pass.next()).take(interleaved).map(|read| (read, ReadSearch::default())).collect();
     searches.iter_mut().for_each(|(read, search)| start(search, *read));
     let mut allowance = Allowance::new(pass.host, LEAST_LISTED_HITS as u64 * BYTES_PER_HIT);
     let mut turn = 0;
@@ -133,7 +133,7 @@ fn work(pass: &CpuPass, interleaved: usize) -> Result<()> {
 
 /// The passes over one batch on the CPU.
 struct CpuSearchPasses<'a, 'b> {
-    job: &'a mut Job<'b>,
+    job: &'a mut BatchSearch<'b>,
     bwts: &'a [Ranks],
     hands_over: &'a (dyn Fn() -> bool + Sync),
     /// For all stacks together, and the least for each read of the next pass.
@@ -143,7 +143,7 @@ struct CpuSearchPasses<'a, 'b> {
 
 impl Passes<usize> for CpuSearchPasses<'_, '_> {
     fn launch(&mut self, reads: &[usize], unfinished: &mut Unfinished<usize>) -> Result<usize> {
-        let Job { settings, batch, hits, meter, host, .. } = self.job;
+        let BatchSearch { settings, batch, hits, meter, host, .. } = self.job;
         let threads = rayon::current_num_threads();
         let max_entries = settings.rules.max_entries as u64;
         let fitting = self.entries / self.least_entries.min(max_entries + 1);
@@ -153,7 +153,7 @@ impl Passes<usize> for CpuSearchPasses<'_, '_> {
         // A read that runs alone cannot get more in another pass.
         let (limit, most_in_memory) = if at_once == 1 { (max_entries, share) } else { (share, u64::MAX) };
         let pass = CpuPass {
-            rules: Rules { max_entries: limit.min(max_entries) as i32, ..settings.rules },
+            rules: SearchRules { max_entries: limit.min(max_entries) as i32, ..settings.rules },
             most_in_memory,
             settings,
             host,
@@ -181,7 +181,7 @@ impl Passes<usize> for CpuSearchPasses<'_, '_> {
 /// Searches the listed reads, with `stack_bytes` for all their stacks. Stops once `hands_over` is true, and gives the
 /// reads that are left then.
 pub fn search(
-    job: &mut Job,
+    job: &mut BatchSearch,
     bwts: &[Ranks],
     reads: Vec<usize>,
     stack_bytes: u64,

@@ -1,16 +1,17 @@
-//! Searches a batch on a GPU; see kernels/align/search.cu.
+//! Searches a batch on a GPU; the kernels are in kernels/align.
 //!
-//! The first pass gives every read a warp. Reads that run out of queue pages or of room for hits go into
-//! further passes, with more memory or fewer warps. What even one warp cannot finish is left to the CPU.
+//! The first pass runs as many warps as the card holds, each on one read at a time. Reads that run out of pages for
+//! their stacks, or of room for their hits, go into further passes with more memory or fewer warps. What even a lone
+//! warp cannot finish is left to the CPU.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::gpu_launch::{Buffers, Limits, Sizes, Tasks};
+use super::gpu_launch::{LaunchLimits, LaunchSizes, LaunchTasks, SearchBuffers};
 use super::hits::{Hit, LEAST_LISTED_HITS, PLANNED_HITS_PER_READ};
-use super::job::Job;
-use super::kernels::{MAX_GAPS, Outcome, PackedNode, PagePool, TEAM_WARPS, WARPS_PER_MULTIPROCESSOR, status};
+use super::job::BatchSearch;
+use super::kernels::{MAX_GAPS, PackedNode, PagePool, ReadOutcome, TEAM_WARPS, WARPS_PER_MULTIPROCESSOR, status};
 use super::pages::SharedPages;
 use super::search::SCORE_WRAP;
 use crate::fm::gpu_index::GpuIndex;
@@ -31,16 +32,16 @@ pub struct GpuSearcher {
     index: Arc<GpuIndex>,
     pages: Arc<SharedPages>,
     stream: Stream,
-    buffers: Option<Buffers>,
+    buffers: Option<SearchBuffers>,
     /// The bytes that this searcher may hold.
     share: u64,
-    sizes: Sizes,
+    sizes: LaunchSizes,
 }
 
 /// The passes over some reads of one batch.
 struct GpuSearchPasses<'a, 'b> {
     searcher: &'a mut GpuSearcher,
-    job: &'a mut Job<'b>,
+    job: &'a mut BatchSearch<'b>,
     /// The room for hits that the current pass started with.
     hit_capacity: u64,
 }
@@ -77,7 +78,7 @@ impl Passes<usize> for GpuSearchPasses<'_, '_> {
 }
 
 impl GpuSearcher {
-    /// So many searchers, with `bytes` for all.
+    /// Makes `count` searchers that divide `bytes` of the GPU's memory among them.
     pub fn sharing(index: &Arc<GpuIndex>, bytes: u64, count: u64) -> Result<Vec<Self>> {
         let share = (bytes / count).clamp(LEAST_BYTES, MOST_BYTES);
         let pages = Arc::new(SharedPages::new(&index.gpu, count * share / 2)?);
@@ -88,23 +89,23 @@ impl GpuSearcher {
                 stream: Stream::new(&index.gpu)?.staging_in(STAGING_BYTES)?,
                 buffers: None,
                 share,
-                sizes: Sizes { warps: 0, teams: 0, slabs: 0, hits: 0 },
+                sizes: LaunchSizes { warps: 0, teams: 0, slabs: 0, hits: 0 },
             })
         };
         (0..count).map(searcher).collect()
     }
 
-    /// Searches the listed reads, which ascend, and returns those that are left for the CPU.
-    pub fn search(&mut self, job: &mut Job, reads: &[usize]) -> Result<Vec<usize>> {
-        let Job { settings, batch, .. } = *job;
+    /// Searches the listed reads, which must be in ascending order, and returns those that are left for the CPU.
+    pub fn search(&mut self, job: &mut BatchSearch, reads: &[usize]) -> Result<Vec<usize>> {
+        let BatchSearch { settings, batch, .. } = *job;
         let rules = &settings.rules;
         let mut groups = [const { Vec::new() }; 3];
         for &read in reads {
             let length = batch.span(read).len();
-            let budget = settings.budgets[length];
+            let max_diff = settings.max_diffs[length];
             let fits = length <= LONGEST_READ
-                && rules.scores(budget) <= SCORE_WRAP
-                && rules.max_opens.min(budget.into()).max(rules.max_extensions) <= MAX_GAPS as i32;
+                && rules.scores(max_diff) <= SCORE_WRAP
+                && rules.max_opens.min(max_diff.into()).max(rules.max_extensions) <= MAX_GAPS as i32;
             groups[if fits { usize::from(length > SHORT_READ) } else { 2 }].push(read);
         }
         let [short, long, mut for_cpu] = groups;
@@ -115,7 +116,7 @@ impl GpuSearcher {
     }
 
     /// The same for reads of like lengths.
-    fn search_group(&mut self, job: &mut Job, reads: Vec<usize>) -> Result<Vec<usize>> {
+    fn search_group(&mut self, job: &mut BatchSearch, reads: Vec<usize>) -> Result<Vec<usize>> {
         let count = reads.len() as u64;
         self.sizes.warps = count.min(self.index.gpu.description.multiprocessors * WARPS_PER_MULTIPROCESSOR);
         // Stacks are deeper in a larger reference and with -N, and growing the pool waits for the whole device.
@@ -134,16 +135,16 @@ impl GpuSearcher {
     }
 
     /// Searches as many of `reads`, which ascend, as there is room and time for, and returns how many that is.
-    fn launch(&mut self, job: &mut Job, reads: &[usize], unfinished: &mut Unfinished<usize>) -> Result<usize> {
-        let limits = Limits::of(&self.index.gpu, self.share);
+    fn launch(&mut self, job: &mut BatchSearch, reads: &[usize], unfinished: &mut Unfinished<usize>) -> Result<usize> {
+        let limits = LaunchLimits::of(&self.index.gpu, self.share);
         let rules = job.settings.rules;
-        let tasks = Tasks::take(job.settings, job.batch, reads, &limits);
+        let tasks = LaunchTasks::take(job.settings, job.batch, reads, &limits);
         let most_warps = limits.warps.min(self.index.gpu.description.multiprocessors * WARPS_PER_MULTIPROCESSOR);
         self.sizes.warps = self.sizes.warps.min(most_warps);
         self.sizes.teams = self.sizes.warps.min(most_warps / TEAM_WARPS);
         let buffers = match &mut self.buffers {
             Some(buffers) => buffers,
-            none => none.insert(Buffers::new(&self.index.gpu)?),
+            none => none.insert(SearchBuffers::new(&self.index.gpu)?),
         };
         buffers.reserve(&rules, &tasks, self.sizes, &limits)?;
         buffers.upload(&mut self.stream, job.batch, &tasks)?;
@@ -159,6 +160,7 @@ impl GpuSearcher {
         })?;
 
         let mut outcomes = self.stream.download(&buffers.outcomes, 0..tasks.tasks.len())?;
+        // Warps take the reads in order. They stop early if the pool of pages must grow or the time is up.
         let unstarted = outcomes.iter().position(|outcome| outcome.status == status::PENDING);
         outcomes.truncate(unstarted.unwrap_or(usize::MAX).max(1));
         let sole_hits = outcomes.iter().filter(|outcome| outcome.status == status::SOLE_HIT);
@@ -181,14 +183,14 @@ impl GpuSearcher {
 /// Downloads the hits of the `finished` places among `reads`, in pieces that the batch's loan has room for.
 fn collect_hits(
     stream: &mut Stream,
-    buffers: &Buffers,
-    job: &mut Job,
+    buffers: &SearchBuffers,
+    job: &mut BatchSearch,
     reads: &[usize],
-    outcomes: &[Outcome],
+    outcomes: &[ReadOutcome],
     mut finished: Vec<u32>,
 ) -> Result<()> {
     let stored_at = |place: u32| {
-        let Outcome { first_hit, hits, .. } = outcomes[place as usize];
+        let ReadOutcome { first_hit, hits, .. } = outcomes[place as usize];
         first_hit as usize..first_hit as usize + hits as usize
     };
     let stored = finished.iter().map(|&place| stored_at(place).end).fold(0, usize::max);
@@ -216,8 +218,14 @@ fn collect_hits(
     Ok(())
 }
 
-/// The sizes that would have let more of these reads finish.
-fn grown(mut sizes: Sizes, outcomes: &[Outcome], buffers: &Buffers, pool: PagePool, limits: &Limits) -> Sizes {
+/// The sizes for later launches, raised where this one ran out of room for hits or of pages.
+fn grown(
+    mut sizes: LaunchSizes,
+    outcomes: &[ReadOutcome],
+    buffers: &SearchBuffers,
+    pool: PagePool,
+    limits: &LaunchLimits,
+) -> LaunchSizes {
     let all_hits: u64 = outcomes.iter().map(|outcome| u64::from(outcome.hits)).sum();
     if all_hits > buffers.hits.len() as u64 {
         sizes.hits = sizes.hits.max((all_hits + all_hits / 4).min(limits.hits));

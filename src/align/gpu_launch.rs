@@ -8,19 +8,19 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::kernels::{
-    Outcome, PackedNode, PagePool, ReadTask, Scratch, SearchBatch, TEAM_SHARED_BYTES, TEAM_WARPS, Targets, Width,
-    bounds, counter, search,
+    PackedNode, PackedWidth, PagePool, ReadOutcome, ReadTask, Scratch, SearchBatch, TEAM_SHARED_BYTES, TEAM_WARPS,
+    Targets, bounds, counter, search,
 };
-use super::rules::{Rules, Settings};
+use super::rules::{SearchRules, SearchSettings};
 use crate::fm::gpu_index::GpuIndex;
 use crate::gpu::watchdog::{self, KernelClock};
 use crate::gpu::{Buffer, Gpu, Grid, Stream, WARP};
 use crate::seq::batch::Batch;
 use crate::support::threads;
 
-/// The most that each buffer may hold, so that all fit in half of a searcher's share of the GPU's memory. The
-/// other half is for the queues.
-pub struct Limits {
+/// The most items that each buffer may hold, so that all buffers fit in half of a searcher's share of the GPU's memory.
+/// The other half is for the stacks.
+pub struct LaunchLimits {
     pub warps: u64,
     pub hits: u64,
     widths: usize,
@@ -29,15 +29,16 @@ pub struct Limits {
     read_bytes: usize,
 }
 
-impl Limits {
-    pub fn of(gpu: &Gpu, share: u64) -> Limits {
+impl LaunchLimits {
+    pub fn of(gpu: &Gpu, share: u64) -> LaunchLimits {
         // `prepare_reads` has no deadline. For each base it steps both ends of an interval four times: twice to look
         // for a sole hit, and once each for the bounds of the read and of its seed.
         let widths_in_time = watchdog::most_items(gpu, 2 * 4);
         let nodes = share / size_of::<PackedNode>() as u64;
-        Limits {
-            // Widths set the reads in a launch, and each launch waits for its slowest read.
-            widths: (share / 4 / size_of::<Width>() as u64).min(widths_in_time) as usize,
+        LaunchLimits {
+            // The widths get the most, because they limit the reads in a launch and each launch waits for its slowest
+            // read.
+            widths: (share / 4 / size_of::<PackedWidth>() as u64).min(widths_in_time) as usize,
             warps: share / 8 / size_of::<Scratch>() as u64,
             hits: nodes / 16,
             warp_hits: nodes / 32,
@@ -47,21 +48,21 @@ impl Limits {
 }
 
 /// The reads of a launch.
-pub struct Tasks {
+pub struct LaunchTasks {
     pub tasks: Vec<ReadTask>,
-    /// Among the batch's codes.
+    /// The part of the batch's codes that is uploaded.
     bases: Range<usize>,
     widths: usize,
     longest: usize,
     most_differences: u8,
 }
 
-impl Tasks {
-    /// As many of `reads`, which ascend, as there is room for.
-    pub fn take(settings: &Settings, batch: &Batch, reads: &[usize], limits: &Limits) -> Tasks {
-        const READ_BYTES: usize = size_of::<ReadTask>() + size_of::<Outcome>() + size_of::<u32>();
+impl LaunchTasks {
+    /// Takes as many of the first `reads` as there is room for. They must be in ascending order.
+    pub fn take(settings: &SearchSettings, batch: &Batch, reads: &[usize], limits: &LaunchLimits) -> LaunchTasks {
+        const READ_BYTES: usize = size_of::<ReadTask>() + size_of::<ReadOutcome>() + size_of::<u32>();
         let first = batch.span(reads[0]).start;
-        let mut taken = Tasks {
+        let mut taken = LaunchTasks {
             tasks: Vec::with_capacity(reads.len()),
             bases: first..first,
             widths: 0,
@@ -73,25 +74,25 @@ impl Tasks {
             if taken.widths + 2 * span.len() > limits.widths || read_bytes > limits.read_bytes {
                 break;
             }
-            let budget = settings.budgets[span.len()];
+            let max_diff = settings.max_diffs[span.len()];
             taken.tasks.push(ReadTask {
                 bases: (span.start - first) as u32,
                 widths: taken.widths as u32,
                 length: span.len() as u16,
-                budget: budget.into(),
+                max_diff: max_diff.into(),
             });
             taken.bases.end = span.end;
             taken.widths += span.len() * settings.rules.roots as usize;
             taken.longest = taken.longest.max(span.len());
-            taken.most_differences = taken.most_differences.max(budget);
+            taken.most_differences = taken.most_differences.max(max_diff);
         }
         taken
     }
 }
 
-/// What a launch would like, by what earlier ones have shown to be needed.
+/// The sizes that a launch asks for. They grow with what earlier launches turned out to need.
 #[derive(Clone, Copy)]
-pub struct Sizes {
+pub struct LaunchSizes {
     pub warps: u64,
     pub teams: u64,
     pub slabs: u64,
@@ -99,23 +100,23 @@ pub struct Sizes {
 }
 
 /// The buffers of a searcher, which grow as batches need them to.
-pub struct Buffers {
+pub struct SearchBuffers {
     bases: Buffer<u8>,
     tasks: Buffer<ReadTask>,
-    pub outcomes: Buffer<Outcome>,
-    widths: Buffer<Width>,
+    pub outcomes: Buffer<ReadOutcome>,
+    widths: Buffer<PackedWidth>,
     scratch: Buffer<Scratch>,
     warp_hits: Buffer<PackedNode>,
     pub hits: Buffer<PackedNode>,
     heavy_tasks: Buffer<u32>,
     counters: Buffer<u64>,
     clock: KernelClock,
-    /// Reads the counters while the search runs.
+    /// A second stream, which reads the counters for the progress bar while the search runs.
     probe: Stream,
 }
 
-/// Which of three scores each kind of child goes to. Equal penalties share one.
-fn targets(rules: &Rules) -> Targets {
+/// Which of the three target stacks each kind of child is pushed on. Kinds with equal penalties share one.
+fn targets(rules: &SearchRules) -> Targets {
     let penalties = [rules.mismatch_penalty, rules.open_penalty, rules.extension_penalty];
     let target = |penalty| penalties.iter().position(|&other| other == penalty).unwrap_or(0) as u32;
     Targets {
@@ -126,25 +127,27 @@ fn targets(rules: &Rules) -> Targets {
     }
 }
 
-/// The rounds after which a warp leaves its read to a team. A team is quicker but does less for its size. Full batches
-/// overlap and hide each other's slow reads, so it pays early only for the few `reads` of a small or a last one.
-fn patience(rules: &Rules, reads: u64) -> u64 {
+/// The rounds of look-ups after which a warp leaves its read to a team of warps.
+///
+/// A team finishes a read sooner, but does less work for each warp. Full batches overlap and so hide each other's slow
+/// reads. A team therefore pays off early only in a launch with few `reads`, such as the last one.
+fn rounds_before_team(rules: &SearchRules, reads: u64) -> u64 {
     let is_full = reads >= if rules.exhaustive == 0 { 1 << 17 } else { 1 << 9 };
     if is_full { 24_000 } else { (reads / 64).max(128) }
 }
 
-/// Whether the kernels that have these as constants may run.
-fn is_usual(rules: &Rules) -> bool {
+/// Whether the options allow `search_usual_reads` and `search_heavy_reads`, which are compiled for these values.
+fn is_usual(rules: &SearchRules) -> bool {
     [rules.roots, rules.extensions_are_differences, rules.log_gaps] == [1, 1, 0]
         && targets(rules) == Targets { open: 1, extension: 2, matched: 0, single_steps: 0 }
 }
 
-impl Buffers {
-    pub fn new(gpu: &Arc<Gpu>) -> Result<Buffers> {
+impl SearchBuffers {
+    pub fn new(gpu: &Arc<Gpu>) -> Result<SearchBuffers> {
         let mut probe = Stream::new(gpu)?;
-        // This gives the probe its pinned memory, whose allocation could wait for a running kernel.
+        // This upload makes the probe allocate its pinned memory now. Later, that could wait for a running kernel.
         let counters = probe.buffer_of(&[0; counter::COUNT])?;
-        Ok(Buffers {
+        Ok(SearchBuffers {
             probe,
             bases: gpu.allocate(0)?,
             tasks: gpu.allocate(0)?,
@@ -159,10 +162,17 @@ impl Buffers {
         })
     }
 
-    /// Growing waits for the whole device, so sizes that vary from batch to batch are rounded up.
-    pub fn reserve(&mut self, rules: &Rules, tasks: &Tasks, sizes: Sizes, limits: &Limits) -> Result<()> {
+    /// Makes room for a launch. Growing a buffer waits for the whole device, so sizes that vary between batches are
+    /// rounded up.
+    pub fn reserve(
+        &mut self,
+        rules: &SearchRules,
+        tasks: &LaunchTasks,
+        sizes: LaunchSizes,
+        limits: &LaunchLimits,
+    ) -> Result<()> {
         let count = tasks.tasks.len();
-        // With -N a read has every hit within its budget, which for a short one are thousands.
+        // With -N a read gets every hit within `max_diff`, and a short read has thousands.
         let usual_hits = if rules.exhaustive == 0 { 8 } else { 8192 };
         self.bases.reserve(tasks.bases.len().next_multiple_of(1 << 20))?;
         self.widths.reserve(tasks.widths.next_multiple_of(1 << 22).min(limits.widths))?;
@@ -174,7 +184,7 @@ impl Buffers {
         self.hits.reserve(sizes.hits.max(usual_hits * count as u64 + 4096).min(limits.hits) as usize)
     }
 
-    pub fn upload(&self, stream: &mut Stream, batch: &Batch, tasks: &Tasks) -> Result<()> {
+    pub fn upload(&self, stream: &mut Stream, batch: &Batch, tasks: &LaunchTasks) -> Result<()> {
         stream.upload(&self.bases, &batch.codes()[tasks.bases.clone()])?;
         stream.upload(&self.tasks, &tasks.tasks)?;
         stream.fill(&self.counters, 0..self.counters.len(), 0)?;
@@ -202,9 +212,9 @@ impl Buffers {
         &self,
         stream: &Stream,
         index: &GpuIndex,
-        rules: Rules,
-        tasks: &Tasks,
-        Sizes { warps, teams, .. }: Sizes,
+        rules: SearchRules,
+        tasks: &LaunchTasks,
+        LaunchSizes { warps, teams, .. }: LaunchSizes,
         pool: PagePool,
     ) -> Result<()> {
         let batch = SearchBatch {
@@ -222,7 +232,7 @@ impl Buffers {
             outcomes: self.outcomes.pointer(),
             counters: self.counters.pointer(),
             heavy_tasks: self.heavy_tasks.pointer(),
-            patience: patience(&rules, tasks.tasks.len() as u64),
+            rounds_before_team: rounds_before_team(&rules, tasks.tasks.len() as u64),
             scores: rules.scores(tasks.most_differences) as u64,
             deadline: self.clock.deadline(),
             rules,
@@ -247,7 +257,7 @@ impl Buffers {
         let grid = Grid { blocks: warps, threads: WARP, shared_bytes };
         self.clock.restart(stream)?;
         if !is_usual(&rules) || shared_bytes > TEAM_SHARED_BYTES {
-            return search::search_reads(stream, grid, SearchBatch { patience: u64::MAX, ..batch });
+            return search::search_reads(stream, grid, SearchBatch { rounds_before_team: u64::MAX, ..batch });
         }
         search::search_usual_reads(stream, grid, batch)?;
         self.clock.restart(stream)?;

@@ -1,9 +1,9 @@
-//! The kernels of the search, and their data.
+//! The declarations of the kernels in kernels/align, and of the structs that they take. The fields are described there.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::hits::{Ending, Hit};
-use super::rules::Rules;
+use super::rules::SearchRules;
 use crate::fm::gpu_index::RanksView;
 use crate::gpu::watchdog::Deadline;
 use crate::gpu::{Pointer, kernel_module, shared_struct};
@@ -23,7 +23,7 @@ pub mod counter {
     pub const COUNT: usize = HEAVY_TASKS_STARTED + 1;
 }
 
-/// How a warp left a read.
+/// The values of `ReadOutcome::status` that the host tells apart.
 pub mod status {
     pub const PENDING: u32 = 0;
     pub const FINISHED: u32 = 1;
@@ -40,21 +40,21 @@ shared_struct! {
         pub bases: u32,
         pub widths: u32,
         pub length: u16,
-        pub budget: u16,
+        pub max_diff: u16,
     }
 
     #[derive(Pod, Zeroable)]
-    pub struct Outcome = "Outcome" {
+    pub struct ReadOutcome = "ReadOutcome" {
         pub status: u32,
         pub first_hit: u32,
         pub hits: u32,
     }
 
-    pub struct Width = "Width" {
+    pub struct PackedWidth = "PackedWidth" {
         bits: u64,
     }
 
-    /// What `Node::packed` makes of an entry of the queue, or of a hit.
+    /// An entry of a stack, or a hit, as `Node::packed` in kernels/align/types.cuh stores it.
     #[derive(Pod, Zeroable)]
     pub struct PackedNode = "uint4" {
         low: u32 = x,
@@ -63,14 +63,14 @@ shared_struct! {
         edits: u32 = w,
     }
 
-    pub struct Note = "uint2" {
+    pub struct BranchingChildren = "uint2" {
         places: u32 = x,
         children: u32 = y,
     }
 
     pub struct Scratch = "Scratch<1>" {
         branchings: [PackedNode; MAX_BRANCHINGS],
-        notes: [Note; MAX_BRANCHINGS],
+        children: [BranchingChildren; MAX_BRANCHINGS],
         found: [PackedNode; PAGE_NODES],
     }
 
@@ -98,19 +98,19 @@ shared_struct! {
         pub tasks: Pointer<ReadTask>,
         pub task_count: u64,
         pub bases: Pointer<u8>,
-        pub widths: Pointer<Width>,
+        pub widths: Pointer<PackedWidth>,
         pub scratch: Pointer<Scratch>,
         pub warp_hits: Pointer<PackedNode>,
         pub warp_hit_capacity: u64,
         pub hits: Pointer<PackedNode>,
         pub hit_capacity: u64,
-        pub outcomes: Pointer<Outcome>,
+        pub outcomes: Pointer<ReadOutcome>,
         pub counters: Pointer<u64>,
         pub heavy_tasks: Pointer<u32>,
-        pub patience: u64,
+        pub rounds_before_team: u64,
         pub scores: u64,
         pub deadline: Deadline,
-        pub rules: Rules,
+        pub rules: SearchRules,
         pub targets: Targets,
     }
 }
@@ -118,8 +118,8 @@ shared_struct! {
 kernel_module! {
     pub mod bounds = "align/bounds" {
         fn prepare_reads(
-            index: RanksView, rules: Rules, tasks: Pointer<ReadTask>, count: u64, bases: Pointer<u8>,
-            widths: Pointer<Width>, outcomes: Pointer<Outcome>, hits: Pointer<PackedNode>, hit_count: Pointer<u64>,
+            index: RanksView, rules: SearchRules, tasks: Pointer<ReadTask>, count: u64, bases: Pointer<u8>,
+            widths: Pointer<PackedWidth>, outcomes: Pointer<ReadOutcome>, hits: Pointer<PackedNode>, hit_count: Pointer<u64>,
         );
     }
 }
@@ -155,7 +155,7 @@ kernel_module! {
     }
 }
 
-impl Outcome {
+impl ReadOutcome {
     /// `None` if the read must be searched again.
     pub fn ending(&self) -> Option<Ending> {
         match self.status {
@@ -167,7 +167,7 @@ impl Outcome {
     }
 }
 
-/// The fields of a node's edits, above the eight bits of its mismatches.
+/// The fields of a node's edits. The lowest eight bits count its mismatches.
 const OPENS_SHIFT: u32 = 8;
 const EXTENSIONS_SHIFT: u32 = 14;
 const INSERTIONS_SHIFT: u32 = 20;
@@ -176,7 +176,7 @@ const ROOT: u32 = 1 << 29;
 pub const MAX_GAPS: u32 = 63;
 
 impl PackedNode {
-    pub fn to_hit(self, rules: &Rules) -> Hit {
+    pub fn to_hit(self, rules: &SearchRules) -> Hit {
         let mismatches = self.edits & 255;
         let opens = self.edits >> OPENS_SHIFT & MAX_GAPS;
         let extensions = self.edits >> EXTENSIONS_SHIFT & MAX_GAPS;

@@ -1,4 +1,7 @@
-//! `align`: bwa aln's inexact search, and the .sai file that holds its hits.
+//! `align`: the backtracking search of `bwa aln`, and the .sai file that holds its hits.
+//!
+//! search.rs is the search of one read and the place to start reading. docs/search.md lists each step with its file,
+//! its kernel and its counterpart in bwa.
 
 mod bounds;
 mod command;
@@ -21,4 +24,4 @@ mod spill;
 mod tests;
 
 pub use command::align;
-pub use rules::Settings;
+pub use rules::SearchSettings;

@@ -11,7 +11,7 @@ pub const MAX_DIFFERENCES: i32 = 250;
 /// With more, a score could pass the 20 bits that a .sai file has for it.
 pub const MAX_PENALTY: i32 = 1000;
 
-/// The bits of `Options::mode`. The top byte is the length of the barcode.
+/// The bits of `AlnOptions::mode`. The top byte is the length of the barcode.
 pub mod mode {
     pub const EXTENSIONS_ARE_DIFFERENCES: u32 = 0x1;
     /// Clear only for the colour-space reads of bwa 0.5.
@@ -26,33 +26,42 @@ pub mod mode {
     pub const ILLUMINA_QUALITIES: u32 = 0x200;
 }
 
-/// Laid out as in the file.
+/// Laid out as in the .sai file, which stores bwa's `gap_opt_t`.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Options {
+pub struct AlnOptions {
+    /// `-M`, `-O` and `-E`.
     pub mismatch_penalty: i32,
     pub open_penalty: i32,
     pub extension_penalty: i32,
     pub mode: u32,
+    /// `-i`: no indel may lie within this many bases of an end of the read.
     pub end_skip: i32,
+    /// `-d`: a long deletion is extended only in a string with fewer occurrences than this.
     pub deletion_occurrences: i32,
+    /// `-m`: the search of a read stops when its stacks hold more entries than this.
     pub max_entries: i32,
-    /// If above zero, the share of reads that may be missed; it then sets each read's budget.
+    /// `-n` as a fraction. If it is above zero, each read may have so many differences that only this fraction of reads
+    /// is missed.
     pub missed_fraction: f32,
+    /// `-n` as a number, `-o` and `-e`.
     pub max_differences: i32,
     pub max_opens: i32,
     pub max_extensions: i32,
+    /// `-k` and `-l`: the most differences in the seed, and the seed length.
     pub seed_differences: i32,
     pub seed_length: i32,
     /// Recorded, as bwa does, and otherwise unused.
     pub threads: i32,
+    /// `-R`: with more occurrences than this at the best score, no second-best hit is looked for.
     pub max_best: i32,
+    /// `-q`.
     pub trim_quality: i32,
 }
 
-impl Default for Options {
+impl Default for AlnOptions {
     fn default() -> Self {
-        Options {
+        AlnOptions {
             mismatch_penalty: 3,
             open_penalty: 11,
             extension_penalty: 4,
@@ -73,7 +82,7 @@ impl Default for Options {
     }
 }
 
-impl Options {
+impl AlnOptions {
     pub fn has(&self, bit: u32) -> bool {
         self.mode & bit != 0
     }
@@ -117,8 +126,9 @@ impl Options {
         })
     }
 
-    /// The most differences allowed in a read of `length` bases: a Poisson tail at 2% errors.
-    fn budget(&self, length: usize) -> u8 {
+    /// The most differences allowed in a read of `length` bases, as `bwa_cal_maxdiff` gives it: a Poisson tail at 2%
+    /// errors.
+    fn max_diff(&self, length: usize) -> u8 {
         if self.missed_fraction <= 0.0 || self.missed_fraction.is_nan() {
             return self.max_differences as u8;
         }
@@ -137,9 +147,9 @@ impl Options {
         (1..=34).find(enough).unwrap_or(2)
     }
 
-    /// The budget for each length of read.
-    pub fn budgets(&self) -> Vec<u8> {
-        (0..=crate::seq::reads::MAX_READ_BASES).map(|length| self.budget(length)).collect()
+    /// The most differences for each length of read.
+    pub fn max_diffs(&self) -> Vec<u8> {
+        (0..=crate::seq::reads::MAX_READ_BASES).map(|length| self.max_diff(length)).collect()
     }
 }
 
@@ -148,9 +158,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_default_budget_grows_where_bwa_says() {
-        let budgets = Options::default().budgets();
-        let steps: Vec<_> = (18..=250).filter(|&length| budgets[length] != budgets[length - 1]).collect();
-        assert_eq!((budgets[17], &steps[..]), (2, &[38, 64, 93, 124, 157, 190, 225][..]));
+    fn the_default_max_diff_grows_where_bwa_says() {
+        let max_diffs = AlnOptions::default().max_diffs();
+        let steps: Vec<_> = (18..=250).filter(|&length| max_diffs[length] != max_diffs[length - 1]).collect();
+        assert_eq!((max_diffs[17], &steps[..]), (2, &[38, 64, 93, 124, 157, 190, 225][..]));
     }
 }

@@ -1,6 +1,6 @@
-//! The memory of the queues on a GPU; see kernels/align/pages.cuh.
+//! The memory of the search's stacks on a GPU; see kernels/align/pages.cuh.
 //!
-//! The card holds only so many warps at once, whichever launches they are of, so all its searchers share one pool.
+//! A card holds a fixed number of warps, however many launches they belong to. So all its searchers share one pool.
 
 use std::sync::{Arc, RwLock};
 
@@ -14,7 +14,7 @@ const LEAST_SLABS: usize = 1024;
 
 struct Pages {
     entries: Buffer<PackedNode>,
-    /// The count of the borrowed slabs and their bits, and then the links of the slabs and of the pages.
+    /// In this order: the count of borrowed slabs, a bit for each slab, the slabs' links and the pages' links.
     links: Buffer<u32>,
     most_slabs: usize,
 }
@@ -28,7 +28,7 @@ impl Pages {
         self.slabs() < slabs.clamp(LEAST_SLABS, self.most_slabs)
     }
 
-    /// Takes less if another job has the memory.
+    /// Grows to `wanted` slabs, or to fewer if another job has taken the memory.
     fn grow(&mut self, stream: &Stream, wanted: usize) -> Result<()> {
         while self.lacks(wanted) {
             let slabs = wanted.clamp(LEAST_SLABS, self.most_slabs).next_multiple_of(32);
@@ -69,8 +69,8 @@ impl SharedPages {
         Ok(SharedPages(Pages { entries: gpu.allocate(0)?, links: gpu.allocate(0)?, most_slabs }.into()))
     }
 
-    /// Lends `launch` the pool, with so many `slabs` if there is room for them. A launch of one warp is a read's last
-    /// chance, so it has the pool to itself. Gives the pool as it was.
+    /// Runs `launch` with the pool, after growing it to so many `slabs` if there is room. A launch of one warp is a
+    /// read's last chance on the GPU, so it has the pool to itself. Returns the pool that the launch had.
     pub fn lend(
         &self,
         stream: &Stream,

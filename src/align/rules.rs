@@ -1,12 +1,12 @@
 //! The options in the form that both devices' searches use.
 
-use super::options::{Options, mode};
+use super::options::{AlnOptions, mode};
 use crate::formats::bwa::reader::IndexFiles;
 use crate::gpu::shared_struct;
 
 shared_struct! {
-    /// The flags are 0 or 1.
-    pub struct Rules = "Rules" {
+    /// The fields are those of `AlnOptions`, and the bits of its mode as 0 or 1.
+    pub struct SearchRules = "SearchRules" {
         pub mismatch_penalty: i32,
         pub open_penalty: i32,
         pub extension_penalty: i32,
@@ -21,15 +21,16 @@ shared_struct! {
         pub extensions_are_differences: i32,
         pub log_gaps: i32,
         pub exhaustive: i32,
-        /// One for each BWT. Root `r` takes its bounds from BWT `r` and searches the other one, if any.
+        /// The search tree has one root for each BWT: one for a `bwa` index, and one for each strand with a `classic`
+        /// index. Root `r` takes its bounds from BWT `r`, and searches the other BWT if there is one.
         pub roots: i32,
         pub padding: i32,
     }
 }
 
-impl Rules {
-    pub fn new(options: &Options, bwts: usize) -> Rules {
-        Rules {
+impl SearchRules {
+    pub fn new(options: &AlnOptions, bwts: usize) -> SearchRules {
+        SearchRules {
             mismatch_penalty: options.mismatch_penalty,
             open_penalty: options.open_penalty,
             extension_penalty: options.extension_penalty,
@@ -54,22 +55,22 @@ impl Rules {
         mismatches * self.mismatch_penalty + opens * self.open_penalty + extensions * self.extension_penalty
     }
 
-    /// More than any score in the search of a read with this budget.
-    pub fn scores(&self, budget: u8) -> usize {
-        let budget = i32::from(budget);
-        self.score(budget + 1, self.max_opens.min(budget), self.max_extensions) as usize + 1
+    /// The number of stacks for a read that may have `max_diff` differences. No entry scores this much.
+    pub fn scores(&self, max_diff: u8) -> usize {
+        let max_diff = i32::from(max_diff);
+        self.score(max_diff + 1, self.max_opens.min(max_diff), self.max_extensions) as usize + 1
     }
 }
 
 /// What a search needs to know of the options.
-pub struct Settings {
-    pub(super) rules: Rules,
-    /// By the length of the read.
-    pub(super) budgets: Vec<u8>,
+pub struct SearchSettings {
+    pub(super) rules: SearchRules,
+    /// The most differences for each length of read.
+    pub(super) max_diffs: Vec<u8>,
 }
 
-impl Settings {
-    pub fn new(options: &Options, files: &IndexFiles) -> Settings {
-        Settings { rules: Rules::new(options, files.bwt_count()), budgets: options.budgets() }
+impl SearchSettings {
+    pub fn new(options: &AlnOptions, files: &IndexFiles) -> SearchSettings {
+        SearchSettings { rules: SearchRules::new(options, files.bwt_count()), max_diffs: options.max_diffs() }
     }
 }

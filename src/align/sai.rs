@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytemuck::{bytes_of, pod_read_unaligned};
 
 use super::hits::{Ending, Hit, HitCollector, Hits, LEAST_LISTED_HITS, PLANNED_HITS_PER_READ};
-use super::options::Options;
+use super::options::AlnOptions;
 use crate::formats::bwa::Dialect;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::seq::input::open_file;
@@ -20,7 +20,7 @@ const MAGIC: &[u8; 4] = b"SAI\x01";
 pub const PART_MAGIC: [u8; 7] = *b"SAIPART";
 pub const REALIGN: &str = "run `align` again on these reads with this index";
 
-pub fn header(dialect: Dialect, options: &Options) -> Vec<u8> {
+pub fn header(dialect: Dialect, options: &AlnOptions) -> Vec<u8> {
     [if dialect == Dialect::Classic { &[][..] } else { MAGIC }, bytes_of(options)].concat()
 }
 
@@ -86,7 +86,7 @@ impl Iterator for SaiEncoder {
 
 pub struct SaiReader {
     pub name: String,
-    pub options: Options,
+    pub options: AlnOptions,
     reader: BufReader<File>,
     dialect: Dialect,
     rows: u64,
@@ -100,7 +100,7 @@ impl SaiReader {
         let reader = BufReader::with_capacity(1 << 18, file);
         let mut sai = SaiReader {
             name,
-            options: Options::default(),
+            options: AlnOptions::default(),
             reader,
             dialect: index.dialect,
             rows: index.rows(),
@@ -155,7 +155,7 @@ impl SaiReader {
         };
         let [mismatches, opens, extensions, _] = counts.to_le_bytes();
         let hit = Hit { high: last.wrapping_add(1), mismatches, opens, extensions, ..hit };
-        let Options { mismatch_penalty, open_penalty, extension_penalty, .. } = self.options;
+        let AlnOptions { mismatch_penalty, open_penalty, extension_penalty, .. } = self.options;
         let score = i32::from(mismatches) * mismatch_penalty
             + i32::from(opens) * open_penalty
             + i32::from(extensions) * extension_penalty;

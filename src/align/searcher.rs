@@ -1,4 +1,5 @@
-//! An index loaded for searching, on the device that the machine has.
+//! The search as the commands use it: an index that is loaded on the machine's device, and batches that go to either
+//! device.
 
 use std::sync::{Arc, Mutex};
 
@@ -7,9 +8,9 @@ use anyhow::Result;
 use super::cpu;
 use super::gpu::{GpuSearcher, LEAST_BYTES};
 use super::hits::{Ending, Hit, HitCollector, Hits, PLANNED_HITS_PER_READ};
-use super::job::Job;
-use super::options::{Options, mode};
-use super::rules::Settings;
+use super::job::BatchSearch;
+use super::options::{AlnOptions, mode};
+use super::rules::SearchSettings;
 use crate::fm::genome::Genome;
 use crate::fm::gpu_index::GpuIndex;
 use crate::fm::load::{OnGpus, PlannedIndex, WorkingMemory};
@@ -21,15 +22,15 @@ use crate::support::memory::{GIB, MIB};
 use crate::support::pipeline::{Pool, TryIter, map_on_threads};
 
 const SEARCHERS_PER_GPU: u64 = 8;
-/// With less for its batches, a device would mostly wait for the slowest read of each.
+/// The least host memory for batches. With less, a device would mostly wait for the slowest read of each.
 pub const LEAST_BATCH_BYTES: u64 = 48 * MIB;
 
-/// The batches in flight keep a GPU busy for as long as the slowest read takes. With -N every read is
-/// slow, and may have thousands of hits to hold.
-pub fn batch_size(options: &Options) -> BatchSize {
+/// Batches are large enough that those in flight keep a GPU busy for as long as the slowest read takes. With `-N` every
+/// read is slow and may have thousands of hits, so they are much smaller.
+pub fn batch_size(options: &AlnOptions) -> BatchSize {
     let reads = if options.has(mode::EXHAUSTIVE) { 1 << 10 } else { 3 << 17 };
-    // Beside its hits, a read is in two lists of reads to search. Its hits are also held as the GPU packs them, and then
-    // as the .sai file does, neither of which is larger.
+    // Beside its hits, a read is in two lists of reads to search. Its hits are also held as the GPU packs them, and
+    // then as the .sai file does, neither of which is larger.
     let working_bytes = Hits::BYTES_PER_READ + 2 * size_of::<usize>() + PLANNED_HITS_PER_READ * size_of::<Hit>();
     BatchSize { reads, bytes: 64 << 20, working_bytes, in_flight: SEARCHERS_PER_GPU as usize + 1 }
 }
@@ -37,8 +38,8 @@ pub fn batch_size(options: &Options) -> BatchSize {
 pub struct Searcher {
     index: Arc<PlannedIndex>,
     gpu: OnGpus<Pool<GpuSearcher>>,
-    /// Held by the search that uses the memory which is set aside for the CPU's queues.
-    queues: Mutex<()>,
+    /// Held by the batch that uses the memory which is set aside for the CPU's stacks.
+    stacks: Mutex<()>,
 }
 
 fn equip(indexes: &[Arc<GpuIndex>]) -> Result<Pool<GpuSearcher>> {
@@ -61,18 +62,18 @@ impl Searcher {
         let gpu = OnGpus::default();
         let target = Arc::clone(&gpu);
         index.load(Vec::new(), move |indexes| equip(indexes).map(|searchers| _ = target.set(searchers)))?;
-        Ok(Arc::new(Searcher { index: Arc::clone(index), gpu, queues: Mutex::default() }))
+        Ok(Arc::new(Searcher { index: Arc::clone(index), gpu, stacks: Mutex::default() }))
     }
 
     /// Loads the index once, for locating too.
     pub fn load_with_genome(index: &Arc<PlannedIndex>) -> Result<(Arc<Searcher>, Genome)> {
         let genome = Genome::open(index)?;
         let gpu = genome.locator.load_with(equip)?;
-        Ok((Arc::new(Searcher { index: Arc::clone(index), gpu, queues: Mutex::default() }), genome))
+        Ok((Arc::new(Searcher { index: Arc::clone(index), gpu, stacks: Mutex::default() }), genome))
     }
 
-    /// A record of a BAM file can have no bases. Each root of its search is a hit at once.
-    fn settle_empty(&self, settings: &Settings, read: usize, hits: &mut HitCollector) {
+    /// Gives the hits of a read without bases, which a BAM file can have. Each root of its search is a hit at once.
+    fn settle_empty(&self, settings: &SearchSettings, read: usize, hits: &mut HitCollector) {
         let roots = self.index.files.bwt_count();
         let hit =
             |root| Hit { high: self.index.files.rows(), in_second_bwt: roots == 2 && root == 0, ..Hit::default() };
@@ -83,8 +84,8 @@ impl Searcher {
         hits.append(read, (0..roots).rev().map(hit));
     }
 
-    /// Gives the reads that it leaves to GPUs which have joined meanwhile.
-    fn search_on_cpu(&self, job: &mut Job, reads: Vec<usize>) -> Result<Vec<usize>> {
+    /// Searches `reads` on the CPU. If a GPU joins the job meanwhile, this stops and returns the reads that are left.
+    fn search_on_cpu(&self, job: &mut BatchSearch, reads: Vec<usize>) -> Result<Vec<usize>> {
         if reads.is_empty() {
             return Ok(reads);
         }
@@ -92,7 +93,7 @@ impl Searcher {
         let machine = &self.index.machine;
         let wanted = cpu::most_stack_bytes(&job.settings.rules);
         let loan = machine.host.lend(wanted.min(machine.host.room() / 4));
-        let turn = (loan.bytes() < wanted).then(|| lock(&self.queues));
+        let turn = (loan.bytes() < wanted).then(|| lock(&self.stacks));
         let bytes = loan.bytes() + turn.as_ref().map_or(0, |_| cpu::least_stack_bytes());
         let count = reads.len();
         let may_hand_over = !job.was_on_gpu;
@@ -102,8 +103,8 @@ impl Searcher {
         Ok(left)
     }
 
-    /// Gives the reads that it leaves to the CPU.
-    fn search_on_gpu(&self, job: &mut Job, reads: Vec<usize>) -> Result<Vec<usize>> {
+    /// Searches `reads` on a GPU, if there is one, and returns the reads that are left for the CPU.
+    fn search_on_gpu(&self, job: &mut BatchSearch, reads: Vec<usize>) -> Result<Vec<usize>> {
         let Some(searchers) = self.gpu.get() else { return Ok(reads) };
         let machine = &self.index.machine;
         job.was_on_gpu = true;
@@ -113,10 +114,10 @@ impl Searcher {
         Ok(left.unwrap_or_else(|| reads.into_iter().filter(|&read| !job.hits.has(read)).collect()))
     }
 
-    /// Must not be called from a rayon job, for it waits for them.
-    pub fn search(&self, settings: &Settings, batch: &Batch) -> Result<Hits> {
+    /// The hits of each read. Must not be called from a rayon job, because it waits for them.
+    pub fn search(&self, settings: &SearchSettings, batch: &Batch) -> Result<Hits> {
         let monitor = &self.index.machine.monitor;
-        let mut job = Job::new(settings, batch, monitor, &self.index.machine.host);
+        let mut job = BatchSearch::new(settings, batch, monitor, &self.index.machine.host);
         let (empty, mut left): (Vec<_>, Vec<_>) = (0..batch.len()).partition(|&read| batch.span(read).is_empty());
         empty.into_iter().for_each(|read| self.settle_empty(settings, read, &mut job.hits));
         monitor.add(Count::FinishedOnCpu, 0);
@@ -124,7 +125,7 @@ impl Searcher {
             left = self.search_on_gpu(&mut job, left)?;
             left = self.search_on_cpu(&mut job, left)?;
         }
-        let Job { hits, meter, .. } = job;
+        let BatchSearch { hits, meter, .. } = job;
         let hits = hits.finish()?;
         meter.advance(batch.len());
         monitor.add(Count::CutShort, hits.cut_short);

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 
-use super::options::Options;
+use super::options::AlnOptions;
 use super::sai;
 use crate::formats::bwa::Dialect;
 use crate::formats::bwa::reader::IndexFiles;
@@ -58,16 +58,16 @@ pub fn part_end(reads: Digest, mut written: Digest) -> Vec<u8> {
     [&end, bytes_of(&written.checksum)].concat()
 }
 
-struct Part {
+struct ShardPart {
     name: String,
     reader: BufReader<File>,
     header: PartHeader,
-    options: Options,
+    options: AlnOptions,
     /// Of what has been read.
     checksum: crc32fast::Hasher,
 }
 
-impl Part {
+impl ShardPart {
     fn take<T: Pod>(&mut self) -> Result<T> {
         let mut value = T::zeroed();
         self.reader.read_exact(bytes_of_mut(&mut value)).with_context(|| format!("{}: {SHORT}", self.name))?;
@@ -79,13 +79,13 @@ impl Part {
         if self.header.bwts == 2 { Dialect::Classic } else { Dialect::Modern }
     }
 
-    fn open(path: &Path) -> Result<Part> {
+    fn open(path: &Path) -> Result<ShardPart> {
         let (file, name) = open_file(path)?;
-        let mut part = Part {
+        let mut part = ShardPart {
             name,
             reader: BufReader::with_capacity(1 << 16, file),
             header: Zeroable::zeroed(),
-            options: Options::default(),
+            options: AlnOptions::default(),
             checksum: Default::default(),
         };
         part.header = part.take()?;
@@ -129,14 +129,14 @@ impl Part {
 
 /// The parts may be named in any order.
 pub fn join(paths: &[PathBuf], output: Option<&Path>, monitor: &Monitor) -> Result<()> {
-    let mut parts: Vec<Part> = paths.iter().map(|path| Part::open(path)).collect::<Result<_>>()?;
+    let mut parts: Vec<ShardPart> = paths.iter().map(|path| ShardPart::open(path)).collect::<Result<_>>()?;
     parts.sort_by_key(|part| part.header.shard);
     let first = parts[0].header;
     let options = parts[0].options;
     let first_name = parts[0].name.clone();
     for (shard, part) in (0..).zip(&parts) {
         let same = PartHeader { shard: first.shard, version: first.version, ..part.header } == first
-            && bytes_of(&Options { threads: options.threads, ..part.options }) == bytes_of(&options);
+            && bytes_of(&AlnOptions { threads: options.threads, ..part.options }) == bytes_of(&options);
         ensure!(
             same,
             "{first_name} and {} differ in their index, their options or their number of shards; join the parts of one search",

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -32,18 +33,18 @@ const SEGMENT_BYTES: u64 = 32 << 10;
 
 /// Where `SEGMENT_ITEMS` items lie in a `SegmentFile`.
 #[derive(Clone, Copy)]
-pub struct FileSegment(u64);
+struct FileSegment(u64);
 
 /// Holds segments that come and go in any order. It is created when the first is stored.
 #[derive(Default)]
-pub struct SegmentFile {
+struct SegmentFile {
     file: Option<File>,
     segments: u64,
     free: Vec<FileSegment>,
 }
 
 impl SegmentFile {
-    pub fn store<T: NoUninit>(&mut self, items: &[T; SEGMENT_ITEMS]) -> Result<FileSegment> {
+    fn store<T: NoUninit>(&mut self, items: &[T; SEGMENT_ITEMS]) -> Result<FileSegment> {
         const { assert!((SEGMENT_ITEMS * size_of::<T>()) as u64 <= SEGMENT_BYTES) };
         let segment = self.free.pop().unwrap_or_else(|| {
             self.segments += 1;
@@ -54,7 +55,7 @@ impl SegmentFile {
     }
 
     /// `T` is the type that was stored.
-    pub fn load<T: CheckedBitPattern>(&self, segment: FileSegment) -> Result<Vec<T>> {
+    fn load<T: CheckedBitPattern>(&self, segment: FileSegment) -> Result<Vec<T>> {
         let mut bytes = vec![0; SEGMENT_ITEMS * size_of::<T>()];
         let file = self.file.as_ref().expect("the segment was stored");
         file.read_exact_at(&mut bytes, segment.0).with_context(failure)?;
@@ -62,8 +63,69 @@ impl SegmentFile {
     }
 
     /// Lets another segment take its place.
-    pub fn discard(&mut self, segment: FileSegment) {
+    fn discard(&mut self, segment: FileSegment) {
         self.free.push(segment);
+    }
+}
+
+/// The parts of one read's search that were moved to a file: the bottom of each stack, and hits.
+///
+/// The search cannot stop for an error while it pops, so a failure to read is kept, and `into_hits` reports it.
+#[derive(Default)]
+pub struct SpilledSearch {
+    file: SegmentFile,
+    stacks: Vec<Vec<FileSegment>>,
+    hits: Vec<FileSegment>,
+    failure: Option<anyhow::Error>,
+}
+
+impl SpilledSearch {
+    /// Moves the whole segments of `items[movable]` to the file, and gives them in order.
+    fn store<T: NoUninit>(&mut self, items: &mut Vec<T>, movable: Range<usize>) -> Result<Vec<FileSegment>> {
+        let segments = items[movable.clone()].as_chunks().0.iter().map(|segment| self.file.store(segment));
+        let segments = segments.collect::<Result<Vec<_>>>()?;
+        items.drain(movable.start..movable.start + segments.len() * SEGMENT_ITEMS);
+        items.shrink_to_fit();
+        Ok(segments)
+    }
+
+    /// Each stack keeps at least its top entry, so a stack that has not been popped looks empty only if it is.
+    pub fn store_stacks<T: NoUninit>(&mut self, stacks: &mut [Vec<T>]) -> Result<()> {
+        self.stacks.resize_with(stacks.len(), Vec::new);
+        for (score, stack) in stacks.iter_mut().enumerate() {
+            let segments = self.store(stack, 0..stack.len().saturating_sub(1))?;
+            self.stacks[score].extend(segments);
+        }
+        Ok(())
+    }
+
+    /// `hits` keeps at least its first. The stored hits belong between that and the others that it keeps.
+    pub fn store_hits<T: NoUninit>(&mut self, hits: &mut Vec<T>) -> Result<()> {
+        let segments = self.store(hits, hits.len().min(1)..hits.len())?;
+        self.hits.extend(segments);
+        Ok(())
+    }
+
+    /// Takes the top segment of the stack of `score`. It is empty if none is stored.
+    #[cold]
+    pub fn reload_stack<T: CheckedBitPattern>(&mut self, score: usize) -> Vec<T> {
+        let Some(segment) = self.stacks.get_mut(score).and_then(Vec::pop) else { return Vec::new() };
+        self.file.discard(segment);
+        self.file.load(segment).map_err(|error| self.failure = Some(error)).unwrap_or_default()
+    }
+
+    #[cold]
+    pub fn has_hit<T: CheckedBitPattern>(&mut self, is_wanted: impl Fn(&T) -> bool) -> bool {
+        self.hits.iter().any(|&segment| {
+            let hits = self.file.load(segment).map_err(|error| self.failure = Some(error));
+            hits.unwrap_or_default().iter().any(&is_wanted)
+        })
+    }
+
+    /// Passes the stored hits to `take`, in order.
+    pub fn into_hits<T: CheckedBitPattern>(self, mut take: impl FnMut(&[T])) -> Result<()> {
+        self.failure.map_or(Ok(()), Err)?;
+        self.hits.iter().try_for_each(|&segment| self.file.load(segment).map(|hits| take(&hits)))
     }
 }
 
@@ -92,7 +154,7 @@ pub struct MappedList {
 impl MappedList {
     /// `T` is the type that was stored. Pages that were read go back to the system's cache now and then, so that the
     /// process does not grow to the size of the list.
-    pub fn get<T: CheckedBitPattern>(&self, items: std::ops::Range<usize>) -> &[T] {
+    pub fn get<T: CheckedBitPattern>(&self, items: Range<usize>) -> &[T] {
         const PAGE_BYTES: usize = 4096;
         const MOST_RESIDENT_BYTES: usize = 1 << 20;
         let bytes = &self.bytes[items.start * size_of::<T>()..items.end * size_of::<T>()];

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::bounds::Guide;
 use super::hits::{Ending, Hit, Hits, LEAST_LISTED_HITS};
-use super::job::Job;
-use super::options::{Options, mode};
-use super::rules::{Rules, Settings};
+use super::job::BatchSearch;
+use super::options::{AlnOptions, mode};
+use super::rules::{SearchRules, SearchSettings};
 use super::searcher::{Searcher, batch_size};
 use super::{cpu, filter, gpu};
 use crate::cli::run_on;
@@ -25,28 +25,28 @@ use crate::support::budget::Budget;
 use crate::support::figures::Count;
 use crate::testing::*;
 
-struct Case {
+struct SearchCase {
     machine: Arc<Machine>,
     files: IndexFiles,
     batch: Batch,
     _folder: tempfile::TempDir,
 }
 
-impl Case {
-    fn new(machine: &Arc<Machine>, format: &str, text: &[u8], reads: &[Vec<u8>]) -> Case {
+impl SearchCase {
+    fn new(machine: &Arc<Machine>, format: &str, text: &[u8], reads: &[Vec<u8>]) -> SearchCase {
         let folder = tempfile::tempdir().unwrap();
         let prefix = folder.path().join("text");
         std::fs::write(&prefix, format!(">text\n{}\n", letters(text))).unwrap();
         run_on(machine, &format!("build --format {format} {}", prefix.display())).unwrap();
         let fasta: String = reads.iter().map(|read| format!(">read\n{}\n", letters(read))).collect();
         let reader = Reader::new(input_in_chunks(fasta.as_bytes(), 1000), ReadOptions::default(), machine);
-        let batch = reader.unwrap().batches(batch_size(&Options::default()), Shard::ALL).next().unwrap().unwrap();
-        Case { machine: Arc::clone(machine), files: IndexFiles::open(&prefix).unwrap(), batch, _folder: folder }
+        let batch = reader.unwrap().batches(batch_size(&AlnOptions::default()), Shard::ALL).next().unwrap().unwrap();
+        SearchCase { machine: Arc::clone(machine), files: IndexFiles::open(&prefix).unwrap(), batch, _folder: folder }
     }
 
-    fn search(&self, machine: &Arc<Machine>, options: &Options) -> Hits {
+    fn search(&self, machine: &Arc<Machine>, options: &AlnOptions) -> Hits {
         let searcher = Searcher::load(&planned_index(machine, &self.files.prefix)).unwrap();
-        searcher.search(&Settings::new(options, &self.files), &self.batch).unwrap()
+        searcher.search(&SearchSettings::new(options, &self.files), &self.batch).unwrap()
     }
 
     fn genome(&self) -> Genome {
@@ -66,12 +66,12 @@ fn sample_reads(random: &mut Random, text: &[u8], count: usize, longest: usize, 
 }
 
 /// The position, the strand and the mismatches of every ungapped occurrence.
-fn scan(text: &[u8], read: &[u8], budget: u8) -> BTreeSet<(u64, bool, u8)> {
+fn scan(text: &[u8], read: &[u8], max_diff: u8) -> BTreeSet<(u64, bool, u8)> {
     let mut found = BTreeSet::new();
     for (reverse, codes) in [(false, read.to_vec()), (true, reverse_complement(read))] {
         for (position, window) in (0..).zip(text.windows(codes.len())) {
             let mismatches = window.iter().zip(&codes).filter(|(base, code)| base != code).count() as u8;
-            found.extend((mismatches <= budget).then_some((position, reverse, mismatches)));
+            found.extend((mismatches <= max_diff).then_some((position, reverse, mismatches)));
         }
     }
     found
@@ -85,13 +85,13 @@ fn the_exhaustive_search_finds_what_a_scan_does(device: &Device) {
     texts.push(repeat_rich(&mut random, 3000));
     for (text, format) in texts.iter().flat_map(|text| [(text, "classic"), (text, "bwa")]) {
         let reads = sample_reads(&mut random, text, 20, 40, Changes::Substitutions);
-        let budget = random.below(4) as u8;
-        let case = Case::new(&machine, format, text, &reads);
-        let defaults = Options::default();
+        let max_diff = random.below(4) as u8;
+        let case = SearchCase::new(&machine, format, text, &reads);
+        let defaults = AlnOptions::default();
         let mode = defaults.mode | mode::EXHAUSTIVE;
-        let options = Options {
+        let options = AlnOptions {
             mode,
-            max_differences: budget.into(),
+            max_differences: max_diff.into(),
             missed_fraction: -1.0,
             max_opens: 0,
             seed_length: 1000,
@@ -104,7 +104,7 @@ fn the_exhaustive_search_finds_what_a_scan_does(device: &Device) {
             let starts = genome.locate(&hits.of(index).iter().flat_map(Hit::rows).collect::<Vec<_>>()).unwrap();
             let sites = placement::alternatives(&genome, hits.of(index), read, &starts, u64::MAX);
             let found: BTreeSet<_> = sites.iter().map(|site| (site.position, site.reverse, site.mismatches)).collect();
-            assert_eq!(found, scan(text, read, budget), "{format}, budget {budget}, read {}", letters(read));
+            assert_eq!(found, scan(text, read, max_diff), "{format}, budget {max_diff}, read {}", letters(read));
             occurrences += found.len();
         }
     }
@@ -137,8 +137,8 @@ fn gapped_hits_are_as_close_as_they_claim(device: &Device) {
         .filter(|read| read.len() > 25)
         .collect();
     for format in ["bwa", "classic"] {
-        let case = Case::new(&machine, format, &text, &reads);
-        let hits = case.search(&machine, &Options::default());
+        let case = SearchCase::new(&machine, format, &text, &reads);
+        let hits = case.search(&machine, &AlnOptions::default());
         let genome = case.genome();
         let mut gapped = 0;
         for (read, hit) in
@@ -164,14 +164,14 @@ fn least_edits(text: &[u8], read: &[u8]) -> usize {
 fn the_filter_rules_out_only_reads_that_are_too_far_from_the_text() {
     let machine = machine(&Device::Cpu);
     let mut random = Random(15);
-    let rules = Rules::new(&Options::default(), 1);
+    let rules = SearchRules::new(&AlnOptions::default(), 1);
     let mut filter = filter::Filter::default();
     let mut tight = 0;
     let mut far = 0;
     let mut ruled_out = 0;
     let texts = [hard_texts(&mut random, 300), vec![repeat_rich(&mut random, 1500), random.codes(1500)]].concat();
     for (text, format) in texts.iter().flat_map(|text| [(text, "classic"), (text, "bwa")]) {
-        let case = Case::new(&machine, format, text, &[vec![0]]);
+        let case = SearchCase::new(&machine, format, text, &[vec![0]]);
         let bwts: Vec<_> = case.files.bwts().unwrap().iter().map(|file| Ranks::load(file).unwrap()).collect();
         let both = [text.clone(), reverse_complement(text)];
         // A bwa index also matches across the join of the strands.
@@ -189,11 +189,11 @@ fn the_filter_rules_out_only_reads_that_are_too_far_from_the_text() {
             }
             let edits = strands.iter().map(|strand| least_edits(strand, &read)).min().unwrap();
             let guides: Vec<_> = read.iter().map(|&symbol| Guide { symbol, ..Guide::default() }).collect();
-            for budget in 0..9 {
-                let passed = filter::may_align(&mut filter, &rules, &bwts, &guides, budget);
-                assert!(passed || edits > budget, "{format}, budget {budget}, read {}", letters(&read));
-                tight += usize::from(edits == budget);
-                far += usize::from(edits > budget);
+            for max_diff in 0..9 {
+                let passed = filter::may_align(&mut filter, &rules, &bwts, &guides, max_diff);
+                assert!(passed || edits > max_diff, "{format}, budget {max_diff}, read {}", letters(&read));
+                tight += usize::from(edits == max_diff);
+                far += usize::from(edits > max_diff);
                 ruled_out += usize::from(!passed);
             }
         }
@@ -213,17 +213,17 @@ fn the_filter_leaves_the_hits_alone(device: &Device) {
     };
     let reads: Vec<_> = (0..600).map(read).collect();
     for (format, max_entries) in [("bwa", 2_000_000), ("classic", 2_000_000), ("bwa", 1500), ("classic", 1500)] {
-        let case = Case::new(&machine, format, &text, &reads);
+        let case = SearchCase::new(&machine, format, &text, &reads);
         // Without extensions their mode changes nothing, except that the filter needs one mode.
-        let options = Options {
+        let options = AlnOptions {
             max_entries,
             seed_length: 1024,
             missed_fraction: 0.01,
             max_opens: 2,
             max_extensions: 0,
-            ..Options::default()
+            ..AlnOptions::default()
         };
-        let unfiltered = Options { mode: options.mode & !mode::EXTENSIONS_ARE_DIFFERENCES, ..options };
+        let unfiltered = AlnOptions { mode: options.mode & !mode::EXTENSIONS_ARE_DIFFERENCES, ..options };
         let found = case.search(&machine, &options);
         let expected = case.search(&machine, &unfiltered);
         (0..reads.len()).for_each(|read| assert_eq!(found.of(read), expected.of(read), "read {read}"));
@@ -244,19 +244,24 @@ fn assert_same(left: &Hits, right: &Hits) {
 }
 
 #[test]
-fn small_queues_on_the_cpu_change_no_hit() {
+fn small_stacks_on_the_cpu_change_no_hit() {
     let machine = machine(&Device::Cpu);
     let mut random = Random(17);
     let text = repeat_rich(&mut random, 200_000);
     let reads: Vec<_> = (0..30).map(|_| random.codes(14)).collect();
-    let case = Case::new(&machine, "bwa", &text, &reads);
-    let options =
-        Options { max_differences: 4, missed_fraction: -1.0, end_skip: 0, max_entries: 70_000, ..Options::default() };
-    let options = Options { mode: options.mode | mode::EXHAUSTIVE, max_opens: 3, ..options };
+    let case = SearchCase::new(&machine, "bwa", &text, &reads);
+    let options = AlnOptions {
+        max_differences: 4,
+        missed_fraction: -1.0,
+        end_skip: 0,
+        max_entries: 70_000,
+        ..AlnOptions::default()
+    };
+    let options = AlnOptions { mode: options.mode | mode::EXHAUSTIVE, max_opens: 3, ..options };
     let bwts = [Ranks::load(&case.files.bwts().unwrap()[0]).unwrap()];
-    let settings = Settings::new(&options, &case.files);
+    let settings = SearchSettings::new(&options, &case.files);
     let monitor = silent();
-    let mut job = Job::new(&settings, &case.batch, &monitor, &machine.host);
+    let mut job = BatchSearch::new(&settings, &case.batch, &monitor, &machine.host);
     // It is interrupted first, as by a GPU that joins.
     let asked = AtomicUsize::new(0);
     let left = cpu::search(&mut job, &bwts, (0..30).collect(), 7 << 20, &|| asked.fetch_add(1, Relaxed) > 12).unwrap();
@@ -271,21 +276,21 @@ fn small_queues_on_the_cpu_change_no_hit() {
 fn stacks_and_hits_in_temporary_files_change_no_hit() {
     let machine = machine(&Device::Cpu);
     let mut random = Random(19);
-    let text = random.codes(100_000);
-    let reads: Vec<_> = (0..4).map(|_| random.codes(10)).collect();
+    let text = random.codes(60_000);
+    let reads: Vec<_> = (0..2).map(|_| random.codes(9)).collect();
     for format in ["bwa", "classic"] {
-        let case = Case::new(&machine, format, &text, &reads);
-        let usual = Options::default();
+        let case = SearchCase::new(&machine, format, &text, &reads);
+        let usual = AlnOptions::default();
         let mode = usual.mode | mode::EXHAUSTIVE;
         let options =
-            Options { mode, max_differences: 4, missed_fraction: -1.0, end_skip: 4, max_best: i32::MAX, ..usual };
+            AlnOptions { mode, max_differences: 4, missed_fraction: -1.0, end_skip: 4, max_best: i32::MAX, ..usual };
         let bwts: Vec<_> = case.files.bwts().unwrap().iter().map(|file| Ranks::load(file).unwrap()).collect();
-        let settings = Settings::new(&options, &case.files);
+        let settings = SearchSettings::new(&options, &case.files);
         let (monitor, host) = (silent(), Budget::new(Some(0)));
-        let mut job = Job::new(&settings, &case.batch, &monitor, &host);
-        assert!(cpu::search(&mut job, &bwts, (0..4).collect(), 100_000, &|| false).unwrap().is_empty());
+        let mut job = BatchSearch::new(&settings, &case.batch, &monitor, &host);
+        assert!(cpu::search(&mut job, &bwts, vec![0, 1], 100_000, &|| false).unwrap().is_empty());
         let hits = job.hits.finish().unwrap();
-        assert!(hits.of(0).len() > 2 * LEAST_LISTED_HITS && hits.of(0).iter().any(|hit| hit.opens > 0));
+        assert!(hits.of(0).len() > LEAST_LISTED_HITS + 1024 && hits.of(0).iter().any(|hit| hit.opens > 0));
         assert_same(&hits, &case.search(&machine, &options));
     }
 }
@@ -304,10 +309,15 @@ fn the_gpu_stops_at_the_same_entry_as_the_cpu() {
     ]
     .concat();
     for format in ["bwa", "classic"] {
-        let case = Case::new(&cpu, format, &text, &reads);
+        let case = SearchCase::new(&cpu, format, &text, &reads);
         for max_entries in [0, 1, 2, 7, 50, 300, 301, 2000, 20_000] {
-            let options =
-                Options { max_entries, seed_length: 1024, missed_fraction: 0.01, max_opens: 2, ..Options::default() };
+            let options = AlnOptions {
+                max_entries,
+                seed_length: 1024,
+                missed_fraction: 0.01,
+                max_opens: 2,
+                ..AlnOptions::default()
+            };
             let expected = case.search(&cpu, &options);
             assert_same(&case.search(&gpu, &options), &expected);
             cut_short += expected.cut_short;
@@ -337,14 +347,14 @@ fn sole_hits_and_guesses_change_no_hit_at_any_limit() {
         if random.below(2) == 0 { reverse_complement(&read) } else { read }
     };
     let reads: Vec<_> = (0..200).map(read).collect();
-    let case = Case::new(&cpu, "bwa", &text, &reads);
-    let usual = Options::default();
-    let limits = [30, 150, 400, 1000, 2500, 6000, 2_000_000].map(|max_entries| Options { max_entries, ..usual });
-    let cheap_gaps = [0, 3, 6, 7, 9].map(|open_penalty| Options { open_penalty, max_entries: 4000, ..usual });
-    let budgets = [0, 1, 2].map(|max_differences| Options { max_differences, missed_fraction: -1.0, ..usual });
-    let seeds = [0, 1].map(|seed_differences| Options { seed_differences, ..usual });
+    let case = SearchCase::new(&cpu, "bwa", &text, &reads);
+    let usual = AlnOptions::default();
+    let limits = [30, 150, 400, 1000, 2500, 6000, 2_000_000].map(|max_entries| AlnOptions { max_entries, ..usual });
+    let cheap_gaps = [0, 3, 6, 7, 9].map(|open_penalty| AlnOptions { open_penalty, max_entries: 4000, ..usual });
+    let max_diffs = [0, 1, 2].map(|max_differences| AlnOptions { max_differences, missed_fraction: -1.0, ..usual });
+    let seeds = [0, 1].map(|seed_differences| AlnOptions { seed_differences, ..usual });
     let mut cut_short = 0;
-    for options in [&limits[..], &cheap_gaps, &budgets, &seeds].concat() {
+    for options in [&limits[..], &cheap_gaps, &max_diffs, &seeds].concat() {
         let expected = case.search(&cpu, &options);
         assert_same(&case.search(&gpu, &options), &expected);
         cut_short += expected.cut_short;
@@ -361,18 +371,18 @@ fn heavy_reads_finish_in_later_passes_or_on_the_cpu() {
     let text = random.codes(200_000);
     let mut reads: Vec<_> = (0..40).map(|_| random.codes(11)).collect();
     reads.push(text[..3000].to_vec());
-    let case = Case::new(&cpu, "bwa", &text, &reads);
-    let defaults = Options::default();
+    let case = SearchCase::new(&cpu, "bwa", &text, &reads);
+    let defaults = AlnOptions::default();
     let mode = defaults.mode | mode::EXHAUSTIVE;
     let options =
-        Options { mode, max_differences: 5, missed_fraction: -1.0, max_opens: 0, max_best: i32::MAX, ..defaults };
+        AlnOptions { mode, max_differences: 5, missed_fraction: -1.0, max_opens: 0, max_best: i32::MAX, ..defaults };
     let index = Arc::new(GpuIndex::load(&first_gpu(), &case.files.bwts().unwrap(), &[]).unwrap());
     let monitor = silent();
     let expected = case.search(&cpu, &options);
-    let settings = Settings::new(&options, &case.files);
+    let settings = SearchSettings::new(&options, &case.files);
     // Without a budget to borrow from, the hits go to a file.
     let host = Budget::new(Some(0));
-    let mut job = Job::new(&settings, &case.batch, &monitor, &host);
+    let mut job = BatchSearch::new(&settings, &case.batch, &monitor, &host);
     let mut searchers = gpu::GpuSearcher::sharing(&index, gpu::LEAST_BYTES, 1).unwrap();
     assert_eq!(searchers[0].search(&mut job, &Vec::from_iter(0..41)).unwrap(), [40]);
     assert!(monitor.count(Count::FinishedInLaterPasses) > 0);

@@ -10,7 +10,7 @@ use super::numbers::{shard, up_to, whole, within};
 use super::record_flags::{FinishFlags, ReadFiles};
 use crate::dp::scores::{Gap, Scoring};
 use crate::mem::InsertSize;
-use crate::mem::options::{Options, Rules, switch};
+use crate::mem::options::{MemOptions, MemParameters, switch};
 use crate::records::header::ReadGroup;
 use crate::records::{GivenHeader, RecordOptions};
 use crate::run::lanes::Lane;
@@ -83,13 +83,13 @@ struct AlgorithmFlags {
     batch_bases: Option<i32>,
     /// Shortest seed [default: 19]
     #[arg(short = 'k', value_name = "INT", value_parser = within::<1, 500>)]
-    least_seed: Option<u32>,
+    min_seed_length: Option<u32>,
     /// Band width
     #[arg(short = 'w', value_name = "INT", default_value_t = 100, value_parser = up_to::<MAX_NUMBER>)]
     band: u32,
     /// Stop extending this far below the best score [default: 100]
     #[arg(short = 'd', value_name = "INT", value_parser = whole::<i32>)]
-    drop_off: Option<i32>,
+    z_drop: Option<i32>,
     /// Look for seeds inside a seed longer than this times -k [default: 1.5]
     #[arg(short = 'r', value_name = "FLOAT", value_parser = real)]
     reseed_factor: Option<f64>,
@@ -98,28 +98,28 @@ struct AlgorithmFlags {
     reseed_occurrences: u32,
     /// Also seed with stretches that have fewer occurrences than this
     #[arg(short = 'y', value_name = "INT", default_value_t = 20, value_parser = up_to::<ANY>)]
-    rare_occurrences: u32,
+    third_round_occurrences: u32,
     /// Most occurrences of a seed to use
     #[arg(short = 'c', value_name = "INT", default_value_t = 500, value_parser = within::<1, ANY>)]
-    most_occurrences: u32,
+    max_occurrences: u32,
     /// Longest gap in a chain
     #[arg(short = 'G', value_name = "INT", default_value_t = 10_000, value_parser = up_to::<ANY>)]
-    longest_chain_gap: u32,
+    max_chain_gap: u32,
     /// Drop a chain lighter than this share of one that overlaps it
     #[arg(short = 'D', value_name = "FLOAT", default_value_t = 0.5, value_parser = real)]
-    kept_share: f64,
+    drop_ratio: f64,
     /// The share of the shorter by which two must overlap
     #[arg(short = 'X', value_name = "FLOAT", default_value_t = 0.5, value_parser = real)]
-    overlap_share: f64,
+    mask_level: f64,
     /// Drop a chain with fewer seeded bases than this [default: 0]
     #[arg(short = 'W', value_name = "INT", value_parser = up_to::<MAX_NUMBER>)]
-    least_chain_weight: Option<u32>,
+    min_chain_weight: Option<u32>,
     /// Extend fewer than this many chains that overlap a heavier one
     #[arg(short = 'N', value_name = "INT", default_value_t = 1 << 30, value_parser = up_to::<ANY>)]
-    most_weak_chains: u32,
+    max_shadowed_chains: u32,
     /// Most regions of a read to look for its mate near
     #[arg(short = 'm', value_name = "INT", default_value_t = 50, value_parser = up_to::<ANY>)]
-    most_rescues: u32,
+    max_rescues: u32,
     /// Do not look for a read near its mate
     #[arg(short = 'S')]
     no_rescue: bool,
@@ -157,7 +157,7 @@ struct ScoringFlags {
     unpaired: Option<u32>,
     /// Least score to print [default: 30]
     #[arg(short = 'T', value_name = "INT", value_parser = whole::<i32>)]
-    least_score: Option<i32>,
+    min_score: Option<i32>,
     /// Scale MAPQ by an alignment's length from this length on; 0 goes by its seeds
     #[arg(short = 'Q', value_name = "INT", default_value_t = 50, value_parser = whole::<i32>)]
     quality_length: i32,
@@ -177,10 +177,10 @@ pub struct OutputFlags {
     header: Vec<String>,
     /// Most hits to list in XA, and the most if one is on an ALT contig
     #[arg(short = 'h', value_name = "INT[,INT]", default_value = "5,200", value_parser = both::<ANY>)]
-    most_listed: [u32; 2],
+    max_xa_hits: [u32; 2],
     /// List hits that score this share of the best
     #[arg(short = 'z', value_name = "FLOAT", default_value_t = 0.8, value_parser = real)]
-    listed_share: f64,
+    xa_drop_ratio: f64,
     /// List them in XB, with their scores and MAPQs
     #[arg(short = 'u')]
     lists_scores: bool,
@@ -270,7 +270,7 @@ impl Mem {
         self.output.header.iter().filter(|given| !given.starts_with('@')).map(Path::new)
     }
 
-    fn rules(&self) -> Result<Rules> {
+    fn parameters(&self) -> Result<MemParameters> {
         let Mem { algorithm, scoring, output, .. } = self;
         let (seed, weight, reseed, mismatch, open, clip) = match scoring.preset {
             None => (19, 0, 1.5, 4, 6, 5),
@@ -288,44 +288,44 @@ impl Mem {
             mismatch <= MAX_BASE_SCORE,
             "-A makes -B {mismatch}, which bwa would misread; give a -B up to {MAX_BASE_SCORE}"
         );
-        let least_seed = algorithm.least_seed.unwrap_or(seed) as i32;
+        let min_seed_length = algorithm.min_seed_length.unwrap_or(seed) as i32;
         let switches = [
             (switch::NO_RESCUE, algorithm.no_rescue),
             (switch::NO_PAIRING, algorithm.no_pairing),
             (switch::ALL_RECORDS, output.all_records),
             (switch::FIVE_PRIME_FIRST, output.five_prime_first),
         ];
-        Ok(Rules {
+        Ok(MemParameters {
             scoring: Scoring {
                 matched: scoring.matched as i32,
                 mismatch: mismatch as i32,
                 deletion: gap(0),
                 insertion: gap(1),
             },
-            least_seed,
-            reseed_length: nearest((least_seed as f32 * algorithm.reseed_factor.unwrap_or(reseed) as f32).into()),
+            min_seed_length,
+            reseed_length: nearest((min_seed_length as f32 * algorithm.reseed_factor.unwrap_or(reseed) as f32).into()),
             reseed_occurrences: algorithm.reseed_occurrences,
-            rare_occurrences: algorithm.rare_occurrences,
-            most_occurrences: algorithm.most_occurrences,
+            third_round_occurrences: algorithm.third_round_occurrences,
+            max_occurrences: algorithm.max_occurrences,
             band: algorithm.band as i32,
-            longest_chain_gap: algorithm.longest_chain_gap as i32,
-            least_chain_weight: algorithm.least_chain_weight.unwrap_or(weight) as i32,
-            most_weak_chains: algorithm.most_weak_chains as i32,
-            drop_off: algorithm.drop_off.unwrap_or(100 * scale as i32),
+            max_chain_gap: algorithm.max_chain_gap as i32,
+            min_chain_weight: algorithm.min_chain_weight.unwrap_or(weight) as i32,
+            max_shadowed_chains: algorithm.max_shadowed_chains as i32,
+            z_drop: algorithm.z_drop.unwrap_or(100 * scale as i32),
             clip_penalties: pair(scoring.clips, clip),
             unpaired_penalty: scoring.unpaired.unwrap_or(17 * scale) as i32,
-            most_rescues: algorithm.most_rescues as i32,
-            least_score: scoring.least_score.unwrap_or(30 * scale as i32),
-            most_listed: output.most_listed.map(|most| most as i32),
-            overlap_share: algorithm.overlap_share as f32,
-            kept_share: algorithm.kept_share as f32,
-            listed_share: output.listed_share as f32,
+            max_rescues: algorithm.max_rescues as i32,
+            min_score: scoring.min_score.unwrap_or(30 * scale as i32),
+            max_xa_hits: output.max_xa_hits.map(|most| most as i32),
+            mask_level: algorithm.mask_level as f32,
+            drop_ratio: algorithm.drop_ratio as f32,
+            xa_drop_ratio: output.xa_drop_ratio as f32,
             switches: switches.into_iter().filter(|switch| switch.1).map(|switch| switch.0).sum(),
         })
     }
 
     /// `threads` is `-t` as given.
-    pub fn options(&self, threads: Option<u32>, monitor: &Monitor) -> Result<Options> {
+    pub fn options(&self, threads: Option<u32>, monitor: &Monitor) -> Result<MemOptions> {
         let Mem { algorithm, output, .. } = self;
         let threads = threads.unwrap_or(1).max(1) as i32;
         let records = self.output_options();
@@ -338,8 +338,8 @@ impl Mem {
         if self.interleaved && self.files.reads2.is_some() {
             monitor.warn("with -p the second file is ignored, as in bwa");
         }
-        Ok(Options {
-            rules: self.rules()?,
+        Ok(MemOptions {
+            parameters: self.parameters()?,
             batch_bases,
             shard: self.shard.unwrap_or(Shard::ALL),
             insert_size: algorithm.insert_size,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{ArgMatches, Args};
 
 use super::numbers::{up_to, whole};
-use crate::align::options::{Options, mode};
+use crate::align::options::{AlnOptions, mode};
 use crate::seq::reads::MAX_BARCODE_BASES;
 
 #[derive(Clone, Copy)]
@@ -111,12 +111,12 @@ pub struct SearchFlags {
 
 impl SearchFlags {
     /// `matches` are the subcommand's, for the order of -N and -R.
-    pub fn options(&self, matches: &ArgMatches, threads: Option<u32>) -> Result<Options> {
+    pub fn options(&self, matches: &ArgMatches, threads: Option<u32>) -> Result<AlnOptions> {
         let mut options = match self.preset {
             Some(SearchPreset::Ancient) => {
-                Options { seed_length: 1024, missed_fraction: 0.01, max_opens: 2, ..Options::default() }
+                AlnOptions { seed_length: 1024, missed_fraction: 0.01, max_opens: 2, ..AlnOptions::default() }
             }
-            None => Options::default(),
+            None => AlnOptions::default(),
         };
         match self.differences {
             Some(Differences::Count(count)) => (options.max_differences, options.missed_fraction) = (count, -1.0),

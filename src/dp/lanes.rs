@@ -1,5 +1,7 @@
-//! One value for each of several alignments that are computed side by side. Every operation is a plain loop, which
-//! the compiler turns into the vector instructions of the function that it is inlined in.
+//! Portable SIMD: one value for each of several alignments that are computed side by side.
+//!
+//! Every operation is a plain loop over the lanes. The compiler turns it into the vector instructions that the function
+//! it is inlined into is compiled for.
 
 use std::ops::{Add, BitAnd, BitOr, Not, Sub};
 
@@ -13,7 +15,7 @@ pub trait Score:
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
     fn saturating_plus(self, other: Self) -> Self;
-    /// The difference of two scores that are not negative, or 0 if that is larger.
+    /// Subtraction that saturates at 0. Neither score may be negative.
     fn reduced(self, other: Self) -> Self;
 }
 
@@ -110,7 +112,7 @@ impl<T: Score, const N: usize> Lanes<T, N> {
         self.combine(other, |own, other| T::of(-i32::from(own == other)))
     }
 
-    /// Takes `chosen` where this comparison holds.
+    /// `self` is the result of a comparison. Takes `chosen` in the lanes where it held, and `otherwise` in the rest.
     #[inline(always)]
     pub fn select(self, chosen: Self, otherwise: Self) -> Self {
         (self & chosen) | (!self & otherwise)

@@ -1,4 +1,4 @@
-//! Local alignment for mate rescue, with the end points and the rival score that bwa's gives.
+//! Smith-Waterman for `sampe`'s mate rescue, with the end points and the second-best score of bwa's `ksw_align`.
 
 use std::ops::Range;
 
@@ -15,11 +15,11 @@ pub struct Local {
     pub reference: Range<usize>,
 }
 
-/// The best score of each column of the reference, up to the first that reaches `enough`, and the first
-/// cell with the best score of all.
+/// Gives the best score of each column of the reference, up to the first column that reaches `enough`. Also gives the
+/// row and the column of the first cell with the best score of all.
 ///
-/// bwa pads the read to a multiple of `lanes` with bases that score 0. They carry a score on into later
-/// columns, which can make it its own rival, so they are here too.
+/// bwa pads the read to a multiple of `lanes` with bases that score 0. They carry a score on into later columns, where
+/// it can count as a second alignment, so the read is padded here too.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn sweep(read: &[u8], reference: &[u8], lanes: usize, enough: i16) -> (Vec<i16>, usize, usize) {
     let rows = read.len().next_multiple_of(lanes);
@@ -62,8 +62,8 @@ fn sweep(read: &[u8], reference: &[u8], lanes: usize, enough: i16) -> (Vec<i16>,
     (maxima, best.1, best.2)
 }
 
-/// Whether a peak as high as that of column `end` stands clear of it. A peak is a column that is higher
-/// than the peak just before it, or that follows none.
+/// Whether a second alignment scores as much as the one that ends in column `end`, and ends more than that score away
+/// from it. As in bwa, a rising run of columns counts once, at its highest.
 fn has_rival(maxima: &[i16], end: usize) -> bool {
     let score = maxima[end];
     let mut peaks = Vec::<usize>::new();

@@ -1,9 +1,9 @@
-//! Dynamic programming: extension, local and global alignment, and their CIGARs.
+//! Dynamic programming with bwa's results: seed extension, local and global alignment, and CIGARs.
 
 pub mod cigar;
 pub mod extension;
 pub mod global;
 mod lanes;
 pub mod local;
-pub mod peaks;
 pub mod scores;
+pub mod smith_waterman;

@@ -1,4 +1,4 @@
-//! What matches, mismatches and gaps score.
+//! The scores of matches, mismatches and affine gaps.
 
 use crate::gpu::shared_struct;
 use crate::seq::AMBIGUOUS;
@@ -12,7 +12,7 @@ shared_struct! {
 
     pub struct Scoring = "Scoring" {
         pub matched: i32,
-        /// A penalty, as the gaps are.
+        /// A positive number that is subtracted, like the costs of gaps.
         pub mismatch: i32,
         pub deletion: Gap,
         pub insertion: Gap,
@@ -25,7 +25,8 @@ impl Gap {
         self.open.wrapping_add(self.extend.wrapping_mul(length))
     }
 
-    /// About the longest gap that `score` pays for. bwa's division by an extension penalty of 0 gives 1.
+    /// bwa's bound on the length of a gap that `score` can pay for. With an extension penalty of 0, its division gives
+    /// 1.
     #[inline(always)]
     pub fn longest(self, score: i32) -> i32 {
         (score - self.open).checked_div(self.extend).map_or(1, |length| (length + 1).max(1))
@@ -33,7 +34,7 @@ impl Gap {
 }
 
 impl Scoring {
-    /// That of samse and sampe.
+    /// The fixed scores of samse and sampe.
     pub const ALN: Scoring = Scoring {
         matched: 1,
         mismatch: 3,
@@ -56,7 +57,7 @@ impl Scoring {
         codes.iter().zip(bases).fold(0, |sum, (&code, &base)| sum.wrapping_add(self.pair(code, base)))
     }
 
-    /// About the longest gap of either kind that so many matches pay for.
+    /// bwa's bound on the length of a gap of either kind that so many matches can pay for.
     #[inline(always)]
     pub fn longest_gap(&self, matches: i32) -> i32 {
         self.deletion.longest(matches * self.matched).max(self.insertion.longest(matches * self.matched))

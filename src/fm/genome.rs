@@ -1,4 +1,5 @@
-//! An index with its bases and contigs: from rows to places on the reference.
+//! An FM-index together with the reference's bases and contigs. It turns suffix-array rows into places on the
+//! reference.
 
 use std::hint::select_unpredictable;
 use std::sync::Arc;
@@ -15,8 +16,8 @@ use crate::support::figures::Stage;
 /// The position of a hit that has none, because it crosses from one strand of the index to the other.
 pub const NOWHERE: u64 = u64::MAX;
 
-/// Turns the positions of `rows` in their BWTs into starts in a reference of `length` bases followed by its
-/// reverse complement. A classic index's reversed text lines up with that.
+/// Turns the `positions` of `rows` in their own BWTs into positions in the reference, of `length` bases, followed by
+/// its reverse complement. A position in a classic index's reversed text is one in that second half.
 pub fn on_both_strands(rows: &[u64], mut positions: Vec<u64>, length: u64) -> Vec<u64> {
     for (start, row) in positions.iter_mut().zip(rows) {
         *start = if row & !SECOND_BWT == 0 { NOWHERE } else { *start + length * (row >> 63) };
@@ -24,8 +25,8 @@ pub fn on_both_strands(rows: &[u64], mut positions: Vec<u64>, length: u64) -> Ve
     positions
 }
 
-/// The forward position and the read's strand, for a match of `span` bases from `start`. The search
-/// matches the read's reverse complement.
+/// The forward position of a match of `span` bases from `start`, and whether the read is on the reverse strand. The
+/// search matches the read's reverse complement, so a match in the first half is a read on the reverse strand.
 #[inline]
 pub fn orient(start: u64, span: i64, length: u64) -> (u64, bool) {
     let span = span.max(0) as u64;
@@ -48,7 +49,7 @@ impl Genome {
         WorkingMemory { gpu: files.loaded_bytes().1 + locate::GPU_BYTES, host: files.annotation_bytes(), cpu: 0 }
     }
 
-    /// Checks the files. Nothing can be located before `Locator::load_with`.
+    /// Opens and checks the files. `Locator::load_with` must be called before any row is located.
     pub fn open(index: &Arc<PlannedIndex>) -> Result<Genome> {
         index.sort_missing_bwt()?;
         let files = &index.files;

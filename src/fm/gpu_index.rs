@@ -1,4 +1,4 @@
-//! An index's BWTs and samples on a GPU, and the kernels that walk them.
+//! An FM-index on a GPU: its BWTs and its sampled suffix arrays, and the kernels that walk them.
 
 use std::ops::Range;
 use std::sync::Arc;

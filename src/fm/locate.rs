@@ -1,4 +1,5 @@
-//! Turns rows of the suffix array into positions, on either device.
+//! Turns suffix-array rows into text positions, on either device. It takes LF steps from a row to a sampled one, as
+//! `bwt_sa` does.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use crate::gpu::{Buffer, Grid, Stream};
 use crate::support::pipeline::Pool;
 use crate::support::take_turns;
 
-/// Marks a row of a classic index's second BWT, that of the reversed text.
+/// This bit marks a row of a classic index's second BWT, which is that of the reversed text.
 pub const SECOND_BWT: u64 = 1 << 63;
 pub const LEFT_THE_REFERENCE: &str = "a look-up left the reference, so the index is damaged";
 pub const ROWS_PER_LAUNCH: usize = 1 << 18;
@@ -21,7 +22,7 @@ const STREAMS_PER_GPU: usize = 16;
 /// The GPU memory that a locator takes beside the index.
 pub const GPU_BYTES: u64 = (STREAMS_PER_GPU * ROWS_PER_LAUNCH * 8) as u64;
 
-/// A stream, with a buffer for whatever its user sends.
+/// A CUDA stream with a buffer of `ROWS_PER_LAUNCH` words. Other small kernels on the index borrow it too.
 pub struct LocateStream {
     pub stream: Stream,
     pub buffer: Buffer<u64>,
@@ -40,8 +41,8 @@ fn locate_streams(indexes: &[Arc<GpuIndex>]) -> Result<Pool<LocateStream>> {
     Ok(Pool::new(streams.collect::<Result<_>>()?))
 }
 
-/// Walks several rows at once, so that their cache misses overlap. A walk that goes in a circle,
-/// which only a damaged index allows, gives all ones.
+/// Replaces each row by its position. Several walks are interleaved, so that their cache misses overlap. A walk that
+/// goes in a circle, which only a damaged index allows, gives `u64::MAX`.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub fn locate_on_cpu<R: Rank>(bwts: &[R], samples: &[SaFile], rows: &mut [u64]) {
     let start = |place| {
@@ -73,7 +74,7 @@ pub fn locate_on_cpu<R: Rank>(bwts: &[R], samples: &[SaFile], rows: &mut [u64]) 
     );
 }
 
-/// Whether each row's position could be one, in a text of `length` symbols.
+/// Whether every position lies in a text of `length` symbols. Only row 0, the empty suffix, is at its very end.
 pub fn are_possible(rows: &[u64], positions: &[u64], length: u64) -> bool {
     rows.iter()
         .zip(positions)
@@ -106,7 +107,8 @@ impl Locator {
         self.streams.get().map_or(Ok(None), |streams| self.index.machine.unless_failed(|| streams.with(work)))
     }
 
-    /// Loads the index for locating, and for whatever else `equip` sets up if that is on GPUs.
+    /// Loads the index for locating. If that happens on GPUs, now or when they join the job, the result holds what
+    /// `equip` makes of it.
     pub fn load_with<T: Send + Sync + 'static>(
         &self,
         equip: impl Fn(&[Arc<GpuIndex>]) -> Result<T> + Send + Sync + 'static,

@@ -1,6 +1,6 @@
 //! A loaded index on either device: rank, locate, and the bases and contigs.
 
-pub mod cursor;
+pub mod bi_interval;
 pub mod genome;
 pub mod gpu_index;
 pub mod load;

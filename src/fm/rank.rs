@@ -1,4 +1,4 @@
-//! The BWT as both devices query it: 32-byte blocks of 64 symbols, so that a rank is one memory access.
+//! Rank queries on the BWT. Both devices hold it in 32-byte blocks of 64 symbols, so that a query is one memory access.
 
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
@@ -14,7 +14,7 @@ use crate::support::prefetch;
 /// Counts in a block are relative to its superblock of 2^32 symbols.
 const SUPERBLOCK_BITS: u32 = 32;
 
-/// Those of a text of `length` symbols. The boundary after its last row may start another.
+/// The number of superblocks of a text of `length` symbols. The boundary after its last row may start another.
 pub fn superblocks(length: u64) -> u64 {
     (length >> SUPERBLOCK_BITS) + 1
 }
@@ -38,14 +38,16 @@ pub fn block_count(file: &BwtFile) -> usize {
     2 * (file.header.length() / 128 + 1) as usize
 }
 
-/// The file from the counts before symbol 128 × `index`, or from the totals if that is past the end.
+/// The bytes of the .bwt file from the counts that precede symbol 128 × `index`. If that is past the end, they start at
+/// the totals.
 #[inline(always)]
 fn stored_from(file: &BwtFile, index: u64) -> &[u8] {
     let width = file.dialect.width();
     &file.bytes()[(5 * width + index as usize * (4 * width + 32)).min(file.bytes().len() - 4 * width)..]
 }
 
-/// For each superblock and symbol, the row that a block's count is added to.
+/// For each superblock and symbol, what a block's count is added to in an LF step: the rows that start with a smaller
+/// symbol, and the symbol's count before the superblock.
 pub fn bases(file: &BwtFile) -> Vec<[u64; 4]> {
     let base = |superblock: u64| {
         let counts: [u64; 4] = file.dialect.get(stored_from(file, superblock << (SUPERBLOCK_BITS - 7)));
@@ -54,10 +56,10 @@ pub fn bases(file: &BwtFile) -> Vec<[u64; 4]> {
     (0..superblocks(file.header.length())).map(base).collect()
 }
 
-/// Converts the blocks from the even number `first` on, on all cores.
+/// Fills `blocks` from the file on all cores, starting with block number `first`, which must be even.
 ///
-/// Every stored count is checked against the symbols. That makes each rank query stay in bounds and
-/// the LF mapping a permutation, whatever the file holds.
+/// Every stored count is checked against the symbols. That keeps each rank query in bounds and makes the LF mapping a
+/// permutation, whatever the file holds.
 pub fn convert(file: &BwtFile, first: usize, blocks: &mut [RankBlock]) -> Result<()> {
     const PART: usize = 1 << 13;
     let consistent = file.dialect.get(stored_from(file, 0)) == [0; 4]
@@ -110,13 +112,17 @@ fn convert_part(file: &BwtFile, first: u64, blocks: &mut [RankBlock]) -> bool {
 
 /// A BWT that the CPU can query. Intervals of rows are half-open.
 pub trait Rank: Send + Sync + 'static {
+    /// The row of the whole text, whose BWT symbol is the end marker.
     fn primary(&self) -> u64;
     fn rows(&self) -> u64;
     fn prefetch(&self, row: u64);
-    /// Where the boundary before `row` goes when `symbol` is prepended.
+    /// One end of a backward-search step: the first row that starts with `symbol`, plus its occurrences in the BWT
+    /// before `row`.
     fn step(&self, row: u64, symbol: u8) -> u64;
+    /// The same for all four symbols.
     fn step_all(&self, row: u64) -> [u64; 4];
-    /// The symbol before the suffix of `row`, which is not the primary, and the row of the suffix there.
+    /// The LF mapping: the BWT symbol of `row`, and the row of the suffix that starts with it. `row` must not be the
+    /// primary.
     fn previous(&self, row: u64) -> (u8, u64);
 }
 
@@ -142,7 +148,7 @@ impl Ranks {
         Ok(Ranks { blocks, bases, primary: file.header.primary, rows: file.header.length() + 1 })
     }
 
-    /// The primary row has no symbol.
+    /// The place of a row's symbol in the blocks, which leave out the end marker.
     #[inline(always)]
     fn position(&self, row: u64) -> u64 {
         row - u64::from(row > self.primary)
@@ -196,8 +202,8 @@ impl Rank for Ranks {
     }
 }
 
-/// A file as it lies, for so few queries that loading it would take longer. Its counts are unchecked, so each
-/// result is kept in bounds.
+/// Queries the mapped file directly, for jobs so small that converting it would take longer. Its counts are unchecked,
+/// so each result is clamped to the rows.
 impl Rank for BwtFile {
     fn primary(&self) -> u64 {
         self.header.primary

@@ -1,4 +1,4 @@
-//! The reference followed by its reverse complement, which is the text of a `bwa` index.
+//! Positions and bases in the reference followed by its reverse complement, which is the text of a `bwa` index.
 
 use std::ops::Range;
 
@@ -42,7 +42,8 @@ impl Genome {
         prefetch(self.pac.bytes.as_ptr().wrapping_add(self.forward(position..position + 1).start as usize / 4));
     }
 
-    /// Appends the codes of a range that lies on one strand, with a few others, and tells where they are.
+    /// Appends the codes of a `range` that lies on one strand, and gives their place in `codes`. Whole bytes are
+    /// unpacked, so a few other codes may come before and after them.
     #[inline]
     pub fn unpack(&self, range: Range<i64>, codes: &mut Vec<u8>) -> Range<usize> {
         let Range { start, end } = self.forward(range.clone());

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::align::Settings;
+use crate::align::SearchSettings;
 use crate::align::hits::Hits;
-use crate::align::options::Options;
+use crate::align::options::AlnOptions;
 use crate::align::searcher::{LEAST_BATCH_BYTES, Searcher, batch_size};
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
@@ -34,7 +34,7 @@ const SOURCE: &str = "the search";
 
 #[derive(Clone, Copy)]
 pub struct MapOptions {
-    pub search: Options,
+    pub search: AlnOptions,
     pub pairing: PairOptions,
 }
 
@@ -138,7 +138,7 @@ impl AlignerStages for MapOptions {
         let searcher = Arc::clone(&loaded.searcher);
         let context = loaded.context.with_records(records);
         let pairing = self.pairing;
-        let settings = Arc::new(Settings::new(&context.options, context.genome.files()));
+        let settings = Arc::new(SearchSettings::new(&context.options, context.genome.files()));
         let search = move |searcher: &Searcher, batch| searcher.search(&settings, &batch).map(|hits| (batch, hits));
         let pairs = reads.pairs.map(|batches| {
             let search = search.clone();

@@ -1,19 +1,19 @@
-//! Runs the two stages on a chunk: on a GPU as far as that goes, and the rest on the CPU.
+//! Runs `find` and `finish` on a chunk. A GPU takes the reads that it can, and the CPU's cores take the rest.
 
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
 use super::alignment::Finished;
-use super::chunk::{Chunk, Lists};
+use super::chunk::{Lists, ReadChunk};
 use super::cores::{CORE_BYTES, on_cores};
 use super::cpu;
 use super::gpu::{GpuAligner, Tier};
 use super::insert_size::InsertSizes;
-use super::options::{Options, Rules};
-use super::region::{Region, Setting};
+use super::options::{MemOptions, MemParameters};
+use super::region::{MemContext, Region};
 use super::seeds::Seeder;
-use crate::fm::cursor::WordTable;
+use crate::fm::bi_interval::KmerTable;
 use crate::fm::genome::Genome;
 use crate::fm::load::{OnGpus, PlannedIndex, WorkingMemory};
 use crate::formats::bwa::reader::IndexFiles;
@@ -21,7 +21,7 @@ use crate::machine::Machine;
 use crate::support::figures::{Count, Stage};
 use crate::support::{lock, threads};
 
-/// What the first stage gives for each read of a chunk.
+/// What `find` gives for each read of a chunk: its regions, and where they were computed.
 pub struct Regions {
     pub lists: Lists<Region>,
     tiers: Vec<Tier>,
@@ -31,30 +31,31 @@ fn left_to_cpu(tiers: &[Tier]) -> Vec<u32> {
     (0..).zip(tiers).filter(|(_, tier)| **tier == Tier::Cpu).map(|(number, _)| number).collect()
 }
 
-pub struct Aligner {
-    pub setting: Setting,
+pub struct MemAligner {
+    pub context: MemContext,
     gpu: OnGpus<GpuAligner>,
-    /// Made when the CPU first needs it.
-    words: Mutex<Option<Arc<WordTable>>>,
+    /// The k-mer table of the CPU's seeding. It is made when the CPU first gets a read.
+    kmers: Mutex<Option<Arc<KmerTable>>>,
 }
 
-fn word_length(rules: &Rules, files: &IndexFiles) -> usize {
-    WordTable::length_for(files.rows()).min(rules.least_seed as usize)
+/// No k-mer of the table may be longer than the shortest seed.
+fn kmer_length(parameters: &MemParameters, files: &IndexFiles) -> usize {
+    KmerTable::length_for(files.rows()).min(parameters.min_seed_length as usize)
 }
 
-impl Aligner {
-    pub fn working_memory(rules: &Rules, files: &IndexFiles) -> WorkingMemory {
-        let length = word_length(rules, files);
+impl MemAligner {
+    pub fn working_memory(parameters: &MemParameters, files: &IndexFiles) -> WorkingMemory {
+        let length = kmer_length(parameters, files);
         let own = WorkingMemory {
             gpu: 0,
             host: rayon::current_num_threads() as u64 * CORE_BYTES,
-            cpu: WordTable::bytes_for(length),
+            cpu: KmerTable::bytes_for(length),
         };
         Genome::working_memory(files) + GpuAligner::working_memory(files, length) + own
     }
 
-    pub fn load(index: &Arc<PlannedIndex>, options: &Options) -> Result<Aligner> {
-        let rules = options.rules;
+    pub fn load(index: &Arc<PlannedIndex>, options: &MemOptions) -> Result<MemAligner> {
+        let parameters = options.parameters;
         let mut genome = Genome::open(index)?;
         let annotations = Arc::get_mut(&mut genome.annotations).expect("they are not shared yet");
         annotations.alternates.retain(|_| !options.ignores_alternates);
@@ -62,35 +63,35 @@ impl Aligner {
             annotations.contigs.iter().map(|contig| annotations.alternates.contains(contig.title)).collect();
         let reference = (Arc::clone(&genome.annotations), alternates.clone(), genome.pac.clone());
         let monitor = Arc::clone(&index.machine.monitor);
-        let word_length = word_length(&rules, &index.files);
+        let kmer_length = kmer_length(&parameters, &index.files);
         let gpu = genome.locator.load_with(move |indexes| {
             let (annotations, alternates, pac) = &reference;
-            let make = || GpuAligner::new(indexes, rules, &monitor, (annotations, alternates, pac), word_length);
+            let make = || GpuAligner::new(indexes, parameters, &monitor, (annotations, alternates, pac), kmer_length);
             monitor.time(Stage::Allocate, make)
         })?;
-        Ok(Aligner { setting: Setting { rules, genome, alternates }, gpu, words: None.into() })
+        Ok(MemAligner { context: MemContext { parameters, genome, alternates }, gpu, kmers: None.into() })
     }
 
     pub fn machine(&self) -> &Machine {
-        self.setting.machine()
+        self.context.machine()
     }
 
     pub fn uses_gpus(&self) -> bool {
         self.gpu.get().is_some()
     }
 
-    /// How many more than two chunks a stage should work on at once.
-    pub fn depth(&self) -> usize {
-        self.gpu.get().map_or(0, |gpu| gpu.launches_at_once().saturating_sub(2))
+    /// How many chunks each stage should work on at once to keep the GPUs busy.
+    pub fn chunks_in_flight(&self) -> usize {
+        self.gpu.get().map_or(0, GpuAligner::launches_at_once)
     }
 
     fn on_gpu<T>(&self, work: impl FnOnce(&GpuAligner) -> Result<T>) -> Result<Option<T>> {
         self.gpu.get().map_or(Ok(None), |gpu| self.machine().unless_failed(|| work(gpu)))
     }
 
-    /// Neither stage may be called from a rayon job, for they wait for them.
-    pub fn find(&self, chunk: &Chunk) -> Result<Regions> {
-        let index = &self.setting.genome.locator.index;
+    /// The regions of each read. Must not be called from a rayon job, because it waits for them.
+    pub fn find(&self, chunk: &ReadChunk) -> Result<Regions> {
+        let index = &self.context.genome.locator.index;
         let monitor = &index.machine.monitor;
         let reads = chunk.reads.len();
         let (mut found, tiers) =
@@ -100,23 +101,25 @@ impl Aligner {
             return Ok(Regions { lists: found, tiers });
         }
         let ranks = &index.host_ranks()?[0];
-        let words = match &mut *lock(&self.words) {
-            Some(words) => Arc::clone(words),
+        let kmers = match &mut *lock(&self.kmers) {
+            Some(kmers) => Arc::clone(kmers),
             missing => {
-                let make =
-                    || threads::in_own_pool(|| WordTable::new(ranks, word_length(&self.setting.rules, &index.files)));
+                let make = || {
+                    threads::in_own_pool(|| KmerTable::new(ranks, kmer_length(&self.context.parameters, &index.files)))
+                };
                 Arc::clone(missing.insert(monitor.time(Stage::LookupTable, make)?.into()))
             }
         };
-        let seeder = Seeder { rules: &self.setting.rules, ranks, words: &words };
-        let find = |reads: &[u32], allowance: &mut _| cpu::find(&self.setting, seeder, chunk, reads, allowance);
+        let seeder = Seeder { parameters: &self.context.parameters, ranks, kmers: &kmers };
+        let find = |reads: &[u32], allowance: &mut _| cpu::find(&self.context, seeder, chunk, reads, allowance);
         let parts = on_cores(&index.machine.host, left, &|read| chunk.codes(read).len(), &find)?;
         found.items.reserve(parts.iter().map(|(_, part)| part.items.len()).sum());
         parts.into_iter().for_each(|(reads, part)| found.absorb(reads.into_iter(), part));
         Ok(Regions { lists: found, tiers })
     }
 
-    pub fn finish(&self, sizes: &InsertSizes, chunk: &Chunk, regions: &Regions) -> Result<Finished> {
+    /// The alignments of each read. Must not be called from a rayon job either.
+    pub fn finish(&self, sizes: &InsertSizes, chunk: &ReadChunk, regions: &Regions) -> Result<Finished> {
         let found = &regions.lists;
         let fragments = chunk.fragments.len();
         let nothing = || (Finished::empty(chunk.reads.len(), fragments), vec![Tier::Cpu; fragments]);
@@ -132,7 +135,7 @@ impl Aligner {
             chunk.fragments[fragment as usize].members().iter().map(|&read| chunk.codes(read).len()).sum()
         };
         let finish = |fragments: &[u32], allowance: &mut _| {
-            Ok(cpu::finish(&self.setting, sizes, chunk, found, fragments, allowance))
+            Ok(cpu::finish(&self.context, sizes, chunk, found, fragments, allowance))
         };
         let parts = on_cores(&self.machine().host, left, &bases, &finish)?;
         parts.into_iter().for_each(|(fragments, part)| finished.absorb(chunk, &fragments, part));

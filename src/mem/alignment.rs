@@ -1,24 +1,27 @@
-//! What either device gives for a chunk: the alignments that are printed, with all but their MAPQ and their text.
+//! What `finish` gives for a chunk: the alignments to print. Their MAPQs and tags are computed when they are printed.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::chunk::{Chunk, Lists, Span};
+use super::chunk::{Lists, ReadChunk, Span};
 use super::region::Region;
 use crate::gpu::shared_struct;
 
 /// The bits of `Alignment::role`.
 pub mod role {
     pub const SECONDARY: u32 = 1;
-    /// It has no record, but is in the XA tag of the last alignment before it that has one.
+    /// It gets no record. It is listed in the XA tag of the nearest earlier alignment that has one.
     pub const LISTED: u32 = 2;
 }
 
 /// The values of `Pairing::outcome`.
 pub mod outcome {
+    /// Pairing found no proper pair or was not tried, so each mate is printed as a single read is.
     pub const SEPARATE: u32 = 0;
+    /// The same, but the mates' best regions happen to be a proper pair, and are flagged so.
     pub const SEPARATE_BUT_PROPER: u32 = 1;
-    /// There is a pair of regions, but the best of each mate score more.
+    /// There is a proper pair, but the mates' best regions score more than it, even after the penalty `-U`.
     pub const BETTER_APART: u32 = 2;
+    /// The best proper pair is printed.
     pub const PAIRED: u32 = 3;
 }
 
@@ -27,27 +30,29 @@ shared_struct! {
     pub struct Alignment = "Alignment" {
         pub region: Region,
         pub role: u32,
-        /// As in `Ranked`.
-        pub runner_up: i32,
+        /// These three are copied from the region's `Ranked`, and decide the MAPQ and the XS and pa tags.
+        pub suboptimal_score: i32,
+        /// These three are copied from the region's `Ranked`, and decide the MAPQ and the XS and pa tags.
         pub near_ties: i32,
-        pub alternate_score: i32,
-        /// Among the chunk's operations. It is empty if the whole region matches.
+        pub alt_score: i32,
+        /// Its CIGAR, without clips, among `Finished::operations`. An empty one stands for a single M over the whole
+        /// region.
         pub cigar: Span,
     }
 
     #[derive(Default, Pod, Zeroable)]
     pub struct Pairing = "Pairing" {
         pub outcome: u32,
-        /// Over the next best way to place the mates.
+        /// How much more the best pair scores than the second-best pair, or than the mates left unpaired.
         pub lead: i32,
         pub near_ties: i32,
-        /// The sum of those of the mates' best regions.
-        pub repeat_shares: f32,
+        /// The sum of `repeat_fraction` over the two mates.
+        pub repeat_fractions: f32,
     }
 }
 
 impl Pairing {
-    /// No pair of regions was weighed, so each mate has the records of a single read.
+    /// Whether each mate has the records of a single read, because pairing chose no regions.
     pub fn is_separate(&self) -> bool {
         matches!(self.outcome, outcome::SEPARATE | outcome::SEPARATE_BUT_PROPER)
     }
@@ -58,8 +63,9 @@ impl Alignment {
         self.role & role != 0
     }
 
-    /// With free insertions, a rescue can run off the genome's start. If pairing chooses that, bwa prints the read as
-    /// unmapped, with the MAPQ and the flags of the choice.
+    /// Whether it is printed as mapped. If insertions cost nothing, a rescued region can start before the genome does.
+    /// When pairing chooses such a region, bwa prints the read as unmapped, but with the MAPQ and the flags of the
+    /// pair.
     pub fn is_placed(&self) -> bool {
         self.region.start >= 0
     }
@@ -67,9 +73,9 @@ impl Alignment {
 
 pub struct Finished {
     pub alignments: Lists<Alignment>,
-    /// As BAM has them.
+    /// The operations of all CIGARs, encoded as in BAM.
     pub operations: Vec<u32>,
-    /// For each fragment.
+    /// One for each fragment.
     pub pairings: Vec<Pairing>,
 }
 
@@ -82,8 +88,8 @@ impl Finished {
         }
     }
 
-    /// Takes `part`, which has only those `fragments` of the chunk and their reads, in turn.
-    pub fn absorb(&mut self, chunk: &Chunk, fragments: &[u32], mut part: Finished) {
+    /// Copies in `part`, which has the results of the listed `fragments` and of their reads, in that order.
+    pub fn absorb(&mut self, chunk: &ReadChunk, fragments: &[u32], mut part: Finished) {
         let offset = self.operations.len() as u32;
         part.alignments.items.iter_mut().for_each(|alignment| alignment.cigar.start += offset);
         self.operations.extend(part.operations);

@@ -1,21 +1,26 @@
-//! Joins a read's seeds into chains, and keeps the chains that are worth extending.
+//! Chaining and chain filtering, with the results of bwa's `mem_chain` and `mem_chain_flt`.
+//!
+//! A chain is a run of seeds that are colinear and near each other. Its weight is the number of bases that they cover.
+//! The filter drops a chain if a much heavier one covers the same part of the read.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::options::Rules;
-use super::region::Setting;
+use super::options::MemParameters;
+use super::region::MemContext;
 use super::sort::sort_as_bwa;
 use super::tree::ChainTree;
 
-/// One occurrence of a match.
+/// An exact match of the read at one place in the reference: one occurrence of a `SeedMatch`.
 #[derive(Clone, Copy)]
 pub struct Seed {
+    /// In the reference followed by its reverse complement.
     pub position: i64,
     pub query_start: i32,
     pub length: i32,
+    /// Higher scores are extended first. This is the length, unless `filter_seeds` has scored the seed.
     pub score: i32,
-    /// Later seeds of a chain have higher ones.
+    /// Later seeds of a chain have higher numbers. They break ties in the order of extension.
     pub number: u32,
 }
 
@@ -34,8 +39,9 @@ impl Seed {
 pub struct Chain {
     pub read: u32,
     pub contig: u32,
-    /// Where its contig lies, on its strand.
+    /// The part of the reference that its extensions may reach. At first this is its whole contig, on its strand.
     pub bounds: Range<i64>,
+    /// Among `Chains::seeds`.
     pub seeds: Range<usize>,
 }
 
@@ -51,7 +57,7 @@ impl Chains {
     pub const BYTES_PER_SEED: usize = size_of::<Chain>() + size_of::<Seed>();
 }
 
-/// How many bases lie under a chain's seeds, on the read or on the reference.
+/// Counts the bases that a chain's seeds cover, on the read or on the reference. The seeds come from left to right.
 #[derive(Clone, Copy, Default)]
 struct Coverage {
     bases: i64,
@@ -66,153 +72,176 @@ impl Coverage {
     }
 }
 
-struct Growing {
+/// A chain that can still take seeds.
+struct OpenChain {
     first: Seed,
     last: Seed,
     contig: u32,
     bounds: Range<i64>,
+    /// On the read and on the reference.
     coverage: [Coverage; 2],
 }
 
-impl Growing {
+impl OpenChain {
     fn append(&mut self, seed: Seed) {
         self.coverage[0].add(seed.query_start.into(), seed.length);
         self.coverage[1].add(seed.position, seed.length);
         self.last = seed;
     }
 
+    /// Whether `seed`, which starts no earlier than the chain, lies within it and so adds nothing.
     fn covers(&self, seed: &Seed) -> bool {
         seed.query_end() <= self.last.query_end() && seed.end() <= self.last.end()
     }
 
-    fn can_take(&self, seed: &Seed, rules: &Rules) -> bool {
+    /// Whether `seed` follows the last seed within the band (`-w`) and within the longest gap (`-G`).
+    fn can_take(&self, seed: &Seed, parameters: &MemParameters) -> bool {
         let on_read = i64::from(seed.query_start - self.last.query_start);
         let on_reference = seed.position - self.last.position;
         on_reference >= 0
-            && (on_read - on_reference).abs() <= rules.band.into()
-            && on_read.max(on_reference) - i64::from(self.last.length) < rules.longest_chain_gap.into()
+            && (on_read - on_reference).abs() <= parameters.band.into()
+            && on_read.max(on_reference) - i64::from(self.last.length) < parameters.max_chain_gap.into()
     }
 }
 
+/// What the filter decides about a chain.
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum ChainVerdict {
     Dropped,
-    /// It has a heavier rival.
-    Weak,
-    Unrivalled,
+    /// A heavier chain shadows it, but it is still extended, so that MAPQ knows of a second-best alignment.
+    Shadowed,
+    /// No heavier chain shadows it.
+    Unshadowed,
 }
 
+/// What the filter needs to know of a chain.
 #[derive(Clone, Copy)]
-struct Candidate {
+struct WeighedChain {
     chain: u32,
     weight: i32,
     query: [i32; 2],
-    is_alternate: bool,
-    standing: Standing,
+    is_alt: bool,
+    verdict: ChainVerdict,
 }
 
-impl Candidate {
-    fn shadows(&self, lighter: &Candidate, rules: &Rules) -> bool {
-        (!self.is_alternate || lighter.is_alternate)
-            && rules.rivalry(self.query, lighter.query).is_some_and(|shorter| shorter < rules.longest_chain_gap)
+impl WeighedChain {
+    /// Whether this chain covers much the same part of the read as a `lighter` one. A chain on an ALT contig never
+    /// shadows one on the primary assembly.
+    fn shadows(&self, lighter: &WeighedChain, parameters: &MemParameters) -> bool {
+        (!self.is_alt || lighter.is_alt)
+            && parameters
+                .significant_overlap(self.query, lighter.query)
+                .is_some_and(|shorter| shorter < parameters.max_chain_gap)
     }
 
-    fn outweighs(&self, lighter: &Candidate, rules: &Rules) -> bool {
-        (lighter.weight as f32) < self.weight as f32 * rules.kept_share
-            && self.weight - lighter.weight >= 2 * rules.least_seed
+    /// Whether this chain is so much heavier (`-D`) that it drops the `lighter` one if it shadows it.
+    fn outweighs(&self, lighter: &WeighedChain, parameters: &MemParameters) -> bool {
+        (lighter.weight as f32) < self.weight as f32 * parameters.drop_ratio
+            && self.weight - lighter.weight >= 2 * parameters.min_seed_length
     }
 }
 
+/// Chains one read at a time, and keeps its buffers for the next.
 #[derive(Default)]
-pub struct Chainer {
+pub struct ChainBuilder {
     tree: ChainTree,
-    growing: Vec<Growing>,
-    /// Each seed that is in a chain, with the number of the next one there.
+    open_chains: Vec<OpenChain>,
+    /// Every seed that is in a chain, with the number of the chain's next seed.
     links: Vec<(Seed, Option<u32>)>,
-    candidates: Vec<Candidate>,
-    /// The candidates that no rival has dropped, and the places among them of those that shadow none so far.
-    kept: Vec<Candidate>,
-    lonely: Vec<usize>,
+    candidates: Vec<WeighedChain>,
+    /// The chains that no heavier one has dropped, heaviest first.
+    kept: Vec<WeighedChain>,
+    /// The places in `kept` of those that shadow no chain so far.
+    shadowing_none: Vec<usize>,
 }
 
-impl Chainer {
+impl ChainBuilder {
     /// Of one read, if every seed is a chain of its own.
     pub const BYTES_PER_SEED: usize = ChainTree::BYTES_PER_CHAIN
-        + size_of::<Growing>()
+        + size_of::<OpenChain>()
         + size_of::<(Seed, Option<u32>)>()
-        + 2 * size_of::<Candidate>()
+        + 2 * size_of::<WeighedChain>()
         + size_of::<usize>();
 
-    fn add(&mut self, setting: &Setting, mut seed: Seed) {
+    /// Appends `seed` to the nearest chain that starts at or before it, or starts a new chain. A seed that runs off its
+    /// contig is dropped.
+    fn add(&mut self, context: &MemContext, mut seed: Seed) {
         seed.number = self.links.len() as u32;
-        // It starts after the chain does, so it is on the same contig and strand if it ends within them.
-        let nearest = self.tree.at_or_before(seed.position).map(|chain| &mut self.growing[chain as usize]);
+        // The seed starts after the chain does, so it is on the same contig and strand if it also ends within them.
+        let nearest = self.tree.at_or_before(seed.position).map(|chain| &mut self.open_chains[chain as usize]);
         match nearest.filter(|chain| seed.end() <= chain.bounds.end) {
             Some(chain) if chain.covers(&seed) => return,
-            Some(chain) if chain.can_take(&seed, &setting.rules) => {
+            Some(chain) if chain.can_take(&seed, &context.parameters) => {
                 self.links[chain.last.number as usize].1 = Some(seed.number);
                 chain.append(seed);
             }
             _ => {
-                let (contig, bounds) = setting.genome.contig_around(seed.position);
+                let (contig, bounds) = context.genome.contig_around(seed.position);
                 if seed.end() > bounds.end {
                     return;
                 }
                 let mut chain =
-                    Growing { first: seed, last: seed, contig: contig as u32, bounds, coverage: Default::default() };
+                    OpenChain { first: seed, last: seed, contig: contig as u32, bounds, coverage: Default::default() };
                 chain.append(seed);
-                self.tree.insert(seed.position, self.growing.len() as u32);
-                self.growing.push(chain);
+                self.tree.insert(seed.position, self.open_chains.len() as u32);
+                self.open_chains.push(chain);
             }
         }
         self.links.push((seed, None));
     }
 
-    /// Settles each candidate's standing, from the heaviest on. A kept chain also saves the first that it shadows.
-    fn filter(&mut self, rules: &Rules) {
-        let Chainer { candidates, kept, lonely, .. } = self;
+    /// Decides each chain's verdict, from the heaviest on.
+    ///
+    /// The first chain that a kept chain shadows is extended even if it is dropped otherwise. bwa compares each chain
+    /// with every kept one. Here it is enough to look at those that outweigh it, and at those that shadow none so far.
+    fn filter(&mut self, parameters: &MemParameters) {
+        let ChainBuilder { candidates, kept, shadowing_none, .. } = self;
         kept.clear();
-        lonely.clear();
+        shadowing_none.clear();
         for own in candidates.iter_mut() {
-            let mut heavy = kept.iter().take_while(|other| other.outweighs(own, rules));
-            let dropper = heavy.position(|other| other.shadows(own, rules));
-            let before = lonely.len();
-            lonely.retain(|&place| dropper.is_some_and(|dropper| place > dropper) || !kept[place].shadows(own, rules));
-            own.standing = match dropper {
-                _ if lonely.len() < before => Standing::Weak,
-                Some(_) => Standing::Dropped,
-                None if kept.iter().any(|other| other.shadows(own, rules)) => Standing::Weak,
-                None => Standing::Unrivalled,
+            let mut heavy = kept.iter().take_while(|other| other.outweighs(own, parameters));
+            let dropper = heavy.position(|other| other.shadows(own, parameters));
+            let before = shadowing_none.len();
+            shadowing_none.retain(|&place| {
+                dropper.is_some_and(|dropper| place > dropper) || !kept[place].shadows(own, parameters)
+            });
+            own.verdict = match dropper {
+                _ if shadowing_none.len() < before => ChainVerdict::Shadowed,
+                Some(_) => ChainVerdict::Dropped,
+                None if kept.iter().any(|other| other.shadows(own, parameters)) => ChainVerdict::Shadowed,
+                None => ChainVerdict::Unshadowed,
             };
             if dropper.is_none() {
-                lonely.push(kept.len());
+                shadowing_none.push(kept.len());
                 kept.push(*own);
             }
         }
-        let weak = candidates.iter_mut().filter(|candidate| candidate.standing == Standing::Weak);
-        weak.skip((rules.most_weak_chains - 1).max(0) as usize).for_each(|weak| weak.standing = Standing::Dropped);
+        let shadowed = candidates.iter_mut().filter(|candidate| candidate.verdict == ChainVerdict::Shadowed);
+        shadowed
+            .skip((parameters.max_shadowed_chains - 1).max(0) as usize)
+            .for_each(|shadowed| shadowed.verdict = ChainVerdict::Dropped);
     }
 
-    /// Adds the chains of a read, whose seeds come in order of their start on it.
-    pub fn chain(&mut self, setting: &Setting, read: u32, seeds: impl Iterator<Item = Seed>, output: &mut Chains) {
+    /// Adds the kept chains of a read to `output`. Its `seeds` must come in the order of their starts on the read.
+    pub fn chain(&mut self, context: &MemContext, read: u32, seeds: impl Iterator<Item = Seed>, output: &mut Chains) {
         self.tree.clear();
-        self.growing.clear();
+        self.open_chains.clear();
         self.links.clear();
-        seeds.for_each(|seed| self.add(setting, seed));
+        seeds.for_each(|seed| self.add(context, seed));
         self.candidates.clear();
         self.tree.visit_in_order(|chain| {
-            let Growing { first, last, contig, coverage, .. } = self.growing[chain as usize];
+            let OpenChain { first, last, contig, coverage, .. } = self.open_chains[chain as usize];
             let weight = coverage[0].bases.min(coverage[1].bases) as i32;
-            if weight >= setting.rules.least_chain_weight {
+            if weight >= context.parameters.min_chain_weight {
                 let query = [first.query_start, last.query_end()];
-                let is_alternate = setting.alternates[contig as usize];
-                self.candidates.push(Candidate { chain, weight, query, is_alternate, standing: Standing::Dropped });
+                let is_alt = context.alternates[contig as usize];
+                self.candidates.push(WeighedChain { chain, weight, query, is_alt, verdict: ChainVerdict::Dropped });
             }
         });
         sort_as_bwa(&mut self.candidates, |candidate| Reverse(candidate.weight));
-        self.filter(&setting.rules);
-        for candidate in self.candidates.iter().filter(|candidate| candidate.standing != Standing::Dropped) {
-            let chain = &self.growing[candidate.chain as usize];
+        self.filter(&context.parameters);
+        for candidate in self.candidates.iter().filter(|candidate| candidate.verdict != ChainVerdict::Dropped) {
+            let chain = &self.open_chains[candidate.chain as usize];
             let link = |number: u32| self.links[number as usize];
             let start = output.seeds.len();
             output

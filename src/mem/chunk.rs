@@ -1,4 +1,4 @@
-//! The unit of work: some reads of one of bwa's batches, and flat lists of what is found for each.
+//! The unit of work, which is some reads of one of bwa's batches, and the flat lists that hold each read's results.
 
 use std::ops::Range;
 
@@ -15,9 +15,10 @@ shared_struct! {
     /// A single read or a pair.
     #[derive(Pod, Zeroable)]
     pub struct Fragment = "Fragment" {
-        /// Their places in the chunk.
+        /// The reads' places in the chunk. The second is `NO_MATE` for a single read.
         pub reads: [u32; 2],
-        /// bwa's number for it, which breaks ties.
+        /// The number that bwa gives it, counted from the start of the input. Its hash breaks ties between equal
+        /// scores.
         pub number: u64,
     }
 
@@ -52,19 +53,19 @@ impl Span {
 }
 
 #[derive(Default)]
-pub struct Chunk {
+pub struct ReadChunk {
     pub reads: Batch,
     /// In the order of the input.
     pub fragments: Vec<Fragment>,
-    /// The reads of the run that come before its batch.
+    /// The number of reads in the input before this chunk's group.
     pub earlier_reads: u64,
-    /// No later chunk bears on this one's records.
+    /// The insert-size estimate for this chunk needs no later chunk.
     pub is_last_of_group: bool,
     /// Holds the chunk's place in the host budget for as long as it lives; see memory.rs.
     pub reservation: Option<Box<dyn Send + Sync>>,
 }
 
-impl Chunk {
+impl ReadChunk {
     /// Its bases, with `BASES_PER_READ` more for each read.
     pub fn size(&self) -> usize {
         self.reads.codes().len() + BASES_PER_READ * self.reads.len()
@@ -98,7 +99,7 @@ impl<T: Copy> Lists<T> {
         self.items.extend_from_slice(items);
     }
 
-    /// Takes the lists of `part` as those of `reads`, in turn.
+    /// Copies in `part`, which has the lists of `reads` in that order.
     pub fn absorb(&mut self, reads: impl Iterator<Item = u32>, part: Lists<T>) {
         let offset = self.items.len();
         for (read, span) in reads.zip(part.spans) {

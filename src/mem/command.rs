@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::aligner::{Aligner, Regions};
-use super::chunk::Chunk;
+use super::aligner::{MemAligner, Regions};
+use super::alignment::Finished;
+use super::chunk::ReadChunk;
 use super::estimate::Samples;
 use super::input::{Chunker, number_fragments, read_options};
 use super::insert_size::{FORWARD_REVERSE, InsertSizes};
 use super::memory::{self, GroupSize, RunMemory};
-use super::options::{Options, Rules};
+use super::options::{MemOptions, MemParameters, switch};
 use super::printer::{PrintSettings, print};
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
@@ -27,21 +28,26 @@ use crate::seq::reads::ReadOptions;
 use crate::support::figures::{Count, Fact, Stage};
 use crate::support::pipeline::{TryIter, ahead, generate, map_on_cores, map_on_threads};
 
-struct Found {
-    chunk: Chunk,
+/// A chunk between the two stages, with its pairs' distances for the insert-size estimate.
+struct FoundChunk {
+    chunk: ReadChunk,
     regions: Regions,
     samples: Samples,
 }
 
-/// The next group of chunks that share an estimate, with their fragments numbered. One that does not fit is only
-/// measured, for the refusal.
-fn next_group(found: &mut TryIter<Found>, memory: &RunMemory, rules: &Rules) -> Result<Option<Vec<Found>>> {
+/// Gathers the next group of chunks that share an insert-size estimate, and numbers their fragments. If the group does
+/// not fit in the budget, its chunks are dropped as they are counted, so that the refusal can name enough for all.
+fn next_group(
+    found: &mut TryIter<FoundChunk>,
+    memory: &RunMemory,
+    parameters: &MemParameters,
+) -> Result<Option<Vec<FoundChunk>>> {
     let mut group = Vec::new();
     let mut size = GroupSize::default();
     for next in found {
         let next = next?;
         let is_last = next.chunk.is_last_of_group;
-        size.add_found(rules, &next.chunk, &next.regions.lists);
+        size.add_found(parameters, &next.chunk, &next.regions.lists);
         let fits = memory.fits(size);
         if fits {
             group.push(next)
@@ -57,7 +63,7 @@ fn next_group(found: &mut TryIter<Found>, memory: &RunMemory, rules: &Rules) -> 
     Ok(None)
 }
 
-fn insert_sizes(machine: &Machine, options: &Options, group: &mut [Found]) -> InsertSizes {
+fn insert_sizes(machine: &Machine, options: &MemOptions, group: &mut [FoundChunk]) -> InsertSizes {
     let mut sizes = InsertSizes::default();
     sizes[FORWARD_REVERSE] = options.insert_size;
     if options.insert_size.is_none() {
@@ -72,36 +78,45 @@ fn insert_sizes(machine: &Machine, options: &Options, group: &mut [Found]) -> In
     sizes
 }
 
-/// Runs of a chunk's fragments whose records make a block of about `bytes`.
-fn blocks(chunk: &Chunk, bytes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+/// Cuts a chunk's fragments into ranges whose records make a block of about `bytes`.
+fn blocks(
+    parameters: &MemParameters,
+    (finished, chunk): &(Finished, ReadChunk),
+    bytes: usize,
+) -> impl Iterator<Item = Range<usize>> + use<> {
+    /// About what the fields and tags of a record take, beside its name, bases and qualities.
+    const FIELD_BYTES: usize = 192;
     let fragments = chunk.fragments.len();
-    let text = chunk.reads.bytes_of(0..chunk.reads.len()) + 192 * chunk.reads.len();
+    let secondary = if parameters.has(switch::ALL_RECORDS) { finished.alignments.items.len() } else { 0 };
+    let text = chunk.reads.bytes_of(0..chunk.reads.len()) + FIELD_BYTES * chunk.reads.len().max(secondary);
     let step = fragments.div_ceil(text.div_ceil(bytes));
     (0..fragments).step_by(step).map(move |start| start..fragments.min(start + step))
 }
 
 fn records(
     machine: &Arc<Machine>,
-    aligner: &Arc<Aligner>,
+    aligner: &Arc<MemAligner>,
     printing: PrintSettings,
-    chunks: TryIter<Chunk>,
+    chunks: TryIter<ReadChunk>,
     chunk_bases: usize,
 ) -> TryIter<Block> {
+    // `map_on_threads` works on two items more than its depth.
+    let depth = aligner.chunks_in_flight().saturating_sub(2);
     let finder = Arc::clone(aligner);
-    let memory = RunMemory::new(&machine.host, printing.options.rules, chunk_bases);
-    let mut found = map_on_threads(memory.admit(chunks), aligner.depth(), move |chunk| {
+    let memory = RunMemory::new(&machine.host, printing.options.parameters, chunk_bases);
+    let mut found = map_on_threads(memory.admit(chunks), depth, move |chunk| {
         let regions = finder.find(&chunk)?;
         let mut samples = Samples::default();
         let pairs = chunk.fragments.iter().filter(|fragment| fragment.is_pair());
-        pairs.for_each(|pair| samples.add(&finder.setting, pair.reads.map(|read| regions.lists.of(read))));
+        pairs.for_each(|pair| samples.add(&finder.context, pair.reads.map(|read| regions.lists.of(read))));
         finder.machine().monitor.add(Count::Searched, chunk.reads.len() as u64);
-        Ok(Found { chunk, regions, samples })
+        Ok(FoundChunk { chunk, regions, samples })
     });
 
     let gatherer = Arc::clone(machine);
     let options = printing.options.clone();
     let groups = generate(move || {
-        let group = next_group(&mut found, &memory, &options.rules)?;
+        let group = next_group(&mut found, &memory, &options.parameters)?;
         Ok(group.map(|mut group| (insert_sizes(&gatherer, &options, &mut group), group)))
     });
     let ready = ahead(groups, 0).flat_map(|group| match group {
@@ -109,42 +124,49 @@ fn records(
         Err(error) => vec![Err(error)],
     });
     let finisher = Arc::clone(aligner);
-    let finished = map_on_threads(Box::new(ready), aligner.depth(), move |(sizes, Found { chunk, regions, .. })| {
+    let finished = map_on_threads(Box::new(ready), depth, move |(sizes, FoundChunk { chunk, regions, .. })| {
         Ok(Arc::new((finisher.finish(&sizes, &chunk, &regions)?, chunk)))
     });
 
     let block_bytes = printing.block_bytes;
+    let parameters = printing.options.parameters;
     let runs = finished.flat_map(move |finished| match finished {
-        Ok(finished) => blocks(&finished.1, block_bytes).map(|run| Ok((Arc::clone(&finished), run))).collect(),
+        Ok(finished) => {
+            blocks(&parameters, &finished, block_bytes).map(|run| Ok((Arc::clone(&finished), run))).collect()
+        }
         Err(error) => vec![Err(error)],
     });
     let aligner = Arc::clone(aligner);
     let monitor = Arc::clone(&machine.monitor);
     map_on_cores(Box::new(runs), move |(finished, run)| {
-        monitor.time(Stage::Format, || print(&aligner.setting, &printing, &finished.1, &finished.0, run))
+        monitor.time(Stage::Format, || print(&aligner.context, &printing, &finished.1, &finished.0, run))
     })
 }
 
 /// The chunks, and the most bases in each.
-fn read_ahead(machine: &Machine, rules: &Rules, mut chunker: Chunker) -> Result<(TryIter<Chunk>, usize)> {
-    let chunk_bases = memory::chunk_bases(&machine.host, rules, |bases| chunker.next(bases))?;
+fn read_ahead(
+    machine: &Machine,
+    parameters: &MemParameters,
+    mut chunker: Chunker,
+) -> Result<(TryIter<ReadChunk>, usize)> {
+    let chunk_bases = memory::chunk_bases(&machine.host, parameters, |bases| chunker.next(bases))?;
     let timer = Arc::clone(&machine.monitor);
     Ok((ahead(generate(move || timer.time(Stage::ReadReads, || chunker.next(chunk_bases))), 1), chunk_bases))
 }
 
 pub struct LoadedMem {
-    aligner: Arc<Aligner>,
+    aligner: Arc<MemAligner>,
     printing: PrintSettings,
 }
 
-impl AlignerStages for Options {
+impl AlignerStages for MemOptions {
     /// The chunks, and the most bases in each.
-    type Reads = (TryIter<Chunk>, usize);
+    type Reads = (TryIter<ReadChunk>, usize);
     type Loaded = LoadedMem;
 
     fn plan(&self, machine: &Arc<Machine>, prefix: &Path) -> Result<Arc<PlannedIndex>> {
         let files = IndexFiles::open_with_both_strands(prefix)?;
-        let working = Aligner::working_memory(&self.rules, &files);
+        let working = MemAligner::working_memory(&self.parameters, &files);
         PlannedIndex::new(machine, files, working)
     }
 
@@ -157,11 +179,11 @@ impl AlignerStages for Options {
     }
 
     fn start_reading(&self, machine: &Machine, input: LaneInput, reading: ReadOptions) -> Result<Self::Reads> {
-        read_ahead(machine, &self.rules, Chunker::new(machine, input, reading, self)?)
+        read_ahead(machine, &self.parameters, Chunker::new(machine, input, reading, self)?)
     }
 
     fn load(&self, index: &Arc<PlannedIndex>, records: RecordOptions, format: BlockFormat) -> Result<LoadedMem> {
-        let aligner = Arc::new(Aligner::load(index, self)?);
+        let aligner = Arc::new(MemAligner::load(index, self)?);
         let mut comments = if self.names_references { index.files.comments()? } else { Vec::new() };
         comments.iter_mut().flatten().filter(|byte| byte.is_ascii_control()).for_each(|byte| *byte = b' ');
         let Machine { host, monitor, .. } = &*index.machine;
@@ -178,7 +200,7 @@ impl AlignerStages for Options {
     }
 
     fn genome(loaded: &LoadedMem) -> &Genome {
-        &loaded.aligner.setting.genome
+        &loaded.aligner.context.genome
     }
 
     fn records(

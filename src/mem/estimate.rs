@@ -1,12 +1,16 @@
-//! Estimates the insert sizes of one of bwa's batches.
+//! Estimates the insert-size distribution of one of bwa's batches, with the results of its `mem_pestat`.
 
 use super::insert_size::{InsertSize, InsertSizes, relation};
-use super::region::{Region, Setting};
+use super::region::{MemContext, Region};
 use crate::support::c_math::nearest;
 
+/// Pairs that are further apart are ignored.
 const LONGEST_SAMPLE: i64 = 10_000;
+/// An orientation with fewer pairs gets no estimate.
 const LEAST_SAMPLES: usize = 10;
 
+/// The mean and the deviation leave out the distances beyond two interquartile ranges from the quartiles. A proper pair
+/// may be three such ranges from them, or four deviations from the mean if that is further.
 fn of_sorted(distances: &[u16]) -> InsertSize {
     let [lower, upper] =
         [0.25, 0.75].map(|share| f64::from(distances[nearest(share * distances.len() as f64) as usize]));
@@ -24,22 +28,24 @@ fn of_sorted(distances: &[u16]) -> InsertSize {
     InsertSize { mean, deviation, least, most: most.max(nearest(mean + 4.0 * deviation)) }
 }
 
-/// The distances of the pairs that are placed beyond doubt, by orientation.
+/// The distances of the pairs whose mates both map uniquely, for each orientation.
 #[derive(Default)]
 pub struct Samples([Vec<u16>; 4]);
 
 impl Samples {
-    pub fn add(&mut self, setting: &Setting, mates: [&[Region]; 2]) {
-        let rules = &setting.rules;
+    /// Adds a pair, unless a mate's second-best region over the same bases scores more than 80% of its best.
+    pub fn add(&mut self, context: &MemContext, mates: [&[Region]; 2]) {
+        let parameters = &context.parameters;
         let clear_best = |regions: &[Region]| {
             let (best, others) = regions.split_first()?;
-            let rival = others.iter().find(|other| rules.rivalry(best.query(), other.query()).is_some());
-            (f64::from(rival.map_or(rules.seed_score(), |rival| rival.score)) <= 0.8 * f64::from(best.score))
+            let rival =
+                others.iter().find(|other| parameters.significant_overlap(best.query(), other.query()).is_some());
+            (f64::from(rival.map_or(parameters.seed_score(), |rival| rival.score)) <= 0.8 * f64::from(best.score))
                 .then_some(*best)
         };
         if let [Some(first), Some(second)] = mates.map(clear_best)
             && first.contig == second.contig
-            && let (orientation, distance @ 1..=LONGEST_SAMPLE) = relation(&setting.genome, first.start, second.start)
+            && let (orientation, distance @ 1..=LONGEST_SAMPLE) = relation(&context.genome, first.start, second.start)
         {
             self.0[orientation].push(distance as u16);
         }
@@ -49,6 +55,7 @@ impl Samples {
         self.0.iter_mut().zip(other.0).for_each(|(own, other)| own.extend(other));
     }
 
+    /// An orientation with less than 5% of the pairs of the commonest gets no estimate.
     pub fn estimate(self) -> InsertSizes {
         let commonest = self.0.iter().map(Vec::len).fold(0, usize::max);
         self.0.map(|mut distances| {

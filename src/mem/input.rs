@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::chunk::{BASES_PER_READ, Chunk, Fragment, NO_MATE};
-use super::options::Options;
+use super::chunk::{BASES_PER_READ, Fragment, NO_MATE, ReadChunk};
+use super::options::MemOptions;
 use crate::machine::Machine;
 use crate::run::lanes::LaneInput;
 use crate::seq::Role;
@@ -15,11 +15,14 @@ use crate::seq::tags::TagFilter;
 use crate::support::figures::Count;
 
 /// The reads that `mem` takes, and the tags that it writes.
-pub fn read_options(options: &Options) -> ReadOptions {
+pub fn read_options(options: &MemOptions) -> ReadOptions {
     let mut written = vec![*b"XS", *b"pa", if options.lists_scores { *b"XB" } else { *b"XA" }];
     written.extend(options.names_references.then_some(*b"XR"));
     ReadOptions {
-        purpose: Purpose::Mem { most_bases: options.rules.longest_read(), keeps_comments: options.copies_comments },
+        purpose: Purpose::Mem {
+            most_bases: options.parameters.longest_read(),
+            keeps_comments: options.copies_comments,
+        },
         records: RecordChoice { primary_only: true, ..RecordChoice::default() },
         tags: TagFilter { written, ..TagFilter::default() },
         ..ReadOptions::default()
@@ -72,7 +75,7 @@ impl BatchProgress {
     }
 
     /// Fills `chunk` to about `size` from two files. Returns whether the batch has ended.
-    fn take_pairs(&mut self, readers: &mut [Reader; 2], chunk: &mut Chunk, size: usize) -> Result<bool> {
+    fn take_pairs(&mut self, readers: &mut [Reader; 2], chunk: &mut ReadChunk, size: usize) -> Result<bool> {
         let names = format!("{} and {}", readers[0].name, readers[1].name);
         let mut has_ended = false;
         while !has_ended {
@@ -110,7 +113,13 @@ impl BatchProgress {
     }
 
     /// The same from one file.
-    fn take_reads(&mut self, reader: &mut Reader, rule: NeighbourRule, chunk: &mut Chunk, size: usize) -> Result<bool> {
+    fn take_reads(
+        &mut self,
+        reader: &mut Reader,
+        rule: NeighbourRule,
+        chunk: &mut ReadChunk,
+        size: usize,
+    ) -> Result<bool> {
         while reader.refill()? > 0 {
             let (batch, next) = reader.waiting();
             let read = batch.read(next);
@@ -144,7 +153,7 @@ impl BatchProgress {
 }
 
 impl Chunker {
-    pub fn new(machine: &Machine, input: LaneInput, mut reading: ReadOptions, options: &Options) -> Result<Chunker> {
+    pub fn new(machine: &Machine, input: LaneInput, mut reading: ReadOptions, options: &MemOptions) -> Result<Chunker> {
         let is_interleaved = matches!(input, LaneInput::Interleaved(_));
         let files = match input {
             LaneInput::Two(files) => {
@@ -165,13 +174,13 @@ impl Chunker {
     }
 
     /// The next chunk of the shard's batches, of about `size` bases at most.
-    pub fn next(&mut self, size: usize) -> Result<Option<Chunk>> {
+    pub fn next(&mut self, size: usize) -> Result<Option<ReadChunk>> {
         // Equal parts leave no sliver at the end of a batch.
         let progress = &mut self.progress;
         let parts = (progress.batch_bases.max(1) as usize * 5 / 4).div_ceil(size);
         let size = if parts > 1 { progress.batch_bases as usize * 5 / 4 / parts } else { size };
         loop {
-            let mut chunk = Chunk { earlier_reads: progress.earlier_reads, ..Chunk::default() };
+            let mut chunk = ReadChunk { earlier_reads: progress.earlier_reads, ..ReadChunk::default() };
             let is_wanted = progress.earlier_batches % u64::from(self.shard.count) == u64::from(self.shard.index);
             let is_single = matches!(self.files, ChunkSource::One(_, NeighbourRule::Single));
             let (has_ended, reader, files) = match &mut self.files {
@@ -199,7 +208,7 @@ impl Chunker {
 }
 
 /// Numbers the fragments of a group of chunks as bwa does: its single reads first, and then its pairs.
-pub fn number_fragments(chunks: &mut [&mut Chunk]) {
+pub fn number_fragments(chunks: &mut [&mut ReadChunk]) {
     let mut next = chunks[0].earlier_reads;
     for pairs in [false, true] {
         next /= 1 + u64::from(pairs);

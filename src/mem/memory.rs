@@ -9,10 +9,10 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, anyhow};
 
 use super::alignment::{Alignment, Pairing};
-use super::chunk::{BASES_PER_READ, Chunk, Fragment, Lists, Span};
+use super::chunk::{BASES_PER_READ, Fragment, Lists, ReadChunk, Span};
 use super::cores::CORE_BYTES;
 use super::cpu::usual_long_read_bytes;
-use super::options::{Rules, switch};
+use super::options::{MemParameters, switch};
 use super::region::Region;
 use crate::support::budget::{Budget, Kept};
 use crate::support::lock;
@@ -59,19 +59,19 @@ pub struct GroupSize {
 
 impl GroupSize {
     /// Adds a chunk whose regions are not known yet.
-    fn add_planned(&mut self, chunk: &Chunk) {
+    fn add_planned(&mut self, chunk: &ReadChunk) {
         self.add(chunk, 0);
     }
 
     /// Adds a chunk with its regions.
-    pub fn add_found(&mut self, rules: &Rules, chunk: &Chunk, regions: &Lists<Region>) {
+    pub fn add_found(&mut self, parameters: &MemParameters, chunk: &ReadChunk, regions: &Lists<Region>) {
         // A read's alignments are one region and those in its XA tag, or with -a any of them.
-        let most = if rules.has(switch::ALL_RECORDS) { u32::MAX } else { 1 + rules.most_listed[0] as u32 };
+        let most = if parameters.has(switch::ALL_RECORDS) { u32::MAX } else { 1 + parameters.max_xa_hits[0] as u32 };
         let alignments = regions.spans.iter().map(|span| u64::from(span.length.min(most))).sum();
         self.add(chunk, results_bytes(chunk.reads.len() as u64, regions.items.len() as u64, alignments));
     }
 
-    fn add(&mut self, chunk: &Chunk, results_bytes: u64) {
+    fn add(&mut self, chunk: &ReadChunk, results_bytes: u64) {
         let reads = chunk.reads.len();
         self.bytes +=
             chunk.reads.bytes_of(0..reads) as u64 + results_bytes.max(usual_results_bytes(chunk.size() as u64));
@@ -85,10 +85,10 @@ impl GroupSize {
     }
 
     /// The error for a run that has `kept` bytes so far.
-    fn refusal(self, host: &Budget, rules: &Rules, kept: u64) -> anyhow::Error {
+    fn refusal(self, host: &Budget, parameters: &MemParameters, kept: u64) -> anyhow::Error {
         // Later groups may have longer names, or more regions.
         let larger = GroupSize { bytes: self.bytes + self.bytes / 4, ..self };
-        let on_a_core = usual_long_read_bytes(rules, self.longest_read).saturating_sub(CORE_BYTES);
+        let on_a_core = usual_long_read_bytes(parameters, self.longest_read).saturating_sub(CORE_BYTES);
         let bytes = larger.run_bytes(CHUNK_BASES[0]) + on_a_core;
         // A larger budget also has larger chunks in flight, which take a fifth of the room.
         let refusal = host.refusal((bytes + bytes / 4).saturating_sub(kept));
@@ -99,7 +99,7 @@ impl GroupSize {
     }
 
     /// Adds the rest of the group from `chunks`, so that a refusal names enough for all of it.
-    fn with_rest(mut self, chunks: impl Iterator<Item = Result<Chunk>>) -> Result<GroupSize> {
+    fn with_rest(mut self, chunks: impl Iterator<Item = Result<ReadChunk>>) -> Result<GroupSize> {
         for chunk in chunks {
             let chunk = chunk?;
             self.add_planned(&chunk);
@@ -120,12 +120,12 @@ pub fn least_bytes() -> u64 {
 /// this measures the first group with `next_chunk` and refuses, before the index is loaded.
 pub fn chunk_bases(
     host: &Budget,
-    rules: &Rules,
-    mut next_chunk: impl FnMut(usize) -> Result<Option<Chunk>>,
+    parameters: &MemParameters,
+    mut next_chunk: impl FnMut(usize) -> Result<Option<ReadChunk>>,
 ) -> Result<usize> {
     if !host.fits(least_bytes()) {
         let chunks = std::iter::from_fn(|| next_chunk(CHUNK_BASES[0]).transpose());
-        return Err(GroupSize::default().with_rest(chunks)?.refusal(host, rules, 0));
+        return Err(GroupSize::default().with_rest(chunks)?.refusal(host, parameters, 0));
     }
     let fitting = host.room() / 5 / least_bytes().div_ceil(CHUNK_BASES[0] as u64);
     Ok((fitting as usize).clamp(CHUNK_BASES[0], CHUNK_BASES[1]))
@@ -134,7 +134,7 @@ pub fn chunk_bases(
 /// Sets the memory of a run's chunks aside, as much as its largest group so far needs.
 pub struct RunMemory {
     host: Arc<Budget>,
-    rules: Rules,
+    parameters: MemParameters,
     chunk_bases: usize,
     kept: Mutex<(u64, Kept)>,
 }
@@ -147,8 +147,8 @@ struct Ticket {
 }
 
 impl RunMemory {
-    pub fn new(host: &Arc<Budget>, rules: Rules, chunk_bases: usize) -> Arc<RunMemory> {
-        Arc::new(RunMemory { host: Arc::clone(host), rules, chunk_bases, kept: (0, host.keep(0)).into() })
+    pub fn new(host: &Arc<Budget>, parameters: MemParameters, chunk_bases: usize) -> Arc<RunMemory> {
+        Arc::new(RunMemory { host: Arc::clone(host), parameters, chunk_bases, kept: (0, host.keep(0)).into() })
     }
 
     /// Whether the budget has room for groups of this size. If so, it is set aside.
@@ -168,14 +168,14 @@ impl RunMemory {
     }
 
     pub fn refusal(&self, group: GroupSize) -> anyhow::Error {
-        group.refusal(&self.host, &self.rules, lock(&self.kept).0)
+        group.refusal(&self.host, &self.parameters, lock(&self.kept).0)
     }
 
     /// Lets `chunks` into the pipeline as their memory is set aside.
     ///
     /// A long read makes its chunk larger than those in flight are planned to be. Such an oversize chunk is counted as
     /// a group, so it waits until the one before it has left the pipeline.
-    pub fn admit(self: &Arc<Self>, mut chunks: TryIter<Chunk>) -> TryIter<Chunk> {
+    pub fn admit(self: &Arc<Self>, mut chunks: TryIter<ReadChunk>) -> TryIter<ReadChunk> {
         let memory = Arc::clone(self);
         let mut group = GroupSize::default();
         let mut is_oversize = false;

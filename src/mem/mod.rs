@@ -1,4 +1,8 @@
-//! `mem`: the records of `bwa mem`. docs/mem.md has the stages, and why each gives bwa's result.
+//! `mem`: aligns reads and gives the records of `bwa mem`.
+//!
+//! Two stages do the work, on either device. `find` takes a read through seeding, chaining and extension to its
+//! alignment regions. `finish` takes a read or a pair from there through mate rescue, primary marking and pairing to
+//! alignments with CIGARs. docs/mem.md lists each step with its file, its kernel and its counterpart in bwa.
 
 mod aligner;
 mod alignment;

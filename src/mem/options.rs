@@ -9,7 +9,7 @@ use crate::support::c_math::{nearest, truncate};
 /// BAM holds the length of a CIGAR operation in 28 bits. The longest human chromosome has 249 million bases.
 pub const MAX_READ_BASES: usize = (1 << 28) - 1;
 
-/// The bits of `Rules::switches`.
+/// The bits of `MemParameters::switches`: `-S`, `-P`, `-a` and `-5`.
 pub mod switch {
     pub const NO_RESCUE: u32 = 1;
     pub const NO_PAIRING: u32 = 2;
@@ -18,79 +18,93 @@ pub mod switch {
 }
 
 shared_struct! {
-    /// What decides the alignments, on either device.
-    pub struct Rules = "Rules" {
+    /// The options that decide the alignments. Both devices take them in this form.
+    pub struct MemParameters = "MemParameters" {
         pub scoring: Scoring,
-        pub least_seed: i32,
-        /// A match this long, with at most so many occurrences, is searched again for shorter ones.
+        /// `-k`.
+        pub min_seed_length: i32,
+        /// Re-seeding looks for shorter seeds inside an SMEM that is this long (`-k` times `-r`) and has at most so
+        /// many occurrences (`-s`).
         pub reseed_length: i32,
         pub reseed_occurrences: u32,
-        /// A stretch with fewer occurrences than this is a seed too.
-        pub rare_occurrences: u32,
-        pub most_occurrences: u32,
+        /// `-y`: the third round of seeding takes matches with fewer occurrences than this.
+        pub third_round_occurrences: u32,
+        /// `-c`: the most occurrences of a match that become seeds.
+        pub max_occurrences: u32,
+        /// `-w`.
         pub band: i32,
-        pub longest_chain_gap: i32,
-        pub least_chain_weight: i32,
-        pub most_weak_chains: i32,
-        pub drop_off: i32,
-        /// At the 5' and the 3' end.
+        /// `-G`.
+        pub max_chain_gap: i32,
+        /// `-W`.
+        pub min_chain_weight: i32,
+        /// `-N`.
+        pub max_shadowed_chains: i32,
+        /// `-d`: an extension ends where it has fallen this far below its best score.
+        pub z_drop: i32,
+        /// `-L`, for the 5' and the 3' end.
         pub clip_penalties: [i32; 2],
+        /// `-U`.
         pub unpaired_penalty: i32,
-        pub most_rescues: i32,
-        pub least_score: i32,
-        /// The most hits in an XA tag, without an ALT contig among them and with one.
-        pub most_listed: [i32; 2],
-        /// Of the shorter of two spans of the read, for them to be rivals.
-        pub overlap_share: f32,
-        /// Of a rival's weight or score: to be kept at all, and to be listed in XA.
-        pub kept_share: f32,
-        pub listed_share: f32,
+        /// `-m`: the most regions of a read that its mate is looked for near.
+        pub max_rescues: i32,
+        /// `-T`: the least score to print.
+        pub min_score: i32,
+        /// `-h`: the most hits in an XA tag, without an ALT contig among them and with one.
+        pub max_xa_hits: [i32; 2],
+        /// `-X`: two spans of a read overlap significantly if they share this fraction of the shorter.
+        pub mask_level: f32,
+        /// `-D`: a chain is dropped below this fraction of the weight of one that it overlaps. With `-a`, a secondary
+        /// alignment is dropped below this fraction of its primary's score.
+        pub drop_ratio: f32,
+        /// `-z`: XA lists the hits that score this fraction of the best.
+        pub xa_drop_ratio: f32,
         pub switches: u32,
     }
 }
 
-impl Rules {
+impl MemParameters {
     pub fn has(&self, switch: u32) -> bool {
         self.switches & switch != 0
     }
 
     /// What the shortest seed scores.
     pub fn seed_score(&self) -> i32 {
-        self.least_seed * self.scoring.matched
+        self.min_seed_length * self.scoring.matched
     }
 
-    /// If two spans of a read overlap enough to be rivals, the length of the shorter.
+    /// If two spans of a read overlap significantly by `mask_level`, the length of the shorter.
     #[inline(always)]
-    pub fn rivalry(&self, one: [i32; 2], other: [i32; 2]) -> Option<i32> {
+    pub fn significant_overlap(&self, one: [i32; 2], other: [i32; 2]) -> Option<i32> {
         let overlap = one[1].min(other[1]) - one[0].max(other[0]);
         let shorter = (one[1] - one[0]).min(other[1] - other[0]);
-        (overlap > 0 && overlap as f32 >= shorter as f32 * self.overlap_share).then_some(shorter)
+        (overlap > 0 && overlap as f32 >= shorter as f32 * self.mask_level).then_some(shorter)
     }
 
-    /// What a seed and its flanks must score, in a read that is long enough for its seeds to be tested.
-    pub fn least_flanked_score(&self, read_length: usize) -> Option<i32> {
-        let bases = match self.least_chain_weight {
+    /// The score that the seed filter asks of a seed with its flanks. `None` if the read is too short for that filter.
+    pub fn min_filter_score(&self, read_length: usize) -> Option<i32> {
+        let bases = match self.min_chain_weight {
             0 => 5.5 * (read_length as f64).ln(),
             weight => f64::from(1.1 * weight as f32),
         };
         (bases <= f64::from(0.05 * read_length as f32)).then(|| nearest(f64::from(self.scoring.matched) * bases))
     }
 
-    /// No score of a read this long overflows.
+    /// The longest read whose scores cannot overflow.
     pub fn longest_read(&self) -> usize {
         MAX_READ_BASES.min((1 << 30) / self.scoring.matched as usize)
     }
 }
 
 #[derive(Clone)]
-pub struct Options {
-    pub rules: Rules,
-    /// The bases in each of bwa's batches, as it holds them.
+pub struct MemOptions {
+    pub parameters: MemParameters,
+    /// `-K`: the bases in each of bwa's batches. It is negative where bwa's own 32-bit product overflows.
     pub batch_bases: i32,
-    /// Of those batches.
+    /// Which of those batches are aligned.
     pub shard: Shard,
     pub insert_size: Option<InsertSize>,
-    /// From this length on, an alignment's MAPQ is scaled by its length. At 0, it goes by its seeds.
+    /// `-Q`: from this length on, an alignment's MAPQ is scaled by its length. At 0, the MAPQ goes by the seeds'
+    /// coverage.
     pub quality_length: i32,
     pub keeps_split_quality: bool,
     pub marks_splits_secondary: bool,
@@ -101,8 +115,8 @@ pub struct Options {
     pub ignores_alternates: bool,
 }
 
-impl Options {
-    /// bwa keeps this logarithm in an integer.
+impl MemOptions {
+    /// The logarithm of `quality_length`, which bwa truncates to an integer.
     pub fn quality_scale(&self) -> f64 {
         truncate(f64::from(self.quality_length as f32).ln()).into()
     }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::alignment::{Alignment, Finished, Pairing, outcome, role};
-use super::chunk::Chunk;
-use super::options::Options;
+use super::chunk::ReadChunk;
+use super::options::MemOptions;
 use super::quality::{paired_quality, single_quality};
-use super::region::Setting;
-use super::trace::Facing;
+use super::region::MemContext;
+use super::trace::RegionBases;
 use crate::dp::cigar::{Cigar, Operation, reference_length, write_operations};
 use crate::records::RecordOptions;
 use crate::records::block::{Block, BlockFormat, BlockWriter};
@@ -27,7 +27,7 @@ use crate::support::prefetch;
 /// What all printers of a lane share.
 #[derive(Clone)]
 pub struct PrintSettings {
-    pub options: Options,
+    pub options: MemOptions,
     pub records: RecordOptions,
     pub format: BlockFormat,
     /// Each contig's comment, if they are printed.
@@ -56,7 +56,7 @@ impl SamLine<'_> {
 
 #[derive(Default)]
 struct PrintBuffers {
-    facing: Facing,
+    region_bases: RegionBases,
     cigar: Cigar,
     letters: Vec<u8>,
     /// Of the fragment: all CIGARs, all MD tags and all XA tags.
@@ -71,7 +71,7 @@ struct PrintBuffers {
 }
 
 struct MemPrinter<'a> {
-    setting: &'a Setting,
+    context: &'a MemContext,
     settings: &'a PrintSettings,
     finished: &'a Finished,
     buffers: PrintBuffers,
@@ -85,8 +85,8 @@ fn put_number(text: &mut Vec<u8>, before: &[u8], number: impl itoa::Integer) {
 
 impl<'a> MemPrinter<'a> {
     fn line(&mut self, read: &[u8], alignment: &'a Alignment) -> SamLine<'a> {
-        let PrintBuffers { facing, cigar, letters, operations, differences, listed, .. } = &mut self.buffers;
-        let genome = &self.setting.genome;
+        let PrintBuffers { region_bases, cigar, letters, operations, differences, listed, .. } = &mut self.buffers;
+        let genome = &self.context.genome;
         let region = &alignment.region;
         let is_strict = self.settings.records.strict;
         let quality = single_quality(&self.settings.options, alignment);
@@ -105,9 +105,9 @@ impl<'a> MemPrinter<'a> {
             };
         }
         let mut start = genome.forward(region.start..region.end).start as u64;
-        facing.load(self.setting, read, region);
+        region_bases.load(self.context, read, region);
         letters.clear();
-        letters.extend(facing.reference().iter().map(|&code| decode(code)));
+        letters.extend(region_bases.reference().iter().map(|&code| decode(code)));
         if is_strict {
             restore_holes(&genome.annotations.holes, start, letters);
         }
@@ -117,7 +117,7 @@ impl<'a> MemPrinter<'a> {
             self.finished.operations[alignment.cigar.range()].iter().map(|&packed| (kind(packed), packed >> 4)),
         );
         if cigar.0.is_empty() {
-            cigar.push(Operation::Match, facing.read.len());
+            cigar.push(Operation::Match, region_bases.read.len());
         }
         // Deletions at the ends count for nothing, but bwa prints the last one if there are two.
         let is_deletion = |part: &mut (Operation, u32)| part.0 == Operation::Deletion;
@@ -125,7 +125,7 @@ impl<'a> MemPrinter<'a> {
         let trailing = cigar.0.pop_if(is_deletion).filter(|_| skipped > 0 && !is_strict);
         start += u64::from(skipped);
         let first_difference = differences.len();
-        let mismatches = cigar.describe(&facing.read, &letters[skipped as usize..], differences);
+        let mismatches = cigar.describe(&region_bases.read, &letters[skipped as usize..], differences);
         let gaps = cigar.total(Operation::Insertion) + cigar.total(Operation::Deletion);
 
         let is_reverse = genome.is_reverse(region.start);
@@ -150,7 +150,7 @@ impl<'a> MemPrinter<'a> {
     }
 
     fn contig_name(&self, line: &SamLine) -> &'a [u8] {
-        self.setting.genome.annotations.contigs.get(line.locus.contig).title
+        self.context.genome.annotations.contigs.get(line.locus.contig).title
     }
 
     /// Replaces `lines` with those of a read's records.
@@ -179,7 +179,7 @@ impl<'a> MemPrinter<'a> {
                 None if pairing.outcome == outcome::PAIRED => {
                     line.quality = paired_quality(options, alignment, pairing)
                 }
-                Some(first) if !options.keeps_split_quality && !self.setting.is_alternate(&alignment.region) => {
+                Some(first) if !options.keeps_split_quality && !self.context.is_alt(&alignment.region) => {
                     line.quality = line.quality.min(first.quality);
                 }
                 _ => {}
@@ -194,7 +194,7 @@ impl<'a> MemPrinter<'a> {
         cigar.clear();
         let Some(line) = line else { return };
         cigar.extend_from_slice(&self.buffers.operations[line.cigar.clone()]);
-        if number > 0 && !self.settings.options.soft_clips && !self.setting.is_alternate(&line.alignment.region) {
+        if number > 0 && !self.settings.options.soft_clips && !self.context.is_alt(&line.alignment.region) {
             cigar.iter_mut().filter(|part| part.0 == Operation::Clip).for_each(|part| part.0 = Operation::HardClip);
         }
     }
@@ -220,8 +220,8 @@ impl<'a> MemPrinter<'a> {
             put_number(text, b",", other.edits);
             text.push(b';');
         }
-        if alignment.is_placed() && alignment.alternate_score > 0 {
-            let share = f64::from(alignment.region.score) / f64::from(alignment.alternate_score);
+        if alignment.is_placed() && alignment.alt_score > 0 {
+            let share = f64::from(alignment.region.score) / f64::from(alignment.alt_score);
             write!(self.buffers.texts[2], "pa:f:{share:.3}")?;
         }
         Ok(())
@@ -295,14 +295,15 @@ impl<'a> MemPrinter<'a> {
 
         let locus = own.or(mate).map(|line| line.locus);
         let number = |number: i32| Some(TagValue::Number(number as u32));
-        let runner_up = own.map_or(0, |own| own.alignment.runner_up.max(own.alignment.region.tandem_score));
+        let suboptimal_score =
+            own.map_or(0, |own| own.alignment.suboptimal_score.max(own.alignment.region.tandem_score));
         let tags = [
             (b"NM", own.map(|own| TagValue::Number(own.edits))),
             (b"MD", own.map(|own| TagValue::Text(&differences[own.differences.clone()]))),
             (b"MC", TagValue::text(mate_cigar)),
             (b"MQ", number(mate_quality.into()).filter(|_| is_paired)),
             (b"AS", number(own.map_or(0, |own| own.alignment.region.score))),
-            (b"XS", number(runner_up).filter(|_| !is_secondary)),
+            (b"XS", number(suboptimal_score).filter(|_| !is_secondary)),
             (b"RG", records.read_group.as_ref().map(|group| TagValue::Text(group.id.as_bytes()))),
             (b"SA", TagValue::text(others)),
             (b"pa", TagValue::fields(share)),
@@ -357,19 +358,19 @@ impl<'a> MemPrinter<'a> {
 
 /// The sealed block of records of some of a chunk's fragments.
 pub fn print(
-    setting: &Setting,
+    context: &MemContext,
     settings: &PrintSettings,
-    chunk: &Chunk,
+    chunk: &ReadChunk,
     finished: &Finished,
     fragments: Range<usize>,
 ) -> Result<Block> {
     let block = BlockWriter::new(
         &settings.format,
         &settings.records,
-        &setting.genome.annotations.contigs,
+        &context.genome.annotations.contigs,
         settings.block_bytes,
     );
-    let mut printer = MemPrinter { setting, settings, finished, buffers: PrintBuffers::default(), block };
+    let mut printer = MemPrinter { context, settings, finished, buffers: PrintBuffers::default(), block };
     let mut lines = [Vec::new(), Vec::new()];
     let [mut reads, mut mapped, mut rescued, mut paired, mut properly_paired] = [0; 5];
     for number in fragments {
@@ -382,7 +383,7 @@ pub fn print(
             .for_each(|own| [&raw const own.region.start, &raw const own.cigar as _].into_iter().for_each(prefetch));
         later(2)
             .flat_map(|own| [own.region.start, own.region.end - 1])
-            .for_each(|end| setting.genome.prefetch_bases(end));
+            .for_each(|end| context.genome.prefetch_bases(end));
         let members = chunk.fragments[number].members();
         let pairing = &finished.pairings[number];
         let is_whole = members.iter().flat_map(|&read| finished.alignments.of(read).first()).all(Alignment::is_placed);
@@ -396,7 +397,7 @@ pub fn print(
             printer.lines(chunk.codes(read), finished.alignments.of(read), pairing, lines);
             reads += 1;
             mapped += u64::from(lines.first().is_some_and(SamLine::is_placed));
-            rescued += u64::from(lines.first().is_some_and(|line| line.alignment.region.whole_score == 0));
+            rescued += u64::from(lines.first().is_some_and(|line| line.alignment.region.end_to_end_score == 0));
             paired += u64::from(members.len() == 2);
             properly_paired += u64::from(is_proper);
         }
@@ -420,7 +421,7 @@ pub fn print(
         }
         printer.block.end_fragment();
     }
-    let monitor = &setting.genome.locator.index.machine.monitor;
+    let monitor = &context.genome.locator.index.machine.monitor;
     monitor.add(Count::Reads, reads);
     monitor.add(Count::Mapped, mapped);
     monitor.add(Count::Rescued, rescued);

@@ -1,8 +1,8 @@
-//! A stretch of a read that aligns with a stretch of the reference, and what every stage works on.
+//! The alignment region, which is a local alignment without its CIGAR (bwa's `mem_alnreg_t`), and the context of a run.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::options::Rules;
+use super::options::MemParameters;
 use crate::fm::genome::Genome;
 use crate::gpu::shared_struct;
 use crate::machine::Machine;
@@ -13,20 +13,24 @@ shared_struct! {
         /// In the reference followed by its reverse complement.
         pub start: i64,
         pub end: i64,
+        /// On the read as it was given.
         pub query_start: i32,
         pub query_end: i32,
         pub contig: u32,
-        /// The best score within it, and that from end to end, which is 0 if it was found by mate rescue.
+        /// The best local score within it.
         pub score: i32,
-        pub whole_score: i32,
-        /// The second-best score of that rescue.
+        /// The score of the whole region, which is less if it was extended to an end of the read. It is 0 for a region
+        /// that mate rescue found.
+        pub end_to_end_score: i32,
+        /// For a rescued region, the second-best score in the window, as a tandem repeat gives it.
         pub tandem_score: i32,
+        /// The band that it was extended in.
         pub band: i32,
-        /// The length of the seed that it grew from, and of all its chain's seeds in it.
+        /// The length of the seed that it was extended from, and the total length of the chain's seeds that lie in it.
         pub seed_length: i32,
         pub seed_coverage: i32,
-        /// Of the read, as `seeds::repeat_share` has it.
-        pub repeat_share: f32,
+        /// The fraction of the read that repetitive seeds cover; see `seeds::repeat_fraction`.
+        pub repeat_fraction: f32,
     }
 }
 
@@ -48,20 +52,20 @@ impl Region {
 }
 
 /// What is the same for all reads of a run.
-pub struct Setting {
-    pub rules: Rules,
+pub struct MemContext {
+    pub parameters: MemParameters,
     pub genome: Genome,
     /// Whether each contig is an ALT contig.
     pub alternates: Vec<bool>,
 }
 
-impl Setting {
+impl MemContext {
     pub fn machine(&self) -> &Machine {
         &self.genome.locator.index.machine
     }
 
     #[inline(always)]
-    pub fn is_alternate(&self, region: &Region) -> bool {
+    pub fn is_alt(&self, region: &Region) -> bool {
         self.alternates[region.contig as usize]
     }
 }

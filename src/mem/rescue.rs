@@ -1,7 +1,10 @@
-//! Looks for a read near the good regions of its mate, wherever it has no region that fits them.
+//! Mate rescue, with the results of bwa's `mem_matesw`.
 //!
-//! Whether a place is searched depends on what earlier searches found. All that the first regions call for are
-//! run together beforehand, and bwa's order is then replayed over their results.
+//! Each good region of a read's mate is an anchor. For each orientation in which the read has no region that makes a
+//! proper pair with the anchor, the read is aligned by Smith-Waterman to the window where such a region would lie.
+//!
+//! Whether bwa searches a window depends on what its earlier searches found. To fill the SIMD lanes, all windows that
+//! the regions from `find` call for are searched beforehand. bwa's order is then replayed over the results.
 
 use std::ops::Range;
 
@@ -9,69 +12,70 @@ use super::cores::Footprint;
 use super::dedup::{are_redundant, best_first, deduplicate};
 use super::extension::append_codes;
 use super::insert_size::{InsertSizes, fitting_orientation};
-use super::options::Rules;
-use super::region::{Region, Setting};
-use crate::dp::peaks::{Peak, PeakFinder, Search, Width};
+use super::options::MemParameters;
+use super::region::{MemContext, Region};
+use crate::dp::smith_waterman::{LocalAligner, LocalEnd, LocalSearch, ScoreWidth};
 use crate::seq::complement;
 
 /// About the most bases that are unpacked at once.
 const CODES_AT_ONCE: usize = 1 << 19;
 
 /// The buffers that rescue a read of `length` bases whose mate has so many regions.
-pub fn footprint(rules: &Rules, sizes: &InsertSizes, length: usize, mate_regions: usize) -> Footprint {
+pub fn footprint(parameters: &MemParameters, sizes: &InsertSizes, length: usize, mate_regions: usize) -> Footprint {
     let spreads = sizes.iter().flatten().map(|size| (i64::from(size.most) - i64::from(size.least)).max(0) as usize);
-    let attempts = mate_regions.min(rules.most_rescues as usize) * spreads.clone().count();
+    let attempts = mate_regions.min(parameters.max_rescues as usize) * spreads.clone().count();
     let window = spreads.fold(0, usize::max) + length;
-    let each =
-        size_of::<((usize, usize, usize), Option<Region>)>() + size_of::<Attempt>() + PeakFinder::BYTES_PER_SEARCH;
-    let searching = CODES_AT_ONCE + length + window + PeakFinder::table_bytes(length, window);
+    let each = size_of::<((usize, usize, usize), Option<Region>)>()
+        + size_of::<RescueAttempt>()
+        + LocalAligner::BYTES_PER_SEARCH;
+    let searching = CODES_AT_ONCE + length + window + LocalAligner::table_bytes(length, window);
     Footprint { held: (attempts * each) as u64, reused: if attempts > 0 { searching as u64 } else { 0 } }
 }
 
-/// A read, with its regions and those of its mate.
-pub struct Orphan<'a> {
+/// A read that may be rescued, with its own regions and those of its mate.
+pub struct RescueRead<'a> {
     pub codes: &'a [u8],
     pub own: &'a [Region],
     pub mates: &'a [Region],
 }
 
-/// One search for a read.
-struct Attempt<'a> {
-    /// The numbers of the read, of the mate's region and of the orientation.
+/// The search of one window for one read.
+struct RescueAttempt<'a> {
+    /// The numbers of the read, of the anchor and of the orientation.
     key: (usize, usize, usize),
     codes: &'a [u8],
     contig: u32,
     window: Range<i64>,
 }
 
-impl Attempt<'_> {
-    /// The read is sought as its reverse complement.
+impl RescueAttempt<'_> {
+    /// Whether the read's reverse complement is aligned, as it is for FR and RF.
     fn is_flipped(&self) -> bool {
         matches!(self.key.2, 1 | 2)
     }
 }
 
 pub struct Rescuer<'a> {
-    setting: &'a Setting,
+    context: &'a MemContext,
     sizes: &'a InsertSizes,
-    orphans: &'a [Orphan<'a>],
-    /// In order of their keys.
+    rescue_reads: &'a [RescueRead<'a>],
+    /// The results of the searches that were run beforehand, in the order of their keys.
     results: Vec<((usize, usize, usize), Option<Region>)>,
-    finder: PeakFinder,
+    finder: LocalAligner,
     codes: Vec<u8>,
-    searches: Vec<Search>,
-    ends: Vec<Peak>,
-    starts: Vec<Peak>,
+    searches: Vec<LocalSearch>,
+    ends: Vec<LocalEnd>,
+    starts: Vec<LocalEnd>,
 }
 
 impl<'a> Rescuer<'a> {
-    pub fn new(setting: &'a Setting, sizes: &'a InsertSizes, orphans: &'a [Orphan<'a>]) -> Self {
+    pub fn new(context: &'a MemContext, sizes: &'a InsertSizes, rescue_reads: &'a [RescueRead<'a>]) -> Self {
         let mut rescuer = Rescuer {
-            setting,
+            context,
             sizes,
-            orphans,
+            rescue_reads,
             results: Vec::new(),
-            finder: PeakFinder::default(),
+            finder: LocalAligner::default(),
             codes: Vec::new(),
             searches: Vec::new(),
             ends: Vec::new(),
@@ -79,9 +83,9 @@ impl<'a> Rescuer<'a> {
         };
         let mut attempts = Vec::new();
         let mut bases = 0;
-        for (number, orphan) in orphans.iter().enumerate() {
+        for (number, rescue_read) in rescue_reads.iter().enumerate() {
             for (anchor, region) in rescuer.anchors(number) {
-                for orientation in rescuer.wanting(region, orphan.own) {
+                for orientation in rescuer.unfitted_orientations(region, rescue_read.own) {
                     let Some(attempt) = rescuer.attempt((number, anchor, orientation)) else { continue };
                     bases += attempt.codes.len() + (attempt.window.end - attempt.window.start) as usize;
                     attempts.push(attempt);
@@ -97,51 +101,55 @@ impl<'a> Rescuer<'a> {
     }
 
     /// Takes the `attempts`, and keeps their results for the replay.
-    fn run_ahead(&mut self, attempts: &mut Vec<Attempt>) {
+    fn run_ahead(&mut self, attempts: &mut Vec<RescueAttempt>) {
         let mut results = std::mem::take(&mut self.results);
         self.run(attempts, |attempt, region| results.push((attempt.key, region)));
         self.results = results;
         attempts.clear();
     }
 
+    /// The mate's regions that score within `-U` of its best, up to `-m` of them.
     fn anchors(&self, number: usize) -> impl Iterator<Item = (usize, &'a Region)> + use<'a> {
-        let rules = &self.setting.rules;
-        let mates = self.orphans[number].mates;
-        let is_good = move |region: &&Region| region.score >= mates[0].score - rules.unpaired_penalty;
-        mates.iter().take_while(is_good).take(rules.most_rescues as usize).enumerate()
+        let parameters = &self.context.parameters;
+        let mates = self.rescue_reads[number].mates;
+        let is_good = move |region: &&Region| region.score >= mates[0].score - parameters.unpaired_penalty;
+        mates.iter().take_while(is_good).take(parameters.max_rescues as usize).enumerate()
     }
 
-    /// The orientations in which none of `regions` fits `anchor`.
-    fn wanting(&self, anchor: &Region, regions: &[Region]) -> impl Iterator<Item = usize> + use<> {
+    /// The orientations in which none of `regions` makes a proper pair with `anchor`.
+    fn unfitted_orientations(&self, anchor: &Region, regions: &[Region]) -> impl Iterator<Item = usize> + use<> {
         let mut is_wanting = self.sizes.map(|size| size.is_some());
         let fitting =
-            |region: &Region| fitting_orientation(&self.setting.genome, self.sizes, anchor.start, region.start);
+            |region: &Region| fitting_orientation(&self.context.genome, self.sizes, anchor.start, region.start);
         regions.iter().filter_map(fitting).for_each(|orientation| is_wanting[orientation] = false);
         (0..4).filter(move |&orientation| is_wanting[orientation])
     }
 
-    /// None if too little of the window lies on the anchor's contig.
-    fn attempt(&self, key: (usize, usize, usize)) -> Option<Attempt<'a>> {
-        let Setting { rules, genome, .. } = self.setting;
+    /// The search with this key. `None` if too little of its window lies on the anchor's contig.
+    fn attempt(&self, key: (usize, usize, usize)) -> Option<RescueAttempt<'a>> {
+        let MemContext { parameters, genome, .. } = self.context;
         let (number, anchor, orientation) = key;
-        let Orphan { codes, mates, .. } = self.orphans[number];
+        let RescueRead { codes, mates, .. } = self.rescue_reads[number];
         let anchor = &mates[anchor];
         let size = self.sizes[orientation]?;
         let [near, far] = if orientation < 2 { [size.least, size.most] } else { [-size.most, -size.least] };
-        let mut attempt = Attempt { key, codes, contig: anchor.contig, window: 0..0 };
+        let mut attempt = RescueAttempt { key, codes, contig: anchor.contig, window: 0..0 };
         let [before, after] = if attempt.is_flipped() { [codes.len(), 0] } else { [0, codes.len()] };
         let start = (anchor.start + i64::from(near) - before as i64).max(0);
         let end = (anchor.start + i64::from(far) + after as i64).min(2 * genome.strand_length());
         let (contig, bounds) = (start < end).then(|| genome.contig_around((start + end) / 2))?;
         attempt.window = start.max(bounds.start)..end.min(bounds.end);
-        (contig as u32 == anchor.contig && attempt.window.end - attempt.window.start >= rules.least_seed.into())
-            .then_some(attempt)
+        (contig as u32 == anchor.contig
+            && attempt.window.end - attempt.window.start >= parameters.min_seed_length.into())
+        .then_some(attempt)
     }
 
-    /// Finds where each alignment ends, and then where it starts, by aligning backwards from there.
-    fn run(&mut self, attempts: &[Attempt], mut take: impl FnMut(&Attempt, Option<Region>)) {
-        let Rescuer { setting: Setting { rules, genome, .. }, finder, codes, searches, ends, starts, .. } = self;
-        let scoring = &rules.scoring;
+    /// Finds where each best local alignment ends. It then aligns backwards from there to find the start, as
+    /// `ksw_align2` does.
+    fn run(&mut self, attempts: &[RescueAttempt], mut take: impl FnMut(&RescueAttempt, Option<Region>)) {
+        let Rescuer { context: MemContext { parameters, genome, .. }, finder, codes, searches, ends, starts, .. } =
+            self;
+        let scoring = &parameters.scoring;
         codes.clear();
         searches.clear();
         for attempt in attempts {
@@ -150,27 +158,29 @@ impl<'a> Rescuer<'a> {
                 codes[query.clone()].reverse();
                 codes[query.clone()].iter_mut().for_each(|code| *code = complement(*code));
             }
-            let width = if query.len() * (scoring.matched as usize) < 250 { Width::Byte } else { Width::Word };
-            searches.push(Search {
+            let width =
+                if query.len() * (scoring.matched as usize) < 250 { ScoreWidth::Byte } else { ScoreWidth::Word };
+            searches.push(LocalSearch {
                 query,
                 target: genome.unpack(attempt.window.clone(), codes),
                 width,
                 enough: i32::MAX,
             });
         }
-        finder.search(scoring, rules.seed_score(), codes, searches, ends);
+        finder.search(scoring, parameters.seed_score(), codes, searches, ends);
         for (search, end) in searches.iter_mut().zip(&*ends) {
-            // In a byte, bwa's score would have saturated.
-            let is_lost = end.score < rules.seed_score()
-                || (search.width == Width::Byte && end.score + scoring.mismatch.max(1) >= 255);
+            // bwa loses an alignment whose 8-bit score saturates.
+            let is_lost = end.score < parameters.seed_score()
+                || (search.width == ScoreWidth::Byte && end.score + scoring.mismatch.max(1) >= 255);
             search.query.end = search.query.start + if is_lost { 0 } else { end.column as usize + 1 };
             search.enough = if is_lost { 0 } else { end.score };
             codes[search.query.clone()].reverse();
             codes[search.target.start..=search.target.start + end.row as usize].reverse();
         }
-        finder.search(scoring, rules.seed_score(), codes, searches, starts);
+        finder.search(scoring, parameters.seed_score(), codes, searches, starts);
         for ((attempt, end), start) in attempts.iter().zip(&*ends).zip(&*starts) {
-            // Where insertions are cut short, the way back can miss the start and run on, even off the contig.
+            // If opening an insertion is free, bwa's Smith-Waterman cuts insertions short. The backward pass can then
+            // miss the start and run on, even off the contig.
             let mut place =
                 attempt.window.start + i64::from(end.row - start.row)..attempt.window.start + i64::from(end.row + 1);
             let mut query = [end.column - start.column, end.column + 1];
@@ -189,29 +199,31 @@ impl<'a> Rescuer<'a> {
                 seed_coverage: (start.row.min(start.column) + 1) / 2,
                 ..Region::default()
             };
-            take(attempt, (start.score == end.score && end.score >= rules.seed_score()).then_some(region));
+            take(attempt, (start.score == end.score && end.score >= parameters.seed_score()).then_some(region));
         }
     }
 
-    fn result(&mut self, attempt: Attempt) -> Option<Region> {
+    fn result(&mut self, attempt: RescueAttempt) -> Option<Region> {
         let mut found = None;
         match self.results.binary_search_by_key(&attempt.key, |result| result.0) {
             Ok(place) => found = self.results[place].1,
-            // The region that fitted at first has been removed since.
+            // This window was not searched beforehand, because a region fitted the anchor then. That region has been
+            // removed since.
             Err(_) => self.run(&[attempt], |_, region| found = region),
         }
         found
     }
 
-    /// Adds to `regions`, which are those of the read with that number, the ones that rescue finds.
+    /// Adds the rescued regions to `regions`, which are those of the read with this `number`.
     pub fn rescue(&mut self, number: usize, regions: &mut Vec<Region>) {
         let are_alike = |one: &Region, other: &Region| {
             if one.end <= other.end { are_redundant(one, other) } else { are_redundant(other, one) }
         };
-        // bwa deduplicates after every attempt, but a second time changes nothing.
+        // bwa deduplicates after every search. Once the list is clean, that changes nothing unless the new region is
+        // redundant with another. So a new region is otherwise just inserted in its place.
         let mut is_clean = false;
         for (anchor, region) in self.anchors(number) {
-            for orientation in self.wanting(region, regions) {
+            for orientation in self.unfitted_orientations(region, regions) {
                 let Some(attempt) = self.attempt((number, anchor, orientation)) else { continue };
                 if let Some(found) = self.result(attempt) {
                     is_clean &= !regions.iter().any(|other| are_alike(other, &found));
@@ -221,7 +233,7 @@ impl<'a> Rescuer<'a> {
                     regions.insert(regions.partition_point(is_before), found);
                 }
                 if !std::mem::replace(&mut is_clean, true) {
-                    deduplicate(&self.setting.rules, regions, |_, _| None);
+                    deduplicate(&self.context.parameters, regions, |_, _| None);
                 }
             }
         }

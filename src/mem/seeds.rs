@@ -1,17 +1,29 @@
-//! Exact matches of reads in the reference. Many searches take turns, so that their cache misses overlap.
+//! Seeding, with the results of bwa's `mem_collect_intv`. It has three rounds:
+//!
+//! 1. The super-maximal exact matches (SMEMs) of the read: exact matches that no other exact match contains.
+//! 2. Re-seeding. For a long SMEM with few occurrences, the SMEMs over its middle base among the matches that occur
+//!    more often than it does.
+//! 3. As in LAST: from left to right, the shortest matches that are longer than `-k` and have fewer occurrences than
+//!    `-y`.
+//!
+//! SMEMs do not depend on the order of the search, so this need not follow bwa's. It starts from the k-mer at the end
+//! of the shortest possible seed and extends it to the left, and then to the right. If that fails before it is long
+//! enough, no seed starts at or before the failure, and the search moves past it.
+//!
+//! Many searches are interleaved, so that their cache misses overlap.
 
 use multiversion::multiversion;
 
-use super::options::Rules;
-use crate::fm::cursor::{Cursor, Word, WordTable};
+use super::options::MemParameters;
+use crate::fm::bi_interval::{BiInterval, Kmer, KmerTable};
 use crate::fm::rank::Ranks;
 use crate::seq::AMBIGUOUS;
 
 const SEARCHES_AT_ONCE: usize = 24;
 
-/// A stretch of a read, and the rows where it occurs.
+/// An exact match of `start..end` of a read. Its occurrences are `count` rows of the suffix array, from `row` on.
 #[derive(Clone, Copy)]
-pub struct Match {
+pub struct SeedMatch {
     pub read: u32,
     pub start: i32,
     pub end: i32,
@@ -21,79 +33,83 @@ pub struct Match {
 
 #[derive(Clone, Copy)]
 pub struct Seeder<'a> {
-    pub rules: &'a Rules,
+    pub parameters: &'a MemParameters,
     pub ranks: &'a Ranks,
-    pub words: &'a WordTable,
+    pub kmers: &'a KmerTable,
 }
 
 #[derive(Clone, Copy)]
-enum Goal {
-    /// The matches with at least so many occurrences that cannot grow, and that start by `last_start`.
-    Maximal { least: u64, last_start: usize },
-    /// From left to right, the shortest stretches that are rare.
-    Rare,
+enum SeedingRound {
+    /// Rounds 1 and 2: the SMEMs among the matches with at least `least` occurrences. Only those that start at or
+    /// before `last_start` are wanted.
+    Smems { least: u64, last_start: usize },
+    /// Round 3.
+    Third,
 }
 
+/// What a search does at its next turn.
 #[derive(Clone, Copy)]
-enum Step {
-    LookUp(Word),
+enum SeedStep {
+    LookUp(Kmer),
     Leftwards,
     Rightwards,
     Done,
 }
 
-struct Search<'a> {
+/// One round of seeding on one read. `interval` has the occurrences of the current match, `start..end`.
+struct SeedSearch<'a> {
     read: u32,
     codes: &'a [u8],
-    goal: Goal,
-    step: Step,
+    round: SeedingRound,
+    step: SeedStep,
     start: usize,
     end: usize,
-    cursor: Cursor,
+    interval: BiInterval,
 }
 
-impl<'a> Search<'a> {
-    /// Looks for the matches that hold the base before `end`, or lie to the right of it.
-    fn new(seeder: Seeder, read: u32, codes: &'a [u8], goal: Goal, end: usize) -> Self {
-        let mut search = Search { read, codes, goal, step: Step::Done, start: 0, end, cursor: Cursor::default() };
+impl<'a> SeedSearch<'a> {
+    /// Starts a search for the matches that contain the base before `end`, or that lie to the right of it.
+    fn new(seeder: Seeder, read: u32, codes: &'a [u8], round: SeedingRound, end: usize) -> Self {
+        let mut search =
+            SeedSearch { read, codes, round, step: SeedStep::Done, start: 0, end, interval: BiInterval::default() };
         search.probe(seeder, end);
         search
     }
 
-    /// Where the first word of the next match ends, if no match starts before `start`.
+    /// Where the next k-mer to look up ends, given that no further match starts before `start`.
     #[inline(always)]
     fn next_end(&self, seeder: Seeder, start: usize) -> usize {
-        match self.goal {
-            Goal::Maximal { last_start, .. } if start > last_start => usize::MAX,
-            Goal::Maximal { .. } => start + seeder.rules.least_seed as usize,
-            Goal::Rare => start + seeder.words.length,
+        match self.round {
+            SeedingRound::Smems { last_start, .. } if start > last_start => usize::MAX,
+            SeedingRound::Smems { .. } => start + seeder.parameters.min_seed_length as usize,
+            SeedingRound::Third => start + seeder.kmers.length,
         }
     }
 
-    /// Starts again from the word before `end`.
+    /// Starts a new match from the k-mer that ends at `end`, or from a later one if that has an N.
     #[inline(always)]
     fn probe(&mut self, seeder: Seeder, mut end: usize) {
         while end <= self.codes.len() {
-            let start = end - seeder.words.length;
+            let start = end - seeder.kmers.length;
             let codes = &self.codes[start..end];
             if let Some(ambiguous) = codes.iter().rposition(|&code| code == AMBIGUOUS) {
                 end = self.next_end(seeder, start + ambiguous + 1);
                 continue;
             }
-            let word = Word::of(codes);
-            seeder.words.prefetch(word);
+            let kmer = Kmer::of(codes);
+            seeder.kmers.prefetch(kmer);
             self.start = start;
             self.end = end;
-            self.step = Step::LookUp(word);
+            self.step = SeedStep::LookUp(kmer);
             return;
         }
-        self.step = Step::Done;
+        self.step = SeedStep::Done;
     }
 
     #[inline(always)]
-    fn found(&self) -> Match {
-        let Cursor { row, count, .. } = self.cursor;
-        Match { read: self.read, start: self.start as i32, end: self.end as i32, row, count }
+    fn found(&self) -> SeedMatch {
+        let BiInterval { row, count, .. } = self.interval;
+        SeedMatch { read: self.read, start: self.start as i32, end: self.end as i32, row, count }
     }
 
     #[inline(always)]
@@ -101,43 +117,44 @@ impl<'a> Search<'a> {
         self.codes.get(index).copied().filter(|&code| code != AMBIGUOUS)
     }
 
+    /// One step of rounds 1 and 2.
     #[inline(always)]
-    fn advance_maximal(&mut self, seeder: Seeder, least: u64, last_start: usize, matches: &mut Vec<Match>) {
-        let Seeder { ranks, rules, words } = seeder;
+    fn advance_smem(&mut self, seeder: Seeder, least: u64, last_start: usize, matches: &mut Vec<SeedMatch>) {
+        let Seeder { ranks, parameters, kmers } = seeder;
 
         match self.step {
-            Step::LookUp(word) => {
-                self.cursor = words.cursor(word);
-                if self.cursor.count >= least {
-                    self.step = Step::Leftwards;
-                    self.cursor.prefetch_to_prepend(ranks);
+            SeedStep::LookUp(kmer) => {
+                self.interval = kmers.interval(kmer);
+                if self.interval.count >= least {
+                    self.step = SeedStep::Leftwards;
+                    self.interval.prefetch_to_prepend(ranks);
                 } else {
                     self.probe(seeder, self.next_end(seeder, self.start + 1));
                 }
             }
-            Step::Leftwards => {
+            SeedStep::Leftwards => {
                 if let Some(code) = self.base_at(self.start.wrapping_sub(1))
-                    && let cursor = self.cursor.prepend(ranks, code)
-                    && cursor.count >= least
+                    && let interval = self.interval.prepend(ranks, code)
+                    && interval.count >= least
                 {
-                    self.cursor = cursor;
+                    self.interval = interval;
                     self.start -= 1;
-                    cursor.prefetch_to_prepend(ranks);
-                } else if self.end - self.start >= rules.least_seed as usize && self.start <= last_start {
-                    self.step = Step::Rightwards;
-                    self.cursor.prefetch_to_append(ranks);
+                    interval.prefetch_to_prepend(ranks);
+                } else if self.end - self.start >= parameters.min_seed_length as usize && self.start <= last_start {
+                    self.step = SeedStep::Rightwards;
+                    self.interval.prefetch_to_append(ranks);
                 } else {
                     self.probe(seeder, self.next_end(seeder, self.start));
                 }
             }
             _ => {
                 if let Some(code) = self.base_at(self.end)
-                    && let cursor = self.cursor.append(ranks, code)
-                    && cursor.count >= least
+                    && let interval = self.interval.append(ranks, code)
+                    && interval.count >= least
                 {
-                    self.cursor = cursor;
+                    self.interval = interval;
                     self.end += 1;
-                    cursor.prefetch_to_append(ranks);
+                    interval.prefetch_to_append(ranks);
                 } else {
                     matches.push(self.found());
                     self.probe(seeder, self.end + 1);
@@ -146,38 +163,44 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// One step of round 3.
     #[inline(always)]
-    fn advance_rare(&mut self, seeder: Seeder, matches: &mut Vec<Match>) {
-        let Seeder { ranks, rules, words } = seeder;
-        if let Step::LookUp(word) = self.step {
-            self.cursor = words.cursor(word);
-            self.step = Step::Rightwards;
+    fn advance_third_round(&mut self, seeder: Seeder, matches: &mut Vec<SeedMatch>) {
+        let Seeder { ranks, parameters, kmers } = seeder;
+        if let SeedStep::LookUp(kmer) = self.step {
+            self.interval = kmers.interval(kmer);
+            self.step = SeedStep::Rightwards;
         } else if let Some(code) = self.base_at(self.end) {
-            self.cursor = self.cursor.append(ranks, code);
+            self.interval = self.interval.append(ranks, code);
             self.end += 1;
         } else {
             return self.probe(seeder, self.next_end(seeder, self.end + 1));
         }
-        if self.end - self.start > rules.least_seed as usize && self.cursor.count < rules.rare_occurrences.into() {
+        if self.end - self.start > parameters.min_seed_length as usize
+            && self.interval.count < parameters.third_round_occurrences.into()
+        {
             matches.extend(Some(self.found()).filter(|found| found.count > 0));
             self.probe(seeder, self.next_end(seeder, self.end));
         } else {
-            self.cursor.prefetch_to_append(ranks);
+            self.interval.prefetch_to_append(ranks);
         }
     }
 }
 
+/// Runs all `searches` to their ends, a step of each in turn.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn run(seeder: Seeder, searches: &mut [Search], matches: &mut Vec<Match>) {
+fn run(seeder: Seeder, searches: &mut [SeedSearch], matches: &mut Vec<SeedMatch>) {
     let mut waiting = searches.iter_mut();
     let mut running: [_; SEARCHES_AT_ONCE] = std::array::from_fn(|_| waiting.next());
     while running.iter().any(Option::is_some) {
         for slot in &mut running {
             let Some(search) = slot else { continue };
-            match (search.step, search.goal) {
-                (Step::Done, _) => *slot = waiting.next(),
-                (_, Goal::Maximal { least, last_start }) => search.advance_maximal(seeder, least, last_start, matches),
-                (_, Goal::Rare) => search.advance_rare(seeder, matches),
+            match (search.step, search.round) {
+                (SeedStep::Done, _) => *slot = waiting.next(),
+                (_, SeedingRound::Smems { least, last_start }) => {
+                    search.advance_smem(seeder, least, last_start, matches)
+                }
+                (_, SeedingRound::Third) => search.advance_third_round(seeder, matches),
             }
         }
     }
@@ -185,74 +208,77 @@ fn run(seeder: Seeder, searches: &mut [Search], matches: &mut Vec<Match>) {
 
 impl Seeder<'_> {
     fn occurrences(&self, code: u8) -> u64 {
-        Cursor::everywhere(self.ranks).prepend(self.ranks, code).count
+        BiInterval::everywhere(self.ranks).prepend(self.ranks, code).count
     }
 
-    /// From a base that the reference lacks, bwa matches all up to the next N, nowhere.
-    fn skip_from_absent_bases(&self, reads: &[&[u8]], matches: &mut Vec<Match>) {
+    /// Reproduces what bwa does if the reference lacks one of the four bases altogether. From that base to the read's
+    /// next N it reports one match without occurrences, and none of the real ones.
+    fn skip_from_absent_bases(&self, reads: &[&[u8]], matches: &mut Vec<SeedMatch>) {
         let is_absent: [bool; 4] = std::array::from_fn(|code| self.occurrences(code as u8) == 0);
         if !is_absent.contains(&true) {
             return;
         }
         let is_absent = |code: &u8| is_absent[usize::from(*code)];
         let is_base = |code: &&u8| **code != AMBIGUOUS;
-        let before = |found: &Match| reads[found.read as usize][..found.start as usize].iter().rev();
+        let before = |found: &SeedMatch| reads[found.read as usize][..found.start as usize].iter().rev();
         matches.retain(|found| !before(found).take_while(is_base).any(is_absent));
         for (read, codes) in (0..).zip(reads) {
             let mut end = -1;
             for stretch in codes.split(|&code| code == AMBIGUOUS) {
                 end += 1 + stretch.len() as i32;
                 let length = stretch.iter().position(is_absent).map_or(0, |first| (stretch.len() - first) as i32);
-                if length >= self.rules.least_seed {
-                    matches.push(Match { read, start: end - length, end, row: 0, count: 0 });
+                if length >= self.parameters.min_seed_length {
+                    matches.push(SeedMatch { read, start: end - length, end, row: 0, count: 0 });
                 }
             }
         }
     }
 
-    /// From a base that is too rare by itself, bwa takes what all its occurrences go on to match.
-    fn match_from_rare_base(&self, read: u32, codes: &[u8], start: usize) -> Option<Match> {
-        let mut cursor = Cursor::everywhere(self.ranks).prepend(self.ranks, codes[start]);
+    /// Reproduces bwa's re-seeding from a base that itself has too few occurrences, as in a tiny reference. It reports
+    /// the longest match from that base on that keeps all of them.
+    fn match_from_rare_base(&self, read: u32, codes: &[u8], start: usize) -> Option<SeedMatch> {
+        let mut interval = BiInterval::everywhere(self.ranks).prepend(self.ranks, codes[start]);
         let mut end = start + 1;
         for &code in codes[end..].iter().take_while(|&&code| code != AMBIGUOUS) {
-            let Some(longer) = Some(cursor.append(self.ranks, code)).filter(|longer| longer.count == cursor.count)
+            let Some(longer) = Some(interval.append(self.ranks, code)).filter(|longer| longer.count == interval.count)
             else {
                 break;
             };
-            cursor = longer;
+            interval = longer;
             end += 1;
         }
-        let found = Match { read, start: start as i32, end: end as i32, row: cursor.row, count: cursor.count };
-        (found.end - found.start >= self.rules.least_seed).then_some(found)
+        let found = SeedMatch { read, start: start as i32, end: end as i32, row: interval.row, count: interval.count };
+        (found.end - found.start >= self.parameters.min_seed_length).then_some(found)
     }
 
     /// The matches of all reads, in order of read, start and end.
-    pub fn find(self, reads: &[&[u8]]) -> Vec<Match> {
-        let rules = self.rules;
-        let least_seed = rules.least_seed as usize;
+    pub fn find(self, reads: &[&[u8]]) -> Vec<SeedMatch> {
+        let parameters = self.parameters;
+        let min_seed_length = parameters.min_seed_length as usize;
         let from_start =
-            |goal, end| (0..).zip(reads).map(move |(read, codes)| Search::new(self, read, codes, goal, end));
+            |round, end| (0..).zip(reads).map(move |(read, codes)| SeedSearch::new(self, read, codes, round, end));
         let mut matches = Vec::new();
-        let mut searches: Vec<_> = from_start(Goal::Maximal { least: 1, last_start: usize::MAX }, least_seed).collect();
+        let mut searches: Vec<_> =
+            from_start(SeedingRound::Smems { least: 1, last_start: usize::MAX }, min_seed_length).collect();
         run(self, &mut searches, &mut matches);
         self.skip_from_absent_bases(reads, &mut matches);
 
         searches.clear();
         for number in 0..matches.len() {
-            let Match { read, start, end, count, .. } = matches[number];
+            let SeedMatch { read, start, end, count, .. } = matches[number];
             let codes = reads[read as usize];
             let middle = (start + end) as usize / 2;
-            if end - start < rules.reseed_length || count > rules.reseed_occurrences.into() {
+            if end - start < parameters.reseed_length || count > parameters.reseed_occurrences.into() {
                 continue;
             } else if self.occurrences(codes[middle]) <= count {
                 matches.extend(self.match_from_rare_base(read, codes, middle));
             } else {
-                let goal = Goal::Maximal { least: count + 1, last_start: middle };
-                searches.push(Search::new(self, read, codes, goal, least_seed.max(middle + 1)));
+                let round = SeedingRound::Smems { least: count + 1, last_start: middle };
+                searches.push(SeedSearch::new(self, read, codes, round, min_seed_length.max(middle + 1)));
             }
         }
-        if rules.rare_occurrences > 0 {
-            searches.extend(from_start(Goal::Rare, self.words.length));
+        if parameters.third_round_occurrences > 0 {
+            searches.extend(from_start(SeedingRound::Third, self.kmers.length));
         }
         run(self, &mut searches, &mut matches);
         matches.sort_unstable_by_key(|found| (u64::from(found.read) << 32 | found.start as u64, found.end));
@@ -260,26 +286,27 @@ impl Seeder<'_> {
     }
 }
 
-impl Match {
-    /// The rows that are looked up: all, or as many as are allowed, evenly spread.
-    pub fn sampled_rows(&self, rules: &Rules) -> impl ExactSizeIterator<Item = u64> + use<> {
-        let Match { row, count, .. } = *self;
-        let most = u64::from(rules.most_occurrences);
+impl SeedMatch {
+    /// The rows that become seeds: all of them, or `-c` evenly spaced ones.
+    pub fn sampled_rows(&self, parameters: &MemParameters) -> impl ExactSizeIterator<Item = u64> + use<> {
+        let SeedMatch { row, count, .. } = *self;
+        let most = u64::from(parameters.max_occurrences);
         let stride = if count > most { count / most } else { 1 };
         (0..count.min(most) as usize).map(move |index| row + index as u64 * stride)
     }
 
-    /// Whether it occurs only as a part of `other`, which starts no later. Its rows are then in the order of `other`'s.
-    pub fn is_implied_by(&self, other: &Match) -> bool {
+    /// Whether it occurs only as a part of `other`, which must start no later. Its rows are then in the same order as
+    /// `other`'s, and its positions follow from `other`'s.
+    pub fn is_implied_by(&self, other: &SeedMatch) -> bool {
         self.read == other.read && self.count == other.count && self.end <= other.end
     }
 }
 
-/// The share of a read that lies under matches too common to be looked up in full.
-pub fn repeat_share(rules: &Rules, matches: &[Match], read_length: usize) -> f32 {
+/// The fraction of a read that is covered by matches with more than `-c` occurrences. It lowers the MAPQ.
+pub fn repeat_fraction(parameters: &MemParameters, matches: &[SeedMatch], read_length: usize) -> f32 {
     let mut reach = 0;
     let mut covered = 0;
-    for found in matches.iter().filter(|found| found.count > rules.most_occurrences.into()) {
+    for found in matches.iter().filter(|found| found.count > parameters.max_occurrences.into()) {
         covered += (found.end - found.start.max(reach)).max(0);
         reach = reach.max(found.end);
     }

@@ -1,6 +1,9 @@
-//! A sort that leaves equal items in the order in which bwa's does, for that order reaches the records.
+//! An unstable sort that leaves equal items in the same order as bwa's `ks_introsort`, because that order changes the
+//! output.
+//!
+//! It is a quicksort that falls back on a comb sort when it recurses too deep, and ends with an insertion sort.
 
-/// Sides of a partition up to this long are left to the last, stable pass.
+/// A side of a partition that is no longer than this is left to the insertion sort.
 const SHORT: usize = 16;
 
 fn comb<T, K: Ord>(items: &mut [T], key: &impl Fn(&T) -> K) {
@@ -25,7 +28,8 @@ fn comb<T, K: Ord>(items: &mut [T], key: &impl Fn(&T) -> K) {
     }
 }
 
-/// Gives the place of the pivot. The first item takes no part but in its choice.
+/// Partitions `items` and gives the place of the pivot. As in bwa, the first item is used in choosing the pivot, but is
+/// not moved unless it is chosen.
 fn partition<T, K: Ord>(items: &mut [T], key: &impl Fn(&T) -> K) -> usize {
     let last = items.len() - 1;
     let middle = last / 2 + 1;

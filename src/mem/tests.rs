@@ -5,17 +5,17 @@ use std::sync::Arc;
 use bytemuck::cast_slice;
 
 use super::alignment::{Alignment, Finished};
-use super::chunk::{Chunk, Fragment, Lists, Span};
+use super::chunk::{Fragment, Lists, ReadChunk, Span};
 use super::cores::on_cores;
 use super::cpu;
 use super::gpu::{GpuAligner, GpuReference, Tier};
 use super::insert_size::{InsertSize, InsertSizes};
-use super::options::{Rules, switch};
-use super::region::{Region, Setting};
+use super::options::{MemParameters, switch};
+use super::region::{MemContext, Region};
 use super::seeds::Seeder;
 use crate::cli::run_on;
 use crate::dp::scores::{Gap, Scoring};
-use crate::fm::cursor::WordTable;
+use crate::fm::bi_interval::KmerTable;
 use crate::fm::gpu_index::GpuIndex;
 use crate::seq::reads::{BatchSize, ReadOptions, Reader, Shard};
 use crate::support::allowance::Allowance;
@@ -23,40 +23,40 @@ use crate::support::budget::Budget;
 use crate::testing::*;
 
 const PAIRS: u32 = 16;
-const WORD_LENGTH: usize = 4;
+const KMER_LENGTH: usize = 4;
 
 /// bwa's defaults, with shorter seeds or with `-a` in some cases.
-fn rules(random: &mut Random) -> Rules {
+fn parameters(random: &mut Random) -> MemParameters {
     let gap = Gap { open: 6, extend: 1 };
-    Rules {
+    MemParameters {
         scoring: Scoring { matched: 1, mismatch: 4, deletion: gap, insertion: gap },
-        least_seed: random.pick(&[19, 13]),
+        min_seed_length: random.pick(&[19, 13]),
         reseed_length: 28,
         reseed_occurrences: 10,
-        rare_occurrences: 20,
-        most_occurrences: 500,
+        third_round_occurrences: 20,
+        max_occurrences: 500,
         band: 100,
-        longest_chain_gap: 10_000,
-        least_chain_weight: 0,
-        most_weak_chains: 1 << 30,
-        drop_off: 100,
+        max_chain_gap: 10_000,
+        min_chain_weight: 0,
+        max_shadowed_chains: 1 << 30,
+        z_drop: 100,
         clip_penalties: [5, 5],
         unpaired_penalty: 17,
-        most_rescues: 50,
-        least_score: 30,
-        most_listed: [5, 200],
-        overlap_share: 0.5,
-        kept_share: 0.5,
-        listed_share: 0.8,
+        max_rescues: 50,
+        min_score: 30,
+        max_xa_hits: [5, 200],
+        mask_level: 0.5,
+        drop_ratio: 0.5,
+        xa_drop_ratio: 0.8,
         switches: random.pick(&[0, switch::ALL_RECORDS]),
     }
 }
 
 /// Random pairs from a reference with many repeats.
 struct RandomPairs {
-    setting: Setting,
+    context: MemContext,
     sizes: InsertSizes,
-    chunk: Chunk,
+    chunk: ReadChunk,
     _folder: tempfile::TempDir,
 }
 
@@ -84,27 +84,32 @@ impl RandomPairs {
         let reads = reader.unwrap().batches(size, Shard::ALL).next().unwrap().unwrap();
         let fragments = (0..PAIRS).map(|pair| Fragment { reads: [2 * pair, 2 * pair + 1], number: pair.into() });
         RandomPairs {
-            setting: Setting { rules: rules(random), genome: genome_at(&machine, &prefix), alternates: vec![false] },
+            context: MemContext {
+                parameters: parameters(random),
+                genome: genome_at(&machine, &prefix),
+                alternates: vec![false],
+            },
             sizes: [None, Some(InsertSize::given(&[350.0, 50.0])), None, None],
-            chunk: Chunk { reads, fragments: fragments.collect(), ..Chunk::default() },
+            chunk: ReadChunk { reads, fragments: fragments.collect(), ..ReadChunk::default() },
             _folder: folder,
         }
     }
 
     /// Both stages with at most `bytes` for a group of reads. Also gives the number of groups.
     fn on_cpu(&self, bytes: u64) -> (Lists<Region>, Finished, usize) {
-        let RandomPairs { setting, sizes, chunk, .. } = self;
-        let ranks = &setting.genome.locator.index.host_ranks().unwrap()[0];
-        let seeder = Seeder { rules: &setting.rules, ranks, words: &WordTable::new(ranks, WORD_LENGTH).unwrap() };
-        let host = &setting.machine().host;
+        let RandomPairs { context, sizes, chunk, .. } = self;
+        let ranks = &context.genome.locator.index.host_ranks().unwrap()[0];
+        let seeder =
+            Seeder { parameters: &context.parameters, ranks, kmers: &KmerTable::new(ranks, KMER_LENGTH).unwrap() };
+        let host = &context.machine().host;
         let allowance = || Allowance::new(&Budget::new(Some(0)), bytes);
         let mut found = Lists::empty(chunk.reads.len());
-        let find = |reads: &[u32], _: &mut _| cpu::find(setting, seeder, chunk, reads, &mut allowance());
+        let find = |reads: &[u32], _: &mut _| cpu::find(context, seeder, chunk, reads, &mut allowance());
         let parts = on_cores(host, (0..2 * PAIRS).collect(), &|_| 0, &find).unwrap();
         let mut groups = parts.len();
         parts.into_iter().for_each(|(reads, part)| found.absorb(reads.into_iter(), part));
         let mut finished = Finished::empty(chunk.reads.len(), chunk.fragments.len());
-        let finish = |pairs: &[u32], _: &mut _| Ok(cpu::finish(setting, sizes, chunk, &found, pairs, &mut allowance()));
+        let finish = |pairs: &[u32], _: &mut _| Ok(cpu::finish(context, sizes, chunk, &found, pairs, &mut allowance()));
         let parts = on_cores(host, (0..PAIRS).collect(), &|_| 0, &finish).unwrap();
         groups += parts.len();
         parts.into_iter().for_each(|(pairs, part)| finished.absorb(chunk, &pairs, part));
@@ -118,12 +123,12 @@ fn regions_of(found: &Lists<Region>, read: u32) -> &[u32] {
 
 /// All that is printed of a pair, without the places of its lists.
 fn outcome_of(finished: &Finished, pair: u32) -> Vec<u32> {
-    let mut words = cast_slice(&[finished.pairings[pair as usize]]).to_vec();
+    let mut kmers = cast_slice(&[finished.pairings[pair as usize]]).to_vec();
     for alignment in [2 * pair, 2 * pair + 1].into_iter().flat_map(|read| finished.alignments.of(read)) {
-        words.extend(cast_slice::<_, u32>(&[Alignment { cigar: Span::default(), ..*alignment }]));
-        words.extend(&finished.operations[alignment.cigar.range()]);
+        kmers.extend(cast_slice::<_, u32>(&[Alignment { cigar: Span::default(), ..*alignment }]));
+        kmers.extend(&finished.operations[alignment.cigar.range()]);
     }
-    words
+    kmers
 }
 
 #[test]
@@ -147,14 +152,14 @@ fn crowded_launches_change_no_result() {
     let mut retried = [0, 0];
     for seed in 0..4 {
         let pairs = RandomPairs::new(&mut Random(seed));
-        let RandomPairs { setting: Setting { rules, genome, alternates }, sizes, chunk, .. } = &pairs;
+        let RandomPairs { context: MemContext { parameters, genome, alternates }, sizes, chunk, .. } = &pairs;
         let (expected, expected_finished, _) = pairs.on_cpu(1 << 30);
         let index = GpuIndex::load(&first_gpu(), &genome.files().bwts().unwrap(), &genome.locator.samples).unwrap();
-        let reference = GpuReference::load(&Arc::new(index), &genome.annotations, alternates, &genome.pac, WORD_LENGTH);
+        let reference = GpuReference::load(&Arc::new(index), &genome.annotations, alternates, &genome.pac, KMER_LENGTH);
         // The first MiB is the table of insert sizes.
         let bytes = (1 << 20) + (50_000 << seed);
         let gpu =
-            GpuAligner::with_workspaces(&[reference.unwrap().into()], *rules, &silent().into(), 1, bytes).unwrap();
+            GpuAligner::with_workspaces(&[reference.unwrap().into()], *parameters, &silent().into(), 1, bytes).unwrap();
         let (found, read_tiers) = gpu.find(chunk).unwrap();
         let (finished, pair_tiers) = gpu.finish(sizes, chunk, &expected).unwrap();
         for read in (0..2 * PAIRS).filter(|&read| read_tiers[read as usize] != Tier::Cpu) {

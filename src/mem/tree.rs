@@ -1,11 +1,13 @@
-//! Chains by their position. Among chains at one position, the shape of bwa's B-tree decides which one a seed
-//! meets and what order they end in, so this tree has the same shape.
+//! A B-tree of chains, keyed by their positions on the reference.
+//!
+//! If several chains start at one position, the shape of bwa's B-tree decides which of them a seed is compared with,
+//! and in what order they come out. So this tree has the same node size and splits its nodes at the same moments.
 
 const KEYS: usize = 9;
 const HALF: usize = KEYS / 2;
 
 #[derive(Clone, Copy, Default)]
-struct Node {
+struct TreeNode {
     length: usize,
     is_inner: bool,
     positions: [i64; KEYS],
@@ -13,7 +15,7 @@ struct Node {
     children: [u32; KEYS + 1],
 }
 
-impl Node {
+impl TreeNode {
     /// The number of keys below `position`, and whether the next is equal to it.
     #[inline(always)]
     fn search(&self, position: i64) -> (usize, bool) {
@@ -22,7 +24,7 @@ impl Node {
         (below, keys.get(below) == Some(&position))
     }
 
-    /// `child` follows the new key.
+    /// Inserts a key at `place`, with `child` as the subtree to its right.
     fn insert(&mut self, place: usize, position: i64, chain: u32, child: u32) {
         for index in (place..self.length).rev() {
             self.positions[index + 1] = self.positions[index];
@@ -36,24 +38,24 @@ impl Node {
     }
 }
 
-/// To be cleared before its first use.
+/// `clear` must be called before the first use.
 #[derive(Default)]
 pub struct ChainTree {
-    nodes: Vec<Node>,
+    nodes: Vec<TreeNode>,
     root: usize,
 }
 
 impl ChainTree {
     /// Every node but the root is at least half full.
-    pub const BYTES_PER_CHAIN: usize = size_of::<Node>() / HALF;
+    pub const BYTES_PER_CHAIN: usize = size_of::<TreeNode>() / HALF;
 
     pub fn clear(&mut self) {
         self.nodes.clear();
-        self.nodes.push(Node::default());
+        self.nodes.push(TreeNode::default());
         self.root = 0;
     }
 
-    /// The chain that a seed at `position` is tried against.
+    /// The chain that a seed at `position` may join: one with the greatest position that is not after it.
     pub fn at_or_before(&self, position: i64) -> Option<u32> {
         let mut node = &self.nodes[self.root];
         let mut found = None;
@@ -82,7 +84,7 @@ impl ChainTree {
 
     pub fn insert(&mut self, position: i64, chain: u32) {
         if self.nodes[self.root].length == KEYS {
-            self.nodes.push(Node { is_inner: true, children: [self.root as u32; KEYS + 1], ..Node::default() });
+            self.nodes.push(TreeNode { is_inner: true, children: [self.root as u32; KEYS + 1], ..TreeNode::default() });
             self.root = self.nodes.len() - 1;
             self.split_child(self.root, 0);
         }
@@ -101,7 +103,7 @@ impl ChainTree {
         }
     }
 
-    fn visit_from(&self, node: &Node, visit: &mut impl FnMut(u32)) {
+    fn visit_from(&self, node: &TreeNode, visit: &mut impl FnMut(u32)) {
         for place in 0..=node.length {
             if node.is_inner {
                 self.visit_from(&self.nodes[node.children[place] as usize], visit);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use multiversion::multiversion;
 
 use super::search::{MatchedRows, Searched};
-use crate::fm::cursor::WordTable;
+use crate::fm::bi_interval::KmerTable;
 use crate::fm::rank::Rank;
 use crate::seq::patterns::Patterns;
 use crate::support::take_turns;
@@ -36,7 +36,7 @@ pub fn matches_among(
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub fn search_exactly<R: Rank>(
     bwts: &[R],
-    tables: &[WordTable],
+    tables: &[KmerTable],
     patterns: &Patterns,
     numbers: Range<usize>,
 ) -> Searched {

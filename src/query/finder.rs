@@ -14,7 +14,7 @@ use super::gpu::search_on_gpu;
 use super::scan::scan;
 use super::search::{MatchedRows, PatternLimits, Searched, search, weight};
 use super::suspects::Suspects;
-use crate::fm::cursor::WordTable;
+use crate::fm::bi_interval::KmerTable;
 use crate::fm::genome::{NOWHERE, on_both_strands, orient};
 use crate::fm::load::{OnGpus, PlannedIndex};
 use crate::fm::locate::{LEFT_THE_REFERENCE, Locator, SECOND_BWT, are_possible, locate_on_cpu};
@@ -104,7 +104,7 @@ pub struct SiteFinder<R> {
     /// The most that one site takes as a hit and as a line of BED, beside its pattern's name.
     site_bytes: usize,
     pub(super) suspects: BuiltOnDemand<Option<Suspects>>,
-    tables: BuiltOnDemand<Vec<WordTable>>,
+    tables: BuiltOnDemand<Vec<KmerTable>>,
     pub(super) cached: CountCache,
 }
 
@@ -131,8 +131,8 @@ impl<T: Send> BuiltOnDemand<T> {
 
 /// The memory of the tables of first steps, in an index of `bases`.
 pub fn table_bytes(bases: u64) -> u64 {
-    WordTable::bytes_for(WordTable::length_for(2 * bases + 1))
-        .max(2 * WordTable::bytes_for(WordTable::length_for(bases + 1)))
+    KmerTable::bytes_for(KmerTable::length_for(2 * bases + 1))
+        .max(2 * KmerTable::bytes_for(KmerTable::length_for(bases + 1)))
 }
 
 pub(super) fn row_count(matches: &[MatchedRows]) -> u64 {
@@ -215,7 +215,7 @@ impl<R: Rank> SiteFinder<R> {
                 locator.index.machine.monitor.add(Count::PatternsOnGpu, slice.len() as u64);
                 return Ok(searched);
             }
-            let make = || self.bwts.iter().map(|bwt| WordTable::new(bwt, WordTable::length_for(bwt.rows()))).collect();
+            let make = || self.bwts.iter().map(|bwt| KmerTable::new(bwt, KmerTable::length_for(bwt.rows()))).collect();
             let tables = self.tables.after(slice.len() as u64, self.thresholds.searches_before_table, make)?;
             return Ok(search_exactly(&self.bwts, tables.map_or(&[], Vec::as_slice), patterns, slice));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::printer::Printer;
-use crate::align::options::Options;
+use crate::align::options::AlnOptions;
 use crate::fm::genome::Genome;
 use crate::records::block::{Block, BlockFormat};
 use crate::records::{RecordOptions, Sink};
@@ -16,7 +16,7 @@ use crate::support::monitor::Monitor;
 use crate::support::pipeline::TryIter;
 
 /// The reads that a search with these `options` takes, and the tags that their records get.
-pub fn read_options(options: &Options) -> ReadOptions {
+pub fn read_options(options: &AlnOptions) -> ReadOptions {
     let mut reading = options.read_options();
     reading.tags.written = vec![*b"XT", *b"XN", *b"X0", *b"X1", *b"XM", *b"XO", *b"XG", *b"XA"];
     reading.tags.written.extend((options.trim_quality > 0).then_some(*b"XC"));
@@ -29,7 +29,7 @@ pub struct AlnContext {
     pub records: RecordOptions,
     format: BlockFormat,
     /// The options of the search, and the most differences that they allow for each length of read.
-    pub options: Options,
+    pub options: AlnOptions,
     pub budgets: Vec<u8>,
     pub monitor: Arc<Monitor>,
     /// About how large a block of records should be.
@@ -37,7 +37,7 @@ pub struct AlnContext {
 }
 
 impl AlnContext {
-    pub fn new(genome: Genome, options: Options, records: RecordOptions, format: BlockFormat) -> Arc<AlnContext> {
+    pub fn new(genome: Genome, options: AlnOptions, records: RecordOptions, format: BlockFormat) -> Arc<AlnContext> {
         let machine = &genome.locator.index.machine;
         let monitor = Arc::clone(&machine.monitor);
         let block_bytes = machine.host.chunk_bytes();
@@ -46,7 +46,7 @@ impl AlnContext {
             records,
             format,
             options,
-            budgets: options.budgets(),
+            budgets: options.max_diffs(),
             monitor,
             block_bytes,
         })

@@ -1,4 +1,5 @@
-//! The kernels of `mem`, and the structs that only they take.
+//! The declarations of the kernels in kernels/mem, and of the structs that only they use. The fields are described
+//! there.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -7,23 +8,28 @@ use crate::gpu::watchdog::Deadline;
 use crate::gpu::{Grid, Pointer, kernel_module, shared_struct};
 use crate::mem::alignment::{Alignment, Pairing};
 use crate::mem::chunk::{Fragment, Span};
-use crate::mem::options::Rules;
+use crate::mem::options::MemParameters;
 use crate::mem::region::Region;
 #[cfg(test)]
 use crate::mem::{alignment::outcome, alignment::role, chunk::NO_MATE, options::switch};
 
-/// Blocks are small, so that a slow read keeps little of a multiprocessor to itself.
+/// Blocks are small, so that a slow read keeps little of a multiprocessor from other work.
 const MEM_THREADS: u64 = 64;
+/// A read's class is the bit length of its number of seeds. Reads of one class are chained side by side.
 pub const CLASSES: usize = 20;
+/// From this class on, a read is chained in a warp of its own.
 pub const LONE_CLASS: usize = 9;
-/// A thread extends the seeds of reads that score no more than this.
+/// If no read of a launch can score more than this, scores fit in a byte and a single thread extends each seed.
 pub const PACKED_SCORE: usize = 255;
+/// The working memory of one seed, from chaining to extension.
 pub const SLOT_BYTES: usize = 192;
 
-/// Why a read was given up.
+/// Why a kernel gave a read up.
 pub mod failure {
-    pub const NO_ROOM: u8 = 1;
-    pub const UNFIT: u8 = 2;
+    /// The launch ran out of memory or time, so the read may succeed beside fewer others.
+    pub const CROWDED: u8 = 1;
+    /// Only the CPU can align the read.
+    pub const FOR_CPU: u8 = 2;
 }
 
 pub fn a_thread_each(items: u64) -> Grid {
@@ -35,7 +41,7 @@ pub fn a_warp_each(items: u64) -> Grid {
 }
 
 shared_struct! {
-    pub struct Strands = "Strands" {
+    pub struct ReferenceView = "ReferenceView" {
         pub pac: Pointer<u8>,
         pub offsets: Pointer<i64>,
         pub alternates: Pointer<u8>,
@@ -43,18 +49,18 @@ shared_struct! {
         pub contigs: u64,
     }
 
-    pub struct WordRows = "ulonglong2" {
+    pub struct KmerInterval = "ulonglong2" {
         low: u64 = x,
         high: u64 = y,
     }
 
-    pub struct Words = "WordTable" {
-        pub rows: Pointer<WordRows>,
+    pub struct KmerTableView = "KmerTable" {
+        pub rows: Pointer<KmerInterval>,
         pub length: u64,
     }
 
     #[derive(Pod, Zeroable)]
-    pub struct Counters = "Counters" {
+    pub struct LaunchCounters = "LaunchCounters" {
         arena: u64,
         pub slots: u64,
         pub jobs: u64,
@@ -64,20 +70,20 @@ shared_struct! {
         pub classes: [u32; CLASSES],
     }
 
-    pub struct Launch = "Launch" {
-        pub rules: Rules,
+    pub struct MemLaunch = "MemLaunch" {
+        pub parameters: MemParameters,
         pub count: u32,
-        pub strands: Strands,
+        pub strands: ReferenceView,
         pub codes: Pointer<u8>,
         pub reads: Pointer<Span>,
         pub failures: Pointer<u8>,
-        pub counters: Pointer<Counters>,
+        pub counters: Pointer<LaunchCounters>,
         pub arena: Pointer<u8>,
         pub arena_bytes: u64,
         pub deadline: Deadline,
     }
 
-    pub struct Match = "Match" {
+    pub struct GpuSeedMatch = "SeedMatch" {
         row: u64,
         count: u64,
         start: i32,
@@ -85,25 +91,25 @@ shared_struct! {
     }
 
     pub struct ReadState = "ReadState" {
-        matches: Pointer<Match>,
+        matches: Pointer<GpuSeedMatch>,
         match_count: u32,
         first_slot: u32,
         slots: u32,
         chains: u32,
-        repeat_share: f32,
-        least_flanked_score: i32,
+        repeat_fraction: f32,
+        min_filter_score: i32,
     }
 
-    pub struct Job = "Job" {
+    pub struct ChainTask = "ChainTask" {
         read: u32,
         chain: u32,
     }
 
-    pub struct Slots = "Slots" {
+    pub struct SeedSlots = "SeedSlots" {
         pub states: Pointer<ReadState>,
         pub listed: Pointer<u32>,
         pub rows: Pointer<u64>,
-        pub jobs: Pointer<Job>,
+        pub jobs: Pointer<ChainTask>,
         pub memory: Pointer<u8>,
         pub capacity: u64,
     }
@@ -122,7 +128,7 @@ shared_struct! {
         pub in_use: u32,
     }
 
-    pub struct Entry = "Entry" {
+    pub struct KeyedIndex = "KeyedIndex" {
         high: u64,
         low: u32,
         index: u32,
@@ -130,18 +136,18 @@ shared_struct! {
 
     pub struct RegionList = "RegionList" {
         regions: Pointer<Region>,
-        order: Pointer<Entry>,
+        order: Pointer<KeyedIndex>,
         count: u64,
     }
 
-    pub struct Found = "Found" {
+    pub struct FoundRegions = "FoundRegions" {
         pub regions: Pointer<Region>,
         pub spans: Pointer<Span>,
         pub mates: Pointer<u32>,
         pub lists: Pointer<RegionList>,
     }
 
-    pub struct Choices = "Choices" {
+    pub struct ChosenAlignments = "ChosenAlignments" {
         pub alignments: Pointer<Alignment>,
         pub spans: Pointer<Span>,
         pub pairings: Pointer<Pairing>,
@@ -154,18 +160,18 @@ kernel_module! {
         const "MEM_THREADS" = MEM_THREADS;
         const "SLOT_BYTES" = SLOT_BYTES;
         const "AMBIGUOUS" = crate::seq::AMBIGUOUS;
-        const "NO_ROOM" = failure::NO_ROOM;
+        const "CROWDED" = failure::CROWDED;
         const "LONE_CLASS" = LONE_CLASS;
-        const "UNFIT" = failure::UNFIT;
-        fn list_words(index: RanksView, words: Words, first: u64, end: u64);
-        fn seed_reads(index: RanksView, launch: Launch, slots: Slots, words: Words, least_flanked_scores: Pointer<i32>);
+        const "FOR_CPU" = failure::FOR_CPU;
+        fn list_kmers(index: RanksView, kmers: KmerTableView, first: u64, end: u64);
+        fn seed_reads(index: RanksView, launch: MemLaunch, slots: SeedSlots, kmers: KmerTableView, min_filter_scores: Pointer<i32>);
         fn locate_seeds(index: RanksView, samples: SamplesView, rows: Pointer<u64>, count: u64);
     }
 }
 
 kernel_module! {
     pub mod mem_chains = "mem/chains" {
-        fn chain_reads(launch: Launch, slots: Slots);
+        fn chain_reads(launch: MemLaunch, slots: SeedSlots);
     }
 }
 
@@ -174,9 +180,9 @@ kernel_module! {
         const "FLANK" = crate::mem::extension::FLANK;
         const "TRUSTED_LENGTH" = crate::mem::extension::TRUSTED_LENGTH;
         const "PACKED_SCORE" = PACKED_SCORE;
-        fn extend_by_warps(launch: Launch, slots: Slots, count: u64);
-        fn extend_by_threads(launch: Launch, slots: Slots, count: u64);
-        fn find_regions(launch: Launch, slots: Slots, output: RegionLists);
+        fn extend_by_warps(launch: MemLaunch, slots: SeedSlots, count: u64);
+        fn extend_by_threads(launch: MemLaunch, slots: SeedSlots, count: u64);
+        fn find_regions(launch: MemLaunch, slots: SeedSlots, output: RegionLists);
     }
 }
 
@@ -184,7 +190,7 @@ kernel_module! {
     pub mod mem_rescue = "mem/rescue" {
         const "NO_MATE" = NO_MATE;
         const "NO_RESCUE" = switch::NO_RESCUE;
-        fn rescue_reads(launch: Launch, sizes: SizeTables, input: Found);
+        fn rescue_reads(launch: MemLaunch, sizes: SizeTables, input: FoundRegions);
     }
 }
 
@@ -199,12 +205,12 @@ kernel_module! {
         const "SEPARATE_BUT_PROPER" = outcome::SEPARATE_BUT_PROPER;
         const "BETTER_APART" = outcome::BETTER_APART;
         const "PAIRED" = outcome::PAIRED;
-        fn choose_alignments(launch: Launch, sizes: SizeTables, input: Found, fragments: Pointer<Fragment>, count: u64, output: Choices);
+        fn choose_alignments(launch: MemLaunch, sizes: SizeTables, input: FoundRegions, fragments: Pointer<Fragment>, count: u64, output: ChosenAlignments);
     }
 }
 
 kernel_module! {
     pub mod mem_trace = "mem/trace" {
-        fn trace_alignments(launch: Launch, alignments: Pointer<Alignment>, count: u64, operations: Pointer<u32>, capacity: u64);
+        fn trace_alignments(launch: MemLaunch, alignments: Pointer<Alignment>, count: u64, operations: Pointer<u32>, capacity: u64);
     }
 }

@@ -1,4 +1,4 @@
-//! Both stages on a GPU.
+//! `find` and `finish` on a GPU. The kernels are in kernels/mem.
 
 mod kernels;
 mod reference;

@@ -1,5 +1,7 @@
-//! Shares a chunk out among launches. What finds no room is tried again with fewer others, and so with more room,
-//! and what has none by itself is the CPU's.
+//! Shares a chunk out among launches on the GPUs.
+//!
+//! The reads of a launch take their memory from common buffers. A read that finds these full is launched again beside
+//! fewer others. A read that does not fit even alone is left to the CPU.
 
 use std::sync::Arc;
 
@@ -7,8 +9,8 @@ use anyhow::Result;
 
 use super::kernels::failure;
 use super::reference::GpuReference;
-use super::workspace::{Capacity, MOST_DISTANCES, Workspace};
-use crate::fm::cursor::WordTable;
+use super::workspace::{Capacity, MOST_DISTANCES, MemWorkspace};
+use crate::fm::bi_interval::KmerTable;
 use crate::fm::gpu_index::GpuIndex;
 use crate::fm::load::WorkingMemory;
 use crate::formats::bwa::annotations::Annotations;
@@ -16,9 +18,9 @@ use crate::formats::bwa::pac::{PacFile, pac_bytes};
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::with_available_memory;
 use crate::mem::alignment::Finished;
-use crate::mem::chunk::{Chunk, Lists};
+use crate::mem::chunk::{Lists, ReadChunk};
 use crate::mem::insert_size::InsertSizes;
-use crate::mem::options::Rules;
+use crate::mem::options::MemParameters;
 use crate::mem::region::Region;
 use crate::support::memory::MIB;
 use crate::support::monitor::Monitor;
@@ -27,17 +29,18 @@ use crate::support::pipeline::Pool;
 
 /// Several launches run at once, so that the card is busy while each waits for its slowest reads.
 const WORKSPACES: u64 = 8;
-/// The least memory of a workspace, the least of each of several, and all that one has use for.
+/// The bytes of a workspace: the least if there is only one, the least for each of several, and the most that is
+/// useful.
 const WORKSPACE_BYTES: [u64; 3] = [32 * MIB, 192 * MIB, 2048 * MIB];
-/// The most bases of a read or a pair. Much of a read's work falls to one thread, which is far slower than a core, and a
-/// launch waits for its slowest.
+/// A read or a pair with more bases is left to the CPU. Much of its work would fall to one GPU thread, which is far
+/// slower than a core, and a launch waits for its slowest read.
 const LONGEST_ITEM: usize = 2_000;
 /// Pairing takes time with the square of a fragment's regions, and checks no deadline meanwhile.
 const MOST_REGIONS_WITH_WATCHDOG: usize = 4096;
 /// A fragment with more regions is started before the others.
 const HEAVY_REGIONS: usize = 100;
 
-/// Where a read was settled.
+/// Where a read was finished: in the GPU's first pass, in a later one, or on the CPU.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     First,
@@ -46,8 +49,8 @@ pub enum Tier {
 }
 
 pub struct GpuAligner {
-    workspaces: Pool<Workspace>,
-    /// Of a fragment that is finished on a GPU.
+    workspaces: Pool<MemWorkspace>,
+    /// A fragment with more regions is left to the CPU.
     most_regions: usize,
 }
 
@@ -72,10 +75,10 @@ impl Passes<u32> for GpuPasses<'_> {
             used.iter().zip(limits).all(|(&used, limit)| used <= limit)
         };
         let count = items.iter().take(self.most_items).take_while(fits).count();
-        let failures = if count == 0 { vec![failure::UNFIT] } else { (self.run)(&items[..count])? };
+        let failures = if count == 0 { vec![failure::FOR_CPU] } else { (self.run)(&items[..count])? };
         for (&item, failure) in items.iter().zip(failures).filter(|(_, failure)| *failure != 0) {
             match failure {
-                failure::NO_ROOM if count > 1 => unfinished.crowded.push(item),
+                failure::CROWDED if count > 1 => unfinished.crowded.push(item),
                 _ => unfinished.given_up.push(item),
             }
         }
@@ -112,39 +115,39 @@ fn run_stage(
 }
 
 impl GpuAligner {
-    pub fn working_memory(files: &IndexFiles, word_length: usize) -> WorkingMemory {
-        let reference = pac_bytes(files.bases()) + files.annotation_bytes() + WordTable::bytes_for(word_length);
+    pub fn working_memory(files: &IndexFiles, kmer_length: usize) -> WorkingMemory {
+        let reference = pac_bytes(files.bases()) + files.annotation_bytes() + KmerTable::bytes_for(kmer_length);
         WorkingMemory { gpu: reference + WORKSPACE_BYTES[0], host: 0, cpu: 0 }
     }
 
     pub fn new(
         indexes: &[Arc<GpuIndex>],
-        rules: Rules,
+        parameters: MemParameters,
         monitor: &Arc<Monitor>,
         (annotations, alternates, pac): (&Annotations, &[bool], &PacFile),
-        word_length: usize,
+        kmer_length: usize,
     ) -> Result<GpuAligner> {
-        let load = |index| GpuReference::load(index, annotations, alternates, pac, word_length).map(Arc::new);
+        let load = |index| GpuReference::load(index, annotations, alternates, pac, kmer_length).map(Arc::new);
         let references = indexes.iter().map(load).collect::<Result<Vec<_>>>()?;
         let gpus: Vec<_> = indexes.iter().map(|index| Arc::clone(&index.gpu)).collect();
         with_available_memory(&gpus, |available| {
             let [least, least_of_several, most] = WORKSPACE_BYTES;
             let count = (available / least_of_several).clamp(1, WORKSPACES);
-            GpuAligner::with_workspaces(&references, rules, monitor, count, (available / count).clamp(least, most))
+            GpuAligner::with_workspaces(&references, parameters, monitor, count, (available / count).clamp(least, most))
         })
     }
 
     /// With `count` workspaces of so many `bytes` on each GPU.
     pub fn with_workspaces(
         references: &[Arc<GpuReference>],
-        rules: Rules,
+        parameters: MemParameters,
         monitor: &Arc<Monitor>,
         count: u64,
         bytes: u64,
     ) -> Result<GpuAligner> {
         let has_watchdog = references.iter().any(|reference| reference.index.gpu.description.has_watchdog);
         let references = references.iter().cycle().take(references.len() * count as usize);
-        let workspaces = references.map(|reference| Workspace::new(reference, rules, monitor, bytes));
+        let workspaces = references.map(|reference| MemWorkspace::new(reference, parameters, monitor, bytes));
         Ok(GpuAligner {
             workspaces: Pool::new(workspaces.collect::<Result<_>>()?),
             most_regions: if has_watchdog { MOST_REGIONS_WITH_WATCHDOG } else { usize::MAX },
@@ -161,7 +164,7 @@ impl GpuAligner {
     }
 
     /// The regions of the reads, and the tier of each.
-    pub fn find(&self, chunk: &Chunk) -> Result<(Lists<Region>, Vec<Tier>)> {
+    pub fn find(&self, chunk: &ReadChunk) -> Result<(Lists<Region>, Vec<Tier>)> {
         let mut found = Lists::empty(chunk.reads.len());
         let tiers = self.workspaces.with(|workspace| {
             let reads = (0..chunk.reads.len() as u32).collect();
@@ -181,7 +184,12 @@ impl GpuAligner {
     }
 
     /// The alignments of the fragments, and the tier of each.
-    pub fn finish(&self, sizes: &InsertSizes, chunk: &Chunk, found: &Lists<Region>) -> Result<(Finished, Vec<Tier>)> {
+    pub fn finish(
+        &self,
+        sizes: &InsertSizes,
+        chunk: &ReadChunk,
+        found: &Lists<Region>,
+    ) -> Result<(Finished, Vec<Tier>)> {
         let mut finished = Finished::empty(chunk.reads.len(), chunk.fragments.len());
         if sizes.iter().flatten().map(|size| (size.least..=size.most).size_hint().0).sum::<usize>() > MOST_DISTANCES {
             return Ok((finished, vec![Tier::Cpu; chunk.fragments.len()]));
@@ -219,7 +227,7 @@ mod tests {
         };
         // Item 2 has no room even alone, and the others only among two.
         let mut launch = |items: &[u32]| {
-            let failure = |&item| if item == 2 || items.len() > 2 { failure::NO_ROOM } else { 0 };
+            let failure = |&item| if item == 2 || items.len() > 2 { failure::CROWDED } else { 0 };
             Ok(items.iter().map(failure).collect())
         };
         let tiers =

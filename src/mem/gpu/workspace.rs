@@ -1,4 +1,4 @@
-//! A stream with its buffers, and one launch of either stage in them.
+//! A CUDA stream with its buffers, and the kernels of one launch of `find` or `finish` in them.
 
 use std::sync::Arc;
 
@@ -10,20 +10,22 @@ use crate::gpu::interface::WARP;
 use crate::gpu::watchdog::KernelClock;
 use crate::gpu::{Buffer, Grid, Stream};
 use crate::mem::alignment::{Alignment, Finished, Pairing};
-use crate::mem::chunk::{Chunk, Fragment, Lists, NO_MATE, Span};
+use crate::mem::chunk::{Fragment, Lists, NO_MATE, ReadChunk, Span};
 use crate::mem::insert_size::InsertSizes;
-use crate::mem::options::Rules;
+use crate::mem::options::MemParameters;
 use crate::mem::region::Region;
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
 
-/// The most distances, in all orientations, that a proper pair may have.
+/// The room in the table of insert-size bonuses, which has an entry for each distance of a proper pair in each
+/// orientation.
 pub const MOST_DISTANCES: usize = 1 << 17;
 
-/// Transfers pass through a little pinned memory, which is slow to get and stays in the cache.
+/// The least and the most pinned memory that transfers pass through. It is small because pinning is slow, and so that
+/// it stays in the CPU's cache.
 const STAGING_BYTES: [usize; 2] = [4 << 10, 2 << 20];
 
-/// How much of each thing a launch can have.
+/// The number of items that each buffer of a workspace has room for.
 #[derive(Clone, Copy)]
 pub struct Capacity {
     pub reads: usize,
@@ -32,15 +34,16 @@ pub struct Capacity {
     slots: usize,
     alignments: usize,
     operations: usize,
-    /// The arena of the first stage. In the second, the memory of the slots is part of it.
+    /// The memory that `find`'s kernels allocate from. `finish` has no seed slots, and adds their memory to its arena.
     arena_bytes: usize,
 }
 
 impl Capacity {
-    /// In the proportions of human reads of 150 bases, with some to spare.
+    /// The buffers are sized in these proportions, which are those of human reads of 150 bases with some to spare.
     const OF_A_READ: Capacity =
         Capacity { reads: 1, bases: 192, regions: 32, slots: 56, alignments: 4, operations: 16, arena_bytes: 1536 };
 
+    /// The largest capacity whose buffers add up to at most `bytes`.
     pub(super) fn within(bytes: u64) -> Capacity {
         let Capacity { bases, regions, slots, alignments, operations, arena_bytes, .. } = Capacity::OF_A_READ;
         let own = 3 * size_of::<Span>()
@@ -55,11 +58,12 @@ impl Capacity {
             + bases
             + arena_bytes
             + regions * size_of::<Region>()
-            + slots * (SLOT_BYTES + size_of::<u64>() + size_of::<Job>())
+            + slots * (SLOT_BYTES + size_of::<u64>() + size_of::<ChainTask>())
             + alignments * size_of::<Alignment>()
             + operations * size_of::<u32>();
         let reads =
-            (bytes as usize - MOST_DISTANCES * size_of::<f64>() - size_of::<Counters>() - size_of::<u64>()) / each;
+            (bytes as usize - MOST_DISTANCES * size_of::<f64>() - size_of::<LaunchCounters>() - size_of::<u64>())
+                / each;
         Capacity {
             reads,
             bases: reads * bases,
@@ -72,23 +76,23 @@ impl Capacity {
     }
 }
 
-pub struct Workspace {
+pub struct MemWorkspace {
     stream: Stream,
     clock: KernelClock,
     reference: Arc<GpuReference>,
-    rules: Rules,
+    parameters: MemParameters,
     monitor: Arc<Monitor>,
     capacity: Capacity,
-    counters: Buffer<Counters>,
+    counters: Buffer<LaunchCounters>,
     codes: Buffer<u8>,
-    /// For each read: its codes, its regions and its alignments.
+    /// Where each read's codes, regions and alignments lie in their buffers.
     spans: [Buffer<Span>; 3],
     failures: Buffer<u8>,
-    least_flanked_scores: Buffer<i32>,
+    min_filter_scores: Buffer<i32>,
     states: Buffer<ReadState>,
     listed: Buffer<u32>,
     rows: Buffer<u64>,
-    jobs: Buffer<Job>,
+    jobs: Buffer<ChainTask>,
     scratch: Buffer<u8>,
     regions: Buffer<Region>,
     bonuses: Buffer<f64>,
@@ -128,24 +132,29 @@ fn upload_lists<'a, T: bytemuck::Pod>(
     })
 }
 
-impl Workspace {
-    pub fn new(reference: &Arc<GpuReference>, rules: Rules, monitor: &Arc<Monitor>, bytes: u64) -> Result<Workspace> {
+impl MemWorkspace {
+    pub fn new(
+        reference: &Arc<GpuReference>,
+        parameters: MemParameters,
+        monitor: &Arc<Monitor>,
+        bytes: u64,
+    ) -> Result<MemWorkspace> {
         let gpu = &reference.index.gpu;
         let capacity = Capacity::within(bytes);
         let Capacity { reads, slots, .. } = capacity;
         let staging_bytes = (2 * capacity.bases).next_power_of_two().clamp(STAGING_BYTES[0], STAGING_BYTES[1]);
-        Ok(Workspace {
+        Ok(MemWorkspace {
             stream: Stream::new(gpu)?.staging_in(staging_bytes)?,
             clock: KernelClock::new(gpu)?,
             reference: Arc::clone(reference),
-            rules,
+            parameters,
             monitor: Arc::clone(monitor),
             capacity,
             counters: gpu.allocate(1)?,
             codes: gpu.allocate(capacity.bases)?,
             spans: [gpu.allocate(reads)?, gpu.allocate(reads)?, gpu.allocate(reads)?],
             failures: gpu.allocate(reads)?,
-            least_flanked_scores: gpu.allocate(reads)?,
+            min_filter_scores: gpu.allocate(reads)?,
             states: gpu.allocate(reads)?,
             listed: gpu.allocate(CLASSES * reads)?,
             rows: gpu.allocate(slots)?,
@@ -166,15 +175,15 @@ impl Workspace {
         self.capacity
     }
 
-    /// Uploads the reads, and clears what the kernels count and the spans that they give back.
-    fn start(&mut self, chunk: &Chunk, reads: &[u32], arena_bytes: usize) -> Result<Launch> {
-        let Workspace { stream, codes, spans, failures, counters, .. } = self;
+    /// Uploads the reads, and clears the counters, the failures and the spans of the results.
+    fn start(&mut self, chunk: &ReadChunk, reads: &[u32], arena_bytes: usize) -> Result<MemLaunch> {
+        let MemWorkspace { stream, codes, spans, failures, counters, .. } = self;
         stream.fill(counters, 0..1, 0)?;
         stream.fill(failures, 0..reads.len(), 0)?;
         spans[1..].iter().try_for_each(|spans| stream.fill(spans, 0..reads.len(), 0))?;
         upload_lists(stream, codes, &spans[0], reads.iter().map(|&read| chunk.codes(read)))?;
-        Ok(Launch {
-            rules: self.rules,
+        Ok(MemLaunch {
+            parameters: self.parameters,
             count: reads.len() as u32,
             strands: self.reference.strands,
             codes: codes.pointer(),
@@ -193,7 +202,7 @@ impl Workspace {
     }
 
     /// Waits for the kernels that `queue` queues, and gives the counters as they leave them.
-    fn run(&mut self, stage: Stage, queue: impl FnOnce(&Workspace) -> Result<()>) -> Result<Counters> {
+    fn run(&mut self, stage: Stage, queue: impl FnOnce(&MemWorkspace) -> Result<()>) -> Result<LaunchCounters> {
         let monitor = Arc::clone(&self.monitor);
         monitor.time(stage, || {
             queue(self)?;
@@ -202,18 +211,18 @@ impl Workspace {
         })
     }
 
-    /// The regions of each of `reads`, and why any has none after all.
-    pub fn find(&mut self, chunk: &Chunk, reads: &[u32]) -> Result<(Lists<Region>, Vec<u8>)> {
+    /// The regions of each of `reads`, and each read's `failure`, which is 0 if it was finished.
+    pub fn find(&mut self, chunk: &ReadChunk, reads: &[u32]) -> Result<(Lists<Region>, Vec<u8>)> {
         let monitor = Arc::clone(&self.monitor);
         let reference = Arc::clone(&self.reference);
-        let GpuReference { index, words, .. } = &*reference;
+        let GpuReference { index, kmers, .. } = &*reference;
         let launch = monitor.time(Stage::Upload, || {
-            let least = |&read: &u32| self.rules.least_flanked_score(chunk.codes(read).len()).unwrap_or(-1);
-            self.stream.upload(&self.least_flanked_scores, &reads.iter().map(least).collect::<Vec<_>>())?;
+            let least = |&read: &u32| self.parameters.min_filter_score(chunk.codes(read).len()).unwrap_or(-1);
+            self.stream.upload(&self.min_filter_scores, &reads.iter().map(least).collect::<Vec<_>>())?;
             self.start(chunk, reads, self.capacity.arena_bytes)
         })?;
         let count = reads.len() as u64;
-        let slots = Slots {
+        let slots = SeedSlots {
             states: self.states.pointer(),
             listed: self.listed.pointer(),
             rows: self.rows.pointer(),
@@ -221,17 +230,18 @@ impl Workspace {
             memory: self.scratch.at(self.capacity.arena_bytes),
             capacity: self.capacity.slots as u64,
         };
-        let least_scores = self.least_flanked_scores.pointer();
+        let least_scores = self.min_filter_scores.pointer();
         let output = RegionLists {
             regions: self.regions.pointer(),
             spans: self.spans[1].pointer(),
             capacity: self.regions.len() as u64,
         };
-        let seed = |own: &Workspace| {
-            mem_seeds::seed_reads(own.timed()?, a_thread_each(count), index.ranks, launch, slots, *words, least_scores)
+        let seed = |own: &MemWorkspace| {
+            mem_seeds::seed_reads(own.timed()?, a_thread_each(count), index.ranks, launch, slots, *kmers, least_scores)
         };
         let seeded = self.run(Stage::Seed, seed)?;
         let rows = seeded.slots.min(slots.capacity);
+        // A read of a lone class has a whole warp.
         let threads = count + (WARP - 1) * u64::from(seeded.classes[LONE_CLASS..].iter().sum::<u32>());
         self.run(Stage::Locate, |own| {
             index.launches_of_walks(rows).try_for_each(|part| {
@@ -245,8 +255,8 @@ impl Workspace {
             .jobs;
         let longest = reads.iter().map(|&read| chunk.codes(read).len()).fold(0, usize::max);
         let counters = self.run(Stage::Extend, |own| {
-            if longest * launch.rules.scoring.matched as usize <= PACKED_SCORE {
-                let cells = (longest + 1).saturating_sub(launch.rules.least_seed as usize) as u64;
+            if longest * launch.parameters.scoring.matched as usize <= PACKED_SCORE {
+                let cells = (longest + 1).saturating_sub(launch.parameters.min_seed_length as usize) as u64;
                 let grid = Grid {
                     blocks: jobs.div_ceil(WARP),
                     threads: WARP,
@@ -265,6 +275,8 @@ impl Workspace {
         })
     }
 
+    /// Uploads the bonus of every proper distance, because the GPU's `erfc` and logarithm may round differently from
+    /// the host's.
     fn upload_sizes(&mut self, sizes: &InsertSizes) -> Result<SizeTables> {
         let mut tables = SizeTables::default();
         let mut bonuses = Vec::new();
@@ -276,17 +288,17 @@ impl Workspace {
             tables.most[orientation] = size.most;
             tables.in_use |= 1 << orientation;
             bonuses.extend(
-                (size.least..=size.most).map(|distance| size.bonus(distance.into(), self.rules.scoring.matched)),
+                (size.least..=size.most).map(|distance| size.bonus(distance.into(), self.parameters.scoring.matched)),
             );
         }
         self.stream.upload(&self.bonuses, &bonuses).map(|()| tables)
     }
 
-    /// The alignments of each of `fragments`, and why any has none after all.
+    /// The alignments of each of `fragments`, and each fragment's `failure`, which is 0 if it was finished.
     pub fn finish(
         &mut self,
         sizes: &InsertSizes,
-        chunk: &Chunk,
+        chunk: &ReadChunk,
         found: &Lists<Region>,
         fragments: &[u32],
     ) -> Result<(Finished, Vec<u8>)> {
@@ -309,13 +321,13 @@ impl Workspace {
             self.stream.upload(&self.fragments, &fragments)?;
             anyhow::Ok((launch, self.upload_sizes(sizes)?))
         })?;
-        let input = Found {
+        let input = FoundRegions {
             regions: self.regions.pointer(),
             spans: self.spans[1].pointer(),
             mates: self.mates.pointer(),
             lists: self.lists.pointer(),
         };
-        let output = Choices {
+        let output = ChosenAlignments {
             alignments: self.alignments.pointer(),
             spans: self.spans[2].pointer(),
             pairings: self.pairings.pointer(),
@@ -327,13 +339,13 @@ impl Workspace {
         })?;
         let count = fragments.len() as u64;
         let listed = self.fragments.pointer();
-        let choose = |own: &Workspace| {
+        let choose = |own: &MemWorkspace| {
             mem_choice::choose_alignments(own.timed()?, a_warp_each(count), launch, sizes, input, listed, count, output)
         };
         let chosen = self.run(Stage::Pair, choose)?.alignments.min(output.capacity);
         let operations = self.operations.pointer();
         let room = self.operations.len() as u64;
-        let trace = |own: &Workspace| {
+        let trace = |own: &MemWorkspace| {
             mem_trace::trace_alignments(
                 own.timed()?,
                 a_warp_each(chosen),

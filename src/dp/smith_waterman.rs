@@ -1,4 +1,9 @@
-//! Where local alignments score best, many at a time, with the results of bwa's striped Smith-Waterman.
+//! Smith-Waterman for `mem`, which finds the scores and the ends of local alignments as bwa's `ksw_u8` and `ksw_i16`
+//! do.
+//!
+//! bwa's code is striped (Farrar's method), and vectorises one alignment. Here each SIMD lane runs an alignment of its
+//! own. The details of bwa's implementation that change its results are kept: the padding of the query, the width of
+//! the penalties, and the insertions that it cuts short when opening one is free.
 
 use std::ops::Range;
 
@@ -9,66 +14,70 @@ use super::scores::{Gap, Scoring};
 
 type Scores = Lanes<i16, LANES>;
 
-/// How wide bwa's scores are. That decides how it pads the query, and what its penalties wrap at.
+/// Whether bwa would use 8-bit or 16-bit scores. That decides how it pads the query, and where its penalties wrap.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Width {
+pub enum ScoreWidth {
     Byte,
     Word,
 }
 
-impl Width {
+impl ScoreWidth {
+    /// The scores in one of bwa's 128-bit vectors.
     fn stripes(self) -> usize {
-        if self == Width::Byte { 16 } else { 8 }
+        if self == ScoreWidth::Byte { 16 } else { 8 }
     }
 
     /// The cost of a gap's first base, and of each later one.
     fn costs(self, gap: Gap) -> [i32; 2] {
-        [gap.cost(1), gap.extend].map(|cost| if self == Width::Byte { cost & 0xff } else { cost })
+        [gap.cost(1), gap.extend].map(|cost| if self == ScoreWidth::Byte { cost & 0xff } else { cost })
     }
 }
 
-/// The query and the target are ranges of one array of codes.
+/// One local alignment to compute. The query and the target are ranges of one array of codes.
 #[derive(Clone)]
-pub struct Search {
+pub struct LocalSearch {
     pub query: Range<usize>,
     pub target: Range<usize>,
-    pub width: Width,
-    /// It ends with the first row that scores this much.
+    pub width: ScoreWidth,
+    /// The search ends with the first row that scores this much.
     pub enough: i32,
 }
 
-impl Search {
-    fn shape(&self) -> (Width, usize) {
+impl LocalSearch {
+    /// Searches can share a group of lanes only if this is equal.
+    fn shape(&self) -> (ScoreWidth, usize) {
         (self.width, self.query.len().next_multiple_of(self.width.stripes()))
     }
 }
 
+/// The end of the best local alignment. Rows are bases of the target, and columns bases of the query.
 #[derive(Clone, Copy, Default, Debug, PartialEq)]
-pub struct Peak {
+pub struct LocalEnd {
     pub score: i32,
-    /// The first cell with that score, if it is at least the least that was asked for.
+    /// The first cell with that score. These are set only if the score is at least the least that was asked for.
     pub row: i32,
     pub column: i32,
-    /// The best score well away from it, or -1.
+    /// The second-best score, of an alignment that ends well away from the best one, or -1.
     pub second: i32,
 }
 
 #[derive(Clone, Copy)]
-struct Column {
+struct LocalColumn {
     code: Scores,
     unequal: Scores,
     above: Scores,
     deleting: Scores,
 }
 
-/// The best hill of row maxima that is too far from the peak to be part of it.
-fn second_best(maxima: impl Iterator<Item = i32>, least: i32, peak: Peak, matched: i32) -> i32 {
+/// bwa's second-best score. The rows that score at least `least` form hills, and each hill counts once, at its highest
+/// row. A hill is ignored if it is so near the best alignment's end that it could be part of that.
+fn second_best(maxima: impl Iterator<Item = i32>, least: i32, peak: LocalEnd, matched: i32) -> i32 {
     let reach = (peak.score + matched - 1) / matched;
     let counted = |(row, score): (i32, i32)| if (row - peak.row).abs() > reach { score } else { -1 };
     let mut hill = (-2, -1);
     let mut second = -1;
     for (row, score) in (0..).zip(maxima).filter(|&(_, score)| score >= least) {
-        // A hill goes on only from its highest row.
+        // As in bwa, a row continues a hill only if it directly follows the hill's highest row.
         if row != hill.0 + 1 {
             second = second.max(counted(hill));
             hill = (row, score);
@@ -79,9 +88,16 @@ fn second_best(maxima: impl Iterator<Item = i32>, least: i32, peak: Peak, matche
     second.max(counted(hill))
 }
 
-/// Gives the row's best score. Insertions go no further than one cell past the end of a `stripe` of columns.
+/// Computes one row and gives its best score. An insertion reaches at most one cell past the end of a `stripe` of
+/// columns.
 #[inline(always)]
-fn fill_row(columns: &mut [Column], stripe: usize, base: Scores, matched: Scores, costs: [[Scores; 2]; 2]) -> Scores {
+fn fill_row(
+    columns: &mut [LocalColumn],
+    stripe: usize,
+    base: Scores,
+    matched: Scores,
+    costs: [[Scores; 2]; 2],
+) -> Scores {
     let [[open_deletion, extend_deletion], [open_insertion, extend_insertion]] = costs;
     let [mut best, mut diagonal, mut inserting] = [Scores::all(0); 3];
     for columns in columns.chunks_mut(stripe) {
@@ -100,9 +116,9 @@ fn fill_row(columns: &mut [Column], stripe: usize, base: Scores, matched: Scores
 }
 
 #[derive(Default)]
-pub struct PeakFinder {
-    order: Vec<(usize, Search)>,
-    columns: Vec<Column>,
+pub struct LocalAligner {
+    order: Vec<(usize, LocalSearch)>,
+    columns: Vec<LocalColumn>,
     maxima: Vec<Scores>,
 }
 
@@ -112,9 +128,9 @@ fn search_group(
     scoring: &Scoring,
     least: i32,
     codes: &[u8],
-    group: &[(usize, Search)],
-    (columns, maxima): (&mut Vec<Column>, &mut Vec<Scores>),
-    peaks: &mut [Peak],
+    group: &[(usize, LocalSearch)],
+    (columns, maxima): (&mut Vec<LocalColumn>, &mut Vec<Scores>),
+    peaks: &mut [LocalEnd],
 ) {
     let all = Scores::all;
     let zero = all(0);
@@ -124,10 +140,11 @@ fn search_group(
     for column in 0..padded {
         let code = Scores::gather(group, |member| code_at(&member.1.query, column));
         let unequal = !zero.above(code) & code.above(all(3)).select(all(-1), all(-scoring.mismatch));
-        columns.push(Column { code, unequal, above: zero, deleting: zero });
+        columns.push(LocalColumn { code, unequal, above: zero, deleting: zero });
     }
     let costs = [scoring.deletion, scoring.insertion].map(|gap| width.costs(gap));
-    // bwa stops carrying insertions from stripe to stripe at once if opening one is free.
+    // If opening an insertion is free, bwa's lazy-F loop ends at once, and so carries no insertion far into the next
+    // stripe.
     let stripe = if costs[1][0] > costs[1][1] { padded } else { padded / width.stripes() }.max(1);
     let costs = costs.map(|costs| costs.map(all));
     let nearly_enough = Scores::gather(group, |member| (member.1.enough - 1).min(i16::MAX.into()));
@@ -145,7 +162,7 @@ fn search_group(
         best = best.max(row_best);
         maxima.push(row_best);
         if improves.any() {
-            // Lanes count columns in 16 bits, so the first is found part by part.
+            // A lane counts columns in 16 bits, so a long query is searched in parts, of which the first is done last.
             for (part, cells) in columns.chunks(1 << 14).enumerate().rev() {
                 let mut first = all(-1);
                 let mut column = all(cells.len() as i32);
@@ -170,19 +187,28 @@ fn search_group(
     }
 }
 
-impl PeakFinder {
+impl LocalAligner {
     /// With the caller's lists of searches and peaks.
-    pub const BYTES_PER_SEARCH: usize = size_of::<Search>() + size_of::<(usize, Search)>() + size_of::<Peak>();
+    pub const BYTES_PER_SEARCH: usize =
+        size_of::<LocalSearch>() + size_of::<(usize, LocalSearch)>() + size_of::<LocalEnd>();
 
     /// The row of scores and the rows' maxima, for a query and a target of these lengths.
     pub fn table_bytes(query: usize, target: usize) -> usize {
-        query.next_multiple_of(Width::Byte.stripes()) * size_of::<Column>() + target * size_of::<Scores>()
+        query.next_multiple_of(ScoreWidth::Byte.stripes()) * size_of::<LocalColumn>() + target * size_of::<Scores>()
     }
 
-    /// Replaces `peaks` with that of each search. Only those that score `least`, which is positive, are placed.
-    pub fn search(&mut self, scoring: &Scoring, least: i32, codes: &[u8], searches: &[Search], peaks: &mut Vec<Peak>) {
+    /// Replaces `peaks` with the result of each search. Only those that score at least `least`, which must be positive,
+    /// get a row, a column and a second-best score.
+    pub fn search(
+        &mut self,
+        scoring: &Scoring,
+        least: i32,
+        codes: &[u8],
+        searches: &[LocalSearch],
+        peaks: &mut Vec<LocalEnd>,
+    ) {
         peaks.clear();
-        peaks.resize(searches.len(), Peak::default());
+        peaks.resize(searches.len(), LocalEnd::default());
         self.order.clear();
         self.order.extend(searches.iter().cloned().enumerate());
         self.order.sort_unstable_by_key(|(_, search)| (search.shape(), search.target.len()));

@@ -1,28 +1,30 @@
-// Local alignment by a warp, as src/dp/peaks.rs has it. Each lane keeps a few columns in registers, and is one row
-// behind the lane before it.
+// Smith-Waterman by a warp; see src/dp/smith_waterman.rs. Each lane keeps a few columns in registers and is one row
+// behind the lane before it, so the warp works along an anti-diagonal.
 #pragma once
 #include "mem/types.cuh"
 
 constexpr int LONGEST_LOCAL_QUERY = 512;
 
-// Where bwa's striped search is a plain one, and its scores fit.
-INLINE bool has_plain_peaks(const Scoring &scoring, int length) {
+// Whether bwa's striped code gives the result of plain Smith-Waterman here, and the scores fit this kernel. The CPU
+// takes the other cases.
+INLINE bool is_plain_smith_waterman(const Scoring &scoring, int length) {
   return scoring.insertion.open > 0 && max(scoring.deletion.cost(1), scoring.insertion.cost(1)) < 128 &&
          length <= LONGEST_LOCAL_QUERY && length * scoring.matched < 32000;
 }
 
-struct Peak {
+struct LocalEnd {
   int score, row, column;
 };
 
 // The query is padded to `padded` columns that score 0. Leaves each row's best score in `maxima`, unless that is null.
 template <int COLUMNS>
-INLINE Peak search_in_columns(const Launch &launch, Query query, int padded, Target target, int enough, u16 *maxima) {
-  // A key has a score above the columns that are left, so that the greatest is the first cell with the best score.
+INLINE LocalEnd search_in_columns(const MemLaunch &launch, Query query, int padded, Target target, int enough, u16 *maxima) {
+  // A key has a score in its upper bits, and in the lower the number of columns to its right. The greatest key is
+  // therefore the first cell with the best score.
   constexpr int COLUMN_BITS = 10, LAST_COLUMN = (1 << COLUMN_BITS) - 1;
-  const Scoring &scoring = launch.rules.scoring;
+  const Scoring &scoring = launch.parameters.scoring;
   const Gap deletion = scoring.deletion, insertion = scoring.insertion;
-  // A byte of `gains` for each base of the target, which picks its own by a dot product.
+  // `gains` has a byte for each base that the target may have. A dot product with `pick` selects one and adds it.
   int gains[COLUMNS], above[COLUMNS] = {}, deleting[COLUMNS] = {};
 #pragma unroll
   for (int own = 0; own < COLUMNS; own++) {
@@ -71,15 +73,15 @@ INLINE Peak search_in_columns(const Launch &launch, Query query, int padded, Tar
           LAST_COLUMN - (best_key & LAST_COLUMN)};
 }
 
-INLINE Peak search(const Launch &launch, Query query, int padded, Target target, int enough, u16 *maxima) {
+INLINE LocalEnd search(const MemLaunch &launch, Query query, int padded, Target target, int enough, u16 *maxima) {
   if (padded <= 3 * int(WARP)) return search_in_columns<3>(launch, query, padded, target, enough, maxima);
   if (padded <= 5 * int(WARP)) return search_in_columns<5>(launch, query, padded, target, enough, maxima);
   if (padded <= 8 * int(WARP)) return search_in_columns<8>(launch, query, padded, target, enough, maxima);
   return search_in_columns<LONGEST_LOCAL_QUERY / WARP>(launch, query, padded, target, enough, maxima);
 }
 
-// The best hill of row maxima that is too far from the peak to be part of it, or -1.
-INLINE int second_best(const u16 *maxima, int rows, int least, Peak peak, int matched) {
+// bwa's second-best score, or -1; see `second_best` in src/dp/smith_waterman.rs.
+INLINE int second_best(const u16 *maxima, int rows, int least, LocalEnd peak, int matched) {
   int reach = (peak.score + matched - 1) / matched, hill_row = -2, hill_score = -1, second = -1;
   auto count_hill = [&] {
     second = max(hill_row - peak.row, peak.row - hill_row) > reach ? max(second, hill_score) : second;

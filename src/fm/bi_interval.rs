@@ -1,4 +1,5 @@
-//! Matches that grow at either end, in the BWT of a text that holds both strands.
+//! Bi-intervals, which let an exact match grow at either end in the BWT of a text that holds both strands (an
+//! FMD-index).
 
 use std::ops::Range;
 
@@ -9,37 +10,45 @@ use super::rank::{Rank, Ranks};
 use crate::support::huge_pages::HugePageArray;
 use crate::support::prefetch;
 
-/// The rows of a pattern, and those of its reverse complement.
+/// The suffix-array interval of a pattern, and that of its reverse complement. Both have `count` rows.
 #[derive(Clone, Copy, Default)]
-pub struct Cursor {
+pub struct BiInterval {
     pub row: u64,
     opposite_row: u64,
     pub count: u64,
 }
 
-impl Cursor {
-    /// That of the empty pattern.
-    pub fn everywhere(ranks: &Ranks) -> Cursor {
-        Cursor { row: 0, opposite_row: 0, count: ranks.rows }
+impl BiInterval {
+    /// The bi-interval of the empty pattern.
+    pub fn everywhere(ranks: &Ranks) -> BiInterval {
+        BiInterval { row: 0, opposite_row: 0, count: ranks.rows }
     }
 
+    /// The bi-interval of the reverse complement.
     #[inline(always)]
-    fn flipped(self) -> Cursor {
-        Cursor { row: self.opposite_row, opposite_row: self.row, count: self.count }
+    fn flipped(self) -> BiInterval {
+        BiInterval { row: self.opposite_row, opposite_row: self.row, count: self.count }
     }
 
+    /// Backward extension.
     #[inline(always)]
-    pub fn prepend(self, ranks: &Ranks, code: u8) -> Cursor {
+    pub fn prepend(self, ranks: &Ranks, code: u8) -> BiInterval {
         let low = ranks.step_all(self.row);
         let high = ranks.step_all(self.row + self.count);
         let code = usize::from(code & 3);
-        // On the other strand the new base comes last, so its rows end where those of the smaller complements do.
+        // The reverse complement gains the complement of `code` at its end, so its interval is a part of the old one.
+        // The parts for this code and for the smaller ones, whose complements are larger, fill the end of that.
         let later: u64 = (0..4).map(|symbol| if symbol <= code { high[symbol] - low[symbol] } else { 0 }).sum();
-        Cursor { row: low[code], opposite_row: self.opposite_row + self.count - later, count: high[code] - low[code] }
+        BiInterval {
+            row: low[code],
+            opposite_row: self.opposite_row + self.count - later,
+            count: high[code] - low[code],
+        }
     }
 
+    /// Forward extension, which is backward extension of the reverse complement.
     #[inline(always)]
-    pub fn append(self, ranks: &Ranks, code: u8) -> Cursor {
+    pub fn append(self, ranks: &Ranks, code: u8) -> BiInterval {
         self.flipped().prepend(ranks, 3 - code).flipped()
     }
 
@@ -55,25 +64,25 @@ impl Cursor {
     }
 }
 
-/// The rows of every word of one length, which saves the first steps of each search.
-pub struct WordTable {
+/// The suffix-array interval of every k-mer of one length. It saves the first k steps of each search.
+pub struct KmerTable {
     pub length: usize,
     rows: HugePageArray<[u64; 2]>,
 }
 
-/// The numbers of a word and of its reverse complement.
+/// The numbers of a k-mer and of its reverse complement, at two bits a base.
 #[derive(Clone, Copy, Default)]
-pub struct Word([usize; 2]);
+pub struct Kmer([usize; 2]);
 
-impl Word {
+impl Kmer {
     #[inline(always)]
-    pub fn of(codes: &[u8]) -> Word {
-        let forward = codes.iter().fold(0, |word, &code| word << 2 | usize::from(code & 3));
-        Word([forward, codes.iter().rev().fold(0, |word, &code| word << 2 | usize::from(!code & 3))])
+    pub fn of(codes: &[u8]) -> Kmer {
+        let forward = codes.iter().fold(0, |kmer, &code| kmer << 2 | usize::from(code & 3));
+        Kmer([forward, codes.iter().rev().fold(0, |kmer, &code| kmer << 2 | usize::from(!code & 3))])
     }
 }
 
-impl WordTable {
+impl KmerTable {
     /// The length that keeps a table well below the size of the BWT.
     pub fn length_for(rows: u64) -> usize {
         (rows.ilog(4).saturating_sub(3) as usize).clamp(1, 12)
@@ -83,7 +92,7 @@ impl WordTable {
         (size_of::<[u64; 2]>() as u64) << (2 * length)
     }
 
-    pub fn new(ranks: &impl Rank, length: usize) -> Result<WordTable> {
+    pub fn new(ranks: &impl Rank, length: usize) -> Result<KmerTable> {
         let mut rows = HugePageArray::zeroed(1 << (2 * length))?;
         rows[0] = [0, ranks.rows()];
         for shorter in (0..length).map(|length| 1 << (2 * length)) {
@@ -95,24 +104,24 @@ impl WordTable {
                 [*a, *c, *g, *t] = std::array::from_fn(|code| [low[code], high[code]]);
             });
         }
-        Ok(WordTable { length, rows })
+        Ok(KmerTable { length, rows })
     }
 
-    /// Those of the word with this number, whose last base is in the low bits.
+    /// The interval of the k-mer with this number, whose last base is in the low bits.
     #[inline(always)]
     pub fn rows(&self, number: usize) -> Range<u64> {
         self.rows[number][0]..self.rows[number][1]
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, word: Word) {
-        word.0.into_iter().for_each(|number| prefetch(self.rows.as_ptr().wrapping_add(number)));
+    pub fn prefetch(&self, kmer: Kmer) {
+        kmer.0.into_iter().for_each(|number| prefetch(self.rows.as_ptr().wrapping_add(number)));
     }
 
     #[inline(always)]
-    pub fn cursor(&self, word: Word) -> Cursor {
-        let [own, opposite] = word.0.map(|number| self.rows[number]);
+    pub fn interval(&self, kmer: Kmer) -> BiInterval {
+        let [own, opposite] = kmer.0.map(|number| self.rows[number]);
         // The counts differ only in a damaged index, where the smaller keeps both in bounds.
-        Cursor { row: own[0], opposite_row: opposite[0], count: (own[1] - own[0]).min(opposite[1] - opposite[0]) }
+        BiInterval { row: own[0], opposite_row: opposite[0], count: (own[1] - own[0]).min(opposite[1] - opposite[0]) }
     }
 }
