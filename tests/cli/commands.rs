@@ -70,7 +70,7 @@ pub fn with_each_output() -> impl Iterator<Item = (&'static Usage, String)> {
 /// Makes the hits that the command lines need, from ref.fa, 1.fq and 2.fq.
 pub const PREPARE: &str = "bwtsw-gpu index --fai ref.fa; bwtsw-gpu aln --shard 1/1 ref.fa 1.fq >1.part
     bwtsw-gpu join-sai 1.part >1.sai; bwtsw-gpu aln ref.fa 2.fq >2.sai; echo $(head -n 1 ref.fa.fai | cut -f 1) 100 200 + >introns
-    echo @CO >lines; printf 'sample\\treads1\\ns\\t1.fq\\ns\\t2.fq\\n' >sheet";
+    printf '@CO\\tnote\\n' >lines; printf 'sample\\treads1\\ns\\t1.fq\\ns\\t2.fq\\n' >sheet";
 
 pub fn prepared() -> Scratch {
     let scratch = Scratch::new("cpu");
