@@ -30,22 +30,22 @@ pub struct PrintSettings {
     pub options: MemOptions,
     pub records: RecordOptions,
     pub format: BlockFormat,
-    /// Each contig's comment, if they are printed.
+    /// Each contig's comment, for the XR tag of -V. Empty without that flag.
     pub comments: Arc<[Vec<u8>]>,
     pub block_bytes: usize,
 }
 
-/// An alignment in SAM's terms. The ranges are of the printer's operations and texts.
+/// An alignment in SAM's terms. The ranges point into the `PrintBuffers` of its fragment.
 #[derive(Clone)]
 struct SamLine<'a> {
     alignment: &'a Alignment,
     locus: Locus,
     is_reverse: bool,
     quality: u8,
-    edits: u32,
+    edit_distance: u32,
     cigar: Range<usize>,
-    differences: Range<usize>,
-    listed: Range<usize>,
+    md_text: Range<usize>,
+    xa_text: Range<usize>,
 }
 
 impl SamLine<'_> {
@@ -59,14 +59,14 @@ struct PrintBuffers {
     region_bases: RegionBases,
     cigar: Cigar,
     letters: Vec<u8>,
-    /// Of the fragment: all CIGARs, all MD tags and all XA tags.
+    /// The CIGARs, the MD tags and the XA tags of all alignments of the current fragment.
     operations: Vec<(Operation, u32)>,
-    differences: Vec<u8>,
-    listed: Vec<u8>,
-    /// Of the record.
+    md_text: Vec<u8>,
+    xa_text: Vec<u8>,
+    /// The current record's bases, its qualities, its MC, SA and pa tags, and the tags that it keeps from BAM input.
     codes: Vec<u8>,
     qualities: Vec<u8>,
-    texts: [Vec<u8>; 3],
+    tag_texts: [Vec<u8>; 3],
     kept_tags: Vec<u8>,
 }
 
@@ -85,12 +85,12 @@ fn put_number(text: &mut Vec<u8>, before: &[u8], number: impl itoa::Integer) {
 
 impl<'a> MemPrinter<'a> {
     fn line(&mut self, read: &[u8], alignment: &'a Alignment) -> SamLine<'a> {
-        let PrintBuffers { region_bases, cigar, letters, operations, differences, listed, .. } = &mut self.buffers;
+        let PrintBuffers { region_bases, cigar, letters, operations, md_text, xa_text, .. } = &mut self.buffers;
         let genome = &self.context.genome;
         let region = &alignment.region;
         let is_strict = self.settings.records.strict;
         let quality = single_quality(&self.settings.options, alignment);
-        let listed = listed.len()..listed.len();
+        let xa_text = xa_text.len()..xa_text.len();
         if !alignment.is_placed() {
             let locus = Locus { contig: 0, position: 0 };
             return SamLine {
@@ -98,10 +98,10 @@ impl<'a> MemPrinter<'a> {
                 locus,
                 is_reverse: false,
                 quality,
-                edits: 0,
+                edit_distance: 0,
                 cigar: 0..0,
-                differences: 0..0,
-                listed,
+                md_text: 0..0,
+                xa_text,
             };
         }
         let mut start = genome.forward(region.start..region.end).start as u64;
@@ -119,13 +119,14 @@ impl<'a> MemPrinter<'a> {
         if cigar.0.is_empty() {
             cigar.push(Operation::Match, region_bases.read.len());
         }
-        // Deletions at the ends count for nothing, but bwa prints the last one if there are two.
+        // bwa leaves deletions at either end out of NM and MD. It drops only one of them from the CIGAR, so if both
+        // ends have one, the last is still printed.
         let is_deletion = |part: &mut (Operation, u32)| part.0 == Operation::Deletion;
         let skipped = if is_deletion(&mut cigar.0[0]) { cigar.0.remove(0).1 } else { 0 };
         let trailing = cigar.0.pop_if(is_deletion).filter(|_| skipped > 0 && !is_strict);
         start += u64::from(skipped);
-        let first_difference = differences.len();
-        let mismatches = cigar.describe(&region_bases.read, &letters[skipped as usize..], differences);
+        let md_start = md_text.len();
+        let mismatches = cigar.describe(&region_bases.read, &letters[skipped as usize..], md_text);
         let gaps = cigar.total(Operation::Insertion) + cigar.total(Operation::Deletion);
 
         let is_reverse = genome.is_reverse(region.start);
@@ -142,10 +143,10 @@ impl<'a> MemPrinter<'a> {
             locus: Locus { contig, position: start - genome.annotations.contigs.get(contig).offset },
             is_reverse,
             quality,
-            edits: mismatches + gaps as u32,
+            edit_distance: mismatches + gaps as u32,
             cigar: first_operation..operations.len(),
-            differences: first_difference..differences.len(),
-            listed,
+            md_text: md_start..md_text.len(),
+            xa_text,
         }
     }
 
@@ -153,7 +154,7 @@ impl<'a> MemPrinter<'a> {
         self.context.genome.annotations.contigs.get(line.locus.contig).title
     }
 
-    /// Replaces `lines` with those of a read's records.
+    /// Replaces `lines` with one for each record of a read. An alignment that is only listed goes into the XA tag of the line before it.
     fn lines(&mut self, read: &[u8], alignments: &'a [Alignment], pairing: &Pairing, lines: &mut Vec<SamLine<'a>>) {
         let options = &self.settings.options;
         lines.clear();
@@ -161,18 +162,18 @@ impl<'a> MemPrinter<'a> {
             let mut line = self.line(read, alignment);
             if let Some(owner) = lines.last_mut().filter(|_| alignment.is(role::LISTED)) {
                 let name = self.contig_name(&line);
-                let PrintBuffers { listed, operations, .. } = &mut self.buffers;
-                listed.extend_from_slice(name);
-                put_number(listed, if line.is_reverse { b",-" } else { b",+" }, line.locus.position + 1);
-                listed.push(b',');
-                write_operations(&operations[line.cigar], listed);
-                put_number(listed, b",", line.edits);
+                let PrintBuffers { xa_text, operations, .. } = &mut self.buffers;
+                xa_text.extend_from_slice(name);
+                put_number(xa_text, if line.is_reverse { b",-" } else { b",+" }, line.locus.position + 1);
+                xa_text.push(b',');
+                write_operations(&operations[line.cigar], xa_text);
+                put_number(xa_text, b",", line.edit_distance);
                 if options.lists_scores {
-                    put_number(listed, b",", alignment.region.score);
-                    put_number(listed, b",", line.quality);
+                    put_number(xa_text, b",", alignment.region.score);
+                    put_number(xa_text, b",", line.quality);
                 }
-                listed.push(b';');
-                owner.listed.end = listed.len();
+                xa_text.push(b';');
+                owner.xa_text.end = xa_text.len();
                 continue;
             }
             match lines.first() {
@@ -188,7 +189,7 @@ impl<'a> MemPrinter<'a> {
         }
     }
 
-    /// Leaves in `cigar` a line's operations as the record with that number shows them.
+    /// Puts a line's CIGAR into the buffer `cigar`, as the read's record with that `number` prints it: after the first, with hard clips.
     fn show_cigar(&mut self, line: Option<&SamLine>, number: usize) {
         let cigar = &mut self.buffers.cigar.0;
         cigar.clear();
@@ -199,30 +200,30 @@ impl<'a> MemPrinter<'a> {
         }
     }
 
-    /// Spells the MC, SA and pa tags of the record with that number.
+    /// Writes the text of the MC, SA and pa tags of the read's record with that `number`.
     fn spell_tags(&mut self, lines: &[SamLine], number: usize, mate: Option<&SamLine>) -> Result<()> {
-        self.buffers.texts.iter_mut().for_each(Vec::clear);
-        // bwa clips the mate's CIGAR as it does the record's own.
+        self.buffers.tag_texts.iter_mut().for_each(Vec::clear);
+        // In a supplementary record's MC tag, bwa turns the mate's soft clips into hard ones too.
         self.show_cigar(mate, if self.settings.records.strict { 0 } else { number });
-        write_operations(&self.buffers.cigar.0, &mut self.buffers.texts[0]);
+        write_operations(&self.buffers.cigar.0, &mut self.buffers.tag_texts[0]);
         let is_primary = |line: &&SamLine| !line.alignment.is(role::SECONDARY);
         let Some(SamLine { alignment, .. }) = lines.get(number).filter(is_primary) else { return Ok(()) };
         for other in
             lines[..number].iter().chain(&lines[number + 1..]).filter(is_primary).filter(|line| line.is_placed())
         {
             let name = self.contig_name(other);
-            let text = &mut self.buffers.texts[1];
+            let text = &mut self.buffers.tag_texts[1];
             text.extend_from_slice(name);
             put_number(text, b",", other.locus.position + 1);
             text.extend_from_slice(if other.is_reverse { b",-," } else { b",+," });
             write_operations(&self.buffers.operations[other.cigar.clone()], text);
             put_number(text, b",", other.quality);
-            put_number(text, b",", other.edits);
+            put_number(text, b",", other.edit_distance);
             text.push(b';');
         }
         if alignment.is_placed() && alignment.alt_score > 0 {
             let share = f64::from(alignment.region.score) / f64::from(alignment.alt_score);
-            write!(self.buffers.texts[2], "pa:f:{share:.3}")?;
+            write!(self.buffers.tag_texts[2], "pa:f:{share:.3}")?;
         }
         Ok(())
     }
@@ -235,8 +236,8 @@ impl<'a> MemPrinter<'a> {
         (own.locus.contig == mate.locus.contig).then_some(end - start + (end - start).signum())
     }
 
-    /// Prints the record with that number, which is unmapped if there are no `lines`. `flags` are those that it
-    /// has from its pair and its place.
+    /// Prints the read's record with that `number`, or an unmapped record if there are no `lines`. `flags` holds the bits
+    /// for pairing and for secondary or supplementary records; the rest are worked out here.
     fn print(
         &mut self,
         read: Read,
@@ -251,7 +252,7 @@ impl<'a> MemPrinter<'a> {
         let shown = if records.strict { [own, mate] } else { chosen };
         let [quality, mate_quality] = shown.map(|line| line.map_or(0, |line| line.quality));
         let is_paired = flags & PAIRED != 0;
-        // An unmapped read stands where its mate does and, in bwa, on the same strand.
+        // An unmapped read gets its mate's position and, in bwa, its mate's strand.
         let is_reverse = |line: Option<&SamLine>, other: Option<&SamLine>| {
             line.or(other.filter(|_| !records.strict)).is_some_and(|line| line.is_reverse)
         };
@@ -269,9 +270,9 @@ impl<'a> MemPrinter<'a> {
             cigar,
             codes,
             qualities,
-            texts: [mate_cigar, others, share],
-            differences,
-            listed,
+            tag_texts: [mate_cigar, sa_text, pa_text],
+            md_text,
+            xa_text,
             kept_tags,
             ..
         } = &mut self.buffers;
@@ -298,18 +299,18 @@ impl<'a> MemPrinter<'a> {
         let suboptimal_score =
             own.map_or(0, |own| own.alignment.suboptimal_score.max(own.alignment.region.tandem_score));
         let tags = [
-            (b"NM", own.map(|own| TagValue::Number(own.edits))),
-            (b"MD", own.map(|own| TagValue::Text(&differences[own.differences.clone()]))),
+            (b"NM", own.map(|own| TagValue::Number(own.edit_distance))),
+            (b"MD", own.map(|own| TagValue::Text(&md_text[own.md_text.clone()]))),
             (b"MC", TagValue::text(mate_cigar)),
             (b"MQ", number(mate_quality.into()).filter(|_| is_paired)),
             (b"AS", number(own.map_or(0, |own| own.alignment.region.score))),
             (b"XS", number(suboptimal_score).filter(|_| !is_secondary)),
             (b"RG", records.read_group.as_ref().map(|group| TagValue::Text(group.id.as_bytes()))),
-            (b"SA", TagValue::text(others)),
-            (b"pa", TagValue::fields(share)),
+            (b"SA", TagValue::text(sa_text)),
+            (b"pa", TagValue::fields(pa_text)),
             (
                 if options.lists_scores { b"XB" } else { b"XA" },
-                chosen[0].and_then(|own| TagValue::text(&listed[own.listed.clone()])),
+                chosen[0].and_then(|own| TagValue::text(&xa_text[own.xa_text.clone()])),
             ),
             (COPIED_TAGS, TagValue::fields(comment)),
             (b"XR", locus.and_then(|locus| TagValue::text(comments.get(locus.contig)?))),
@@ -356,7 +357,7 @@ impl<'a> MemPrinter<'a> {
     }
 }
 
-/// The sealed block of records of some of a chunk's fragments.
+/// The block with the records of a range of a chunk's fragments.
 pub fn print(
     context: &MemContext,
     settings: &PrintSettings,
@@ -374,7 +375,8 @@ pub fn print(
     let mut lines = [Vec::new(), Vec::new()];
     let [mut reads, mut mapped, mut rescued, mut paired, mut properly_paired] = [0; 5];
     for number in fragments {
-        // A GPU leaves the alignments in no order, so they are fetched ahead, and then their bases.
+        // A GPU writes alignments in no order, so reading them misses the cache. Prefetch those of the fragment four
+        // ahead, and the reference bases of the one two ahead.
         let later = |distance: usize| {
             let reads = chunk.fragments.get(number + distance).into_iter().flat_map(|later| later.members());
             reads.flat_map(|&read| finished.alignments.of(read))
@@ -386,12 +388,13 @@ pub fn print(
             .for_each(|end| context.genome.prefetch_bases(end));
         let members = chunk.fragments[number].members();
         let pairing = &finished.pairings[number];
-        let is_whole = members.iter().flat_map(|&read| finished.alignments.of(read).first()).all(Alignment::is_placed);
+        let are_all_placed =
+            members.iter().flat_map(|&read| finished.alignments.of(read).first()).all(Alignment::is_placed);
         let is_proper = matches!(pairing.outcome, outcome::SEPARATE_BUT_PROPER | outcome::PAIRED)
-            && (is_whole || !settings.records.strict);
+            && (are_all_placed || !settings.records.strict);
         printer.buffers.operations.clear();
-        printer.buffers.differences.clear();
-        printer.buffers.listed.clear();
+        printer.buffers.md_text.clear();
+        printer.buffers.xa_text.clear();
         lines[1].clear();
         for (&read, lines) in members.iter().zip(&mut lines) {
             printer.lines(chunk.codes(read), finished.alignments.of(read), pairing, lines);

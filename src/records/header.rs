@@ -53,7 +53,7 @@ pub fn header_lines(text: &str) -> Result<Vec<String>> {
 }
 
 impl ReadGroup {
-    /// `bwa mem` reads the escapes of the header's line a second time, but not those of the records' ID.
+    /// Parses mem's `-R`. bwa expands the escapes of the header line twice, but those of the ID in the RG tags only once.
     pub fn parse_for_mem(text: &str) -> Result<ReadGroup> {
         let group = ReadGroup::parse(text)?;
         let line = unescape(&group.line);

@@ -12,7 +12,7 @@ use super::bam_view::BamView;
 use super::record::flag;
 use crate::seq::contigs::Contigs;
 
-/// The smallest bins have 2^14 bases, and each level's are eight times the last's.
+/// The smallest bins span 2^14 bases, and those of each level above span eight times as many.
 const SHIFT: u8 = 14;
 const BAI_LEVELS: u8 = 5;
 

@@ -14,7 +14,7 @@ const MATE_ELSEWHERE: u16 = 0x1000;
 const CONFIDENT: u16 = 0x2000;
 const NOT_BOTH_MAPPED: u16 = NOT_PRIMARY | UNMAPPED | MATE_UNMAPPED;
 
-/// Each count's name, the bits that it wants set, and those that it wants clear.
+/// The lines of flagstat: each one's name, the bits that a counted record has set, and those that it has clear.
 const COUNTS: [(&str, u16, u16); 16] = [
     ("total", 0, 0),
     ("primary", 0, NOT_PRIMARY),

@@ -22,7 +22,7 @@ struct AlignedRead<'a> {
     placement: Placement,
     cigar: Cigar,
     locus: Option<Locus>,
-    /// It runs past the end of its contig.
+    /// The alignment runs past the end of its contig. bwa flags it as unmapped, but prints its position and CIGAR.
     bridges: bool,
 }
 
@@ -55,7 +55,7 @@ pub struct Printer<'a> {
     /// The record's qualities, the reference under it, and the texts of its MD and XA tags.
     qualities: Vec<u8>,
     letters: Vec<u8>,
-    differences: Vec<u8>,
+    md_text: Vec<u8>,
     alternatives: Vec<u8>,
     kept_tags: Vec<u8>,
     counts: ReadCounts,
@@ -69,7 +69,7 @@ impl<'a> Printer<'a> {
         max_best: i32,
         block_bytes: usize,
     ) -> Self {
-        let [qualities, letters, differences, alternatives, kept_tags] = Default::default();
+        let [qualities, letters, md_text, alternatives, kept_tags] = Default::default();
         let block = BlockWriter::new(format, options, &genome.annotations.contigs, block_bytes);
         Printer {
             genome,
@@ -78,7 +78,7 @@ impl<'a> Printer<'a> {
             block,
             qualities,
             letters,
-            differences,
+            md_text,
             alternatives,
             kept_tags,
             counts: ReadCounts::default(),
@@ -153,7 +153,7 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
-    /// ReadCounts a read, and returns whether its flags call it mapped.
+    /// Counts a read, and returns whether its flags call it mapped.
     fn tally(&mut self, own: &AlignedRead) -> bool {
         let mapped = own.locus.is_some() && !own.bridges;
         let counts = &mut self.counts;
@@ -172,7 +172,7 @@ impl<'a> Printer<'a> {
         let read = own.read;
         let placement = &own.placement;
         let mapped_mate = mate.filter(|mate| mate.locus.is_some());
-        // An unmapped read stands where its mate does and, in bwa, on the same strand.
+        // An unmapped read gets its mate's position and, in bwa, its mate's strand.
         let locus = own.locus.or(mapped_mate.and_then(|mate| mate.locus));
         let reverse =
             mapped_mate.filter(|_| own.locus.is_none() && !self.options.strict).unwrap_or(own).placement.site.reverse;
@@ -221,7 +221,7 @@ impl<'a> Printer<'a> {
             (b"XM", number(placed, site.mismatches.into())),
             (b"XO", number(placed, site.opens.into())),
             (b"XG", number(placed, u32::from(site.opens) + u32::from(site.extensions))),
-            (b"MD", TagValue::text(&self.differences)),
+            (b"MD", TagValue::text(&self.md_text)),
             (b"XA", TagValue::text(&self.alternatives)),
             (COPIED_TAGS, TagValue::fields(comment)),
         ];
@@ -241,9 +241,9 @@ impl<'a> Printer<'a> {
         self.block.push(&record)
     }
 
-    /// Spells the MD tag. Gives the edit distance, and the ambiguous bases under the read.
+    /// Writes the MD tag's text. Returns the edit distance, and the number of ambiguous reference bases under the read.
     fn describe(&mut self, own: &AlignedRead, codes: &[u8]) -> (u32, u32) {
-        self.differences.clear();
+        self.md_text.clear();
         if own.locus.is_none() {
             return (0, 0);
         }
@@ -253,7 +253,7 @@ impl<'a> Printer<'a> {
         if self.options.strict {
             restore_holes(&self.genome.annotations.holes, start, &mut self.letters);
         }
-        let mismatches = own.cigar.describe(codes, &self.letters, &mut self.differences);
+        let mismatches = own.cigar.describe(codes, &self.letters, &mut self.md_text);
         let gaps = own.cigar.total(Operation::Insertion) + own.cigar.total(Operation::Deletion);
         (mismatches + gaps as u32, self.genome.annotations.ambiguous_bases(start, end) as u32)
     }
@@ -270,7 +270,7 @@ impl<'a> Printer<'a> {
             text.extend_from_slice(if site.reverse { b",-" } else { b",+" });
             text.extend_from_slice(number.format(position + 1).as_bytes());
             text.push(b',');
-            // bwa shows the untrimmed length here.
+            // For an ungapped hit in XA, bwa prints the read's untrimmed length.
             write_operations(&site.cigar.unwrap_or_else(|| Cigar::matching(own.read.codes.len())).0, text);
             text.push(b',');
             text.extend_from_slice(number.format(differences).as_bytes());

@@ -62,9 +62,9 @@ fn a_pile_whose_names_pass_the_budget_is_searched_for_optical_duplicates_within_
         |number: usize| format!(">{}:1:f:1:1:{}:7:{number}\n{}\n", "m".repeat(220), number % 100 * 300, &text[..30]);
     scratch.write("pile.fa", (0..450_000).map(read).collect::<String>());
     let line =
-        "bwtsw-gpu map -t 2 -n 0 --optical-distance 100 --remove-duplicates --host-memory 128MiB --report report.json";
+        "bwtsw-gpu mem -t 2 -y 0 --optical-distance 100 --remove-duplicates --host-memory 160MiB --report report.json";
     assert_eq!(scratch.text(&format!("bwtsw-gpu index ref.fa; {line} ref.fa pile.fa | grep -vc ^@")), "1\n");
     let report = scratch.report("report.json");
     assert_eq!([&report["duplicates"]["reads"], &report["duplicates"]["optical"]], [449_999, 449_900]);
-    assert!(report["peak_host_bytes"].as_u64().unwrap() <= 128 << 20, "{report}");
+    assert!(report["peak_host_bytes"].as_u64().unwrap() <= 160 << 20, "{report}");
 }

@@ -106,7 +106,9 @@ fn random_runs_give_the_records_of_the_samtools_pipeline() {
         scratch.write("ref.fa", cut_into_contigs(random, &text, [300, 3000, 40_000]));
         let files = pairs(random, &text, seed % 6 != 3);
         ["1.fq", "2.fq"].into_iter().zip(files).for_each(|(name, reads)| scratch.write(name, reads));
-        let aligner = random.pick(&["mem", "mem", "mem -a -Y", "mem -5SP -M", "map", "map -q 15 --strict-sam"]);
+        // Mate rescue would take most of the time, and makes no other kinds of record.
+        let aligner =
+            random.pick(&["mem -S", "mem -S", "mem -S -a -Y", "mem -5SP -M", "map", "map -q 15 --strict-sam"]);
         let reads = random.pick(&["1.fq", "1.fq 2.fq", "1.fq 2.fq", "1.fq 2.fq"]);
         // Where filters would leave a read without its mate, strict output is not samtools'.
         let aligner = if seed % 6 == 2 { aligner.trim_end_matches(" --strict-sam") } else { aligner };

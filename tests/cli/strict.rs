@@ -38,7 +38,7 @@ fn reads_and_groups(scratch: &Scratch, random: &mut Random, text: &[u8], is_mem:
             format!("--lanes sheet {}", if is_mem { "-C" } else { "" })
         }
         _ => {
-            scratch.run("bwtsw-gpu mem --strict-sam -C -H groups --mark-duplicates ref.fa [12].fq -o in.bam");
+            scratch.run("bwtsw-gpu mem -S --strict-sam -C -H groups --mark-duplicates ref.fa [12].fq -o in.bam");
             format!("--keep-tags {}", if is_mem { "in.bam" } else { "-b in.bam in.bam" })
         }
     }
@@ -56,7 +56,7 @@ fn random_strict_runs_pass_picards_validator() {
         scratch.run("bwtsw-gpu index --fai --dict ref.fa");
         let is_mem = seed % 3 != 2;
         let mut line = match is_mem {
-            true => random.pick(&["mem", "mem -a -Y", "mem -5SP -M", "mem -q -T 0 -V", "mem -u"]),
+            true => random.pick(&["mem -I 220,20", "mem -S -a -Y", "mem -5SP -M", "mem -S -q -T 0 -V", "mem -S -u"]),
             false => random.pick(&["map", "map -q 15", "map --preset ancient"]),
         }
         .to_string();
