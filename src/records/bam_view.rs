@@ -1,5 +1,7 @@
 //! A view of a valid record in BAM's encoding, which is what is sorted, marked, and converted to SAM or CRAM.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 
 use super::record::flag;
@@ -133,6 +135,13 @@ impl<'a> BamView<'a> {
     pub fn reference_length(&self) -> i64 {
         let on_reference = self.operations().filter(|part| matches!(part.0, Operation::Match | Operation::Deletion));
         on_reference.map(|part| i64::from(part.1)).sum()
+    }
+
+    /// Where in `bytes` the value of the first tag with that `name` lies.
+    pub fn range_of_tag(&self, name: &[u8; 2]) -> Option<Range<usize>> {
+        let value = self.all_fields().find(|field| field.name == *name)?.value;
+        let start = value.as_ptr().addr() - self.bytes.as_ptr().addr();
+        Some(start..start + value.len())
     }
 
     /// Appends a copy with more `tags`, which are in BAM's encoding.

@@ -20,6 +20,7 @@ pub struct FragmentBuffer<'a> {
     fragment_start: usize,
     primaries: Vec<usize>,
     has_lost_primary: bool,
+    has_supplementary: bool,
 }
 
 impl<'a> FragmentBuffer<'a> {
@@ -32,6 +33,7 @@ impl<'a> FragmentBuffer<'a> {
             fragment_start: 0,
             primaries: Vec::new(),
             has_lost_primary: false,
+            has_supplementary: false,
         }
     }
 
@@ -41,6 +43,7 @@ impl<'a> FragmentBuffer<'a> {
     }
 
     pub fn push(&mut self, record: &Record) -> Result<()> {
+        self.has_supplementary |= record.flags & SUPPLEMENTARY != 0;
         let bytes = &mut self.entries.bytes;
         if record.flags & NOT_PRIMARY == 0 {
             self.primaries.push(bytes.len());
@@ -121,6 +124,23 @@ impl<'a> FragmentBuffer<'a> {
         }
     }
 
+    /// To be called after the primary records are mended.
+    fn fix_supplementaries(&mut self) {
+        let mut bytes = &mut self.entries.bytes[self.fragment_start..];
+        let mut primaries = [None; 2];
+        for fixed in entries(bytes).map(|entry| entry.record.fixed).filter(|fixed| !fixed.has(NOT_PRIMARY)) {
+            primaries[usize::from(fixed.has(SECOND))] = Some(fixed);
+        }
+        while !bytes.is_empty() {
+            let entry = SortEntry::first_of(bytes);
+            let (fixed, length) = (entry.record.fixed, entry.bytes.len());
+            if let Some(mate) = primaries[usize::from(!fixed.has(SECOND))].filter(|_| fixed.has(SUPPLEMENTARY)) {
+                fixmate::fix_supplementary(&mut bytes[size_of::<Signature>()..], mate);
+            }
+            bytes = &mut bytes[length..];
+        }
+    }
+
     pub fn end_fragment(&mut self, library: u32) {
         if std::mem::take(&mut self.has_lost_primary) && self.options.strict {
             self.unpair_orphan();
@@ -129,6 +149,9 @@ impl<'a> FragmentBuffer<'a> {
             (Some(rule), &[only]) => self.sign_single(only, rule, library),
             (Some(rule), &[first, second]) => self.sign_pair([first, second], rule, library),
             _ => {}
+        }
+        if std::mem::take(&mut self.has_supplementary) && self.duplicate_rule.is_some() {
+            self.fix_supplementaries();
         }
         self.primaries.clear();
         self.fragment_start = self.entries.bytes.len();

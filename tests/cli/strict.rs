@@ -56,7 +56,7 @@ fn random_strict_runs_pass_picards_validator() {
         scratch.run("bwtsw-gpu index --fai --dict ref.fa");
         let is_mem = seed % 3 != 2;
         let mut line = match is_mem {
-            true => random.pick(&["mem -I 220,20", "mem -S -a -Y", "mem -5SP -M", "mem -S -q -T 0 -V", "mem -S -u"]),
+            true => random.pick(&["mem -S", "mem -S -a -Y", "mem -5SP -M", "mem -S -q -T 0 -V", "mem -S -u"]),
             false => random.pick(&["map", "map -q 15", "map --preset ancient"]),
         }
         .to_string();
@@ -75,10 +75,13 @@ fn random_strict_runs_pass_picards_validator() {
         let filter = random.pick(&["", "", "--no-unmapped", "--min-mapq 1", "--min-mapq 30"]);
         let file = random.pick(&["out.bam", "out.bam", "out.cram", "out.sam", "out.sam.gz"]);
         let line = format!("bwtsw-gpu {line} {} {filter} -f {file}", finishes[seed as usize % 5]);
-        // The quick compiler alone halves the time of so short a run.
-        let picard = "JAVA_OPTIONS='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC' PicardCommandLine ValidateSamFile";
-        scratch
-            .run(&format!(": seed {seed}; {line}; {picard} I={file} R=ref.fa IGNORE_WARNINGS=true MAX_OUTPUT=5 >&2"));
+        // With R, Picard checks NM too, which it can do only in a sorted file.
+        let reference = if finishes[seed as usize % 5].is_empty() { "" } else { "R=ref.fa" };
+        // The JVM's optimising compiler would only slow so short a run.
+        let picard = "JAVA_OPTIONS='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dsamjdk.reference_fasta=ref.fa' PicardCommandLine ValidateSamFile";
+        scratch.run(&format!(
+            ": seed {seed}; {line}; {picard} I={file} {reference} IGNORE_WARNINGS=true MAX_OUTPUT=5 >&2"
+        ));
     }
 }
 
