@@ -289,7 +289,8 @@ impl<'a> MemPrinter<'a> {
             part.filter(|part| part.0 == Operation::HardClip).map_or(0, |part| part.1 as usize)
         };
         let shown = cut(cigar.0.first())..codes.len() - cut(cigar.0.last());
-        let has_bases = !(is_secondary || (records.strict && codes.is_empty()));
+        // bwa prints no bases for a secondary alignment, and Picard fails when it checks NM without them.
+        let has_bases = if records.strict { !codes.is_empty() } else { !is_secondary };
         let range = if has_bases { shown.clone() } else { 0..0 };
         let bases = ShownBases { read_length: codes.len(), is_reverse: is_reverse(own, mate), range };
         let comment = if records.keeps_tags { tags::for_record(read.comment, bases, kept_tags) } else { read.comment };

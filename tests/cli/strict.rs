@@ -124,3 +124,14 @@ fn filters_leave_no_pair_with_one_read() {
     assert!(orphans(&loose).len() > 10 && orphans(&strict).is_empty());
     assert_eq!(strict.len(), loose.len() - orphans(&loose).len());
 }
+
+#[test]
+fn secondary_records_have_their_bases() {
+    let scratch = Scratch::new("cpu");
+    let read = random_bases(1, 60);
+    scratch.write("ref.fa", format!(">a\n{read}{}{read}\n", random_bases(2, 200)));
+    scratch.write("read.fa", format!(">r\n{read}\n"));
+    let bases =
+        scratch.text("bwtsw-gpu index ref.fa; bwtsw-gpu mem -a --strict-sam ref.fa read.fa | grep -v ^@ | cut -f 2,10");
+    assert_eq!(bases, format!("0\t{read}\n256\t{read}\n"));
+}
