@@ -9,7 +9,7 @@ use super::error::Error;
 use crate::cli::embedded::load_aligner;
 use crate::machine::{Machine, Resources};
 use crate::records::EncodedBlock;
-use crate::records::block::Block;
+use crate::records::block::RecordBlock;
 use crate::run::LoadedAligner;
 use crate::run::lanes::LaneInput;
 use crate::run::output::header_text;
@@ -70,7 +70,7 @@ impl<'a> Read<'a> {
 /// The records of one run as lines of SAM without their line feeds, in the order of the reads. They are made a little
 /// ahead of being taken, so dropping this ends the run.
 pub struct Records {
-    blocks: TryIter<Block>,
+    blocks: TryIter<RecordBlock>,
     lines: std::vec::IntoIter<String>,
 }
 
@@ -80,7 +80,7 @@ impl Iterator for Records {
     fn next(&mut self) -> Option<Self::Item> {
         while self.lines.len() == 0 {
             let text = match self.blocks.next()? {
-                Ok(Block::Encoded(EncodedBlock::Bytes(text, _))) => text,
+                Ok(RecordBlock::Encoded(EncodedBlock::Bytes(text, _))) => text,
                 Ok(_) => unreachable!("a loaded aligner makes SAM"),
                 Err(error) => {
                     self.blocks = Box::new(std::iter::empty());

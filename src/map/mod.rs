@@ -14,7 +14,7 @@ use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::records::RecordOptions;
-use crate::records::block::{Block, BlockFormat};
+use crate::records::block::{BlockFormat, RecordBlock};
 use crate::run::AlignerStages;
 use crate::run::lanes::LaneInput;
 use crate::sampe::{self, PairOptions};
@@ -134,7 +134,7 @@ impl AlignerStages for MapOptions {
         &loaded.context.genome
     }
 
-    fn records(&self, loaded: &LoadedMap, reads: MapBatches, records: RecordOptions) -> TryIter<Block> {
+    fn records(&self, loaded: &LoadedMap, reads: MapBatches, records: RecordOptions) -> TryIter<RecordBlock> {
         let searcher = Arc::clone(&loaded.searcher);
         let context = loaded.context.with_records(records);
         let pairing = self.pairing;

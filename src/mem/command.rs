@@ -20,7 +20,7 @@ use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::records::RecordOptions;
-use crate::records::block::{Block, BlockFormat};
+use crate::records::block::{BlockFormat, RecordBlock};
 use crate::run::AlignerStages;
 use crate::run::lanes::LaneInput;
 use crate::sampe;
@@ -99,7 +99,7 @@ fn records(
     printing: PrintSettings,
     chunks: TryIter<ReadChunk>,
     chunk_bases: usize,
-) -> TryIter<Block> {
+) -> TryIter<RecordBlock> {
     // `map_on_threads` works on two items more than its depth.
     let depth = aligner.chunks_in_flight().saturating_sub(2);
     let finder = Arc::clone(aligner);
@@ -208,7 +208,7 @@ impl AlignerStages for MemOptions {
         loaded: &LoadedMem,
         (chunks, chunk_bases): Self::Reads,
         options: RecordOptions,
-    ) -> TryIter<Block> {
+    ) -> TryIter<RecordBlock> {
         let machine = &Self::genome(loaded).locator.index.machine;
         records(
             machine,

@@ -14,7 +14,7 @@ use super::region::MemContext;
 use super::trace::RegionBases;
 use crate::dp::cigar::{Cigar, Operation, reference_length, write_operations};
 use crate::records::RecordOptions;
-use crate::records::block::{Block, BlockFormat, BlockWriter};
+use crate::records::block::{BlockFormat, BlockWriter, RecordBlock};
 use crate::records::record::flag::*;
 use crate::records::record::{COPIED_TAGS, Locus, Record, TagValue};
 use crate::seq::batch::Read;
@@ -365,7 +365,7 @@ pub fn print(
     chunk: &ReadChunk,
     finished: &Finished,
     fragments: Range<usize>,
-) -> Result<Block> {
+) -> Result<RecordBlock> {
     let block = BlockWriter::new(
         &settings.format,
         &settings.records,

@@ -15,7 +15,7 @@ use super::record::{COPIED_TAGS, Record, Tag, TagValue};
 use crate::seq::contigs::Contigs;
 
 /// What a `BlockWriter` makes: entries if the output is sorted, and otherwise a finished part of the file.
-pub enum Block {
+pub enum RecordBlock {
     Encoded(EncodedBlock),
     Unsorted(UnsortedEntries),
 }
@@ -105,15 +105,15 @@ impl<'a> BlockWriter<'a> {
         }
     }
 
-    pub fn finish(self) -> Result<Block> {
+    pub fn finish(self) -> Result<RecordBlock> {
         match self.contents {
-            BlockContents::Encoded(encoder) => encoder.finish().map(Block::Encoded),
-            BlockContents::Buffered(buffer) if self.options.sorts => Ok(Block::Unsorted(buffer.finish())),
+            BlockContents::Encoded(encoder) => encoder.finish().map(RecordBlock::Encoded),
+            BlockContents::Buffered(buffer) if self.options.sorts => Ok(RecordBlock::Unsorted(buffer.finish())),
             BlockContents::Buffered(buffer) => {
                 let bytes = buffer.finish().bytes;
                 let mut encoder = Encoder::new(&self.format.encoding, self.contigs, bytes.len());
                 entries(&bytes).for_each(|entry| encoder.push_from_bam(&entry.record));
-                encoder.finish().map(Block::Encoded)
+                encoder.finish().map(RecordBlock::Encoded)
             }
         }
     }

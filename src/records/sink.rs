@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::block::{Block, BlockFormat};
+use super::block::{BlockFormat, RecordBlock};
 use super::cram::CramReference;
 use super::encoder::RecordFormat;
 use super::file::RecordFile;
@@ -87,7 +87,7 @@ impl Sink {
         self,
         header: Vec<u8>,
         contigs: &Contigs,
-        blocks: TryIter<Block>,
+        blocks: TryIter<RecordBlock>,
         check: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
         let Sink { mut file, mut sorter, format, options, monitor } = self;
@@ -95,8 +95,10 @@ impl Sink {
         for block in blocks {
             let block = block?;
             monitor.time(Stage::Write, || match block {
-                Block::Encoded(block) => file.write(block),
-                Block::Unsorted(entries) => sorter.as_mut().expect("only a sink that sorts gets entries").push(entries),
+                RecordBlock::Encoded(block) => file.write(block),
+                RecordBlock::Unsorted(entries) => {
+                    sorter.as_mut().expect("only a sink that sorts gets entries").push(entries)
+                }
             })?;
         }
         monitor.end();

@@ -13,7 +13,7 @@ use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::machine::Machine;
 use crate::records::RecordOptions;
-use crate::records::block::{Block, BlockFormat};
+use crate::records::block::{BlockFormat, RecordBlock};
 use crate::seq::input::is_bam_file;
 use crate::seq::reads::ReadOptions;
 use crate::support::pipeline::{TryIter, flatten};
@@ -41,7 +41,7 @@ pub trait AlignerStages: Send + Sync + 'static {
     fn genome(loaded: &Self::Loaded) -> &Genome;
 
     /// Aligns the reads of one lane, whose options are `records`.
-    fn records(&self, loaded: &Self::Loaded, reads: Self::Reads, records: RecordOptions) -> TryIter<Block>;
+    fn records(&self, loaded: &Self::Loaded, reads: Self::Reads, records: RecordOptions) -> TryIter<RecordBlock>;
 
     /// Logs what became of the reads. `has_pairs` says that a lane was given as pairs.
     fn summarise(&self, loaded: &Self::Loaded, has_pairs: bool);

@@ -10,14 +10,14 @@ use super::lanes::LaneInput;
 use crate::fm::genome::Genome;
 use crate::machine::Machine;
 use crate::records::RecordOptions;
-use crate::records::block::{Block, BlockFormat};
+use crate::records::block::{BlockFormat, RecordBlock};
 use crate::support::pipeline::TryIter;
 
 pub trait LoadedAligner: Send + Sync {
     fn genome(&self) -> &Genome;
 
     /// The SAM records that the command would give for `input`.
-    fn run(&self, input: LaneInput) -> Result<TryIter<Block>>;
+    fn run(&self, input: LaneInput) -> Result<TryIter<RecordBlock>>;
 }
 
 struct KeptAligner<A: AlignerStages> {
@@ -32,7 +32,7 @@ impl<A: AlignerStages> LoadedAligner for KeptAligner<A> {
         A::genome(&self.loaded)
     }
 
-    fn run(&self, input: LaneInput) -> Result<TryIter<Block>> {
+    fn run(&self, input: LaneInput) -> Result<TryIter<RecordBlock>> {
         let reads = self.aligner.start_reading(&self.machine, input, self.aligner.read_options())?;
         Ok(self.aligner.records(&self.loaded, reads, self.records.clone()))
     }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::cram_reference;
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
-use crate::records::block::Block;
+use crate::records::block::RecordBlock;
 use crate::records::{self, PlannedSink, RecordOptions, ReferenceSize, Sink};
 use crate::support::pipeline::TryIter;
 
@@ -25,7 +25,7 @@ pub fn header_text(genome: &Genome, options: &RecordOptions) -> Result<Vec<u8>> 
 }
 
 /// Writes the header and the blocks. The file appears only if the index's files have not changed meanwhile.
-pub fn write_records(sink: Sink, genome: &Genome, options: &RecordOptions, blocks: TryIter<Block>) -> Result<()> {
+pub fn write_records(sink: Sink, genome: &Genome, options: &RecordOptions, blocks: TryIter<RecordBlock>) -> Result<()> {
     let header = header_text(genome, options)?;
     sink.write(header, &genome.annotations.contigs, blocks, &|| genome.files().ensure_unchanged())
 }

@@ -16,7 +16,7 @@ use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::records::RecordOptions;
-use crate::records::block::Block;
+use crate::records::block::RecordBlock;
 use crate::run::output::plan_sink;
 use crate::run::{add_read_groups, read_options_for};
 use crate::samse::choice::{self, Chosen, choose_all, slices};
@@ -86,7 +86,7 @@ pub fn records(
     batches: TryIter<[(Batch, Hits); 2]>,
     options: PairOptions,
     sources: [String; 2],
-) -> TryIter<Block> {
+) -> TryIter<RecordBlock> {
     let mut random = Rand48::new(context.genome.annotations.seed);
     let batches = ahead(batches.map(move |batches| Ok(Arc::new(choose_all(batches?, &mut random)))), 0);
     let shared = Arc::clone(context);

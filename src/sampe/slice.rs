@@ -9,7 +9,7 @@ use super::insert_size::InsertEstimate;
 use super::pairing::{MAX_HITS, MateOccurrence, PairFinder};
 use super::rescue;
 use crate::align::hits::Hit;
-use crate::records::block::Block;
+use crate::records::block::RecordBlock;
 use crate::samse::choice::Chosen;
 use crate::samse::context::AlnContext;
 use crate::samse::placement::{self, Placement, listed_hits};
@@ -119,7 +119,7 @@ impl PairSlice {
         }
     }
 
-    pub fn records(mut self, context: &AlnContext, options: &PairOptions) -> Result<Block> {
+    pub fn records(mut self, context: &AlnContext, options: &PairOptions) -> Result<RecordBlock> {
         let mut printer = context.printer();
         // Rows are looked up in groups of this many, so that repeats do not decide the memory.
         let most_rows = context.block_bytes / 4;

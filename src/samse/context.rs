@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::printer::Printer;
 use crate::align::options::AlnOptions;
 use crate::fm::genome::Genome;
-use crate::records::block::{Block, BlockFormat};
+use crate::records::block::{BlockFormat, RecordBlock};
 use crate::records::{RecordOptions, Sink};
 use crate::run::output::write_records;
 use crate::seq::reads::ReadOptions;
@@ -61,7 +61,7 @@ impl AlnContext {
     }
 
     /// Writes the header and the blocks of records, and logs what became of the reads.
-    pub fn write(&self, sink: Sink, blocks: TryIter<Block>) -> Result<()> {
+    pub fn write(&self, sink: Sink, blocks: TryIter<RecordBlock>) -> Result<()> {
         write_records(sink, &self.genome, &self.records, blocks)?;
         self.summarise();
         Ok(())

@@ -6,7 +6,7 @@ use super::placement::{self, Kind, Placement};
 use crate::dp::cigar::{Cigar, Operation, write_operations};
 use crate::fm::genome::Genome;
 use crate::records::RecordOptions;
-use crate::records::block::{Block, BlockFormat, BlockWriter};
+use crate::records::block::{BlockFormat, BlockWriter, RecordBlock};
 use crate::records::record::flag::*;
 use crate::records::record::{COPIED_TAGS, Locus, Record, TagValue};
 use crate::seq::batch::Read;
@@ -278,7 +278,7 @@ impl<'a> Printer<'a> {
         }
     }
 
-    pub fn finish(self, monitor: &Monitor) -> Result<Block> {
+    pub fn finish(self, monitor: &Monitor) -> Result<RecordBlock> {
         let ReadCounts { reads, paired, mapped, unique, repeats, rescued, properly_paired } = self.counts;
         monitor.add(Count::Reads, reads);
         monitor.add(Count::Mapped, mapped);

@@ -16,7 +16,7 @@ use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::records::RecordOptions;
-use crate::records::block::Block;
+use crate::records::block::RecordBlock;
 use crate::run::output::plan_sink;
 use crate::run::{add_read_groups, read_options_for};
 use crate::seq::Role;
@@ -43,7 +43,7 @@ pub fn records(
     batches: TryIter<(Batch, Hits)>,
     alternatives: i32,
     source: String,
-) -> TryIter<Block> {
+) -> TryIter<RecordBlock> {
     let mut random = Rand48::new(context.genome.annotations.seed);
     let context = Arc::clone(context);
     let block_bytes = context.block_bytes;
