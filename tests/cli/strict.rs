@@ -73,12 +73,13 @@ fn random_strict_runs_pass_picards_validator() {
         let finishes =
             ["--remove-duplicates", "", "--mark-duplicates", "--sort", "--remove-duplicates --optical-distance 100"];
         let filter = random.pick(&["", "", "--no-unmapped", "--min-mapq 1", "--min-mapq 30"]);
-        let file = random.pick(&["out.bam", "out.bam", "out.cram", "out.sam", "out.sam.gz"]);
-        let line = format!("bwtsw-gpu {line} {} {filter} -f {file}", finishes[seed as usize % 5]);
-        // With R, Picard checks NM too, which it can do only in a sorted file.
-        let reference = if finishes[seed as usize % 5].is_empty() { "" } else { "R=ref.fa" };
+        let finish = finishes[seed as usize % 5];
+        // Given a reference, Picard checks NM too, and fails on any file that is not sorted. CRAM needs a reference.
+        let (reference, cram) = if finish.is_empty() { ("", "out.bam") } else { ("R=ref.fa", "out.cram") };
+        let file = random.pick(&["out.bam", "out.bam", cram, "out.sam", "out.sam.gz"]);
+        let line = format!("bwtsw-gpu {line} {finish} {filter} -f {file}");
         // The JVM's optimising compiler would only slow so short a run.
-        let picard = "JAVA_OPTIONS='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dsamjdk.reference_fasta=ref.fa' PicardCommandLine ValidateSamFile";
+        let picard = "JAVA_OPTIONS='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC' PicardCommandLine ValidateSamFile";
         scratch.run(&format!(
             ": seed {seed}; {line}; {picard} I={file} {reference} IGNORE_WARNINGS=true MAX_OUTPUT=5 >&2"
         ));
