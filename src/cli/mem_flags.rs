@@ -356,8 +356,8 @@ impl Mem {
 
     pub fn record_options(&self, host: &Arc<Budget>) -> Result<RecordOptions> {
         let options = self.output_options();
-        let keeps_command_lines = !options.has_bwas_header() || self.files.sheet.is_some();
-        let given_header = Some(GivenHeader::read(&self.output.header, keeps_command_lines, host)?.into());
+        let tidies_lines = !options.has_bwas_header() || self.files.sheet.is_some();
+        let given_header = Some(GivenHeader::read(&self.output.header, tidies_lines, host)?.into());
         Ok(RecordOptions { given_header, ..options })
     }
 }

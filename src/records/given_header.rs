@@ -24,7 +24,7 @@ pub struct GivenHeader {
     text: String,
     bytes: u64,
     lines: u64,
-    keeps_command_lines: bool,
+    tidies_lines: bool,
     kept: Kept,
     host: Arc<Budget>,
 }
@@ -34,10 +34,10 @@ impl GivenHeader {
     /// next `require` then refuses it, and names a budget that is enough for all.
     ///
     /// bwa expands `\t` in every line, which breaks an earlier run's @PG line if its command has a read group.
-    /// With `keeps_command_lines`, a @PG line that has real tabs is taken as it is.
-    pub fn read(arguments: &[String], keeps_command_lines: bool, host: &Arc<Budget>) -> Result<GivenHeader> {
+    /// With `tidies_lines`, a @PG line that has real tabs is taken as it is, and blanks at the end of any line are dropped.
+    pub fn read(arguments: &[String], tidies_lines: bool, host: &Arc<Budget>) -> Result<GivenHeader> {
         let (kept, host) = (host.keep(0), Arc::clone(host));
-        let mut header = GivenHeader { text: String::new(), bytes: 0, lines: 0, keeps_command_lines, kept, host };
+        let mut header = GivenHeader { text: String::new(), bytes: 0, lines: 0, tidies_lines, kept, host };
         for argument in arguments {
             match argument.starts_with('@') {
                 true => argument.lines().try_for_each(|line| header.push(line)).context("-H")?,
@@ -52,7 +52,8 @@ impl GivenHeader {
     }
 
     fn push(&mut self, text: &str) -> Result<()> {
-        let is_literal = self.keeps_command_lines && text.starts_with("@PG\t");
+        let text = if self.tidies_lines { text.trim_end_matches(' ') } else { text };
+        let is_literal = self.tidies_lines && text.starts_with("@PG\t");
         for line in header_lines(&if is_literal { text.replace('\\', r"\\") } else { text.into() })? {
             self.bytes += line.len() as u64 + 1;
             self.lines += 1;

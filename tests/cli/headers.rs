@@ -73,6 +73,7 @@ fn a_header_file_is_read_as_editors_save_it_or_refused() {
     scratch.write("clean", "@RG\tID:a\n@CO\tä\n");
     scratch.write("saved", "\u{feff}@RG\tID:a\r\n\r\nread\t4\t*\r\n@CO\tä");
     assert_eq!(header(&scratch, "-H saved"), header(&scratch, "-H clean"));
+    assert_eq!(header(&scratch, "--sort -H <(sed 's/$/ /' clean)"), header(&scratch, "--sort -H clean"));
     for (file, word) in [
         ("gzip <clean", "not plain text"),
         ("iconv -f UTF-8 -t UTF-16 clean", "not plain text"),
