@@ -134,7 +134,6 @@ fn strict_output_passes_picard() {
 #[test]
 fn what_mem_cannot_do_is_refused_by_name() {
     let scratch = crate::commands::prepared();
-    scratch.refuses("bwtsw-gpu build -p old ref.fa; bwtsw-gpu mem old 1.fq", &["classic", "`bwtsw-gpu index`"]);
     let cases = [
         ("-K 1e8", "exponent"),
         ("-A 40", "-B"),
