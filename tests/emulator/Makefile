@@ -1,7 +1,7 @@
 # Builds OUT/libcuda.so.1, a driver that runs the sources in kernels/ on the host. scripts/test-kernels calls this.
 KERNELS := ../../kernels
 CXXFLAGS := -std=c++17 -O2 -g1 -march=native -fPIC -fvisibility=hidden -fno-strict-aliasing -ffp-contract=off \
-	-fcf-protection=none -Wno-narrowing -MMD -I. -I$(KERNELS)
+	-fcf-protection=none -Wno-narrowing -MMD -MP -I. -I$(KERNELS)
 OBJECTS := $(patsubst $(KERNELS)/%.cu,$(OUT)/%.o,$(wildcard $(KERNELS)/*/*.cu)) $(OUT)/driver.o $(OUT)/fibers.o
 
 $(OUT)/libcuda.so.1: $(OBJECTS)
