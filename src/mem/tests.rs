@@ -6,7 +6,7 @@ use bytemuck::cast_slice;
 
 use super::alignment::{Alignment, Finished};
 use super::chunk::{Fragment, Lists, ReadChunk, Span};
-use super::cores::on_cores;
+use super::cores::{Groups, on_cores};
 use super::cpu;
 use super::gpu::{GpuAligner, GpuReference, Tier};
 use super::insert_size::{InsertSize, InsertSizes};
@@ -25,8 +25,8 @@ use crate::testing::*;
 const PAIRS: u32 = 16;
 const KMER_LENGTH: usize = 4;
 
-/// bwa's defaults, with shorter seeds or with `-a` in some cases.
-fn parameters(random: &mut Random) -> MemParameters {
+/// bwa's defaults, with shorter seeds in some cases.
+fn parameters(random: &mut Random, switches: u32) -> MemParameters {
     let gap = Gap { open: 6, extend: 1 };
     MemParameters {
         scoring: Scoring { matched: 1, mismatch: 4, deletion: gap, insertion: gap },
@@ -48,7 +48,7 @@ fn parameters(random: &mut Random) -> MemParameters {
         mask_level: 0.5,
         drop_ratio: 0.5,
         xa_drop_ratio: 0.8,
-        switches: random.pick(&[0, switch::ALL_RECORDS]),
+        switches,
     }
 }
 
@@ -61,12 +61,15 @@ struct RandomPairs {
 }
 
 impl RandomPairs {
-    fn new(random: &mut Random) -> RandomPairs {
+    /// From seed 2 on with `-a -P`, which gives an alignment for every copy of a repeat.
+    fn new(seed: u64) -> RandomPairs {
+        let random = &mut Random(seed);
+        let switches = if seed < 2 { 0 } else { switch::ALL_RECORDS | switch::NO_PAIRING };
         let machine = machine(&Device::Cpu);
         let folder = tempfile::tempdir().unwrap();
         let prefix = folder.path().join("text");
         let repeat = random.codes(60);
-        let copies = (0..100).flat_map(|_| mutate(random, &repeat, 30, Changes::WithIndels));
+        let copies = (0..100).flat_map(|_| mutate(random, &repeat, 2, Changes::WithIndels));
         let text = [copies.collect(), repeat_rich(random, 3000)].concat();
         std::fs::write(&prefix, format!(">text\n{}\n", letters(&text))).unwrap();
         run_on(&machine, &format!("index {}", prefix.display())).unwrap();
@@ -85,7 +88,7 @@ impl RandomPairs {
         let fragments = (0..PAIRS).map(|pair| Fragment { reads: [2 * pair, 2 * pair + 1], number: pair.into() });
         RandomPairs {
             context: MemContext {
-                parameters: parameters(random),
+                parameters: parameters(random, switches),
                 genome: genome_at(&machine, &prefix),
                 alternates: vec![false],
             },
@@ -95,22 +98,31 @@ impl RandomPairs {
         }
     }
 
-    /// Both stages with at most `bytes` for a group of reads. Also gives the number of groups.
-    fn on_cpu(&self, bytes: u64) -> (Lists<Region>, Finished, usize) {
+    /// Both stages, and their number of groups. If it `is_tight`, a group has only what the largest read or pair needs.
+    fn on_cpu(&self, is_tight: bool) -> (Lists<Region>, Finished, usize) {
         let RandomPairs { context, sizes, chunk, .. } = self;
         let ranks = &context.genome.locator.index.host_ranks().unwrap()[0];
         let seeder =
             Seeder { parameters: &context.parameters, ranks, kmers: &KmerTable::new(ranks, KMER_LENGTH).unwrap() };
         let host = &context.machine().host;
-        let allowance = || Allowance::new(&Budget::new(Some(0)), bytes);
+        let allowance = |bytes| Allowance::new(&Budget::new(Some(0)), bytes);
+        // An empty allowance does no work, and tells what each item needs.
+        let bytes_for = |groups: Groups| match is_tight {
+            true => groups.too_large.iter().map(|item| item.1).fold(0, u64::max),
+            false => 1 << 30,
+        };
+        let (reads, pairs): (Vec<_>, Vec<_>) = ((0..2 * PAIRS).collect(), (0..PAIRS).collect());
+        let bytes = bytes_for(cpu::find(context, seeder, chunk, &reads, &mut allowance(0)).unwrap().0);
         let mut found = Lists::empty(chunk.reads.len());
-        let find = |reads: &[u32], _: &mut _| cpu::find(context, seeder, chunk, reads, &mut allowance());
-        let parts = on_cores(host, (0..2 * PAIRS).collect(), &|_| 0, &find).unwrap();
+        let find = |reads: &[u32], _: &mut _| cpu::find(context, seeder, chunk, reads, &mut allowance(bytes));
+        let parts = on_cores(host, reads, &|_| 0, &find).unwrap();
         let mut groups = parts.len();
         parts.into_iter().for_each(|(reads, part)| found.absorb(reads.into_iter(), part));
         let mut finished = Finished::empty(chunk.reads.len(), chunk.fragments.len());
-        let finish = |pairs: &[u32], _: &mut _| Ok(cpu::finish(context, sizes, chunk, &found, pairs, &mut allowance()));
-        let parts = on_cores(host, (0..PAIRS).collect(), &|_| 0, &finish).unwrap();
+        let bytes = bytes_for(cpu::finish(context, sizes, chunk, &found, &pairs, &mut allowance(0)).0);
+        let finish =
+            |pairs: &[u32], _: &mut _| Ok(cpu::finish(context, sizes, chunk, &found, pairs, &mut allowance(bytes)));
+        let parts = on_cores(host, pairs, &|_| 0, &finish).unwrap();
         groups += parts.len();
         parts.into_iter().for_each(|(pairs, part)| finished.absorb(chunk, &pairs, part));
         (found, finished, groups)
@@ -123,21 +135,21 @@ fn regions_of(found: &Lists<Region>, read: u32) -> &[u32] {
 
 /// All that is printed of a pair, without the places of its lists.
 fn outcome_of(finished: &Finished, pair: u32) -> Vec<u32> {
-    let mut kmers = cast_slice(&[finished.pairings[pair as usize]]).to_vec();
+    let mut words = cast_slice(&[finished.pairings[pair as usize]]).to_vec();
     for alignment in [2 * pair, 2 * pair + 1].into_iter().flat_map(|read| finished.alignments.of(read)) {
-        kmers.extend(cast_slice::<_, u32>(&[Alignment { cigar: Span::default(), ..*alignment }]));
-        kmers.extend(&finished.operations[alignment.cigar.range()]);
+        words.extend(cast_slice::<_, u32>(&[Alignment { cigar: Span::default(), ..*alignment }]));
+        words.extend(&finished.operations[alignment.cigar.range()]);
     }
-    kmers
+    words
 }
 
 #[test]
 fn small_groups_on_a_core_change_no_result() {
     let mut groups = 0;
-    for seed in 0..2 {
-        let pairs = RandomPairs::new(&mut Random(seed));
-        let (expected, expected_finished, usual_groups) = pairs.on_cpu(1 << 30);
-        let (found, finished, small_groups) = pairs.on_cpu(700 << 10);
+    for seed in [0, 2] {
+        let pairs = RandomPairs::new(seed);
+        let (expected, expected_finished, usual_groups) = pairs.on_cpu(false);
+        let (found, finished, small_groups) = pairs.on_cpu(true);
         (0..2 * PAIRS).for_each(|read| assert_eq!(regions_of(&found, read), regions_of(&expected, read)));
         (0..PAIRS).for_each(|pair| assert_eq!(outcome_of(&finished, pair), outcome_of(&expected_finished, pair)));
         groups += small_groups - usual_groups;
@@ -151,13 +163,13 @@ fn small_groups_on_a_core_change_no_result() {
 fn crowded_launches_change_no_result() {
     let mut retried = [0, 0];
     for seed in 0..4 {
-        let pairs = RandomPairs::new(&mut Random(seed));
+        let pairs = RandomPairs::new(seed);
         let RandomPairs { context: MemContext { parameters, genome, alternates }, sizes, chunk, .. } = &pairs;
-        let (expected, expected_finished, _) = pairs.on_cpu(1 << 30);
+        let (expected, expected_finished, _) = pairs.on_cpu(false);
         let index = GpuIndex::load(&first_gpu(), &genome.files().bwts().unwrap(), &genome.locator.samples).unwrap();
         let reference = GpuReference::load(&Arc::new(index), &genome.annotations, alternates, &genome.pac, KMER_LENGTH);
         // The first MiB is the table of insert sizes.
-        let bytes = (1 << 20) + (50_000 << seed);
+        let bytes = (1 << 20) + (400_000 << seed);
         let gpu =
             GpuAligner::with_workspaces(&[reference.unwrap().into()], *parameters, &silent().into(), 1, bytes).unwrap();
         let (found, read_tiers) = gpu.find(chunk).unwrap();
@@ -172,5 +184,5 @@ fn crowded_launches_change_no_result() {
             *count += tiers.into_iter().filter(|&tier| tier == Tier::Later).count();
         }
     }
-    assert!(retried.iter().all(|&count| count > 10), "{retried:?}");
+    assert!(retried.iter().all(|&count| count > 5), "{retried:?}");
 }

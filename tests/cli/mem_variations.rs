@@ -146,7 +146,9 @@ impl Case<'_> {
         let [good, wrong, fasta] = ["bwa", "wrong", "reference"].map(|name| self.trial.path(name));
         let line = self.line("").replace(&good, &wrong);
         self.trial.runner.run(&format!("build --force --format classic -p {wrong} {fasta}")).unwrap();
-        self.check(self.attempt(&line).is_err_and(|refusal| refusal.contains("classic")));
+        // A classic index lacks the BWT of both strands, which is then sorted in memory.
+        fs::copy(format!("{good}.alt"), format!("{wrong}.alt")).unwrap();
+        self.check(self.attempt(&line).is_ok_and(|own| own == self.expected));
         fs::remove_file(format!("{wrong}.bwtsw")).unwrap();
         for extension in ["bwt", "sa", "pac", "ann", "amb", "alt"] {
             let mut bytes = fs::read(format!("{good}.{extension}")).unwrap();
