@@ -6,11 +6,11 @@
 
 mod bwt;
 mod conflicts;
+mod doubling;
 mod labels;
 mod merge;
 mod order;
 mod ranks;
-mod refinement;
 mod sorted_pairs;
 mod suffixes;
 mod sweep;
@@ -20,8 +20,8 @@ mod vertices;
 mod walking;
 
 pub use bwt::{GraphBwt, NodeSamples};
+pub use doubling::most_doubling_ranks;
 pub use labels::{BYTES_PER_LABEL, TooManyPaths};
 pub use merge::{BYTES_PER_GATHERED_LABEL, PathLimits, fixed_bytes, merging_bytes, sort_paths};
-pub use refinement::most_doubling_ranks;
 pub use suffixes::{SortedSuffixes, SuffixCollector};
 pub use vertices::{Backbone, Detour, DetourStep, Graph, GraphBuilder};

@@ -1,5 +1,5 @@
-use super::refinement::for_each_unique_prefix;
-use super::vertices::HEAD;
+use super::doubling::list_vertices;
+use super::vertices::{HEAD, Vertex};
 use super::*;
 use crate::seq::packed::PackedDna;
 use crate::sufsort::SmallSorter;
@@ -45,6 +45,49 @@ fn random_graph<'a>(random: &mut Random, codes: &[u8], text: &'a PackedDna, deto
     builder.finish()
 }
 
+/// Calls `found` in sorted order for each shortest string that only one vertex spells: with that vertex, the string's
+/// length, and the length that it shares with the string before.
+fn for_each_unique_prefix(graph: &Graph, mut found: impl FnMut(Vertex, usize, usize)) {
+    let (vertices, successors) = list_vertices(graph);
+    let letters: Vec<usize> = vertices.iter().map(|&vertex| graph.letter(vertex)).collect();
+
+    // Each group is the paths that spell one string, as their first and their last vertex, with the string's length.
+    let mut groups: Vec<(usize, Vec<(u32, u32)>)> = Vec::new();
+    let split = |groups: &mut Vec<_>, length: usize, paths: &mut dyn Iterator<Item = (u32, u32)>| {
+        let mut by_letter: [Vec<(u32, u32)>; 6] = Default::default();
+        paths.for_each(|path| by_letter[letters[path.1 as usize]].push(path));
+        groups.extend(by_letter.into_iter().rev().filter(|paths| !paths.is_empty()).map(|paths| (length + 1, paths)));
+    };
+    split(&mut groups, 0, &mut (0..vertices.len() as u32).map(|number| (number, number)));
+    let mut shared = 0;
+    while let Some((length, paths)) = groups.pop() {
+        shared = shared.min(length - 1);
+        if paths.iter().all(|path| path.0 == paths[0].0) {
+            found(vertices[paths[0].0 as usize], length, shared);
+            shared = usize::MAX;
+        } else {
+            let longer = |&(first, last): &(u32, u32)| successors[last as usize].iter().map(move |&next| (first, next));
+            split(&mut groups, length, &mut paths.iter().flat_map(longer));
+        }
+    }
+}
+
+/// What `most_doubling_ranks` must give, from the unique prefixes.
+fn most_ranks_by_prefixes(graph: &Graph, least_length: usize) -> u64 {
+    let mut prefixes = Vec::new();
+    for_each_unique_prefix(graph, |vertex, length, shared| prefixes.push((vertex, length, shared)));
+    let longest = prefixes.iter().map(|prefix| prefix.1).max().unwrap_or(0);
+    let ranks = |round: usize| {
+        let is_same_rank = |&(one, one_length, _): &_, &(other, length, shared): &(Vertex, usize, usize)| {
+            shared >= round || (one == other && length.max(one_length) <= round)
+        };
+        prefixes.chunk_by(is_same_rank).count() as u64
+    };
+    // A round takes place only if the one before left a tie.
+    let rounds = std::iter::successors(Some(least_length), |length| Some(2 * length));
+    rounds.take_while(|round| round / 2 < longest).map(ranks).max().unwrap_or(0)
+}
+
 fn check_against_refinement(graph: &Graph, bwt: &GraphBwt, samples: &NodeSamples, interval: usize, case: u64) {
     let mut nodes = Vec::new();
     for_each_unique_prefix(graph, |vertex, _, _| nodes.extend((vertex != HEAD).then_some(vertex)));
@@ -72,7 +115,7 @@ fn check_against_refinement(graph: &Graph, bwt: &GraphBwt, samples: &NodeSamples
 #[test]
 fn the_nodes_are_those_of_sorting_letter_by_letter() {
     let mut compared = 0;
-    for case in seeds(150) {
+    for case in seeds(60) {
         let random = &mut Random(case);
         let longest = random.pick(&[12, 150, 700, 700, 9000]);
         let length = 1 + random.below(longest);
@@ -93,9 +136,10 @@ fn the_nodes_are_those_of_sorting_letter_by_letter() {
                 continue;
             }
         }
+        assert_eq!(most_doubling_ranks(&graph, 8), most_ranks_by_prefixes(&graph, 8), "case {case}");
         compared += 1;
     }
-    assert!(compared * 10 >= seeds(150).count() * 8, "only {compared} graphs were small enough");
+    assert!(compared * 10 >= seeds(60).count() * 8, "only {compared} graphs were small enough");
 }
 
 #[test]

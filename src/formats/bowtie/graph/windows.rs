@@ -24,8 +24,8 @@ use crate::support::{lock, threads};
 /// from the round to `FIRST_CHECKED_LENGTH` on.
 const MOST_ROWS: u64 = 63_488;
 const FIRST_CHECKED_LENGTH: usize = 32;
-/// A round has at most one rank more than there are nodes for each string that several vertices spell. Those strings
-/// are the reference's repeats, and up to so many that only a variant makes.
+/// A round has more ranks than there are nodes only by strings that two vertices spell, both of which also branch off
+/// within that string. Those are repeats of the reference, and up to so many that only a variant makes.
 const REPEATS_OF_VARIANTS: u64 = 1024;
 /// Sorting stores a few labels for each row, so a window that needs the second number has exploded. Only one window at
 /// a time may have more than the first.
@@ -116,8 +116,18 @@ fn spell<'a>(alternatives: &Alternatives, text: Backbone<'a>, quirks: Quirks) ->
 /// Whether the real builder would give a graph of `nodes` nodes up, though its rows fit. `sorted` has every position.
 fn explodes_in_doubling(graph: &Graph, nodes: u64, sorted: &Block) -> bool {
     let Backbone { complemented, start, .. } = graph.backbone;
-    let is_repeat = |pair: &&[u64]| window(complemented, start + pair[0]) == window(complemented, start + pair[1]);
-    let repeats = sorted.samples.windows(2).filter(is_repeat).count() as u64;
+    let mut branches: Vec<u64> = graph.entry_positions().collect();
+    branches.sort_unstable();
+    let agree = |pair: &[u64], at: u64| {
+        window(complemented, start + pair[0] + at) == window(complemented, start + pair[1] + at)
+    };
+    let to_branch =
+        |position: u64| Some(branches.get(branches.partition_point(|&branch| branch < position))? - position);
+    let is_repeat_up_to_branches = |pair: &&[u64]| {
+        let distance = || Some(to_branch(pair[0])?.max(to_branch(pair[1])?));
+        agree(pair, 0) && distance().is_some_and(|distance| (1..distance / 32).all(|word| agree(pair, 32 * word)))
+    };
+    let repeats = sorted.samples.windows(2).filter(is_repeat_up_to_branches).count() as u64;
     nodes + repeats + REPEATS_OF_VARIANTS >= MOST_ROWS && most_doubling_ranks(graph, FIRST_CHECKED_LENGTH) >= MOST_ROWS
 }
 
