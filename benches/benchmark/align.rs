@@ -122,7 +122,7 @@ pub fn compressed_reads(bench: &Bench) -> Result<()> {
 pub fn records(bench: &Bench) -> Result<()> {
     /// bwa loads its index again for each batch of this many reads or pairs.
     const BWA_BATCH: f64 = 262_144.0;
-    const SAMPLE: u64 = 30_000;
+    const SAMPLE: u64 = 20_000;
     const ALL: f64 = 5e6;
     inputs::indexed_with_reads(bench)?;
     for mate in 1..=2 {

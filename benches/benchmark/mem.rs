@@ -71,7 +71,7 @@ pub fn human_size(bench: &Bench) -> Result<()> {
 /// Other kinds of reads on both devices, which must agree.
 pub fn other_reads(bench: &Bench) -> Result<()> {
     inputs::indexed_with_reads(bench)?;
-    shell("head -n 1000 10k.fa >long.fa")?;
+    shell("head -n 400 10k.fa >long.fa")?;
     table("mem on other reads, 3.1 Gbp", COLUMNS);
     for (name, arguments) in
         [("250 bp pairs", "bwa/ref.fa 250_1.fq 250_2.fq"), ("10 kbp reads", "-x ont2d bwa/ref.fa long.fa")]

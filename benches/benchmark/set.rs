@@ -43,7 +43,7 @@ pub fn ten_million(bench: &Bench) -> Result<()> {
     per_symbol("FMD", &bench.run("build-set set/reads.fq -o set/reads.fmd --format fmd")?);
     check_digests(&["set/reads.fmd"])?;
     print_peer("`ropebwt3 build -t16 -d`", bench.peer("ropebwt3 build -t16 -d -o set/peer.fmd set/reads.fq")?);
-    for options in ["--bucketer host", "--bucketer device", "--device cpu"] {
+    for options in ["--bucketer host", "--bucketer device"] {
         per_symbol(
             &format!("plain, `{options}`"),
             &bench.run(&format!("build-set set/reads.fq -o set/other.txt {options}"))?,

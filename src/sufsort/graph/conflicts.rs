@@ -6,7 +6,7 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::labels::{Arena, Key, Label, LabelSpan, PathLabels, TooManyPaths};
+use super::labels::{Arena, Key, Label, LabelId, LabelSpan, PathLabels, TooManyPaths};
 use super::order::{MergeEntry, SECTION_ROWS, break_ties, gather, section_of};
 use super::vertices::Vertex;
 use super::walking::{OwnSuffixes, Walking};
@@ -22,7 +22,9 @@ const WITNESSES: usize = 4;
 #[derive(Clone, Copy)]
 struct Conflict {
     vertex: Vertex,
-    ends: [Label; 2],
+    leaf: Label,
+    /// The other end's key, and its label unless it is a suffix that did not have to be stored.
+    proxy: (Key, Option<LabelId>),
     witnesses: [Option<Vertex>; WITNESSES],
 }
 
@@ -76,7 +78,7 @@ fn check_gap(
         let mut foreign = between.iter().map(|run| run[0].vertex).filter(|&other| other != vertex);
         match [(); WITNESSES].map(|()| foreign.next()) {
             [None, ..] => whole.push(span),
-            witnesses => cut.push(Conflict { vertex, ends: [span.leaf, proxy], witnesses }),
+            witnesses => cut.push(Conflict { vertex, leaf: span.leaf, proxy: (proxy.key, Some(proxy.id)), witnesses }),
         }
     }
 }
@@ -116,20 +118,32 @@ fn extend(number: usize, conflicts: &[Conflict], walking: Walking) -> Result<Are
         let mut has_room = true;
         while has_room && let Some(conflict) = stack.pop() {
             let of_witnesses = conflict.witnesses.map(|witness| witness.map_or([None; 5], predecessors));
+            let Conflict { leaf, proxy: (proxy_key, mut proxy_id), .. } = conflict;
             for (base, vertex) in (0..4).zip(predecessors(conflict.vertex)) {
                 let Some(vertex) = vertex else { continue };
                 let sole_predecessor = graph.sole_predecessor(vertex);
-                let ends = conflict
-                    .ends
-                    .map(|end| arena.push(end.key.after(base, suffixes), vertex, sole_predecessor, Some(end.id)));
-                own_suffixes.go_to(vertex);
-                own_suffixes.store_beside(ends[0].key, &mut arena);
+                let leaf = arena.push(leaf.key.after(base, suffixes), vertex, sole_predecessor, Some(leaf.id));
                 let witnesses = of_witnesses.map(|own| own[usize::from(base)].filter(|&witness| witness != vertex));
-                if witnesses.iter().any(Option::is_some) {
-                    stack.push(Conflict { vertex, ends, witnesses });
+                let is_cut = witnesses.iter().any(Option::is_some);
+                let key = proxy_key.after(base, suffixes);
+                // A suffix that a witness parts from the leaf shares no node with it, so the merge needs nothing of it.
+                if is_cut && key.is_suffix() && !graph.is_set(vertex) {
+                    stack.push(Conflict { vertex, leaf, proxy: (key, None), witnesses });
+                    continue;
+                }
+                let parent = *proxy_id.get_or_insert_with(|| {
+                    arena.push(proxy_key, conflict.vertex, graph.sole_predecessor(conflict.vertex), None).id
+                });
+                let proxy = arena.push(key, vertex, sole_predecessor, Some(parent)).id;
+                if !key.is_suffix() || graph.is_set(vertex) {
+                    own_suffixes.go_to(vertex);
+                    own_suffixes.store_beside(leaf.key, &mut arena);
+                }
+                if is_cut {
+                    stack.push(Conflict { vertex, leaf, proxy: (key, Some(proxy)), witnesses });
                 } else {
                     leftmost = leftmost.min(graph.place(vertex));
-                    arena.spans.push(LabelSpan { leaf: ends[0], proxy: ends[1].id });
+                    arena.spans.push(LabelSpan { leaf, proxy });
                 }
             }
             has_room = arena.len() - before <= most_labels && arena.charge(allowance);

@@ -8,7 +8,7 @@ use super::vertices::Vertex;
 /// Labels are gathered, and rows are merged, in sections of this many rows of the reference.
 pub const SECTION_ROWS: u64 = if cfg!(test) { 1 << 7 } else { 1 << 20 };
 /// A tie that takes more steps than this for each label is remembered, for the ties among their extensions.
-const COSTLY_STEPS: usize = 32;
+const COSTLY_STEPS: usize = 6;
 
 /// A label with what the merge needs of it.
 #[derive(Clone, Copy)]

@@ -152,6 +152,14 @@ impl RankedSymbols {
         (up_to_row >> 127 == 1).then(|| u64::from(up_to_row.count_ones()) - 1)
     }
 
+    pub(super) fn marked_rows(&self) -> impl Iterator<Item = u64> {
+        let words = (0..).step_by(64).zip(self.blocks().iter().flat_map(|block| block.marks));
+        words.flat_map(|(first, word): (u64, u64)| {
+            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests.take_while(|&rest| rest != 0).map(move |rest| first + u64::from(rest.trailing_zeros()))
+        })
+    }
+
     /// The marks before each block, and then all of them.
     pub(super) fn count_marks(&self) -> Vec<u64> {
         let add = |total: &mut u64, block: &SymbolBlock| {

@@ -31,8 +31,8 @@ impl Positions {
     }
 
     fn zeroed(count: u64, length: u64) -> Positions {
-        let low = (0..count as usize).into_par_iter().with_min_len(1 << 20).map(|_| AtomicU32::new(0)).collect();
-        Positions { low, high: (0..if length >> 32 == 0 { 0 } else { count }).map(|_| AtomicU8::new(0)).collect() }
+        let low = bytemuck::zeroed_vec(count as usize);
+        Positions { low, high: bytemuck::zeroed_vec(if length >> 32 == 0 { 0 } else { count as usize }) }
     }
 
     #[inline(always)]
@@ -91,9 +91,12 @@ impl SuffixCollector {
             // A sorted word has its first row on top, so its order is already the reverse one.
             suffixes.symbols.put(end - done - count, symbols >> (64 - 2 * count));
         }
-        let indexes = (0..end.div_ceil(suffixes.interval)).rev();
-        for (index, position) in indexes.zip(block.thinned_samples(sampled, suffixes.interval)) {
-            suffixes.samples.set(index, position);
+        let last = end.div_ceil(suffixes.interval);
+        let set = |(number, position): (usize, u64)| suffixes.samples.set(last - 1 - number as u64, position);
+        if sampled == suffixes.interval {
+            block.samples.iter().copied().enumerate().for_each(set);
+        } else {
+            block.thinned_samples(sampled, suffixes.interval).enumerate().for_each(set);
         }
     }
 
@@ -194,6 +197,14 @@ impl SortedSuffixes {
 
     /// Gives `positions`, and the end, each with its row. Afterwards most samples are dropped.
     pub(super) fn find_rows(&mut self, positions: impl Iterator<Item = u64>) -> SortedPairs {
+        if self.interval == 1 && self.length >> 32 == 0 {
+            let mut rows = vec![0; self.length as usize + 1];
+            (0..)
+                .zip(&self.samples.low)
+                .for_each(|(row, position): (u32, _)| rows[position.load(Relaxed) as usize] = row);
+            let pair = |position: u64| (position, rows[position as usize].into());
+            return SortedPairs::new(positions.chain([self.length]).map(pair).collect());
+        }
         // Each stretch keeps its first sample, as its offset above its row. The last one has the end if nothing else.
         const NONE: u64 = u64::MAX;
         const ROW_BITS: u32 = 48;
@@ -247,8 +258,7 @@ impl SortedSuffixes {
         let marks_before = self.symbols.count_marks();
         let found = Positions::zeroed(marks_before[marks_before.len() - 1], self.length);
         if self.interval == 1 {
-            let marked = (0..=self.length).filter(|&row| self.symbols.mark_in_block(row).is_some());
-            (0..).zip(marked).for_each(|(index, row)| found.set(index, self.samples.get(row)));
+            (0..).zip(self.symbols.marked_rows()).for_each(|(index, row)| found.set(index, self.samples.get(row)));
             return Ok(found);
         }
         let sampled = (0..self.samples.low.len() as u64).map(|index| (index * self.interval, self.samples.get(index)));
