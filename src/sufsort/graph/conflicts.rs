@@ -13,7 +13,7 @@ use super::walking::{OwnSuffixes, Walking};
 use crate::support::scramble;
 use crate::support::stop::Stop;
 
-/// The conflicts that a thread takes on at a time.
+/// The most conflicts that a thread takes on at a time. Where there are few, each may be a long walk.
 const CONFLICTS: usize = 1 << 9;
 /// A walk follows this many of the vertices that cut its span. Any other that goes on longer is found next round.
 const WITNESSES: usize = 4;
@@ -184,7 +184,8 @@ pub fn resolve(labels: &mut PathLabels, mut spans: Vec<LabelSpan>, walking: Walk
         }
 
         let first = labels.arenas.len();
-        let parts = conflicts.par_chunks(CONFLICTS).with_max_len(1).enumerate();
+        let share = (conflicts.len() / (64 * rayon::current_num_threads())).clamp(4, CONFLICTS);
+        let parts = conflicts.par_chunks(share).with_max_len(1).enumerate();
         spans.extend(labels.add(parts.map(|(part, conflicts)| extend(first + part, conflicts, walking)).collect())?);
         let new = &labels.arenas[first..];
         changed = GapFilter::of(new.iter().flat_map(Arena::keys), new.iter().map(Arena::len).sum());

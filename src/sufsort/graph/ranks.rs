@@ -39,6 +39,63 @@ fn matches(word: u64, base: u8) -> u64 {
     same & same >> 1 & LOW_BITS
 }
 
+/// For each row of a block, the rows before it, in the order in which `rank` interleaves two words' matches.
+static ROWS_BEFORE: [[u64; 2]; BLOCK_ROWS as usize] = {
+    let mut masks = [[0; 2]; BLOCK_ROWS as usize];
+    let mut row = 0;
+    while row + 1 < masks.len() {
+        masks[row + 1] = masks[row];
+        masks[row + 1][row / 64] |= 1 << (row % 32 * 2 + row / 32 % 2);
+        row += 1;
+    }
+    masks
+};
+
+/// The same symbols as plain slices, for a loop that would otherwise find them anew at each step.
+#[derive(Clone, Copy)]
+pub(super) struct SymbolView<'a> {
+    blocks: &'a [SymbolBlock],
+    superblocks: &'a [[u64; 4]],
+}
+
+impl SymbolView<'_> {
+    #[inline(always)]
+    fn block(&self, row: u64) -> &SymbolBlock {
+        &self.blocks[(row / BLOCK_ROWS) as usize]
+    }
+
+    #[inline(always)]
+    pub fn prefetch(self, row: u64) {
+        prefetch(self.blocks.as_ptr().wrapping_add((row / BLOCK_ROWS) as usize));
+    }
+
+    #[inline(always)]
+    pub fn symbol(self, row: u64) -> u8 {
+        (self.block(row).words[(row / 32 % 4) as usize] >> (row % 32 * 2) & 3) as u8
+    }
+
+    #[inline(always)]
+    pub fn rank(self, base: u8, row: u64) -> u64 {
+        let (block, [low, high]) = (self.block(row), ROWS_BEFORE[(row % BLOCK_ROWS) as usize]);
+        let pair = |first: usize| matches(block.words[first], base) | matches(block.words[first + 1], base) << 1;
+        let in_block = (pair(0) & low).count_ones() + (pair(2) & high).count_ones();
+        let base = usize::from(base % 4);
+        self.superblocks[(row >> SUPERBLOCK_BITS) as usize][base] + u64::from(block.counts[base] + in_block)
+    }
+
+    #[inline(always)]
+    pub fn is_marked(self, row: u64) -> bool {
+        self.block(row).marks[(row / 64 % 2) as usize] >> (row % 64) & 1 == 1
+    }
+
+    /// The marks before `row` in its block.
+    #[inline(always)]
+    pub fn marks_in_block(self, row: u64) -> u64 {
+        let [low, high] = self.block(row).marks.map(u128::from);
+        ((high << 64 | low) & !(u128::MAX << (row % BLOCK_ROWS))).count_ones().into()
+    }
+}
+
 /// How often each base is among the first `count` symbols of `word`, whose other bits are clear.
 #[inline(always)]
 pub fn count_bases(word: u64, count: u64) -> [u64; 4] {
@@ -112,44 +169,18 @@ impl RankedSymbols {
     }
 
     #[inline(always)]
-    fn block(&self, row: u64) -> &SymbolBlock {
-        &self.blocks()[(row / BLOCK_ROWS) as usize]
-    }
-
-    #[inline(always)]
-    pub(super) fn prefetch(&self, row: u64) {
-        prefetch(self.blocks().as_ptr().wrapping_add((row / BLOCK_ROWS) as usize));
-    }
-
-    #[inline(always)]
-    pub(super) fn symbol(&self, row: u64) -> u8 {
-        (self.block(row).words[(row / 32 % 4) as usize] >> (row % 32 * 2) & 3) as u8
+    pub(super) fn view(&self) -> SymbolView<'_> {
+        SymbolView { blocks: self.blocks(), superblocks: &self.superblocks }
     }
 
     /// How often `base` occurs before `row`.
     #[inline(always)]
     pub fn rank(&self, base: u8, row: u64) -> u64 {
-        let block = self.block(row);
-        let bits = row % BLOCK_ROWS * 2;
-        let found = |index: usize| {
-            let wanted = !u64::MAX.unbounded_shl(bits.saturating_sub(64 * index as u64) as u32);
-            matches(block.words[index], base) & wanted
-        };
-        let in_block = (found(0) | found(1) << 1).count_ones() + (found(2) | found(3) << 1).count_ones();
-        self.superblocks[(row >> SUPERBLOCK_BITS) as usize][usize::from(base)]
-            + u64::from(block.counts[usize::from(base)] + in_block)
+        self.view().rank(base, row)
     }
 
     pub(super) fn mark(&mut self, row: u64) {
         self.blocks_mut()[(row / BLOCK_ROWS) as usize].marks[(row / 64 % 2) as usize] |= 1 << (row % 64);
-    }
-
-    /// If `row` is marked, the marks before it in its block.
-    #[inline(always)]
-    pub(super) fn mark_in_block(&self, row: u64) -> Option<u64> {
-        let [low, high] = self.block(row).marks.map(u128::from);
-        let up_to_row = (high << 64 | low) << (127 - row % BLOCK_ROWS);
-        (up_to_row >> 127 == 1).then(|| u64::from(up_to_row.count_ones()) - 1)
     }
 
     pub(super) fn marked_rows(&self) -> impl Iterator<Item = u64> {

@@ -10,7 +10,7 @@ use super::ranks::{BLOCK_ROWS, RankedSymbols};
 use super::sorted_pairs::SortedPairs;
 use crate::sufsort::block::Block;
 use crate::support::stop::Stop;
-use crate::support::{prefetch, take_turns};
+use crate::support::take_turns;
 
 /// Walks that a thread takes on at a time.
 const WALKS: usize = 1 << 12;
@@ -123,7 +123,7 @@ fn walk_to(suffixes: &SortedSuffixes, starts: Vec<(u64, u64, usize, usize)>, pai
                 return end > first;
             }
             (*row, *position) = (suffixes.previous(*row), *position - 1);
-            suffixes.symbols.prefetch(*row);
+            suffixes.symbols.view().prefetch(*row);
             true
         },
     );
@@ -132,31 +132,40 @@ fn walk_to(suffixes: &SortedSuffixes, starts: Vec<(u64, u64, usize, usize)>, pai
 /// Walks backwards from each start to the next sampled row, and notes the positions of the marked rows on the way.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn walk_past_marks(suffixes: &SortedSuffixes, starts: &[(u64, u64)], marks_before: &[u64], found: &Positions) {
-    let mut marked = Vec::new();
-    let note = |marked: &mut Vec<(u64, u64, u64)>| {
-        marked.iter_mut().for_each(|(block, index, _)| *index += marks_before[*block as usize]);
-        marked.drain(..).for_each(|(_, index, position)| found.set(index, position));
-    };
-    take_turns(
-        starts.iter().copied(),
-        #[inline(always)]
-        |(row, position)| {
-            if let Some(index) = suffixes.symbols.mark_in_block(*row) {
-                prefetch(&marks_before[(*row / BLOCK_ROWS) as usize]);
-                marked.push((*row / BLOCK_ROWS, index, *position));
-                if marked.len() == 256 {
-                    note(&mut marked);
-                }
+    const LANES: usize = 32;
+    let SortedSuffixes { first_rows, primary, interval, .. } = *suffixes;
+    let symbols = suffixes.symbols.view();
+    let mut waiting = starts.iter().copied();
+    let mut walks: Vec<(u64, u64)> = waiting.by_ref().take(LANES).collect();
+    // Each row is written here and kept only if it is marked, since a branch on that could not be predicted.
+    let (mut marked, mut count) = ([(0, 0); 4 * LANES], 0);
+    while !walks.is_empty() {
+        let mut has_ended = false;
+        for (row, position) in &mut walks {
+            marked[count % (4 * LANES)] = (*row, *position);
+            count += usize::from(symbols.is_marked(*row));
+            let base = symbols.symbol(*row);
+            let next =
+                first_rows[usize::from(base)] + symbols.rank(base, *row) - u64::from((base == 0) & (*row > primary));
+            if *position == 0 || next & (interval - 1) == 0 {
+                (*row, *position) = waiting.next().unwrap_or((u64::MAX, 0));
+                has_ended |= *row == u64::MAX;
+            } else {
+                (*row, *position) = (next, *position - 1);
             }
-            if *position == 0 {
-                return false;
-            }
-            (*row, *position) = (suffixes.previous(*row), *position - 1);
-            suffixes.symbols.prefetch(*row);
-            *row & (suffixes.interval - 1) != 0
-        },
-    );
-    note(&mut marked);
+            symbols.prefetch(*row);
+        }
+        if has_ended {
+            walks.retain(|walk| walk.0 != u64::MAX);
+        }
+        if count > 2 * LANES || walks.is_empty() {
+            let marked = &mut marked[..std::mem::take(&mut count)];
+            marked
+                .iter_mut()
+                .for_each(|(row, _)| *row = marks_before[(*row / BLOCK_ROWS) as usize] + symbols.marks_in_block(*row));
+            marked.iter().for_each(|&(index, position)| found.set(index, position));
+        }
+    }
 }
 
 impl SortedSuffixes {
@@ -186,13 +195,13 @@ impl SortedSuffixes {
     /// Whether `base` stands before the suffix of `row`.
     #[inline(always)]
     pub(super) fn is_preceded_by(&self, base: u8, row: u64) -> bool {
-        row != self.primary && self.symbols.symbol(row) == base
+        row != self.primary && self.symbols.view().symbol(row) == base
     }
 
     /// The row of the suffix that is one base longer.
     #[inline(always)]
     pub(super) fn previous(&self, row: u64) -> u64 {
-        self.prepend(self.symbols.symbol(row), row)
+        self.prepend(self.symbols.view().symbol(row), row)
     }
 
     /// Gives `positions`, and the end, each with its row. Afterwards most samples are dropped.

@@ -72,13 +72,13 @@ impl Sweep<'_> {
             for &(label, is_own) in &self.extended {
                 let key = label.key.after(base, suffixes);
                 if !key.is_suffix() {
-                    suffixes.symbols.prefetch(key.row());
+                    suffixes.symbols.view().prefetch(key.row());
                     self.own_waiting += usize::from(is_own);
                     self.waiting.push(Arrival { level, vertex, is_own, key, parent: label.id });
                 }
             }
             if vertex < graph.end() {
-                suffixes.symbols.prefetch(self.own_suffixes.row_of(vertex));
+                suffixes.symbols.view().prefetch(self.own_suffixes.row_of(vertex));
             }
         }
         self.extended.clear();
