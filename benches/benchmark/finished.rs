@@ -42,7 +42,6 @@ pub fn from_gzip(bench: &Bench) -> Result<()> {
     let mem = format!("mem {USUAL} --mark-duplicates bwa/ref.fa wgs_[12].fq.gz");
     measure(bench, "`mem`, 10 M pairs to BAM", &mem, "ours.bam")?;
     measure(bench, "the same to CRAM", &mem, "ours.cram")?;
-    measure(bench, "the same to BAM, `--host-memory 8GiB`", &format!("{mem} --host-memory 8GiB"), "ours.bam")?;
     measure(bench, "`map`, 5 M modern pairs to BAM", "map --mark-duplicates bwa/ref.fa modern_[12].fq.gz", "ours.bam")?;
     shell("rm wgs_[12].fq.gz modern_[12].fq.gz").map(drop)
 }

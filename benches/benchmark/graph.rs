@@ -14,8 +14,6 @@ use crate::{index, inputs};
 
 const JUNCTIONS: &str = "--gtf genes.gtf";
 const VARIANTS: &str = "--gtf genes.gtf --snp genome.snp --haplotype genome.haplotype";
-/// Candidates lie this far apart on average, which leaves 13 million variants in 3.1 Gbp.
-const SPACING: usize = 200;
 /// As in a call set from short reads, a variant is kept only where this many bases around it occur once.
 const CALLABLE: usize = 100;
 /// Variants this near each other form haplotypes.
@@ -54,12 +52,13 @@ fn spell_variants(mut rng: Rng, name: &str, bases: &[u8], positions: &[usize]) -
     (variants, haplotypes)
 }
 
-/// Writes genome.snp and genome.haplotype for ref.fa, of which `prefix` is a bwa index.
-fn write_variants(bench: &Bench, contigs: &[(String, Vec<u8>)], prefix: &str) -> Result<()> {
+/// Writes genome.snp and genome.haplotype for ref.fa, from candidates that lie `spacing` apart on average.
+fn write_variants(bench: &Bench, contigs: &[(String, Vec<u8>)], spacing: usize) -> Result<()> {
+    bench.run("index -p calling ref.fa")?;
     let around = |bases: &[u8], at: usize| bases[at - CALLABLE / 2..at + CALLABLE / 2].to_vec();
     let draw = |(number, (_, bases)): (usize, &(String, Vec<u8>))| -> (Vec<usize>, Vec<u8>) {
         let mut rng = Rng(50 + number as u64);
-        let positions = std::iter::successors(Some(CALLABLE), |at| Some(at + rng.between(6, 2 * SPACING - 6)));
+        let positions = std::iter::successors(Some(CALLABLE), |at| Some(at + rng.between(6, 2 * spacing - 6)));
         let is_plain = |&at: &usize| around(bases, at).iter().all(|base| b"ACGT".contains(base));
         let positions: Vec<usize> = positions.take_while(|at| at + CALLABLE < bases.len()).filter(is_plain).collect();
         let patterns = positions.iter().flat_map(|&at| around(bases, at).into_iter().chain(*b"\n")).collect();
@@ -67,7 +66,7 @@ fn write_variants(bench: &Bench, contigs: &[(String, Vec<u8>)], prefix: &str) ->
     };
     let (mut candidates, patterns): (Vec<_>, Vec<_>) = contigs.par_iter().enumerate().map(draw).unzip();
     fs::write("candidates.txt", patterns.concat())?;
-    bench.run(&format!("count {prefix} candidates.txt | cut -f 2 >counts.txt; rm candidates.txt"))?;
+    bench.run("count calling candidates.txt | cut -f 2 >counts.txt; rm candidates.txt calling.*")?;
     let counts = fs::read_to_string("counts.txt")?;
     let mut counts = counts.lines();
     candidates.iter_mut().for_each(|positions| positions.retain(|_| counts.next() == Some("1")));
@@ -116,9 +115,8 @@ pub fn human_size(bench: &Bench) -> Result<()> {
     inputs::annotated_genome(inputs::HUMAN_BASES)?;
     let contigs = read_contigs()?;
     if !Path::new("genome.haplotype").exists() {
-        bench.run("index -p calling ref.fa")?;
-        write_variants(bench, &contigs, "calling")?;
-        shell("rm calling.*")?;
+        // That leaves 13 million.
+        write_variants(bench, &contigs, 216)?;
     }
     table("HISAT2's graph of the synthetic 3.1 Gbp genome", index::COLUMNS);
     let digests = |name: &str| shell(&format!("ls out/*.ht2 | xargs -P8 -n1 cksum | sort >{name}"));
@@ -142,8 +140,7 @@ pub fn chromosome(bench: &Bench, real: Option<&Path>) -> Result<()> {
     inputs::chromosome(real)?;
     inside("chr20", || {
         workload::write_annotation(Rng(4), &[("20".into(), 63_025_520)], Path::new("."))?;
-        bench.run("index -p calling ref.fa")?;
-        write_variants(bench, &read_contigs()?, "calling")?;
+        write_variants(bench, &read_contigs()?, 200)?;
         let columns = ["graph", "time", "`--device cpu`", "real builder", "ratio", "seconds by stage"];
         table("HISAT2's graph of human chromosome 20, with the real builder's bytes", &columns);
         for (name, flags) in [("junctions", JUNCTIONS), ("variants", VARIANTS)] {

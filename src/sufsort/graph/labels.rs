@@ -153,20 +153,24 @@ impl Arena {
 }
 
 /// The bytes that labels may still take.
-pub struct Allowance(AtomicI64);
+pub struct Allowance {
+    left: AtomicI64,
+    total: u64,
+}
 
 impl Allowance {
     pub fn new(bytes: u64) -> Allowance {
-        Allowance(AtomicI64::new(bytes.min(i64::MAX as u64) as i64))
+        let total = bytes.min(i64::MAX as u64);
+        Allowance { left: AtomicI64::new(total as i64), total }
     }
 
     /// Once this has failed, it fails for every thread.
     fn take(&self, bytes: u64) -> bool {
-        self.0.fetch_sub(bytes as i64, Relaxed) >= bytes as i64
+        self.left.fetch_sub(bytes as i64, Relaxed) >= bytes as i64
     }
 
     pub fn left(&self) -> u64 {
-        self.0.load(Relaxed).max(0) as u64
+        self.left.load(Relaxed).max(0) as u64
     }
 }
 
@@ -209,6 +213,13 @@ impl PathLabels {
         failures.into_iter().max_by_key(|failure| failure.labels).map_or(Ok(spans), Err)
     }
 
+    pub fn bytes(&self) -> u64 {
+        let lists = |arena: &Arena| {
+            size_of_val(&arena.far_parents[..]) + arena.tie_ranks.get().map_or(0, |ranks| size_of_val(&**ranks))
+        };
+        self.count() * BYTES_PER_LABEL + self.arenas.iter().map(lists).sum::<usize>() as u64
+    }
+
     pub fn count(&self) -> u64 {
         self.arenas.iter().map(|arena| arena.len() as u64).sum()
     }
@@ -230,11 +241,11 @@ impl PathLabels {
         self.arenas[id.arena()].tie_ranks.get().map(|ranks| ranks[id.index()].load(Relaxed)).filter(|&rank| rank > 0)
     }
 
-    /// Ranks only save time, so they are kept only while there is ample room.
+    /// Ranks only save time, so they leave a quarter of the allowance to the labels.
     pub fn remember_tie_rank(&self, id: LabelId, rank: u32, allowance: &Allowance) {
         let arena = &self.arenas[id.arena()];
         let bytes = (arena.len() * size_of::<u32>()) as u64;
-        if arena.tie_ranks.get().is_some() || allowance.left() > 64 * bytes {
+        if arena.tie_ranks.get().is_some() || allowance.left() > allowance.total / 4 + bytes {
             let zeroed = || {
                 allowance.take(bytes);
                 (0..arena.len()).map(|_| AtomicU32::new(0)).collect()

@@ -272,12 +272,17 @@ pub fn sort_paths(
     monitor.time(Stage::GraphConflicts, || conflicts::resolve(&mut labels, spans, walking, &monitor.stop))?;
     monitor.add(Count::GraphLabels, labels.count());
 
+    // The spans and the known rows are no longer needed, and their room goes to the batches.
+    let allowance =
+        &Allowance::new(limits.label_bytes.saturating_add(known_rows.bytes()).saturating_sub(labels.bytes()));
+    drop(known_rows);
+    let known_rows = SortedPairs::new(Vec::new());
     let (counts, added_rows) = census(&labels, (length / SECTION_ROWS + 1) as usize);
     let symbols = RankedSymbols::zeroed(length + 1 + added_rows)?;
     let (later_rows, later_edges, head_rows, first_edges) = Default::default();
     let bwt = GraphBwt { symbols, rows: 0, later_rows, later_edges, head_rows, first_edges };
     let mut joined = Joined { bwt, edges: Default::default(), stored_samples: Vec::new(), last_vertex: None };
-    let batch_labels = (allowance.left() / 2 / BYTES_PER_GATHERED_LABEL).clamp(BATCH_LABELS.start, BATCH_LABELS.end);
+    let batch_labels = (allowance.left() / 3 / BYTES_PER_GATHERED_LABEL).clamp(BATCH_LABELS.start, BATCH_LABELS.end);
     let mut first = 0;
     while first < counts.len() {
         monitor.stop.check()?;
@@ -289,7 +294,7 @@ pub fn sort_paths(
         marks.into_iter().flatten().for_each(|row| suffixes.symbols.mark(row));
         first = end;
     }
-    drop((labels, known_rows));
+    drop(labels);
 
     let Joined { mut bwt, edges, stored_samples, .. } = joined;
     for (letter, own) in edges.iter().enumerate() {
