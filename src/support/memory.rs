@@ -96,6 +96,14 @@ pub fn peak() -> u64 {
     field(Path::new("/proc/self/status"), "VmHWM:").unwrap_or(0) << 10
 }
 
+/// Gives the system what has been freed, before a stage whose mapped arrays could not use it again.
+pub fn return_freed() {
+    // SAFETY: mimalloc collects the calling thread's heap and the shared arenas, and touches nothing that is in use.
+    let collect = || unsafe { libmimalloc_sys::mi_collect(true) };
+    rayon::broadcast(|_| collect());
+    collect();
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -161,12 +161,17 @@ fn extend(number: usize, conflicts: &[Conflict], walking: Walking) -> Result<Are
 }
 
 /// Adds labels until none of the spans is cut. Each round looks only at the gaps that the last one changed.
-pub fn resolve(labels: &mut PathLabels, mut spans: Vec<LabelSpan>, walking: Walking, stop: &Stop) -> Result<()> {
+pub fn resolve(labels: &mut PathLabels, spans: Vec<LabelSpan>, walking: Walking, stop: &Stop) -> Result<()> {
     let sections = (walking.suffixes.length / SECTION_ROWS + 1) as usize;
     let mut changed = GapFilter::of(spans.iter().map(|span| span.leaf.key), spans.len());
+    // In several lists, so that all cores can look through them.
+    let mut spans = vec![spans];
     loop {
         stop.check()?;
-        let mut doubtful: Vec<LabelSpan> = spans.extract_if(.., |span| changed.has(span.leaf.key)).collect();
+        let take_doubtful =
+            |list: &mut Vec<LabelSpan>| list.extract_if(.., |span| changed.has(span.leaf.key)).collect::<Vec<_>>();
+        let mut doubtful = spans.par_iter_mut().map(take_doubtful).collect::<Vec<_>>().concat();
+        spans.retain(|list| !list.is_empty());
         if doubtful.is_empty() {
             return Ok(());
         }
@@ -179,14 +184,14 @@ pub fn resolve(labels: &mut PathLabels, mut spans: Vec<LabelSpan>, walking: Walk
         let gathered = gather(labels, 0, sections, |key| wanted.has(key));
         let mut conflicts = Vec::new();
         for (whole, cut) in gathered.into_par_iter().enumerate().map(check_section).collect::<Vec<_>>() {
-            spans.extend(whole);
+            spans.extend(Some(whole).filter(|whole| !whole.is_empty()));
             conflicts.extend(cut);
         }
 
         let first = labels.arenas.len();
         let share = (conflicts.len() / (64 * rayon::current_num_threads())).clamp(4, CONFLICTS);
         let parts = conflicts.par_chunks(share).with_max_len(1).enumerate();
-        spans.extend(labels.add(parts.map(|(part, conflicts)| extend(first + part, conflicts, walking)).collect())?);
+        spans.push(labels.add(parts.map(|(part, conflicts)| extend(first + part, conflicts, walking)).collect())?);
         let new = &labels.arenas[first..];
         changed = GapFilter::of(new.iter().flat_map(Arena::keys), new.iter().map(Arena::len).sum());
     }

@@ -241,11 +241,11 @@ impl PathLabels {
         self.arenas[id.arena()].tie_ranks.get().map(|ranks| ranks[id.index()].load(Relaxed)).filter(|&rank| rank > 0)
     }
 
-    /// Ranks only save time, so they leave a quarter of the allowance to the labels.
+    /// Ranks only save time, so they leave a third of the allowance to the labels.
     pub fn remember_tie_rank(&self, id: LabelId, rank: u32, allowance: &Allowance) {
         let arena = &self.arenas[id.arena()];
         let bytes = (arena.len() * size_of::<u32>()) as u64;
-        if arena.tie_ranks.get().is_some() || allowance.left() > allowance.total / 4 + bytes {
+        if arena.tie_ranks.get().is_some() || allowance.left() > allowance.total / 3 + bytes {
             let zeroed = || {
                 allowance.take(bytes);
                 (0..arena.len()).map(|_| AtomicU32::new(0)).collect()

@@ -16,6 +16,7 @@ use super::sweep::sweep;
 use super::vertices::{Graph, HEAD_LETTER, Vertex};
 use super::walking::Walking;
 use crate::support::figures::{Count, Stage};
+use crate::support::memory::{MIB, return_freed};
 use crate::support::monitor::Monitor;
 
 /// The most labels that are gathered at once, and the fewest. While it is gathered a label is held twice, in a vector
@@ -24,6 +25,8 @@ const BATCH_LABELS: Range<u64> = 1 << 18..1 << 25;
 pub const BYTES_PER_GATHERED_LABEL: u64 = 3 * size_of::<MergeEntry>() as u64;
 /// The most sections that are merged at once.
 const BATCH_SECTIONS: u64 = 256;
+/// A sort that may take more than this runs alone, and returns what it frees between its stages.
+const LARGE_SORT_BYTES: u64 = 64 * MIB;
 
 pub struct PathLimits {
     /// The most memory for the labels.
@@ -277,6 +280,9 @@ pub fn sort_paths(
         &Allowance::new(limits.label_bytes.saturating_add(known_rows.bytes()).saturating_sub(labels.bytes()));
     drop(known_rows);
     let known_rows = SortedPairs::new(Vec::new());
+    if limits.label_bytes > LARGE_SORT_BYTES {
+        return_freed();
+    }
     let (counts, added_rows) = census(&labels, (length / SECTION_ROWS + 1) as usize);
     let symbols = RankedSymbols::zeroed(length + 1 + added_rows)?;
     let (later_rows, later_edges, head_rows, first_edges) = Default::default();
@@ -295,6 +301,9 @@ pub fn sort_paths(
         first = end;
     }
     drop(labels);
+    if limits.label_bytes > LARGE_SORT_BYTES {
+        return_freed();
+    }
 
     let Joined { mut bwt, edges, stored_samples, .. } = joined;
     for (letter, own) in edges.iter().enumerate() {

@@ -19,6 +19,7 @@ use crate::sufsort::graph::{
 };
 use crate::support::budget::Budget;
 use crate::support::figures::{Count, Stage};
+use crate::support::memory::return_freed;
 use crate::support::quote;
 use crate::support::staging::StagedFile;
 
@@ -135,6 +136,7 @@ impl RowWriter for GraphWriter<'_> {
     fn finish(&mut self, _: &BwtHeader) -> Result<()> {
         let monitor = self.placing.monitor;
         let (graph, suffixes) = self.parts.take().expect("the sort ends once");
+        return_freed();
         let interval = 1 << self.shape.offrate;
         let label_bytes = self.most_bytes.saturating_sub(fixed_bytes(&graph, interval));
         let limits = PathLimits { label_bytes, labels_in_one_place: MOST_LABELS_IN_ONE_PLACE };

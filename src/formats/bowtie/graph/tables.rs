@@ -10,7 +10,7 @@ use crate::formats::settings::IndexSettings;
 use crate::machine::Machine;
 use crate::seq::annotation::lines::{AnnotationLine, LineParser, Strand, read_lines, split_words, unquoted};
 use crate::seq::annotation::{Annotation, NameTable, read_annotation};
-use crate::support::quote;
+use crate::support::{quote, threads};
 
 /// So that the edges of a graph can be numbered in 32 bits.
 const MOST_RECORDS: usize = 1 << 30;
@@ -245,18 +245,23 @@ impl GraphTables {
             exons: files.exons.as_deref().map(spans).transpose()?,
             ..GraphTables::default()
         };
-        if let Some(path) = &files.gtf {
+        let read_gtf = |path: &Path| {
             let annotation = read_annotation(path, &settings.star.tags, machine)?;
-            let [junctions, exons] =
-                extraction::extract(&annotation).map(|found| Table::<Stranded>::extracted(&annotation, found));
+            anyhow::Ok(extraction::extract(&annotation).map(|found| Table::<Stranded>::extracted(&annotation, found)))
+        };
+        let extracted = std::thread::scope(|scope| {
+            let reading_gtf = threads::spawn_in(scope, || files.gtf.as_deref().map(read_gtf).transpose())?;
+            if let Some(path) = &files.variants {
+                let mut variants = Variants::default();
+                variants.table.name = read_lines(path, machine, &mut variants)?;
+                let read_haplotypes = |path| Haplotypes::read(path, &variants, machine);
+                tables.haplotypes = files.haplotypes.as_deref().map(read_haplotypes).transpose()?;
+                tables.variants = Some(variants);
+            }
+            reading_gtf.join().expect("reading does not panic")
+        })?;
+        if let Some([junctions, exons]) = extracted {
             (tables.junctions, tables.exons) = (Some(junctions), Some(exons));
-        }
-        if let Some(path) = &files.variants {
-            let mut variants = Variants::default();
-            variants.table.name = read_lines(path, machine, &mut variants)?;
-            let read_haplotypes = |path| Haplotypes::read(path, &variants, machine);
-            tables.haplotypes = files.haplotypes.as_deref().map(read_haplotypes).transpose()?;
-            tables.variants = Some(variants);
         }
         Ok(tables)
     }
