@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::bench::{Bench, row, shell, table};
 use crate::{align, inputs, mem};
 
-const TURNS: usize = 2;
+const TURNS: usize = 3;
 
 /// The two take turns, so that a drift in the machine's speed reaches both.
 pub fn compare(bench: &Bench, baseline: Option<&Path>) -> Result<()> {

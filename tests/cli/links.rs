@@ -23,7 +23,7 @@ fn what_a_link_does_not_take_is_handed_on_or_refused_with_the_cause() {
     scratch.run(r"cat ref.fa ref.fa >twice.fa; mkdir g; sed '2s/$/ /' ref.fa >g/blank.fa; echo nonsense >bad.gtf");
     let generate = "--runMode genomeGenerate --genomeSAindexNbases 5 --genomeFastaFiles";
     let cases = [
-        ("hisat2-build", "--ss sites ref.fa i".into(), "--ss"),
+        ("hisat2-build", "--repeat-ref repeats ref.fa i".into(), "--repeat-ref"),
         ("bowtie-build", "--ntoa ref.fa i".into(), "--ntoa"),
         ("bowtie2-build", "-c ACGT i".into(), "-c"),
         ("bowtie2-build", "-o 31 ref.fa i".into(), "31"),

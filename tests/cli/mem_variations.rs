@@ -72,6 +72,11 @@ impl Case<'_> {
 
     /// That changes the strands of unmapped reads, the ends of CIGARs and tags, but no place.
     fn strictly(self) {
+        // bwa unescapes such an ID once for the records and twice for the header, so the two disagree.
+        if self.flags.contains(r"ID:a\\t") && !self.expected.is_empty() {
+            return self
+                .check(self.attempt(&self.line("--strict-sam")).is_err_and(|error| error.contains("no @RG line")));
+        }
         if has_unplaced(&self.expected) {
             return self.check(!has_unplaced(&self.records(&self.line("--strict-sam"))));
         }
