@@ -30,6 +30,10 @@ impl HeldBlocks {
         self.blocks.len()
     }
 
+    pub fn free_bytes(&self) -> usize {
+        self.free_bytes
+    }
+
     pub fn push_back(&mut self, bytes: Vec<u8>) -> Result<()> {
         if let Some(free_bytes) = self.free_bytes.checked_sub(bytes.capacity()) {
             self.free_bytes = free_bytes;

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use super::batch::{BlockExtent, Neighbourhood, Verdict, Verdicts};
 use super::held_blocks::HeldBlocks;
@@ -19,6 +20,9 @@ use crate::support::pipeline::{TryIter, generate};
 
 /// A batch spans about this many contexts or more, so that few records are judged twice.
 const CONTEXTS_IN_BATCH: u64 = 8;
+/// Where memory allows, a batch has this many blocks, and so many cores judge a part of it each.
+const BLOCKS_IN_BATCH: usize = 16;
+const MOST_PARTS: usize = 8;
 
 /// The memory of each buffer, in bytes. More would save passes and temporary files, and change no verdict.
 #[derive(Clone, Copy, Debug)]
@@ -94,25 +98,40 @@ impl Marker {
         while self.extents.get(self.passed_on).is_none_or(|first| !self.has_read_past(first, CONTEXTS_IN_BATCH))
             && self.read_block()?
         {}
+        let parts = rayon::current_num_threads().min(MOST_PARTS);
+        let wanted = self.passed_on + BLOCKS_IN_BATCH * parts / MOST_PARTS;
+        while self.extents.len() <= wanted
+            && self.blocks.free_bytes() > self.memory.waiting_blocks / 2
+            && self.read_block()?
+        {}
         let Some(&first) = self.extents.get(self.passed_on) else { return Ok(false) };
         let records_through = |last: &BlockExtent| (last.first_number - first.first_number) as usize + last.records;
-        let can_join = |own: &&BlockExtent| self.has_read_past(own, 1) && records_through(own) <= self.memory.verdicts;
-        let last = *self.extents.range(self.passed_on..).take_while(can_join).last().unwrap_or(&first);
-        self.verdicts.first_number = first.first_number;
-        self.verdicts.list.clear();
-        self.verdicts.list.resize(records_through(&last), Verdict::Original);
-        if first.first_coordinate < UNPLACED {
-            let end = (last.last_coordinate + self.context).min(UNPLACED - 1);
-            let records = Neighbourhood {
-                blocks: &self.blocks,
-                extents: &self.extents,
-                coordinates: first.first_coordinate.saturating_sub(self.context)..=end,
-                table_bytes: self.memory.table,
-                list_bytes: self.memory.list,
-                monitor: &self.monitor,
-            };
-            self.monitor.time(Stage::MarkDuplicates, || self.rule.judge(&records, &mut self.verdicts))?;
-        }
+        // The parts' verdicts are copied into one list.
+        let can_join =
+            |own: &&BlockExtent| self.has_read_past(own, 1) && 2 * records_through(own) <= self.memory.verdicts;
+        let joined = self.extents.range(self.passed_on..).take_while(can_join).count().max(1);
+        let batch: Vec<BlockExtent> = self.extents.range(self.passed_on..).take(joined).copied().collect();
+        // In a pile every part would judge the same records, each with a smaller table.
+        let contexts = (batch[joined - 1].last_coordinate - first.first_coordinate) / self.context.max(1);
+        let parts = parts.min(joined).min((contexts / CONTEXTS_IN_BATCH) as usize).max(1);
+        let (blocks, extents, rule, monitor) = (&self.blocks, &self.extents, &self.rule, &*self.monitor);
+        let (context, memory) = (self.context, self.memory);
+        let judge = |part: &[BlockExtent]| {
+            let (first, last) = (part[0], part[part.len() - 1]);
+            let list = vec![Verdict::Original; part.iter().map(|extent| extent.records).sum()];
+            let mut verdicts = Verdicts { first_number: first.first_number, list };
+            if first.first_coordinate < UNPLACED {
+                let end = (last.last_coordinate + context).min(UNPLACED - 1);
+                let coordinates = first.first_coordinate.saturating_sub(context)..=end;
+                let [table_bytes, list_bytes] = [memory.table, memory.list].map(|bytes| bytes / parts);
+                let records = Neighbourhood { blocks, extents, coordinates, table_bytes, list_bytes, monitor };
+                monitor.time(Stage::MarkDuplicates, || rule.judge(&records, &mut verdicts))?;
+            }
+            Ok(verdicts.list)
+        };
+        self.verdicts = Verdicts { first_number: first.first_number, list: Vec::new() };
+        let lists: Vec<Vec<Verdict>> = batch.par_chunks(joined.div_ceil(parts)).map(judge).collect::<Result<_>>()?;
+        self.verdicts.list = lists.concat();
         Ok(true)
     }
 
