@@ -32,9 +32,13 @@ struct Conflict {
 struct GapFilter(Vec<u64>);
 
 impl GapFilter {
+    /// So that it stays small beside the labels. With more keys than words, it only lets more gaps through.
+    const MOST_WORDS: usize = 1 << 23;
+
     fn of(keys: impl Iterator<Item = Key>, count: usize) -> GapFilter {
-        let mut filter = GapFilter(vec![0; count.next_power_of_two().max(1 << 10) / 2]);
-        for (word, bit) in keys.filter(|key| !key.is_suffix()).map(|key| filter.bit(key)).collect::<Vec<_>>() {
+        let mut filter = GapFilter(vec![0; (count.next_power_of_two() / 2).clamp(1 << 9, GapFilter::MOST_WORDS)]);
+        for key in keys.filter(|key| !key.is_suffix()) {
+            let (word, bit) = filter.bit(key);
             filter.0[word] |= bit;
         }
         filter
