@@ -150,10 +150,10 @@ fn compare_case(runner: &Runner, seed: u64) -> bool {
     let [reference, prefix] = ["ref.fa", "ours/i"].map(|name| scratch.path(name).display().to_string());
     let line = format!("build --format hisat2 {quirks} {flags} -p {prefix} {reference}");
     let built = runner.run(&line);
-    if built
-        .as_ref()
-        .is_err_and(|error| error.contains("exponentially") || is_tidy && error.contains("is left for the graph"))
-    {
+    // These are refused by design: the real builder would run for long, read past its text, or lose a whole table.
+    let refusals = ["exponentially", "past the last base", "is left for the graph", "no haplotype names"];
+    let refusals = &refusals[..if is_tidy { 4 } else { 2 }];
+    if built.as_ref().is_err_and(|error| refusals.iter().any(|words| error.contains(words))) {
         return false;
     }
     let real =

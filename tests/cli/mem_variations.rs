@@ -153,7 +153,9 @@ impl Case<'_> {
         self.trial.runner.run(&format!("build --force --format classic -p {wrong} {fasta}")).unwrap();
         // A classic index lacks the BWT of both strands, which is then sorted in memory.
         fs::copy(format!("{good}.alt"), format!("{wrong}.alt")).unwrap();
-        self.check(self.attempt(&line).is_ok_and(|own| own == self.expected));
+        // Its .ann file may give a contig another's comment, which -V would print.
+        let is_right = |own| own == self.expected;
+        self.check(self.attempt(&line).map_or_else(|error| error.contains("-V could be wrong"), is_right));
         fs::remove_file(format!("{wrong}.bwtsw")).unwrap();
         for extension in ["bwt", "sa", "pac", "ann", "amb", "alt"] {
             let mut bytes = fs::read(format!("{good}.{extension}")).unwrap();
