@@ -41,7 +41,7 @@ pub fn from_gzip(bench: &Bench) -> Result<()> {
     table("From gzip to a file with `--mark-duplicates`, on 3.1 Gbp", COLUMNS);
     let mem = format!("mem {USUAL} --mark-duplicates bwa/ref.fa wgs_[12].fq.gz");
     measure(bench, "`mem`, 10 M pairs to BAM", &mem, "ours.bam")?;
-    measure(bench, "the same to CRAM", &mem, "ours.cram")?;
+    measure(bench, "the same to CRAM", &format!("{mem} --reference ref.fa"), "ours.cram")?;
     measure(bench, "`map`, 5 M modern pairs to BAM", "map --mark-duplicates bwa/ref.fa modern_[12].fq.gz", "ours.bam")?;
     shell("rm wgs_[12].fq.gz modern_[12].fq.gz").map(drop)
 }
