@@ -31,7 +31,7 @@ pub fn footprint(parameters: &MemParameters, length: usize, seeds: usize) -> Foo
     let each_seed = 3 * size_of::<Region>() + size_of::<Option<u32>>() + size_of::<(u32, u32)>() + size_of::<i32>();
     let jobs = if length <= LONGEST_SPECULATED_READ { seeds } else { 1 };
     let codes = 2 * length + gap_allowance(parameters, length as i32) as usize;
-    let extensions = jobs.min(CODES_AT_ONCE.div_ceil(length)) * (codes + Extender::BYTES_PER_EXTENSION);
+    let extensions = jobs.min(CODES_AT_ONCE.div_ceil(length.max(1))) * (codes + Extender::BYTES_PER_EXTENSION);
     let tests = seeds.min(FILTERED_AT_ONCE) * (2 * TRUSTED_LENGTH as usize + LocalAligner::BYTES_PER_SEARCH);
     Footprint {
         held: (seeds * each_seed + jobs * size_of::<SeedTask>() + extensions) as u64,

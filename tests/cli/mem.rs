@@ -156,3 +156,10 @@ fn what_mem_cannot_do_is_refused_by_name() {
         overflowing.log
     );
 }
+
+#[test]
+fn an_empty_read_is_written_as_unmapped() {
+    let scratch = Scratch::indexed("cpu");
+    scratch.write("empty.fq", "@empty\n\n+\n\n");
+    assert_eq!(scratch.text("bwtsw-gpu mem ref.fa empty.fq | grep -v ^@ | cut -f 1-3"), "empty\t4\t*\n");
+}
