@@ -9,12 +9,13 @@ use super::choices;
 use super::index_flags::{BuildArguments, IndexArguments};
 use super::mem_flags::Mem;
 use super::numbers::{shard, up_to, whole};
-use super::record_flags::{ReadFiles, RecordFlags};
+use super::record_flags::{FinishFlags, ReadFiles, RecordFlags};
 use super::search_flags::SearchFlags;
 
 use crate::index::set::SetFormat;
 use crate::machine::Device;
 use crate::query::finder::MAX_MISMATCHES;
+use crate::records::{Marking, RecordOptions};
 use crate::sampe::PairOptions;
 use crate::seq::reads::Shard;
 use crate::sufsort::Arrangement;
@@ -85,6 +86,10 @@ pub enum Command {
     Sampe(Sampe),
     /// Align, then samse or sampe, in one pass
     Map(Map),
+    /// Sort, mark, count and index the SAM, BAM or CRAM files of any aligner
+    ///
+    /// Duplicates are marked unless --sort is given without a flag that asks for marking.
+    Finish(Finish),
     /// Build the BWT of a set of reads or genomes, as ropebwt3 does
     BuildSet(BuildSet),
     /// Count the sites of patterns on both strands, and write a table of names and counts
@@ -235,6 +240,25 @@ pub struct Map {
     pub pairing: PairFlags,
     #[command(flatten)]
     pub records: RecordFlags,
+}
+
+#[derive(Args)]
+pub struct Finish {
+    /// Files with records in any order, and with the same contigs; - for standard input
+    #[arg(required = true, value_name = "IN")]
+    pub inputs: Vec<PathBuf>,
+    /// Write to FILE instead of standard output, as BAM, CRAM or compressed SAM if it ends in .bam, .cram or .gz
+    #[arg(short, long, short_alias = 'f', value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    flags: FinishFlags,
+}
+
+impl Finish {
+    pub fn options(&self) -> RecordOptions {
+        let given = self.flags.options(&self.output, &None);
+        if given.sorts { given } else { RecordOptions { sorts: true, marking: Some(Marking::default()), ..given } }
+    }
 }
 
 #[derive(Args)]

@@ -19,7 +19,7 @@ use crate::map::MapOptions;
 use crate::query::command::{Query, Question, answer};
 use crate::records::{RecordOptions, earlier_indexes};
 use crate::run::lanes::{Lane, ensure_each_once, ensure_two_files};
-use crate::run::run_aligner;
+use crate::run::{finish, run_aligner};
 use crate::seq::input::Compression;
 use crate::seq::pattern_files::PatternSource;
 use crate::seq::string_set::Strands;
@@ -83,6 +83,7 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         }
         Command::Map(given) => (given.records.options(), given.files.lanes(given.interleaved)?),
         Command::Mem(given) => (given.output_options(), given.lanes()?),
+        Command::Finish(given) => (given.options(), Vec::new()),
         _ => Default::default(),
     };
     let with_records = |prefix, inputs| (Some(prefix), inputs, records.path.as_ref(), Some(RecordOptions::CONTENT));
@@ -95,6 +96,9 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         }
         Command::Map(Map { prefix, files, .. }) => with_records(prefix, with_sheet(&lanes, &files.sheet)),
         Command::Mem(given) => with_records(&given.prefix, with_sheet(&lanes, &given.files.sheet)),
+        Command::Finish(given) => {
+            (None, given.inputs.iter().collect(), records.path.as_ref(), Some(RecordOptions::CONTENT))
+        }
         Command::BuildSet(given) => (
             None,
             given.reads.iter().collect(),
@@ -167,6 +171,7 @@ pub fn check_read_files(command: &Command) -> Result<()> {
             lanes
         }
         Command::BuildSet(given) => return ensure_each_once(&given.reads),
+        Command::Finish(given) => return ensure_each_once(&given.inputs),
         _ => Vec::new(),
     };
     lanes.iter().try_for_each(|lane| lane.mates.iter().try_for_each(|mates| ensure_two_files(&lane.reads, mates)))
@@ -260,6 +265,7 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             let options = given.options(threads, &machine.monitor)?;
             run_aligner(options, machine, &given.prefix, &given.lanes()?, given.record_options(&machine.host)?)
         }
+        Command::Finish(given) => finish(machine, &given.inputs, given.options()),
         Command::BuildSet(given) => {
             let request = set::SetRequest {
                 inputs: given.reads.clone(),

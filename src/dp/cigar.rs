@@ -8,22 +8,46 @@ pub enum Operation {
     Match = 0,
     Insertion = 1,
     Deletion = 2,
+    Skip = 3,
     Clip = 4,
     HardClip = 5,
+    Padding = 6,
+    Equal = 7,
+    Different = 8,
+}
+
+impl Operation {
+    /// In the order of their numbers.
+    pub const ALL: [Operation; 9] = {
+        use Operation::*;
+        [Match, Insertion, Deletion, Skip, Clip, HardClip, Padding, Equal, Different]
+    };
+    pub const LETTERS: &[u8; 9] = b"MIDNSHP=X";
+
+    #[inline(always)]
+    pub fn is_on_reference(self) -> bool {
+        use Operation::*;
+        matches!(self, Match | Deletion | Skip | Equal | Different)
+    }
+
+    #[inline(always)]
+    pub fn is_on_read(self) -> bool {
+        use Operation::*;
+        matches!(self, Match | Insertion | Clip | Equal | Different)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cigar(pub Vec<(Operation, u32)>);
 
 pub fn reference_length(operations: &[(Operation, u32)]) -> u64 {
-    let on_reference = operations.iter().filter(|part| matches!(part.0, Operation::Match | Operation::Deletion));
-    on_reference.map(|part| u64::from(part.1)).sum()
+    operations.iter().filter(|part| part.0.is_on_reference()).map(|part| u64::from(part.1)).sum()
 }
 
 pub fn write_operations(operations: &[(Operation, u32)], text: &mut Vec<u8>) {
     for &(operation, length) in operations {
         text.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
-        text.push(b"MIDNSH"[operation as usize]);
+        text.push(Operation::LETTERS[operation as usize]);
     }
 }
 
@@ -85,7 +109,7 @@ impl Cigar {
         for &(operation, length) in &self.0 {
             let length = length as usize;
             match operation {
-                Operation::Match => {
+                Operation::Match | Operation::Equal | Operation::Different => {
                     let bases = take(&mut reference, length);
                     // Most stretches of 16 have no difference, which one vector comparison shows.
                     for (bases, codes) in bases.chunks(16).zip(take(&mut read, length).chunks(16)) {
@@ -112,7 +136,8 @@ impl Cigar {
                     text.extend(take(&mut reference, length).iter().copied().map(shown));
                 }
                 Operation::Insertion | Operation::Clip => _ = take(&mut read, length),
-                Operation::HardClip => {}
+                Operation::Skip => _ = take(&mut reference, length),
+                Operation::HardClip | Operation::Padding => {}
             }
         }
         end_run(&mut run, text);

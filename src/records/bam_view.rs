@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 
 use super::record::flag;
-use crate::dp::cigar::Operation;
+use crate::dp::cigar::{Operation, reference_length};
 use crate::seq::bam_fields::Field;
 
 /// The fields before the name.
@@ -47,7 +47,7 @@ impl FixedFields {
     }
 }
 
-/// The operation N. As the second of two, it says that the real CIGAR is in the CG tag.
+/// The operation N. Behind a soft clip, as the second of two, it says that the real CIGAR is in the CG tag.
 pub const SKIP: u32 = 3;
 
 #[derive(Clone, Copy)]
@@ -87,6 +87,11 @@ impl<'a> BamView<'a> {
         &self.bytes[size_of::<FixedFields>()..][..usize::from(self.fixed.name_length) - 1]
     }
 
+    /// The optional fields in BAM's encoding, with the CG tag of a long CIGAR.
+    pub fn field_bytes(&self) -> &'a [u8] {
+        self.parts()[4]
+    }
+
     /// All 255 if there are none.
     pub fn qualities(&self) -> &'a [u8] {
         self.parts()[3]
@@ -107,7 +112,8 @@ impl<'a> BamView<'a> {
     }
 
     fn has_long_cigar(&self) -> bool {
-        self.parts()[1].get(4).is_some_and(|&second| u32::from(second) & 15 == SKIP)
+        self.fixed.operations == 2
+            && matches!(self.parts()[1], [first, _, _, _, second, ..] if first & 15 == 4 && u32::from(second & 15) == SKIP)
     }
 
     fn all_fields(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
@@ -120,21 +126,26 @@ impl<'a> BamView<'a> {
         self.all_fields().filter(move |field| !has_long_cigar || field.name != *b"CG")
     }
 
-    pub fn operations(&self) -> impl DoubleEndedIterator<Item = (Operation, u32)> + use<'a> {
-        use Operation::*;
-        let long = self.has_long_cigar().then(|| self.all_fields().filter(|field| field.name == *b"CG").last());
+    /// The value of the first tag with that `name`, if it is text.
+    pub fn text_of_tag(&self, name: &[u8; 2]) -> Option<&'a [u8]> {
+        let field = self.all_fields().find(|field| field.name == *name).filter(|field| field.kind == b'Z')?;
+        field.value.strip_suffix(b"\0")
+    }
+
+    /// Each operation of the CIGAR as BAM has it: the length times 16, plus the operation's number.
+    pub fn packed_operations(&self) -> impl DoubleEndedIterator<Item = u32> + use<'a> {
+        let is_cigar = |field: &Field| field.name == *b"CG" && field.kind == b'B' && b"Ii".contains(&field.value[0]);
+        let long = self.has_long_cigar().then(|| self.all_fields().filter(is_cigar).last());
         let packed = long.flatten().map_or(self.parts()[1], |field| &field.value[5..]);
-        packed
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&bytes| u32::from_le_bytes(bytes))
-            .map(|packed| ([Match, Insertion, Deletion, Deletion, Clip, HardClip][packed as usize & 15], packed >> 4))
+        packed.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes))
+    }
+
+    pub fn operations(&self) -> impl DoubleEndedIterator<Item = (Operation, u32)> + use<'a> {
+        self.packed_operations().map(|packed| (Operation::ALL[packed as usize & 15], packed >> 4))
     }
 
     pub fn reference_length(&self) -> i64 {
-        let on_reference = self.operations().filter(|part| matches!(part.0, Operation::Match | Operation::Deletion));
-        on_reference.map(|part| i64::from(part.1)).sum()
+        self.operations().filter(|part| part.0.is_on_reference()).map(|part| i64::from(part.1)).sum()
     }
 
     /// Where in `bytes` the value of the first tag with that `name` lies.
@@ -154,13 +165,42 @@ impl<'a> BamView<'a> {
 
     /// Appends a copy without the tags that have these `names`.
     pub fn append_without_tags(&self, names: &[&[u8; 2]], bytes: &mut Vec<u8>) {
+        self.append_editing_tags(bytes, |field, bytes| {
+            if !names.contains(&&field.name) {
+                field.append(bytes);
+            }
+        });
+    }
+
+    /// Appends a copy in which each tag is replaced by what `edit` appends for it.
+    pub fn append_editing_tags(&self, bytes: &mut Vec<u8>, mut edit: impl FnMut(Field, &mut Vec<u8>)) {
         let start = bytes.len();
         bytes.extend_from_slice(&self.bytes[..self.bytes.len() - self.parts()[4].len()]);
-        for field in self.all_fields().filter(|field| !names.contains(&&field.name)) {
-            bytes.extend_from_slice(&[field.name[0], field.name[1], field.kind]);
-            bytes.extend_from_slice(field.value);
-        }
+        self.all_fields().for_each(|field| edit(field, bytes));
         FixedFields { size: (bytes.len() - start - 4) as u32, ..self.fixed }.write_over(&mut bytes[start..]);
+    }
+
+    /// Appends a copy with another `cigar`, and with the bin that goes with it.
+    pub fn append_with_cigar(&self, cigar: &[(Operation, u32)], bytes: &mut Vec<u8>) {
+        let start = bytes.len();
+        let [name, _, nibbles, qualities, _] = self.parts();
+        let packed = cigar.iter().flat_map(|&(operation, length)| (length << 4 | operation as u32).to_le_bytes());
+        let span = reference_length(cigar);
+        let count = u16::try_from(cigar.len());
+        bytes.extend(bytemuck::bytes_of(&self.fixed).iter().chain(name));
+        match count {
+            Ok(_) => bytes.extend(packed.clone()),
+            Err(_) => bytes.extend(bytemuck::bytes_of(&[self.fixed.bases << 4 | 4, (span as u32) << 4 | SKIP])),
+        }
+        bytes.extend(nibbles.iter().chain(qualities));
+        self.fields().for_each(|field| field.append(bytes));
+        if count.is_err() {
+            bytes.extend(b"CGBI".iter().copied().chain((cigar.len() as u32).to_le_bytes()).chain(packed));
+        }
+        let size = (bytes.len() - start - 4) as u32;
+        let mut fixed = FixedFields { size, operations: count.unwrap_or(2), ..self.fixed };
+        fixed.set_bin(i64::from(fixed.position) + span.max(1) as i64);
+        fixed.write_over(&mut bytes[start..]);
     }
 
     /// The position after its last base. As in samtools, a record covers at least one base, and an unmapped one no more.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::bam_view::BamView;
 use super::copied_tags;
 use super::duplicates::{self, DuplicateRule};
 use super::encoder::{EncodedBlock, Encoder, Encoding, RecordFormat};
@@ -71,11 +72,28 @@ impl<'a> BlockWriter<'a> {
         BlockWriter { format, options, contigs, contents, library: None, copied: Vec::new() }
     }
 
+    /// Takes note of a record with these `flags` that `--min-mapq` left out.
+    pub(super) fn note_filtered(&mut self, flags: u16) {
+        if let BlockContents::Buffered(buffer) = &mut self.contents {
+            buffer.note_filtered(flags);
+        }
+    }
+
+    /// Adds a record of another aligner's, which has passed the filters. The output must be sorted.
+    pub(super) fn push_bam(&mut self, record: &BamView, input_number: u64) -> Result<()> {
+        if let Some(libraries) = self.format.libraries.as_ref().filter(|_| self.library.is_none())
+            && let Some(id) = record.text_of_tag(b"RG")
+        {
+            self.library = Some(libraries.number_of(id, record.name())?);
+        }
+        let BlockContents::Buffered(buffer) = &mut self.contents else { unreachable!("`finish` always sorts") };
+        buffer.push_bam(record, input_number);
+        Ok(())
+    }
+
     pub fn push(&mut self, record: &Record) -> Result<()> {
         if record.mapq < self.options.min_mapq {
-            if let BlockContents::Buffered(buffer) = &mut self.contents {
-                buffer.note_filtered(record);
-            }
+            self.note_filtered(record.flags);
             return Ok(());
         }
         let Some(libraries) = &self.format.libraries else { return self.contents.push(record) };

@@ -11,6 +11,8 @@ use crate::support::external_sort::EntryFormat;
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Signature {
+    /// The record's place in the input of `finish`. It is 0 for records that reach the sort in their order.
+    pub input_number: u64,
     /// The read's 5' end, as if nothing were clipped.
     pub five_prime_end: i32,
     /// For a pair: the end of each mate that the rule compares.
@@ -54,15 +56,18 @@ impl<'a> SortEntry<'a> {
 /// The least `SortEntry::coordinate` of a record without a contig.
 pub const UNPLACED: u64 = (u32::MAX as u64) << 31;
 
-/// Entries in the order of `samtools sort`: by contig, position and strand.
+/// Entries in the order of `samtools sort`: by contig, position and strand, and then as in the input.
 pub struct ByCoordinate;
 
 impl EntryFormat for ByCoordinate {
+    type Key = (u64, u64);
+
     #[inline(always)]
-    fn key_and_length(bytes: &[u8]) -> (u64, usize) {
+    fn key_and_length(bytes: &[u8]) -> (Self::Key, usize) {
         let entry = SortEntry::first_of(bytes);
-        let strand = if entry.signature().follows_mate == 0 { flag::REVERSE } else { flag::MATE_REVERSE };
-        (entry.coordinate() << 1 | u64::from(entry.record.fixed.has(strand)), entry.bytes.len())
+        let Signature { follows_mate, input_number, .. } = entry.signature();
+        let strand = if follows_mate == 0 { flag::REVERSE } else { flag::MATE_REVERSE };
+        ((entry.coordinate() << 1 | u64::from(entry.record.fixed.has(strand)), input_number), entry.bytes.len())
     }
 }
 

@@ -46,14 +46,16 @@ fn put_array(text: &str, block: &mut Vec<u8>) -> Option<()> {
     }
 }
 
-fn put_field(field: &[u8], block: &mut Vec<u8>) -> Option<()> {
+/// Appends a field such as NM:i:0. Returns `None` if it is not valid.
+pub fn put_field(field: &[u8], block: &mut Vec<u8>) -> Option<()> {
     let [first, second, b':', kind, b':', value @ ..] = field else { return None };
     (first.is_ascii_alphabetic() && second.is_ascii_alphanumeric()).then(|| block.extend([first, second]))?;
     let text = || std::str::from_utf8(value).ok();
     match (kind, value) {
         (b'A', &[character]) => block.extend([b'A', character]),
         (b'H', _) if value.len() % 2 == 1 || !value.iter().all(u8::is_ascii_hexdigit) => return None,
-        (b'Z' | b'H', _) => block.extend([kind].into_iter().chain(value).chain(&[0])),
+        (b'Z' | b'H', _) => [&[*kind], value, &[0]].iter().for_each(|part| block.extend_from_slice(part)),
+        (b'i', &[digit @ b'0'..=b'9']) => block.extend_from_slice(&[b'C', digit - b'0']),
         (b'i', _) => put_integer(text()?.parse().ok()?, block)?,
         (b'f', _) => block.extend([b'f'].into_iter().chain(text()?.parse::<f32>().ok()?.to_le_bytes())),
         (b'B', _) => put_array(text()?, block)?,

@@ -12,6 +12,10 @@ use super::{bam, fixmate};
 
 const OF_A_PAIR: u16 = PAIRED | PROPER_PAIR | MATE_UNMAPPED | MATE_REVERSE | FIRST | SECOND;
 
+fn input_number_at(entries: &[u8], start: usize) -> u64 {
+    SortEntry::first_of(&entries[start..]).signature().input_number
+}
+
 pub struct FragmentBuffer<'a> {
     options: &'a RecordOptions,
     duplicate_rule: Option<&'a dyn DuplicateRule>,
@@ -38,17 +42,28 @@ impl<'a> FragmentBuffer<'a> {
     }
 
     /// Takes note of a record that `--min-mapq` left out.
-    pub fn note_filtered(&mut self, record: &Record) {
-        self.has_lost_primary |= record.flags & NOT_PRIMARY == 0;
+    pub fn note_filtered(&mut self, flags: u16) {
+        self.has_lost_primary |= flags & NOT_PRIMARY == 0;
+    }
+
+    /// Starts the entry of a record with these `flags`.
+    fn start_entry(&mut self, flags: u16, input_number: u64) {
+        self.has_supplementary |= flags & SUPPLEMENTARY != 0;
+        if flags & NOT_PRIMARY == 0 {
+            self.primaries.push(self.entries.bytes.len());
+        }
+        self.entries.bytes.extend_from_slice(bytemuck::bytes_of(&Signature { input_number, ..Signature::default() }));
+    }
+
+    /// Adds a record of another aligner's, whose CIGAR and tags are mended already.
+    pub fn push_bam(&mut self, record: &BamView, input_number: u64) {
+        self.start_entry(record.fixed.flags, input_number);
+        self.entries.bytes.extend_from_slice(record.bytes);
     }
 
     pub fn push(&mut self, record: &Record) -> Result<()> {
-        self.has_supplementary |= record.flags & SUPPLEMENTARY != 0;
+        self.start_entry(record.flags, 0);
         let bytes = &mut self.entries.bytes;
-        if record.flags & NOT_PRIMARY == 0 {
-            self.primaries.push(bytes.len());
-        }
-        bytes.extend_from_slice(bytemuck::bytes_of(&Signature::default()));
         if self.duplicate_rule.is_none() || record.flags & UNMAPPED == 0 {
             return bam::push(record, bytes);
         }
@@ -66,15 +81,14 @@ impl<'a> FragmentBuffer<'a> {
         let mate_number = |fixed: FixedFields| fixed.flags & (FIRST | SECOND);
         let orphan = self.primaries.pop().map(|start| mate_number(SortEntry::first_of(&bytes[start..]).record.fixed));
         let fragment = bytes.split_off(self.fragment_start);
-        for SortEntry { mut record, .. } in
-            entries(&fragment).filter(|own| Some(mate_number(own.record.fixed)) == orphan)
-        {
+        for entry in entries(&fragment).filter(|own| Some(mate_number(own.record.fixed)) == orphan) {
+            let mut record = entry.record;
             if !record.fixed.has(NOT_PRIMARY) {
                 self.primaries.push(bytes.len());
             }
             fixmate::fix_single(&mut record);
             record.fixed.flags &= !OF_A_PAIR;
-            bytes.extend_from_slice(bytemuck::bytes_of(&Signature::default()));
+            bytes.extend_from_slice(bytemuck::bytes_of(&entry.signature()));
             record.append_without_tags(&[b"MC", b"MQ"], bytes);
         }
     }
@@ -83,6 +97,7 @@ impl<'a> FragmentBuffer<'a> {
         let UnsortedEntries { bytes, longest_offset } = &mut self.entries;
         let offset = signature.five_prime_end.unsigned_abs().max(signature.own_end.unsigned_abs());
         *longest_offset = offset.max(*longest_offset);
+        let signature = Signature { input_number: input_number_at(bytes, start), ..signature };
         let (before, record) = bytes[start..].split_at_mut(size_of::<Signature>());
         before.copy_from_slice(bytemuck::bytes_of(&signature));
         fixed.write_over(record);
@@ -120,6 +135,10 @@ impl<'a> FragmentBuffer<'a> {
         }
         if has_follower {
             let unmapped = usize::from(are_unmapped[1]);
+            let bytes = &mut self.entries.bytes;
+            let input_number = input_number_at(bytes, starts[1 - unmapped]);
+            let signature = Signature { input_number, ..SortEntry::first_of(&bytes[starts[unmapped]..]).signature() };
+            bytes[starts[unmapped]..][..size_of::<Signature>()].copy_from_slice(bytemuck::bytes_of(&signature));
             self.move_behind(starts[unmapped], starts[1 - unmapped]);
         }
     }
@@ -127,15 +146,17 @@ impl<'a> FragmentBuffer<'a> {
     /// To be called after the primary records are mended.
     fn fix_supplementaries(&mut self) {
         let mut bytes = &mut self.entries.bytes[self.fragment_start..];
-        let mut primaries = [None; 2];
-        for fixed in entries(bytes).map(|entry| entry.record.fixed).filter(|fixed| !fixed.has(NOT_PRIMARY)) {
-            primaries[usize::from(fixed.has(SECOND))] = Some(fixed);
+        let mut primaries = [None, None];
+        for record in entries(bytes).map(|entry| entry.record).filter(|record| !record.fixed.has(NOT_PRIMARY)) {
+            primaries[usize::from(record.fixed.has(SECOND))] = Some((record.fixed, fixmate::cigar_text(&record)));
         }
         while !bytes.is_empty() {
             let entry = SortEntry::first_of(bytes);
             let (fixed, length) = (entry.record.fixed, entry.bytes.len());
-            if let Some(mate) = primaries[usize::from(!fixed.has(SECOND))].filter(|_| fixed.has(SUPPLEMENTARY)) {
-                fixmate::fix_supplementary(&mut bytes[size_of::<Signature>()..], mate);
+            if let Some((mate, cigar)) = &primaries[usize::from(!fixed.has(SECOND))]
+                && fixed.has(SUPPLEMENTARY)
+            {
+                fixmate::fix_supplementary(&mut bytes[size_of::<Signature>()..], *mate, cigar);
             }
             bytes = &mut bytes[length..];
         }

@@ -33,7 +33,7 @@ impl Libraries {
     pub fn number_of(&self, id: &[u8], read: &[u8]) -> Result<u32> {
         self.0.get(id).copied().with_context(|| {
             format!(
-                "read {} is in the read group {}, which has no @RG line, so its library is unknown; add the line with -H, or give all reads one group with -R",
+                "read {} is in the read group {}, which has no @RG line, so its library is unknown; add the line with -H or `samtools reheader`, or give all reads one group with -R or `samtools addreplacerg`",
                 quote(read),
                 quote(id)
             )

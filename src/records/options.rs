@@ -69,6 +69,11 @@ impl RecordOptions {
         self.strict && self.marking.is_some_and(|marking| marking.removes)
     }
 
+    /// Whether records get the changes of `samtools fixmate`.
+    pub fn fixes_mates(&self) -> bool {
+        self.marking.is_some()
+    }
+
     pub fn is_unsorted_sam(&self) -> bool {
         !self.sorts && self.ending().is_none_or(|ending| ending == "sam")
     }

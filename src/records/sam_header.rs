@@ -17,7 +17,7 @@ const PROGRAM: &str = "bwtsw-gpu";
 const PLATFORMS: &str =
     "BGI CAPILLARY DNBSEQ ELEMENT HELICOS ILLUMINA IONTORRENT LS454 ONT OTHER PACBIO SINGULAR SOLID ULTIMA";
 
-fn is_of_type(line: &str, kind: &str) -> bool {
+pub(super) fn is_of_type(line: &str, kind: &str) -> bool {
     line.split('\t').next() == Some(kind)
 }
 
@@ -26,13 +26,13 @@ fn fields(line: &str) -> impl Iterator<Item = &str> + Clone {
     line.split('\t').skip(1).filter(|field| !field.is_empty())
 }
 
-fn have_same_fields(first: &str, second: &str) -> bool {
+pub(super) fn have_same_fields(first: &str, second: &str) -> bool {
     let is_within = |line, other| fields(line).all(|field| fields(other).any(|own| own == field));
     is_within(first, second) && is_within(second, first)
 }
 
 /// Checks what htslib asks of a line and, if `is_strict`, what validators do.
-fn check_line(line: &str, is_strict: bool) -> Result<()> {
+pub(super) fn check_line(line: &str, is_strict: bool) -> Result<()> {
     let required: &[&str] = match line.split_once('\t') {
         Some(("@CO", _)) => return Ok(()),
         Some(("@HD", _)) => &[],

@@ -13,7 +13,7 @@ use crate::support::paths::{behind_links, folder_of, is_file_output};
 use crate::support::quote;
 
 /// Where BAM records wait for their mates: in `--temp-dir`, beside an output that is a file, or in the system's folder.
-fn temporary_folder(records: &RecordOptions) -> PathBuf {
+pub(super) fn temporary_folder(records: &RecordOptions) -> PathBuf {
     let beside_output = || {
         let path = behind_links(records.path.as_deref().filter(|path| is_file_output(path))?);
         (!folder_of(&path).metadata().ok()?.permissions().readonly()).then(|| folder_of(&path).into())

@@ -1,8 +1,9 @@
-//! The run of an aligner, from the plan of its index to its finished output.
+//! The run of an aligner, from the plan of its index to its finished output, and the run of `finish`.
 
 mod bam_input;
 mod cram_reference;
 mod driver;
+mod finish;
 pub mod lanes;
 mod loaded;
 pub mod output;
@@ -10,4 +11,5 @@ pub mod sheet;
 
 pub use bam_input::{add_read_groups, read_options_for};
 pub use driver::{AlignerStages, run_aligner};
+pub use finish::finish;
 pub use loaded::{LoadedAligner, keep_loaded};

@@ -39,7 +39,7 @@ pub(super) fn is_sequence_letter(byte: u8) -> bool {
 
 /// Whether any byte fails `test`. Does not stop early, so that it vectorises.
 #[inline(always)]
-pub(super) fn any_fails(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
+pub fn any_fails(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
     bytes.iter().fold(false, |failed, &byte| failed | !test(byte))
 }
 

@@ -49,6 +49,12 @@ impl<'a> Field<'a> {
         Some(Field { name: [first, second], kind, value })
     }
 
+    /// Appends it in BAM's encoding.
+    pub fn append(&self, bytes: &mut Vec<u8>) {
+        bytes.extend_from_slice(&[self.name[0], self.name[1], self.kind]);
+        bytes.extend_from_slice(self.value);
+    }
+
     pub fn spell(&self, text: &mut Vec<u8>) {
         let Field { name, kind, value } = *self;
         let shown = if b"cCsSI".contains(&kind) { b'i' } else { kind };

@@ -50,6 +50,8 @@ struct EntryLabel {
 }
 
 impl EntryFormat for EntryLabel {
+    type Key = u64;
+
     fn key_and_length(bytes: &[u8]) -> (u64, usize) {
         let label: EntryLabel = pod_read_unaligned(&bytes[..size_of::<EntryLabel>()]);
         (label.key, size_of::<EntryLabel>() + label.record_bytes as usize)

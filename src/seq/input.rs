@@ -6,14 +6,14 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::bam::BamHeader;
 use super::chunks::{ChunkReader, Summary, chunks_of};
 use super::gzip::{Members, Warn};
 use super::{bgzf, gzip_file, zstd};
 use crate::machine::Machine;
-use crate::support::budget::WAITING_CHUNKS;
+use crate::support::budget::{MOST_CORES, WAITING_CHUNKS};
 use crate::support::lock;
 use crate::support::pipeline::{TryIter, ahead};
 
@@ -65,7 +65,7 @@ fn foreign_kind(start: &[u8]) -> Option<&'static str> {
             "UTF-16 text; convert it with `iconv -f UTF-16 -t UTF-8`",
         ),
         (&[b"LOCUS ", b"ID   "], "a GenBank or EMBL file; convert it to FASTA"),
-        (&[b"CRAM", b"@HD\tVN:", b"@SQ\tSN:"], "a SAM or CRAM file; convert it with `samtools fastq`"),
+        (&[b"CRAM"], "a CRAM file; convert it with `samtools fastq`"),
     ];
     if matches!(start.get(257..263), Some(b"ustar\0" | b"ustar ")) && start[..257].contains(&0) {
         return Some("a tar archive; unpack it, or pass it through `tar -xO`");
@@ -84,6 +84,7 @@ pub struct Input {
     /// No chunk is empty. Their errors do not name the file.
     pub chunks: TryIter<Vec<u8>>,
     pub is_bam: bool,
+    is_sam: bool,
     /// Once this has been read, the chunks start at the first record.
     bam_header: Option<BamHeader>,
     pub compression: Option<Compression>,
@@ -97,7 +98,23 @@ const FIRST_CHUNK_BYTES: usize = 1 << 20;
 
 impl Input {
     pub fn open(path: &Path, machine: &Machine) -> Result<Input> {
+        Input::open_alignments(path, machine)?.unless_sam()
+    }
+
+    /// The same as `open`, for a reader that also takes SAM.
+    pub fn open_alignments(path: &Path, machine: &Machine) -> Result<Input> {
         Input::open_with(path, machine, Summary::default())
+    }
+
+    /// The most memory that an open pipe holds while nobody takes its chunks.
+    pub fn waiting_bytes(machine: &Machine) -> u64 {
+        let chunks = 8 * WAITING_CHUNKS + 2 * (rayon::current_num_threads().min(MOST_CORES) + 2);
+        (FIRST_CHUNK_BYTES + chunks * machine.host.chunk_bytes()) as u64
+    }
+
+    fn unless_sam(self) -> Result<Input> {
+        ensure!(!self.is_sam, "{}: this is a SAM file; convert it with `samtools fastq`", self.name);
+        Ok(self)
     }
 
     /// Plain text that is in memory. No chunk of it may be empty.
@@ -107,6 +124,7 @@ impl Input {
             name: name.into(),
             chunks,
             is_bam: false,
+            is_sam: false,
             bam_header: None,
             compression: None,
             skipped_bytes: 0,
@@ -116,7 +134,7 @@ impl Input {
 
     /// The same as `open`, with a summary that lists the blocks of a BGZF file.
     pub fn open_listing_blocks(path: &Path, machine: &Machine) -> Result<Input> {
-        Input::open_with(path, machine, Summary { blocks: Some(Vec::new()), ..Summary::default() })
+        Input::open_with(path, machine, Summary { blocks: Some(Vec::new()), ..Summary::default() })?.unless_sam()
     }
 
     /// The header, if the file is BAM. The first call reads it.
@@ -191,9 +209,10 @@ impl Input {
         }
         let skipped_bytes = first.drain(..if first.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 }).count();
         let is_bam = first.starts_with(BAM_MAGIC);
+        let is_sam = first.starts_with(b"@HD\tVN:") || first.starts_with(b"@SQ\tSN:");
         let stop = machine.monitor.stop.clone();
         let chunks = chunks.map(move |chunk| stop.check().and(chunk));
         let chunks = ahead((!first.is_empty()).then_some(Ok(first)).into_iter().chain(chunks), waiting);
-        Ok(Input { name, chunks, is_bam, bam_header: None, compression, skipped_bytes, summary })
+        Ok(Input { name, chunks, is_bam, is_sam, bam_header: None, compression, skipped_bytes, summary })
     }
 }

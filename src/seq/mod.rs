@@ -33,5 +33,5 @@ pub mod string_set;
 pub mod tags;
 mod zstd;
 
-pub use alphabet::{AMBIGUOUS, complement, decode, encode, oriented};
+pub use alphabet::{AMBIGUOUS, any_fails, complement, decode, encode, oriented};
 pub use raw_read::Role;

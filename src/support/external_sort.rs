@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,10 +15,17 @@ use super::monitor::Monitor;
 use super::pipeline::{TryIter, ahead, generate, map_on_cores};
 use super::spill::{Spill, Spilled};
 
+pub trait SortKey: Copy + Ord + Default + Send + Sync + 'static {}
+
+impl SortKey for u64 {}
+impl SortKey for (u64, u64) {}
+
 /// How entries, which stand one after another in blocks of bytes, are told apart and ordered.
 pub trait EntryFormat: 'static {
+    type Key: SortKey;
+
     /// The key and the length of the entry that `bytes` start with.
-    fn key_and_length(bytes: &[u8]) -> (u64, usize);
+    fn key_and_length(bytes: &[u8]) -> (Self::Key, usize);
 }
 
 /// The sizes of a sort, in bytes.
@@ -43,25 +49,25 @@ impl SortSizes {
 
 /// An entry's key, and where it is in its run.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct EntryHandle {
-    key: u64,
+struct EntryHandle<K> {
+    key: K,
     block: usize,
     offset: u32,
     bytes: u32,
 }
 
 #[derive(Default)]
-struct MemoryRun {
+struct MemoryRun<K> {
     blocks: Vec<Vec<u8>>,
-    handles: Vec<EntryHandle>,
+    handles: Vec<EntryHandle<K>>,
     block_bytes: usize,
 }
 
-impl MemoryRun {
+impl<K: SortKey> MemoryRun<K> {
     fn gather(&self, range: Range<usize>) -> Vec<u8> {
         let handles = &self.handles[range];
         let bytes_of =
-            |handle: &EntryHandle| &self.blocks[handle.block][handle.offset as usize..][..handle.bytes as usize];
+            |handle: &EntryHandle<K>| &self.blocks[handle.block][handle.offset as usize..][..handle.bytes as usize];
         let mut segment = Vec::with_capacity(handles.iter().map(|handle| handle.bytes as usize).sum());
         for (index, handle) in handles.iter().enumerate() {
             let later = handles.get(index + 4).map_or(&[][..], bytes_of);
@@ -71,7 +77,7 @@ impl MemoryRun {
         segment
     }
 
-    fn into_segments(mut self, segment_bytes: usize, monitor: &Monitor) -> Vec<Segment> {
+    fn into_segments(mut self, segment_bytes: usize, monitor: &Monitor) -> Vec<Segment<K>> {
         monitor.time(Stage::SortRecords, || self.handles.par_sort_unstable());
         let run = Arc::new(self);
         let mut segments = Vec::new();
@@ -92,18 +98,18 @@ impl MemoryRun {
     }
 }
 
-enum SegmentStorage {
-    Memory(Arc<MemoryRun>, Range<usize>),
+enum SegmentStorage<K> {
+    Memory(Arc<MemoryRun<K>>, Range<usize>),
     File(Spilled),
 }
 
 /// Some consecutive entries of a sorted run.
-struct Segment {
-    first_key: u64,
-    storage: SegmentStorage,
+struct Segment<K> {
+    first_key: K,
+    storage: SegmentStorage<K>,
 }
 
-impl Segment {
+impl<K: SortKey> Segment<K> {
     fn load(self) -> Result<Vec<u8>> {
         match self.storage {
             SegmentStorage::Memory(run, range) => Ok(run.gather(range)),
@@ -111,28 +117,28 @@ impl Segment {
         }
     }
 
-    fn spilled<F: EntryFormat>(bytes: &[u8], spill: &Arc<Spill>) -> Result<Segment> {
+    fn spilled<F: EntryFormat<Key = K>>(bytes: &[u8], spill: &Arc<Spill>) -> Result<Self> {
         Ok(Segment { first_key: F::key_and_length(bytes).0, storage: SegmentStorage::File(spill.store(bytes)?) })
     }
 }
 
 /// What is left of a segment, which sorts by its next key and then by its place among all segments.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct MergeCursor {
-    order: (u64, usize),
+struct MergeCursor<K> {
+    order: (K, usize),
     offset: usize,
     bytes: Vec<u8>,
 }
 
 /// Segments are needed in the order of their first keys, so all cores can load them ahead.
-fn merge<F: EntryFormat>(runs: Vec<Vec<Segment>>, segment_bytes: usize) -> TryIter<Vec<u8>> {
+fn merge<F: EntryFormat>(runs: Vec<Vec<Segment<F::Key>>>, segment_bytes: usize) -> TryIter<Vec<u8>> {
     let mut segments: Vec<_> = runs.into_iter().flatten().enumerate().collect();
     segments.sort_by_key(|(_, segment)| segment.first_key);
     let mut loaded = map_on_cores(Box::new(segments.into_iter().map(Ok)), |(number, segment)| {
         Ok(MergeCursor { order: (segment.first_key, number), offset: 0, bytes: segment.load()? })
     });
-    let mut open = BinaryHeap::<Reverse<MergeCursor>>::new();
-    let mut next: Option<MergeCursor> = None;
+    let mut open = BinaryHeap::<Reverse<MergeCursor<F::Key>>>::new();
+    let mut next: Option<MergeCursor<F::Key>> = None;
     let merged = generate(move || {
         let mut merged = Vec::with_capacity(segment_bytes + segment_bytes / 16);
         while merged.len() < segment_bytes {
@@ -158,15 +164,14 @@ fn merge<F: EntryFormat>(runs: Vec<Vec<Segment>>, segment_bytes: usize) -> TryIt
     ahead(merged, 1)
 }
 
-pub struct ExternalSorter<F> {
+pub struct ExternalSorter<F: EntryFormat> {
     sizes: SortSizes,
     spill: Arc<Spill>,
-    filling: MemoryRun,
-    spilling: Option<TryIter<Vec<Segment>>>,
-    spilled: Vec<Vec<Segment>>,
+    filling: MemoryRun<F::Key>,
+    spilling: Option<TryIter<Vec<Segment<F::Key>>>>,
+    spilled: Vec<Vec<Segment<F::Key>>>,
     pub entries: u64,
     monitor: Arc<Monitor>,
-    format: PhantomData<fn(F)>,
 }
 
 impl<F: EntryFormat> ExternalSorter<F> {
@@ -180,7 +185,6 @@ impl<F: EntryFormat> ExternalSorter<F> {
             spilled: Vec::new(),
             entries: 0,
             monitor,
-            format: PhantomData,
         }
     }
 
@@ -268,6 +272,8 @@ mod tests {
     struct Short;
 
     impl EntryFormat for Short {
+        type Key = u64;
+
         fn key_and_length(bytes: &[u8]) -> (u64, usize) {
             (bytes[0].into(), bytes[1].into())
         }

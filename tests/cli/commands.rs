@@ -33,6 +33,7 @@ pub const USAGES: &[Usage] = &[
     Usage { line: "map ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
     Usage { line: "map ref.fa 1.fq 2.fq", inputs: &["2.fq"], streams: &["-f"] },
     Usage { line: "map ref.fa --lanes sheet --mark-duplicates", inputs: &["sheet", "1.fq", "2.fq"], streams: &["-f"] },
+    Usage { line: "finish 1.sam", inputs: &["1.sam"], streams: &["-o"] },
     Usage { line: "build-set 1.fq -o set", inputs: &["1.fq"], streams: &["-o", "--end-markers"] },
     Usage { line: "build-set 1.fq --ssa -o new.fmd", inputs: &["1.fq"], streams: &[] },
     Usage { line: "count ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
@@ -50,7 +51,7 @@ impl Usage {
     }
 
     pub fn uses_a_device(&self) -> bool {
-        !self.inputs.is_empty() && !["join-sai", "count", "locate", "info"].contains(&self.name())
+        !self.inputs.is_empty() && !["join-sai", "finish", "count", "locate", "info"].contains(&self.name())
     }
 
     /// Whether it loads the index ref.fa.
@@ -70,7 +71,7 @@ pub fn with_each_output() -> impl Iterator<Item = (&'static Usage, String)> {
 /// Makes the hits that the command lines need, from ref.fa, 1.fq and 2.fq.
 pub const PREPARE: &str = "bwtsw-gpu index --fai ref.fa; bwtsw-gpu aln --shard 1/1 ref.fa 1.fq >1.part
     bwtsw-gpu join-sai 1.part >1.sai; bwtsw-gpu aln ref.fa 2.fq >2.sai; echo $(head -n 1 ref.fa.fai | cut -f 1) 100 200 + >introns
-    printf '@CO\\tnote\\n' >lines; printf 'sample\\treads1\\ns\\t1.fq\\ns\\t2.fq\\n' >sheet";
+    bwtsw-gpu samse ref.fa 1.sai 1.fq >1.sam; printf '@CO\\tnote\\n' >lines; printf 'sample\\treads1\\ns\\t1.fq\\ns\\t2.fq\\n' >sheet";
 
 pub fn prepared() -> Scratch {
     let scratch = Scratch::new("cpu");

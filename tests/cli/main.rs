@@ -14,6 +14,8 @@ mod duplicates;
 mod earlier_files;
 mod emulated;
 mod faults;
+mod finish;
+mod finish_differential;
 mod finished;
 mod finished_differential;
 mod formats;

@@ -160,6 +160,7 @@ impl<'a> DataSeries<'a> {
                     self.feature(b'H', offset);
                     self.number(Series::HardClip, length as i32);
                 }
+                _ => unreachable!("the aligners write no other operation"),
             }
             offset += if is_on_read(operation) { length } else { 0 };
             under += if matches!(operation, Operation::Match | Operation::Deletion) { length } else { 0 };

@@ -19,11 +19,10 @@ use super::rule::DuplicateRule;
 use crate::dp::cigar::Operation;
 use crate::records::bam_view::BamView;
 use crate::records::entry::{Signature, SortEntry};
+use crate::records::fixmate::mate_score;
 use crate::records::record::flag::*;
 use crate::support::quote;
 
-/// Lower base qualities add nothing to a read's score.
-const LEAST_GOOD_QUALITY: u8 = 15;
 /// samtools forgets a set this far past its 5' end, and so misses duplicates with longer clips.
 const WINDOW: i64 = 300;
 
@@ -50,8 +49,7 @@ impl ReadEnds {
         let first = position + 1 - clipped_bases(read.operations());
         let unclipped = [first, position + span.max(1) + clipped_bases(read.operations().rev())];
         let seen_by_mate = if span > 0 { unclipped } else { [first, position] };
-        let good = |&quality: &u8| if quality >= LEAST_GOOD_QUALITY { u32::from(quality) } else { 0 };
-        let score = read.qualities().iter().map(good).fold(0, u32::wrapping_add);
+        let score = mate_score(read);
         ReadEnds { position, is_reverse: read.fixed.has(REVERSE), unclipped, seen_by_mate, score }
     }
 
