@@ -44,7 +44,7 @@ impl Grid {
             block_dim: (self.threads as u32, 1, 1),
             shared_mem_bytes: self.shared_bytes as u32,
         };
-        // SAFETY: the driver copies the arguments before it returns, and kernels get no host addresses.
+        // SAFETY: the driver copies the arguments before it returns, and kernels get only device addresses.
         unsafe { launch.launch(shape) }.map(drop).or_failed_to(format_args!("launch {name}"))
     }
 }

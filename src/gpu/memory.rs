@@ -97,6 +97,43 @@ impl Drop for Pinning<'_> {
     }
 }
 
+/// Keeps the caller's memory page-locked and mapped for every GPU, whose kernels may then read it across PCIe.
+pub struct HostMapping<'a, T> {
+    gpu: Arc<Gpu>,
+    values: &'a [T],
+}
+
+impl Gpu {
+    /// `None` where the system limits page-locking, or if the memory is mapped already.
+    pub fn map<'a, T>(self: &Arc<Self>, values: &'a [T]) -> Option<HostMapping<'a, T>> {
+        self.bind().ok()?;
+        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+        // SAFETY: the driver does not write to the memory, which is borrowed until it is unregistered.
+        let status =
+            unsafe { sys::cuMemHostRegister_v2(values.as_ptr().cast_mut().cast(), size_of_val(values), flags) };
+        status.result().ok().map(|()| HostMapping { gpu: Arc::clone(self), values })
+    }
+}
+
+impl<T> HostMapping<'_, T> {
+    /// Kernels may only read through it, and must have finished before the mapping is dropped.
+    pub fn pointer_on(&self, gpu: &Gpu) -> Result<Pointer<T>> {
+        gpu.bind()?;
+        let mut address = 0;
+        // SAFETY: `map` registered this address for all contexts.
+        let status =
+            unsafe { sys::cuMemHostGetDevicePointer_v2(&mut address, self.values.as_ptr().cast_mut().cast(), 0) };
+        status.result().or_failed_to("map host memory").map(|()| Pointer::new(address))
+    }
+}
+
+impl<T> Drop for HostMapping<'_, T> {
+    fn drop(&mut self) {
+        // SAFETY: `map` registered this address.
+        let _ = self.gpu.bind().map(|()| unsafe { sys::cuMemHostUnregister(self.values.as_ptr().cast_mut().cast()) });
+    }
+}
+
 impl Gpu {
     /// Zeroed, page-locked host memory, which crosses PCIe several times faster than ordinary memory.
     pub(super) fn allocate_pinned(&self, length: usize) -> Result<PinnedHostSlice<u8>> {

@@ -13,5 +13,5 @@ pub use device::{Description, Gpu, OutOfMemory, devices};
 pub use driver::{DriverFailure, is_driver_installed};
 pub use interface::{Grid, Pointer, THREADS, WARP};
 pub(crate) use interface::{kernel_module, shared_struct};
-pub use memory::Buffer;
+pub use memory::{Buffer, HostMapping};
 pub use stream::Stream;

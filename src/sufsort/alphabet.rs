@@ -1,15 +1,17 @@
-//! The alphabets of the texts that are sorted. kernels/sufsort/alphabets.cuh has the same for the kernels.
+//! The alphabets of the texts that are sorted. alphabets.cuh and bytes.cu in kernels/sufsort have their twins.
 //!
 //! A text is packed into 64-bit words, with its first symbol in the top bits. A window is the word of symbols that
 //! starts at some position, and a suffix's bucket is its first few symbols.
 
 use std::ops::Range;
 
+use crate::seq::packed::PADDING_WORDS;
+
 pub trait Alphabet: Copy + Send + Sync + 'static {
     /// The width of a symbol in a packed text, which divides 32.
     const BITS: u64;
-    /// The symbols in ascending order. A symbol's code is its index here, so windows compare as numbers.
-    const SYMBOLS: &[u8];
+    /// The number of symbols. Their codes ascend from 0, so windows compare as numbers.
+    const CODES: u64;
     /// Whether code 0 ends a string, so that comparisons stop there. Without end markers the text is one string, and
     /// its empty suffix has the first row.
     const HAS_END_MARKERS: bool;
@@ -18,16 +20,25 @@ pub trait Alphabet: Copy + Send + Sync + 'static {
     const ORDERS_ENDS_BY_POSITION: bool;
     /// The symbols in a bucket. They must take fewer than 32 bits.
     const BUCKET_SYMBOLS: u64;
+    /// With a shorter period, ranking the cover's sample costs the CPU more than the comparisons that it spares.
+    const SHORTEST_CPU_PERIOD: u64;
+    /// The words of zeros after a text.
+    const PADDING_WORDS: usize = PADDING_WORDS;
 
     // The rest follows from the above.
 
     const PER_WORD: u64 = 64 / Self::BITS;
     /// The bits that the largest code needs.
-    const CODE_BITS: u64 = (Self::SYMBOLS.len() - 1).ilog2() as u64 + 1;
+    const CODE_BITS: u64 = (Self::CODES - 1).ilog2() as u64 + 1;
     const CODE_MASK: u64 = (1 << Self::CODE_BITS) - 1;
     const BUCKET_BITS: u64 = Self::BUCKET_SYMBOLS * Self::BITS;
     /// The size of a table with an entry for each bucket.
     const TABLE_SIZE: usize = 1 << (Self::CODE_BITS * Self::BUCKET_SYMBOLS);
+
+    /// The memory of a text of `length` symbols.
+    fn bytes_for(length: u64) -> u64 {
+        (length * Self::BITS).div_ceil(8) + (Self::PADDING_WORDS * size_of::<u64>()) as u64
+    }
 
     /// The top bit of each end marker in a window.
     #[inline(always)]
@@ -75,28 +86,30 @@ pub trait Alphabet: Copy + Send + Sync + 'static {
     }
 }
 
-/// One string of bases.
+/// One string of A, C, G and T.
 #[derive(Clone, Copy)]
 pub struct Dna;
 
 impl Alphabet for Dna {
     const BITS: u64 = 2;
-    const SYMBOLS: &[u8] = b"ACGT";
+    const CODES: u64 = 4;
     const HAS_END_MARKERS: bool = false;
     const ORDERS_ENDS_BY_POSITION: bool = false;
     const BUCKET_SYMBOLS: u64 = 6;
+    const SHORTEST_CPU_PERIOD: u64 = 2048;
 }
 
-/// A set of strings of bases and N. `#` is the spacer that STAR's strings end in.
+/// A set of strings over `$ACGTN#`. `#` is the spacer that STAR's strings end in.
 #[derive(Clone, Copy)]
 pub struct DnaSet;
 
 impl Alphabet for DnaSet {
     const BITS: u64 = 4;
-    const SYMBOLS: &[u8] = b"$ACGTN#";
+    const CODES: u64 = 7;
     const HAS_END_MARKERS: bool = true;
     const ORDERS_ENDS_BY_POSITION: bool = true;
     const BUCKET_SYMBOLS: u64 = 6;
+    const SHORTEST_CPU_PERIOD: u64 = 0;
 
     /// The default's result in fewer steps, by joining the codes in pairs first. Every scan calls it for each suffix.
     #[inline(always)]
@@ -104,6 +117,47 @@ impl Alphabet for DnaSet {
         let pairs = (bucket & 0x07_0707 | bucket >> 1 & 0x38_3838) as usize;
         pairs & 0o77 | pairs >> 2 & 0o7700 | pairs >> 4 & 0o77_0000
     }
+}
+
+/// A set of strings of up to 31 letters.
+#[derive(Clone, Copy)]
+pub struct Protein;
+
+impl Alphabet for Protein {
+    const BITS: u64 = 8;
+    const CODES: u64 = 32;
+    const HAS_END_MARKERS: bool = true;
+    const ORDERS_ENDS_BY_POSITION: bool = true;
+    const BUCKET_SYMBOLS: u64 = 3;
+    const SHORTEST_CPU_PERIOD: u64 = 4096;
+}
+
+/// One string of any bytes.
+#[derive(Clone, Copy)]
+pub struct Bytes;
+
+impl Alphabet for Bytes {
+    const BITS: u64 = 8;
+    const CODES: u64 = 256;
+    const HAS_END_MARKERS: bool = false;
+    const ORDERS_ENDS_BY_POSITION: bool = false;
+    const BUCKET_SYMBOLS: u64 = 2;
+    const SHORTEST_CPU_PERIOD: u64 = 512;
+    /// As many symbols as follow a text of DNA.
+    const PADDING_WORDS: usize = 4 * PADDING_WORDS;
+}
+
+/// A set of strings of any bytes. A byte's code is its value plus 1.
+#[derive(Clone, Copy)]
+pub struct ByteSet;
+
+impl Alphabet for ByteSet {
+    const BITS: u64 = 16;
+    const CODES: u64 = 257;
+    const HAS_END_MARKERS: bool = true;
+    const ORDERS_ENDS_BY_POSITION: bool = true;
+    const BUCKET_SYMBOLS: u64 = 1;
+    const SHORTEST_CPU_PERIOD: u64 = 256;
 }
 
 #[test]
@@ -114,4 +168,7 @@ fn a_table_has_each_bucket_once_and_in_order() {
     }
     check::<Dna>();
     check::<DnaSet>();
+    check::<Protein>();
+    check::<Bytes>();
+    check::<ByteSet>();
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use super::marks::MarkedRow;
 use super::plan::{Selection, wanted_capacity};
 use crate::seq::packed::copy_symbols;
 use crate::support::figures::Stage;
@@ -19,6 +20,8 @@ pub struct Block {
     pub primary: Option<u64>,
     /// The positions of the rows that the sampling interval divides.
     pub samples: Vec<u64>,
+    /// The rows of marked positions, in order.
+    pub marked: Vec<MarkedRow>,
 }
 
 impl Block {
@@ -43,7 +46,9 @@ impl Block {
         let mut symbols = vec![0; (rows * bits).div_ceil(64) as usize];
         copy_symbols(&mut symbols, 0, &self.symbols, skipped * bits / 2, rows * bits / 2);
         let samples = self.samples[(row.div_ceil(interval) - self.first_row.div_ceil(interval)) as usize..].to_vec();
-        Some(Block { first_row: row, rows, symbols, primary: self.primary.filter(|&primary| primary >= row), samples })
+        let primary = self.primary.filter(|&primary| primary >= row);
+        let marked = self.marked.into_iter().filter(|marked| marked.row >= row).collect();
+        Some(Block { first_row: row, rows, symbols, primary, samples, marked })
     }
 
     /// The symbols before the primary row and those after it, each as a start and a count.
@@ -69,7 +74,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub const ALL: Rows = Rows { first: 0, first_symbols: 0..256 };
+    pub const ALL: Rows = Rows { first: 0, first_symbols: 0..257 };
 }
 
 /// A sampling interval that only row 0 meets.
@@ -79,7 +84,7 @@ pub type BlockSink<'a> = dyn FnMut(Block) -> Result<()> + 'a;
 
 /// The rows that sorted suffixes will get, and so which of them are sampled.
 ///
-/// Tied suffixes that all follow the same symbol, and of which none is sampled or is the whole text,
+/// Tied suffixes that all follow the same symbol, and of which none is sampled, marked or the whole text,
 /// give the same blocks in any order. Sorters leave those unsorted, which spares most long repeats.
 #[derive(Clone, Copy)]
 pub struct RowSampling {

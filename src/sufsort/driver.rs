@@ -82,7 +82,7 @@ impl<'a> Driver<'a> {
         if let Some(symbol) = self.empty_suffix {
             let primary = (length == 0).then_some(first_row);
             let samples = first_row.is_multiple_of(self.interval).then_some(length).into_iter().collect();
-            sink(Block { first_row, rows: 1, symbols: vec![symbol], primary, samples })?;
+            sink(Block { first_row, rows: 1, symbols: vec![symbol], primary, samples, marked: Vec::new() })?;
         }
         self.monitor.record(Fact::CoverPeriod, self.plan.period);
         self.monitor.record(Fact::BlockCapacity, self.plan.capacity);

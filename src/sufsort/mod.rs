@@ -2,12 +2,19 @@
 
 mod alphabet;
 mod block;
+#[allow(dead_code)]
+mod byte_text;
 mod cover;
 mod cpu;
 mod driver;
 mod gap_fills;
 mod gpu;
 pub mod graph;
+#[allow(dead_code)]
+mod large_setup;
+#[cfg(test)]
+mod large_tests;
+mod marks;
 mod plan;
 mod scan;
 mod set_setup;
@@ -18,6 +25,12 @@ mod tests;
 mod text;
 
 pub use block::{Block, NO_SAMPLES, Rows};
+#[allow(unused_imports)]
+pub use byte_text::ProteinSet;
+#[allow(unused_imports)]
+pub use large_setup::{require_marked_memory, require_protein_memory, sort_marked, sort_proteins};
+#[allow(unused_imports)]
+pub use plan::MAX_SYMBOLS;
 pub use set_setup::{Arrangement, require_set_memory, sort_set};
 pub use setup::{require_memory, sort};
 pub use small::SmallSorter;

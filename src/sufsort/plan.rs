@@ -6,8 +6,9 @@ use super::alphabet::Alphabet;
 use super::cover::{Cover, sample_count};
 use crate::gpu::pairs::MAX_PAIRS;
 use crate::gpu::shared_struct;
-use crate::seq::packed::PADDING_WORDS;
 
+/// The most symbols in a text or a set. Both devices keep a position in 40 bits.
+pub const MAX_SYMBOLS: u64 = 1 << 40;
 /// Strings up to this length are compared to their ends.
 const SHORT_STRING: u64 = 1024;
 const MAX_PERIOD: u64 = 1 << 19;
@@ -15,7 +16,7 @@ const MAX_PERIOD: u64 = 1 << 19;
 /// A comparison may read a period and two words past the end of a text, which its padding must hold. In a set it stops
 /// at the last end marker.
 pub fn longest_period<A: Alphabet>() -> u64 {
-    if A::HAS_END_MARKERS { MAX_PERIOD } else { MAX_PERIOD.min((PADDING_WORDS as u64 - 3) * A::PER_WORD) }
+    if A::HAS_END_MARKERS { MAX_PERIOD } else { MAX_PERIOD.min((A::PADDING_WORDS as u64 - 3) * A::PER_WORD) }
 }
 
 pub fn periods() -> impl Iterator<Item = u64> {
@@ -28,6 +29,8 @@ pub struct SortCosts {
     pub per_block_suffix: u64,
     pub per_sample: u64,
     pub periods: RangeInclusive<u64>,
+    /// The most suffixes that it can sort at once, which bounds the sample.
+    pub most_suffixes: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,7 +93,7 @@ impl Plan {
             let fixed = costs.fixed + samples * costs.per_sample + Cover::bytes_for(period);
             // The smallest useful block holds the sample, and keeps the scans of the text to about 4,096.
             let smallest = samples.max(wanted.min(1 << 12)).max(length >> 12);
-            if smallest > MAX_PAIRS {
+            if smallest > costs.most_suffixes {
                 continue;
             }
             least = least.min(fixed + smallest * costs.per_block_suffix);
@@ -188,7 +191,13 @@ mod tests {
 
     #[test]
     fn a_plan_fits_its_budget_and_a_refusal_names_the_least() {
-        let costs = SortCosts { fixed: 1000, per_block_suffix: 55, per_sample: 4, periods: 0..=MAX_PERIOD };
+        let costs = SortCosts {
+            fixed: 1000,
+            per_block_suffix: 55,
+            per_sample: 4,
+            periods: 0..=MAX_PERIOD,
+            most_suffixes: MAX_PAIRS,
+        };
         for length in [1, 100, 50_000, 126_000_000, 6_200_000_000, 32_000_000_000, MAX_LENGTH] {
             let least = Plan::new(length, length, 0, &costs).unwrap_err();
             assert_eq!(Plan::new(length, length, least - 1, &costs).unwrap_err(), least);

@@ -11,6 +11,7 @@ use super::cpu::sorter::{self, CpuSorter};
 use super::driver::{Driver, Sorters};
 use super::gap_fills;
 use super::gpu::alphabets::GpuAlphabet;
+use super::gpu::marks;
 use super::gpu::resident::{self, ResidentSorter};
 use super::plan::{BucketCounts, MemoryNeed, Plan, SortCosts};
 use super::text::PackedText;
@@ -78,6 +79,7 @@ impl<'a, A: GpuAlphabet> SortInput<'a, A> {
 
     pub fn resident_sorters(&self, gpus: &[Arc<Gpu>]) -> Result<(Plan, Vec<ResidentSorter<'a>>)> {
         with_available_memory(gpus, |available| {
+            let available = available.saturating_sub(marks::gpu_bytes(self.text.marks.len() as u64));
             let plan = self.resident_plan(available).map_err(|_| gpus[0].shortage(self.resident_need().practical))?;
             let sorter = |gpu| ResidentSorter::new(gpu, self.text, plan, &self.machine.monitor);
             Ok((plan, gpus.iter().map(sorter).collect::<Result<_>>()?))
@@ -94,9 +96,15 @@ impl<'a, A: GpuAlphabet> SortInput<'a, A> {
         interval: u64,
         sink: &mut BlockSink,
     ) -> Result<()> {
-        let counts = self.machine.monitor.time(Stage::RankSample, || resident::prepare(&mut sorters))?;
+        let counts = self.machine.monitor.time(Stage::RankSample, || resident::prepare(&mut sorters, self.text))?;
         let sorters: Sorters = sorters.into_iter().map(|sorter| Box::new(sorter) as _).collect();
         self.driver(&counts, plan, interval).run(sorters, sink)
+    }
+
+    /// Sorts with the text on the GPUs. Returns false, with no row given, if the CPU has to sort.
+    pub fn sort_on_cards(&self, interval: u64, sink: &mut BlockSink) -> Result<bool> {
+        let sorters = self.machine.on_gpus(|gpus| self.resident_sorters(gpus))?;
+        sorters.map_or(Ok(false), |sorters| self.sort_resident(sorters, interval, sink).map(|()| true))
     }
 
     /// The CPU's plan, if `reserved` bytes of the host's budget are taken.
@@ -135,7 +143,7 @@ impl<'a, A: GpuAlphabet> SortInput<'a, A> {
 
 impl SortInput<'_, Dna> {
     /// Sorts only some suffixes and induces the others, if the budget holds all rows.
-    fn sort_or_induce_on_cpu(&self, interval: u64, sink: &mut BlockSink) -> Result<()> {
+    pub fn sort_or_induce_on_cpu(&self, interval: u64, sink: &mut BlockSink) -> Result<()> {
         let SortInput { machine, text, longest, .. } = *self;
         let reserved = self.reserved + induced::bytes_for(text.length, interval);
         let pays = text.length >= induced::LEAST_SYMBOLS
@@ -167,9 +175,6 @@ pub fn sort(
     text.gap_fills = &fills;
     require_memory(machine, text.length, text.is_mirrored, reserved)?;
     let input = SortInput { machine, text, longest: text.length, reserved, rows };
-    let on_gpus = |sink: &mut BlockSink| {
-        let sorters = machine.on_gpus(|gpus| input.resident_sorters(gpus))?;
-        sorters.map_or(Ok(false), |sorters| input.sort_resident(sorters, interval, sink).map(|()| true))
-    };
+    let on_gpus = |sink: &mut BlockSink| input.sort_on_cards(interval, sink);
     input.sort(interval, sink, on_gpus, |sink| input.sort_or_induce_on_cpu(interval, sink))
 }

@@ -140,6 +140,7 @@ impl SmallSorter {
             symbols: self.items.chunks(32).map(pack).collect(),
             primary: Some(first_row + self.ranks.first().map_or(0, |&rank| u64::from(rank) + 1)),
             samples: sampled.step_by(interval as usize).map(|&item| position_of(item) as u64).collect(),
+            marked: Vec::new(),
         }
     }
 }

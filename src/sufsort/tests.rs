@@ -36,12 +36,12 @@ fn naive_suffix_array(codes: &[u8]) -> Vec<u64> {
     positions
 }
 
-fn gpu_of(device: &Device) -> Option<Arc<Gpu>> {
+pub fn gpu_of(device: &Device) -> Option<Arc<Gpu>> {
     (*device == Device::Gpu).then(first_gpu)
 }
 
 /// `count` sorters that hold the whole text, on a GPU or else on the CPU, and the text's bucket counts.
-fn resident_sorters<'a, A: GpuAlphabet>(
+pub fn resident_sorters<'a, A: GpuAlphabet>(
     gpu: &Option<Arc<Gpu>>,
     count: usize,
     text: PackedText<'a, A>,
@@ -50,7 +50,10 @@ fn resident_sorters<'a, A: GpuAlphabet>(
 ) -> (BucketCounts, Sorters<'a>) {
     if let Some(gpu) = gpu {
         let mut sorters: Vec<_> = (0..count).map(|_| ResidentSorter::new(gpu, text, plan, monitor).unwrap()).collect();
-        return (resident::prepare(&mut sorters).unwrap(), sorters.into_iter().map(|own| Box::new(own) as _).collect());
+        return (
+            resident::prepare(&mut sorters, text).unwrap(),
+            sorters.into_iter().map(|own| Box::new(own) as _).collect(),
+        );
     }
     let sorters: Vec<_> = (0..count).map(|_| CpuSorter::new(text, plan, monitor).unwrap()).collect();
     (sorters[0].counts.clone(), sorters.into_iter().map(|own| Box::new(own) as _).collect())

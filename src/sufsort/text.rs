@@ -17,6 +17,8 @@ pub struct PackedText<'a, A> {
     /// Its second half is the reverse complement of its first, so a GPU holds only the first.
     pub is_mirrored: bool,
     pub gap_fills: &'a [GapFill],
+    /// The positions whose rows are reported, in ascending order.
+    pub marks: &'a [u64],
     alphabet: PhantomData<A>,
 }
 
@@ -35,7 +37,7 @@ impl<'a> PackedText<'a, DnaSet> {
 impl<'a, A: Alphabet> PackedText<'a, A> {
     pub fn new(words: &'a [u64], length: u64) -> Self {
         const { assert!(32 % A::BITS == 0 && A::CODE_BITS <= A::BITS && A::BUCKET_BITS < 32) };
-        PackedText { words, length, is_mirrored: false, gap_fills: &[], alphabet: PhantomData }
+        PackedText { words, length, is_mirrored: false, gap_fills: &[], marks: &[], alphabet: PhantomData }
     }
 
     /// The position of the first end marker from `position` on.

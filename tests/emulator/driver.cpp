@@ -140,6 +140,7 @@ CALL cuMemFree_v2(char *address) {
 CALL cuMemHostAlloc(void **address, size_t bytes, unsigned) { return posix_memalign(address, PAGE, bytes) ? OUT_OF_MEMORY : SUCCESS; }
 CALL cuMemFreeHost(void *address) { return std::free(address), SUCCESS; }
 CALL cuMemHostRegister_v2(void *, size_t, unsigned) { return SUCCESS; }
+CALL cuMemHostGetDevicePointer_v2(void **device, void *host, unsigned) { return *device = host, SUCCESS; }
 CALL cuMemHostUnregister(void *) { return SUCCESS; }
 
 CALL cuStreamCreateWithPriority(void **stream, unsigned, int) { return *stream = nullptr, SUCCESS; }

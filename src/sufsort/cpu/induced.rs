@@ -4,8 +4,8 @@
 //! previous sorted one. Rows are thus filled out of order, and the whole BWT and its samples stay in memory until the end.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -16,10 +16,12 @@ use super::sorter::CpuSorter;
 use crate::sufsort::alphabet::{Alphabet, Dna};
 use crate::sufsort::block::{Block, BlockSink, Rows, emit_in_blocks};
 use crate::sufsort::driver::Driver;
+use crate::sufsort::marks::MarkedRow;
 use crate::sufsort::plan::{Plan, wanted_capacity};
 use crate::sufsort::text::PackedText;
 use crate::support::figures::{Count, Stage};
 use crate::support::huge_pages::HugePageArray;
+use crate::support::lock;
 use crate::support::monitor::Monitor;
 
 /// With a shorter text, the tables take longer than the sort.
@@ -46,16 +48,20 @@ struct InducedRows<'a> {
     symbols: &'a [AtomicU64],
     samples: &'a [AtomicU64],
     primary: OnceLock<u64>,
+    marks: &'a [u64],
+    /// These have the output's numbers.
+    marked: Mutex<Vec<MarkedRow>>,
 }
 
-/// Calls `visit` with the class, the preceding symbol and the position of each sorted suffix and of those that it places.
+/// Calls `visit` with each sorted suffix, and the class, the preceding symbol and the position of itself and of those that
+/// it places.
 #[inline(always)]
-fn walk(items: &[SuffixItem], mut visit: impl FnMut(usize, u64, u64)) {
+fn walk(items: &[SuffixItem], mut visit: impl FnMut(&SuffixItem, usize, u64, u64)) {
     let classes = &**CLASSES;
     for item in items {
         let mut symbols = surroundings(item.context());
         for position in (0..item.position() + 1).rev() {
-            visit(classes[symbols as usize % KMERS].into(), symbols >> (2 * K) & 3, position);
+            visit(item, classes[symbols as usize % KMERS].into(), symbols >> (2 * K) & 3, position);
             symbols >>= 2;
             if must_be_sorted(symbols % KMERS as u64) {
                 break;
@@ -71,7 +77,7 @@ impl InducedRows<'_> {
         // Another class or thread may have the rest of a word of symbols.
         let merge = |row: u64, word: u64| _ = symbols[(row / 32) as usize].fetch_or(word, Relaxed);
         let mut cursors: Vec<_> = starts.iter().map(|&row| (row, 0)).collect();
-        walk(items, |class, symbol, position| {
+        walk(items, |item, class, symbol, position| {
             let (row, word) = &mut cursors[class];
             *word |= symbol << (62 - *row % 32 * 2);
             match *row % 32 {
@@ -85,22 +91,34 @@ impl InducedRows<'_> {
             if position == 0 {
                 self.primary.get_or_init(|| *row);
             }
+            if item.is_marked() {
+                self.note_if_marked(position, first_row + *row);
+            }
             *row += 1;
         });
         cursors.into_iter().filter(|cursor| cursor.1 != 0).for_each(|(row, word)| merge(row, word));
     }
 
-    /// `rows` start at a multiple of 32.
-    fn block(&self, rows: Range<u64>) -> Block {
+    #[cold]
+    fn note_if_marked(&self, position: u64, row: u64) {
+        if let Ok(mark) = self.marks.binary_search(&position) {
+            lock(&self.marked).push(MarkedRow { row, mark });
+        }
+    }
+
+    /// `marked` must be sorted, and `rows` start at a multiple of 32.
+    fn block(&self, rows: Range<u64>, marked: &[MarkedRow]) -> Block {
         let InducedRows { first_row, interval, .. } = *self;
         let copy = |words: &[AtomicU64]| words.iter().map(|word| word.load(Relaxed)).collect();
         let samples_before = |row: u64| ((first_row + row).div_ceil(interval) - first_row.div_ceil(interval)) as usize;
+        let marked_before = |row: u64| marked.partition_point(|marked| marked.row < first_row + row);
         Block {
             first_row: first_row + rows.start,
             rows: rows.end - rows.start,
             symbols: copy(&self.symbols[rows.start as usize / 32..rows.end.div_ceil(32) as usize]),
             primary: self.primary.get().filter(|row| rows.contains(row)).map(|row| first_row + row),
             samples: copy(&self.samples[samples_before(rows.start)..samples_before(rows.end)]),
+            marked: marked[marked_before(rows.start)..marked_before(rows.end)].to_vec(),
         }
     }
 }
@@ -110,7 +128,7 @@ fn induce(items: &[SuffixItem], next_rows: &mut [u64], rows: &InducedRows, monit
     let parts = items.par_chunks(items.len().div_ceil(PARTS_PER_THREAD * rayon::current_num_threads()).max(1 << 15));
     let count_rows = |items| {
         let mut counts = vec![0; next_rows.len()];
-        walk(items, |class, _, _| counts[class] += 1);
+        walk(items, |_, class, _, _| counts[class] += 1);
         counts
     };
     let mut starts: Vec<_> = parts.clone().map(count_rows).collect();
@@ -138,7 +156,15 @@ pub fn sort(
     let mut symbols = HugePageArray::zeroed(text.length.div_ceil(Dna::PER_WORD) as usize)?;
     let mut samples = HugePageArray::zeroed(text.length.div_ceil(interval) as usize)?;
     let [symbols, samples] = [&mut symbols, &mut samples].map(HugePageArray::shared);
-    let rows = InducedRows { first_row: first_row + 1, interval, symbols, samples, primary: OnceLock::new() };
+    let rows = InducedRows {
+        first_row: first_row + 1,
+        interval,
+        symbols,
+        samples,
+        primary: OnceLock::new(),
+        marks: text.marks,
+        marked: Vec::with_capacity(text.marks.len()).into(),
+    };
     let mut next_rows: Vec<_> =
         by_class.into_iter().scan(0, |row, count| Some(std::mem::replace(row, *row + count))).collect();
     let driver = Driver::new(text, &sorter.counts, plan, &Rows { first: first_row, ..Rows::ALL }, interval, monitor);
@@ -148,6 +174,8 @@ pub fn sort(
         Ok(())
     })?;
     drop(sorter);
+    let mut marked = std::mem::take(&mut *lock(&rows.marked));
+    marked.par_sort_unstable();
     let most_rows = Block::most_rows(interval).min(wanted_capacity(text.length)) / Dna::PER_WORD * Dna::PER_WORD;
-    emit_in_blocks(text.length, most_rows, &mut |range| Ok(rows.block(range)), monitor, sink)
+    emit_in_blocks(text.length, most_rows, &mut |range| Ok(rows.block(range, &marked)), monitor, sink)
 }

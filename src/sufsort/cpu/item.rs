@@ -4,17 +4,19 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::radix;
-use crate::seq::packed::MAX_LENGTH;
 use crate::sufsort::alphabet::{Alphabet, Dna};
+use crate::sufsort::plan::MAX_SYMBOLS;
 use crate::sufsort::text::PackedText;
 
 /// Slices longer than this are worth sharing between threads.
 pub const PARALLEL_ITEMS: usize = 1 << 16;
 
 const POSITION_SHIFT: u64 = 24;
-const _: () = assert!(MAX_LENGTH < 1 << (64 - POSITION_SHIFT));
+const _: () = assert!(MAX_SYMBOLS <= 1 << (64 - POSITION_SHIFT));
 /// Marks a sample that is tied with the one before it.
 const TIED: u64 = 1 << (POSITION_SHIFT - 1);
+/// In a block, the same bit flags a suffix that is marked, or from which a marked one may be induced.
+const MARKED: u64 = TIED;
 pub const CONTEXT_BITS: u64 = POSITION_SHIFT - 1 - Dna::CODE_BITS;
 
 /// It is the same type for all alphabets, so that the code that only moves items is compiled once.
@@ -51,6 +53,16 @@ impl SuffixItem {
     #[inline(always)]
     pub fn context(&self) -> u64 {
         (self.entry & (TIED - 1)) >> Dna::CODE_BITS
+    }
+
+    #[inline(always)]
+    pub fn marked_if(self, is_marked: bool) -> SuffixItem {
+        SuffixItem { entry: self.entry | (u64::from(is_marked) * MARKED), ..self }
+    }
+
+    #[inline(always)]
+    pub fn is_marked(&self) -> bool {
+        self.entry & MARKED != 0
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 pub mod induced;
 mod item;
 mod kmers;
-mod radix;
+pub mod radix;
 pub mod ranks;
 pub mod sorter;
 pub mod ties;

@@ -31,6 +31,10 @@ impl SampleRanks {
         size_of_val(&self.ranks[..]) as u64
     }
 
+    pub fn as_slice(&self) -> &[AtomicU32] {
+        &self.ranks
+    }
+
     /// Orders two suffixes whose first period of symbols is equal.
     #[inline]
     pub fn compare(&self, left: u64, right: u64) -> Ordering {

@@ -12,6 +12,7 @@ use super::ranks::SampleRanks;
 use super::ties::RankedText;
 use crate::sufsort::alphabet::{Alphabet, Dna};
 use crate::sufsort::block::{Block, BlockSorter, RowSampling};
+use crate::sufsort::marks::{MarkedRow, MarksAhead};
 use crate::sufsort::plan::{BucketCounts, Plan, Selection, SortCosts, longest_period, ranges_within};
 use crate::sufsort::scan::{count_buckets, scan, word_ranges};
 use crate::sufsort::text::PackedText;
@@ -31,14 +32,13 @@ pub fn costs<A: Alphabet>() -> SortCosts {
     let collecting = 2 * REGIONS as usize * FLUSH * size_of::<SuffixItem>();
     // While it counts, a thread holds two tables and their sum. The list of counts is kept, and takes no more.
     let counting = 3 * A::TABLE_SIZE * size_of::<u64>();
-    // In a single text, a core compares 2,048 bases in about the time that it takes to rank a sample, so shorter periods
-    // do not pay.
-    let shortest_period = if A::HAS_END_MARKERS { 0 } else { 2048 };
     SortCosts {
         fixed: (rayon::current_num_threads() * collecting.max(counting) + counting) as u64,
         per_block_suffix: size_of::<SuffixItem>() as u64,
         per_sample: SampleRanks::BYTES_PER_SAMPLE,
-        periods: shortest_period..=longest_period::<A>(),
+        periods: A::SHORTEST_CPU_PERIOD..=longest_period::<A>(),
+        // A rank and a place in the radix sort have 32 bits.
+        most_suffixes: u32::MAX.into(),
     }
 }
 
@@ -121,13 +121,17 @@ impl<'a, A: Alphabet> CpuSorter<'a, A> {
             }
         };
         let flush_at = FLUSH.max(8192 / regions.len());
-        let collect_range = |range| {
+        let marks = if selection.sample_only == 0 { suffixes.text.marks } else { &[] };
+        let reach = if is_partial { kmers::K } else { 0 };
+        let collect_range = |range: Range<usize>| {
+            let mut marks = MarksAhead::from(marks, (range.start as u64 * A::PER_WORD).saturating_sub(reach));
             let mut waiting = vec![Vec::new(); regions.len()];
             let mut count = 0;
             scan(suffixes.text, selection, range, &wanted, &mut |position| {
                 if !filtered || suffixes.passes(selection, position) {
                     let context = if is_partial { kmers::context_of(suffixes.text.words, position) } else { 0 };
                     let item = SuffixItem::new(suffixes.text, position).with_context(context);
+                    let item = item.marked_if(marks.reaches(position, reach));
                     let region = usize::from(region_of[A::table_index(A::bucket(item.key))]);
                     waiting[region].push(item);
                     count += 1;
@@ -178,12 +182,19 @@ impl<A: Alphabet> BlockSorter for CpuSorter<'_, A> {
                 << (64 - A::BITS * items.len() as u64)
         };
         let sampled = items.par_iter().skip((first_row.next_multiple_of(interval) - first_row) as usize);
+        let marks = self.suffixes.text.marks;
+        let marked_row = |(row, item): (usize, &SuffixItem)| {
+            let mark = item.is_marked().then(|| marks.binary_search(&item.position()))?.ok()?;
+            Some(MarkedRow { row: first_row + row as u64, mark })
+        };
+        let searched = if marks.is_empty() { &[] } else { items };
         Ok(Block {
             first_row,
             rows: items.len() as u64,
             symbols: items.par_chunks(A::PER_WORD as usize).map(pack).collect(),
             primary: items.par_iter().position_any(|item| item.position() == 0).map(|row| first_row + row as u64),
             samples: sampled.step_by(interval as usize).map(SuffixItem::position).collect(),
+            marked: searched.par_iter().enumerate().filter_map(marked_row).collect(),
         })
     }
 }

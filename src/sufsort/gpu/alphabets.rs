@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::kernels::{CoverView, Pivoting, TILE_WORDS, TextView, Ties, WordPointer, sets, suffixes, ties};
+use super::kernels::{CoverView, Pivoting, TILE_WORDS, TextView, Ties, WordPointer, bytes, sets, suffixes, ties};
 use super::watchdog::in_launches;
 use crate::gpu::{Grid, Pointer, Stream};
-use crate::sufsort::alphabet::{Alphabet, Dna, DnaSet};
+use crate::sufsort::alphabet::{Alphabet, ByteSet, Bytes, Dna, DnaSet, Protein};
 use crate::sufsort::plan::{BucketCounts, Selection};
 use crate::sufsort::scan::list_buckets;
 
 /// These have the parameters of the kernels in kernels.rs.
-type CountKernel = fn(&Stream, Grid, TextView, u64, u64, WordPointer) -> Result<()>;
+pub type CountKernel = fn(&Stream, Grid, TextView, u64, u64, WordPointer) -> Result<()>;
 pub type CollectKernel =
     fn(&Stream, Grid, TextView, CoverView, Selection, u64, u64, WordPointer, WordPointer, WordPointer) -> Result<()>;
 type PivotKernel =
@@ -27,13 +27,14 @@ pub struct AlphabetKernels {
     pub orders_ends_by_position: bool,
     pub table_size: usize,
     pub list_buckets: fn(Vec<u64>) -> BucketCounts,
-    pub count: CountKernel,
+    /// Without it, the CPU counts the buckets.
+    pub count: Option<CountKernel>,
     pub collect: CollectKernel,
     pub pivot_keys: PivotKernel,
 }
 
 impl AlphabetKernels {
-    const fn of<A: Alphabet>(count: CountKernel, collect: CollectKernel, pivot_keys: PivotKernel) -> Self {
+    const fn of<A: Alphabet>(count: Option<CountKernel>, collect: CollectKernel, pivot_keys: PivotKernel) -> Self {
         AlphabetKernels {
             bits: A::BITS,
             per_word: A::PER_WORD,
@@ -82,15 +83,30 @@ pub trait GpuAlphabet: Alphabet {
 
 impl GpuAlphabet for Dna {
     const KERNELS: &AlphabetKernels =
-        &AlphabetKernels::of::<Dna>(suffixes::count_dna, suffixes::collect_dna, ties::pivot_keys_dna);
+        &AlphabetKernels::of::<Dna>(Some(suffixes::count_dna), suffixes::collect_dna, ties::pivot_keys_dna);
 }
 
 impl GpuAlphabet for DnaSet {
     const KERNELS: &AlphabetKernels = &AlphabetKernels::of::<DnaSet>(
-        |stream, grid, set, first, end, counts| {
+        Some(|stream, grid, set, first, end, counts| {
             sets::count_dna_set(stream, grid, set, first, end, counts, Pointer::default())
-        },
+        }),
         suffixes::collect_dna_set,
         ties::pivot_keys_dna_set,
     );
+}
+
+impl GpuAlphabet for Protein {
+    const KERNELS: &AlphabetKernels =
+        &AlphabetKernels::of::<Protein>(None, bytes::collect_proteins, bytes::pivot_keys_proteins);
+}
+
+impl GpuAlphabet for Bytes {
+    const KERNELS: &AlphabetKernels =
+        &AlphabetKernels::of::<Bytes>(None, bytes::collect_bytes, bytes::pivot_keys_bytes);
+}
+
+impl GpuAlphabet for ByteSet {
+    const KERNELS: &AlphabetKernels =
+        &AlphabetKernels::of::<ByteSet>(None, bytes::collect_byte_set, bytes::pivot_keys_byte_set);
 }

@@ -2,7 +2,7 @@
 
 use crate::gpu::{Pointer, kernel_module, shared_struct};
 #[cfg(test)]
-use crate::sufsort::alphabet::{Alphabet, Dna, DnaSet};
+use crate::sufsort::alphabet::{Alphabet, ByteSet, Bytes, Dna, DnaSet, Protein};
 use crate::sufsort::gap_fills::GapFill;
 use crate::sufsort::plan::Selection;
 
@@ -52,6 +52,12 @@ shared_struct! {
         pub round: u64,
         pub tail: u64,
         pub first: u64,
+    }
+
+    pub struct MarksView = "Marks" {
+        pub positions: Pointer<u64>,
+        pub directory: Pointer<u32>,
+        pub cell_bits: u64,
     }
 
     /// Two words that a kernel stores at once.
@@ -147,5 +153,55 @@ kernel_module! {
             store: TextView, cover: CoverView, selection: Selection, first_tile: u64, capacity: u64, keys: WordPointer,
             items: WordPointer, places: WordPointer,
         );
+    }
+}
+
+kernel_module! {
+    pub mod bytes = "sufsort/bytes" {
+        const "Protein::BITS" = Protein::BITS;
+        const "Protein::CODE_BITS" = Protein::CODE_BITS;
+        const "Protein::BUCKET_SYMBOLS" = Protein::BUCKET_SYMBOLS;
+        const "Protein::HAS_END_MARKERS" = u8::from(Protein::HAS_END_MARKERS);
+        const "Bytes::BITS" = Bytes::BITS;
+        const "Bytes::CODE_BITS" = Bytes::CODE_BITS;
+        const "Bytes::BUCKET_SYMBOLS" = Bytes::BUCKET_SYMBOLS;
+        const "Bytes::HAS_END_MARKERS" = u8::from(Bytes::HAS_END_MARKERS);
+        const "ByteSet::BITS" = ByteSet::BITS;
+        const "ByteSet::CODE_BITS" = ByteSet::CODE_BITS;
+        const "ByteSet::BUCKET_SYMBOLS" = ByteSet::BUCKET_SYMBOLS;
+        const "ByteSet::HAS_END_MARKERS" = u8::from(ByteSet::HAS_END_MARKERS);
+        fn collect_proteins(
+            text: TextView, cover: CoverView, selection: Selection, first_tile: u64, capacity: u64, keys: WordPointer,
+            items: WordPointer, places: WordPointer,
+        );
+        fn collect_bytes(
+            text: TextView, cover: CoverView, selection: Selection, first_tile: u64, capacity: u64, keys: WordPointer,
+            items: WordPointer, total: WordPointer,
+        );
+        fn collect_byte_set(
+            text: TextView, cover: CoverView, selection: Selection, first_tile: u64, capacity: u64, keys: WordPointer,
+            items: WordPointer, places: WordPointer,
+        );
+        fn pivot_keys_proteins(
+            text: TextView, cover: CoverView, ties: Ties, pivoting: Pivoting, keys: WordPointer, items: WordPointer,
+            tallies: WordPointer,
+        );
+        fn pivot_keys_bytes(
+            text: TextView, cover: CoverView, ties: Ties, pivoting: Pivoting, keys: WordPointer, items: WordPointer,
+            tallies: WordPointer,
+        );
+        fn pivot_keys_byte_set(
+            text: TextView, cover: CoverView, ties: Ties, pivoting: Pivoting, keys: WordPointer, items: WordPointer,
+            tallies: WordPointer,
+        );
+    }
+}
+
+kernel_module! {
+    pub mod marks = "sufsort/marks" {
+        fn keep_marked_groups(
+            marks: MarksView, items: WordPointer, groups: Pointer<u32>, count: u64, significant: Pointer<u8>,
+        );
+        fn list_marked_rows(marks: MarksView, order: WordPointer, count: u64, marked: WordPointer, total: WordPointer);
     }
 }

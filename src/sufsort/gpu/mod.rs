@@ -4,6 +4,8 @@ pub mod alphabets;
 mod bucketer;
 pub mod compact;
 pub mod kernels;
+pub mod mapped;
+pub mod marks;
 pub mod resident;
 pub mod stored;
 pub mod streamed;

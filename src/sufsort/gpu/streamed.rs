@@ -16,6 +16,7 @@ use super::alphabets::GpuAlphabet;
 use super::bucketer::{BYTES_PER_SUFFIX, Chunks, SuperBlock};
 use super::kernels::{CoverView, TextView, position_of, suffixes};
 use super::workspace::{BYTES_PER_ITEM, BlockWorkspace, Depth, FIXED_BYTES};
+use crate::gpu::pairs::MAX_PAIRS;
 use crate::gpu::{Buffer, Gpu, Grid};
 use crate::sufsort::alphabet::{Alphabet, DnaSet};
 use crate::sufsort::block::{Block, BlockSorter, RowSampling};
@@ -49,6 +50,7 @@ pub fn costs(longest: u64) -> SortCosts {
         per_block_suffix: BYTES_PER_ITEM + slot_words(longest) * size_of::<u64>() as u64,
         per_sample: 0,
         periods: 0..=longest_period::<DnaSet>(),
+        most_suffixes: MAX_PAIRS,
     }
 }
 

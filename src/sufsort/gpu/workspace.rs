@@ -7,12 +7,17 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::alphabets::{AlphabetKernels, CollectKernel};
-use super::kernels::{CoverView, Pivoting, TILE, TILE_WORDS, TextView, Ties, regroup, sets, suffixes, ties};
+use super::kernels::{
+    CoverView, POSITION_BITS, Pivoting, TILE, TILE_WORDS, TextView, Ties, marks, regroup, sets, suffixes, ties,
+};
+use super::marks::GpuMarks;
 use super::watchdog::in_launches;
 use crate::gpu::pairs::Pairs;
 use crate::gpu::{Buffer, Gpu, Grid, Pointer, Stream, THREADS, WARP};
+use crate::sufsort::alphabet::Alphabet;
 use crate::sufsort::block::{Block, RowSampling};
-use crate::sufsort::plan::Selection;
+use crate::sufsort::marks::MarkedRow;
+use crate::sufsort::plan::{Selection, longest_period};
 use crate::support::bit_length;
 use crate::support::figures::{Count, Stage};
 use crate::support::monitor::Monitor;
@@ -37,6 +42,11 @@ pub fn tile_totals_bytes(words: u64) -> u64 {
     words.div_ceil(TILE_WORDS) * size_of::<u64>() as u64
 }
 
+/// An item's depth, which can reach the period, has the bits that its position and its symbol leave.
+pub fn deepest_period<A: Alphabet>() -> u64 {
+    longest_period::<A>().min(u64::MAX >> (u64::from(POSITION_BITS) + A::CODE_BITS))
+}
+
 /// How far ties are broken.
 #[derive(Clone, Copy)]
 pub enum Depth {
@@ -58,6 +68,9 @@ pub struct BlockWorkspace {
     pub stream: Stream,
     pub capacity: u64,
     pub ties: Ties,
+    pub marks: Option<GpuMarks>,
+    /// How many times as long reading the text takes as from the card's own memory.
+    pub slowdown: u64,
     /// Key kernels write to the first buffers, and read the tied items from the second buffer of values.
     pub pairs: Pairs,
     /// The settled items, by row.
@@ -81,6 +94,8 @@ impl BlockWorkspace {
             alphabet,
             capacity,
             ties: Ties::default(),
+            marks: None,
+            slowdown: 1,
             pairs: Pairs::new(gpu, size)?,
             order: gpu.allocate(size)?,
             counters: stream.buffer_of(&[0; COUNTERS])?,
@@ -136,7 +151,7 @@ impl BlockWorkspace {
         let [keys, items] = self.targets();
         // A filter compares each suffix with two splitters.
         let comparing = if selection.is_filtered() { 2 * self.comparison_steps(1 << cover.period_bits) } else { 0 };
-        let steps = scan.tiles_per_block * TILE_WORDS * scan.suffixes_per_word * (1 + comparing);
+        let steps = scan.tiles_per_block * TILE_WORDS * scan.suffixes_per_word * (1 + comparing) * self.slowdown;
         let pass = |capacity, counts| {
             in_launches(stream, tiles.div_ceil(scan.tiles_per_block), steps, &|blocks| {
                 let (grid, first_tile) =
@@ -243,6 +258,10 @@ impl BlockWorkspace {
             self.alphabet.code_mask,
             significant.pointer().cast(),
         )?;
+        if let Some(GpuMarks { view, .. }) = self.marks {
+            let Ties { items, groups, count, .. } = self.ties;
+            marks::keep_marked_groups(stream, grid, view, items, groups, count, significant.pointer().cast())?;
+        }
         let [keys, items] = self.targets();
         ties::significance_keys(stream, grid, self.ties, significant.pointer().cast(), keys, items)?;
         self.regroup(0).map(drop)
@@ -252,7 +271,7 @@ impl BlockWorkspace {
         let BlockWorkspace { ref stream, alphabet, ties, .. } = *self;
         let [keys, items] = self.targets();
         let tallies = self.counters.at(1);
-        let steps = THREADS * self.comparison_steps(pivoting.limit);
+        let steps = THREADS * self.comparison_steps(pivoting.limit) * self.slowdown;
         in_launches(stream, ties.count.div_ceil(THREADS), steps, &|blocks| {
             let grid = Grid::of_blocks(blocks.end - blocks.start);
             let pivoting = Pivoting { first: blocks.start * THREADS, ..pivoting };
@@ -332,7 +351,19 @@ impl BlockWorkspace {
         self.regroup(0).map(drop)
     }
 
+    fn marked_rows(&mut self, range: Range<u64>, first_row: u64) -> Result<Vec<MarkedRow>> {
+        let Some(GpuMarks { view, .. }) = self.marks else { return Ok(Vec::new()) };
+        let (order, rows) = (self.order.at(range.start as usize), range.end - range.start);
+        let [listed, total] = [&self.pairs.keys[0], &self.counters].map(Buffer::pointer);
+        marks::list_marked_rows(&self.stream, Grid::of_threads(rows), view, order, rows, listed, total)?;
+        let count = self.take_counters()?[0];
+        let mut listed = self.stream.download(&self.pairs.keys[0], 0..count as usize)?;
+        listed.sort_unstable();
+        Ok(listed.iter().map(|&word| MarkedRow { row: first_row + (word >> 32), mark: word as u32 as usize }).collect())
+    }
+
     pub fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block> {
+        let marked = self.marked_rows(range.clone(), first_row)?;
         let BlockWorkspace { alphabet, stream, pairs, order, counters, .. } = self;
         let rows = range.end - range.start;
         let first_sampled = first_row.next_multiple_of(interval) - first_row;
@@ -354,6 +385,13 @@ impl BlockWorkspace {
         let symbols = stream.download(symbols, 0..rows.div_ceil(alphabet.per_word) as usize)?;
         let samples = stream.download(samples, 0..rows.saturating_sub(first_sampled).div_ceil(interval) as usize)?;
         let primary = self.take_counters()?[0];
-        Ok(Block { first_row, rows, symbols, primary: (primary != u64::MAX).then(|| first_row + primary), samples })
+        Ok(Block {
+            first_row,
+            rows,
+            symbols,
+            primary: (primary != u64::MAX).then(|| first_row + primary),
+            samples,
+            marked,
+        })
     }
 }

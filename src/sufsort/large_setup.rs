@@ -1,0 +1,162 @@
+//! Sorts of any size: the text is on the GPU if it fits, and otherwise the GPU reads it from host memory.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::alphabet::{Dna, Protein};
+use super::block::{BlockSink, Rows};
+use super::byte_text::{ByteText, ProteinSet};
+use super::cpu::sorter::{self, CpuSorter};
+use super::driver::Sorters;
+use super::gpu::alphabets::GpuAlphabet;
+use super::gpu::mapped::{self, MappedText};
+use super::gpu::marks;
+use super::gpu::resident::ResidentSorter;
+use super::marks::{HOST_BYTES_PER_MARK, MAX_MARKS};
+use super::plan::{MAX_SYMBOLS, MemoryNeed, Plan};
+use super::setup::{SortInput, require_on_gpu, require_on_host};
+use super::text::PackedText;
+use crate::gpu::Gpu;
+use crate::machine::{Machine, with_available_memory};
+use crate::seq::packed::PackedDna;
+use crate::support::figures::{Fact, Stage};
+
+/// Where a GPU reads the text.
+#[derive(Clone, Copy)]
+enum TextPlace {
+    Card,
+    /// With the plan by which the CPU ranks the cover's sample.
+    Host(Plan),
+}
+
+impl<'a, A: GpuAlphabet> SortInput<'a, A> {
+    /// `text` may be without its words and its `marks`, if it is only planned for.
+    fn large(machine: &'a Machine, text: PackedText<'a, A>, marks: u64, reserved: u64) -> Result<Self> {
+        ensure!(text.length <= MAX_SYMBOLS, "the text has more than {MAX_SYMBOLS} symbols, which is the limit");
+        ensure!(marks <= MAX_MARKS, "the text has more than {MAX_MARKS} sequences, which is the limit");
+        let reserved = reserved + marks * HOST_BYTES_PER_MARK;
+        Ok(SortInput { machine, text, longest: text.length, reserved, rows: Rows::ALL })
+    }
+
+    /// Where `gpus` would read the text, if they can sort it. Fails with the host's refusal if its budget has no room
+    /// for the cover of a text that stays there.
+    fn place_for(&self, gpus: &[Arc<Gpu>], marks: u64) -> Result<TextPlace> {
+        let SortInput { machine, text: PackedText { length, .. }, reserved, .. } = *self;
+        let marks_bytes = marks::gpu_bytes(marks);
+        let available = with_available_memory(gpus, Ok)?.saturating_sub(marks_bytes);
+        let require =
+            |need: MemoryNeed| gpus.iter().try_for_each(|gpu| require_on_gpu(machine, gpu, need.plus(marks_bytes)));
+        if self.resident_plan(available).is_ok() {
+            return require(self.resident_need()).map(|()| TextPlace::Card);
+        }
+        let costs = mapped::cover_costs::<A>();
+        // A kernel cannot count up to the period that the longest texts of bytes need.
+        ensure!(Plan::new(length, length, u64::MAX, &costs).is_ok(), gpus[0].shortage(A::bytes_for(length)));
+        let on_host = MemoryNeed::of(length, length, &costs);
+        let room = machine.host.room().saturating_sub(reserved).max(on_host.least);
+        let cover = Plan::new(length, length, room, &costs).expect("the least fits");
+        require(mapped::need::<A>(length, cover))?;
+        require_on_host(machine, on_host.plus(reserved)).map(|()| TextPlace::Host(cover))
+    }
+
+    /// Checks the budgets, without touching the text. `None` stands for the CPU.
+    fn choose_place(&self, marks: u64) -> Result<Option<TextPlace>> {
+        let SortInput { machine, text: PackedText { length, .. }, reserved, .. } = *self;
+        let place = machine.on_gpus(|gpus| self.place_for(gpus, marks))?;
+        let need =
+            place.map_or_else(|| MemoryNeed::of(length, length, &sorter::costs::<A>()), |_| MemoryNeed::default());
+        require_on_host(machine, need.plus(reserved)).map(|()| place)
+    }
+
+    /// Returns false, with no row given, if the CPU has to sort after all.
+    fn sort_from_host(&self, cover: Plan, interval: u64, sink: &mut BlockSink) -> Result<bool> {
+        let SortInput { machine, text, .. } = *self;
+        let monitor = &machine.monitor;
+        monitor.say("the text does not fit on the GPU, which reads it from host memory");
+        // The CPU's block is freed here; only its ranks and its counts are needed.
+        let CpuSorter { suffixes, counts, .. } = CpuSorter::new(text, cover, monitor)?;
+        let prepared = machine.on_gpus(|gpus| {
+            let on_host = Arc::new(monitor.time(Stage::UploadText, || MappedText::new(&gpus[0], &suffixes))?);
+            with_available_memory(gpus, |available| {
+                let available = available.saturating_sub(marks::gpu_bytes(text.marks.len() as u64));
+                let plan = mapped::plan::<A>(text.length, cover, available).map_err(|least| gpus[0].shortage(least))?;
+                let sorter = |gpu| Ok(Box::new(ResidentSorter::mapped(gpu, text, &on_host, plan, monitor)?) as _);
+                Ok((plan, gpus.iter().map(sorter).collect::<Result<Sorters>>()?))
+            })
+        })?;
+        let Some((plan, sorters)) = prepared else { return Ok(false) };
+        monitor.record(Fact::Bucketer, "mapped");
+        self.driver(&counts, plan, interval).run(sorters, sink).map(|()| true)
+    }
+
+    fn sort_large(
+        &self,
+        interval: u64,
+        sink: &mut BlockSink,
+        on_cpu: impl FnOnce(&mut BlockSink) -> Result<()>,
+    ) -> Result<()> {
+        let place = self.choose_place(self.text.marks.len() as u64)?;
+        let on_gpus = |sink: &mut BlockSink| match place {
+            None => Ok(false),
+            Some(TextPlace::Card) => self.sort_on_cards(interval, sink),
+            Some(TextPlace::Host(cover)) => self.sort_from_host(cover, interval, sink),
+        };
+        self.sort(interval, sink, on_gpus, on_cpu)
+    }
+}
+
+/// Fails as `sort_marked` would for lack of memory, before the text exists.
+pub fn require_marked_memory(machine: &Machine, length: u64, marks: u64, reserved: u64) -> Result<()> {
+    SortInput::<Dna>::large(machine, PackedText::new(&[], length), marks, reserved)?.choose_place(marks).map(drop)
+}
+
+/// Sorts as `sort` does, and reports the rows of `marks`, which are positions in ascending order.
+pub fn sort_marked(
+    machine: &Machine,
+    text: &PackedDna,
+    marks: &[u64],
+    rows: Rows,
+    interval: u64,
+    reserved: u64,
+    sink: &mut BlockSink,
+) -> Result<()> {
+    assert!(marks.is_sorted_by(|left, right| left < right) && marks.last().is_none_or(|&last| last < text.len()));
+    let mut text = PackedText::of_dna(text);
+    text.marks = marks;
+    let input = SortInput { rows, ..SortInput::large(machine, text, marks.len() as u64, reserved)? };
+    input.sort_large(interval, sink, |sink| input.sort_or_induce_on_cpu(interval, sink))
+}
+
+/// Fails as `sort_bytes` would for lack of memory, before the text exists.
+pub fn require_byte_memory<A: GpuAlphabet>(machine: &Machine, length: u64, reserved: u64) -> Result<()> {
+    SortInput::<A>::large(machine, PackedText::new(&[], length), 0, reserved)?.choose_place(0).map(drop)
+}
+
+/// Sorts a text of bytes as `sort` does one of DNA, or a set as `sort_set` does.
+pub fn sort_bytes<A: GpuAlphabet>(
+    machine: &Machine,
+    text: &ByteText<A>,
+    interval: u64,
+    reserved: u64,
+    sink: &mut BlockSink,
+) -> Result<()> {
+    let text = text.packed();
+    assert!(!A::HAS_END_MARKERS || text.preceding(text.length) == 0, "the last string has no end marker");
+    let input = SortInput::large(machine, text, 0, reserved)?;
+    input.sort_large(interval, sink, |sink| input.sort_on_cpu(interval, sink))
+}
+
+pub fn require_protein_memory(machine: &Machine, length: u64, reserved: u64) -> Result<()> {
+    require_byte_memory::<Protein>(machine, length, reserved)
+}
+
+pub fn sort_proteins(
+    machine: &Machine,
+    set: &ProteinSet,
+    interval: u64,
+    reserved: u64,
+    sink: &mut BlockSink,
+) -> Result<()> {
+    sort_bytes(machine, set, interval, reserved, sink)
+}
