@@ -42,6 +42,15 @@ pub fn from_gzip(bench: &Bench) -> Result<()> {
     let mem = format!("mem {USUAL} --mark-duplicates bwa/ref.fa wgs_[12].fq.gz");
     measure(bench, "`mem`, 10 M pairs to BAM", &mem, "ours.bam")?;
     measure(bench, "the same to CRAM", &format!("{mem} --reference ref.fa"), "ours.cram")?;
+    for rule in ["picard", "picard-queryname"] {
+        let flags = format!("--duplicate-rule {rule} --duplicate-metrics ours.bam.metrics --qc ours.bam");
+        measure(
+            bench,
+            &format!("BAM by the `{rule}` rule, with metrics and `--qc`"),
+            &format!("{mem} {flags}"),
+            "ours.bam",
+        )?;
+    }
     measure(bench, "`map`, 5 M modern pairs to BAM", "map --mark-duplicates bwa/ref.fa modern_[12].fq.gz", "ours.bam")?;
     shell("rm wgs_[12].fq.gz modern_[12].fq.gz").map(drop)
 }

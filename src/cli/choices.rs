@@ -4,6 +4,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::formats::Format;
 use crate::index::set::SetFormat;
+use crate::records::RuleChoice;
 use crate::sufsort::Arrangement;
 
 /// Each choice is a name, its help and its value.
@@ -22,6 +23,15 @@ pub fn set_format() -> impl TypedValueParser<Value = SetFormat> {
     one_of(vec![
         ("plain", "One line over $ACGTN, as `ropebwt3 build`", SetFormat::Plain),
         ("fmd", "Run-length coded, as `ropebwt3 build -d`", SetFormat::Fmd),
+    ])
+}
+
+pub fn duplicate_rule() -> impl TypedValueParser<Value = RuleChoice> {
+    one_of(vec![
+        ("samtools", "As `samtools markdup`", RuleChoice::Samtools),
+        ("picard", "As Picard's MarkDuplicates on records sorted by position", RuleChoice::Picard),
+        ("picard-queryname", "As MarkDuplicates on records grouped by name", RuleChoice::PicardQueryname),
+        ("both-ends", "For merged reads, which are duplicates only if both ends agree", RuleChoice::BothEnds),
     ])
 }
 

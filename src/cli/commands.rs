@@ -118,6 +118,10 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     inputs.into_iter().for_each(|path| files.read(path));
     records.reference.iter().for_each(|path| files.consult(path));
     records.index_paths().into_iter().for_each(|path| files.write(path));
+    for (_, path) in records.qc_files() {
+        TEXT.check(&path)?;
+        files.write(path);
+    }
     records.path.iter().flat_map(|path| earlier_indexes(path)).for_each(|path| files.outdate(path));
     match command {
         Command::Mem(given) => given.header_files().for_each(|path| files.read(path)),

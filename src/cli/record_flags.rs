@@ -5,13 +5,31 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::numbers::{whole, within};
-use super::process;
+use super::{choices, process};
 use crate::records::header::ReadGroup;
-use crate::records::{Marking, RecordOptions};
+use crate::records::{Marking, PicardVersion, RecordOptions, RuleChoice};
 use crate::run::lanes::Lane;
 use crate::run::sheet::read_sheet;
+
+fn tag_name(text: &str) -> Result<[u8; 2], &'static str> {
+    match *text.as_bytes() {
+        [first, second] if first.is_ascii_alphabetic() && second.is_ascii_alphanumeric() => Ok([first, second]),
+        _ => Err("expected the two characters of a SAM tag's name, such as RX"),
+    }
+}
+
+/// A prefix that ends in a slash would make hidden files, whose sample has no name.
+fn file_prefix(prefix: PathBuf) -> Result<PathBuf, &'static str> {
+    let name =
+        prefix.file_name().filter(|name| prefix.as_os_str().as_encoded_bytes().ends_with(name.as_encoded_bytes()));
+    match name.is_some_and(|name| name != "-") {
+        true => Ok(prefix),
+        false => Err("expected the start of the files' names, such as qc/sample"),
+    }
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
@@ -31,15 +49,30 @@ pub struct FinishFlags {
     /// Sort by coordinate as samtools does, and write an index beside a compressed file
     #[arg(long)]
     sort: bool,
-    /// Give the flags of `samtools fixmate -m | samtools sort | samtools markdup`; implies --sort
+    /// Flag duplicates, by default as `samtools fixmate -m | samtools sort | samtools markdup` does; implies --sort
     #[arg(long)]
     mark_duplicates: bool,
     /// Leave duplicates out; implies --mark-duplicates
     #[arg(long)]
     remove_duplicates: bool,
-    /// Tag duplicates dt:Z:SQ within this distance on the flow cell, and dt:Z:LB otherwise; implies --mark-duplicates
+    /// Which reads are duplicates; implies --mark-duplicates [default: samtools]
+    #[arg(long, value_name = "RULE", value_parser = choices::duplicate_rule())]
+    duplicate_rule: Option<RuleChoice>,
+    /// The version whose flags Picard's rules give, from 2.26 to 3.5; only 3.5 differs from the others [default: 3.4.0]
+    #[arg(long, value_name = "VERSION", requires = "duplicate_rule", value_parser = PicardVersion::parse)]
+    picard_version: Option<PicardVersion>,
+    /// Reads are duplicates only if they agree in this tag, such as RX for UMIs; implies --mark-duplicates
+    #[arg(long, value_name = "TAG", value_parser = tag_name)]
+    barcode_tag: Option<[u8; 2]>,
+    /// Tag duplicates as SQ within this distance on the flow cell, and as LB otherwise; implies --mark-duplicates
     #[arg(long, value_name = "PIXELS", value_parser = within::<1, { i32::MAX as u32 }>)]
     optical_distance: Option<u32>,
+    /// Write the metrics of Picard's MarkDuplicates for each library; implies --mark-duplicates
+    #[arg(long, value_name = "FILE")]
+    duplicate_metrics: Option<PathBuf>,
+    /// Write PREFIX.flagstat, PREFIX.idxstats and PREFIX.insert_size_metrics, as samtools and Picard would
+    #[arg(long, value_name = "PREFIX", value_parser = PathBufValueParser::new().try_map(file_prefix))]
+    qc: Option<PathBuf>,
     /// Where sorted records wait if memory is short [default: beside the output]
     #[arg(long, value_name = "FOLDER")]
     temp_dir: Option<PathBuf>,
@@ -50,7 +83,19 @@ pub struct FinishFlags {
 
 impl FinishFlags {
     pub fn options(&self, path: &Option<PathBuf>, read_group: &Option<ReadGroup>) -> RecordOptions {
-        let marks = self.mark_duplicates || self.remove_duplicates || self.optical_distance.is_some();
+        let marking = Marking {
+            rule: self.duplicate_rule.unwrap_or_default(),
+            picard_version: self.picard_version.unwrap_or_default(),
+            barcode_tag: self.barcode_tag,
+            optical_distance: self.optical_distance,
+            removes: self.remove_duplicates,
+        };
+        let marks = self.mark_duplicates
+            || self.remove_duplicates
+            || self.duplicate_rule.is_some()
+            || self.barcode_tag.is_some()
+            || self.optical_distance.is_some()
+            || self.duplicate_metrics.is_some();
         RecordOptions {
             path: path.clone(),
             given_header: None,
@@ -62,8 +107,9 @@ impl FinishFlags {
             min_mapq: self.min_mapq,
             keeps_tags: self.keep_tags,
             sorts: self.sort || marks,
-            marking: marks
-                .then_some(Marking { optical_distance: self.optical_distance, removes: self.remove_duplicates }),
+            marking: marks.then_some(marking),
+            duplicate_metrics: self.duplicate_metrics.clone(),
+            qc_prefix: self.qc.clone(),
             temporary_folder: self.temp_dir.clone(),
             reference: self.reference.clone(),
             command_line: process::command_line(),

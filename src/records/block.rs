@@ -10,7 +10,7 @@ use super::duplicates::{self, DuplicateRule};
 use super::encoder::{EncodedBlock, Encoder, Encoding, RecordFormat};
 use super::entry::{UnsortedEntries, entries};
 use super::fragment::FragmentBuffer;
-use super::libraries::Libraries;
+use super::libraries::{Libraries, ReadOrigin};
 use super::options::RecordOptions;
 use super::record::{COPIED_TAGS, Record, Tag, TagValue};
 use crate::seq::contigs::Contigs;
@@ -27,16 +27,17 @@ pub struct BlockFormat {
     pub(super) encoding: Encoding,
     pub(super) duplicate_rule: Option<Arc<dyn DuplicateRule>>,
     /// Present if each record's read group must be in the header.
-    libraries: Option<Arc<Libraries>>,
+    pub(super) libraries: Option<Arc<Libraries>>,
 }
 
 impl BlockFormat {
     pub(super) fn new(format: RecordFormat, options: &RecordOptions) -> BlockFormat {
         let needs_read_groups = options.strict || options.marking.is_some();
+        let counts_for_qc = options.qc_prefix.is_some();
         BlockFormat {
-            encoding: Encoding { format, is_sorted: options.sorts, tally: Arc::default() },
+            encoding: Encoding { format, is_sorted: options.sorts, counts_for_qc, tally: Arc::default() },
             duplicate_rule: duplicates::rule_for(options),
-            libraries: needs_read_groups.then(|| Libraries::new(options.all_header_lines()).into()),
+            libraries: needs_read_groups.then(|| Libraries::new(options).into()),
         }
     }
 
@@ -57,8 +58,8 @@ pub struct BlockWriter<'a> {
     options: &'a RecordOptions,
     contigs: &'a Contigs,
     contents: BlockContents<'a>,
-    /// The library of the current fragment, once one of its records has named a read group.
-    library: Option<u32>,
+    /// That of the current fragment, once one of its records has named a read group.
+    origin: Option<ReadOrigin>,
     /// The current record's copied tags, after mending.
     copied: Vec<u8>,
 }
@@ -69,7 +70,7 @@ impl<'a> BlockWriter<'a> {
             true => BlockContents::Buffered(FragmentBuffer::new(options, format.duplicate_rule.as_deref(), capacity)),
             false => BlockContents::Encoded(Encoder::new(&format.encoding, contigs, capacity)),
         };
-        BlockWriter { format, options, contigs, contents, library: None, copied: Vec::new() }
+        BlockWriter { format, options, contigs, contents, origin: None, copied: Vec::new() }
     }
 
     /// Takes note of a record with these `flags` that `--min-mapq` left out.
@@ -81,10 +82,10 @@ impl<'a> BlockWriter<'a> {
 
     /// Adds a record of another aligner's, which has passed the filters. The output must be sorted.
     pub(super) fn push_bam(&mut self, record: &BamView, input_number: u64) -> Result<()> {
-        if let Some(libraries) = self.format.libraries.as_ref().filter(|_| self.library.is_none())
+        if let Some(libraries) = self.format.libraries.as_ref().filter(|_| self.origin.is_none())
             && let Some(id) = record.text_of_tag(b"RG")
         {
-            self.library = Some(libraries.number_of(id, record.name())?);
+            self.origin = Some(libraries.origin_of(id, record.name())?);
         }
         let BlockContents::Buffered(buffer) = &mut self.contents else { unreachable!("`finish` always sorts") };
         buffer.push_bam(record, input_number);
@@ -98,15 +99,15 @@ impl<'a> BlockWriter<'a> {
         }
         let Some(libraries) = &self.format.libraries else { return self.contents.push(record) };
         let Some(copied) = record.copied_tags() else {
-            if let (None, Some(group)) = (self.library, &self.options.read_group) {
-                self.library = Some(libraries.number_of(group.id.as_bytes(), record.name)?);
+            if let (None, Some(group)) = (self.origin, &self.options.read_group) {
+                self.origin = Some(libraries.origin_of(group.id.as_bytes(), record.name)?);
             }
             return self.contents.push(record);
         };
         copied_tags::mend(record, copied, self.options, &mut self.copied)?;
         let own_group = self.options.read_group.as_ref().map(|group| group.id.as_bytes());
         if let Some(id) = own_group.or_else(|| copied_tags::read_group(&self.copied)) {
-            self.library.get_or_insert(libraries.number_of(id, record.name)?);
+            self.origin.get_or_insert(libraries.origin_of(id, record.name)?);
         }
         let mut tags: Vec<Tag> = Vec::with_capacity(record.tags.len());
         for &(name, value) in record.tags {
@@ -117,18 +118,18 @@ impl<'a> BlockWriter<'a> {
 
     /// To be called after all records of each single read or pair.
     pub fn end_fragment(&mut self) {
-        let library = self.library.take().unwrap_or(Libraries::UNKNOWN);
+        let origin = self.origin.take().unwrap_or_default();
         if let BlockContents::Buffered(buffer) = &mut self.contents {
-            buffer.end_fragment(library);
+            buffer.end_fragment(origin);
         }
     }
 
     pub fn finish(self) -> Result<RecordBlock> {
         match self.contents {
             BlockContents::Encoded(encoder) => encoder.finish().map(RecordBlock::Encoded),
-            BlockContents::Buffered(buffer) if self.options.sorts => Ok(RecordBlock::Unsorted(buffer.finish())),
+            BlockContents::Buffered(buffer) if self.options.sorts => buffer.finish().map(RecordBlock::Unsorted),
             BlockContents::Buffered(buffer) => {
-                let bytes = buffer.finish().bytes;
+                let bytes = buffer.finish()?.bytes;
                 let mut encoder = Encoder::new(&self.format.encoding, self.contigs, bytes.len());
                 entries(&bytes).for_each(|entry| encoder.push_from_bam(&entry.record));
                 encoder.finish().map(RecordBlock::Encoded)

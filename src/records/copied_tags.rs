@@ -41,9 +41,9 @@ pub fn mend(record: &Record, copied: &[u8], options: &RecordOptions, kept: &mut 
         put_fields(copied, record.name, kept)?;
     }
     kept.clear();
-    let adds_duplicate_type = options.marking.is_some_and(|marking| marking.optical_distance.is_some());
+    let cleared = options.marking.and_then(|marking| marking.cleared_tag());
     for tag in split(copied) {
-        if (adds_duplicate_type && tag.starts_with(b"dt:"))
+        if cleared.is_some_and(|[first, second]| tag.starts_with(&[first, second, b':']))
             || (options.strict && (OF_AN_EARLIER_ALIGNMENT.contains(&&tag[..2]) || is_repeated(tag, record, kept)?))
         {
             continue;

@@ -10,6 +10,7 @@ use super::index::IndexedRecord;
 use super::record::Record;
 use super::tally::{CountedFields, Tally};
 use super::{bam, bgzf, sam};
+use crate::dp::cigar::reference_length;
 use crate::seq::contigs::Contigs;
 use crate::support::lock;
 
@@ -43,6 +44,7 @@ pub enum EncodedBlock {
 pub struct Encoding {
     pub format: RecordFormat,
     pub is_sorted: bool,
+    pub counts_for_qc: bool,
     /// The counts of all records that have been encoded.
     pub tally: Arc<Mutex<Tally>>,
 }
@@ -61,14 +63,21 @@ impl<'a> Encoder<'a> {
         Encoder { encoding, contigs, bytes: Vec::with_capacity(capacity), indexed: Vec::new(), tally: Tally::default() }
     }
 
+    #[inline]
+    fn count(&mut self, fields: CountedFields, span: impl FnOnce() -> i64) {
+        self.tally.add(fields);
+        if self.encoding.counts_for_qc {
+            self.tally.add_for_qc(fields, span);
+        }
+    }
+
     /// Adds a record that comes straight from an aligner, and so is not sorted.
     pub fn push(&mut self, record: &Record) -> Result<()> {
-        self.tally.add(CountedFields {
-            flags: record.flags,
-            mapq: record.mapq,
-            has_mate_elsewhere: record.mate.map(|mate| mate.contig) != record.locus.map(|own| own.contig),
-            template_length: record.template_length,
-        });
+        let [(contig, position), (mate_contig, mate_position)] = [record.locus, record.mate]
+            .map(|locus| locus.map_or((-1, -1), |locus| (locus.contig as i32, locus.position as i64)));
+        let Record { flags, mapq, template_length, .. } = *record;
+        let fields = CountedFields { flags, mapq, contig, position, mate_contig, mate_position, template_length };
+        self.count(fields, || reference_length(record.cigar) as i64);
         if !self.encoding.format.is_text() {
             return bam::push(record, &mut self.bytes);
         }
@@ -79,12 +88,16 @@ impl<'a> Encoder<'a> {
     pub fn push_from_bam(&mut self, record: &BamView) {
         let Encoding { format, is_sorted, .. } = self.encoding;
         let fixed = &record.fixed;
-        self.tally.add(CountedFields {
+        let fields = CountedFields {
             flags: fixed.flags,
             mapq: fixed.mapq,
-            has_mate_elsewhere: fixed.mate_contig != fixed.contig,
+            contig: fixed.contig,
+            position: fixed.position.into(),
+            mate_contig: fixed.mate_contig,
+            mate_position: fixed.mate_position.into(),
             template_length: fixed.template_length.into(),
-        });
+        };
+        self.count(fields, || record.reference_length());
         match format.is_text() {
             true => sam::push_from_bam(record, self.contigs, &mut self.bytes),
             false => self.bytes.extend_from_slice(record.bytes),

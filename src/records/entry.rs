@@ -2,7 +2,9 @@
 
 use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 
-use super::bam_view::BamView;
+use super::bam_view::{BamView, FixedFields};
+use super::barcodes::BarcodeCounts;
+use super::ends::EndList;
 use super::record::flag;
 use crate::support::external_sort::EntryFormat;
 
@@ -20,6 +22,10 @@ pub struct Signature {
     pub mate_end: i32,
     pub score: u32,
     pub library: u32,
+    /// The rule's hash of the read's barcode.
+    pub barcode: u32,
+    /// Under a rule that sorts ends: the number of the verdict that the record shares, or 0 if it is never a duplicate.
+    pub verdict_slot: u32,
     /// The rule's number for how the mates lie to each other.
     pub orientation: u16,
     /// 1 for an unmapped read that sorts right behind its mate, and is removed with it.
@@ -72,10 +78,26 @@ impl EntryFormat for ByCoordinate {
 }
 
 /// The entries of some fragments, in the order of the reads.
+#[derive(Default)]
 pub struct UnsortedEntries {
     pub bytes: Vec<u8>,
     /// The furthest that an end in a signature lies from its record's position.
     pub longest_offset: u32,
+    pub ends: EndList,
+    pub barcodes: BarcodeCounts,
+}
+
+impl UnsortedEntries {
+    /// Changes the signature of each entry from the byte `start` on.
+    pub fn edit_signatures(&mut self, mut start: usize, mut edit: impl FnMut(&mut Signature, &FixedFields)) {
+        while start < self.bytes.len() {
+            let entry = SortEntry::first_of(&self.bytes[start..]);
+            let (mut signature, length) = (entry.signature(), entry.bytes.len());
+            edit(&mut signature, &entry.record.fixed);
+            self.bytes[start..][..size_of::<Signature>()].copy_from_slice(bytemuck::bytes_of(&signature));
+            start += length;
+        }
+    }
 }
 
 /// The entries that `bytes` consist of.

@@ -86,7 +86,8 @@ impl RecordFile {
         }
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    /// Puts the file in place, together with its index and the `reports` on it.
+    pub fn finish(mut self, reports: Vec<Output>) -> Result<()> {
         match self.format {
             RecordFormat::CompressedSam | RecordFormat::Bam => self.put(bgzf::END_MARKER)?,
             RecordFormat::Cram(_) => self.put(&cram::file_end())?,
@@ -100,6 +101,6 @@ impl RecordFile {
             };
             self.index_files.iter_mut().try_for_each(|file| file.write(&bytes))?;
         }
-        Output::finish_all([self.output].into_iter().chain(self.index_files).collect())
+        Output::finish_all([self.output].into_iter().chain(self.index_files).chain(reports).collect())
     }
 }

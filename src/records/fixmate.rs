@@ -8,7 +8,7 @@ use crate::dp::cigar::write_operations;
 pub const TAGS_OF_MAPPED_RECORDS: [&[u8; 2]; 4] = [b"CG", b"MD", b"NM", b"SM"];
 
 /// Lower base qualities add nothing to a read's score.
-const LEAST_GOOD_QUALITY: u8 = 15;
+pub const LEAST_GOOD_QUALITY: u8 = 15;
 
 /// Mends a single read, or one whose mate was filtered out. The latter stays flagged as paired.
 pub fn fix_single(read: &mut BamView) {

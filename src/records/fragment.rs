@@ -3,18 +3,15 @@
 use anyhow::Result;
 
 use super::bam_view::{BamView, FixedFields};
-use super::duplicates::DuplicateRule;
+use super::duplicates::{DuplicateRule, FragmentSignatures, PrimaryRead};
 use super::entry::{Signature, SortEntry, UnsortedEntries, entries};
+use super::libraries::ReadOrigin;
 use super::options::RecordOptions;
 use super::record::Record;
 use super::record::flag::*;
 use super::{bam, fixmate};
 
 const OF_A_PAIR: u16 = PAIRED | PROPER_PAIR | MATE_UNMAPPED | MATE_REVERSE | FIRST | SECOND;
-
-fn input_number_at(entries: &[u8], start: usize) -> u64 {
-    SortEntry::first_of(&entries[start..]).signature().input_number
-}
 
 pub struct FragmentBuffer<'a> {
     options: &'a RecordOptions,
@@ -25,11 +22,13 @@ pub struct FragmentBuffer<'a> {
     primaries: Vec<usize>,
     has_lost_primary: bool,
     has_supplementary: bool,
+    /// The first fault of a fragment, which `finish` reports.
+    failure: Option<anyhow::Error>,
 }
 
 impl<'a> FragmentBuffer<'a> {
     pub fn new(options: &'a RecordOptions, duplicate_rule: Option<&'a dyn DuplicateRule>, capacity: usize) -> Self {
-        let entries = UnsortedEntries { bytes: Vec::with_capacity(capacity), longest_offset: 0 };
+        let entries = UnsortedEntries { bytes: Vec::with_capacity(capacity), ..UnsortedEntries::default() };
         FragmentBuffer {
             options,
             duplicate_rule,
@@ -38,6 +37,7 @@ impl<'a> FragmentBuffer<'a> {
             primaries: Vec::new(),
             has_lost_primary: false,
             has_supplementary: false,
+            failure: None,
         }
     }
 
@@ -64,7 +64,7 @@ impl<'a> FragmentBuffer<'a> {
     pub fn push(&mut self, record: &Record) -> Result<()> {
         self.start_entry(record.flags, 0);
         let bytes = &mut self.entries.bytes;
-        if self.duplicate_rule.is_none() || record.flags & UNMAPPED == 0 {
+        if !self.options.fixes_mates() || record.flags & UNMAPPED == 0 {
             return bam::push(record, bytes);
         }
         // The tags are dropped from the encoded record, because copied tags have no names before that.
@@ -93,16 +93,6 @@ impl<'a> FragmentBuffer<'a> {
         }
     }
 
-    fn overwrite(&mut self, start: usize, signature: Signature, fixed: FixedFields) {
-        let UnsortedEntries { bytes, longest_offset } = &mut self.entries;
-        let offset = signature.five_prime_end.unsigned_abs().max(signature.own_end.unsigned_abs());
-        *longest_offset = offset.max(*longest_offset);
-        let signature = Signature { input_number: input_number_at(bytes, start), ..signature };
-        let (before, record) = bytes[start..].split_at_mut(size_of::<Signature>());
-        before.copy_from_slice(bytemuck::bytes_of(&signature));
-        fixed.write_over(record);
-    }
-
     /// Moves the entry at `start` to right behind the one at `leader`.
     fn move_behind(&mut self, start: usize, leader: usize) {
         let bytes = &mut self.entries.bytes;
@@ -113,34 +103,59 @@ impl<'a> FragmentBuffer<'a> {
         }
     }
 
-    fn sign_single(&mut self, start: usize, rule: &dyn DuplicateRule, library: u32) {
-        let mut read = SortEntry::first_of(&self.entries.bytes[start..]).record;
-        fixmate::fix_single(&mut read);
-        self.overwrite(start, Signature { library, ..rule.sign_single(&read) }, read.fixed);
+    /// Mends the fragment's `N` primary records, and has `rule` sign them and the others.
+    fn sign<const N: usize>(&mut self, starts: [usize; N], rule: &dyn DuplicateRule, origin: ReadOrigin) -> Result<()> {
+        let UnsortedEntries { bytes, longest_offset, ends, barcodes } = &mut self.entries;
+        let primaries = starts.map(|start| SortEntry::first_of(&bytes[start..]));
+        let mut records = primaries.map(|entry| entry.record);
+        match &mut records[..] {
+            _ if !self.options.fixes_mates() => {}
+            [read] => fixmate::fix_single(read),
+            mates => mates.try_into().into_iter().for_each(fixmate::fix_pair),
+        }
+        let mut reads: [PrimaryRead; N] = std::array::from_fn(|mate| PrimaryRead {
+            record: records[mate],
+            input_number: primaries[mate].signature().input_number,
+            barcode: 0,
+        });
+        match self.options.marking.and_then(|marking| marking.barcode_tag) {
+            None => records.iter().take(1).for_each(|read| barcodes.note_unused(read)),
+            Some(tag) => {
+                for read in &mut reads {
+                    read.barcode = barcodes.barcode_of(&read.record, tag)?.map_or(0, |text| rule.barcode_hash(text));
+                }
+            }
+        }
+        let FragmentSignatures { primaries: signatures, slot_of_others } = rule.sign(&reads, origin, ends);
+        let leader = signatures[..N].iter().position(|signature| signature.follows_mate != 0).map(|mate| 1 - mate);
+        let signed: [_; N] = std::array::from_fn(|mate| {
+            let (input_number, barcode) = (reads[leader.unwrap_or(mate)].input_number, reads[mate].barcode);
+            (Signature { input_number, barcode, library: origin.library, ..signatures[mate] }, records[mate].fixed)
+        });
+        let has_others =
+            primaries.iter().map(|entry| entry.bytes.len()).sum::<usize>() < bytes.len() - self.fragment_start;
+        for (start, (signature, fixed)) in starts.into_iter().zip(signed) {
+            let offset = signature.five_prime_end.unsigned_abs().max(signature.own_end.unsigned_abs());
+            *longest_offset = offset.max(*longest_offset);
+            let (before, record) = bytes[start..].split_at_mut(size_of::<Signature>());
+            before.copy_from_slice(bytemuck::bytes_of(&signature));
+            fixed.write_over(record);
+        }
+        if let Some(leader) = leader {
+            self.move_behind(starts[1 - leader], starts[leader]);
+        }
+        if has_others {
+            self.sign_others(origin, slot_of_others);
+        }
+        Ok(())
     }
 
-    fn sign_pair(&mut self, starts: [usize; 2], rule: &dyn DuplicateRule, library: u32) {
-        let mut reads = starts.map(|start| SortEntry::first_of(&self.entries.bytes[start..]).record);
-        fixmate::fix_pair(&mut reads);
-        let fixed = reads.map(|read| read.fixed);
-        let are_unmapped = fixed.map(|fixed| fixed.has(UNMAPPED));
-        let signatures = match are_unmapped {
-            [false, false] => rule.sign_pair(&reads),
-            _ => reads.each_ref().map(|read| rule.sign_single(read)),
-        };
-        let has_follower = self.options.removes_whole_pairs() && are_unmapped[0] != are_unmapped[1];
-        for mate in 0..2 {
-            let follows_mate = u16::from(has_follower && are_unmapped[mate]);
-            self.overwrite(starts[mate], Signature { library, follows_mate, ..signatures[mate] }, fixed[mate]);
-        }
-        if has_follower {
-            let unmapped = usize::from(are_unmapped[1]);
-            let bytes = &mut self.entries.bytes;
-            let input_number = input_number_at(bytes, starts[1 - unmapped]);
-            let signature = Signature { input_number, ..SortEntry::first_of(&bytes[starts[unmapped]..]).signature() };
-            bytes[starts[unmapped]..][..size_of::<Signature>()].copy_from_slice(bytemuck::bytes_of(&signature));
-            self.move_behind(starts[unmapped], starts[1 - unmapped]);
-        }
+    fn sign_others(&mut self, origin: ReadOrigin, verdict_slot: u32) {
+        self.entries.edit_signatures(self.fragment_start, |signature, fixed| {
+            if fixed.has(NOT_PRIMARY) {
+                *signature = Signature { library: origin.library, verdict_slot, ..*signature };
+            }
+        });
     }
 
     /// To be called after the primary records are mended.
@@ -162,23 +177,25 @@ impl<'a> FragmentBuffer<'a> {
         }
     }
 
-    pub fn end_fragment(&mut self, library: u32) {
+    pub fn end_fragment(&mut self, origin: ReadOrigin) {
         if std::mem::take(&mut self.has_lost_primary) && self.options.strict {
             self.unpair_orphan();
         }
-        match (self.duplicate_rule, &self.primaries[..]) {
-            (Some(rule), &[only]) => self.sign_single(only, rule, library),
-            (Some(rule), &[first, second]) => self.sign_pair([first, second], rule, library),
-            _ => {}
-        }
-        if std::mem::take(&mut self.has_supplementary) && self.duplicate_rule.is_some() {
+        let signed = match (self.duplicate_rule, &self.primaries[..]) {
+            (None, _) => Ok(()),
+            (Some(rule), &[only]) => self.sign([only], rule, origin),
+            (Some(rule), &[first, second]) => self.sign([first, second], rule, origin),
+            (Some(rule), _) => self.sign([], rule, origin),
+        };
+        self.failure = self.failure.take().or(signed.err());
+        if std::mem::take(&mut self.has_supplementary) && self.options.fixes_mates() {
             self.fix_supplementaries();
         }
         self.primaries.clear();
         self.fragment_start = self.entries.bytes.len();
     }
 
-    pub fn finish(self) -> UnsortedEntries {
-        self.entries
+    pub fn finish(self) -> Result<UnsortedEntries> {
+        self.failure.map_or(Ok(self.entries), Err)
     }
 }

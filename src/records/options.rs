@@ -8,12 +8,79 @@ use super::header::ReadGroup;
 use crate::support::naming::{Content, promise};
 use crate::support::paths::{is_file_output, with_suffix};
 
+/// Which records are duplicates of which.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum RuleChoice {
+    #[default]
+    Samtools,
+    Picard,
+    PicardQueryname,
+    BothEnds,
+}
+
+/// The first two numbers of a version of Picard.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct PicardVersion(u32, u32);
+
+impl PicardVersion {
+    /// From here on, the coordinates in read names have 32 bits and not 16.
+    pub const WITH_WIDE_COORDINATES: PicardVersion = PicardVersion(3, 5);
+
+    pub fn parse(text: &str) -> Result<PicardVersion, &'static str> {
+        match text.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
+            Ok(&[major @ 2, minor @ (26 | 27), ..] | &[major @ 3, minor @ 0..=5, ..]) => {
+                Ok(PicardVersion(major, minor))
+            }
+            _ => Err("expected a version of Picard, not of GATK, from 2.26 to 3.5, such as 3.4.0"),
+        }
+    }
+}
+
+impl Default for PicardVersion {
+    fn default() -> PicardVersion {
+        PicardVersion(3, 4)
+    }
+}
+
 /// What is done about duplicates.
 #[derive(Clone, Copy, Default)]
 pub struct Marking {
-    /// In pixels. Without it, optical duplicates are not told from others.
+    pub rule: RuleChoice,
+    pub picard_version: PicardVersion,
+    pub barcode_tag: Option<[u8; 2]>,
+    /// In pixels. Without it, no tag tells optical duplicates from others.
     pub optical_distance: Option<u32>,
     pub removes: bool,
+}
+
+impl Marking {
+    pub fn follows_picard(&self) -> bool {
+        matches!(self.rule, RuleChoice::Picard | RuleChoice::PicardQueryname)
+    }
+
+    /// The optical distance of the rules that always count optical duplicates. The default is Picard's.
+    pub fn distance_for_counts(&self) -> u32 {
+        self.optical_distance.unwrap_or(100)
+    }
+
+    /// The name of the tag that gives a duplicate's type, if one is written.
+    pub fn type_tag(&self) -> Option<[u8; 2]> {
+        self.optical_distance.map(|_| if self.follows_picard() { *b"DT" } else { *b"dt" })
+    }
+
+    /// The tag that no record keeps from its input. Picard drops its own even where it writes none.
+    pub fn cleared_tag(&self) -> Option<[u8; 2]> {
+        if self.follows_picard() { Some(*b"DT") } else { self.type_tag() }
+    }
+}
+
+/// A file of counts that is written beside the records.
+#[derive(Clone, Copy)]
+pub enum QcFile {
+    DuplicateMetrics,
+    Flagstat,
+    Idxstats,
+    InsertSizes,
 }
 
 #[derive(Clone, Default)]
@@ -35,6 +102,9 @@ pub struct RecordOptions {
     pub sorts: bool,
     /// Needs `sorts`.
     pub marking: Option<Marking>,
+    /// Needs `marking`.
+    pub duplicate_metrics: Option<PathBuf>,
+    pub qc_prefix: Option<PathBuf>,
     pub temporary_folder: Option<PathBuf>,
     /// The FASTA file for CRAM, if that is not the index's prefix.
     pub reference: Option<PathBuf>,
@@ -71,7 +141,7 @@ impl RecordOptions {
 
     /// Whether records get the changes of `samtools fixmate`.
     pub fn fixes_mates(&self) -> bool {
-        self.marking.is_some()
+        self.marking.is_some_and(|marking| !marking.follows_picard())
     }
 
     pub fn is_unsorted_sam(&self) -> bool {
@@ -85,6 +155,18 @@ impl RecordOptions {
 
     pub fn is_cram(&self) -> bool {
         self.ending().is_some_and(|ending| ending == "cram")
+    }
+
+    /// MultiQC finds the files of samtools by these names, and cuts their endings off for the sample's.
+    pub fn qc_files(&self) -> Vec<(QcFile, PathBuf)> {
+        let endings = [
+            (QcFile::Flagstat, "flagstat"),
+            (QcFile::Idxstats, "idxstats"),
+            (QcFile::InsertSizes, "insert_size_metrics"),
+        ];
+        let of_prefix = |prefix| endings.map(|(kind, ending)| (kind, with_suffix(prefix, ending)));
+        let metrics = self.duplicate_metrics.clone().map(|path| (QcFile::DuplicateMetrics, path));
+        metrics.into_iter().chain(self.qc_prefix.as_deref().into_iter().flat_map(of_prefix)).collect()
     }
 
     /// The names that the output's index may have. Plain SAM and streams have none.

@@ -10,6 +10,7 @@ use super::encoder::RecordFormat;
 use super::file::RecordFile;
 use super::index::BinIndex;
 use super::options::RecordOptions;
+use super::qc::QcOutputs;
 use super::sorting::{RecordSorter, SortMemory};
 use crate::seq::contigs::Contigs;
 use crate::support::budget::Budget;
@@ -48,7 +49,7 @@ impl PlannedSink {
         let sort_memory = options.sorts.then(|| {
             let has_bins = !options.is_cram() && !options.index_paths().is_empty();
             let bins = if has_bins { BinIndex::bytes_for(size.contigs, size.bases) } else { 0 };
-            SortMemory::set_aside(host, size.contig_bytes + bins)
+            SortMemory::set_aside(host, options, size.contig_bytes + bins)
         });
         let format = match options.ending().as_deref() {
             None | Some("sam") => RecordFormat::Sam,
@@ -63,13 +64,16 @@ impl PlannedSink {
         let PlannedSink { options, format, sort_memory, monitor } = self;
         let file = RecordFile::create(options.path.as_deref(), format.clone(), options.index_paths())?;
         let folder = || options.temporary_folder.clone().unwrap_or_else(|| file.folder());
-        let sorter = sort_memory.map(|memory| RecordSorter::new(memory, folder(), Arc::clone(&monitor))).transpose()?;
-        Ok(Sink { file, sorter, format: BlockFormat::new(format, &options), options, monitor })
+        let start_sort = |memory| RecordSorter::new(&options, memory, folder(), Arc::clone(&monitor));
+        let sorter = sort_memory.map(start_sort).transpose()?;
+        let qc = QcOutputs::create(&options)?;
+        Ok(Sink { file, qc, sorter, format: BlockFormat::new(format, &options), options, monitor })
     }
 }
 
 pub struct Sink {
     file: RecordFile,
+    qc: QcOutputs,
     sorter: Option<RecordSorter>,
     format: BlockFormat,
     options: RecordOptions,
@@ -90,7 +94,7 @@ impl Sink {
         blocks: TryIter<RecordBlock>,
         check: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
-        let Sink { mut file, mut sorter, format, options, monitor } = self;
+        let Sink { mut file, qc, mut sorter, format, options, monitor } = self;
         file.start(header, contigs)?;
         for block in blocks {
             let block = block?;
@@ -105,12 +109,12 @@ impl Sink {
         check()?;
         if let Some(sorter) = sorter {
             let write = &mut |block| monitor.time(Stage::Write, || file.write(block));
-            sorter.finish(&options, format.clone(), contigs.clone(), write)?;
+            sorter.finish(format.clone(), contigs.clone(), write)?;
             // Only CRAM still reads the reference while it is sorted.
             options.is_cram().then(check).transpose()?;
         }
-        file.finish()?;
         let tally = lock(&format.encoding.tally);
+        file.finish(qc.write(&tally, format.libraries.as_deref(), contigs)?)?;
         tally.report(&monitor);
         if options.marking.is_some() {
             tally.report_duplicates(&monitor);

@@ -1,6 +1,7 @@
-//! What `samtools flagstat` would count in the output, and the sizes of its inserts.
+//! Counts the output's records as samtools and Picard would: by their flags, contigs, libraries and insert sizes.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -12,65 +13,168 @@ use crate::support::monitor::Monitor;
 /// Two more bits beside SAM's flags: the mate is on another contig, and MAPQ is at least 5.
 const MATE_ELSEWHERE: u16 = 0x1000;
 const CONFIDENT: u16 = 0x2000;
+const SAM_FLAGS: u16 = MATE_ELSEWHERE - 1;
 const NOT_BOTH_MAPPED: u16 = NOT_PRIMARY | UNMAPPED | MATE_UNMAPPED;
 
-/// The lines of flagstat: each one's name, the bits that a counted record has set, and those that it has clear.
-const COUNTS: [(&str, u16, u16); 16] = [
-    ("total", 0, 0),
-    ("primary", 0, NOT_PRIMARY),
-    ("secondary", SECONDARY, 0),
-    ("supplementary", SUPPLEMENTARY, SECONDARY),
-    ("duplicates", DUPLICATE, 0),
-    ("primary_duplicates", DUPLICATE, NOT_PRIMARY),
-    ("mapped", 0, UNMAPPED),
-    ("primary_mapped", 0, UNMAPPED | NOT_PRIMARY),
-    ("paired_in_sequencing", PAIRED, NOT_PRIMARY),
-    ("read1", PAIRED | FIRST, NOT_PRIMARY),
-    ("read2", PAIRED | SECOND, NOT_PRIMARY),
-    ("properly_paired", PAIRED | PROPER_PAIR, NOT_PRIMARY | UNMAPPED),
-    ("with_itself_and_mate_mapped", PAIRED, NOT_BOTH_MAPPED),
-    ("singletons", PAIRED | MATE_UNMAPPED, NOT_PRIMARY | UNMAPPED),
-    ("with_mate_on_another_contig", PAIRED | MATE_ELSEWHERE, NOT_BOTH_MAPPED),
-    ("with_mate_on_another_contig_and_mapq_5", PAIRED | MATE_ELSEWHERE | CONFIDENT, NOT_BOTH_MAPPED),
+pub struct FlagstatLine {
+    /// In the run's report, and in samtools' text.
+    pub name: &'static str,
+    pub label: &'static str,
+    /// The bits that a counted record has set, and those that it has clear.
+    set: u16,
+    clear: u16,
+    /// The line of which this one is also given as a percentage.
+    pub share_of: Option<&'static str>,
+}
+
+const fn line(name: &'static str, label: &'static str, set: u16, clear: u16) -> FlagstatLine {
+    FlagstatLine { name, label, set, clear, share_of: None }
+}
+
+const fn share_of(whole: &'static str, line: FlagstatLine) -> FlagstatLine {
+    FlagstatLine { share_of: Some(whole), ..line }
+}
+
+#[rustfmt::skip]
+pub const FLAGSTAT_LINES: [FlagstatLine; 16] = [
+    line("total", "in total (QC-passed reads + QC-failed reads)", 0, 0),
+    line("primary", "primary", 0, NOT_PRIMARY),
+    line("secondary", "secondary", SECONDARY, 0),
+    line("supplementary", "supplementary", SUPPLEMENTARY, SECONDARY),
+    line("duplicates", "duplicates", DUPLICATE, 0),
+    line("primary_duplicates", "primary duplicates", DUPLICATE, NOT_PRIMARY),
+    share_of("total", line("mapped", "mapped", 0, UNMAPPED)),
+    share_of("primary", line("primary_mapped", "primary mapped", 0, UNMAPPED | NOT_PRIMARY)),
+    line("paired_in_sequencing", "paired in sequencing", PAIRED, NOT_PRIMARY),
+    line("read1", "read1", PAIRED | FIRST, NOT_PRIMARY),
+    line("read2", "read2", PAIRED | SECOND, NOT_PRIMARY),
+    share_of("paired_in_sequencing",
+        line("properly_paired", "properly paired", PAIRED | PROPER_PAIR, NOT_PRIMARY | UNMAPPED)),
+    line("with_itself_and_mate_mapped", "with itself and mate mapped", PAIRED, NOT_BOTH_MAPPED),
+    share_of("paired_in_sequencing", line("singletons", "singletons", PAIRED | MATE_UNMAPPED, NOT_PRIMARY | UNMAPPED)),
+    line("with_mate_on_another_contig", "with mate mapped to a different chr", PAIRED | MATE_ELSEWHERE, NOT_BOTH_MAPPED),
+    line("with_mate_on_another_contig_and_mapq_5", "with mate mapped to a different chr (mapQ>=5)",
+        PAIRED | MATE_ELSEWHERE | CONFIDENT, NOT_BOTH_MAPPED),
 ];
 
-/// What is counted of a record.
+/// What is counted of a record. A contig or a position that it lacks is -1.
+#[derive(Clone, Copy)]
 pub struct CountedFields {
     pub flags: u16,
     pub mapq: u8,
-    pub has_mate_elsewhere: bool,
+    pub contig: i32,
+    pub position: i64,
+    pub mate_contig: i32,
+    pub mate_position: i64,
     pub template_length: i64,
 }
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum PairOrientation {
+    Inward,
+    Outward,
+    Tandem,
+}
+
+impl CountedFields {
+    /// As Picard tells it from one of two mapped mates, which covers `span` bases of the reference.
+    fn orientation(&self, span: i64) -> PairOrientation {
+        let faces_mate = match self.flags & (REVERSE | MATE_REVERSE) {
+            REVERSE => self.mate_position < self.position + span - 1,
+            MATE_REVERSE => self.template_length > 0,
+            _ => return PairOrientation::Tandem,
+        };
+        if faces_mate { PairOrientation::Inward } else { PairOrientation::Outward }
+    }
+}
+
+/// The records of one library, before any duplicates are removed.
+#[derive(Clone, Copy, Default)]
+pub struct LibraryCounts {
+    pub unmapped: u64,
+    pub not_primary: u64,
+    /// Of the other records: all, the duplicates, and the optical ones among those.
+    pub single_reads: [u64; 3],
+    pub paired_reads: [u64; 3],
+}
+
+impl LibraryCounts {
+    pub fn pairs(&self) -> [u64; 3] {
+        self.paired_reads.map(|reads| reads / 2)
+    }
+
+    pub fn absorb(&mut self, other: &LibraryCounts) {
+        self.unmapped += other.unmapped;
+        self.not_primary += other.not_primary;
+        add_each(&mut self.single_reads, other.single_reads);
+        add_each(&mut self.paired_reads, other.paired_reads);
+    }
+}
+
+pub fn add_each<const N: usize>(sums: &mut [u64; N], more: [u64; N]) {
+    sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+}
+
+fn add_counts<K: Hash + Eq>(sums: &mut FxHashMap<K, u64>, more: FxHashMap<K, u64>) {
+    more.into_iter().for_each(|(key, count)| *sums.entry(key).or_default() += count);
+}
+
+/// How many sets of duplicates there are with each size and number of optical duplicates.
+pub type SetSizes = FxHashMap<(u64, u64), u64>;
 
 #[derive(Default)]
 pub struct Tally {
     /// The number of records with each combination of bits, and of proper pairs with each insert size.
     kinds: FxHashMap<u16, u64>,
     inserts: FxHashMap<i64, u64>,
-    /// The duplicates that were found, whether or not they were then removed.
+    /// The duplicates that were found among mapped primary records, whether or not they were then removed.
     pub duplicates: u64,
     pub optical_duplicates: u64,
+    /// Only for `--qc`: the mapped and the unmapped records of each contig, and the pairs that Picard measures.
+    pub contigs: FxHashMap<i32, [u64; 2]>,
+    pub oriented_inserts: FxHashMap<(PairOrientation, u32), u64>,
+    /// Only for `--duplicate-metrics`.
+    pub libraries: FxHashMap<u32, LibraryCounts>,
+    pub sets: SetSizes,
 }
 
 impl Tally {
     #[inline]
-    pub fn add(&mut self, CountedFields { flags, mapq, has_mate_elsewhere, template_length }: CountedFields) {
-        let more = if has_mate_elsewhere { MATE_ELSEWHERE } else { 0 } | if mapq >= 5 { CONFIDENT } else { 0 };
-        *self.kinds.entry(flags | more).or_default() += 1;
+    pub fn add(&mut self, CountedFields { flags, mapq, contig, mate_contig, template_length, .. }: CountedFields) {
+        let more = if mate_contig != contig { MATE_ELSEWHERE } else { 0 } | if mapq >= 5 { CONFIDENT } else { 0 };
+        *self.kinds.entry(flags & SAM_FLAGS | more).or_default() += 1;
         if flags & (NOT_BOTH_MAPPED | PROPER_PAIR) == PROPER_PAIR && template_length > 0 {
             *self.inserts.entry(template_length).or_default() += 1;
         }
     }
 
+    /// Counts what only `--qc` needs of a record, which covers `span()` bases of the reference.
+    pub fn add_for_qc(&mut self, record: CountedFields, span: impl FnOnce() -> i64) {
+        self.contigs.entry(record.contig).or_default()[usize::from(record.flags & UNMAPPED != 0)] += 1;
+        if record.flags & (PAIRED | FIRST | DUPLICATE | NOT_BOTH_MAPPED) == PAIRED && record.template_length != 0 {
+            let size = record.template_length.unsigned_abs() as u32;
+            *self.oriented_inserts.entry((record.orientation(span()), size)).or_default() += 1;
+        }
+    }
+
     pub fn absorb(&mut self, other: Tally) {
-        other.kinds.into_iter().for_each(|(kind, count)| *self.kinds.entry(kind).or_default() += count);
-        other.inserts.into_iter().for_each(|(size, count)| *self.inserts.entry(size).or_default() += count);
+        add_counts(&mut self.kinds, other.kinds);
+        add_counts(&mut self.inserts, other.inserts);
         self.duplicates += other.duplicates;
         self.optical_duplicates += other.optical_duplicates;
+        other.contigs.into_iter().for_each(|(contig, more)| add_each(self.contigs.entry(contig).or_default(), more));
+        add_counts(&mut self.oriented_inserts, other.oriented_inserts);
+        other.libraries.iter().for_each(|(&library, more)| self.libraries.entry(library).or_default().absorb(more));
+        add_counts(&mut self.sets, other.sets);
     }
 
     fn count(&self, set: u16, clear: u16) -> u64 {
         self.kinds.iter().filter(|(kind, _)| *kind & (set | clear) == set).map(|(_, count)| count).sum()
+    }
+
+    /// The records of a `line` that passed the sequencer's checks, and those that failed them.
+    pub fn passed_and_failed(&self, line: &FlagstatLine) -> [u64; 2] {
+        [self.count(line.set, line.clear | QC_FAIL), self.count(line.set | QC_FAIL, line.clear)]
     }
 
     fn insert_sizes(&self) -> Option<Value> {
@@ -90,7 +194,7 @@ impl Tally {
     }
 
     pub fn report(&self, monitor: &Monitor) {
-        let counts = COUNTS.map(|(name, set, clear)| (name, self.count(set, clear)));
+        let counts = FLAGSTAT_LINES.map(|line| (line.name, self.count(line.set, line.clear)));
         monitor.record(Fact::Flagstat, Value::from_iter(counts));
         self.insert_sizes().map(|sizes| monitor.record(Fact::InsertSizes, sizes));
     }

@@ -27,11 +27,20 @@ pub fn read_options_for(mut reading: ReadOptions, records: &RecordOptions) -> Re
     let follows_input = reading.purpose != Purpose::Aln || records.departs_from_bwa_on_bam();
     reading.tags.keeps_read_group = follows_input && records.read_group.is_none();
     reading.tags.keeps_others = records.keeps_tags;
-    if records.marking.is_some_and(|marking| marking.optical_distance.is_some()) {
-        reading.tags.written.push(*b"dt");
-    }
+    reading.tags.written.extend(records.marking.and_then(|marking| marking.cleared_tag()));
     reading.temporary_folder = temporary_folder(records);
     reading
+}
+
+/// Fails if `--barcode-tag` names a tag that no record will have, which would otherwise show only after all are aligned.
+pub fn check_barcode_source(records: &RecordOptions, reading: &ReadOptions) -> Result<()> {
+    let copies_comments = matches!(reading.purpose, Purpose::Mem { keeps_comments: true, .. });
+    let brings_tags = copies_comments || reading.tags.keeps_others || reading.barcode_bases > 0;
+    ensure!(
+        brings_tags || records.marking.is_none_or(|marking| marking.barcode_tag.is_none()),
+        "--barcode-tag needs reads that bring their tags; pass --keep-tags for BAM input, or `mem -C` for FASTQ with tags in its comments"
+    );
+    Ok(())
 }
 
 fn read_group_id(line: &str) -> Option<&str> {

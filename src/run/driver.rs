@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::bam_input::{add_read_groups, read_options_for};
+use super::bam_input::{add_read_groups, check_barcode_source, read_options_for};
 use super::lanes::{Lane, LaneInput};
 use super::output::{plan_sink, write_records};
 use crate::fm::genome::Genome;
@@ -57,6 +57,7 @@ pub fn run_aligner<A: AlignerStages>(
 ) -> Result<()> {
     let index = aligner.plan(machine, prefix)?;
     let reading = read_options_for(aligner.read_options(), &lanes[0].record_options(&records));
+    check_barcode_source(&records, &reading)?;
     for path in lanes.iter().flat_map(Lane::paths) {
         is_bam_file(path).map_or(Ok(()), |is_bam| reading.check_format(&path.display().to_string(), is_bam))?;
     }

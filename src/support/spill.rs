@@ -22,7 +22,7 @@ pub struct Spilled {
     bytes: usize,
 }
 
-fn failure(folder: &Path) -> String {
+pub fn failure(folder: &Path) -> String {
     format!("cannot keep a temporary file in {}; check the free space there, or pass --temp-dir", folder.display())
 }
 

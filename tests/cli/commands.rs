@@ -11,6 +11,7 @@ pub struct Usage {
     pub streams: &'static [&'static str],
 }
 
+const METRICS: &str = "--duplicate-metrics";
 const ALIGNING: &[&str] = &["1.fq", "ref.fa", "ref.fa.bwt", "ref.fa.pac", "ref.fa.bwtsw", "ref.fa.fai"];
 
 pub const USAGES: &[Usage] = &[
@@ -24,16 +25,20 @@ pub const USAGES: &[Usage] = &[
     Usage {
         line: "mem ref.fa 1.fq 2.fq -K 1000000 -H lines",
         inputs: &["1.fq", "2.fq", "lines", "ref.fa.sa"],
-        streams: &["-o"],
+        streams: &["-o", METRICS],
     },
     Usage { line: "align ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
     Usage { line: "join-sai 1.part", inputs: &["1.part"], streams: &["-f"] },
-    Usage { line: "samse ref.fa 1.sai 1.fq", inputs: &["1.sai", "1.fq", "ref.fa.sa"], streams: &["-f"] },
-    Usage { line: "sampe ref.fa 1.sai 2.sai 1.fq 2.fq", inputs: &["2.sai", "2.fq", "ref.fa.ann"], streams: &["-f"] },
-    Usage { line: "map ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
+    Usage { line: "samse ref.fa 1.sai 1.fq", inputs: &["1.sai", "1.fq", "ref.fa.sa"], streams: &["-f", METRICS] },
+    Usage {
+        line: "sampe ref.fa 1.sai 2.sai 1.fq 2.fq",
+        inputs: &["2.sai", "2.fq", "ref.fa.ann"],
+        streams: &["-f", METRICS],
+    },
+    Usage { line: "map ref.fa 1.fq", inputs: ALIGNING, streams: &["-f", METRICS] },
     Usage { line: "map ref.fa 1.fq 2.fq", inputs: &["2.fq"], streams: &["-f"] },
     Usage { line: "map ref.fa --lanes sheet --mark-duplicates", inputs: &["sheet", "1.fq", "2.fq"], streams: &["-f"] },
-    Usage { line: "finish 1.sam", inputs: &["1.sam"], streams: &["-o"] },
+    Usage { line: "finish 1.sam", inputs: &["1.sam"], streams: &["-o", METRICS] },
     Usage { line: "build-set 1.fq -o set", inputs: &["1.fq"], streams: &["-o", "--end-markers"] },
     Usage { line: "build-set 1.fq --ssa -o new.fmd", inputs: &["1.fq"], streams: &[] },
     Usage { line: "count ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },

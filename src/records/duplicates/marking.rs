@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::batch::{BlockExtent, Neighbourhood, Verdict, Verdicts};
 use super::held_blocks::HeldBlocks;
-use super::rule::DuplicateRule;
+use super::rule::NeighbourhoodRule;
 use crate::records::entry::{SortEntry, UNPLACED, entries};
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
@@ -48,7 +48,7 @@ pub struct JudgedBlock {
 
 struct Marker {
     input: std::iter::Fuse<TryIter<Vec<u8>>>,
-    rule: Arc<dyn DuplicateRule>,
+    rule: Arc<dyn NeighbourhoodRule>,
     context: u64,
     memory: MarkingMemory,
     monitor: Arc<Monitor>,
@@ -151,7 +151,7 @@ impl Marker {
 /// Gives each of the `sorted` blocks, of which none is empty, its verdicts. Temporary files go into `folder`.
 pub fn with_verdicts(
     sorted: TryIter<Vec<u8>>,
-    rule: Arc<dyn DuplicateRule>,
+    rule: Arc<dyn NeighbourhoodRule>,
     longest_offset: u32,
     memory: MarkingMemory,
     folder: PathBuf,

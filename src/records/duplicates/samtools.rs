@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::ops::Range;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
@@ -15,11 +15,13 @@ use rustc_hash::FxHashMap;
 use super::batch::{Neighbourhood, Verdict, Verdicts};
 use super::optical::{Location, SetMember, SetMembers};
 use super::passes::{KeyShare, in_passes};
-use super::rule::DuplicateRule;
-use crate::dp::cigar::Operation;
+use super::read_ends::clipped_bases;
+use super::rule::{DuplicateRule, DuplicateSearch, FragmentSignatures, NeighbourhoodRule, PrimaryRead};
 use crate::records::bam_view::BamView;
+use crate::records::ends::EndList;
 use crate::records::entry::{Signature, SortEntry};
 use crate::records::fixmate::mate_score;
+use crate::records::libraries::ReadOrigin;
 use crate::records::record::flag::*;
 use crate::support::quote;
 
@@ -27,7 +29,7 @@ use crate::support::quote;
 const WINDOW: i64 = 300;
 
 /// What the rule compares of one read. Positions count from 1, as if nothing were clipped.
-struct ReadEnds {
+struct UnclippedSpan {
     position: i64,
     is_reverse: bool,
     /// The first and the last base.
@@ -37,20 +39,15 @@ struct ReadEnds {
     score: u32,
 }
 
-fn clipped_bases(operations: impl Iterator<Item = (Operation, u32)>) -> i64 {
-    let clips = operations.take_while(|part| matches!(part.0, Operation::Clip | Operation::HardClip));
-    clips.map(|part| i64::from(part.1)).sum()
-}
-
-impl ReadEnds {
-    fn new(read: &BamView) -> ReadEnds {
+impl UnclippedSpan {
+    fn new(read: &BamView) -> UnclippedSpan {
         let position = i64::from(read.fixed.position);
         let span = read.reference_length();
         let first = position + 1 - clipped_bases(read.operations());
         let unclipped = [first, position + span.max(1) + clipped_bases(read.operations().rev())];
         let seen_by_mate = if span > 0 { unclipped } else { [first, position] };
         let score = mate_score(read);
-        ReadEnds { position, is_reverse: read.fixed.has(REVERSE), unclipped, seen_by_mate, score }
+        UnclippedSpan { position, is_reverse: read.fixed.has(REVERSE), unclipped, seen_by_mate, score }
     }
 
     fn offset_of(&self, place: i64) -> i32 {
@@ -70,8 +67,9 @@ struct SetKey {
     ends: [i64; 2],
     contig: i32,
     mate_contig: i32,
-    library: u32,
-    orientation: u32,
+    /// The library, and in the lowest three bits the orientation.
+    library_and_orientation: u32,
+    barcode: u32,
 }
 
 impl std::hash::Hash for SetKey {
@@ -97,20 +95,21 @@ impl<'a> KeyedRead<'a> {
         if fixed.has(NOT_PRIMARY | UNMAPPED | QC_FAIL) {
             return None;
         }
-        let Signature { five_prime_end, own_end, mate_end, score, library, orientation, .. } = entry.signature();
+        let Signature { five_prime_end, own_end, mate_end, score, library, barcode, orientation, .. } =
+            entry.signature();
         let place = |position: i32, offset: i32| i64::from(position) + i64::from(offset);
         let end_key = SetKey {
             ends: [place(fixed.position, five_prime_end), 0],
             contig: fixed.contig,
             mate_contig: -1,
-            library,
-            orientation: fixed.has(REVERSE).into(),
+            library_and_orientation: library << 3 | u32::from(fixed.has(REVERSE)),
+            barcode,
         };
         let has_mate = fixed.has(PAIRED) && !fixed.has(MATE_UNMAPPED) && fixed.mate_contig >= 0;
         let pair_key = has_mate.then(|| SetKey {
             ends: [place(fixed.position, own_end), place(fixed.mate_position, mate_end)],
             mate_contig: fixed.mate_contig,
-            orientation: orientation.into(),
+            library_and_orientation: library << 3 | u32::from(orientation),
             ..end_key
         });
         Some(KeyedRead { number, name: entry.record.name(), score, end_key, pair_key })
@@ -282,15 +281,10 @@ impl SamtoolsRule {
         })?;
         Ok(())
     }
-}
 
-impl DuplicateRule for SamtoolsRule {
-    fn sign_single(&self, read: &BamView) -> Signature {
-        ReadEnds::new(read).signature()
-    }
-
-    fn sign_pair(&self, mates: &[BamView; 2]) -> [Signature; 2] {
-        let ends = mates.each_ref().map(ReadEnds::new);
+    /// The signatures of two mapped mates.
+    fn sign_pair(&self, mates: [&BamView; 2]) -> [Signature; 2] {
+        let ends = mates.map(UnclippedSpan::new);
         [(0, 1), (1, 0)].map(|(own, mate)| {
             let (fixed, own, mate) = (&mates[own].fixed, &ends[own], &ends[mate]);
             let [own_strand, mate_strand] = [own, mate].map(|read| usize::from(read.is_reverse));
@@ -316,7 +310,39 @@ impl DuplicateRule for SamtoolsRule {
             }
         })
     }
+}
 
+impl DuplicateRule for SamtoolsRule {
+    /// Jenkins' one-at-a-time hash.
+    fn barcode_hash(&self, barcode: &[u8]) -> u32 {
+        let mix = |hash: u32, left: u32, right: u32| {
+            let sum = hash.wrapping_add(hash << left);
+            sum ^ sum >> right
+        };
+        let hash = mix(barcode.iter().fold(0, |hash, &byte| mix(u32::from(byte).wrapping_add(hash), 10, 6)), 3, 11);
+        hash.wrapping_add(hash << 15)
+    }
+
+    fn sign(&self, primaries: &[PrimaryRead], _: ReadOrigin, _: &mut EndList) -> FragmentSignatures {
+        let is_mapped = |read: &PrimaryRead| !read.record.fixed.has(UNMAPPED);
+        let has_follower = self.keeps_mates_alike && primaries.iter().any(is_mapped);
+        let sign_single = |read: &PrimaryRead| Signature {
+            follows_mate: (has_follower && !is_mapped(read)).into(),
+            ..UnclippedSpan::new(&read.record).signature()
+        };
+        let primaries = match primaries {
+            [first, second] if is_mapped(first) && is_mapped(second) => self.sign_pair([&first.record, &second.record]),
+            _ => std::array::from_fn(|mate| primaries.get(mate).map(sign_single).unwrap_or_default()),
+        };
+        FragmentSignatures { primaries, slot_of_others: 0 }
+    }
+
+    fn search(self: Arc<Self>) -> DuplicateSearch {
+        DuplicateSearch::Nearby(self)
+    }
+}
+
+impl NeighbourhoodRule for SamtoolsRule {
     fn context_bases(&self, longest_offset: u64) -> u64 {
         // One step leads from a record to any other of its set, and one more to those that decide the set's expiry.
         // A single read's optical verdict takes two more: to the set of a pair, and to the single reads that lost to that.
@@ -331,13 +357,5 @@ impl DuplicateRule for SamtoolsRule {
             members.as_mut().map_or(Ok(()), |members| self.list_members(records, sets, members)).map(|()| true)
         })?;
         members.map_or(Ok(()), |members| members.judge(verdicts))
-    }
-
-    fn tags(&self, verdict: Verdict) -> &'static [u8] {
-        match verdict {
-            _ if self.optical_distance.is_none() => b"",
-            Verdict::Optical => b"dtZSQ\0",
-            _ => b"dtZLB\0",
-        }
     }
 }
