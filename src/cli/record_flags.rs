@@ -143,7 +143,7 @@ pub struct ReadFiles {
     reads: Option<PathBuf>,
     /// The second mates
     pub reads2: Option<PathBuf>,
-    /// In place of READS, one sample's lanes, in a CSV or TSV file with the columns sample, reads1, reads2, lane, library and platform
+    /// In place of READS, one sample's lanes, in a CSV or TSV file with the columns sample, reads1, reads2, lane, library, platform, unit and the other fields of a read group
     #[arg(long = "lanes", value_name = "SHEET", conflicts_with_all = ["reads", "read_group"])]
     pub sheet: Option<PathBuf>,
     /// The sheet may be a pipe, which can be read only once.

@@ -7,6 +7,7 @@ mod finish;
 pub mod lanes;
 mod loaded;
 pub mod output;
+mod read_group_columns;
 pub mod sheet;
 
 pub use bam_input::{add_read_groups, read_options_for};

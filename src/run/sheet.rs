@@ -11,22 +11,38 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::lanes::{Lane, ensure_two_files, file_identity};
+use super::read_group_columns::{GROUP_FIELDS, field_value, group_field_of};
 use crate::records::header::ReadGroup;
 use crate::support::paths::folder_of;
 use crate::support::quote;
 use crate::support::table::{DELIMITERS, TableRow, plain_title, rows};
 
+/// The main columns, by which the line of the titles is found.
 const COLUMNS: [&str; 6] = ["sample", "reads1", "reads2", "lane", "library", "platform"];
-/// Columns that are ignored. Any other is refused, for it may be a misspelt one of `COLUMNS`.
+/// Columns that are ignored. Any other is refused, for it may be a misspelt title.
 const REMARKS: [&str; 4] = ["comment", "description", "note", "remark"];
 const MAX_SHEET_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum SheetColumn {
-    /// With its place in `COLUMNS`.
-    Known(usize),
+    /// With the number of the mate, from 0.
+    Reads(usize),
+    /// With its place in `GROUP_FIELDS`.
+    GroupField(usize),
     Remarks,
     Untitled,
+}
+
+impl SheetColumn {
+    fn of(title: &[u8]) -> Option<SheetColumn> {
+        match &*plain_title(title) {
+            _ if title.is_empty() => Some(SheetColumn::Untitled),
+            "reads1" => Some(SheetColumn::Reads(0)),
+            "reads2" => Some(SheetColumn::Reads(1)),
+            plain if REMARKS.contains(&plain.trim_end_matches('s')) => Some(SheetColumn::Remarks),
+            plain => group_field_of(plain).map(SheetColumn::GroupField),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -40,18 +56,20 @@ struct Sheet {
 }
 
 fn has_title(row: &TableRow, wanted: &str) -> bool {
-    row.cells.iter().any(|title| plain_title(title) == wanted)
+    row.cells.iter().any(|title| SheetColumn::of(title) == SheetColumn::of(wanted.as_bytes()))
 }
 
 impl Sheet {
     fn name_columns(&mut self, titles: &TableRow) -> Result<()> {
         for title in &titles.cells {
-            let plain = plain_title(title);
-            let column = match COLUMNS.iter().position(|known| *known == plain).map(SheetColumn::Known) {
+            let column = match SheetColumn::of(title) {
+                Some(column @ (SheetColumn::Remarks | SheetColumn::Untitled)) => column,
                 Some(column) if !self.columns.contains(&column) => column,
-                None if REMARKS.contains(&plain.trim_end_matches('s')) => SheetColumn::Remarks,
-                None if title.is_empty() => SheetColumn::Untitled,
-                _ => bail!("the column {} is unknown or repeated; use {} or notes", quote(title), COLUMNS.join(", ")),
+                _ => bail!(
+                    "the column {} is unknown or repeated; use {}, another field of a read group such as PU, or notes",
+                    quote(title),
+                    COLUMNS.join(", ")
+                ),
             };
             self.columns.push(column);
         }
@@ -79,19 +97,20 @@ impl Sheet {
     }
 
     fn add(&mut self, row: &TableRow, folder: &Path) -> Result<()> {
-        let mut values = [None; COLUMNS.len()];
+        let (mut files, mut fields) = ([None; 2], [None; GROUP_FIELDS.len()]);
         for (number, cell) in row.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
             let place = match self.columns.get(number) {
-                Some(&SheetColumn::Known(place)) => place,
+                Some(&SheetColumn::Reads(mate)) => &mut files[mate],
+                Some(&SheetColumn::GroupField(place)) => &mut fields[place],
                 Some(SheetColumn::Remarks) => continue,
                 _ => bail!("{} stands under no column; name its column", quote(cell)),
             };
             let value = str::from_utf8(cell)
                 .with_context(|| format!("cannot read {}; save the sheet as UTF-8", quote(cell)))?;
             ensure!(!value.contains(char::is_control), "{value:?} has a control character; remove it");
-            values[place] = Some(value.trim()).filter(|value| !value.is_empty());
+            *place = Some(value.trim()).filter(|value| !value.is_empty());
         }
-        let [Some(sample), Some(reads), mates, lane, library, platform] = values else {
+        let ([Some(reads), mates], [lane, Some(sample), library, ..]) = (files, fields) else {
             bail!("give the lane a value under sample, and one under reads1");
         };
         let first = self.sample.get_or_insert(sample.into());
@@ -99,8 +118,12 @@ impl Sheet {
         let id = lane.map_or_else(|| format!("{sample}.{}", self.lanes.len() + 1), Into::into);
         ensure!(self.lane_names.insert(id.clone()), "two lanes are named {id:?}; give each a name of its own");
         let library = library.unwrap_or(sample);
-        let platform = platform.map_or(String::new(), |platform| format!("\tPL:{platform}"));
-        let line = format!("@RG\tID:{id}\tSM:{sample}\tLB:{library}{platform}");
+        let mut line = format!("@RG\tID:{id}\tSM:{sample}\tLB:{library}");
+        for ((name, _), value) in GROUP_FIELDS.iter().zip(fields).skip(3) {
+            if let Some(value) = value {
+                line += &format!("\t{name}:{}", field_value(name, value)?);
+            }
+        }
         let mates = mates.map(|mates| folder.join(mates));
         let lane =
             Lane { read_group: Some(ReadGroup { line, id }), ..Lane::new(&folder.join(reads), mates.as_deref()) };

@@ -32,6 +32,28 @@ fn a_sheet_is_read_however_it_was_saved() {
 }
 
 #[test]
+fn a_sheet_gives_every_field_of_a_read_group() {
+    let scratch = with_reads();
+    let group = "bwtsw-gpu map ref.fa --lanes sheet | grep ^@RG | tr '\t' '|'";
+    scratch.write(
+        "sheet",
+        "Platform unit,reads1,RGID,SM,lb,PL,model,barcode,Center,DS,Run date,FO,KS,PG,insert size,description\n\
+         f.1,1.fq,a,s,l,ILLUMINA,X,AC-GT,here,a\\tb,2024/5/1 09:30:00,TACG,TCAG,p,350.0,a note\n,2.fq,,s\n",
+    );
+    assert_eq!(
+        scratch.text(group),
+        "@RG|ID:a|SM:s|LB:l|PL:ILLUMINA|PU:f.1|PM:X|BC:AC-GT|CN:here|DS:a\\tb|DT:2024-05-01T09:30:00|FO:TACG|KS:TCAG|PG:p|PI:350\n\
+         @RG|ID:s.2|SM:s|LB:s\n"
+    );
+    for (titles, cells, cause) in
+        [("date", "01/02/2024", "in that order"), ("PI", "2.000", "whole number"), ("unit,PU", "a,b", "repeated")]
+    {
+        scratch.write("sheet", format!("sample,reads1,{titles}\ns,1.fq,{cells}\n"));
+        scratch.refuses(group, &[cause]);
+    }
+}
+
+#[test]
 fn one_file_is_refused_in_two_lanes_or_as_both_mates() {
     let scratch = with_reads();
     scratch.run("bwtsw-gpu aln ref.fa 1.fq >1.sai; ln -s $(command -v bwtsw-gpu) bwa");
