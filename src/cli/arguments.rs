@@ -113,6 +113,8 @@ pub enum Command {
     Devices,
     /// Print the script that completes this program's arguments in a shell
     Completions { shell: clap_complete::Shell },
+    /// Make links named bwa, STAR and so on in a folder, for pipelines whose command lines are fixed
+    Links { folder: PathBuf },
     /// Write the man pages into a folder
     ManPages { folder: PathBuf },
 }

@@ -110,6 +110,10 @@ const BUILDERS: &[BuilderLink] = &[
     },
 ];
 
+pub fn names() -> impl Iterator<Item = &'static str> {
+    BUILDERS.iter().map(|builder| builder.real.name)
+}
+
 fn id_of(flag: &BuilderFlag) -> &'static str {
     if flag.0.is_empty() { flag.1 } else { flag.0 }
 }

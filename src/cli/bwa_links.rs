@@ -78,6 +78,10 @@ impl BwaTool {
     }
 }
 
+pub fn names() -> impl Iterator<Item = &'static str> {
+    TOOLS.iter().map(|tool| tool.real.name)
+}
+
 /// Our own command line, if `program` is the name of bwa or of bwa-mem2.
 pub fn translate(program: &str, arguments: &[OsString]) -> Option<Result<(Vec<OsString>, LinkCall)>> {
     TOOLS.iter().find(|tool| tool.real.name == program).map(|tool| tool.translate(arguments))

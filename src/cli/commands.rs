@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgMatches, CommandFactory};
 
 use super::arguments::{Arguments, BuildSet, Command, Map, QueryArguments, Sampe, Samse};
+use super::link_folder::make_links;
 use crate::formats::ssa;
 use crate::index::build::build;
 use crate::index::info::{InfoStyle, info};
@@ -111,7 +112,9 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         Command::Info { prefix, .. } => (Some(prefix), Vec::new(), None, Some(TEXT)),
         Command::Verify { prefix } => (Some(prefix), Vec::new(), None, None),
         Command::Devices | Command::Completions { .. } => (None, Vec::new(), None, Some(TEXT)),
-        Command::Build(_) | Command::Index(_) | Command::ManPages { .. } => (None, Vec::new(), None, None),
+        Command::Build(_) | Command::Index(_) | Command::Links { .. } | Command::ManPages { .. } => {
+            (None, Vec::new(), None, None)
+        }
     };
     inputs.iter().try_for_each(|path| refuse_command_or_url(path))?;
     let mut files = RunFiles::default();
@@ -300,6 +303,7 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             clap_complete::generate(*shell, &mut Arguments::command(), "bwtsw-gpu", &mut script);
             print(&script)
         }
+        Command::Links { folder } => make_links(folder, &machine.monitor),
         Command::ManPages { folder } => write_man_pages(folder),
     }
 }

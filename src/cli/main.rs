@@ -55,7 +55,7 @@ fn start_machine(command: &Command, shared: &ResourceFlags, work_bytes: u64) -> 
         (Command::Devices | Command::JoinSai { .. } | Command::Completions { .. } | Command::ManPages { .. }, _) => {
             Device::Cpu
         }
-        (Command::Info { .. } | Command::Finish(_), _) => Device::Cpu,
+        (Command::Info { .. } | Command::Finish(_) | Command::Links { .. }, _) => Device::Cpu,
         (_, Some(card)) => Device::Numbered(vec![card]),
         (_, None) => shared.device.clone(),
     };

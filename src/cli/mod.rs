@@ -7,6 +7,7 @@ mod choices;
 mod commands;
 pub mod embedded;
 mod index_flags;
+mod link_folder;
 mod links;
 mod main;
 mod mem_flags;

@@ -3,7 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -15,7 +15,7 @@ use crate::support::memory::GIB;
 use crate::support::{cleanup, threads};
 
 static COMMAND_LINE: OnceLock<String> = OnceLock::new();
-static IS_NAMED_BWA: AtomicBool = AtomicBool::new(false);
+static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 
 pub fn spell(words: &[OsString]) -> String {
     words.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
@@ -23,12 +23,17 @@ pub fn spell(words: &[OsString]) -> String {
 
 pub fn set_command_line(words: &[OsString]) {
     COMMAND_LINE.get_or_init(|| spell(words));
-    IS_NAMED_BWA.store(words.first().is_some_and(|program| Path::new(program).ends_with("bwa")), Relaxed);
+    PROGRAM.get_or_init(|| words.first().cloned().unwrap_or_default().into());
+}
+
+/// The first word of the command line.
+pub fn program() -> Option<&'static Path> {
+    PROGRAM.get().map(PathBuf::as_path)
 }
 
 /// Whether the program was started through a link named bwa.
 pub fn is_named_bwa() -> bool {
-    IS_NAMED_BWA.load(Relaxed)
+    program().is_some_and(|program| program.ends_with("bwa"))
 }
 
 /// The command line, for the @PG line and the other files that record it.

@@ -47,6 +47,7 @@ pub const USAGES: &[Usage] = &[
     Usage { line: "verify ref.fa", inputs: &["ref.fa.sa", "ref.fa.fai"], streams: &[] },
     Usage { line: "devices", inputs: &[], streams: &[] },
     Usage { line: "completions bash", inputs: &[], streams: &[] },
+    Usage { line: "links folder", inputs: &[], streams: &[] },
     Usage { line: "man-pages man", inputs: &[], streams: &[] },
 ];
 

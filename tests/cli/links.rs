@@ -6,8 +6,7 @@ use crate::common::*;
 fn linked() -> Scratch {
     let scratch = Scratch::indexed("cpu");
     scratch.run(
-        r#"mkdir links; for name in bwa bwa-mem2 bowtie2-build bowtie-build hisat2-build STAR bismark_genome_preparation; do
-            ln -s $(command -v bwtsw-gpu) links/$name; done
+        r#"bwtsw-gpu links links
         printf '#!/bin/sh\necho real "$@"\n' >real; chmod +x real; gzip -dc 1.fq.gz | sed -n 1,40p >1.fq"#,
     );
     scratch
@@ -15,6 +14,18 @@ fn linked() -> Scratch {
 
 fn variable(name: &str) -> String {
     format!("BWTSW_{}", name.to_uppercase().replace('-', "_"))
+}
+
+#[test]
+fn links_are_renewed_but_never_take_the_place_of_a_real_tool() {
+    let scratch = linked();
+    scratch
+        .run("ln -sf /moved/bwtsw-gpu links/STAR; $(command -v bwtsw-gpu) links links; test links/STAR -ef links/bwa");
+    assert_eq!(scratch.text("ls -A links | wc -l"), scratch.text("find -L links -samefile links/bwa | wc -l"));
+    for take in ["cp real tools/STAR", "ln -s ../real tools/STAR"] {
+        scratch.refuses(&format!("rm -rf tools; mkdir tools; {take}; bwtsw-gpu links tools"), &["tools/STAR exists"]);
+        assert_eq!(scratch.text("ls -A tools; tools/STAR"), "STAR\nreal\n");
+    }
 }
 
 #[test]
