@@ -11,7 +11,6 @@ default-resources:
 set-resources:
   join:
     mem_mb: 1000
-  # samtools sort holds 768 MiB for each of its 8 threads.
   gather:
     mem_mb: 10000
     runtime: 240
