@@ -68,3 +68,32 @@ pub fn fifty_million(bench: &Bench) -> Result<()> {
     }
     Ok(())
 }
+
+/// `finish` and its peers on the same threads. The peers pass uncompressed BAM between their steps.
+pub fn of_other_aligners(bench: &Bench) -> Result<()> {
+    inputs::indexed_with_reads(bench)?;
+    bench.run(&format!(r"mem {USUAL} -R '@RG\tID:a\tSM:s\tPL:ILLUMINA' bwa/ref.fa w1.fq w2.fq -o grouped.bam"))?;
+    bench.run("finish --sort grouped.bam -o sorted.bam")?;
+    let threads = format!("-@ {}", rayon::current_num_threads());
+    let samtools = |first: &str| {
+        format!(
+            "samtools {first} {threads} -u - | samtools sort {threads} -u | samtools markdup {threads} --write-index - theirs.bam"
+        )
+    };
+    let picard = "PicardCommandLine SortSam -I grouped.bam -O between.bam -SO coordinate --COMPRESSION_LEVEL 0
+        PicardCommandLine MarkDuplicates -I between.bam -O theirs.bam -M theirs.metrics --CREATE_INDEX true";
+    let collated = format!("collate {threads} -uO sorted.bam | samtools fixmate -m -");
+    table("`finish` on a million pairs", &["input", "time", "peer", "its time", "ratio", "host peak", "stages"]);
+    for (input, flags, peer, line) in [
+        ("grouped", "", "samtools", samtools("fixmate -m grouped.bam")),
+        ("sorted", "", "samtools", samtools(&collated)),
+        ("grouped", "--duplicate-rule picard --duplicate-metrics ours.metrics", "Picard", picard.into()),
+    ] {
+        let run = bench.run(&format!("finish {flags} {input}.bam -o ours.bam"))?;
+        let cells =
+            bench.peer(&line)?.map(|seconds| [format!("{seconds:.1} s"), format!("{:.1}", seconds / run.seconds)]);
+        let [theirs, ratio] = cells.unwrap_or_default();
+        row(&[input, &run.time(), peer, &theirs, &ratio, &run.peaks()[0], &run.stages()]);
+    }
+    shell("rm -f grouped.bam sorted.bam* between.bam ours.* theirs.*").map(drop)
+}

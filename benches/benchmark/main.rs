@@ -55,6 +55,8 @@ enum Suite {
     RealMem,
     /// From gzip to sorted and marked files
     Finished,
+    /// finish on a million pairs, beside samtools and Picard
+    Finish,
     /// align on the 3.1 Gbp genome
     Search,
     /// align on real reads; needs --real
@@ -136,6 +138,7 @@ fn main() -> Result<()> {
             Suite::OtherMem => mem::other_reads(&bench),
             Suite::RealMem => mem::real_reads(&bench, real.as_deref()),
             Suite::Finished => finished::from_gzip(&bench),
+            Suite::Finish => finished::of_other_aligners(&bench),
             Suite::Search => align::search(&bench),
             Suite::RealSearch => align::real_reads(&bench, real.as_deref()),
             Suite::Gzip => align::compressed_reads(&bench),
