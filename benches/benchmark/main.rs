@@ -7,6 +7,7 @@ mod align;
 mod baseline;
 mod bench;
 mod compress;
+mod databases;
 mod finished;
 mod formats;
 mod graph;
@@ -16,6 +17,7 @@ mod mem;
 mod queries;
 mod reads;
 mod set;
+mod strains;
 mod workload;
 
 use std::path::PathBuf;
@@ -47,6 +49,10 @@ enum Suite {
     Graph,
     /// That of a real chromosome, beside the real builder; needs --real
     RealGraph,
+    /// Centrifuger's and Kaiju's indexes of small databases, against the real builders
+    Databases,
+    /// Those of 100 Gbp and of 20 G residues, from a pipe
+    LargeDatabases,
     /// mem on the 3.1 Gbp genome
     Mem,
     /// mem on longer reads, on both devices
@@ -94,7 +100,7 @@ struct Arguments {
     /// Of the suites of formats, build only these
     #[arg(long, value_delimiter = ',')]
     formats: Vec<String>,
-    /// Measurement no other tools, even if they are on the PATH
+    /// Run no other tools, even if they are on the PATH
     #[arg(long)]
     no_peers: bool,
     /// Passed by cargo
@@ -134,6 +140,8 @@ fn main() -> Result<()> {
             Suite::Builders => formats::chromosome(&bench, real.as_deref()),
             Suite::Graph => graph::human_size(&bench),
             Suite::RealGraph => graph::chromosome(&bench, real.as_deref()),
+            Suite::Databases => databases::beside_the_builders(&bench),
+            Suite::LargeDatabases => databases::from_a_pipe(&bench),
             Suite::Mem => mem::human_size(&bench),
             Suite::OtherMem => mem::other_reads(&bench),
             Suite::RealMem => mem::real_reads(&bench, real.as_deref()),

@@ -132,6 +132,25 @@ fn words_of<'a>(matches: &'a ArgMatches, id: &str) -> impl Iterator<Item = &'a O
     matches.get_raw(id).into_iter().flatten()
 }
 
+/// The start of the command line that a link runs.
+pub fn build_words(format: &str) -> Vec<OsString> {
+    ["bwtsw-gpu", "build", "--as-real-builder", "--join", "--format", format].map(Into::into).into()
+}
+
+/// A flag and its value as one word, so that the value may start with a dash.
+pub fn joined(flag: &str, value: &OsStr) -> OsString {
+    [OsStr::new(flag), value].join(OsStr::new("="))
+}
+
+pub fn parse_or_hand_on(parser: Command, call: &LinkCall) -> Result<ArgMatches> {
+    parser.try_get_matches_from([call.real.name.into()].iter().chain(&call.arguments)).map_err(|error| {
+        match error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument) {
+            Some(flag) => call.hand_on(flag),
+            None => usage::exit_with(&error, error.render().to_string(), Some(call)),
+        }
+    })
+}
+
 /// The three numbers in what STAR prints for `--version`, such as STAR_2.6.1d or 2.7.10b.
 fn star_release(version: &str) -> Option<[u32; 3]> {
     let mut parts = version.trim().trim_start_matches("STAR_").split('.');
@@ -269,15 +288,8 @@ impl BuilderLink {
         } else if arguments.iter().any(|word| word == "--version" || word == "-version") {
             print_and_exit(&self.version_text());
         }
-        let matches = parser.try_get_matches_from([self.real.name.into()].iter().chain(arguments)).map_err(
-            |error| match error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument) {
-                Some(flag) => call.hand_on(flag),
-                None => usage::exit_with(&error, error.render().to_string(), Some(&call)),
-            },
-        )?;
-        let mut words: Vec<OsString> =
-            ["bwtsw-gpu", "build", "--as-real-builder", "--join", "--format", self.format].map(Into::into).into();
-        let joined = |flag: &str, value: &OsStr| [OsStr::new(flag), value].join(OsStr::new("="));
+        let matches = parse_or_hand_on(parser, &call)?;
+        let mut words = build_words(self.format);
         for flag in self.switches.concat().iter().filter(|flag| !flag.2.is_empty() && matches.get_flag(id_of(flag))) {
             words.push(flag.2.into());
         }

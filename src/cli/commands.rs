@@ -127,6 +127,7 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     }
     records.path.iter().flat_map(|path| earlier_indexes(path)).for_each(|path| files.outdate(path));
     match command {
+        Command::Build(given) => given.list().into_iter().for_each(|path| files.read(path)),
         Command::Mem(given) => given.header_files().for_each(|path| files.read(path)),
         Command::Count(given) | Command::Locate(given) => {
             pattern_sources(given)?.iter().filter_map(PatternSource::file).for_each(|path| files.read(path))

@@ -8,6 +8,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 
 use super::choices;
+use super::database_flags::{CentrifugerFlags, DatabaseFlags, KaijuFlags};
 use super::numbers::{up_to, within};
 use crate::formats::Format;
 use crate::formats::bwa::DEFAULT_INTERVAL;
@@ -16,7 +17,7 @@ use crate::index::Overwrite;
 use crate::index::request::BuildRequest;
 use crate::seq::annotation::AnnotationTags;
 use crate::support::memory::Size;
-use crate::support::paths::with_suffix;
+use crate::support::paths::{folder_of, with_suffix};
 
 fn sampling_interval(text: &str) -> Result<u64, String> {
     let interval = text.parse().ok().filter(|interval: &u64| interval.is_power_of_two() && *interval <= 1 << 30);
@@ -46,7 +47,7 @@ pub struct IndexFlags {
 }
 
 #[derive(clap::Parser)]
-#[command(next_help_heading = "Bowtie, Bowtie 2, HISAT2 and Bismark", about = None, long_about = None)]
+#[command(next_help_heading = "Bowtie, Bowtie 2, HISAT2 and Bismark; the first two also for Centrifuger", about = None, long_about = None)]
 struct BowtieFlags {
     /// Keep the position of every 2^N-th row [default: 4, and 5 for bowtie]
     #[arg(long, value_name = "N", value_parser = up_to::<30>)]
@@ -135,7 +136,7 @@ pub struct StarFlags {
 #[derive(Args)]
 pub struct BuildArguments {
     /// FASTA, plain or compressed with gzip or zstd; - for standard input
-    #[arg(required = true)]
+    #[arg(required_unless_present = "list", conflicts_with = "list")]
     references: Vec<PathBuf>,
     /// The formats to write
     #[arg(long, value_delimiter = ',', default_value = "classic", value_parser = choices::index_format())]
@@ -154,6 +155,12 @@ pub struct BuildArguments {
     graph: GraphFlags,
     #[command(flatten)]
     star: StarFlags,
+    #[command(flatten)]
+    database: DatabaseFlags,
+    #[command(flatten)]
+    centrifuger: CentrifugerFlags,
+    #[command(flatten)]
+    kaiju: KaijuFlags,
 }
 
 #[derive(Args)]
@@ -254,6 +261,9 @@ impl IndexFlags {
                 bowtie: bowtie.settings(),
                 graph: graph.settings(),
                 star: star.settings(),
+                centrifuger: Default::default(),
+                kaiju: Default::default(),
+                temporary_folder: folder_of(self.prefix.as_ref().unwrap_or(first)).into(),
                 sources: sources.into(),
                 command_line: super::process::command_line(),
             },
@@ -281,7 +291,8 @@ impl BuildArguments {
             "bismark-hisat2" => &["bismark", "bismark-hisat2"][..],
             "localoffrate" | "localftabchars" if self.bowtie.bismark_hisat2 => &["hisat2", "bismark", "bismark-hisat2"],
             "localoffrate" | "localftabchars" => &["hisat2", "bismark-hisat2"],
-            _ => &["bowtie2", "bowtie", "hisat2", "bismark", "bismark-hisat2"],
+            "large-index" => &["bowtie2", "bowtie", "hisat2", "bismark", "bismark-hisat2"],
+            _ => &["bowtie2", "bowtie", "hisat2", "bismark", "bismark-hisat2", "centrifuger"],
         };
         // The flags that say how to read an annotation serve whichever format reads it.
         let star_users = |flag: &str| match flag.starts_with("sjdbGTF") && self.annotation.is_some() {
@@ -292,11 +303,16 @@ impl BuildArguments {
         let mut flags = vec![
             ("sa_interval", "sa-interval", &["classic", "bwa", "bwa-meth"][..]),
             ("annotation", "gtf", &["hisat2", "star"]),
+            ("list", "list", &["centrifuger", "kaiju", "kaiju-bwt"]),
         ];
-        for (group, command) in [&star, &bowtie, &graph].into_iter().enumerate() {
+        let centrifuger = <CentrifugerFlags as clap::CommandFactory>::command();
+        let kaiju = <KaijuFlags as clap::CommandFactory>::command();
+        for (group, command) in [&star, &bowtie, &graph, &centrifuger, &kaiju].into_iter().enumerate() {
             for flag in command.get_arguments() {
                 let name = flag.get_long().unwrap_or_default();
-                flags.push((flag.get_id().as_str(), name, [star_users(name), bowtie_users(name), &["hisat2"]][group]));
+                let users =
+                    [star_users(name), bowtie_users(name), &["hisat2"], &["centrifuger"], &["kaiju", "kaiju-bwt"]];
+                flags.push((flag.get_id().as_str(), name, users[group]));
             }
         }
         for (id, name, users) in flags {
@@ -309,8 +325,37 @@ impl BuildArguments {
         Ok(())
     }
 
+    pub fn list(&self) -> Option<&Path> {
+        self.database.list.as_deref()
+    }
+
+    /// All the files make one database.
+    fn database_request(&self, format: Format) -> Result<BuildRequest> {
+        ensure!(
+            self.format.iter().all(|other| *other == format),
+            "a {format} index is built alone; run `build` once for each"
+        );
+        ensure!(!self.flags.fai && !self.flags.dict, "--fai and --dict are for a reference; leave them out");
+        ensure!(
+            self.flags.prefix.is_some() || self.references.len() == 1,
+            "a database of several files has no name to give its index; pass -p PREFIX"
+        );
+        let list = self.database.file_list()?;
+        let listed = list.iter().flat_map(|list| &list.files).map(|file| &file.path);
+        let sources: Vec<PathBuf> = self.references.iter().chain(listed).cloned().collect();
+        let mut request = self.flags.request(&sources, &[format], &self.bowtie, &self.graph, &self.star)?;
+        match format.description().name {
+            "centrifuger" => self.centrifuger.apply(list, &mut request.settings)?,
+            _ => request.settings.kaiju = self.kaiju.settings(),
+        }
+        Ok(request)
+    }
+
     pub fn requests(&self, matches: &ArgMatches) -> Result<Vec<BuildRequest>> {
         self.check_flags(matches)?;
+        if let Some(&format) = self.format.iter().find(|format| format.is_database()) {
+            return Ok(vec![self.database_request(format)?]);
+        }
         let [for_hisat2, for_star] = ["hisat2", "star"].map(|name| {
             self.annotation.clone().filter(|_| self.format.iter().any(|format| format.description().name == name))
         });

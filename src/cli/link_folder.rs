@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{builder_links, bwa_links, process};
+use super::{builder_links, bwa_links, database_links, process};
 use crate::support::monitor::Monitor;
 
 /// The file that was run. Under pip that is a script, and the process is Python.
@@ -17,7 +17,11 @@ fn program() -> Result<PathBuf> {
 /// Makes no link if any name is taken by something other than a link to a copy of this program, since that may be the real tool.
 pub fn make_links(folder: &Path, monitor: &Monitor) -> Result<()> {
     let program = program()?;
-    let paths: Vec<_> = bwa_links::names().chain(builder_links::names()).map(|name| folder.join(name)).collect();
+    let paths: Vec<_> = bwa_links::names()
+        .chain(builder_links::names())
+        .chain(database_links::names())
+        .map(|name| folder.join(name))
+        .collect();
     for path in paths.iter().filter(|path| path.symlink_metadata().is_ok()) {
         ensure!(
             path.read_link().is_ok_and(|target| target == program || target.ends_with("bwtsw-gpu")),

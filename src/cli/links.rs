@@ -8,13 +8,15 @@ use clap::ArgMatches;
 
 use super::arguments::Command;
 use super::real_tool::LinkCall;
-use super::{builder_links, bwa_links};
+use super::{builder_links, bwa_links, database_links};
 use crate::support::declined::{Declined, declined};
 use crate::support::monitor::{Monitor, Verbosity};
 
 /// Our own command line and the call, if `program` is a real tool's name. Does not return if that tool must do the work.
 pub fn translate(program: &str, arguments: &[OsString]) -> Option<Result<(Vec<OsString>, LinkCall)>> {
-    builder_links::translate(program, arguments).or_else(|| bwa_links::translate(program, arguments))
+    builder_links::translate(program, arguments)
+        .or_else(|| database_links::translate(program, arguments))
+        .or_else(|| bwa_links::translate(program, arguments))
 }
 
 /// Declines, before any input is read, the values of flags that we refuse and that bwa would take.

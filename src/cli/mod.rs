@@ -5,6 +5,8 @@ mod builder_links;
 mod bwa_links;
 mod choices;
 mod commands;
+mod database_flags;
+mod database_links;
 pub mod embedded;
 mod index_flags;
 mod link_folder;

@@ -8,7 +8,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::bisulfite::{Conversion, LineWriter, c_to_t, g_to_a};
 use super::bowtie::{BowtieBuild, BowtieVariant, IndexedGenome};
-use super::format::{FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextPlan};
+use super::format::{
+    FormatBuild, FormatDescription, IndexFormat, PreparedSort, ReferenceFormat, SortText, SortWork, TextPlan,
+};
 use super::settings::{IndexSettings, Quirks};
 use super::uracil::check_uracil;
 use crate::machine::Machine;
@@ -114,7 +116,9 @@ impl IndexFormat for Bismark {
     fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
         self.0.stored_lengths(place, HALVES[0].source.stem)
     }
+}
 
+impl ReferenceFormat for Bismark {
     fn adjust(&self, options: &mut ParseOptions) {
         options.lines = Detail::EveryLine;
     }

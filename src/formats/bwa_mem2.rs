@@ -8,7 +8,9 @@ use rayon::prelude::*;
 use super::bwa::Dialect;
 use super::bwa::annotations::contig_lengths;
 use super::bwa::build::{both_strands, make_both_strands, stage_genome};
-use super::format::{FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextPlan};
+use super::format::{
+    FormatBuild, FormatDescription, IndexFormat, PreparedSort, ReferenceFormat, SortText, SortWork, TextPlan,
+};
 use super::rows::{BwtHeader, RowWriter, SymbolQueue};
 use super::settings::{IndexSettings, Quirks};
 use crate::machine::Machine;
@@ -40,7 +42,9 @@ impl IndexFormat for BwaMem2 {
     fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
         contig_lengths(&place.file("ann"))
     }
+}
 
+impl ReferenceFormat for BwaMem2 {
     fn begin(&self, settings: &IndexSettings, _: &Machine) -> Result<Box<dyn FormatBuild>> {
         Ok(Box::new(BwaMem2Build(settings.quirks)))
     }

@@ -10,7 +10,7 @@ use super::bwa::annotations::{AMB_LINE_BYTES, ANN_RECORD_BYTES, amb_text, ann_te
 use super::bwa::build::{BwaBuild, make_both_strands};
 use super::bwa::pac::{pac_bytes, write_pac};
 use super::format::{
-    FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextKind, TextPlan,
+    FormatBuild, FormatDescription, IndexFormat, PreparedSort, ReferenceFormat, SortText, SortWork, TextKind, TextPlan,
 };
 use super::settings::{IndexSettings, MENDED_BIT};
 use super::uracil::check_uracil;
@@ -50,7 +50,9 @@ impl IndexFormat for BwaMeth {
     fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
         Some(contig_lengths(&place.file(ANN))?.into_iter().step_by(HALVES.len()).collect())
     }
+}
 
+impl ReferenceFormat for BwaMeth {
     fn adjust(&self, options: &mut ParseOptions) {
         options.bases = options.bases.min(MAX_LENGTH / 4);
     }

@@ -1,9 +1,11 @@
 //! What a format tells the builder: its files, the texts to sort, and how sorted rows become bytes.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::feeding::SideJob;
 use super::rows::RowWriter;
 use super::settings::IndexSettings;
 use crate::machine::Machine;
@@ -11,6 +13,7 @@ use crate::seq::packed::PackedDna;
 use crate::seq::reference::{ParseOptions, Reference};
 use crate::seq::string_set::StringSet;
 use crate::sufsort::Rows;
+use crate::support::digest::Digest;
 use crate::support::paths::Place;
 use crate::support::staging::Staging;
 
@@ -75,7 +78,7 @@ impl<'a> PreparedSort<'a> {
 pub struct SortWork<'a> {
     pub writers: Vec<Box<dyn RowWriter + 'a>>,
     /// These write the files that need no sorted rows.
-    pub jobs: Vec<Box<dyn FnOnce() -> Result<()> + Send + 'a>>,
+    pub jobs: Vec<SideJob<'a>>,
 }
 
 impl<'a> SortWork<'a> {
@@ -131,7 +134,10 @@ pub trait IndexFormat: Sync {
     /// A number that changes with any setting or annotation that changes the index's bytes. It is `None` if an input is
     /// a pipe.
     fn fingerprint(&self, settings: &IndexSettings) -> Option<u64>;
+}
 
+/// An aligner's index of one genome. Several of these are built from one reading of it, and share their sorts.
+pub trait ReferenceFormat: IndexFormat {
     /// Adjusts how the FASTA file is parsed: what is recorded beside the bases, and the most bases allowed.
     fn adjust(&self, _options: &mut ParseOptions) {}
 
@@ -155,4 +161,31 @@ pub trait FormatBuild: Sync {
     fn make(&self, name: &str, reference: &mut Reference) -> Result<SortText>;
 
     fn work<'a>(&'a self, sort: &PreparedSort<'a>) -> Result<SortWork<'a>>;
+}
+
+/// A classifier's index of many genomes or proteins. Each such format makes a text of its own, so it is built alone.
+pub trait DatabaseFormat: IndexFormat {
+    /// Reads the sources and any other input that the settings name, and refuses a budget that is too small to go on.
+    fn read(&self, settings: &IndexSettings, machine: &Arc<Machine>) -> Result<Box<dyn DatabaseBuild>>;
+
+    /// What the files on `place` say that they hold, whoever built them.
+    fn size(&self, place: &Place) -> Option<DatabaseSize>;
+}
+
+#[derive(Clone, Copy, serde::Serialize)]
+pub struct DatabaseSize {
+    /// Bases or residues.
+    pub letters: u64,
+    pub sequences: u64,
+}
+
+/// A database that has been read.
+pub trait DatabaseBuild {
+    /// The digest of the sources, as they are stored.
+    fn source(&self) -> Digest;
+
+    /// Claims all its files, so that a full disk shows before the sort.
+    fn claim(&self, files: &mut Staging) -> Result<()>;
+
+    fn write(self: Box<Self>, machine: &Machine, files: &Staging) -> Result<()>;
 }

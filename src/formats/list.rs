@@ -8,24 +8,36 @@ use super::bowtie::BowtieVariant;
 use super::bwa::Dialect;
 use super::bwa_mem2::BwaMem2;
 use super::bwa_meth::BwaMeth;
-use super::format::IndexFormat;
+use super::centrifuger::Centrifuger;
+use super::format::{DatabaseFormat, IndexFormat, ReferenceFormat};
+use super::kaiju::Kaiju;
 use super::minibwa::Minibwa;
 use super::star::Star;
 use crate::support::paths::Place;
 
+/// What a format indexes, which decides how it is built.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Reference(&'static dyn ReferenceFormat),
+    Database(&'static dyn DatabaseFormat),
+}
+
 /// The manifest stores a format by its place here, so a new one goes at the end.
-static FORMATS: &[&dyn IndexFormat] = &[
-    &Dialect::Classic,
-    &Dialect::Modern,
-    &BwaMem2,
-    &Minibwa,
-    &BowtieVariant::Bowtie2,
-    &BowtieVariant::Bowtie,
-    &BowtieVariant::Hisat2,
-    &Star,
-    &Bismark(BowtieVariant::Bowtie2),
-    &BwaMeth,
-    &Bismark(BowtieVariant::Hisat2),
+static FORMATS: &[Subject] = &[
+    Subject::Reference(&Dialect::Classic),
+    Subject::Reference(&Dialect::Modern),
+    Subject::Reference(&BwaMem2),
+    Subject::Reference(&Minibwa),
+    Subject::Reference(&BowtieVariant::Bowtie2),
+    Subject::Reference(&BowtieVariant::Bowtie),
+    Subject::Reference(&BowtieVariant::Hisat2),
+    Subject::Reference(&Star),
+    Subject::Reference(&Bismark(BowtieVariant::Bowtie2)),
+    Subject::Reference(&BwaMeth),
+    Subject::Reference(&Bismark(BowtieVariant::Hisat2)),
+    Subject::Database(&Centrifuger),
+    Subject::Database(&Kaiju::Fmi),
+    Subject::Database(&Kaiju::Bwt),
 ];
 
 /// A format, by its position in `FORMATS`.
@@ -49,6 +61,18 @@ impl Format {
         self.0
     }
 
+    pub fn subject(self) -> Subject {
+        FORMATS[self.0 as usize]
+    }
+
+    pub fn of_reference(self) -> Option<&'static dyn ReferenceFormat> {
+        if let Subject::Reference(format) = self.subject() { Some(format) } else { None }
+    }
+
+    pub fn is_database(self) -> bool {
+        self.of_reference().is_none()
+    }
+
     /// The formats whose kind of place, a prefix or a folder, is that of `place`.
     pub fn all_for(place: &Place) -> impl Iterator<Item = Format> + Clone {
         Format::all().filter(move |format| format.place(Some(place.path()), place.path()) == *place)
@@ -63,7 +87,10 @@ impl Deref for Format {
     type Target = dyn IndexFormat;
 
     fn deref(&self) -> &Self::Target {
-        FORMATS[self.0 as usize]
+        match self.subject() {
+            Subject::Reference(format) => format,
+            Subject::Database(format) => format,
+        }
     }
 }
 

@@ -26,7 +26,8 @@ pub struct ListedIndex {
     pub fingerprint: u64,
     /// The name and the digest of each file.
     pub files: Vec<(String, Digest)>,
-    /// `Reference::checksum`. The checksums are stored after the rest of the manifest, and may be absent.
+    /// `Reference::checksum`. The checksums are stored after the rest of the manifest, and may be absent. A database
+    /// has its source's, and only if its prefix is the path of that file.
     #[serde(skip)]
     pub reference_checksum: Option<u32>,
 }

@@ -7,7 +7,9 @@ use bytemuck::{bytes_of, cast_slice};
 use multiversion::multiversion;
 
 use super::bwa::build::both_strands;
-use super::format::{FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextPlan};
+use super::format::{
+    FormatBuild, FormatDescription, IndexFormat, PreparedSort, ReferenceFormat, SortText, SortWork, TextPlan,
+};
 use super::rows::{BwtHeader, RowWriter, SymbolQueue, count_word};
 use super::settings::{IndexSettings, Quirks};
 use super::uracil::check_uracil;
@@ -37,7 +39,9 @@ impl IndexFormat for Minibwa {
     fn fingerprint(&self, _: &IndexSettings) -> Option<u64> {
         Some(INTERVAL)
     }
+}
 
+impl ReferenceFormat for Minibwa {
     fn adjust(&self, options: &mut ParseOptions) {
         options.case = SoftMasking::Recorded;
     }

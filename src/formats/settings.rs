@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::kaiju_alphabet::KaijuAlphabet;
 use crate::seq::annotation::AnnotationTags;
 
 /// What becomes of input on which the real builder writes a wrong index.
@@ -24,9 +25,13 @@ pub struct IndexSettings {
     pub bowtie: BowtieSettings,
     pub graph: GraphSettings,
     pub star: StarSettings,
+    pub centrifuger: CentrifugerSettings,
+    pub kaiju: KaijuSettings,
     /// The FASTA files and the command line, which STAR's index records.
     pub sources: Vec<PathBuf>,
     pub command_line: String,
+    /// Where sorted rows wait if the budget cannot hold them.
+    pub temporary_folder: PathBuf,
 }
 
 /// What the builders of Bowtie, Bowtie 2 and HISAT2 take.
@@ -65,7 +70,7 @@ impl IndexSettings {
     /// The files that a build reads beside the FASTA files.
     pub fn annotation_files(&self) -> impl Iterator<Item = &PathBuf> {
         let own = self.graph.files().filter(|&path| self.star.gtf.as_ref() != Some(path));
-        self.star.annotation_files().chain(own)
+        self.star.annotation_files().chain(own).chain(self.centrifuger.files())
     }
 }
 
@@ -87,4 +92,36 @@ impl StarSettings {
     pub fn annotation_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.gtf.iter().chain(&self.junction_files)
     }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CentrifugerSettings {
+    /// nodes.dmp and names.dmp.
+    pub tree: Option<PathBuf>,
+    pub names: Option<PathBuf>,
+    /// The taxon of each sequence. Without it each source is one sequence, whose taxon is in `file_taxa`.
+    pub conversion_table: Option<PathBuf>,
+    pub file_taxa: Vec<u64>,
+    pub offrate: u32,
+    pub lookup_bases: u32,
+    /// The symbols in a block of the BWT, or 0 to choose them.
+    pub block_symbols: u64,
+    pub subset: Option<u64>,
+    pub joins_by_taxon: bool,
+    pub skips_uncategorized: bool,
+}
+
+impl CentrifugerSettings {
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.tree, &self.names, &self.conversion_table].into_iter().flatten()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct KaijuSettings {
+    pub alphabet: KaijuAlphabet,
+    /// The logarithm of the sampling interval.
+    pub exponent: u32,
+    /// The sources are the .bwt and the .sa file of kaiju-mkbwt, and not FASTA.
+    pub is_from_bwt: bool,
 }

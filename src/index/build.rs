@@ -1,23 +1,25 @@
 //! Builds the index files of one reference.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::replace::{Overwrite, Replacement, remove_outdated};
+use super::database::build_database;
+use super::replace::{Overwrite, remove_outdated};
 use super::request::{BuildRequest, BuildTarget};
 use super::sorts::{Sorts, TargetedBuild};
 use super::stale::CheckedReference;
+use super::steps::{begin_unless_done, finish, listed_index};
 use crate::formats::bwa::annotations::{AMB_LINE_BYTES, ANN_RECORD_BYTES};
 use crate::formats::companions::Companion;
-use crate::formats::manifest::{ListedIndex, Manifest};
-use crate::formats::{Format, genome_files};
+use crate::formats::manifest::Manifest;
+use crate::formats::{Subject, genome_files};
 use crate::machine::Machine;
 use crate::seq::input::{Input, open_file};
 use crate::seq::layout::Detail;
 use crate::seq::packed::MAX_LENGTH;
 use crate::seq::reference::{ParseOptions, Reference};
-use crate::support::commit::Commit;
 use crate::support::figures::{Count, Stage};
 use crate::support::paths::{NewFolders, Place, folder_of, is_same_file};
 use crate::support::staging::{Staging, require_space};
@@ -25,7 +27,7 @@ use crate::support::staging::{Staging, require_space};
 fn parse_options(request: &BuildRequest) -> ParseOptions {
     let lines = if request.fai { Detail::Contigs } else { Detail::None };
     let mut options = ParseOptions { lines, ..ParseOptions::up_to(MAX_LENGTH / 2) };
-    request.formats.iter().for_each(|format| format.adjust(&mut options));
+    request.formats.iter().filter_map(|format| format.of_reference()).for_each(|format| format.adjust(&mut options));
     options
 }
 
@@ -60,19 +62,6 @@ fn listing_bytes(request: &BuildRequest, targets: &[BuildTarget], reference: &Re
         + counts.bytes(&parse_options(request))
 }
 
-/// Makes the folders of a target, and waits for any other build that is writing there.
-fn begin<'a>(
-    machine: &Machine,
-    request: &BuildRequest,
-    target: &'a BuildTarget,
-    folders: &mut NewFolders,
-) -> Result<Replacement<'a>> {
-    if matches!(target.place, Place::Folder(_)) {
-        target.paths().iter().try_for_each(|path| folders.make(folder_of(path)))?;
-    }
-    Replacement::begin(&target.place, &target.formats, request.overwrite, &machine.monitor)
-}
-
 fn stage_companions(
     request: &BuildRequest,
     target: &BuildTarget,
@@ -93,14 +82,7 @@ fn stage_companions(
 /// The manifest's entries for the staged files. `fingerprints` has one value for each of the target's formats.
 fn list(target: &BuildTarget, fingerprints: &[Option<u64>], indexed: CheckedReference, files: &Staging) -> Manifest {
     let source = indexed.reference.source;
-    let staged = |name: String| files.find(&name).map(|file| (name, file.digest()));
-    let index = |(format, fingerprint): (&Format, &Option<u64>)| ListedIndex {
-        format: format.number(),
-        source,
-        reference_checksum: Some(indexed.checksum),
-        fingerprint: fingerprint.unwrap_or(0),
-        files: format.names().into_iter().filter_map(staged).collect(),
-    };
+    let index = |(&format, &fingerprint)| listed_index(format, fingerprint, source, Some(indexed.checksum), files);
     let companion =
         |&companion: &Companion| (companion, source, files.file(companion.name(target.place.path()).1).digest());
     Manifest {
@@ -130,46 +112,26 @@ fn check_genome_folder(request: &BuildRequest, target: &BuildTarget, indexed: Ch
     Ok(())
 }
 
-/// Whether the build has been done, so that only its files' times have to be renewed.
-fn can_skip(machine: &Machine, request: &BuildRequest, targets: &[BuildTarget], can_build: bool) -> bool {
-    let monitor = &machine.monitor;
-    if request.overwrite == Overwrite::Always || !monitor.time(Stage::CheckIndex, || request.is_done(targets)) {
-        return false;
+pub fn build(machine: &Arc<Machine>, request: &BuildRequest) -> Result<()> {
+    match (request.formats[0], request.formats[0].subject()) {
+        (format, Subject::Database(builder)) => build_database(machine, request, format, builder),
+        (_, Subject::Reference(_)) => build_reference(machine, request),
     }
-    match request.renew_times(targets) {
-        // Only a file's owner can set its time, but a build replaces the file.
-        Err(_) if can_build => return false,
-        Err(error) => {
-            monitor.warn(format_args!("the index stays older than its FASTA file, which make would notice: {error}"))
-        }
-        Ok(()) => {}
-    }
-    true
 }
 
-pub fn build(machine: &Machine, request: &BuildRequest) -> Result<()> {
+fn build_reference(machine: &Machine, request: &BuildRequest) -> Result<()> {
     let monitor = &machine.monitor;
     let settings = &request.settings;
     let first = Input::open_listing_blocks(request.first_source(), machine)?;
     let targets = request.targets(first.compression)?;
     let mut folders = NewFolders::default();
-    // An error here waits until after the next check, because an index that is up to date may be in a read-only folder.
-    let replacements: Result<Vec<_>> =
-        targets.iter().map(|target| begin(machine, request, target, &mut folders)).collect();
-    if can_skip(machine, request, &targets, replacements.is_ok()) {
-        for BuildTarget { place, .. } in &targets {
-            monitor.say(format_args!("the index {place} is up to date; --force builds it again"));
-        }
-        monitor.add(Count::UpToDate, 1);
-        return Ok(());
-    }
-    let mut replacements = replacements?;
+    let Some(mut replacements) = begin_unless_done(machine, request, &targets, &mut folders)? else { return Ok(()) };
     let fingerprints =
         |target: &BuildTarget| target.formats.iter().map(|format| format.fingerprint(settings)).collect();
     let fingerprints: Vec<Vec<_>> = targets.iter().map(fingerprints).collect();
     let mut parts = Vec::new();
     for (target, BuildTarget { formats, .. }) in targets.iter().enumerate() {
-        for format in formats {
+        for format in formats.iter().filter_map(|format| format.of_reference()) {
             parts.push(TargetedBuild { build: format.begin(settings, machine)?, target });
         }
     }
@@ -203,22 +165,8 @@ pub fn build(machine: &Machine, request: &BuildRequest) -> Result<()> {
     sorts.run(machine, &parts, &mut reference, &files)?;
     let indexed = CheckedReference { reference: &reference, checksum };
 
-    let mut commit = Commit::default();
-    for (((replacement, target), own), fingerprints) in
-        replacements.into_iter().zip(&targets).zip(files).zip(fingerprints)
-    {
-        let manifest = list(target, &fingerprints, indexed, &own);
-        monitor.time(Stage::Flush, || replacement.commit(manifest, own.files, &mut commit))?;
-    }
-    monitor.time(Stage::Flush, || commit.apply())?;
-    for target in &targets {
-        for format in &target.formats {
-            monitor.say(format_args!(
-                "wrote the {format} index {}, for {}",
-                target.place,
-                format.description().readers
-            ));
-        }
-    }
+    let manifests = targets.iter().zip(fingerprints).zip(files);
+    let manifests = manifests.map(|((target, fingerprints), own)| (list(target, &fingerprints, indexed, &own), own));
+    finish(&targets, replacements, manifests.collect(), monitor)?;
     outdated_places.iter().try_for_each(|place| remove_outdated(place, indexed, monitor))
 }

@@ -8,10 +8,11 @@ use anyhow::{Context, Result, ensure};
 use serde::{Serialize, Serializer};
 
 use super::stale::places;
-use crate::formats::Format;
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::reader::damaged;
+use crate::formats::format::DatabaseSize;
 use crate::formats::manifest::{ListedIndex, Manifest};
+use crate::formats::{Format, Subject};
 use crate::machine::Machine;
 use crate::seq::contigs::Contigs;
 use crate::support::on_one_line;
@@ -49,6 +50,8 @@ struct IndexSummary {
     bytes: u64,
     files: Vec<StoredFile>,
     bases: Option<u64>,
+    #[serde(flatten)]
+    database: Option<DatabaseSize>,
     #[serde(serialize_with = "serialize_contigs")]
     contigs: Option<Contigs>,
 }
@@ -102,7 +105,8 @@ fn describe(machine: &Machine, prefix: &Path, place: &Place, format: Format) -> 
         listed.files.iter().all(|(name, digest)| files.iter().any(|file| file.0 == *name && file.1 == digest.size))
     };
     let listed = manifest.indexes.iter().find(has_these_sizes);
-    let fasta = prefix.metadata().ok().filter(|metadata| metadata.is_file());
+    let may_be_source = !format.is_database() || listed.is_some_and(|listed| listed.reference_checksum.is_some());
+    let fasta = prefix.metadata().ok().filter(|metadata| metadata.is_file() && may_be_source);
     let contigs = contigs_of(machine, place, &files)?;
     Ok(IndexSummary {
         format: format.description().name,
@@ -119,6 +123,7 @@ fn describe(machine: &Machine, prefix: &Path, place: &Place, format: Format) -> 
             .iter()
             .map(|(name, bytes)| StoredFile { path: place.file(name).display().to_string(), bytes: *bytes })
             .collect(),
+        database: if let Subject::Database(format) = format.subject() { format.size(place) } else { None },
         bases: contigs.as_ref().map(Contigs::bases),
         contigs,
     })
@@ -134,6 +139,9 @@ fn spell(index: &IndexSummary, text: &mut impl Write) -> std::io::Result<()> {
     }
     writeln!(text, "bytes\t{}", index.bytes)?;
     index.files.iter().try_for_each(|file| writeln!(text, "file\t{}\t{}", on_one_line(&file.path), file.bytes))?;
+    if let Some(DatabaseSize { letters, sequences }) = index.database {
+        writeln!(text, "letters\t{letters}\nsequences\t{sequences}")?;
+    }
     let Some(contigs) = &index.contigs else { return Ok(()) };
     writeln!(text, "bases\t{}\ncontigs\t{}", contigs.bases(), contigs.len())?;
     contigs

@@ -230,7 +230,11 @@ impl<'a> Replacement<'a> {
         let staged = files.iter().map(|file| file.name.clone());
         let wanted: Vec<String> = self.kept.iter().flat_map(|format| format.names()).chain(staged).collect();
         // A killed build may have left files of a format whose key file is gone.
-        let gone = Format::all_for(self.place).filter(|format| keys.contains(&format.keys()[0]));
+        // Kaiju's .bwt file is no sign of bwa's other files.
+        let is_alike = |format: &Format| {
+            self.formats.iter().chain(&self.displaced).any(|own| own.is_database() == format.is_database())
+        };
+        let gone = Format::all_for(self.place).filter(|format| keys.contains(&format.keys()[0]) && is_alike(format));
         let leftovers =
             gone.flat_map(|format| format.names()).filter(|name| !wanted.contains(name) && !keys.contains(name));
         // bwa-meth refuses an index that is older than its FASTA file.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
+use rayon::prelude::*;
 
 use super::replace::Overwrite;
 use super::stale::{bismark_folder_of, places};
@@ -108,10 +109,8 @@ impl BuildRequest {
 
     /// The digest of the FASTA files, or `None` if one is a pipe.
     fn source(&self) -> Option<Digest> {
-        self.settings
-            .sources
-            .iter()
-            .try_fold(Digest::default(), |all, path| Some(all.followed_by(Digest::of_file(path)?)))
+        let digests = self.settings.sources.par_iter().map(|path| Digest::of_file(path));
+        digests.try_reduce(Digest::default, |all, next| Some(all.followed_by(next)))
     }
 
     /// Whether the manifests show that this very build has been done, and that its files are whole.

@@ -64,6 +64,8 @@ impl CheckedReference<'_> {
     /// it, and otherwise by its contigs' lengths.
     pub fn outdates(self, format: Format, place: &Place, manifest: &Manifest) -> bool {
         match manifest.index(format.number()) {
+            // A database is of no reference, and may share its prefix with any.
+            _ if format.is_database() => false,
             Some(listed) if self.is_source_of(listed) => false,
             Some(listed) if is_still_there(listed, format, place) => true,
             _ => format.contig_lengths(place).is_some_and(|lengths| !self.has_lengths(&lengths)),

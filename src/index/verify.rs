@@ -40,8 +40,12 @@ fn check_listed(machine: &Machine, place: &Place) -> Result<Option<usize>> {
             .iter()
             .try_for_each(|(companion, _, digest)| check_file(&companion.path(prefix), *digest))?;
     }
-    let (provable, others): (Vec<_>, Vec<_>) =
-        listed_on(place, manifest).partition(|(_, listed)| listed.digest("bwt").is_some());
+    // Kaiju tells its users to delete the .bwt and the .sa file.
+    let is_wanted =
+        |(format, _): &(Format, ListedIndex)| format.description().name != "kaiju-bwt" || format.is_on(place);
+    let (provable, others): (Vec<_>, Vec<_>) = listed_on(place, manifest)
+        .filter(is_wanted)
+        .partition(|(format, listed)| !format.is_database() && listed.digest("bwt").is_some());
     for (format, listed) in &others {
         listed.files.iter().try_for_each(|(name, digest)| check_file(&place.file(name), *digest))?;
         let unlisted = format.keys().into_iter().filter(|name| listed.digest(name).is_none());
@@ -53,7 +57,11 @@ fn check_listed(machine: &Machine, place: &Place) -> Result<Option<usize>> {
         }
         machine.monitor.say(format_args!("the {format} files of {place} match the manifest"));
     }
-    Ok((provable.is_empty() && !["bwt", "sa"].iter().any(|name| place.file(name).exists())).then_some(others.len()))
+    let present: Vec<Format> = Format::all_for(place).filter(|format| format.is_on(place)).collect();
+    // Without another format that explains these files, they are taken for a damaged index of bwa's.
+    let are_kaijus = !present.is_empty() && present.iter().all(|format| format.is_database());
+    let has_bwa_files = !are_kaijus && ["bwt", "sa"].iter().any(|name| place.file(name).exists());
+    Ok((provable.is_empty() && !has_bwa_files).then_some(others.len()))
 }
 
 /// The FASTA file at `prefix`, if there is one and its bytes are not those that all of `indexes` were built from.
@@ -69,6 +77,10 @@ fn changed_reference(machine: &Machine, prefix: &Path, indexes: &[&ListedIndex])
     Ok(Some(reference))
 }
 
+fn changed_since(fasta: &Path, format: Format, place: &Place) -> String {
+    format!("{} has changed since the {format} index {place} was built; build the index again", fasta.display())
+}
+
 /// Refuses indexes that are of two references, or of another than the FASTA file at `prefix`.
 fn check_sources(machine: &Machine, prefix: &Path) -> Result<()> {
     let places = places(prefix);
@@ -76,6 +88,11 @@ fn check_sources(machine: &Machine, prefix: &Path) -> Result<()> {
     for place in &places {
         let listed = listed_on(place, Manifest::load(place)?);
         indexes.extend(listed.map(|(format, listed)| (place, format, listed)));
+    }
+    for (place, format, listed) in indexes.extract_if(.., |index| index.1.is_database()) {
+        let has_changed =
+            listed.reference_checksum.and_then(|_| Digest::of_file(prefix)).is_some_and(|now| now != listed.source);
+        ensure!(!has_changed, changed_since(prefix, format, place));
     }
     let reference = changed_reference(machine, prefix, &indexes.iter().map(|index| &index.2).collect::<Vec<_>>())?;
     let current = reference.as_ref().map(|reference| CheckedReference { reference, checksum: reference.checksum() });
@@ -86,11 +103,7 @@ fn check_sources(machine: &Machine, prefix: &Path) -> Result<()> {
     for (place, format, listed) in &indexes {
         let (first_place, first_format, first) = &indexes[0];
         if let Some(current) = current {
-            ensure!(
-                current.is_source_of(listed),
-                "{} has changed since the {format} index {place} was built; build the index again",
-                prefix.display()
-            );
+            ensure!(current.is_source_of(listed), changed_since(prefix, *format, place));
         } else {
             ensure!(
                 listed.source == first.source

@@ -6,6 +6,9 @@ use multiversion::multiversion;
 
 use super::alphabet::{AMBIGUOUS, any_fails, encode, is_sequence_letter, misplaced};
 use super::contigs::Hole;
+use super::input::Input;
+use crate::support::declined::declined;
+use crate::support::monitor::Monitor;
 use crate::support::pipeline::{TryIter, generate};
 
 /// The longest header line, and the most text that may stand above the first one.
@@ -43,7 +46,7 @@ pub fn cut(mut chunks: TryIter<Vec<u8>>) -> TryIter<FastaChunk> {
 }
 
 /// Where the first header starts in the first chunk, past any text above it.
-pub fn first_header(bytes: &[u8]) -> Result<usize> {
+fn first_header(bytes: &[u8]) -> Result<usize> {
     ensure!(
         !bytes.trim_ascii_start().starts_with(b"@"),
         "this is a FASTQ file, and a reference must be FASTA; check the order of the arguments"
@@ -63,6 +66,19 @@ pub fn first_header(bytes: &[u8]) -> Result<usize> {
     Ok(start)
 }
 
+/// Takes the text above the first header off `input`, and returns it.
+pub fn skip_to_first_header(input: &mut Input, monitor: &Monitor) -> Result<Vec<u8>> {
+    ensure!(!input.is_bam, "this is a BAM file, and a reference must be FASTA");
+    let mut first = input.chunks.next().context("the file is empty, and a reference must be FASTA")??;
+    let above: Vec<u8> = first.drain(..first_header(&first).map_err(declined)?).collect();
+    if !above.trim_ascii().is_empty() {
+        monitor.warn(format_args!("{}: the text above the first '>' is skipped", input.name));
+    }
+    let rest = std::mem::replace(&mut input.chunks, Box::new(std::iter::empty()));
+    input.chunks = Box::new([Ok(first)].into_iter().chain(rest));
+    Ok(above)
+}
+
 /// Whether runs of lower-case letters are recorded.
 #[derive(Clone, Copy, PartialEq)]
 pub enum SoftMasking {
@@ -76,6 +92,8 @@ pub struct FastaHeader {
     /// The number of bases and of line breaks before it in the chunk.
     pub bases: u64,
     pub lines: u64,
+    /// The line ends in a carriage return, which the title lacks.
+    pub has_return: bool,
 }
 
 #[derive(Default)]
@@ -94,10 +112,10 @@ pub struct ParsedFasta {
     pub problem: Option<anyhow::Error>,
 }
 
-/// Appends a sequence line's letters, leaving out blanks.
+/// Appends a sequence line's letters, leaving out the bytes that are `skipped`.
 #[cold]
-fn append_untidy(letters: &mut Vec<u8>, line: &[u8]) -> Result<()> {
-    for &byte in line.iter().filter(|byte| !matches!(byte, b' ' | b'\t')) {
+fn append_untidy(letters: &mut Vec<u8>, line: &[u8], skipped: &[u8]) -> Result<()> {
+    for &byte in line.iter().filter(|byte| is_sequence_letter(**byte) || !skipped.contains(byte)) {
         ensure!(is_sequence_letter(byte), misplaced(byte));
         letters.push(byte);
     }
@@ -134,6 +152,7 @@ fn split_lines(
                     title: title.to_vec(),
                     bases: letters.len() as u64,
                     lines: parsed.lines,
+                    has_return: text.len() < line.len(),
                 });
             }
             _ => append(letters, text)?,
@@ -172,24 +191,38 @@ fn pack_eight(codes: [u8; 8]) -> u64 {
     (codes | codes >> 24) & 0xffff
 }
 
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-pub fn parse(chunk: &FastaChunk, case: SoftMasking) -> ParsedFasta {
+/// Packs 32 codes in the same way.
+#[inline(always)]
+pub fn pack_word(codes: &[u8; 32]) -> u64 {
+    codes.as_chunks().0.iter().fold(0, |word, &eight| word << 16 | pack_eight(eight))
+}
+
+/// The chunk's headers and counts, and the letters of its sequence lines without the bytes that are `skipped`.
+#[inline(always)]
+pub fn split(chunk: &FastaChunk, skipped: &[u8]) -> (ParsedFasta, Vec<u8>) {
     let mut parsed = ParsedFasta::default();
     let mut letters = Vec::with_capacity(chunk.bytes.len() + 32);
     if split_lines(chunk, append_unseen, &mut letters, &mut parsed).is_err() || any_fails(&letters, is_sequence_letter)
     {
         parsed = ParsedFasta::default();
         letters = Vec::new();
-        parsed.problem = split_lines(chunk, append_untidy, &mut letters, &mut parsed).err();
+        let append = |letters: &mut Vec<u8>, line: &[u8]| append_untidy(letters, line, skipped);
+        parsed.problem = split_lines(chunk, append, &mut letters, &mut parsed).err();
         parsed.has_blanks = true;
     }
     parsed.bases = letters.len() as u64;
+    (parsed, letters)
+}
+
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+pub fn parse(chunk: &FastaChunk, case: SoftMasking) -> ParsedFasta {
+    let (mut parsed, mut letters) = split(chunk, b" \t");
     letters.resize(letters.len().next_multiple_of(32), b'A');
     parsed.words.reserve(letters.len() / 32);
     for (first, letters) in (0..).step_by(32).zip(letters.as_chunks::<32>().0) {
         let mut codes = [0; 32];
         codes.iter_mut().zip(letters).for_each(|(code, &letter)| *code = encode(letter));
-        parsed.words.push(codes.as_chunks().0.iter().fold(0, |word, &eight| word << 16 | pack_eight(eight)));
+        parsed.words.push(pack_word(&codes));
         if any_fails(&codes, |code| code < AMBIGUOUS) {
             note_holes(&mut parsed, first, letters);
         }

@@ -157,14 +157,8 @@ impl ReferenceReader<'_> {
         Ok(())
     }
 
-    fn read_file(&mut self, input: Input, monitor: &Monitor) -> Result<()> {
-        ensure!(!input.is_bam, "this is a BAM file, and a reference must be FASTA");
-        let mut chunks = input.chunks;
-        let mut first = chunks.next().context("the file is empty, and a reference must be FASTA")??;
-        let above: Vec<u8> = first.drain(..fasta_chunk::first_header(&first).map_err(declined)?).collect();
-        if !above.trim_ascii().is_empty() {
-            monitor.warn(format_args!("{}: the text above the first '>' is skipped", input.name));
-        }
+    fn read_file(&mut self, mut input: Input, monitor: &Monitor) -> Result<()> {
+        let above = fasta_chunk::skip_to_first_header(&mut input, monitor)?;
         self.lines = memchr::memchr_iter(b'\n', &above).count() as u64;
         let start = (input.skipped_bytes + above.len()) as u64;
         let layouts = Arc::new(Mutex::new(LineRecorder::starting_at(start, self.options.lines)));
@@ -173,7 +167,7 @@ impl ReferenceReader<'_> {
         let follow = move |chunk: &Result<Vec<u8>>| {
             follower.iter().zip(chunk).for_each(|(layouts, chunk)| lock(layouts).push(chunk))
         };
-        let chunks = fasta_chunk::cut(Box::new([Ok(first)].into_iter().chain(chunks).inspect(follow)));
+        let chunks = fasta_chunk::cut(Box::new(input.chunks.inspect(follow)));
         let mut earlier_runs = self.reference.counts.line_runs;
         for parsed in map_on_cores(chunks, move |chunk: FastaChunk| Ok(fasta_chunk::parse(&chunk, case))) {
             self.append(parsed?)?;

@@ -11,15 +11,19 @@ pub mod collate;
 #[cfg(test)]
 mod collate_tests;
 pub mod contigs;
+pub mod database;
 mod fasta_chunk;
 mod fasta_reader;
 mod fastx;
+pub mod file_list;
 mod gzip;
 mod gzip_file;
 mod gzip_tail;
 pub mod input;
 pub mod layout;
+pub mod lines;
 pub mod mates;
+pub mod names;
 pub mod packed;
 mod parse;
 pub mod pattern_files;
@@ -31,6 +35,7 @@ pub mod reads;
 pub mod reference;
 pub mod string_set;
 pub mod tags;
+pub mod taxonomy;
 mod zstd;
 
 pub use alphabet::{AMBIGUOUS, any_fails, complement, decode, encode, oriented};

@@ -25,11 +25,8 @@ mod tests;
 mod text;
 
 pub use block::{Block, NO_SAMPLES, Rows};
-#[allow(unused_imports)]
 pub use byte_text::ProteinSet;
-#[allow(unused_imports)]
 pub use large_setup::{require_marked_memory, require_protein_memory, sort_marked, sort_proteins};
-#[allow(unused_imports)]
 pub use plan::MAX_SYMBOLS;
 pub use set_setup::{Arrangement, require_set_memory, sort_set};
 pub use setup::{require_memory, sort};

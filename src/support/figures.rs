@@ -85,6 +85,7 @@ pub enum Count {
     Junctions,
     Exons,
     RecordsLeftOut,
+    WithoutTaxon,
     GraphLabels,
     GraphNodes,
     ThinnedWindows,

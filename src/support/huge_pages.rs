@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bytemuck::Pod;
 use memmap2::{Advice, MmapMut, RemapOptions};
 
-use super::memory::Size;
+use super::memory::{MIB, Size};
 
 pub struct HugePageArray<T> {
     map: MmapMut,
@@ -62,5 +62,49 @@ impl<T: Pod> DerefMut for HugePageArray<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
         bytemuck::cast_slice_mut(&mut self.map)
+    }
+}
+
+/// A list that grows without being copied, so that it never takes more than its items and one huge page.
+pub struct GrowingList<T> {
+    items: HugePageArray<T>,
+    length: usize,
+}
+
+impl<T: Pod> GrowingList<T> {
+    pub fn new() -> Result<Self> {
+        Ok(GrowingList { items: HugePageArray::zeroed(1 << 12)?, length: 0 })
+    }
+
+    pub fn bytes_for(length: u64) -> u64 {
+        let bytes = length * size_of::<T>() as u64;
+        if length <= 1 << 12 { bytes } else { bytes + 2 * MIB }
+    }
+
+    pub fn extend(&mut self, items: &[T]) -> Result<()> {
+        self.items.grow(self.length + items.len())?;
+        self.items[self.length..][..items.len()].copy_from_slice(items);
+        self.length += items.len();
+        Ok(())
+    }
+
+    pub fn push(&mut self, item: T) -> Result<()> {
+        self.extend(&[item])
+    }
+}
+
+impl<T: Pod> Deref for GrowingList<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        &self.items[..self.length]
+    }
+}
+
+impl<T: Pod> DerefMut for GrowingList<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.items[..self.length]
     }
 }

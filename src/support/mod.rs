@@ -10,6 +10,7 @@ pub mod digest;
 pub mod external_sort;
 pub mod figures;
 mod helpers;
+pub mod hold;
 pub mod huge_pages;
 pub mod mapped;
 pub mod memory;

@@ -28,6 +28,16 @@ pub fn backup_name(target: &Path) -> PathBuf {
     with_suffix(target, "partial.old")
 }
 
+/// The free bytes of the file system that `file` is on, if it reports them.
+pub fn free_space(file: &File) -> Option<u64> {
+    // SAFETY: all zeros is a valid `statvfs`, which the call only fills in.
+    let (status, space) = unsafe {
+        let mut space: libc::statvfs = std::mem::zeroed();
+        (libc::fstatvfs(std::os::fd::AsRawFd::as_raw_fd(file), &mut space), space)
+    };
+    (status == 0 && space.f_blocks > 0).then(|| space.f_bavail.saturating_mul(space.f_frsize))
+}
+
 pub fn c_path(path: &Path) -> CString {
     CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
 }

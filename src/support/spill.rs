@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+use super::memory::Size;
+use super::paths::free_space;
 
 pub struct Spill {
     file: File,
@@ -30,6 +33,17 @@ impl Spill {
     pub fn create(folder: &Path) -> Result<Arc<Spill>> {
         let file = tempfile::tempfile_in(folder).with_context(|| failure(folder))?;
         Ok(Arc::new(Spill { file, size: 0.into(), folder: folder.into() }))
+    }
+
+    /// Refuses a disk that has no room for `bytes`.
+    pub fn require_space(&self, bytes: u64) -> Result<()> {
+        ensure!(
+            free_space(&self.file).is_none_or(|free| bytes <= free),
+            "No space left for up to {} of temporary files in {}; make room there, pass --temp-dir, or allow more host memory",
+            Size(bytes),
+            self.folder.display()
+        );
+        Ok(())
     }
 
     pub fn store(self: &Arc<Self>, bytes: &[u8]) -> Result<Spilled> {

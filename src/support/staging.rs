@@ -15,7 +15,7 @@ use super::digest::Digest;
 use super::helpers::lock;
 use super::memory::Size;
 use super::monitor::Monitor;
-use super::paths::{Place, folder_of};
+use super::paths::{Place, folder_of, free_space};
 use super::pending_file::{PendingFile, flush};
 use super::threads;
 
@@ -92,16 +92,6 @@ impl StagedFile {
     pub fn write_from(&self, offset: u64, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let mut writer = BufWriter::with_capacity(1 << 20, Appender { file: self, offset });
         Ok(fill(&mut writer).and_then(|()| writer.flush())?)
-    }
-
-    /// The free bytes of its file system, if that reports them.
-    fn free_space(&self) -> Option<u64> {
-        // SAFETY: all zeros is a valid `statvfs`, which the call only fills in.
-        let (status, space) = unsafe {
-            let mut space: libc::statvfs = std::mem::zeroed();
-            (libc::fstatvfs(self.pending.file.as_raw_fd(), &mut space), space)
-        };
-        (status == 0 && space.f_blocks > 0).then(|| space.f_bavail.saturating_mul(space.f_frsize))
     }
 
     pub fn digest(&self) -> Digest {
@@ -197,7 +187,7 @@ pub fn require_space<'a>(files: impl Iterator<Item = &'a StagedFile> + Clone) ->
     };
     let unclaimed = bytes(&|space| space == Space::Unclaimed);
     let lacks_space = |file: &&StagedFile| match file.space {
-        Space::Unclaimed => file.free_space().is_some_and(|free| free < unclaimed),
+        Space::Unclaimed => free_space(&file.pending.file).is_some_and(|free| free < unclaimed),
         space => space == Space::Refused,
     };
     if let Some(file) = files.clone().find(lacks_space) {

@@ -21,6 +21,12 @@ pub const USAGES: &[Usage] = &[
         inputs: &["introns", "ref.fa"],
         streams: &[],
     },
+    Usage {
+        line: "build --force -p new.db ref.fa --format centrifuger --ftabchars 4 --conversion-table taxa --taxonomy-tree nodes.dmp --name-table names.dmp",
+        inputs: &["ref.fa", "taxa", "nodes.dmp", "names.dmp"],
+        streams: &[],
+    },
+    Usage { line: "build --force -p new.db --format kaiju -a DNA -l list", inputs: &["list", "ref.fa"], streams: &[] },
     Usage { line: "index --force -p new ref.fa", inputs: &["ref.fa"], streams: &[] },
     Usage {
         line: "mem ref.fa 1.fq 2.fq -K 1000000 -H lines",
@@ -77,6 +83,7 @@ pub fn with_each_output() -> impl Iterator<Item = (&'static Usage, String)> {
 /// Makes the hits that the command lines need, from ref.fa, 1.fq and 2.fq.
 pub const PREPARE: &str = "bwtsw-gpu index --fai ref.fa; bwtsw-gpu aln --shard 1/1 ref.fa 1.fq >1.part
     bwtsw-gpu join-sai 1.part >1.sai; bwtsw-gpu aln ref.fa 2.fq >2.sai; echo $(head -n 1 ref.fa.fai | cut -f 1) 100 200 + >introns
+    echo '1 | 1 | no rank |' >nodes.dmp; echo '1 | root | | scientific name |' >names.dmp; sed 's/\\t.*/ 1/' ref.fa.fai >taxa; echo ref.fa >list
     bwtsw-gpu samse ref.fa 1.sai 1.fq >1.sam; printf '@CO\\tnote\\n' >lines; printf 'sample\\treads1\\ns\\t1.fq\\ns\\t2.fq\\n' >sheet";
 
 pub fn prepared() -> Scratch {

@@ -299,6 +299,8 @@ fn tables_that_would_be_lost_or_misread_are_refused_by_their_line() {
         ("--snp", "v\tsingle\tone\t5\tN", &["no variant and no junction"]),
         ("--ss", "two\t100\t200\t+", &["line 1", "two", "same names"]),
         ("--ss", "one,100,200,+", &["line 1", "tabs"]),
+        ("--ss", "# nothing", &["is empty"]),
+        ("--snp", "", &["is empty"]),
         ("--exon", "one\t100\t200\t+", &["exons alone"]),
         ("--snp snp --haplotype", "h\tone\t50\t60\tv50,v550", &["line 1", "outside its span"]),
         ("--snp snp --haplotype", "h\tone\t50\t60\tw50", &["no haplotype names"]),

@@ -10,6 +10,8 @@ mod builders_differential;
 mod commands;
 mod common;
 mod crafted_records;
+mod databases;
+mod databases_differential;
 mod differential;
 mod duplicate_rules;
 mod duplicates;

@@ -6,9 +6,9 @@ use super::fragments::{self, Fragments, UngappedFragment, put_tables};
 use super::graph::{self, GraphInput, GraphWriter, Placing};
 use super::layout::{BYTE_ORDER, BowtieVariant, EbwtShape};
 use super::local::{self, LocalIndexes};
-use super::lookup;
 use super::writer::{SampleWriter, SideWriter, write_bases, write_lookup};
 use crate::formats::format::{FormatBuild, PreparedSort, SortText, SortWork, TextKind, TextPlan};
+use crate::formats::kmers;
 use crate::formats::settings::{BowtieSettings, IndexSettings, Quirks};
 use crate::seq::encode;
 use crate::seq::reference::Reference;
@@ -240,7 +240,7 @@ impl FormatBuild for BowtieBuild {
         // The names are in a list that may be half empty, and are copied once to be written.
         3 * counts.title_bytes
             + fragments::BYTES_EACH * (counts.contigs + holes)
-            + lookup::counting_bytes(self.shape.lookup_bases)
+            + kmers::counting_bytes(self.shape.lookup_bases)
             + if self.shape.builder == BowtieVariant::Hisat2 { local } else { 0 }
             + self.graph.as_ref().map_or(0, |graph| graph.least_bytes(reference.length, &self.shape))
     }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::build::{BowtieBuild, IndexedGenome};
 use super::graph::GraphInput;
 use super::layout::{BowtieVariant, EbwtShape};
-use crate::formats::format::{FormatBuild, FormatDescription, IndexFormat};
+use crate::formats::format::{FormatBuild, FormatDescription, IndexFormat, ReferenceFormat};
 use crate::formats::settings::{BowtieSettings, IndexSettings, MENDED_BIT, Quirks};
 use crate::machine::Machine;
 use crate::support::digest::Digest;
@@ -83,7 +83,9 @@ impl IndexFormat for BowtieVariant {
     fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
         self.stored_lengths(place, "")
     }
+}
 
+impl ReferenceFormat for BowtieVariant {
     fn begin(&self, settings: &IndexSettings, machine: &Machine) -> Result<Box<dyn FormatBuild>> {
         let mut build = BowtieBuild::new(*self, settings, &REFERENCE);
         if *self == BowtieVariant::Hisat2 {

@@ -13,6 +13,7 @@ use super::graph::{self, Alternatives, Placing, WindowGraph};
 use super::layout::{BYTE_ORDER, EbwtShape, put_integers};
 use super::lookup;
 use super::sides::Sides;
+use crate::formats::kmers;
 use crate::formats::rows::{BwtHeader, count_word};
 use crate::sufsort::SmallSorter;
 use crate::sufsort::graph::Backbone;
@@ -177,7 +178,7 @@ impl LocalIndexes {
         index.extend(sides);
         let cumulative = std::array::from_fn(|base| counts[..=base].iter().sum());
         shape.put_totals(index, &BwtHeader { primary: block.primary.expect("the block is whole"), cumulative });
-        let strings = lookup::count_short(words, &window.bases, shape.lookup_bases);
+        let strings = kmers::count_short(words, &window.bases, shape.lookup_bases);
         let Ok(()) = lookup::table::<Infallible>(&shape, words, &window.bases, strings, |bytes| {
             index.extend_from_slice(bytes);
             Ok(())

@@ -6,6 +6,7 @@ use bytemuck::cast_slice;
 use super::layout::{BYTE_ORDER, EbwtShape, LAST_SORTED_ROW};
 use super::lookup;
 use super::sides::Sides;
+use crate::formats::kmers;
 use crate::formats::rows::{BwtHeader, RowWriter};
 use crate::seq::packed::{PackedDna, reverse_symbols};
 use crate::sufsort::Block;
@@ -63,7 +64,7 @@ impl RowWriter for SampleWriter<'_> {
 /// Writes the look-up table of a .1 file whose first side starts at `offset`.
 pub fn write_lookup(file: &StagedFile, shape: &EbwtShape, offset: u64, text: &PackedDna) -> Result<()> {
     let whole = 0..text.len();
-    let counts = lookup::count_long(text.words(), &whole, shape.lookup_bases);
+    let counts = kmers::count_long(text.words(), &whole, shape.lookup_bases);
     file.write_from(offset + shape.body_bytes() - shape.lookup_bytes(), |output| {
         lookup::table(shape, text.words(), &whole, counts, |bytes| output.write_all(bytes))
     })

@@ -11,7 +11,7 @@ use super::layout::{Dialect, sixty_four};
 use super::pac::{pac_bytes, write_pac};
 use super::writer::{BwtWriter, SaWriter};
 use crate::formats::format::{
-    FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextKind, TextPlan,
+    FormatBuild, FormatDescription, IndexFormat, PreparedSort, ReferenceFormat, SortText, SortWork, TextKind, TextPlan,
 };
 use crate::formats::settings::{IndexSettings, Quirks};
 use crate::formats::uracil::check_uracil;
@@ -109,7 +109,9 @@ impl IndexFormat for Dialect {
     fn fingerprint(&self, settings: &IndexSettings) -> Option<u64> {
         Some(settings.sa_interval)
     }
+}
 
+impl ReferenceFormat for Dialect {
     fn adjust(&self, options: &mut ParseOptions) {
         if *self == Dialect::Classic {
             options.bases = u32::MAX.into();

@@ -15,13 +15,13 @@ use super::strings::{self, GenomeStrings};
 use super::suffix_array::{self, SuffixWriter};
 use super::transcripts::{self, Transcripts, intron_file};
 use crate::formats::format::{
-    FormatBuild, FormatDescription, IndexFormat, PreparedSort, SortText, SortWork, TextKind, TextPlan,
+    FormatBuild, FormatDescription, IndexFormat, PreparedSort, ReferenceFormat, SortText, SortWork, TextKind, TextPlan,
 };
 use crate::formats::settings::{IndexSettings, Quirks};
 use crate::machine::Machine;
-use crate::seq::annotation::lines::LineParser;
 use crate::seq::annotation::{Annotation, Exon, IntronTable, read_annotation};
 use crate::seq::contigs::Contigs;
+use crate::seq::lines::LineParser;
 use crate::seq::reference::Reference;
 use crate::sufsort::{Block, Rows};
 use crate::support::declined::declined;
@@ -67,7 +67,9 @@ impl IndexFormat for Star {
     fn contig_lengths(&self, place: &Place) -> Option<Vec<u64>> {
         std::fs::read_to_string(place.file("chrLength.txt")).ok()?.lines().map(|line| line.parse().ok()).collect()
     }
+}
 
+impl ReferenceFormat for Star {
     fn begin(&self, settings: &IndexSettings, machine: &Machine) -> Result<Box<dyn FormatBuild>> {
         let star = &settings.star;
         let overhang = parameters::overhang(star)?;

@@ -8,8 +8,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::machine::Machine;
-use crate::seq::annotation::lines::{AnnotationLine, LineParser, parse_span, read_lines, split_words};
+use crate::seq::annotation::lines::{parse_span, read_lines};
 use crate::seq::annotation::{Annotation, AnnotationTags, Exon, Strand};
+use crate::seq::lines::{LineParser, TextLine, split_words};
 
 struct StarGtfParser<'a> {
     tags: &'a AnnotationTags,
@@ -35,7 +36,7 @@ fn find_values<'a>(attributes: &'a [u8], tags: &[&str]) -> Vec<Option<&'a [u8]>>
 }
 
 impl LineParser for StarGtfParser<'_> {
-    fn parse(&mut self, line: &AnnotationLine) -> Result<()> {
+    fn parse(&mut self, line: &TextLine) -> Result<()> {
         let ([contig, _, feature, start, end, _, strand, frame], attributes) = split_words(line.text);
         ensure!(!frame.is_empty(), "it has too few fields; GTF has nine. Is the file cut short, or of another kind?");
         let exon = self.tags.exon.as_bytes();

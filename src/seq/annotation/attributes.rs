@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::{Context, Result};
 
-use super::lines::unquoted;
+use crate::seq::lines::unquoted;
 
 pub struct Attributes<'a>(Vec<Attribute<'a>>);
 

@@ -8,9 +8,10 @@ use anyhow::{Result, bail, ensure};
 
 use super::attributes::Attributes;
 use super::exons::{Annotation, AnnotationTags, Exon};
-use super::lines::{AnnotationLine, LineParser, Strand, parse_span, read_lines, split_words, unquoted};
+use super::lines::{Strand, parse_span, read_lines};
 use super::names::NameTable;
 use crate::machine::Machine;
+use crate::seq::lines::{LineParser, TextLine, split_words, unquoted};
 use crate::support::quote;
 
 /// The features that are never the parent of an exon. They are most of a GFF3 file's lines.
@@ -203,7 +204,7 @@ impl GffParser<'_> {
 }
 
 impl LineParser for GffParser<'_> {
-    fn parse(&mut self, line: &AnnotationLine) -> Result<()> {
+    fn parse(&mut self, line: &TextLine) -> Result<()> {
         let (fields, attributes) = split_fields(line.text);
         let [contig, _, feature, start, .., frame] = fields;
         ensure!(

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::lines::{AnnotationLine, LineParser, Strand, parse_span, read_lines, split_words, unquoted};
+use super::lines::{Strand, parse_span, read_lines};
 use super::names::NameTable;
 use crate::machine::Machine;
 use crate::seq::contigs::Contigs;
+use crate::seq::lines::{LineParser, TextLine, split_words, unquoted};
 use crate::support::declined::declined;
 use crate::support::quote;
 
@@ -45,7 +46,7 @@ fn split_fields(line: &[u8]) -> Vec<&[u8]> {
 }
 
 impl LineParser for IntronTable {
-    fn parse(&mut self, line: &AnnotationLine) -> Result<()> {
+    fn parse(&mut self, line: &TextLine) -> Result<()> {
         let fields = split_fields(line.text);
         let [contig, start, end, strand] = std::array::from_fn(|place| fields.get(place).copied().unwrap_or_default());
         let is_number = |field: &[u8]| field.first().is_some_and(u8::is_ascii_digit);

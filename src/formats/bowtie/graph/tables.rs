@@ -6,10 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::extraction;
-use crate::formats::settings::IndexSettings;
+use crate::formats::settings::{IndexSettings, Quirks};
 use crate::machine::Machine;
-use crate::seq::annotation::lines::{AnnotationLine, LineParser, Strand, read_lines, split_words, unquoted};
+use crate::seq::annotation::lines::{Strand, read_lines};
 use crate::seq::annotation::{Annotation, NameTable, read_annotation};
+use crate::seq::lines::{LineParser, TextLine, split_words, unquoted};
 use crate::support::{quote, threads};
 
 /// So that the edges of a graph can be numbered in 32 bits.
@@ -97,7 +98,7 @@ fn number(field: &[u8], what: &str) -> Result<u32> {
 }
 
 /// The `N` fields of a line, which are named in `expected`.
-fn fields<'a, const N: usize>(line: &AnnotationLine<'a>, expected: &str) -> Result<[&'a [u8]; N]> {
+fn fields<'a, const N: usize>(line: &TextLine<'a>, expected: &str) -> Result<[&'a [u8]; N]> {
     let (fields, rest) = split_words::<N>(line.text);
     ensure!(
         !fields[N - 1].is_empty() && rest.is_empty(),
@@ -107,12 +108,17 @@ fn fields<'a, const N: usize>(line: &AnnotationLine<'a>, expected: &str) -> Resu
 }
 
 impl<T> Table<T> {
-    fn add(&mut self, line: &AnnotationLine, contig: &[u8], position: &[u8], own: T) -> Result<()> {
+    fn add(&mut self, line: &TextLine, contig: &[u8], position: &[u8], own: T) -> Result<()> {
         ensure!(self.records.len() < MOST_RECORDS, "there are more than 2^30 records; leave the rare ones out");
         let last = self.records.last().map(|last| last.contig).filter(|&last| self.contigs.text(last) == contig);
         let contig = last.unwrap_or_else(|| self.contigs.number(contig));
         self.records.push(Listed { line: line.number as u32, contig, position: number(position, "position")?, own });
         Ok(())
+    }
+
+    /// Its name and the number of its records.
+    fn size(&self) -> (&str, usize) {
+        (&self.name, self.records.len())
     }
 
     fn held_bytes(&self) -> u64 {
@@ -132,7 +138,7 @@ impl<T> Table<T> {
 }
 
 impl LineParser for Table<Stranded> {
-    fn parse(&mut self, line: &AnnotationLine) -> Result<()> {
+    fn parse(&mut self, line: &TextLine) -> Result<()> {
         let [contig, left, right, strand] = fields(line, "the contig, two positions and the strand")?;
         let own = Stranded { right: number(right, "position")?, is_forward: Strand::parse(strand)? == Strand::Forward };
         ensure!(number(left, "position")? <= own.right, "the first position is after the second; swap them");
@@ -156,7 +162,7 @@ impl Variants {
 }
 
 impl LineParser for Variants {
-    fn parse(&mut self, line: &AnnotationLine) -> Result<()> {
+    fn parse(&mut self, line: &TextLine) -> Result<()> {
         let [id, kind, contig, position, data] =
             fields(line, "an ID, the kind, the contig, the position, and the bases or the length")?;
         let code = |letter: &u8| b"ACGT".iter().position(|base| base.eq_ignore_ascii_case(letter));
@@ -192,7 +198,7 @@ struct HaplotypeParser<'a> {
 }
 
 impl LineParser for HaplotypeParser<'_> {
-    fn parse(&mut self, line: &AnnotationLine) -> Result<()> {
+    fn parse(&mut self, line: &TextLine) -> Result<()> {
         let [_, contig, left, right, ids] = fields(line, "an ID, the contig, two positions, and IDs with commas")?;
         let Haplotypes { table, members, unknown_ids, .. } = &mut self.haplotypes;
         for id in ids.split(|&byte| byte == b',').filter(|id| !id.is_empty()) {
@@ -260,6 +266,15 @@ impl GraphTables {
             }
             reading_gtf.join().expect("reading does not panic")
         })?;
+        let spans = [&tables.junctions, &tables.exons].into_iter().flatten().map(Table::size);
+        let variants = tables.variants.iter().map(|variants| variants.table.size());
+        let haplotypes = tables.haplotypes.iter().map(|haplotypes| haplotypes.table.size());
+        for (name, records) in spans.chain(variants).chain(haplotypes) {
+            ensure!(
+                records > 0 || settings.quirks == Quirks::Kept,
+                "{name} is empty; make it again, or leave its flag out if there is nothing to list"
+            );
+        }
         if let Some([junctions, exons]) = extracted {
             (tables.junctions, tables.exons) = (Some(junctions), Some(exons));
         }
