@@ -37,6 +37,7 @@ pub use library::{
     Aligner, Built, Bwt, Dna, Error, Index, Occurrence, Read, Records, SetSuffix, Site, Sorter, build, set_threads,
 };
 pub use machine::{Device, Resources};
+pub use query::rules::{Bulge, PamSide, SiteRules};
 pub use support::stop::Stop;
 
 #[doc(hidden)]

@@ -13,7 +13,7 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, overload
 
 from . import _native
 from ._native import Error
@@ -22,8 +22,21 @@ from ._native import Error
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+    from typing_extensions import Unpack
 
-__all__ = ["Aligner", "Error", "Index", "Site", "Sites", "build", "bwt", "set_threads", "suffix_array"]
+__all__ = [
+    "Aligner",
+    "Error",
+    "Index",
+    "Site",
+    "Sites",
+    "SpelledSite",
+    "SpelledSites",
+    "build",
+    "bwt",
+    "set_threads",
+    "suffix_array",
+]
 __version__ = _native.VERSION
 
 _Path: TypeAlias = str | os.PathLike[str]
@@ -112,11 +125,57 @@ class Sites(NamedTuple):
     reverse: NDArray[np.bool_]
 
 
+class SpelledSite(NamedTuple):
+    """A `Site` with its bases on its own strand: mismatches are in lower case, and an RNA bulge is dashes.
+
+    `bulge` is the size of a DNA bulge, or minus that of an RNA bulge. `bulge_offset` bases of the guide precede it.
+    """
+
+    contig: str
+    start: int
+    end: int
+    mismatches: int
+    strand: Literal["+", "-"]
+    sequence: str
+    bulge: int
+    bulge_offset: int
+
+
+class SpelledSites(NamedTuple):
+    """`Sites` with the further fields of `SpelledSite`."""
+
+    pattern: NDArray[np.int64]
+    contig: NDArray[np.int64]
+    start: NDArray[np.int64]
+    end: NDArray[np.int64]
+    mismatches: NDArray[np.int64]
+    reverse: NDArray[np.bool_]
+    sequence: list[str]
+    bulge: NDArray[np.int64]
+    bulge_offset: NDArray[np.int64]
+
+
+class _Guide(TypedDict, total=False):
+    pam: _Text | None
+    pam_side: Literal[3, 5]
+    bulges: int | tuple[int, int]
+
+
+def _rules(
+    mismatches: int, pam: _Text | None = None, pam_side: int = 3, bulges: int | tuple[int, int] = 0
+) -> tuple[int, _Text | None, int, int, int]:
+    dna, rna = bulges if isinstance(bulges, Sequence) else (bulges, bulges)
+    return mismatches, pam, pam_side, dna, rna
+
+
 class Index:
     """A `bwa` or `classic` index in host memory, whoever built it.
 
     It answers as `bwtsw-gpu count` and `locate` do: on both strands, with IUPAC codes in either case, and never across
     a contig's end or over an N. An empty pattern or a foreign letter raises `Error`.
+
+    For CRISPR guides every method takes `pam`, such as "NGG"; `pam_side`, which is 3 or 5; and `bulges`, which is a
+    size or the sizes for DNA and for RNA. Each such call reads the whole reference, so pass many guides at once.
     """
 
     def __init__(self, prefix: _Path) -> None:
@@ -127,25 +186,72 @@ class Index:
         """Each contig's name and length."""
         return tuple(self._index.contigs())
 
-    def count(self, pattern: _Text, mismatches: int = 0) -> int:
-        """Return the number of sites. One that matches on both strands counts twice."""
-        return int(self.count_many([pattern], mismatches)[0])
+    @overload
+    def count(
+        self, pattern: _Text, mismatches: int = 0, *, by_mismatches: Literal[False] = False, **guide: Unpack[_Guide]
+    ) -> int: ...
+    @overload
+    def count(
+        self, pattern: _Text, mismatches: int = 0, *, by_mismatches: Literal[True], **guide: Unpack[_Guide]
+    ) -> list[int]: ...
+    def count(
+        self, pattern: _Text, mismatches: int = 0, *, by_mismatches: bool = False, **guide: Unpack[_Guide]
+    ) -> int | list[int]:
+        """Return the number of sites, or one for each number of mismatches. A palindrome's sites count twice."""
+        counts = [int(count) for count in self.count_many([pattern], mismatches, by_mismatches=True, **guide)[0]]
+        return counts if by_mismatches else sum(counts)
 
-    def locate(self, pattern: _Text, mismatches: int = 0) -> list[Site]:
-        """Return the sites in the order of the reference."""
-        columns = (column.tolist() for column in self.locate_many([pattern], mismatches))
-        return [
+    @overload
+    def locate(
+        self, pattern: _Text, mismatches: int = 0, *, sequence: Literal[False] = False, **guide: Unpack[_Guide]
+    ) -> list[Site]: ...
+    @overload
+    def locate(
+        self, pattern: _Text, mismatches: int = 0, *, sequence: Literal[True], **guide: Unpack[_Guide]
+    ) -> list[SpelledSite]: ...
+    def locate(
+        self, pattern: _Text, mismatches: int = 0, *, sequence: bool = False, **guide: Unpack[_Guide]
+    ) -> list[Site] | list[SpelledSite]:
+        """Return the sites in the order of the reference, with their bases if `sequence` is set."""
+        sites = SpelledSites(*self._index.locate([pattern], _rules(mismatches, **guide), sequence))
+        columns = (sites.contig, sites.start, sites.end, sites.mismatches, sites.reverse)
+        plain = [
             Site(self.contigs[contig][0], start, end, differing, "-" if reverse else "+")
-            for _, contig, start, end, differing, reverse in zip(*columns, strict=True)
+            for contig, start, end, differing, reverse in zip(*(column.tolist() for column in columns), strict=True)
         ]
+        if not sequence:
+            return plain
+        rest = zip(plain, sites.sequence, sites.bulge.tolist(), sites.bulge_offset.tolist(), strict=True)
+        return [SpelledSite(*site, bases, bulge, offset) for site, bases, bulge, offset in rest]
 
-    def count_many(self, patterns: Iterable[_Text], mismatches: int = 0) -> NDArray[np.int64]:
-        """Return each pattern's number of sites, found on all cores."""
-        return self._index.count(_listed(patterns, "patterns"), mismatches)
+    def count_many(
+        self, patterns: Iterable[_Text], mismatches: int = 0, *, by_mismatches: bool = False, **guide: Unpack[_Guide]
+    ) -> NDArray[np.int64]:
+        """Return each pattern's number of sites, found on all cores. `by_mismatches` gives it a row of them."""
+        counts = self._index.count(_listed(patterns, "patterns"), _rules(mismatches, **guide))
+        table = counts.reshape(-1, mismatches + 1)
+        totals: NDArray[np.int64] = table.sum(axis=1)
+        return table if by_mismatches else totals
 
-    def locate_many(self, patterns: Iterable[_Text], mismatches: int = 0) -> Sites:
+    @overload
+    def locate_many(
+        self,
+        patterns: Iterable[_Text],
+        mismatches: int = 0,
+        *,
+        sequence: Literal[False] = False,
+        **guide: Unpack[_Guide],
+    ) -> Sites: ...
+    @overload
+    def locate_many(
+        self, patterns: Iterable[_Text], mismatches: int = 0, *, sequence: Literal[True], **guide: Unpack[_Guide]
+    ) -> SpelledSites: ...
+    def locate_many(
+        self, patterns: Iterable[_Text], mismatches: int = 0, *, sequence: bool = False, **guide: Unpack[_Guide]
+    ) -> Sites | SpelledSites:
         """Return the sites of each pattern in turn, found on all cores."""
-        return Sites(*self._index.locate(_listed(patterns, "patterns"), mismatches))
+        columns = self._index.locate(_listed(patterns, "patterns"), _rules(mismatches, **guide), sequence)
+        return SpelledSites(*columns) if sequence else Sites(*columns[:6])
 
 
 class Aligner:

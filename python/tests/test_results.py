@@ -58,6 +58,25 @@ def test_counts_and_sites(reference, mismatches):
     assert index.count_many([]).size == index.locate_many([]).start.size == 0
 
 
+@pytest.mark.parametrize(("pam", "side", "bulges"), [("NGG", 3, (0, 0)), ("TTV", 5, (2, 1))])
+def test_guides(reference, pam, side, bulges):
+    index = bwtsw.Index(reference)
+    guides = ["GATTTATGCC", "ttagcnrggaa"]
+    rules = {"mismatches": 2, "pam": pam, "pam_side": side, "bulges": bulges}
+    words = [reference, *guides, "-k2", f"--pam={pam}", f"--pam-side={side}", "--bulges={},{}".format(*bulges)]
+    table = [list(map(int, line.split()[1:])) for line in command("count", *words, "--by-mismatches").splitlines()]
+    assert index.count_many(guides, by_mismatches=True, **rules).tolist() == table
+    assert index.count(guides[0], by_mismatches=True, **rules) == table[0]
+    assert index.count(guides[0], **rules) == sum(table[0]) > 0
+
+    bed = [line.split() for line in command("locate", *words, "--sequence").splitlines()]
+    sites = [site for guide in guides for site in index.locate(guide, sequence=True, **rules)]
+    assert [[str(field) for field in site[:6]] for site in sites] == [row[:3] + row[4:7] for row in bed]
+    together = index.locate_many(guides, sequence=True, **rules)
+    assert together.sequence == [site.sequence for site in sites]
+    assert set(together.bulge.tolist()) == set(range(-bulges[1], bulges[0] + 1))
+
+
 def test_suffix_arrays_are_pydivsufsorts():
     generator = random.Random(1)
     for text in ["A", "AC" * 5000, "".join(generator.choices("ACGT", k=20_000)) * 3]:

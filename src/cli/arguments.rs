@@ -1,6 +1,5 @@
 //! The command line.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
@@ -9,12 +8,12 @@ use super::choices;
 use super::index_flags::{BuildArguments, IndexArguments};
 use super::mem_flags::Mem;
 use super::numbers::{shard, up_to, whole};
+use super::query_flags::{CountArguments, LocateArguments};
 use super::record_flags::{FinishFlags, ReadFiles, RecordFlags};
 use super::search_flags::SearchFlags;
 
 use crate::index::set::SetFormat;
 use crate::machine::Device;
-use crate::query::finder::MAX_MISMATCHES;
 use crate::records::{Marking, RecordOptions};
 use crate::sampe::PairOptions;
 use crate::seq::reads::Shard;
@@ -93,9 +92,9 @@ pub enum Command {
     /// Build the BWT of a set of reads or genomes, as ropebwt3 does
     BuildSet(BuildSet),
     /// Count the sites of patterns on both strands, and write a table of names and counts
-    Count(QueryArguments),
+    Count(CountArguments),
     /// List the sites of patterns on both strands as BED6, with the mismatches as the score
-    Locate(QueryArguments),
+    Locate(LocateArguments),
     /// Describe the indexes on a prefix: formats, builder, source, sizes and contigs
     Info {
         /// The index, or its folder
@@ -289,19 +288,4 @@ pub struct BuildSet {
     /// Where the set is kept and scanned [default: chosen from the memory budgets]
     #[arg(long, value_parser = choices::arrangement())]
     pub bucketer: Option<Arrangement>,
-}
-
-#[derive(Args)]
-pub struct QueryArguments {
-    /// A bwa or a classic index
-    pub prefix: PathBuf,
-    /// Bases and IUPAC codes in either case; or FASTA, FASTQ or a file with one on each line; - for standard input
-    #[arg(required = true, value_name = "PATTERN")]
-    pub patterns: Vec<OsString>,
-    /// The most bases of a site that may differ from the pattern
-    #[arg(short = 'k', long, value_name = "INT", default_value_t = 0, value_parser = up_to::<MAX_MISMATCHES>)]
-    pub mismatches: u32,
-    /// Write to FILE instead of standard output
-    #[arg(short = 'f', short_alias = 'o', long, value_name = "FILE")]
-    pub output: Option<PathBuf>,
 }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgMatches, CommandFactory};
 
-use super::arguments::{Arguments, BuildSet, Command, Map, QueryArguments, Sampe, Samse};
+use super::arguments::{Arguments, BuildSet, Command, Map, Sampe, Samse};
 use super::link_folder::make_links;
+use super::query_flags::{CountArguments, LocateArguments};
 use crate::formats::ssa;
 use crate::index::build::build;
 use crate::index::info::{InfoStyle, info};
@@ -17,7 +18,7 @@ use crate::index::request::BuildRequest;
 use crate::index::set::{self, SetFormat};
 use crate::machine::Machine;
 use crate::map::MapOptions;
-use crate::query::command::{Query, Question, answer};
+use crate::query::command::{Question, answer};
 use crate::records::{RecordOptions, earlier_indexes};
 use crate::run::lanes::{Lane, ensure_each_once, ensure_two_files};
 use crate::run::{finish, run_aligner};
@@ -53,10 +54,6 @@ fn set_format(given: &BuildSet) -> SetFormat {
 const SAI: Content = Content { description: "a binary .sai file", endings: &["sai"], is_binary: true };
 const FMD: Content = Content { description: "a binary FMD file", endings: &["fmd"], is_binary: true };
 const TEXT: Content = Content { description: "plain text", endings: &[], is_binary: false };
-
-fn pattern_sources(given: &QueryArguments) -> Result<Vec<PatternSource>> {
-    given.patterns.iter().map(|word| PatternSource::of(word)).collect()
-}
 
 fn with_sheet<'a>(lanes: &'a [Lane], sheet: &'a Option<PathBuf>) -> Vec<&'a PathBuf> {
     lanes.iter().flat_map(Lane::paths).chain(sheet).collect()
@@ -106,8 +103,8 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
             Some(&given.output),
             Some(if set_format(given) == SetFormat::Fmd { FMD } else { TEXT }),
         ),
-        Command::Count(given) | Command::Locate(given) => {
-            (Some(&given.prefix), Vec::new(), given.output.as_ref(), Some(TEXT))
+        Command::Count(CountArguments { query, .. }) | Command::Locate(LocateArguments { query, .. }) => {
+            (Some(&query.prefix), Vec::new(), query.output.as_ref(), Some(TEXT))
         }
         Command::Info { prefix, .. } => (Some(prefix), Vec::new(), None, Some(TEXT)),
         Command::Verify { prefix } => (Some(prefix), Vec::new(), None, None),
@@ -129,8 +126,8 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     match command {
         Command::Build(given) => given.list().into_iter().for_each(|path| files.read(path)),
         Command::Mem(given) => given.header_files().for_each(|path| files.read(path)),
-        Command::Count(given) | Command::Locate(given) => {
-            pattern_sources(given)?.iter().filter_map(PatternSource::file).for_each(|path| files.read(path))
+        Command::Count(CountArguments { query, .. }) | Command::Locate(LocateArguments { query, .. }) => {
+            query.sources()?.iter().filter_map(PatternSource::file).for_each(|path| files.read(path))
         }
         Command::BuildSet(BuildSet { ssa: true, output, .. }) => {
             ensure!(is_file_output(output), "--ssa writes two files beside the BWT; name a file with -o");
@@ -286,15 +283,11 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             };
             set::build_set(machine, &request)
         }
-        Command::Count(given) | Command::Locate(given) => {
-            let query = Query {
-                question: if matches!(command, Command::Count(_)) { Question::Count } else { Question::Locate },
-                prefix: &given.prefix,
-                sources: pattern_sources(given)?,
-                mismatches: given.mismatches,
-                output: given.output.as_deref(),
-            };
-            answer(machine, &query)
+        Command::Count(given) => {
+            answer(machine, &given.query.query(Question::Count { by_mismatches: given.by_mismatches })?)
+        }
+        Command::Locate(given) => {
+            answer(machine, &given.query.query(Question::Locate { with_sequence: given.sequence })?)
         }
         Command::Info { prefix, json } => info(machine, prefix, if *json { InfoStyle::Json } else { InfoStyle::Text }),
         Command::Verify { prefix } => index::verify::verify(machine, prefix),

@@ -15,6 +15,7 @@ mod main;
 mod mem_flags;
 mod numbers;
 mod process;
+mod query_flags;
 mod real_tool;
 mod record_flags;
 mod search_flags;

@@ -1,14 +1,18 @@
 //! Matching patterns against an index on disk.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use rayon::prelude::*;
 
 use super::error::Error;
 use crate::fm::rank::Ranks;
 use crate::formats::bwa::reader::{IndexFiles, SaFile};
-use crate::query::finder::{MAX_MISMATCHES, PatternHit, SLICE_COST, SiteFinder, Thresholds, slices};
+use crate::query::finder::{SLICE_COST, SiteFinder, Thresholds, slices};
+use crate::query::rules::{Bulge, SiteRules};
+use crate::query::sites::{PatternHit, SitePrinter};
+use crate::query::sweep::{SweepChoice, SweepLimits, Sweeper};
 use crate::seq::patterns::Patterns;
 use crate::support::mapped::copy_of;
 use crate::support::memory::MIB;
@@ -16,6 +20,7 @@ use crate::support::stop::Stop;
 
 /// Tasks may be large, for the caller holds all sites anyway.
 const TASK_BYTES: u64 = 256 * MIB;
+const SWEEP_BYTES: u64 = 2048 * MIB;
 
 /// Where the FASTA file matches a pattern. These sort as `bwtsw-gpu locate` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,17 +32,27 @@ pub struct Site {
     pub contig: usize,
     /// The leftmost base in that contig, from 0.
     pub position: u64,
+    /// Its bases, with those of the PAM.
+    pub length: u32,
     /// Whether it is the pattern's reverse complement that stands there.
     pub reverse: bool,
     /// The bases that the pattern does not allow.
     pub mismatches: u32,
+    /// The bulge that leaves the fewest mismatches in these bases, and of those the first.
+    pub bulge: Bulge,
 }
 
-fn checked(words: &[impl AsRef<[u8]>], mismatches: u32) -> anyhow::Result<Patterns> {
-    ensure!(mismatches <= MAX_MISMATCHES, "the mismatches must be from 0 to {MAX_MISMATCHES}");
+impl Site {
+    fn of(PatternHit { pattern, contig, position, length, reverse, mismatches, bulge }: PatternHit) -> Site {
+        Site { pattern, contig, position, length, reverse, mismatches, bulge }
+    }
+}
+
+fn checked(words: &[impl AsRef<[u8]>], rules: &SiteRules) -> anyhow::Result<Patterns> {
+    rules.check()?;
     let mut patterns = Patterns::default();
-    for (number, word) in (1..).zip(words) {
-        patterns.push(b"", word.as_ref()).with_context(|| format!("pattern {number}"))?;
+    for (number, word) in (1..).zip(words.iter().map(AsRef::as_ref)) {
+        patterns.push(b"", word).and_then(|()| rules.check_guide(word)).with_context(|| format!("pattern {number}"))?;
     }
     Ok(patterns)
 }
@@ -87,12 +102,53 @@ impl Index {
     /// The number of [`sites`](Index::sites) of each pattern, as `bwtsw-gpu count` gives it. After many sites have been
     /// counted, the index takes another quarter of a byte for each base, and counts far more quickly. After many exact
     /// patterns, here or in `sites`, it takes up to half a byte more, but at most 512 MiB.
-    pub fn count_sites(&self, patterns: &[impl AsRef<[u8]>], mismatches: u32, stop: &Stop) -> Result<Vec<u64>, Error> {
-        let patterns = checked(patterns, mismatches).map_err(Error)?;
-        let count = |slice| stop.check().and_then(|()| self.0.counts(&patterns, slice, mismatches));
-        let counts: anyhow::Result<Vec<_>> =
-            slices(&patterns, mismatches, SLICE_COST).into_par_iter().map(count).collect();
-        counts.map(|counts| counts.concat()).map_err(Error)
+    pub fn count_sites(
+        &self,
+        patterns: &[impl AsRef<[u8]>],
+        rules: impl Into<SiteRules>,
+        stop: &Stop,
+    ) -> Result<Vec<u64>, Error> {
+        let rules = rules.into();
+        let counts = self.counts(patterns, &rules, stop).map_err(Error)?;
+        Ok(counts.chunks(rules.levels()).map(|own| own.iter().sum()).collect())
+    }
+
+    /// For each pattern, the number of its sites with no mismatch, with one, and so on up to the most that `rules` allow.
+    pub fn count_by_mismatches(
+        &self,
+        patterns: &[impl AsRef<[u8]>],
+        rules: impl Into<SiteRules>,
+        stop: &Stop,
+    ) -> Result<Vec<Vec<u64>>, Error> {
+        let rules = rules.into();
+        Ok(self.counts(patterns, &rules, stop).map_err(Error)?.chunks(rules.levels()).map(Vec::from).collect())
+    }
+
+    /// A sweeper, if the rules need one or it is quicker than the index.
+    fn sweeper(&self, patterns: &Patterns, rules: &SiteRules, is_locating: bool, stop: &Stop) -> Option<Arc<Sweeper>> {
+        let limits = SweepLimits::new(self.0.pac.length, SWEEP_BYTES, TASK_BYTES);
+        let mut choice = SweepChoice::new(rules, limits, is_locating);
+        let is_chosen =
+            rules.are_for_guides() || choice.is_made_by(patterns, patterns.all()) && choice.is_for_a_sweep();
+        let (pac, annotations) = (self.0.pac.clone(), Arc::clone(&self.0.annotations));
+        is_chosen.then(|| Arc::new(Sweeper { pac, annotations, rules: rules.clone(), limits, stop: stop.clone() }))
+    }
+
+    fn counts(&self, words: &[impl AsRef<[u8]>], rules: &SiteRules, stop: &Stop) -> anyhow::Result<Vec<u64>> {
+        let patterns = checked(words, rules)?;
+        let counts: anyhow::Result<Vec<_>> = match self.sweeper(&patterns, rules, false, stop) {
+            Some(sweeper) => sweeper
+                .limits
+                .batches(&patterns, rules)
+                .into_iter()
+                .map(|batch| sweeper.counts(&patterns, batch))
+                .collect(),
+            None => {
+                let count = |slice| stop.check().and_then(|()| self.0.counts(&patterns, slice, rules.mismatches));
+                slices(&patterns, rules.mismatches, SLICE_COST).into_par_iter().map(count).collect()
+            }
+        };
+        Ok(counts?.concat())
     }
 
     /// The sites of each pattern on both strands, as `bwtsw-gpu locate` gives them, found on all cores. None crosses a
@@ -110,8 +166,41 @@ impl Index {
     /// assert_eq!((site.contig, site.position, site.reverse, site.mismatches), (0, 0, false, 1));
     /// # Ok::<_, bwtsw_gpu::Error>(())
     /// ```
-    pub fn sites(&self, patterns: &[impl AsRef<[u8]>], mismatches: u32, stop: &Stop) -> Result<Vec<Site>, Error> {
-        self.find_sites(&checked(patterns, mismatches).map_err(Error)?, mismatches, stop)
+    ///
+    /// With a PAM or bulges each call reads the whole reference, so pass many guides at once.
+    pub fn sites(
+        &self,
+        patterns: &[impl AsRef<[u8]>],
+        rules: impl Into<SiteRules>,
+        stop: &Stop,
+    ) -> Result<Vec<Site>, Error> {
+        let rules = rules.into();
+        let patterns = Arc::new(checked(patterns, &rules).map_err(Error)?);
+        let Some(sweeper) = self.sweeper(&patterns, &rules, true, stop) else {
+            return self.find_sites(&patterns, rules.mismatches, stop);
+        };
+        let mut sites = Vec::new();
+        for batch in sweeper.limits.batches(&patterns, &rules) {
+            for swept in sweeper.sites(&patterns, batch).map_err(Error)? {
+                sites.extend(sweeper.hits(&patterns, &swept.map_err(Error)?).into_iter().map(Site::of));
+            }
+        }
+        Ok(sites)
+    }
+
+    /// A site's bases on its own strand, as `bwtsw-gpu locate --sequence` gives them: with the mismatches in lower case, and a
+    /// `-` for each base of an RNA bulge.
+    ///
+    /// # Panics
+    ///
+    /// It may, unless [`sites`](Index::sites) gave `site` for this `pattern` and these `rules`.
+    pub fn sequence(&self, site: &Site, pattern: &[u8], rules: impl Into<SiteRules>) -> String {
+        let Site { pattern: number, contig, position, length, reverse, mismatches, bulge } = *site;
+        let hit = PatternHit { pattern: number, contig, position, length, reverse, mismatches, bulge };
+        let printer = SitePrinter { pac: &self.0.pac, contigs: &self.0.annotations.contigs, rules: &rules.into() };
+        let mut letters = Vec::new();
+        printer.spell(&hit, pattern, &mut letters);
+        letters.into_iter().map(char::from).collect()
     }
 
     fn find_sites(&self, patterns: &Patterns, mismatches: u32, stop: &Stop) -> Result<Vec<Site>, Error> {
@@ -121,14 +210,7 @@ impl Index {
         };
         let hits: anyhow::Result<Vec<Vec<Vec<PatternHit>>>> =
             slices(patterns, mismatches, SLICE_COST).into_par_iter().map(hits_of_slice).collect();
-        let site = |PatternHit { pattern, contig, position, reverse, mismatches }| Site {
-            pattern,
-            contig,
-            position,
-            reverse,
-            mismatches,
-        };
-        Ok(hits.map_err(Error)?.into_iter().flatten().flatten().map(site).collect())
+        Ok(hits.map_err(Error)?.into_iter().flatten().flatten().map(Site::of).collect())
     }
 
     /// Each contig's name and length.

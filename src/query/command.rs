@@ -4,60 +4,65 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::finder::{PatternHit, SLICE_COST, SiteFinder, Thresholds, cost, slices, table_bytes};
+use super::finder::{SLICE_COST, SiteFinder, Thresholds, cost, slices, table_bytes};
+use super::rules::SiteRules;
 use super::search::MatchedRows;
+use super::sites::{SitePrinter, put_number};
 use super::suspects::Suspects;
+use super::sweep::{SweepChoice, SweepLimits, Sweeper};
 use crate::fm::genome::Genome;
 use crate::fm::load::{PlannedIndex, WorkingMemory};
 use crate::fm::rank::Rank;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::{DRIVER_HOST_BYTES, Machine};
-use crate::seq::contigs::Contigs;
 use crate::seq::pattern_files::PatternSource;
 use crate::seq::patterns::Patterns;
 use crate::support::budget::{MOST_CORES, PARSING_CORES};
 use crate::support::figures::{Count, Fact, Stage};
+use crate::support::memory::MIB;
+use crate::support::monitor::Monitor;
 use crate::support::output::Output;
-use crate::support::pipeline::{TryIter, flatten, map_on_cores, map_on_some_cores};
+use crate::support::pipeline::{TryIter, flatten, generate, map_on_cores, map_on_some_cores};
+use crate::support::quote;
 
 /// A few patterns are searched in the mapped files, without loading them, if the index has this many bases. A smaller one loads quickly.
 const LEAST_BASES_IN_PLACE: u64 = 1 << 26;
 /// Loading this many bases takes about as long as one exact search in files that are not in the system's cache.
 const BASES_PER_SEARCH: u64 = 1 << 16;
+/// The least memory of a sweep beside its tasks.
+const LEAST_SWEEP_BYTES: u64 = 8 * MIB;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Question {
-    Count,
-    Locate,
+    Count { by_mismatches: bool },
+    Locate { with_sequence: bool },
 }
 
 pub struct Query<'a> {
     pub question: Question,
     pub prefix: &'a Path,
     pub sources: Vec<PatternSource>,
-    pub mismatches: u32,
+    pub rules: SiteRules,
     pub output: Option<&'a Path>,
 }
 
 type PatternSlice = (Arc<Patterns>, Range<usize>);
 
-fn put_number(text: &mut Vec<u8>, number: u64) {
-    text.push(b'\t');
-    text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-}
-
-fn bed_lines(hits: &[PatternHit], patterns: &Patterns, contigs: &Contigs) -> Vec<u8> {
+/// `counts` has those of each number of mismatches, for each pattern of the slice.
+fn count_lines(monitor: &Monitor, (patterns, slice): PatternSlice, counts: &[u64], by_mismatches: bool) -> Vec<u8> {
+    monitor.add(Count::Patterns, slice.len() as u64);
+    monitor.add(Count::Sites, counts.iter().sum());
     let mut text = Vec::new();
-    for hit in hits {
-        text.extend_from_slice(contigs.get(hit.contig).title);
-        put_number(&mut text, hit.position);
-        put_number(&mut text, hit.position + patterns.letters(hit.pattern).len() as u64);
-        text.push(b'\t');
-        text.extend_from_slice(patterns.name(hit.pattern));
-        put_number(&mut text, hit.mismatches.into());
-        text.extend_from_slice(if hit.reverse { b"\t-\n" } else { b"\t+\n" });
+    for (own, pattern) in counts.chunks(counts.len() / slice.len()).zip(slice) {
+        text.extend_from_slice(patterns.name(pattern));
+        if by_mismatches {
+            own.iter().for_each(|&count| put_number(&mut text, count));
+        } else {
+            put_number(&mut text, own.iter().sum());
+        }
+        text.push(b'\n');
     }
     text
 }
@@ -69,22 +74,18 @@ fn answers<R: Rank>(
     query: &Query,
 ) -> TryIter<Vec<u8>> {
     let finder = Arc::new(finder);
-    let mismatches = query.mismatches;
+    let rules = query.rules.clone();
+    let mismatches = rules.mismatches;
     let monitor = Arc::clone(&machine.monitor);
-    if query.question == Question::Count {
-        return map_on_cores(slices, move |(patterns, slice)| {
-            let counts = monitor.time(Stage::Search, || finder.counts(&patterns, slice.clone(), mismatches))?;
-            monitor.add(Count::Patterns, slice.len() as u64);
-            monitor.add(Count::Sites, counts.iter().sum());
-            let mut text = Vec::new();
-            for (pattern, count) in slice.zip(counts) {
-                text.extend_from_slice(patterns.name(pattern));
-                put_number(&mut text, count);
-                text.push(b'\n');
-            }
-            Ok(text)
-        });
-    }
+    let with_sequence = match query.question {
+        Question::Locate { with_sequence } => with_sequence,
+        Question::Count { by_mismatches } => {
+            return map_on_cores(slices, move |(patterns, slice)| {
+                let counts = monitor.time(Stage::Search, || finder.counts(&patterns, slice.clone(), mismatches))?;
+                Ok(count_lines(&monitor, (patterns, slice), &counts, by_mismatches))
+            });
+        }
+    };
     let searcher = Arc::clone(&finder);
     let timer = Arc::clone(&monitor);
     let searched = map_on_cores(slices, move |(patterns, slice)| {
@@ -95,13 +96,66 @@ fn answers<R: Rank>(
     map_on_cores(flatten(searched), move |(patterns, task)| {
         let hits = monitor.time(Stage::Locate, || finder.hits(&patterns, &task, mismatches))?;
         monitor.add(Count::Sites, hits.len() as u64);
-        Ok(bed_lines(&hits, &patterns, &finder.annotations.contigs))
+        let printer = SitePrinter { pac: &finder.pac, contigs: &finder.annotations.contigs, rules: &rules };
+        Ok(printer.bed_lines(&hits, &patterns, with_sequence))
+    })
+}
+
+/// Joins slices into the batches of a sweep, and checks each guide.
+fn sweep_batches(slices: TryIter<PatternSlice>, rules: SiteRules, limits: SweepLimits) -> TryIter<Arc<Patterns>> {
+    let singly = |(patterns, slice): PatternSlice| slice.map(move |pattern| Ok((Arc::clone(&patterns), pattern)));
+    let mut guides = flatten(Box::new(slices.map(move |slice| slice.map(singly))));
+    generate(move || {
+        let mut batch = Patterns::default();
+        let mut bytes = 0;
+        while bytes < limits.batch_bytes
+            && let Some((patterns, pattern)) = guides.next().transpose()?
+        {
+            let (name, letters) = (patterns.name(pattern), patterns.letters(pattern));
+            rules.check_guide(letters).with_context(|| format!("guide {}", quote(name)))?;
+            batch.push(name, letters)?;
+            bytes += limits.bytes_of(&patterns, pattern, &rules);
+        }
+        Ok((bytes > 0).then(|| batch.into()))
+    })
+}
+
+fn swept_answers(
+    machine: &Machine,
+    sweeper: Sweeper,
+    slices: TryIter<PatternSlice>,
+    query: &Query,
+) -> TryIter<Vec<u8>> {
+    let batches = sweep_batches(slices, sweeper.rules.clone(), sweeper.limits);
+    let monitor = Arc::clone(&machine.monitor);
+    let with_sequence = match query.question {
+        Question::Locate { with_sequence } => with_sequence,
+        Question::Count { by_mismatches } => {
+            return Box::new(batches.map(move |batch| {
+                let batch = batch?;
+                let counts = monitor.time(Stage::Search, || sweeper.counts(&batch, batch.all()))?;
+                Ok(count_lines(&monitor, (Arc::clone(&batch), batch.all()), &counts, by_mismatches))
+            }));
+        }
+    };
+    let sweeper = Arc::new(sweeper);
+    let (searcher, counter) = (Arc::clone(&sweeper), Arc::clone(&monitor));
+    let tasks = batches.map(move |batch| {
+        let batch = batch?;
+        counter.add(Count::Patterns, batch.all().len() as u64);
+        Ok(searcher.sites(&batch, batch.all())?.map(move |swept| Ok((Arc::clone(&batch), swept?))))
+    });
+    map_on_cores(flatten(Box::new(tasks)), move |(patterns, swept)| {
+        let hits = sweeper.hits(&patterns, &swept);
+        monitor.add(Count::Sites, hits.len() as u64);
+        let printer = SitePrinter { pac: &sweeper.pac, contigs: &sweeper.annotations.contigs, rules: &sweeper.rules };
+        Ok(printer.bed_lines(&hits, &patterns, with_sequence))
     })
 }
 
 fn read_slices(machine: &Arc<Machine>, query: &Query, task_bytes: u64) -> TryIter<PatternSlice> {
     let reader = Arc::clone(machine);
-    let mismatches = query.mismatches;
+    let mismatches = query.rules.mismatches;
     let batches = flatten(Box::new(query.sources.clone().into_iter().map(move |source| source.read(&reader))));
     flatten(map_on_some_cores(batches, PARSING_CORES, move |patterns| {
         // A GPU's launch needs more patterns than a core does, but a slice's matches in both BWTs must fit in `task_bytes`.
@@ -113,7 +167,7 @@ fn read_slices(machine: &Arc<Machine>, query: &Query, task_bytes: u64) -> TryIte
 }
 
 /// Whether all `slices` cost less than `most`. None of them is consumed.
-fn are_few(slices: &mut TryIter<PatternSlice>, most: u64, cost: impl Fn(&PatternSlice) -> u64) -> Result<bool> {
+fn are_few(slices: &mut TryIter<PatternSlice>, most: u64, mut cost: impl FnMut(&PatternSlice) -> u64) -> Result<bool> {
     let mut first = Vec::new();
     let mut total = 0u64;
     while total < most
@@ -127,14 +181,56 @@ fn are_few(slices: &mut TryIter<PatternSlice>, most: u64, cost: impl Fn(&Pattern
     Ok(total < most)
 }
 
+/// Whether a sweep answers the first batch of patterns sooner than the index does.
+fn is_worth_a_sweep(slices: &mut TryIter<PatternSlice>, query: &Query, limits: SweepLimits) -> Result<bool> {
+    if query.rules.mismatches == 0 {
+        return Ok(false);
+    }
+    let mut choice = SweepChoice::new(&query.rules, limits, matches!(query.question, Question::Locate { .. }));
+    are_few(slices, 1, |(patterns, slice)| u64::from(choice.is_made_by(patterns, slice.clone())))?;
+    Ok(choice.is_for_a_sweep())
+}
+
+fn write(monitor: &Monitor, texts: TryIter<Vec<u8>>, files: &IndexFiles, mut output: Output) -> Result<()> {
+    monitor.add(Count::Sites, 0);
+    monitor.begin("patterns", Count::Patterns);
+    for text in texts {
+        let text = text?;
+        monitor.time(Stage::Write, || output.write(&text))?;
+    }
+    monitor.end();
+    files.ensure_unchanged()?;
+    output.finish()?;
+    monitor.say(format_args!("{} patterns have {} sites", monitor.count(Count::Patterns), monitor.count(Count::Sites)));
+    Ok(())
+}
+
 pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
     let Machine { monitor, host, .. } = &**machine;
+    query.rules.check()?;
     let files = IndexFiles::glance(query.prefix)?;
     let bases = files.bases();
     let task_bytes = 4 * host.chunk_bytes() as u64;
     let mut slices = read_slices(machine, query, task_bytes);
+    // A stage holds an item for each core, and one at either end.
+    let slices_in_flight = rayon::current_num_threads().min(MOST_CORES) as u64 + 2;
+
+    let beside_sweep = files.annotation_bytes() + 2 * slices_in_flight * task_bytes;
+    let limits = SweepLimits::new(bases, host.room().saturating_sub(beside_sweep).max(LEAST_SWEEP_BYTES), task_bytes);
+    if query.rules.are_for_guides() || is_worth_a_sweep(&mut slices, query, limits)? {
+        host.require(beside_sweep + LEAST_SWEEP_BYTES)?;
+        let output = Output::create(query.output)?;
+        let files = IndexFiles::open(query.prefix)?;
+        let (pac, annotations) = (files.pac("pac")?, files.annotations()?.into());
+        monitor.record(Fact::Device, "CPU");
+        monitor.record(Fact::IndexReadySeconds, monitor.seconds());
+        let sweeper = Sweeper { pac, annotations, rules: query.rules.clone(), limits, stop: monitor.stop.clone() };
+        return write(monitor, swept_answers(machine, sweeper, slices, query), &files, output);
+    }
+
+    let mismatches = query.rules.mismatches;
     let slice_cost = |(patterns, slice): &PatternSlice| {
-        slice.clone().map(|pattern| cost(patterns.letters(pattern), query.mismatches)).fold(0, u64::saturating_add)
+        slice.clone().map(|pattern| cost(patterns.letters(pattern), mismatches)).fold(0, u64::saturating_add)
     };
     let is_large = bases >= LEAST_BASES_IN_PLACE;
     let is_in_place = is_large && are_few(&mut slices, bases / BASES_PER_SEARCH, slice_cost)?;
@@ -143,8 +239,6 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
         machine.expect_patterns(|most| are_few(&mut slices, most, |_| 1))?;
     }
 
-    // A stage holds an item for each core, and one at either end.
-    let slices_in_flight = rayon::current_num_threads().min(MOST_CORES) as u64 + 2;
     // An item of the search holds its matches and the tasks that are cut from them. One of the next stage holds a task, and then its
     // hits with their text.
     let [matches, waiting_tasks, running_tasks, sites] = [slices_in_flight * task_bytes; 4];
@@ -161,11 +255,11 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
 
     // A slice holds its places twice while it cuts them into tasks.
     let places_bytes = slices_in_flight * 2 * size_of::<u64>() as u64 * thresholds.rows;
-    if query.question == Question::Locate && host.fits(needed + table_bytes(bases) + places_bytes) {
+    if matches!(query.question, Question::Locate { .. }) && host.fits(needed + table_bytes(bases) + places_bytes) {
         thresholds.places = thresholds.places.max(thresholds.rows);
     }
 
-    let mut output = Output::create(query.output)?;
+    let output = Output::create(query.output)?;
     let loaded;
     let (texts, files) = if is_in_place {
         monitor.record(Fact::Device, "CPU");
@@ -176,15 +270,5 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
         loaded = PlannedIndex::on_host_too(machine, IndexFiles::open(query.prefix)?, working);
         (answers(machine, SiteFinder::load(&loaded, thresholds)?, slices, query), &loaded.files)
     };
-    monitor.add(Count::Sites, 0);
-    monitor.begin("patterns", Count::Patterns);
-    for text in texts {
-        let text = text?;
-        monitor.time(Stage::Write, || output.write(&text))?;
-    }
-    monitor.end();
-    files.ensure_unchanged()?;
-    output.finish()?;
-    monitor.say(format_args!("{} patterns have {} sites", monitor.count(Count::Patterns), monitor.count(Count::Sites)));
-    Ok(())
+    write(monitor, texts, files, output)
 }

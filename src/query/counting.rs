@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::finder::{SiteFinder, by_pattern, row_count};
 use super::scan::scan;
 use super::search::{MatchedRows, Searched};
+use super::sites::{add_counts, contig_with};
 use super::suspects::Suspects;
 use crate::fm::genome::NOWHERE;
 use crate::fm::rank::Rank;
@@ -24,19 +25,20 @@ impl<R: Rank> SiteFinder<R> {
         Ok(self.suspects.after(rows, self.thresholds.rows_before_suspects, find)?.and_then(Option::as_ref))
     }
 
-    fn count_by_scan(&self, letters: &[u8], mismatches: u32) -> u64 {
+    fn count_by_scan(&self, letters: &[u8], mismatches: u32) -> Vec<u64> {
+        let none = || vec![0; mismatches as usize + 1];
         let count_part = |part: u64| {
             let starts = part * BASES_COUNTED_AT_ONCE..self.pac.length.min((part + 1) * BASES_COUNTED_AT_ONCE);
-            let mut count = 0;
-            scan(&self.pac, letters, mismatches, starts, |start, _| {
-                count += u64::from(self.contig_with(start, letters.len()).is_some())
+            let mut counts = none();
+            scan(&self.pac, letters, mismatches, starts, |start, _, level| {
+                counts[level] += u64::from(contig_with(&self.annotations, start, letters.len()).is_some())
             });
-            count
+            counts
         };
-        (0..self.pac.length.div_ceil(BASES_COUNTED_AT_ONCE)).into_par_iter().map(count_part).sum()
+        (0..self.pac.length.div_ceil(BASES_COUNTED_AT_ONCE)).into_par_iter().map(count_part).reduce(none, add_counts)
     }
 
-    /// The number of hits of each pattern of a slice.
+    /// For each pattern of a slice, its sites with each number of mismatches.
     pub fn counts(&self, patterns: &Patterns, slice: Range<usize>, mismatches: u32) -> Result<Vec<u64>> {
         const UNPOISONED: &str = "nothing panics under this lock";
         let mut searched = self.search(patterns, slice.clone(), mismatches)?;
@@ -62,6 +64,7 @@ impl<R: Rank> SiteFinder<R> {
         });
 
         let mut counts = self.count_matches(patterns, slice.clone(), mismatches, searched)?;
+        // Only exact searches are cached, and these have one count for each pattern.
         known.into_iter().for_each(|(pattern, _, count)| counts[pattern - slice.start] = count.unwrap_or_default());
         if !new.is_empty() {
             let mut cached = self.cached.write().expect(UNPOISONED);
@@ -92,10 +95,12 @@ impl<R: Rank> SiteFinder<R> {
             suspects.map(|suspects| suspects.among(found.bwt, found.rows.clone())).into_iter().flatten().chain(all)
         };
 
-        let mut counts = vec![0; slice.len()];
+        let levels = mismatches as usize + 1;
+        let place = |found: &MatchedRows| (found.pattern - slice.start) * levels + found.mismatches as usize;
+        let mut counts = vec![0; slice.len() * levels];
         let mut located = Vec::new();
         for group in by_pattern(&matches) {
-            counts[group[0].pattern - slice.start] = row_count(group);
+            group.iter().for_each(|found| counts[place(found)] += found.rows.end - found.rows.start);
             match group.iter().flat_map(doubtful).take(most_rows as usize + 1).count() as u64 {
                 0 => {}
                 rows if rows > most_rows => scanned.push(group[0].pattern),
@@ -103,12 +108,13 @@ impl<R: Rank> SiteFinder<R> {
             }
         }
         let rows = located.into_iter().flat_map(|found| doubtful(found).map(move |row| (found, row)));
-        self.locate(patterns, rows, |pattern, start, _| {
-            counts[pattern - slice.start] -=
-                u64::from(start == NOWHERE || self.contig_with(start, length(pattern)).is_none())
+        self.locate(patterns, rows, |found, start, _| {
+            counts[place(found)] -=
+                u64::from(start == NOWHERE || contig_with(&self.annotations, start, length(found.pattern)).is_none())
         })?;
         for pattern in scanned {
-            counts[pattern - slice.start] = self.count_by_scan(patterns.letters(pattern), mismatches);
+            let own = self.count_by_scan(patterns.letters(pattern), mismatches);
+            counts[(pattern - slice.start) * levels..][..levels].copy_from_slice(&own);
         }
         Ok(counts)
     }

@@ -29,7 +29,7 @@ pub fn matches_among(
     rows: impl Iterator<Item = Range<u64>>,
 ) -> impl Iterator<Item = MatchedRows> {
     let found = numbers.zip(rows).filter(|(_, rows)| !rows.is_empty());
-    found.map(move |(pattern, rows)| MatchedRows { pattern, bwt, rows, is_flipped: false })
+    found.map(move |(pattern, rows)| MatchedRows { pattern, bwt, rows, is_flipped: false, mismatches: 0 })
 }
 
 /// As `search` without mismatches, for plain patterns. `tables` has one for each BWT, or none.

@@ -11,8 +11,10 @@ use rustc_hash::FxHashMap;
 
 use super::exact::search_exactly;
 use super::gpu::search_on_gpu;
+use super::rules::Bulge;
 use super::scan::scan;
 use super::search::{MatchedRows, PatternLimits, Searched, search, weight};
+use super::sites::{PatternHit, contig_with, site_bytes};
 use super::suspects::Suspects;
 use crate::fm::bi_interval::KmerTable;
 use crate::fm::genome::{NOWHERE, on_both_strands, orient};
@@ -22,14 +24,10 @@ use crate::fm::rank::{Rank, Ranks};
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::pac::PacFile;
 use crate::formats::bwa::reader::{BwtFile, IndexFiles, SaFile, damaged};
-use crate::seq::contigs::holes_in;
 use crate::seq::patterns::{Patterns, bases_of, complements, is_plain};
 use crate::support::figures::Count;
 use crate::support::{lock, threads};
 
-pub const MAX_MISMATCHES: u32 = 16;
-/// A line of BED beside its two names: two positions of 10 digits, the mismatches, the strand and six separators.
-const BED_FIELD_BYTES: usize = 2 * 10 + 2 + 1 + 6;
 const ROWS_AT_ONCE: usize = 1 << 14;
 
 /// The amounts of work at which the finder changes its method. No result depends on these.
@@ -64,16 +62,6 @@ impl Thresholds {
     }
 }
 
-/// Where a pattern matches the reference. These sort as `locate` lists them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PatternHit {
-    pub pattern: usize,
-    pub contig: usize,
-    pub position: u64,
-    pub reverse: bool,
-    pub mismatches: u32,
-}
-
 /// One core's work of turning matches into hits, sized so that the hits fit in memory.
 pub enum LocateTask {
     Matches(Vec<MatchedRows>),
@@ -99,9 +87,8 @@ pub struct SiteFinder<R> {
     pub samples: Vec<SaFile>,
     samples_path: PathBuf,
     pub pac: PacFile,
-    pub annotations: Annotations,
+    pub annotations: Arc<Annotations>,
     pub thresholds: Thresholds,
-    /// The most that one site takes as a hit and as a line of BED, beside its pattern's name.
     site_bytes: usize,
     pub(super) suspects: BuiltOnDemand<Option<Suspects>>,
     tables: BuiltOnDemand<Vec<KmerTable>>,
@@ -157,20 +144,7 @@ pub const SLICE_COST: u64 = 1 << 12;
 
 /// Cuts the patterns into slices that cost at most `most_cost`. A dearer pattern is a slice of its own.
 pub fn slices(patterns: &Patterns, mismatches: u32, most_cost: u64) -> Vec<Range<usize>> {
-    let mut slices: Vec<Range<usize>> = Vec::new();
-    let mut slice_cost = u64::MAX;
-    for pattern in patterns.all() {
-        let own = cost(patterns.letters(pattern), mismatches);
-        slice_cost = slice_cost.saturating_add(own);
-        match slices.last_mut().filter(|_| slice_cost <= most_cost) {
-            Some(slice) => slice.end += 1,
-            None => {
-                slices.push(pattern..pattern + 1);
-                slice_cost = own;
-            }
-        }
-    }
-    slices
+    patterns.cut(most_cost, |pattern| cost(patterns.letters(pattern), mismatches))
 }
 
 impl SiteFinder<Ranks> {
@@ -191,15 +165,14 @@ impl<R: Rank> SiteFinder<R> {
 
     pub fn with_bwts(files: &IndexFiles, thresholds: Thresholds, bwts: Arc<[R]>) -> Result<Self> {
         let annotations = files.annotations()?;
-        let longest_name = annotations.contigs.iter().map(|contig| contig.title.len()).max().unwrap_or(0);
         Ok(SiteFinder {
-            site_bytes: size_of::<PatternHit>() + longest_name + BED_FIELD_BYTES,
+            site_bytes: site_bytes(&annotations.contigs),
             bwts,
             locator: None,
             samples: files.samples(&files.bwts()?)?,
             samples_path: files.path("sa"),
             pac: files.pac("pac")?,
-            annotations,
+            annotations: annotations.into(),
             thresholds,
             suspects: BuiltOnDemand::default(),
             tables: BuiltOnDemand::default(),
@@ -235,17 +208,9 @@ impl<R: Rank> SiteFinder<R> {
         Ok(on_both_strands(rows, positions, self.pac.length))
     }
 
-    /// The contig that has all `length` bases from `start`, if none of them is ambiguous.
-    pub(super) fn contig_with(&self, start: u64, length: usize) -> Option<usize> {
-        let Annotations { contigs, holes, .. } = &self.annotations;
-        let end = start.checked_add(length as u64)?;
-        let contig = contigs.at(start);
-        (end <= contigs.get(contig).end() && holes_in(holes, start..end).next().is_none()).then_some(contig)
-    }
-
     fn hit(&self, patterns: &Patterns, pattern: usize, start: u64, reverse: bool) -> Option<PatternHit> {
         let letters = patterns.letters(pattern);
-        let contig = self.contig_with(start, letters.len())?;
+        let contig = contig_with(&self.annotations, start, letters.len())?;
         let differs = |(offset, code): &(usize, u8)| {
             let bases = if reverse {
                 complements(bases_of(letters[letters.len() - 1 - offset]))
@@ -259,17 +224,19 @@ impl<R: Rank> SiteFinder<R> {
             pattern,
             contig,
             position: start - self.annotations.contigs.get(contig).offset,
+            length: letters.len() as u32,
             reverse,
             mismatches,
+            bulge: Bulge::default(),
         })
     }
 
-    /// Locates rows of matches, and calls `take` with each one's pattern, its start and whether it is reverse.
+    /// Locates rows of matches, and calls `take` with each one's match, its start and whether it is reverse.
     pub(super) fn locate<'a>(
         &self,
         patterns: &Patterns,
         mut rows: impl Iterator<Item = (&'a MatchedRows, u64)>,
-        mut take: impl FnMut(usize, u64, bool),
+        mut take: impl FnMut(&MatchedRows, u64, bool),
     ) -> Result<()> {
         loop {
             let some =
@@ -280,7 +247,7 @@ impl<R: Rank> SiteFinder<R> {
             }
             for (found, start) in matches.into_iter().zip(self.starts(&rows)?) {
                 let (start, reverse) = orient(start, patterns.letters(found.pattern).len() as i64, self.pac.length);
-                take(found.pattern, start, reverse != found.is_flipped);
+                take(found, start, reverse != found.is_flipped);
             }
         }
     }
@@ -316,7 +283,7 @@ impl<R: Rank> SiteFinder<R> {
         let mut bytes = 0;
         for pattern in slice {
             let own = groups.next_if(|group| group[0].pattern == pattern).unwrap_or_default();
-            let each = (self.site_bytes + patterns.name(pattern).len()) as u64;
+            let each = (self.site_bytes + patterns.name(pattern).len() + patterns.letters(pattern).len()) as u64;
             let rows = row_count(own);
             bytes += rows * each;
             let is_large = rows * each > task_bytes;
@@ -361,7 +328,7 @@ impl<R: Rank> SiteFinder<R> {
         match *task {
             LocateTask::Scan { pattern, starts: Range { start, end } } => {
                 let starts = start..end.min(self.pac.length);
-                scan(&self.pac, patterns.letters(pattern), mismatches, starts, |start, reverse| {
+                scan(&self.pac, patterns.letters(pattern), mismatches, starts, |start, reverse, _| {
                     take(pattern, start, reverse)
                 });
             }
@@ -372,7 +339,7 @@ impl<R: Rank> SiteFinder<R> {
                 }
             }
             LocateTask::Matches(ref matches) => {
-                self.locate(patterns, rows_of(matches), take)?;
+                self.locate(patterns, rows_of(matches), |found, start, reverse| take(found.pattern, start, reverse))?;
                 hits.sort_unstable();
             }
         }

@@ -20,6 +20,7 @@ pub struct MatchedRows {
     pub rows: Range<u64>,
     /// The string matches the pattern's reverse complement, so its strands are the other way round.
     pub is_flipped: bool,
+    pub mismatches: u32,
 }
 
 /// A pattern whose search passes either limit is scanned for instead.
@@ -134,6 +135,7 @@ pub fn search<R: Rank>(
                         bwt: pass.bwt,
                         rows,
                         is_flipped: pass.is_flipped,
+                        mismatches: node.mismatches,
                     });
                 }
                 continue;

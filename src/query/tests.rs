@@ -1,45 +1,123 @@
 //! Every way of answering against a naive search of the FASTA file.
 
+use std::cmp::Ordering;
+use std::path::Path;
+use std::sync::Arc;
+
 use proptest::prelude::*;
 
-use super::finder::{PatternHit, SLICE_COST, SiteFinder, Thresholds, slices};
+use super::finder::{SLICE_COST, SiteFinder, Thresholds, slices};
+use super::rules::{Bulge, PamSide, SiteRules};
+use super::sites::{PatternHit, SitePrinter};
 use super::suspects::Suspects;
+use super::sweep::{SweepLimits, Sweeper};
 use crate::cli::run_on;
 use crate::fm::rank::{Rank, Ranks};
 use crate::formats::bwa::reader::IndexFiles;
+use crate::machine::Machine;
 use crate::seq::patterns::Patterns;
 use crate::support::figures::Count;
 use crate::testing::*;
 
 fn stands_for(code: u8, base: u8) -> bool {
-    let codes = [
-        "AA", "CC", "GG", "TT", "UT", "RAG", "YCT", "SCG", "WAT", "KGT", "MAC", "BCGT", "DAGT", "HACT", "VACG", "NACGT",
-    ];
-    codes.iter().any(|entry| entry.as_bytes()[0] == code.to_ascii_uppercase() && entry.as_bytes()[1..].contains(&base))
+    let bases: &[u8] = match code.to_ascii_uppercase() {
+        b'U' => b"T",
+        b'R' => b"AG",
+        b'Y' => b"CT",
+        b'S' => b"CG",
+        b'W' => b"AT",
+        b'K' => b"GT",
+        b'M' => b"AC",
+        b'B' => b"CGT",
+        b'D' => b"AGT",
+        b'H' => b"ACT",
+        b'V' => b"ACG",
+        b'N' => b"ACGT",
+        own => return own == base,
+    };
+    bases.contains(&base)
 }
 
-fn naive(contigs: &[Vec<u8>], patterns: &[Vec<u8>], most: u32) -> Vec<PatternHit> {
-    let mut hits = Vec::new();
-    for (pattern, codes) in patterns.iter().enumerate() {
-        for (contig, bases) in contigs.iter().enumerate() {
-            for (position, window) in (0..).zip(bases.to_ascii_uppercase().windows(codes.len())) {
-                let other = |base: &u8| b"ACGT".iter().position(|own| own == base).map(|code| b"TGCA"[code]);
-                let Some(opposite) = window.iter().rev().map(other).collect::<Option<Vec<u8>>>() else { continue };
-                for (reverse, strand) in [(false, window), (true, &opposite)] {
-                    let mismatches =
-                        codes.iter().zip(strand).filter(|(code, base)| !stands_for(**code, **base)).count() as u32;
-                    hits.extend((mismatches <= most).then_some(PatternHit {
-                        pattern,
-                        contig,
-                        position,
-                        reverse,
-                        mismatches,
-                    }));
+/// The nuclease of a test. It keeps the rules in the form that the naive search reads.
+#[derive(Default)]
+struct Nuclease {
+    most: u32,
+    pam: &'static str,
+    is_pam_first: bool,
+    bulges: [usize; 2],
+}
+
+impl Nuclease {
+    fn rules(&self) -> SiteRules {
+        let rules = SiteRules::from(self.most).with_bulges(self.bulges[0] as u32, self.bulges[1] as u32);
+        let side = if self.is_pam_first { PamSide::FivePrime } else { PamSide::ThreePrime };
+        if self.pam.is_empty() { rules } else { rules.with_pam(self.pam, side) }
+    }
+
+    /// The fewest mismatches of a guide with these bases, the offset of the bulge, and the bases as `--sequence` gives them.
+    fn best_pairing(&self, guide: &[u8], site: &[u8]) -> Option<(u32, u8, Vec<u8>)> {
+        let (pam, target) = match self.is_pam_first {
+            true => site.split_at(self.pam.len()),
+            false => (&site[site.len() - self.pam.len()..], &site[..site.len() - self.pam.len()]),
+        };
+        if !self.pam.bytes().zip(pam).all(|(code, &base)| stands_for(code, base)) {
+            return None;
+        }
+        let offsets = match target.len().cmp(&guide.len()) {
+            Ordering::Equal => 0..1,
+            Ordering::Less => 0..target.len(),
+            Ordering::Greater if self.is_pam_first => 0..guide.len(),
+            Ordering::Greater => 1..guide.len() + 1,
+        };
+        let width = guide.len().max(target.len());
+        let pairing = |offset: usize| {
+            let gapped =
+                |letters: &[u8]| [&letters[..offset], &b"----"[..width - letters.len()], &letters[offset..]].concat();
+            let mut shown = gapped(target);
+            for (base, code) in shown.iter_mut().zip(gapped(guide)) {
+                if code != b'-' && !stands_for(code, *base) {
+                    base.make_ascii_lowercase();
+                }
+            }
+            let mismatches = shown.iter().filter(|base| base.is_ascii_lowercase()).count() as u32;
+            (mismatches, offset as u8, if self.is_pam_first { [pam, &shown].concat() } else { [&shown, pam].concat() })
+        };
+        offsets.map(pairing).min().filter(|best| best.0 <= self.most)
+    }
+
+    /// The sites in order, each with its bases.
+    fn naive(&self, contigs: &[Vec<u8>], patterns: &[Vec<u8>]) -> Vec<(PatternHit, Vec<u8>)> {
+        let mut hits = Vec::new();
+        for (contig, bases) in contigs.iter().map(|bases| bases.to_ascii_uppercase()).enumerate() {
+            let other = |base: &u8| b"ACGT".iter().position(|own| own == base).map_or(b'N', |code| b"TGCA"[code]);
+            let opposite: Vec<u8> = bases.iter().rev().map(other).collect();
+            for (pattern, guide) in patterns.iter().enumerate() {
+                for span in guide.len().saturating_sub(self.bulges[1]).max(1)..=guide.len() + self.bulges[0] {
+                    let length = span + self.pam.len();
+                    let both = bases.windows(length).zip(opposite.windows(length).rev());
+                    for (position, (forward, backward)) in (0..).zip(both).filter(|(_, site)| !site.1.contains(&b'N')) {
+                        for (reverse, site) in [(false, forward), (true, backward)] {
+                            let Some((mismatches, offset, shown)) = self.best_pairing(guide, site) else { continue };
+                            let bulge = Bulge { size: (span as i64 - guide.len() as i64) as i8, offset };
+                            let length = length as u32;
+                            hits.push((
+                                PatternHit { pattern, contig, position, length, reverse, mismatches, bulge },
+                                shown,
+                            ));
+                        }
+                    }
                 }
             }
         }
+        hits.sort();
+        hits
     }
-    hits
+}
+
+fn counts_of(hits: &[PatternHit], patterns: &Patterns, most: u32) -> Vec<u64> {
+    let mut counts = vec![vec![0; most as usize + 1]; patterns.all().len()];
+    hits.iter().for_each(|hit| counts[hit.pattern][hit.mismatches as usize] += 1);
+    counts.concat()
 }
 
 fn check(finder: &SiteFinder<impl Rank>, patterns: &Patterns, most: u32, expected: &[PatternHit]) {
@@ -55,8 +133,56 @@ fn check(finder: &SiteFinder<impl Rank>, patterns: &Patterns, most: u32, expecte
         );
     }
     assert_eq!(hits, expected);
-    let count = |pattern| expected.iter().filter(|hit| hit.pattern == pattern).count() as u64;
-    assert_eq!(counts, patterns.all().map(count).collect::<Vec<_>>());
+    assert_eq!(counts, counts_of(expected, patterns, most));
+}
+
+fn check_sweeps(files: &IndexFiles, patterns: Patterns, nuclease: &Nuclease, expected: &[(PatternHit, Vec<u8>)]) {
+    let patterns = Arc::new(patterns);
+    let (expected, sequences): (Vec<PatternHit>, Vec<&[u8]>) =
+        expected.iter().map(|(hit, shown)| (*hit, &shown[..])).unzip();
+    let whole = SweepLimits::new(files.bases(), 1 << 26, 1 << 20);
+    // Seeds as for a large genome, and then too little room for them and for the sites.
+    let with_long_seeds = SweepLimits { bases: 1 << 22, stretch: 100, ..whole };
+    let cramped = SweepLimits {
+        batch_bytes: 20_000,
+        sites: 18 + expected.len() / 8,
+        task_bytes: 900,
+        bases: 1 << 30,
+        stretch: 333,
+    };
+    for limits in [whole, with_long_seeds, cramped] {
+        let (pac, annotations) = (files.pac("pac").unwrap(), files.annotations().unwrap().into());
+        let sweeper = Arc::new(Sweeper { pac, annotations, rules: nuclease.rules(), limits, stop: Default::default() });
+        let (mut hits, mut counts) = (Vec::new(), Vec::new());
+        for batch in limits.batches(&patterns, &sweeper.rules) {
+            counts.extend(sweeper.counts(&patterns, batch.clone()).unwrap());
+            let swept = sweeper.sites(&patterns, batch).unwrap();
+            hits.extend(swept.flat_map(|sites| sweeper.hits(&patterns, &sites.unwrap())));
+        }
+        assert_eq!(hits, expected);
+        assert_eq!(counts, counts_of(&expected, &patterns, nuclease.most));
+        let printer = SitePrinter { pac: &sweeper.pac, contigs: &sweeper.annotations.contigs, rules: &sweeper.rules };
+        for (hit, sequence) in hits.iter().zip(&sequences) {
+            let mut shown = Vec::new();
+            printer.spell(hit, patterns.letters(hit.pattern), &mut shown);
+            assert_eq!(shown, *sequence);
+        }
+    }
+}
+
+fn indexed(machine: &Arc<Machine>, prefix: &Path, contigs: &[Vec<u8>], format: &str) -> (IndexFiles, Vec<u8>) {
+    let record = |(number, bases): (usize, &Vec<u8>)| [format!(">c{number}\n").as_bytes(), bases, b"\n"].concat();
+    std::fs::write(prefix, contigs.iter().enumerate().flat_map(record).collect::<Vec<_>>()).unwrap();
+    run_on(machine, &format!("build --force --format {format} {}", prefix.display())).unwrap();
+    let files = IndexFiles::open(prefix).unwrap();
+    let packed = files.pac("pac").unwrap().bases(0, u64::MAX).collect();
+    (files, packed)
+}
+
+fn patterns_of(words: &[Vec<u8>]) -> Patterns {
+    let mut patterns = Patterns::default();
+    words.iter().for_each(|word| patterns.push(b"", word).unwrap());
+    patterns
 }
 
 fn random_contigs(random: &mut Random) -> Vec<Vec<u8>> {
@@ -107,15 +233,13 @@ fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
         |(seed, most, format)| {
             let mut random = Random(seed);
             let contigs = random_contigs(&mut random);
-            let record =
-                |(number, bases): (usize, &Vec<u8>)| [format!(">c{number}\n").as_bytes(), bases, b"\n"].concat();
-            std::fs::write(&prefix, contigs.iter().enumerate().flat_map(record).collect::<Vec<_>>()).unwrap();
-            run_on(&machine, &format!("build --force --format {format} {}", prefix.display())).unwrap();
-            let files = IndexFiles::open(&prefix).unwrap();
-            let words = random_patterns(&mut random, &files.pac("pac").unwrap().bases(0, u64::MAX).collect::<Vec<_>>());
-            let mut patterns = Patterns::default();
-            words.iter().for_each(|word| patterns.push(b"", word).unwrap());
-            let expected = naive(&contigs, &words, most);
+            let (files, packed) = indexed(&machine, &prefix, &contigs, format);
+            let words = random_patterns(&mut random, &packed);
+            let patterns = patterns_of(&words);
+            let nuclease = Nuclease { most, ..Nuclease::default() };
+            let expected = nuclease.naive(&contigs, &words);
+            check_sweeps(&files, patterns_of(&words), &nuclease, &expected);
+            let expected: Vec<_> = expected.into_iter().map(|site| site.0).collect();
 
             let by_index = Thresholds {
                 nodes: u64::MAX,
@@ -149,6 +273,59 @@ fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
         },
     );
     assert_eq!(machine.monitor.count(Count::PatternsOnGpu) > 0, *device != Device::Cpu);
+}
+
+/// Guides from beside the text's PAMs, with substitutions, codes and gaps. Some cover a contig's end or an N.
+fn random_guides(random: &mut Random, packed: &[u8], nuclease: &Nuclease) -> Vec<Vec<u8>> {
+    let both = letters(&[packed, &reverse_complement(packed)].concat()).into_bytes();
+    let guide = |_| {
+        let length = random.pick(&[3, 11, 17, 20, 20, 20, 23, 30, if nuclease.bulges == [0, 0] { 130 } else { 40 }]);
+        let site = |start: usize| both.iter().copied().cycle().skip(start).take(length + nuclease.pam.len()).collect();
+        let bare =
+            |site: &Vec<u8>| site[if nuclease.is_pam_first { nuclease.pam.len() } else { 0 }..][..length].to_vec();
+        let sites = (random.below(both.len())..).take(200).map(site);
+        let found = sites.into_iter().find(|site| nuclease.best_pairing(&bare(site), site).is_some());
+        let mut guide = found.as_ref().map_or_else(|| letters(&random.codes(length)).into_bytes(), bare);
+        for _ in 0..random.below(nuclease.most as usize + 2) {
+            guide[random.below(length)] = random.pick(b"ACGTACGTACGTacguNRYB");
+        }
+        match (random.below(4), random.below(length - 2)) {
+            (0, at) => drop(guide.drain(at..=at + random.below(2))),
+            (1, at) => guide.insert(at, b'A'),
+            (2, at) if random.one_in(4) => guide[at..length.min(at + 6)].fill(b'N'),
+            _ => {}
+        }
+        guide
+    };
+    (0..10).map(guide).collect()
+}
+
+#[test]
+fn sites_with_pams_and_bulges_are_those_of_a_naive_search() {
+    let folder = tempfile::tempdir().unwrap();
+    let machine = machine(&Device::Cpu);
+    let mut kinds = std::collections::BTreeSet::new();
+    for seed in seeds(28) {
+        let mut random = Random(seed);
+        let pam = random.pick(&["NGG", "NGG", "TTTV", "NNGRRT", "ng", "N", ""]);
+        let bulges = random.pick(&[[0, 0], [0, 0], [0, 0], [1, 1], [1, 1], [2, 0], [0, 2], [4, 4]]);
+        let nuclease =
+            Nuclease { most: seed as u32 % 7, pam, is_pam_first: !pam.is_empty() && random.one_in(2), bulges };
+        let mut contigs = random_contigs(&mut random);
+        // The naive search is slow where nearly every place has a PAM.
+        if pam.len() < 3 && bulges != [0, 0] {
+            contigs.iter_mut().for_each(|bases| bases.truncate(100));
+        }
+        let (files, packed) =
+            indexed(&machine, &folder.path().join("text"), &contigs, random.pick(&["classic", "bwa"]));
+        let guides = random_guides(&mut random, &packed, &nuclease);
+        let expected = nuclease.naive(&contigs, &guides);
+        println!("seed {seed}");
+        check_sweeps(&files, patterns_of(&guides), &nuclease, &expected);
+        let whole = expected.iter().map(|site| site.0).filter(|hit| hit.length > 16);
+        kinds.extend(whole.map(|hit| (nuclease.is_pam_first, hit.reverse, hit.bulge.size.signum())));
+    }
+    assert_eq!(kinds.len(), 12);
 }
 
 fn few_rows_are_suspect_and_sparse_samples_give_none_rather_than_too_few(device: &Device) {

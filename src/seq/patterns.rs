@@ -89,6 +89,24 @@ impl Patterns {
         0..self.places.len()
     }
 
+    /// Cuts the patterns into slices that cost at most `most_cost`. A dearer pattern is a slice of its own.
+    pub fn cut(&self, most_cost: u64, cost: impl Fn(usize) -> u64) -> Vec<Range<usize>> {
+        let mut slices: Vec<Range<usize>> = Vec::new();
+        let mut slice_cost = u64::MAX;
+        for pattern in self.all() {
+            let own = cost(pattern);
+            slice_cost = slice_cost.saturating_add(own);
+            match slices.last_mut().filter(|_| slice_cost <= most_cost) {
+                Some(slice) => slice.end += 1,
+                None => {
+                    slices.push(pattern..pattern + 1);
+                    slice_cost = own;
+                }
+            }
+        }
+        slices
+    }
+
     #[inline(always)]
     pub fn letters(&self, number: usize) -> &[u8] {
         let [_, start, end] = self.places[number];

@@ -25,6 +25,49 @@ fn sites_are_bed6_and_counts_a_table() {
 }
 
 #[test]
+fn a_guide_needs_its_pam_and_may_bulge() {
+    let scratch = Scratch::new("cpu");
+    // The guide with AGG; with two mismatches on the other strand; with AGT; with an extra base; and after TTTC.
+    let sites =
+        ["GACGCATAAAGATGAGACGCAGG", "CCAGCGTCTCATGTTTATGCGTA", "GACGCATAAAGATGAGACGCAGT", "GACGCATAAAGACTGAGACGCTGG"];
+    scratch.write("ref.fa", format!(">a\n{}\n>b\nTTTCGACGCATAAAGATGAGACGC\n", sites.join("NN")));
+    scratch.write("guides", "g,GACGCATAAAGATGAGACGC\n");
+    scratch.run("bwtsw-gpu index ref.fa");
+    for (line, expected) in [
+        (
+            "locate --pam NGG -k 2 --sequence",
+            "a 0 23 g 0 + GACGCATAAAGATGAGACGCAGG|a 25 48 g 2 - tACGCATAAAcATGAGACGCTGG|",
+        ),
+        ("locate --pam TTTV --pam-side 5", "b 0 24 g 0 +|"),
+        ("locate --pam TGG --bulges 1,0", "a 75 99 g 0 + DNA 1 12|"),
+        (
+            "locate --pam AGG --bulges 1 --sequence",
+            "a 0 23 g 0 + GACGCATAAAGATGAGACGCAGG X 0 0|a 1 23 g 0 + -ACGCATAAAGATGAGACGCAGG RNA 1 0|",
+        ),
+        ("count --pam NGG -k 3", "g 2|"),
+        ("count --pam NGG -k 3 --by-mismatches", "g 1 0 1 0|"),
+        ("count -k 2 --by-mismatches", "g 3 0 1|"),
+        ("locate -k 2 --sequence | grep -e -", "a 28 48 g 2 - tACGCATAAAcATGAGACGC|"),
+    ] {
+        let (command, flags) = line.split_once(' ').unwrap();
+        let text = scratch.text(&format!("bwtsw-gpu {command} ref.fa guides {flags}"));
+        assert_eq!(text.replace('\t', " ").replace('\n', "|"), expected, "{line}");
+    }
+    for (flags, words) in [
+        ("ACGT --pam NXG", &["PAM", "'X'"][..]),
+        ("ACGT --pam ''", &["PAM", "NGG"]),
+        ("ACGT --pam-side 5", &["--pam"]),
+        ("ACGT --bulges 5", &["0 to 4"]),
+        ("GACGCATAAAGATGAGACGCNGG --pam NGG", &["GACGCATAAAGATGAGACGCNGG", "guide alone"]),
+        ("NNNNGACGCATAAAGATGAGACGC --pam TTTV --pam-side 5", &["guide alone"]),
+        ("$(printf 'A%.0s' {1..65}) --bulges 1", &["64 bases"]),
+    ] {
+        scratch.refuses(&format!("bwtsw-gpu locate ref.fa {flags} -o out"), words);
+        assert!(!scratch.path("out").exists());
+    }
+}
+
+#[test]
 fn patterns_come_from_files_as_people_save_them() {
     let scratch = small();
     let plain = "GATTACA\t2\ncagg\t2\n";
@@ -71,6 +114,8 @@ fn millions_of_sites_stream_within_the_budget() {
     scratch.write("ref.fa", format!(">a\n{}\n", random_bases(3, 3_000_000)));
     let lines = "bwtsw-gpu locate ref.fa NN -t 2 --host-memory 80MiB --report report.json | wc -l";
     assert_eq!(scratch.text(&format!("bwtsw-gpu index ref.fa; {lines}")), "5999998\n");
+    assert!(scratch.report("report.json")["peak_host_bytes"].as_u64() < Some(80 << 20));
+    assert_eq!(scratch.text(&lines.replace("NN", "N --pam N")), "5999998\n");
     assert!(scratch.report("report.json")["peak_host_bytes"].as_u64() < Some(80 << 20));
 }
 
