@@ -27,6 +27,7 @@ mod run;
 mod sampe;
 mod samse;
 mod seq;
+mod set;
 mod sufsort;
 mod support;
 #[cfg(any(test, feature = "testing"))]

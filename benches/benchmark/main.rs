@@ -11,9 +11,11 @@ mod databases;
 mod finished;
 mod formats;
 mod graph;
+mod haplotypes;
 mod index;
 mod inputs;
 mod mem;
+mod pangenome;
 mod queries;
 mod reads;
 mod set;
@@ -75,12 +77,16 @@ enum Suite {
     Queries,
     /// build-set on 10 million reads
     Set,
+    /// build-set on up to 128 haplotypes of 100 Mbp: in small budgets, with --ssa, and on the CPU
+    Pangenome,
     /// Indexing a 16 Gbp genome
     Large,
     /// A marked BAM file of 50 million pairs, in 8 GiB
     LargeFinished,
     /// build-set on 100 million reads, in small budgets
     LargeSet,
+    /// build-set on 32 haplotypes of the 3.1 Gbp genome, and one more; compares with any --baseline
+    LargePangenome,
 }
 
 #[derive(Parser)]
@@ -153,6 +159,8 @@ fn main() -> Result<()> {
             Suite::Records => align::records(&bench),
             Suite::Queries => queries::human_size(&bench),
             Suite::Set => set::ten_million(&bench),
+            Suite::Pangenome => pangenome::hundred_million(&bench),
+            Suite::LargePangenome => pangenome::human_size(&bench, baseline.as_deref()),
             Suite::Large => index::large(&bench),
             Suite::LargeFinished => finished::fifty_million(&bench),
             Suite::LargeSet => set::hundred_million(&bench),

@@ -9,7 +9,7 @@ use crate::bench::{Bench, Measurement, check_digests, shell, table};
 use crate::index::{COLUMNS, print, print_peer, watching_the_gpu};
 use crate::{inputs, workload};
 
-fn per_symbol(name: &str, run: &Measurement) {
+pub fn per_symbol(name: &str, run: &Measurement) {
     print(&format!("{name} ({:.2} ns a symbol)", run.seconds * 1e9 / run.count("symbols")), run);
 }
 

@@ -4,20 +4,18 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::choices;
 use super::index_flags::{BuildArguments, IndexArguments};
 use super::mem_flags::Mem;
 use super::numbers::{shard, up_to, whole};
 use super::query_flags::{CountArguments, LocateArguments};
 use super::record_flags::{FinishFlags, ReadFiles, RecordFlags};
 use super::search_flags::SearchFlags;
+use super::set_flags::{BuildSet, MergeSet};
 
-use crate::index::set::SetFormat;
 use crate::machine::Device;
 use crate::records::{Marking, RecordOptions};
 use crate::sampe::PairOptions;
 use crate::seq::reads::Shard;
-use crate::sufsort::Arrangement;
 use crate::support::memory::Size;
 
 /// Builds BWT indexes of DNA and aligns reads on the GPU, with bwa's output byte for byte.
@@ -91,13 +89,15 @@ pub enum Command {
     Finish(Finish),
     /// Build the BWT of a set of reads or genomes, as ropebwt3 does
     BuildSet(BuildSet),
+    /// Merge FMD files into the BWT of all their strings
+    MergeSet(MergeSet),
     /// Count the sites of patterns on both strands, and write a table of names and counts
     Count(CountArguments),
     /// List the sites of patterns on both strands as BED6, with the mismatches as the score
     Locate(LocateArguments),
     /// Describe the indexes on a prefix: formats, builder, source, sizes and contigs
     Info {
-        /// The index, or its folder
+        /// The index, its folder, or an FMD file
         prefix: PathBuf,
         /// Write JSON instead of text
         #[arg(long)]
@@ -105,7 +105,7 @@ pub enum Command {
     },
     /// Check that an index is undamaged and matches its reference
     Verify {
-        /// The index, or its folder
+        /// The index, its folder, or an FMD file
         prefix: PathBuf,
     },
     /// List the GPUs
@@ -260,32 +260,4 @@ impl Finish {
         let given = self.flags.options(&self.output, &None);
         if given.sorts { given } else { RecordOptions { sorts: true, marking: Some(Marking::default()), ..given } }
     }
-}
-
-#[derive(Args)]
-pub struct BuildSet {
-    /// FASTA or FASTQ files; - for standard input
-    #[arg(required = true)]
-    pub reads: Vec<PathBuf>,
-    /// Where the BWT goes; - for standard output
-    #[arg(short, long, value_name = "FILE")]
-    pub output: PathBuf,
-    /// The format to write [default: fmd if the name ends in .fmd, and otherwise plain]
-    #[arg(long, value_parser = choices::set_format())]
-    pub format: Option<SetFormat>,
-    /// Leave out the reverse complements
-    #[arg(long)]
-    pub forward_only: bool,
-    /// Write a line for each $ of the BWT, with the number of its string
-    #[arg(long, value_name = "FILE")]
-    pub end_markers: Option<PathBuf>,
-    /// Also write FILE.ssa and FILE.len.gz, with which `ropebwt3 mem -p` gives positions
-    #[arg(long)]
-    pub ssa: bool,
-    /// Sample one position in 2^INT, as `ropebwt3 ssa -s` does
-    #[arg(long, value_name = "INT", default_value_t = 8, value_parser = up_to::<30>, requires = "ssa")]
-    pub ssa_shift: u32,
-    /// Where the set is kept and scanned [default: chosen from the memory budgets]
-    #[arg(long, value_parser = choices::arrangement())]
-    pub bucketer: Option<Arrangement>,
 }

@@ -3,8 +3,8 @@
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::formats::Format;
-use crate::index::set::SetFormat;
 use crate::records::RuleChoice;
+use crate::set::outputs::SetFormat;
 use crate::sufsort::Arrangement;
 
 /// Each choice is a name, its help and its value.

@@ -5,17 +5,17 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::{ArgMatches, CommandFactory};
 
-use super::arguments::{Arguments, BuildSet, Command, Map, Sampe, Samse};
+use super::arguments::{Arguments, Command, Map, Sampe, Samse};
 use super::link_folder::make_links;
 use super::query_flags::{CountArguments, LocateArguments};
+use crate::formats::fmd::is_fmd_file;
 use crate::formats::ssa;
 use crate::index::build::build;
 use crate::index::info::{InfoStyle, info};
 use crate::index::request::BuildRequest;
-use crate::index::set::{self, SetFormat};
 use crate::machine::Machine;
 use crate::map::MapOptions;
 use crate::query::command::{Question, answer};
@@ -24,13 +24,14 @@ use crate::run::lanes::{Lane, ensure_each_once, ensure_two_files};
 use crate::run::{finish, run_aligner};
 use crate::seq::input::Compression;
 use crate::seq::pattern_files::PatternSource;
-use crate::seq::string_set::Strands;
+use crate::set::build::{build_set, merge_set};
+use crate::set::inspect;
 use crate::support::commit;
 use crate::support::declined::declined;
 use crate::support::memory::MIB;
-use crate::support::naming::{Content, promise};
+use crate::support::naming::{Content, TEXT};
 use crate::support::output::Output;
-use crate::support::paths::{RunFiles, is_file_output, is_same_file};
+use crate::support::paths::{RunFiles, is_same_file};
 use crate::support::quote;
 use crate::{align, gpu, index, sampe, samse};
 
@@ -43,17 +44,7 @@ pub fn requests(command: &Command, matches: &ArgMatches) -> Result<Vec<BuildRequ
     }
 }
 
-fn set_format(given: &BuildSet) -> SetFormat {
-    given.format.unwrap_or(if promise(&given.output).is_some_and(|promise| promise == "fmd") {
-        SetFormat::Fmd
-    } else {
-        SetFormat::Plain
-    })
-}
-
 const SAI: Content = Content { description: "a binary .sai file", endings: &["sai"], is_binary: true };
-const FMD: Content = Content { description: "a binary FMD file", endings: &["fmd"], is_binary: true };
-const TEXT: Content = Content { description: "plain text", endings: &[], is_binary: false };
 
 fn with_sheet<'a>(lanes: &'a [Lane], sheet: &'a Option<PathBuf>) -> Vec<&'a PathBuf> {
     lanes.iter().flat_map(Lane::paths).chain(sheet).collect()
@@ -97,12 +88,8 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         Command::Finish(given) => {
             (None, given.inputs.iter().collect(), records.path.as_ref(), Some(RecordOptions::CONTENT))
         }
-        Command::BuildSet(given) => (
-            None,
-            given.reads.iter().collect(),
-            Some(&given.output),
-            Some(if set_format(given) == SetFormat::Fmd { FMD } else { TEXT }),
-        ),
+        Command::BuildSet(given) => (None, given.reads.iter().collect(), None, None),
+        Command::MergeSet(_) => (None, Vec::new(), None, None),
         Command::Count(CountArguments { query, .. }) | Command::Locate(LocateArguments { query, .. }) => {
             (Some(&query.prefix), Vec::new(), query.output.as_ref(), Some(TEXT))
         }
@@ -129,19 +116,20 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         Command::Count(CountArguments { query, .. }) | Command::Locate(LocateArguments { query, .. }) => {
             query.sources()?.iter().filter_map(PatternSource::file).for_each(|path| files.read(path))
         }
-        Command::BuildSet(BuildSet { ssa: true, output, .. }) => {
-            ensure!(is_file_output(output), "--ssa writes two files beside the BWT; name a file with -o");
-            ssa::paths(output).into_iter().for_each(|path| files.write(path));
+        Command::BuildSet(given) => given.outputs.list_files(given.earlier.as_slice(), &mut files)?,
+        Command::MergeSet(given) => given.outputs.list_files(&given.sets, &mut files)?,
+        Command::Info { prefix, .. } | Command::Verify { prefix } if is_fmd_file(prefix) => {
+            [prefix.clone(), ssa::samples_path(prefix), ssa::names_path(prefix)]
+                .iter()
+                .for_each(|path| files.read(path))
         }
-        Command::BuildSet(given) => ssa::paths(&given.output).into_iter().for_each(|path| files.outdate(path)),
         _ => {}
     }
     prefix.into_iter().flat_map(|prefix| index::places(prefix)).flat_map(|place| index::files_on(&place)).for_each(
         |path| if matches!(command, Command::Verify { .. }) { files.read(path) } else { files.consult(path) },
     );
-    let end_markers = if let Command::BuildSet(given) = command { given.end_markers.as_deref() } else { None };
-    let outputs = content.map(|content| (output.map_or(Path::new("-"), PathBuf::as_path), content));
-    for (path, content) in outputs.into_iter().chain(end_markers.map(|path| (path, TEXT))) {
+    if let Some(content) = content {
+        let path = output.map_or(Path::new("-"), PathBuf::as_path);
         content.check(path)?;
         files.write(path);
     }
@@ -177,6 +165,7 @@ pub fn check_read_files(command: &Command) -> Result<()> {
         }
         Command::BuildSet(given) => return ensure_each_once(&given.reads),
         Command::Finish(given) => return ensure_each_once(&given.inputs),
+        Command::MergeSet(given) => return ensure_each_once(&given.sets),
         _ => Vec::new(),
     };
     lanes.iter().try_for_each(|lane| lane.mates.iter().try_for_each(|mates| ensure_two_files(&lane.reads, mates)))
@@ -271,25 +260,19 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             run_aligner(options, machine, &given.prefix, &given.lanes()?, given.record_options(&machine.host)?)
         }
         Command::Finish(given) => finish(machine, &given.inputs, given.options()),
-        Command::BuildSet(given) => {
-            let request = set::SetRequest {
-                inputs: given.reads.clone(),
-                output: given.output.clone(),
-                format: set_format(given),
-                strands: if given.forward_only { Strands::Forward } else { Strands::Both },
-                end_markers: given.end_markers.clone(),
-                sample_shift: given.ssa.then_some(given.ssa_shift),
-                arrangement: given.bucketer,
-            };
-            set::build_set(machine, &request)
-        }
+        Command::BuildSet(given) => build_set(machine, &given.request()),
+        Command::MergeSet(given) => merge_set(machine, &given.sets, &given.outputs.request()),
         Command::Count(given) => {
             answer(machine, &given.query.query(Question::Count { by_mismatches: given.by_mismatches })?)
         }
         Command::Locate(given) => {
             answer(machine, &given.query.query(Question::Locate { with_sequence: given.sequence })?)
         }
-        Command::Info { prefix, json } => info(machine, prefix, if *json { InfoStyle::Json } else { InfoStyle::Text }),
+        Command::Info { prefix, json } => {
+            let style = if *json { InfoStyle::Json } else { InfoStyle::Text };
+            if is_fmd_file(prefix) { inspect::info(prefix, style) } else { info(machine, prefix, style) }
+        }
+        Command::Verify { prefix } if is_fmd_file(prefix) => inspect::verify(machine, prefix),
         Command::Verify { prefix } => index::verify::verify(machine, prefix),
         Command::Devices => list_devices(),
         Command::Completions { shell } => {

@@ -19,6 +19,7 @@ mod query_flags;
 mod real_tool;
 mod record_flags;
 mod search_flags;
+mod set_flags;
 mod usage;
 
 #[cfg(any(test, feature = "testing"))]

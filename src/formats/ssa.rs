@@ -1,83 +1,99 @@
-//! ropebwt3's sampled suffix array, and the list of names that goes with it. docs/formats.md has the layout.
+//! ropebwt3's sampled suffix array, and the list of names that goes with it. docs/sets.md has the layout.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use flate2::write::GzEncoder;
 
-use crate::seq::string_set::{StringSet, unpack};
-use crate::sufsort::Block;
+use crate::machine::Machine;
+use crate::seq::chunks::ChunkReader;
+use crate::seq::input::Input;
 use crate::support::bit_length;
 use crate::support::output::Output;
 use crate::support::paths::with_suffix;
 
-/// The two files, where ropebwt3 looks for them.
-pub fn paths(bwt: &Path) -> [PathBuf; 2] {
-    ["ssa", "len.gz"].map(|extension| with_suffix(bwt, extension))
+pub const SSA_HEADER_BYTES: usize = 28;
+/// The most that `--ssa-shift` may be.
+pub const MAX_SSA_SHIFT: u32 = 30;
+
+/// The samples of the BWT at `bwt`, where ropebwt3 looks for them.
+pub fn samples_path(bwt: &Path) -> PathBuf {
+    with_suffix(bwt, "ssa")
 }
 
-/// For each end marker in `block`, the number of the string that starts in its row. `block` must have every row's
-/// position.
-pub fn closed_strings(set: &StringSet, block: &Block) -> impl Iterator<Item = u64> {
-    let rows = unpack(&block.symbols, block.rows).into_iter().zip(&block.samples);
-    rows.filter(|row| row.0 == 0).map(|(_, &position)| set.string_at(position).0)
+/// The same for its names and lengths.
+pub fn names_path(bwt: &Path) -> PathBuf {
+    with_suffix(bwt, "len.gz")
 }
 
-pub struct SsaWriter {
-    outputs: [Output; 2],
-    shift: u32,
-    /// The file has the samples after the strings of all end markers, so the samples are kept until the sort ends.
-    samples: Vec<u64>,
+/// The low bits of a sample, which hold its string.
+pub fn string_bits(strings: u64) -> u32 {
+    bit_length(strings - 1).max(1) as u32
 }
 
-fn sample_count(set: &StringSet, shift: u32) -> u64 {
-    (set.symbols() - set.strings).div_ceil(1 << shift)
+/// What comes before the strings of the end markers and the samples. One row in 2^`shift` is sampled.
+pub fn ssa_header(shift: u32, strings: u64, samples: u64) -> Vec<u8> {
+    [b"SSA\x01", bytemuck::bytes_of(&[shift, string_bits(strings)]), bytemuck::bytes_of(&[strings, samples])].concat()
 }
 
-fn string_bits(set: &StringSet) -> u32 {
-    bit_length(set.strings - 1).max(1) as u32
+/// The shift that a header states, if it is one that can be used.
+pub fn stated_shift(header: &[u8; SSA_HEADER_BYTES]) -> Option<u32> {
+    Some(bytemuck::pod_read_unaligned(&header[4..8])).filter(|&shift| shift <= MAX_SSA_SHIFT)
 }
 
-impl SsaWriter {
-    /// One row in 2^`shift` is sampled.
-    pub fn create(bwt: &Path, shift: u32) -> Result<SsaWriter> {
-        let [samples, names] = paths(bwt).map(|path| Output::create(Some(&path)));
-        Ok(SsaWriter { outputs: [samples?, names?], shift, samples: Vec::new() })
+/// Writes the list of names as they come.
+pub struct NamesWriter {
+    output: Output,
+    encoder: GzEncoder<Vec<u8>>,
+    waiting: Vec<u8>,
+}
+
+impl NamesWriter {
+    /// The encoder gets pieces of one size, so that its bytes do not depend on how the lines were batched.
+    const PIECE_BYTES: usize = 1 << 16;
+
+    pub fn create(bwt: &Path) -> Result<NamesWriter> {
+        let encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        Ok(NamesWriter { output: Output::create(Some(&names_path(bwt)))?, encoder, waiting: Vec::new() })
     }
 
-    pub fn bytes_for(&self, set: &StringSet) -> u64 {
-        8 * sample_count(set, self.shift)
-    }
-
-    /// Takes the blocks in order, each with the position of every row.
-    pub fn add(&mut self, set: &StringSet, block: &Block) -> Result<()> {
-        let output = &mut self.outputs[0];
-        if block.first_row == 0 {
-            let count = sample_count(set, self.shift);
-            self.samples.reserve_exact(count as usize);
-            let widths = [self.shift, string_bits(set)];
-            output.write(
-                &[b"SSA\x01", bytemuck::bytes_of(&widths), bytemuck::bytes_of(&[set.strings, count])].concat(),
-            )?;
+    pub fn write(&mut self, lines: &[u8]) -> Result<()> {
+        self.waiting.extend_from_slice(lines);
+        let whole = self.waiting.len() / Self::PIECE_BYTES * Self::PIECE_BYTES;
+        for piece in self.waiting[..whole].chunks(Self::PIECE_BYTES) {
+            self.encoder.write_all(piece)?;
+            self.output.write(&std::mem::take(self.encoder.get_mut()))?;
         }
-        let rows = (block.first_row..).zip(&block.samples);
-        let sampled =
-            rows.filter(|(row, _)| *row >= set.strings && (row - set.strings).is_multiple_of(1 << self.shift));
-        let places = sampled.map(|(_, &position)| set.string_at(position));
-        self.samples.extend(places.map(|(string, offset)| offset << string_bits(set) | string));
-        output.write(bytemuck::cast_slice(&closed_strings(set, block).collect::<Vec<_>>()))
+        self.waiting.drain(..whole);
+        Ok(())
     }
 
-    /// Writes the samples and the names, and returns the two files to be put in place. `set` must have kept its
-    /// listing.
-    pub fn finish(mut self, set: &StringSet) -> Result<[Output; 2]> {
-        self.outputs[0].write(bytemuck::cast_slice(&self.samples))?;
-        self.outputs[1].write_with(|file| {
-            let mut encoder = GzEncoder::new(file, flate2::Compression::fast());
-            encoder.write_all(set.listing.as_deref().unwrap_or_default())?;
-            encoder.try_finish()
-        })?;
-        Ok(self.outputs)
+    /// Returns the file, to be put in place.
+    pub fn finish(mut self) -> Result<Output> {
+        self.encoder.write_all(&self.waiting)?;
+        self.output.write(&self.encoder.finish()?)?;
+        Ok(self.output)
     }
+}
+
+/// Gives `take` the name and the length of each sequence in the list at `path`, but for empty ones, which are no strings.
+pub fn read_names(path: &Path, machine: &Machine, mut take: impl FnMut(&[u8], u64) -> Result<()>) -> Result<()> {
+    const MAX_LINE_BYTES: usize = 2 << 20;
+    let Input { name, chunks, .. } = Input::open(path, machine)?;
+    let mut reader = ChunkReader::new(chunks);
+    for number in 1u64.. {
+        let Some(line) = reader.line(MAX_LINE_BYTES).with_context(|| name.clone())? else { break };
+        if line.trim_ascii().is_empty() {
+            continue;
+        }
+        let mut fields = line.split(|&byte| byte == b'\t');
+        let sequence = fields.next().unwrap_or_default();
+        let length = fields.next().and_then(|length| std::str::from_utf8(length.trim_ascii()).ok()?.parse().ok());
+        match length.with_context(|| format!("{name}, line {number}: expected a name, a tab and a length; mend it"))? {
+            0 => {}
+            length => take(sequence, length)?,
+        }
+    }
+    Ok(())
 }

@@ -1,11 +1,10 @@
-//! Building and verifying: sorts shared between formats, and putting files in place. Also `build-set`.
+//! Building and verifying: sorts shared between formats, and putting files in place.
 
 pub mod build;
 mod database;
 pub mod info;
 mod replace;
 pub mod request;
-pub mod set;
 mod sorts;
 mod stale;
 mod steps;

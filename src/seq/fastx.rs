@@ -5,10 +5,10 @@ use anyhow::{Result, anyhow, bail, ensure};
 use super::alphabet::{any_fails, is_line_of_bases, is_sequence_letter, misplaced};
 use super::chunks::ChunkReader;
 use super::contigs::split_title;
-use super::raw_read::{Lengths, RawRead};
+use super::raw_read::RawRead;
 use crate::support::quote;
 
-const MAX_TITLE_BYTES: usize = 1 << 20;
+pub const MAX_TITLE_BYTES: usize = 1 << 20;
 const RECOPY: &str = "the file is truncated or damaged; copy it again";
 
 /// Appends a sequence line's letters, leaving out blanks.
@@ -28,14 +28,15 @@ pub struct FastxParser {
     reader: ChunkReader,
     /// '@' or '>', once the first record has been seen.
     marker: Option<u8>,
-    lengths: Lengths,
+    /// A record with more is refused.
+    most_bases: usize,
     /// Whether there was text above the first record.
     pub skipped_text: bool,
 }
 
 impl FastxParser {
-    pub fn new(reader: ChunkReader, lengths: Lengths) -> Self {
-        FastxParser { reader, marker: None, lengths, skipped_text: false }
+    pub fn new(reader: ChunkReader, most_bases: usize) -> Self {
+        FastxParser { reader, marker: None, most_bases, skipped_text: false }
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -110,13 +111,10 @@ impl FastxParser {
                 }
                 line_bytes += text.len();
                 ensure!(
-                    (read.dropped + read.letters.len()).max(line_bytes / 2) <= self.lengths.most,
+                    read.letters.len().max(line_bytes / 2) <= self.most_bases,
                     "the read is over the limit of {} bases; filter such reads out",
-                    self.lengths.most
+                    self.most_bases
                 );
-                if !is_fastq && read.letters.len() > self.lengths.held {
-                    read.dropped += read.letters.drain(..).len();
-                }
                 if is_last {
                     break;
                 }
@@ -134,7 +132,7 @@ impl FastxParser {
             .ok_or_else(|| anyhow!("the record ends before its qualities; {RECOPY}"))?;
         ensure!(plus.len() <= MAX_TITLE_BYTES, "the '+' line is over the limit of 1 MiB; check the file's line breaks");
         while read.qualities.len() < read.letters.len() {
-            let Some(line) = self.reader.line(2 * self.lengths.most)? else { break };
+            let Some(line) = self.reader.line(2 * self.most_bases)? else { break };
             let blanks = line.iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
             read.qualities.extend_from_slice(&line[..line.len() - blanks]);
         }

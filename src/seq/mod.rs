@@ -33,6 +33,7 @@ pub mod rand48;
 mod raw_read;
 pub mod reads;
 pub mod reference;
+pub mod set_reader;
 pub mod string_set;
 pub mod tags;
 pub mod taxonomy;

@@ -177,6 +177,42 @@ impl PackedDna {
         Ok(())
     }
 
+    /// Appends `count` symbols on all cores. `next` makes the 32 from an offset on, out of the words that there are now.
+    pub fn append_from_itself(&mut self, count: u64, next: impl Fn(&[u64], u64) -> u64 + Sync) -> Result<()> {
+        let length = self.length;
+        self.make_room(length + count)?;
+        let shared = (length.wrapping_neg() % 32).min(count);
+        let (earlier, later) = self.words.split_at_mut(length.div_ceil(32) as usize);
+        let target = later[..(count - shared).div_ceil(32) as usize].par_iter_mut().with_min_len(1 << 14);
+        target.enumerate().for_each(|(index, word)| {
+            let offset = shared + 32 * index as u64;
+            *word = next(earlier, offset) & first_symbols((count - offset).min(32));
+        });
+        let first = next(earlier, 0);
+        copy_symbols(earlier, length, &[first], 0, shared);
+        self.length += count;
+        Ok(())
+    }
+
+    /// Moves the symbols from `start` on into a text of their own, without holding much of them twice.
+    pub fn split_off(&mut self, start: u64) -> Result<PackedDna> {
+        let mut rest = PackedDna::zeroed(self.length - start)?;
+        let count = rest.length.div_ceil(32) as usize;
+        let step = (count / 64).max(1 << 16);
+        let first_word = start.div_ceil(32) as usize;
+        let mut used = self.length.div_ceil(32) as usize;
+        for (number, target) in rest.words[..count].chunks_mut(step).enumerate().rev() {
+            let (source, from) = (&self.words[..], start + 32 * (number * step) as u64);
+            let target = target.par_iter_mut().with_min_len(1 << 14);
+            target.enumerate().for_each(|(index, word)| *word = window(source, from + 32 * index as u64));
+            let kept = first_word + number * step;
+            self.words.discard(kept..std::mem::replace(&mut used, kept));
+        }
+        self.overwrite(start..start.next_multiple_of(32), || 0);
+        self.length = start;
+        Ok(rest)
+    }
+
     /// Replaces the symbols in `range` by what `next` gives.
     pub fn overwrite(&mut self, range: std::ops::Range<u64>, mut next: impl FnMut() -> u64) {
         let words = &mut *self.words;

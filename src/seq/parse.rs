@@ -16,7 +16,7 @@ use super::chunks::ChunkReader;
 use super::collate::{Collation, Collator};
 use super::fastx::FastxParser;
 use super::input::Input;
-use super::raw_read::{Lengths, RawRead};
+use super::raw_read::RawRead;
 use crate::machine::Machine;
 use crate::support::budget::PARSING_CORES;
 use crate::support::monitor::Monitor;
@@ -123,7 +123,7 @@ struct ParsedChunk<C> {
 /// The chunks, each with its records if its cut was right and `wanted` is still set.
 fn parse_ahead<C: Collector>(
     chunks: TryIter<Vec<u8>>,
-    lengths: Lengths,
+    most_bases: usize,
     wanted: Arc<AtomicBool>,
     empty: Arc<impl Fn(usize) -> C + Send + Sync + 'static>,
 ) -> TryIter<(Vec<u8>, Option<ParsedChunk<C>>)> {
@@ -138,7 +138,7 @@ fn parse_ahead<C: Collector>(
     map_on_some_cores(Box::new(texts), PARSING_CORES, move |(chunk, start)| {
         let parse = |(head, cut): (Vec<u8>, usize)| {
             let reader = ChunkReader::new(Box::new([Ok([&head, &chunk[..cut]].concat())].into_iter()));
-            let parser = Parser::Fastx(FastxParser::new(reader, lengths));
+            let parser = Parser::Fastx(FastxParser::new(reader, most_bases));
             let mut records = RecordStream { current: RawRead::default(), parser, count: 0 };
             let mut collector = empty(cut);
             gather(&mut records, &mut collector, usize::MAX).ok()?;
@@ -195,7 +195,7 @@ pub fn collect_bam_reads<C: Collector>(
 /// The records of a FASTQ or FASTA file, in collectors that `empty` makes for about so many bytes of the file.
 pub fn collect_reads<C: Collector>(
     input: Input,
-    lengths: Lengths,
+    most_bases: usize,
     machine: &Machine,
     empty: impl Fn(usize) -> C + Send + Sync + 'static,
 ) -> Result<TryIter<C>> {
@@ -205,7 +205,7 @@ pub fn collect_reads<C: Collector>(
     let chunk_bytes = machine.host.chunk_bytes();
     let empty = Arc::new(empty);
     let wanted = Arc::new(AtomicBool::new(true));
-    let mut ahead = Some(parse_ahead(input.chunks, lengths, Arc::clone(&wanted), Arc::clone(&empty)));
+    let mut ahead = Some(parse_ahead(input.chunks, most_bases, Arc::clone(&wanted), Arc::clone(&empty)));
     let mut tail = Vec::new();
     let mut lines = 0;
     let mut count = 0;
@@ -225,7 +225,7 @@ pub fn collect_reads<C: Collector>(
             let chunks = next.into_iter().chain(later).map(|item| item.map(|(chunk, _)| chunk));
             let mut reader = ChunkReader::new(Box::new(start.into_iter().chain(chunks)));
             reader.line_number = lines;
-            let parser = Parser::Fastx(FastxParser::new(reader, lengths));
+            let parser = Parser::Fastx(FastxParser::new(reader, most_bases));
             rest =
                 Some(parse_in_turn(parser, count, name.clone(), chunk_bytes, Arc::clone(&monitor), Arc::clone(&empty)));
         }
@@ -253,10 +253,7 @@ mod tests {
 
     /// The records or the error, and the number of collectors.
     fn parse(text: &[u8], chunk_bytes: usize) -> (Result<Fields, String>, usize) {
-        let stream =
-            collect_reads(input_in_chunks(text, chunk_bytes), Lengths::up_to(100), &machine(&Device::Cpu), |_| {
-                Vec::new()
-            });
+        let stream = collect_reads(input_in_chunks(text, chunk_bytes), 100, &machine(&Device::Cpu), |_| Vec::new());
         let all: Result<Vec<_>> = stream.unwrap().collect();
         let count = all.as_ref().map_or(0, Vec::len);
         (all.map(|all| all.concat()).map_err(|error| format!("{error:#}")), count)

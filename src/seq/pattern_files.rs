@@ -9,7 +9,6 @@ use super::input::Input;
 use super::parse::collect_reads;
 use super::pattern_list::{ListFormat, names_nucleic_acid};
 use super::patterns::{MAX_PATTERN_BASES, Patterns, check};
-use super::raw_read::Lengths;
 use crate::machine::Machine;
 use crate::support::budget::PARSING_CORES;
 use crate::support::pipeline::{TryIter, generate, map_on_some_cores};
@@ -66,7 +65,7 @@ fn read_file(mut input: Input, machine: &Machine) -> Result<TryIter<Patterns>> {
     let format = (!has_records && !input.is_bam).then(|| ListFormat::of(start)).transpose().context(name.clone())?;
     input.chunks = Box::new(first.map(Ok).into_iter().chain(input.chunks));
     let Some(format) = format else {
-        return collect_reads(input, Lengths::up_to(MAX_PATTERN_BASES), machine, |_| Patterns::default());
+        return collect_reads(input, MAX_PATTERN_BASES, machine, |_| Patterns::default());
     };
     if format.last_title_line > 0 && !format.has_known_title {
         let line = format.last_title_line;

@@ -23,8 +23,6 @@ pub struct RawRead {
     /// The record was on the reverse strand. The letters and qualities have been turned back, but the fields have not.
     pub are_fields_reversed: bool,
     pub role: Role,
-    /// The letters of a FASTA record that were only counted, for lack of memory.
-    pub dropped: usize,
 }
 
 impl RawRead {
@@ -32,21 +30,5 @@ impl RawRead {
     pub fn clear(&mut self) {
         [&mut self.name, &mut self.comment, &mut self.letters, &mut self.qualities].into_iter().for_each(Vec::clear);
         self.fields.clear();
-        self.dropped = 0;
-    }
-}
-
-/// How long a record may be.
-#[derive(Clone, Copy)]
-pub struct Lengths {
-    /// A record with more bases is refused.
-    pub most: usize,
-    /// The letters of a FASTA record with more bases are counted but not kept.
-    pub held: usize,
-}
-
-impl Lengths {
-    pub fn up_to(most: usize) -> Lengths {
-        Lengths { most, held: usize::MAX }
     }
 }

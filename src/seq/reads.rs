@@ -14,7 +14,7 @@ use super::chunks::Summary;
 use super::collate::Collation;
 use super::input::Input;
 use super::parse::{Collector, collect_bam_reads, collect_reads};
-use super::raw_read::{Lengths, RawRead};
+use super::raw_read::RawRead;
 use super::tags::TagFilter;
 use crate::machine::Machine;
 use crate::support::budget::Budget;
@@ -257,7 +257,7 @@ impl Reader {
         let collation = options.collation.map(|collation| (collation, &*options.temporary_folder));
         let parsed = match is_bam {
             true => collect_bam_reads(input, options.records, collation, most_bases, machine, empty)?,
-            false => collect_reads(input, Lengths::up_to(most_bases), machine, empty)?,
+            false => collect_reads(input, most_bases, machine, empty)?,
         };
         Ok(Reader {
             name,

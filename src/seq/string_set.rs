@@ -1,26 +1,16 @@
 //! A set of strings over $ACGTN, joined into one text of four bits a symbol.
 
-use std::io::Write;
 use std::ops::Range;
-use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::alphabet::{complement, encode};
-use super::input::Input;
-use super::packed::{MAX_LENGTH, PackedDna};
-use super::parse::{Collector, collect_reads};
-use super::raw_read::{Lengths, RawRead};
-use crate::machine::Machine;
-use crate::support::figures::Count;
+use super::packed::{PackedDna, window};
+use crate::support::digest::Digest;
 
 /// The letter of each code. The end marker is 0.
-const LETTERS: &[u8; 8] = b"$ACGTN??";
-/// The longest string, which is held whole while it is read.
-const MAX_STRING_BASES: usize = (1 << 32) - 1;
+pub const LETTERS: &[u8; 8] = b"$ACGTN??";
 const CODES_AT_ONCE: usize = 1 << 13;
-/// Bytes for each base of the string that is being read: its letter, the copy while that buffer grows, and both strands packed.
-const READING_BYTES: u64 = 1 + 1 + 1;
 
 /// The strings that a sequence gives: itself, or its reverse complement too.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,14 +32,31 @@ pub struct Strings {
     /// The length of each string with its end marker.
     lengths: Vec<u64>,
     strands: Strands,
-    /// The sequences that were left out for being empty.
-    empty: u64,
-    listing: Option<Vec<u8>>,
 }
 
 impl Strings {
     pub fn new(strands: Strands) -> Strings {
-        Strings { words: Vec::new(), codes: Vec::new(), lengths: Vec::new(), strands, empty: 0, listing: None }
+        Strings { words: Vec::new(), codes: Vec::new(), lengths: Vec::new(), strands }
+    }
+
+    /// A stretch of one string, for `StringSet::extend_string`.
+    #[inline(always)]
+    pub fn of_bases(letters: &[u8]) -> Strings {
+        let mut bases = Strings::new(Strands::Forward);
+        bases.push_forward(letters);
+        bases
+    }
+
+    pub fn longest(&self) -> u64 {
+        self.lengths.iter().copied().max().unwrap_or(0)
+    }
+
+    /// The words, and the number of their symbols.
+    fn into_words(mut self) -> (Vec<u64>, u64) {
+        let symbols = 16 * self.words.len() + self.codes.len();
+        self.codes.resize(self.codes.len().next_multiple_of(16), 0);
+        self.pack();
+        (self.words, symbols as u64)
     }
 
     #[inline(always)]
@@ -67,11 +74,16 @@ impl Strings {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, letters: &[u8]) {
+    fn push_forward(&mut self, letters: &[u8]) {
         self.words.reserve((letters.len() + 1) * self.strands as usize / 16);
         letters
             .chunks(CODES_AT_ONCE)
             .for_each(|letters| self.push_codes(letters.iter().map(|&letter| encode(letter) + 1)));
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, letters: &[u8]) {
+        self.push_forward(letters);
         self.codes.push(0);
         if self.strands == Strands::Both {
             for letters in letters.rchunks(CODES_AT_ONCE) {
@@ -83,37 +95,38 @@ impl Strings {
     }
 }
 
-impl Collector for Strings {
-    #[inline(always)]
-    fn add(&mut self, read: &mut RawRead) -> Result<()> {
-        if let (Some(listing), length @ 1..) = (&mut self.listing, read.dropped + read.letters.len()) {
-            listing.extend_from_slice(&read.name);
-            writeln!(listing, "\t{length}")?;
-        }
-        match (read.dropped, read.letters.len()) {
-            (0, 0) => self.empty += 1,
-            (0, _) => self.push(&read.letters),
-            (dropped, held) => {
-                self.lengths.extend(std::iter::repeat_n((dropped + held) as u64 + 1, self.strands as usize))
-            }
-        }
-        Ok(())
-    }
+/// The reverse complement of a word of bases and N.
+#[inline(always)]
+fn reverse_complement(word: u64) -> u64 {
+    const ONES: u64 = 0x1111_1111_1111_1111;
+    let word = word.swap_bytes();
+    let word = (word & 0x0f0f_0f0f_0f0f_0f0f) << 4 | word >> 4 & 0x0f0f_0f0f_0f0f_0f0f;
+    // A base and its complement add up to 5, which is the code of N.
+    5 * ONES - word + 5 * (word & word >> 2 & ONES)
+}
+
+/// A place between two sequences of a set, as the counts before it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct SetCut {
+    pub symbols: u64,
+    pub strings: u64,
 }
 
 pub struct StringSet {
     /// Each four-bit symbol is stored as two bases.
     text: PackedDna,
     symbols: u64,
+    /// The bases after those symbols, of a string that has no end marker yet.
+    open_bases: u64,
     longest: u64,
     pub strings: u64,
     /// 2 if every other string is the reverse complement of the one before, and otherwise 1.
     pub strands: u64,
     /// Where each string starts, if that is kept.
     pub starts: Option<Vec<u64>>,
-    /// A line with the name and the length of each sequence, if that is kept, and the bytes of all lines.
-    pub listing: Option<Vec<u8>>,
-    listing_bytes: u64,
+    /// Places at which the set can be split, at least so many symbols apart.
+    cuts: Vec<SetCut>,
+    cut_spacing: u64,
     /// Once the budget has run out, symbols are only counted, so that the refusal can name the need.
     is_storing: bool,
 }
@@ -123,12 +136,13 @@ impl StringSet {
         Ok(StringSet {
             text: PackedDna::zeroed(0)?,
             symbols: 0,
+            open_bases: 0,
             longest: 0,
             strings: 0,
             strands: 2,
             starts: None,
-            listing: None,
-            listing_bytes: 0,
+            cuts: Vec::new(),
+            cut_spacing: u64::MAX,
             is_storing: true,
         })
     }
@@ -158,56 +172,114 @@ impl StringSet {
         self.starts = Some(Vec::new());
     }
 
-    pub fn append(&mut self, mut packed: Strings) -> Result<()> {
-        packed.codes.resize(packed.codes.len().next_multiple_of(16), 0);
-        packed.pack();
-        let before = self.symbols;
-        let added = packed.lengths.iter().sum::<u64>();
-        ensure!(
-            before + added <= MAX_LENGTH,
-            "the set has more than {MAX_LENGTH} symbols, which is the limit; build it in parts"
-        );
-        self.strands = self.strands.min(packed.strands as u64);
-        self.longest = packed.lengths.iter().copied().fold(self.longest, u64::max);
-        self.symbols = before + added;
-        self.strings += packed.lengths.len() as u64;
-        let listed = packed.listing.unwrap_or_default();
-        self.listing_bytes += listed.len() as u64;
+    /// Makes it note places at which it can be split, about every `spacing` symbols.
+    pub fn keep_cuts(&mut self, spacing: u64) {
+        self.cut_spacing = spacing;
+    }
+
+    /// From now on symbols are only counted, and the set cannot be sorted.
+    pub fn count_only(&mut self) {
+        self.is_storing = false;
+    }
+
+    /// Counts the strings of a sequence, each of `length` symbols.
+    #[inline(always)]
+    fn count_sequence(&mut self, length: u64, strands: Strands) {
+        if let Some(starts) = &mut self.starts {
+            starts.extend((0..strands as u64).map(|strand| self.symbols + strand * length));
+        }
+        self.symbols += strands as u64 * length;
+        self.strings += strands as u64;
+        self.strands = self.strands.min(strands as u64);
+        self.longest = self.longest.max(length);
+        if self.symbols - self.cuts.last().map_or(0, |cut| cut.symbols) >= self.cut_spacing {
+            self.cuts.push(SetCut { symbols: self.symbols, strings: self.strings });
+        }
+    }
+
+    /// Adds the symbols of `packed` to the text, and gives their number.
+    fn store(&mut self, packed: Strings) -> Result<u64> {
+        let (words, symbols) = packed.into_words();
         if self.is_storing {
-            self.listing.iter_mut().for_each(|listing| listing.extend_from_slice(&listed));
-            self.text.append(&packed.words, 0, 2 * added)?;
-            let starts =
-                packed.lengths.iter().scan(before, |start, length| Some(std::mem::replace(start, *start + length)));
-            if let Some(kept) = &mut self.starts {
-                kept.extend(starts);
-            }
+            self.text.append(&words, 0, 2 * symbols)?;
+        }
+        Ok(symbols)
+    }
+
+    /// No string may be open.
+    pub fn append(&mut self, packed: Strings) -> Result<()> {
+        let strands = packed.strands;
+        packed.lengths.iter().step_by(strands as usize).for_each(|&length| self.count_sequence(length, strands));
+        self.store(packed).map(drop)
+    }
+
+    /// Adds `bases` to the open string.
+    pub fn extend_string(&mut self, bases: Strings) -> Result<()> {
+        self.open_bases += self.store(bases)?;
+        Ok(())
+    }
+
+    pub fn open_bases(&self) -> u64 {
+        self.open_bases
+    }
+
+    /// Ends the open string, and adds its reverse complement on all cores if `strands` are both.
+    pub fn close_string(&mut self, strands: Strands) -> Result<()> {
+        let bases = std::mem::take(&mut self.open_bases);
+        let end = self.symbols + bases;
+        self.count_sequence(bases + 1, strands);
+        if self.is_storing {
+            self.text.append(&[0], 0, 2)?;
+        }
+        if self.is_storing && strands == Strands::Both {
+            self.text.append_from_itself(2 * bases, |words, offset| {
+                let word = match 2 * end - offset {
+                    left @ ..32 => words[0] >> (64 - 2 * left),
+                    left => window(words, left - 32),
+                };
+                reverse_complement(word)
+            })?;
+            self.text.append(&[0], 0, 2)?;
         }
         Ok(())
     }
 
-    /// Adds the sequences of FASTA or FASTQ files.
-    pub fn read(&mut self, paths: &[PathBuf], strands: Strands, machine: &Machine) -> Result<()> {
-        // A mistyped name should not wait for the files before it.
-        paths.iter().filter(|path| !path.exists()).try_for_each(|path| super::input::open_file(path).map(drop))?;
-        for path in paths {
-            let held = machine.host.room().saturating_sub(self.bytes()) / READING_BYTES;
-            let lengths = Lengths { most: MAX_STRING_BASES, held: held as usize };
-            let is_listed = self.listing.is_some();
-            let empty = move |_| Strings { listing: is_listed.then(Vec::new), ..Strings::new(strands) };
-            for strings in collect_reads(Input::open(path, machine)?, lengths, machine, empty)? {
-                let strings = strings?;
-                machine.monitor.add(Count::EmptyReads, strings.empty);
-                let longest = strings.lengths.iter().copied().fold(self.longest, u64::max);
-                self.is_storing &= machine.host.fits(self.bytes() + READING_BYTES * longest);
-                self.append(strings)?;
-            }
-        }
-        Ok(())
+    /// The symbols that there will be once the open string has been closed, if it does not grow.
+    pub fn symbols_when_closed(&self, strands: Strands) -> u64 {
+        self.symbols + if self.open_bases > 0 { strands as u64 * (self.open_bases + 1) } else { 0 }
     }
 
-    /// The host memory that reading took. If that does not fit, the set has no text.
-    pub fn reading_bytes(&self) -> u64 {
-        self.bytes() + READING_BYTES * self.longest
+    /// The places at which the set can be split. The last is after its last whole string.
+    pub fn cuts(&self) -> Vec<SetCut> {
+        let end = SetCut { symbols: self.symbols, strings: self.strings };
+        self.cuts.iter().copied().filter(|&cut| cut != end).chain([end]).collect()
+    }
+
+    /// Moves all that follows `cut`, with any open string, into a set of its own. Starts must not be kept.
+    pub fn split_off(&mut self, cut: SetCut) -> Result<StringSet> {
+        let later = self.cuts.split_off(self.cuts.partition_point(|own| own.symbols <= cut.symbols));
+        let after = |own: SetCut| SetCut {
+            symbols: own.symbols - cut.symbols,
+            strings: own.strings.saturating_sub(cut.strings),
+        };
+        let SetCut { symbols, strings } = after(SetCut { symbols: self.symbols, strings: self.strings });
+        let rest = StringSet {
+            text: self.text.split_off(2 * cut.symbols)?,
+            symbols,
+            open_bases: std::mem::take(&mut self.open_bases),
+            longest: self.longest.min(symbols),
+            strings,
+            starts: None,
+            cuts: later.into_iter().map(after).collect(),
+            ..*self
+        };
+        (self.symbols, self.strings, self.longest) = (cut.symbols, cut.strings, self.longest.min(cut.symbols));
+        Ok(rest)
+    }
+
+    /// The CRC-32 of the text.
+    pub fn checksum(&self) -> u32 {
+        Digest::of(bytemuck::cast_slice(&self.words()[..self.symbols.div_ceil(16) as usize])).checksum
     }
 
     pub fn words(&self) -> &[u64] {
@@ -219,16 +291,18 @@ impl StringSet {
         self.symbols
     }
 
-    /// The length of the longest string with its end marker.
+    /// The length of the longest string with its end marker, or more in a set that was split.
     pub fn longest(&self) -> u64 {
-        self.longest
+        self.longest.max(self.open_bases)
+    }
+
+    pub fn bytes_for(symbols: u64) -> u64 {
+        PackedDna::bytes_for(2 * symbols)
     }
 
     /// The host memory that the whole set takes.
     pub fn bytes(&self) -> u64 {
-        PackedDna::bytes_for(2 * self.symbols)
-            + self.starts.as_ref().map_or(0, |_| 16 * self.strings)
-            + 2 * self.listing_bytes
+        StringSet::bytes_for(self.symbols + self.open_bases) + self.starts.as_ref().map_or(0, |_| 16 * self.strings)
     }
 
     /// The number of the string that holds `position`, and the offset in it. The starts must be kept.

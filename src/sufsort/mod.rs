@@ -28,6 +28,6 @@ pub use block::{Block, NO_SAMPLES, Rows};
 pub use byte_text::ProteinSet;
 pub use large_setup::{require_marked_memory, require_protein_memory, sort_marked, sort_proteins};
 pub use plan::MAX_SYMBOLS;
-pub use set_setup::{Arrangement, require_set_memory, sort_set};
+pub use set_setup::{Arrangement, SetFit, require_set_memory, set_fit, set_refusal, sort_set};
 pub use setup::{require_memory, sort};
 pub use small::SmallSorter;

@@ -12,7 +12,7 @@ use super::gpu::compact::{self, CompactPlan};
 use super::gpu::stored::{self, StorePlan, StoredSorter};
 use super::gpu::streamed::{self, Bucketer, HOST_BYTES_PER_BLOCK_SUFFIX, StreamPlan, StreamedSorter};
 use super::plan::{MemoryNeed, Plan, wanted_capacity};
-use super::setup::{SortInput, require_on_gpu, require_on_host};
+use super::setup::{SortInput, allowed_on_host, require_on_gpu, require_on_host};
 use super::text::PackedText;
 use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
@@ -109,8 +109,13 @@ impl SortInput<'_, DnaSet> {
         driver.run(sorters, sink)
     }
 
-    /// The GPUs that can sort the set and whether it stays on them, if the budgets suffice. Does not touch its text.
-    fn choose(&self, arrangement: Option<Arrangement>) -> Result<Option<(Vec<Arc<Gpu>>, bool)>> {
+    /// Where the set would be sorted, and the host memory that this needs. `require` checks each GPU's. Does not touch
+    /// the text.
+    fn placement(
+        &self,
+        arrangement: Option<Arrangement>,
+        require: &dyn Fn(&Gpu, MemoryNeed) -> Result<()>,
+    ) -> Result<(ChosenGpus, MemoryNeed)> {
         let SortInput { machine, text, longest, reserved, .. } = *self;
         let chosen = machine.on_gpus(|gpus| {
             let is_resident =
@@ -120,7 +125,7 @@ impl SortInput<'_, DnaSet> {
             } else {
                 MemoryNeed::of(text.length.max(2), 1, &streamed::costs(longest))
             };
-            gpus.iter().try_for_each(|gpu| require_on_gpu(machine, gpu, need))?;
+            gpus.iter().try_for_each(|gpu| require(gpu, need))?;
             Ok((gpus.to_vec(), is_resident))
         })?;
         let on_cpu = MemoryNeed::of(text.length, longest, &sorter::costs::<DnaSet>());
@@ -132,8 +137,61 @@ impl SortInput<'_, DnaSet> {
                 MemoryNeed { least: on_cpu.least + streamed.least, practical: on_cpu.practical + streamed.practical }
             }
         };
-        require_on_host(machine, need.plus(reserved)).map(|()| chosen)
+        Ok((chosen, need.plus(reserved)))
     }
+
+    /// The same, if the budgets suffice.
+    fn choose(&self, arrangement: Option<Arrangement>) -> Result<ChosenGpus> {
+        let (chosen, need) = self.placement(arrangement, &|gpu, need| require_on_gpu(self.machine, gpu, need))?;
+        require_on_host(self.machine, need).map(|()| chosen)
+    }
+}
+
+/// The GPUs that can sort a set, and whether it stays on them.
+type ChosenGpus = Option<(Vec<Arc<Gpu>>, bool)>;
+
+/// How `sort_set` would fare in the budgets.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum SetFit {
+    Refused,
+    Slow,
+    Fast,
+}
+
+/// Judges a set of `length` symbols before it exists, and warns of nothing.
+pub fn set_fit(
+    machine: &Machine,
+    length: u64,
+    longest: u64,
+    arrangement: Option<Arrangement>,
+    reserved: u64,
+) -> Result<SetFit> {
+    let input = SortInput::<DnaSet> { machine, text: PackedText::new(&[], length), longest, reserved, rows: Rows::ALL };
+    let (chosen, need) = input.placement(arrangement, &|_, _| Ok(()))?;
+    // Long strings that are not on the GPU leave their ties to the CPU.
+    let is_slow_on_gpu = match chosen.filter(|_| longest > compact::LONGEST) {
+        Some((gpus, _)) if arrangement.is_none_or(|asked| asked == Arrangement::Resident) => {
+            input.resident_need().practical > gpus[0].available()?
+        }
+        _ => false,
+    };
+    Ok(match machine.host.fits(allowed_on_host(need)) {
+        false => SetFit::Refused,
+        true if is_slow_on_gpu || !machine.host.fits(need.practical) => SetFit::Slow,
+        true => SetFit::Fast,
+    })
+}
+
+/// The error that names a practical host budget for such a set.
+pub fn set_refusal(
+    machine: &Machine,
+    length: u64,
+    longest: u64,
+    arrangement: Option<Arrangement>,
+    reserved: u64,
+) -> Result<anyhow::Error> {
+    let input = SortInput::<DnaSet> { machine, text: PackedText::new(&[], length), longest, reserved, rows: Rows::ALL };
+    Ok(machine.host.refusal(input.placement(arrangement, &|_, _| Ok(()))?.1.practical))
 }
 
 /// Fails as `sort_set` would for lack of memory, before a set of long strings exists.
@@ -156,7 +214,7 @@ pub fn sort_set(
 ) -> Result<()> {
     let text = PackedText::of_set(set);
     let input = SortInput::<DnaSet> { machine, text, longest: set.longest(), reserved, rows };
-    // A set that is too large for the budget was only counted, and is refused here.
+    ensure!(text.length <= MAX_LENGTH, "the set has more than {MAX_LENGTH} symbols, which is the limit of one sort");
     let chosen = input.choose(arrangement)?;
     let record = |bucketer: &str| machine.monitor.record(Fact::Bucketer, bucketer);
     let on_gpus = |sink: &mut BlockSink| {

@@ -22,10 +22,14 @@ use crate::seq::packed::{MAX_LENGTH, PackedDna};
 use crate::support::figures::Stage;
 use crate::support::memory::{MIB, Size};
 
+/// A slow plan is allowed only in a budget that has 128 MiB beyond the least, since it saves little otherwise.
+pub fn allowed_on_host(need: MemoryNeed) -> u64 {
+    need.practical.min(need.least + 128 * MIB)
+}
+
 /// Refuses a host budget that is too small, and names a practical one. Warns of a budget that works but is slow.
 pub fn require_on_host(machine: &Machine, need: MemoryNeed) -> Result<()> {
-    // A slow plan is allowed only in a budget that has 128 MiB beyond the least, since it saves little otherwise.
-    ensure!(machine.host.fits(need.practical.min(need.least + 128 * MIB)), machine.host.refusal(need.practical));
+    ensure!(machine.host.fits(allowed_on_host(need)), machine.host.refusal(need.practical));
     if !machine.host.fits(need.practical) {
         let practical = machine.host.needed_for(need.practical);
         machine.monitor.warn(format_args!("with less than {practical} of host memory, this sort may be very slow"));

@@ -49,6 +49,7 @@ pub enum Stage {
     Emit,
     WaitForWriters,
     Walk,
+    Interleave,
     SearchOnGpu,
     #[serde(rename = "search_on_gpu.kernels")]
     SearchOnGpuKernels,
@@ -93,6 +94,10 @@ pub enum Count {
     Strings,
     Symbols,
     Suffixes,
+    Parts,
+    Merges,
+    MergePasses,
+    WalkedOnGpu,
     Blocks,
     SplitBuckets,
     CoverTies,

@@ -1,12 +1,12 @@
 //! Large zeroed arrays in huge pages, which fault and miss the TLB far less than a `Vec`'s.
 
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result};
 use bytemuck::Pod;
-use memmap2::{Advice, MmapMut, RemapOptions};
+use memmap2::{Advice, MmapMut, RemapOptions, UncheckedAdvice};
 
 use super::memory::{MIB, Size};
 
@@ -37,6 +37,25 @@ impl<T: Pod> HugePageArray<T> {
         let bytes = length.max(self.len() + self.len() / 2).next_multiple_of(2 << 20) * size_of::<T>();
         // SAFETY: the map is anonymous, so no file bounds it, and `&mut self` rules out borrows.
         unsafe { self.map.remap(bytes, RemapOptions::new().may_move(true)) }.with_context(|| shortage(bytes))
+    }
+
+    /// Zeroes a range, and gives its whole huge pages back to the system.
+    pub fn discard(&mut self, range: Range<usize>) {
+        const PAGE_BYTES: usize = 2 << 20;
+        let [start, end] = [range.start, range.end].map(|index| index * size_of::<T>());
+        let first = start.next_multiple_of(PAGE_BYTES).min(end);
+        // The rest of the last page goes too if it is zero, so that ranges discarded from the back leave no pages behind.
+        let page_end = end.next_multiple_of(PAGE_BYTES).min(self.map.len());
+        let is_rest_zero = first < end && self.map[end..page_end].iter().all(|&byte| byte == 0);
+        let last = if is_rest_zero { page_end } else { (end / PAGE_BYTES * PAGE_BYTES).max(first) };
+        // SAFETY: the map is private and anonymous, so its pages come back as zeros, and `&mut self` rules out borrows.
+        let discard = || unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, first, last - first) };
+        if first < last && discard().is_ok() {
+            self.map[start..first].fill(0);
+            self.map[last.min(end)..end].fill(0);
+        } else {
+            self.map[start..end].fill(0);
+        }
     }
 }
 

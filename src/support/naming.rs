@@ -20,6 +20,8 @@ pub struct Content {
     pub is_binary: bool,
 }
 
+pub const TEXT: Content = Content { description: "plain text", endings: &[], is_binary: false };
+
 /// The ending of `path` that promises a format, in lower case, such as `bam`, `gz` or `sam.gz`.
 pub fn promise(path: &Path) -> Option<String> {
     let extension = |path: &Path, known: &[&str]| {

@@ -35,6 +35,8 @@ enum Delivery {
     Pending(PendingFile),
     /// A file that cannot be renamed over, as in a read-only folder. The output waits in the temporary folder.
     Spooled(PathBuf),
+    /// A file that only this program reads again.
+    Working,
 }
 
 pub struct Output {
@@ -86,6 +88,11 @@ impl Output {
         Ok(Output { name, file, delivery, outdated: Vec::new(), unsent: 0, writeback: None })
     }
 
+    /// Writes straight into an empty `file` that no one else reads. It need not be finished.
+    pub fn to_working_file(file: File, name: String) -> Self {
+        Output { name, file, delivery: Delivery::Working, outdated: Vec::new(), unsent: 0, writeback: None }
+    }
+
     /// Has the file at `path`, if there is one, removed when this output replaces the one that it describes.
     pub fn outdate(&mut self, path: PathBuf) -> Result<()> {
         ensure!(
@@ -108,7 +115,7 @@ impl Output {
 
     /// The file, if what was written can be read and overwritten before anyone sees it.
     pub fn revisable(&self) -> Result<Option<File>> {
-        matches!(self.delivery, Delivery::Pending(_) | Delivery::Spooled(_))
+        matches!(self.delivery, Delivery::Pending(_) | Delivery::Spooled(_) | Delivery::Working)
             .then(|| Ok(self.file.try_clone()?))
             .transpose()
     }
@@ -181,7 +188,7 @@ impl Output {
             match output.delivery {
                 Delivery::Pending(pending) => commit.put(pending),
                 Delivery::Spooled(target) => commit.copy_over(output.file, target),
-                Delivery::StandardOutput | Delivery::Stream => {}
+                Delivery::StandardOutput | Delivery::Stream | Delivery::Working => {}
             }
         }
         commit.apply()

@@ -47,6 +47,7 @@ pub const USAGES: &[Usage] = &[
     Usage { line: "finish 1.sam", inputs: &["1.sam"], streams: &["-o", METRICS] },
     Usage { line: "build-set 1.fq -o set", inputs: &["1.fq"], streams: &["-o", "--end-markers"] },
     Usage { line: "build-set 1.fq --ssa -o new.fmd", inputs: &["1.fq"], streams: &[] },
+    Usage { line: "merge-set 1.fmd 2.fmd -o set", inputs: &[], streams: &["-o", "--end-markers"] },
     Usage { line: "count ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
     Usage { line: "locate ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
     Usage { line: "info --json ref.fa", inputs: &["ref.fa.ann"], streams: &[] },
@@ -80,8 +81,9 @@ pub fn with_each_output() -> impl Iterator<Item = (&'static Usage, String)> {
     })
 }
 
-/// Makes the hits that the command lines need, from ref.fa, 1.fq and 2.fq.
-pub const PREPARE: &str = "bwtsw-gpu index --fai ref.fa; bwtsw-gpu aln --shard 1/1 ref.fa 1.fq >1.part
+/// Makes the hits and the sets that the command lines need, from ref.fa, 1.fq and 2.fq.
+pub const PREPARE: &str = "for m in 1 2; do sed -n 1,20000p $m.fq | bwtsw-gpu build-set - -o $m.fmd; done
+    bwtsw-gpu index --fai ref.fa; bwtsw-gpu aln --shard 1/1 ref.fa 1.fq >1.part
     bwtsw-gpu join-sai 1.part >1.sai; bwtsw-gpu aln ref.fa 2.fq >2.sai; echo $(head -n 1 ref.fa.fai | cut -f 1) 100 200 + >introns
     echo '1 | 1 | no rank |' >nodes.dmp; echo '1 | root | | scientific name |' >names.dmp; sed 's/\\t.*/ 1/' ref.fa.fai >taxa; echo ref.fa >list
     bwtsw-gpu samse ref.fa 1.sai 1.fq >1.sam; printf '@CO\\tnote\\n' >lines; printf 'sample\\treads1\\ns\\t1.fq\\ns\\t2.fq\\n' >sheet";

@@ -36,6 +36,7 @@ const REPLACING: &[(&str, &str)] = &[
     ("mem ref.fa 2.fq --sort -o w/out.sam.gz", "mem ref.fa 1.fq -o w/out.sam.gz"),
     ("build-set 2.fq --ssa -o w/s.fmd", "build-set 1.fq -o w/s.fmd"),
     ("build-set 2.fq --ssa -o w/s.fmd --end-markers w/e", "build-set 1.fq --ssa -o w/s.fmd --end-markers w/e"),
+    ("build-set 2.fq --ssa -o w/s.fmd", "build-set -i w/s.fmd 1.fq --ssa -o w/s.fmd"),
     ("build --force -p w/i old.fa", "index --force --fai --dict -p w/i new.fa"),
     ("build --force -p w/i old.fa --format FORMATS", "build --force -p w/i new.fa --format FORMATS"),
     ("man-pages w", "man-pages w"),

@@ -1,4 +1,4 @@
-//! `build-set`.
+//! `build-set` and `merge-set`, and `info` and `verify` on their files.
 
 use crate::common::*;
 
@@ -69,7 +69,99 @@ fn end_markers_name_their_strings(device: &'static str) {
     );
 }
 
-on_both_devices!(sets_give_ropebwt3s_bytes, samples_are_those_of_ropebwt3_ssa, end_markers_name_their_strings);
+fn parts_appends_and_merges_give_ropebwt3s_bytes(device: &'static str) {
+    let scratch = Scratch::new(device);
+    let digests = std::fs::read_to_string("tests/fixtures/sets.sha256").unwrap();
+    scratch.run(INPUTS);
+    scratch.run("bwtsw-gpu build-set ref.fa --names -o a.fmd; bwtsw-gpu build-set 1.fq.gz --names -o b.fmd");
+    for (name, script) in [
+        ("mixed.fmd", "cat ref.fa | bwtsw-gpu build-set - 1.fq.gz long.fa --part-size 300K --format fmd -o -"),
+        ("mixed.fmd", "cp a.fmd out.fmd; bwtsw-gpu build-set -i out.fmd 1.fq.gz long.fa -o out.fmd; cat out.fmd"),
+        ("copies.fmd", "bwtsw-gpu build-set copies.fa --part-size 300K -o out.fmd; cat out.fmd"),
+        ("reads.txt", "bwtsw-gpu build-set -i <(cat b.fmd) 2.fq.gz -o -"),
+        (
+            "mixed.ssa",
+            "bwtsw-gpu build-set long.fa --names -o c.fmd; bwtsw-gpu merge-set [abc].fmd --ssa --ssa-shift 3 -o a.fmd
+            bwtsw-gpu verify a.fmd; cat a.fmd.ssa",
+        ),
+    ] {
+        assert!(digests.contains(&format!("{}  {name}\n", sha256(&scratch.run(script)))), "{script}");
+    }
+}
+
+on_both_devices!(
+    sets_give_ropebwt3s_bytes,
+    samples_are_those_of_ropebwt3_ssa,
+    end_markers_name_their_strings,
+    parts_appends_and_merges_give_ropebwt3s_bytes,
+);
+
+#[test]
+fn a_killed_run_goes_on_from_its_parts_and_refuses_other_input() {
+    let scratch = Scratch::new("cpu");
+    let record = |number: u64| format!(">s{number}\n{}\n", random_bases(number % 7, 20_000 + number as usize));
+    scratch.write("in.fa", (0..16).map(record).collect::<String>());
+    let build = "bwtsw-gpu build-set --host-memory 200MiB -t 2 --part-size 100K --ssa -o out.fmd";
+    // The pipe stays open, so the run cannot end.
+    scratch.run(&format!(
+        "mkfifo slow; : >log; {build} slow 2>log & exec 7>slow; cat in.fa >&7; head -c 600000 /dev/zero | tr '\\0' '\\n' >&7
+        until grep -q 'sorted part 2' log || ((SECONDS > 60)); do sleep 0.01; done; kill -9 $!; wait $! || :"
+    ));
+    for other in ["sed 2s/A/C/ in.fa", "head -n 2 in.fa", "cat ref.fa in.fa"] {
+        scratch.refuses(&format!("{other} >other.fa; {build} other.fa"), &["out.fmd.parts", "other input"]);
+    }
+    scratch.refuses(&format!("{build} in.fa --forward-only"), &["other input"]);
+    scratch.refuses(&format!("bwtsw-gpu build-set ref.fa --names -o a.fmd; {build} in.fa -i a.fmd"), &["other input"]);
+    // Another budget cuts the rest of the input elsewhere.
+    let resumed = scratch.attempt("bwtsw-gpu build-set in.fa --ssa -o out.fmd --report report.json");
+    assert!(
+        resumed.log.contains("going on after") && scratch.report("report.json")["counts"]["parts"] == 1,
+        "{}",
+        resumed.log
+    );
+    scratch
+        .run("bwtsw-gpu build-set in.fa --ssa -o whole.fmd; for e in '' .ssa .len.gz; do cmp {out,whole}.fmd$e; done");
+    assert_eq!(scratch.text("echo out*"), "out.fmd out.fmd.len.gz out.fmd.ssa\n");
+}
+
+#[test]
+fn a_damaged_or_foreign_set_is_refused_and_the_earlier_one_stays() {
+    let scratch = Scratch::new("cpu");
+    scratch.run("bwtsw-gpu build-set ref.fa --ssa -o old.fmd; printf '>a\\nGATTACA\\n' >new.fa; bwtsw-gpu build-set new.fa -o new.fmd");
+    let before = scratch.text("cksum old*");
+    let overwrite = |file: &str, offset: u64| format!("printf U | dd of={file} bs=1 seek={offset} conv=notrunc");
+    for (make, word) in [
+        ("head -c -8 old.fmd >bad.fmd".into(), "should have"),
+        (format!("cp old.fmd bad.fmd; {}", overwrite("bad.fmd", 5020)), "damaged"),
+        ("gzip <old.fmd >bad.fmd".into(), "decompress"),
+        ("cp ref.fa bad.fmd".into(), "FASTA"),
+        (": >bad.fmd".into(), "not an FMD file"),
+    ] {
+        scratch.run(&make);
+        for line in ["merge-set new.fmd bad.fmd -o new.fmd", "build-set -i bad.fmd new.fa -o out.fmd", "verify bad.fmd"]
+        {
+            scratch.refuses(&format!("bwtsw-gpu {line}"), &["bad.fmd", word]);
+        }
+    }
+    for (line, word) in [
+        ("build-set -i old.fmd <(gzip -dc 1.fq.gz | head -c -20) -o old.fmd", "truncated"),
+        ("build-set -i old.fmd new.fa --forward-only -o old.fmd", "--forward-only"),
+        ("merge-set old.fmd new.fmd -o old.fmd", "old.fmd.len.gz would be lost"),
+        ("merge-set old.fmd new.fmd --ssa -o out.fmd", "new.fmd.len.gz is missing"),
+        ("merge-set old.fmd new.fmd -o out.fmd --end-markers old.fmd", "both an input"),
+        ("merge-set old.fmd ./old.fmd -o out.fmd", "doubled"),
+    ] {
+        scratch.refuses(&format!("bwtsw-gpu {line}"), &[word]);
+    }
+    assert_eq!(scratch.text("cksum old*; find . -name 'out*'"), before);
+
+    assert!(scratch.text("bwtsw-gpu info new.fmd").contains("strings\t2\nsymbols\t16\nsymbol\t$\t2\nsymbol\tA\t5\n"));
+    scratch.run("bwtsw-gpu info --json old.fmd >info.json");
+    assert_eq!(scratch.report("info.json")["indexes"][0]["strings"], 8);
+    let swapped = "gzip -dc old.fmd.len.gz | tac | gzip >list; mv list old.fmd.len.gz; bwtsw-gpu verify old.fmd";
+    scratch.refuses(swapped, &["old.fmd.len.gz", "other lengths"]);
+    scratch.refuses(&format!("{}; bwtsw-gpu verify old.fmd", overwrite("old.fmd.ssa", 99)), &["old.fmd.ssa"]);
+}
 
 #[test]
 fn a_set_that_cannot_be_built_leaves_no_file() {

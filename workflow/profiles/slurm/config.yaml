@@ -17,3 +17,13 @@ set-resources:
   records:
     mem_mb: 20000
     runtime: 240
+  # The rules of sets.smk, for 32 human assemblies in a part.
+  sort_part:
+    mem_mb: 64000
+    runtime: 240
+  merge_parts:
+    mem_mb: 128000
+    runtime: 480
+  finish_set:
+    mem_mb: 200000
+    runtime: 960

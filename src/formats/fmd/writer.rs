@@ -1,30 +1,19 @@
-//! ropebwt3's run-length format, FMD; docs/formats.md has the layout.
+//! Packs the runs of a BWT into an FMD file, on all cores.
 
-use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
-use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
+use bytemuck::{bytes_of, cast_slice};
 
+use super::layout::{
+    BLOCK_WORDS, COUNT_BITS, Frames, HEADER_BYTES, MAGIC, SymbolTotals, header_words, read_blocks, room,
+};
 use crate::support::output::Output;
 use crate::support::pipeline::{TryIter, generate, map_on_cores};
 
-const BLOCK_WORDS: usize = 8;
-/// ropebwt3 stores blocks in chunks of this many, and leaves the last word of each chunk empty.
-const CHUNK_BLOCKS: u64 = 1 << 20;
 const SPOOL_FAILURE: &str =
     "cannot write a temporary file beside the output, or in TMPDIR for a pipe; check the free space";
-
-/// The number of all symbols, and then the count of each of the six.
-type SymbolTotals = [u64; 7];
-
-/// The bits of each count in a block's header, by the type in the top two bits of its first word.
-const COUNT_BITS: [usize; 3] = [16, 32, 64];
-
-fn header_words(kind: usize) -> usize {
-    (7 * COUNT_BITS[kind]).div_ceil(64)
-}
 
 /// The narrowest type of header whose counts can hold `symbols`.
 fn header_kind(symbols: u64) -> usize {
@@ -69,8 +58,18 @@ impl SliceRuns {
             count += usize::from(pair[0] != pair[1]);
         }
         marks[count].symbols = (codes.len() as u32) << 3 | u32::from(codes[codes.len() - 1]);
-        let last = count.checked_sub(1).and_then(|before| runs_of(&marks[before..=count]).next());
-        marks.truncate(count.max(1));
+        marks.truncate(count + 1);
+        SliceRuns::of_marks(marks)
+    }
+
+    /// Each of `ends` is `symbols up to the run's end << 3 | its symbol`. Neighbours must differ in their symbols.
+    pub fn of_ends(ends: &[u32]) -> SliceRuns {
+        SliceRuns::of_marks(ends.iter().map(|&symbols| RunEnd { bits: 0, symbols }).collect())
+    }
+
+    fn of_marks(mut marks: Vec<RunEnd>) -> SliceRuns {
+        let last = marks.last_chunk::<2>().and_then(|pair| runs_of(pair).next());
+        marks.truncate((marks.len() - 1).max(1));
         for index in 1..marks.len() {
             let run = marks[index].symbols - (marks[index - 1].symbols & !7);
             marks[index].bits = marks[index - 1].bits + width(run.into()) as u32;
@@ -90,11 +89,6 @@ struct RunPacker {
     /// The bits of `block` in use.
     used: usize,
     in_block: SymbolTotals,
-}
-
-/// The bits available for the header and the runs in block `number`.
-fn room(number: u64) -> usize {
-    64 * (BLOCK_WORDS - usize::from((number + 1).is_multiple_of(CHUNK_BLOCKS)))
 }
 
 impl RunPacker {
@@ -209,67 +203,9 @@ fn pack(mut slices: TryIter<SliceRuns>) -> TryIter<RunPacker> {
     })
 }
 
-/// Reads `bytes` of blocks from `offset` of `file`, and gives them to `take` in batches. `take` also gets the batch's
-/// size in bytes, because the last block may be only a header.
-fn read_blocks(
-    file: &File,
-    offset: u64,
-    bytes: u64,
-    mut take: impl FnMut(&[[u64; BLOCK_WORDS]], usize) -> Result<()>,
-) -> Result<()> {
-    let mut blocks = vec![[0u64; BLOCK_WORDS]; 1 << 12];
-    let at_once = size_of_val(&blocks[..]);
-    (0..bytes).step_by(at_once).try_for_each(|start| {
-        let length = at_once.min((bytes - start) as usize);
-        file.read_exact_at(&mut cast_slice_mut(&mut blocks)[..length], offset + start)?;
-        take(&blocks[..length.div_ceil(8 * BLOCK_WORDS)], length)
-    })
-}
-
-/// The rank frames. Frame k has the word offset and the preceding counts of the last block that starts before symbol k
-/// * 2^`bits`.
-struct Frames {
-    list: Vec<SymbolTotals>,
-    bits: u32,
-    blocks: u64,
-    before: SymbolTotals,
-}
-
-impl Frames {
-    fn new(symbols: u64, blocks: u64) -> Frames {
-        let bits = (symbols / blocks).checked_ilog2().map_or(3, |bits| bits + 4);
-        Frames { list: vec![[0; 7]; symbols.div_ceil(1 << bits) as usize + 1], bits, blocks: 0, before: [0; 7] }
-    }
-
-    fn add(&mut self, block: &[u64; BLOCK_WORDS]) {
-        let header = |word: usize| if word == 0 { block[0] << 2 >> 2 } else { block[word] };
-        let counts = |bits: usize| -> SymbolTotals {
-            std::array::from_fn(|index| header(index * bits / 64) >> (index * bits % 64) & u64::MAX >> (64 - bits))
-        };
-        // Nearly every header is of the first type, whose shifts are then constants.
-        let counts =
-            if block[0] >> 62 == 0 { counts(COUNT_BITS[0]) } else { counts(COUNT_BITS[(block[0] >> 62) as usize]) };
-        self.before.iter_mut().zip(counts).for_each(|(before, count)| *before += count);
-        if let Some(frame) = self.list.get_mut((self.before[0] >> self.bits) as usize + 1) {
-            *frame = self.before;
-            frame[0] = self.blocks * BLOCK_WORDS as u64;
-        }
-        self.blocks += 1;
-    }
-
-    fn finish(self) -> Vec<SymbolTotals> {
-        let mut list = self.list;
-        for frame in 1..list.len() {
-            list[frame] = if list[frame][0] == 0 { list[frame - 1] } else { list[frame] };
-        }
-        list
-    }
-}
-
 /// Writes a BWT of at least one symbol. The header comes first but depends on all the data, so the data goes through a
 /// temporary file unless the output is seekable.
 pub fn write(slices: TryIter<SliceRuns>, output: &mut Output) -> Result<()> {
-    const HEADER_BYTES: usize = 8 * (4 + 6);
     let own = output.revisable()?;
     let is_in_place = own.is_some();
     let mut file = own.map_or_else(|| tempfile::tempfile_in(output.folder()), Ok).context(SPOOL_FAILURE)?;
@@ -287,9 +223,9 @@ pub fn write(slices: TryIter<SliceRuns>, output: &mut Output) -> Result<()> {
         totals.iter_mut().zip(packer.totals).for_each(|(total, more)| *total += more);
     }
 
-    let mut frames = Frames::new(totals[0], bytes.div_ceil(8 * BLOCK_WORDS as u64));
-    let sizes = [0, bytes, frames.list.len() as u64];
-    let header = [b"RLD\x03\x03\0\x06\0", bytes_of(&sizes), cast_slice(&totals[1..])].concat();
+    let mut frames = Frames::new(totals[0], bytes);
+    let sizes = [0, bytes, Frames::count_for(totals[0], bytes)];
+    let header = [MAGIC, bytes_of(&sizes), cast_slice(&totals[1..])].concat();
     if is_in_place {
         file.write_all_at(&header, 0)?
     } else {

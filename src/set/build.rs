@@ -1,0 +1,270 @@
+//! `build-set` and `merge-set`. A set that fits the host's budget is sorted whole, and a larger one in parts.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::outputs::{SetFormat, SetOutputRequest, SetOutputs};
+use super::parts::{PartStack, SortedInput};
+use super::rank::RankIndex;
+use super::samples::SetSamples;
+use super::slices::{BwtSlice, BwtTarget};
+use crate::machine::Machine;
+use crate::seq::packed::MAX_LENGTH;
+use crate::seq::set_reader::SetReader;
+use crate::seq::string_set::{SetCut, Strands, StringSet};
+use crate::sufsort::{self, Arrangement, Block, NO_SAMPLES, Rows, SetFit};
+use crate::support::figures::{Count, Stage};
+use crate::support::memory::{GIB, MIB};
+
+/// The sorted slices that may wait for the writer.
+const WAITING_SLICES: usize = 256;
+/// With less room, parts would be so small that their merges took most of the time.
+const LEAST_ROOM_FOR_PARTS: u64 = 64 * MIB;
+/// A part may end after about this many symbols.
+const CUT_SPACING: u64 = 1 << 18;
+
+pub struct SetRequest {
+    pub inputs: Vec<PathBuf>,
+    /// An FMD file whose strings come first.
+    pub earlier: Option<PathBuf>,
+    pub outputs: SetOutputRequest,
+    pub strands: Strands,
+    pub arrangement: Option<Arrangement>,
+    /// The most symbols in a part, if that does not follow from the budgets alone.
+    pub part_symbols: Option<u64>,
+}
+
+/// The host memory that a set of `symbols` and the writing of its BWT take.
+fn sorting_bytes(symbols: u64, format: SetFormat) -> u64 {
+    // FMD's frames take up to a sixteenth of a byte for each symbol.
+    let frames = if format == SetFormat::Fmd { symbols / 16 } else { 0 };
+    StringSet::bytes_for(symbols) + Block::most_bytes(3, symbols, 4, NO_SAMPLES) + frames
+}
+
+fn input_of(set: &StringSet) -> SortedInput {
+    SortedInput { symbols: set.symbols(), strings: set.strings, checksum: set.checksum() }
+}
+
+struct SetBuild<'a> {
+    machine: &'a Machine,
+    request: &'a SetRequest,
+    reader: SetReader<'a>,
+    /// What has been read and not yet sorted.
+    set: StringSet,
+}
+
+impl SetBuild<'_> {
+    /// Reads until the input ends, which gives false, or `has_room` no longer holds.
+    fn read_while(
+        &mut self,
+        outputs: &mut SetOutputs,
+        mut has_room: impl FnMut(&Self) -> Result<bool>,
+    ) -> Result<bool> {
+        let machine = self.machine;
+        machine.monitor.time(Stage::ReadReads, || {
+            while has_room(self)? {
+                let Some(listing) = self.reader.read_into(&mut self.set)? else { return Ok(false) };
+                outputs.names.iter_mut().try_for_each(|names| names.write(&listing))?;
+            }
+            Ok(true)
+        })
+    }
+
+    /// The host memory, beside the sorter's, for a build of `symbols` in one sort and for the walk after it.
+    fn whole_bytes(&self, symbols: u64, strings: u64) -> u64 {
+        let outputs = &self.request.outputs;
+        let Some(shift) = outputs.walked_shift() else { return sorting_bytes(symbols, outputs.format) };
+        let working = SetSamples::bytes_for(symbols, strings, shift).max(RankIndex::loading_bytes(symbols));
+        sorting_bytes(symbols, SetFormat::Fmd).max(RankIndex::most_bytes(symbols) + working)
+    }
+
+    fn fit(&self, symbols: u64, reserved: u64) -> Result<SetFit> {
+        let longest = self.set.longest().min(symbols);
+        sufsort::set_fit(self.machine, symbols, longest, self.request.arrangement, reserved + self.reader.bytes())
+    }
+
+    /// Reads as much as one sort could take, or less if that is `most_symbols`. Gives false if that is all the input.
+    fn fill(&mut self, outputs: &mut SetOutputs, most_symbols: u64, is_whole: bool) -> Result<bool> {
+        // Asking the sorter takes a while, so it is asked about an eighth more than there is.
+        let mut cleared = [0; 3];
+        self.read_while(outputs, |build| {
+            let set = &build.set;
+            let now = [set.symbols_when_closed(build.request.strands), set.strings, set.longest()];
+            if set.symbols() >= most_symbols || now[0] > MAX_LENGTH {
+                return Ok(false);
+            }
+            let fits = |[symbols, strings, _]: [u64; 3]| -> Result<bool> {
+                let reserved =
+                    if is_whole { build.whole_bytes(symbols, strings) } else { sorting_bytes(symbols, SetFormat::Fmd) };
+                let is_ample = build.machine.host.fits(reserved + build.reader.bytes() + 4 * symbols + GIB);
+                Ok(is_ample || build.fit(symbols, reserved)? >= SetFit::Slow)
+            };
+            if now.iter().zip(cleared).all(|(&now, cleared)| now <= cleared) {
+                return Ok(true);
+            }
+            let ahead = [now[0] + now[0] / 8, now[1] + now[1] / 8, now[2]];
+            if fits(ahead)? {
+                cleared = ahead;
+                return Ok(true);
+            }
+            fits(now)
+        })
+    }
+
+    /// The most symbols in a part that is sorted at full speed while `held` other symbols are in memory.
+    fn part_symbols(&self, parts: &PartStack, held: u64) -> Result<u64> {
+        // The merge then has about a byte for each, beside two BWTs that may each be half as large again as their files.
+        let room = self.machine.host.room();
+        let most = room.saturating_sub(3 * parts.bytes()).max(room / 4).min(MAX_LENGTH);
+        let (mut fitting, mut too_many) = (0, most.min(self.request.part_symbols.unwrap_or(u64::MAX)) + 1);
+        let mut symbols = too_many - 1;
+        while too_many - fitting > 1 + fitting / 64 {
+            let reserved = sorting_bytes(symbols, SetFormat::Fmd) + held.saturating_sub(symbols) / 2;
+            *(if self.fit(symbols, reserved)? == SetFit::Fast { &mut fitting } else { &mut too_many }) = symbols;
+            symbols = fitting.midpoint(too_many);
+        }
+        Ok(fitting.max(most / 64).min(self.request.part_symbols.unwrap_or(u64::MAX)))
+    }
+
+    /// Cuts the strings that have been read into parts. A short rest waits for more input, if there `is_more`.
+    fn take_parts(&mut self, parts: &PartStack, is_more: bool) -> Result<VecDeque<StringSet>> {
+        let all = self.set.cuts();
+        let mut cuts: Vec<SetCut> = Vec::new();
+        let mut later = &all[..];
+        while let Some(last) = later.last() {
+            let start = cuts.last().map_or(0, |cut| cut.symbols);
+            let most = self.part_symbols(parts, self.set.symbols_when_closed(self.request.strands) - start)?;
+            if is_more && start > 0 && last.symbols - start < most / 2 {
+                break;
+            }
+            let count = later.partition_point(|cut| cut.symbols - start <= most).max(1);
+            cuts.push(later[count - 1]);
+            later = &later[count..];
+        }
+        let mut pieces = VecDeque::new();
+        for cut in cuts.into_iter().rev() {
+            pieces.push_front(self.set.split_off(cut)?);
+        }
+        let rest = pieces.pop_back().expect("there is a cut");
+        pieces.push_front(std::mem::replace(&mut self.set, rest));
+        Ok(pieces)
+    }
+
+    /// Sorts `set` into `target`, beside `reserved` bytes.
+    fn sort(&self, set: StringSet, reserved: u64, target: BwtTarget) -> Result<()> {
+        let machine = self.machine;
+        // A slice has 16 symbols a word and at most 8 bytes a run, so its runs take at most two chunks.
+        let slice_words = machine.host.chunk_bytes() / 64;
+        target.write(machine, WAITING_SLICES, move |sink| {
+            sufsort::sort_set(machine, &set, self.request.arrangement, Rows::ALL, NO_SAMPLES, reserved, &mut |block| {
+                let words = block.symbols.len();
+                let mut ranges = (0..words).step_by(slice_words).map(|first| first..words.min(first + slice_words));
+                let block = Arc::new(block);
+                ranges.try_for_each(|range| sink(BwtSlice::Sorted(Arc::clone(&block), range)))
+            })
+        })
+    }
+
+    /// The error for a budget that cannot hold even a part. It reads on, only counting, to name one that can.
+    fn refusal(&mut self, outputs: &mut SetOutputs) -> Result<anyhow::Error> {
+        let strands = self.request.strands;
+        self.set.count_only();
+        self.read_while(outputs, |build| {
+            Ok(build.set.symbols() < (16 * LEAST_ROOM_FOR_PARTS).max(4 * build.set.longest()))
+        })?;
+        let symbols = self.set.symbols_when_closed(strands);
+        let reserved = self.whole_bytes(symbols, self.set.strings) + self.reader.bytes();
+        sufsort::set_refusal(self.machine, symbols, self.set.longest(), self.request.arrangement, reserved)
+    }
+
+    /// Reads past the input that an earlier run has sorted, and checks that it is the same.
+    fn skip_sorted(&mut self, outputs: &mut SetOutputs, parts: &PartStack) -> Result<()> {
+        for &input in &parts.sorted {
+            let SortedInput { symbols, strings, .. } = input;
+            self.machine.host.require(StringSet::bytes_for(symbols))?;
+            self.read_while(outputs, |build| Ok(build.set.symbols() < symbols))?;
+            ensure!(self.set.symbols() >= symbols && self.set.strings >= strings, parts.other_input());
+            let rest = self.set.split_off(SetCut { symbols, strings })?;
+            ensure!(input_of(&std::mem::replace(&mut self.set, rest)) == input, parts.other_input());
+        }
+        if let count @ 1.. = parts.sorted.len() {
+            self.machine.monitor.say(format_args!("going on after the {count} parts that an earlier run sorted"));
+        }
+        Ok(())
+    }
+
+    fn log_input(&self, sorted: &[SortedInput]) {
+        let strings = self.set.strings + sorted.iter().map(|input| input.strings).sum::<u64>();
+        let symbols = self.set.symbols() + sorted.iter().map(|input| input.symbols).sum::<u64>();
+        self.machine.monitor.say(format_args!("read {strings} strings of {symbols} symbols"));
+        self.machine.monitor.add(Count::Strings, strings);
+        self.machine.monitor.add(Count::Symbols, symbols);
+    }
+
+    fn run(mut self, mut outputs: SetOutputs, parts: &mut PartStack) -> Result<()> {
+        let SetBuild { machine, request, .. } = self;
+        self.skip_sorted(&mut outputs, parts)?;
+        loop {
+            let is_first = parts.is_empty();
+            let most_symbols = match is_first {
+                true => request.part_symbols.map_or(u64::MAX, |most| most + 1),
+                false => self.part_symbols(parts, 0)?,
+            };
+            let is_more = self.fill(&mut outputs, most_symbols, is_first)?;
+            if !is_more {
+                ensure!(
+                    self.set.strings > 0 || !is_first,
+                    "{}: there are no sequences, so there is no BWT to write",
+                    request.inputs[0].display()
+                );
+                self.log_input(&parts.sorted);
+                if is_first {
+                    let set = std::mem::replace(&mut self.set, StringSet::new()?);
+                    let reserved = self.whole_bytes(set.symbols(), set.strings);
+                    return outputs.finish(|target| self.sort(set, reserved, target));
+                }
+            }
+            let is_out_of_room = is_more && self.set.symbols() < most_symbols;
+            if is_out_of_room && (self.set.strings == 0 || !machine.host.fits(LEAST_ROOM_FOR_PARTS)) {
+                return Err(self.refusal(&mut outputs)?);
+            }
+            let mut pieces = if self.set.strings > 0 { self.take_parts(parts, is_more)? } else { VecDeque::new() };
+            let _unsorted = machine.host.keep(self.set.bytes() + self.reader.bytes());
+            while let Some(piece) = pieces.pop_front() {
+                let held: u64 = pieces.iter().map(StringSet::bytes).sum();
+                let reserved = held + sorting_bytes(piece.symbols(), SetFormat::Fmd);
+                let is_last = !is_more && pieces.is_empty();
+                parts.push(input_of(&piece), is_last, |target| self.sort(piece, reserved, target))?;
+            }
+            if !is_more {
+                return outputs.finish(|target| parts.merge_all(target));
+            }
+            parts.merge_due()?;
+        }
+    }
+}
+
+pub fn build_set(machine: &Machine, request: &SetRequest) -> Result<()> {
+    let earlier = request.earlier.as_slice();
+    let mut outputs = SetOutputs::create(machine, &request.outputs, earlier)?;
+    let reader = SetReader::new(machine, &request.inputs, request.strands, outputs.names.is_some())?;
+    let mut parts = PartStack::new(machine, outputs.open_earlier(earlier, Some(request.strands))?, outputs.folder());
+    parts.keep_beside(&request.outputs.path)?;
+    let mut set = StringSet::new()?;
+    set.keep_cuts(request.part_symbols.map_or(CUT_SPACING, |most| CUT_SPACING.min(most / 16)));
+    let outcome = SetBuild { machine, request, reader, set }.run(outputs, &mut parts);
+    parts.close(outcome)
+}
+
+/// Writes the BWT of the strings of all `inputs`, which are FMD files, in their order.
+pub fn merge_set(machine: &Machine, inputs: &[PathBuf], request: &SetOutputRequest) -> Result<()> {
+    let mut outputs = SetOutputs::create(machine, request, inputs)?;
+    let files = outputs.open_earlier(inputs, None)?;
+    machine.monitor.add(Count::Strings, files.iter().map(|file| file.header.strings()).sum());
+    machine.monitor.add(Count::Symbols, files.iter().map(|file| file.header.symbols()).sum());
+    let mut parts = PartStack::new(machine, files, outputs.folder());
+    outputs.finish(|target| parts.merge_all(target))
+}
