@@ -116,7 +116,12 @@ impl Bench {
     }
 
     pub fn run(&self, arguments: &str) -> Result<Measurement> {
-        let seconds = shell(&format!("{} --report report.json {arguments}", self.command()))?;
+        self.run_under("", arguments)
+    }
+
+    /// The same under a `launcher`, such as taskset.
+    pub fn run_under(&self, launcher: &str, arguments: &str) -> Result<Measurement> {
+        let seconds = shell(&format!("{launcher} env {} --report report.json {arguments}", self.command()))?;
         Ok(Measurement { seconds, report: serde_json::from_reader(File::open("report.json")?)? })
     }
 

@@ -61,8 +61,10 @@ enum Suite {
     OtherMem,
     /// mem on real reads; needs --real
     RealMem,
-    /// From gzip to sorted and marked files
+    /// From gzip to sorted and marked files, beside --baseline if there is one
     Finished,
+    /// The size of real reads as BAM and CRAM, beside samtools'; needs --real
+    RealFinished,
     /// finish on a million pairs, beside samtools and Picard
     Finish,
     /// align on the 3.1 Gbp genome
@@ -83,6 +85,8 @@ enum Suite {
     Large,
     /// A marked BAM file of 50 million pairs, in 8 GiB
     LargeFinished,
+    /// A marked CRAM file of 300 million pairs from gzip; needs about 200 GB of disk
+    Genome,
     /// build-set on 100 million reads, in small budgets
     LargeSet,
     /// build-set on 32 haplotypes of the 3.1 Gbp genome, and one more; compares with any --baseline
@@ -151,7 +155,8 @@ fn main() -> Result<()> {
             Suite::Mem => mem::human_size(&bench),
             Suite::OtherMem => mem::other_reads(&bench),
             Suite::RealMem => mem::real_reads(&bench, real.as_deref()),
-            Suite::Finished => finished::from_gzip(&bench),
+            Suite::Finished => finished::from_gzip(&bench, baseline.as_deref()),
+            Suite::RealFinished => finished::real_sizes(&bench, real.as_deref()),
             Suite::Finish => finished::of_other_aligners(&bench),
             Suite::Search => align::search(&bench),
             Suite::RealSearch => align::real_reads(&bench, real.as_deref()),
@@ -163,6 +168,7 @@ fn main() -> Result<()> {
             Suite::LargePangenome => pangenome::human_size(&bench, baseline.as_deref()),
             Suite::Large => index::large(&bench),
             Suite::LargeFinished => finished::fifty_million(&bench),
+            Suite::Genome => finished::whole_genome(&bench),
             Suite::LargeSet => set::hundred_million(&bench),
         }?;
         eprintln!("The suite took {:.0} s.", start.elapsed().as_secs_f64());

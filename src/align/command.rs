@@ -13,6 +13,7 @@ use super::{sai, shards};
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
+use crate::run::input_reference;
 use crate::seq::input::Input;
 use crate::seq::reads::{ReadOptions, Reader, Shard};
 use crate::support::digest::Digest;
@@ -25,6 +26,7 @@ pub fn align(
     machine: &Arc<Machine>,
     prefix: &Path,
     reads: &Path,
+    reference: Option<&Path>,
     options: &AlnOptions,
     shard: Option<Shard>,
     output: Option<&Path>,
@@ -32,6 +34,7 @@ pub fn align(
     let monitor = &machine.monitor;
     let index = PlannedIndex::new(machine, IndexFiles::open(prefix)?, Searcher::working_memory())?;
     let mut input = Input::open(reads, machine)?;
+    input.decode_cram(&input_reference(&index, reference)?, machine)?;
     let mates = options.read_options().records.mates;
     if mates.first != mates.second && input.bam_header()?.is_some_and(|header| header.is_sorted_by_position) {
         let name = &input.name;

@@ -122,8 +122,11 @@ pub enum Command {
 pub struct Align {
     /// The index
     pub prefix: PathBuf,
-    /// FASTQ, FASTA or, with -b, BAM; - for standard input
+    /// FASTQ, FASTA or, with -b, BAM or CRAM; - for standard input
     pub reads: PathBuf,
+    /// The FASTA file that CRAM input was written with, if that is not the index's reference
+    #[arg(long, value_name = "FASTA")]
+    pub input_reference: Option<PathBuf>,
     /// Write to FILE instead of standard output
     #[arg(short = 'f', long, value_name = "FILE")]
     pub output: Option<PathBuf>,

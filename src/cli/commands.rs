@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgMatches, CommandFactory};
 
 use super::arguments::{Arguments, Command, Map, Sampe, Samse};
@@ -103,7 +103,11 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     inputs.iter().try_for_each(|path| refuse_command_or_url(path))?;
     let mut files = RunFiles::default();
     inputs.into_iter().for_each(|path| files.read(path));
-    records.reference.iter().for_each(|path| files.consult(path));
+    ensure!(
+        records.cram_version.is_none() || records.is_cram(),
+        "--cram-version needs an output whose name ends in .cram"
+    );
+    records.reference.iter().chain(&records.input_reference).for_each(|path| files.consult(path));
     records.index_paths().into_iter().for_each(|path| files.write(path));
     for (_, path) in records.qc_files() {
         TEXT.check(&path)?;
@@ -112,6 +116,7 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
     records.path.iter().flat_map(|path| earlier_indexes(path)).for_each(|path| files.outdate(path));
     match command {
         Command::Build(given) => given.list().into_iter().for_each(|path| files.read(path)),
+        Command::Align(given) => given.input_reference.iter().for_each(|path| files.consult(path)),
         Command::Mem(given) => given.header_files().for_each(|path| files.read(path)),
         Command::Count(CountArguments { query, .. }) | Command::Locate(LocateArguments { query, .. }) => {
             query.sources()?.iter().filter_map(PatternSource::file).for_each(|path| files.read(path))
@@ -226,6 +231,7 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
             machine,
             &given.prefix,
             &given.reads,
+            given.input_reference.as_deref(),
             &given.search.options(matches, threads)?,
             given.shard,
             given.output.as_deref(),

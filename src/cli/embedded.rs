@@ -34,6 +34,8 @@ const OF_FILES: &[&str] = &[
     "qc",
     "temp_dir",
     "reference",
+    "input_reference",
+    "cram_version",
     "keep_tags",
     "bam",
 ];

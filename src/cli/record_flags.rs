@@ -10,7 +10,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use super::numbers::{whole, within};
 use super::{choices, process};
 use crate::records::header::ReadGroup;
-use crate::records::{Marking, PicardVersion, RecordOptions, RuleChoice};
+use crate::records::{CramVersion, Marking, PicardVersion, RecordOptions, RuleChoice};
 use crate::run::lanes::Lane;
 use crate::run::sheet::read_sheet;
 
@@ -76,9 +76,15 @@ pub struct FinishFlags {
     /// Where sorted records wait if memory is short [default: beside the output]
     #[arg(long, value_name = "FOLDER")]
     temp_dir: Option<PathBuf>,
-    /// The FASTA file that the index was built from, for CRAM [default: PREFIX]
+    /// The FASTA file for CRAM, which for an aligner is the one that the index was built from [default: PREFIX]
     #[arg(long, value_name = "FASTA")]
     reference: Option<PathBuf>,
+    /// The FASTA file that CRAM input was written with, if that is another reference
+    #[arg(long, value_name = "FASTA")]
+    input_reference: Option<PathBuf>,
+    /// 3.0, which GATK reads, or 3.1, which is smaller [default: 3.0]
+    #[arg(long, value_name = "VERSION", value_parser = CramVersion::parse)]
+    cram_version: Option<CramVersion>,
 }
 
 impl FinishFlags {
@@ -112,6 +118,8 @@ impl FinishFlags {
             qc_prefix: self.qc.clone(),
             temporary_folder: self.temp_dir.clone(),
             reference: self.reference.clone(),
+            input_reference: self.input_reference.clone(),
+            cram_version: self.cram_version,
             command_line: process::command_line(),
         }
     }
@@ -138,7 +146,7 @@ impl RecordFlags {
 
 #[derive(Args)]
 pub struct ReadFiles {
-    /// FASTQ, FASTA or BAM, for which `map` needs -b; - for standard input
+    /// FASTQ, FASTA, BAM or CRAM, for the last two of which `map` needs -b; - for standard input
     #[arg(required_unless_present = "sheet")]
     reads: Option<PathBuf>,
     /// The second mates

@@ -8,7 +8,6 @@ use anyhow::{Context, ensure};
 use super::error::Error;
 use crate::cli::embedded::load_aligner;
 use crate::machine::{Machine, Resources};
-use crate::records::EncodedBlock;
 use crate::records::block::RecordBlock;
 use crate::run::LoadedAligner;
 use crate::run::lanes::LaneInput;
@@ -80,7 +79,7 @@ impl Iterator for Records {
     fn next(&mut self) -> Option<Self::Item> {
         while self.lines.len() == 0 {
             let text = match self.blocks.next()? {
-                Ok(RecordBlock::Encoded(EncodedBlock::Bytes(text, _))) => text,
+                Ok(RecordBlock::Encoded(block)) => block.bytes,
                 Ok(_) => unreachable!("a loaded aligner makes SAM"),
                 Err(error) => {
                     self.blocks = Box::new(std::iter::empty());

@@ -4,12 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
-use super::bam_view::BamView;
-use super::cram::{CramReference, CramSlice};
+use super::bam_view::{BamView, records};
+use super::cram::{CramReference, CramVersion};
 use super::index::IndexedRecord;
 use super::record::Record;
 use super::tally::{CountedFields, Tally};
-use super::{bam, bgzf, sam};
+use super::{bam, sam};
 use crate::dp::cigar::reference_length;
 use crate::seq::contigs::Contigs;
 use crate::support::lock;
@@ -19,7 +19,7 @@ pub enum RecordFormat {
     Sam,
     CompressedSam,
     Bam,
-    Cram(Arc<CramReference>),
+    Cram(Arc<CramReference>, CramVersion),
 }
 
 impl RecordFormat {
@@ -32,11 +32,11 @@ impl RecordFormat {
     }
 }
 
-/// Records in the form that the output file holds.
-pub enum EncodedBlock {
-    /// SAM text or BGZF blocks. Sorted BGZF also lists its records for the index.
-    Bytes(Vec<u8>, Vec<IndexedRecord>),
-    Cram(CramSlice),
+/// Records before compression: SAM text, or BAM records, from which CRAM is made too.
+pub struct EncodedBlock {
+    pub bytes: Vec<u8>,
+    /// Listed for CRAM, which is cut between records, and for the index of sorted BGZF.
+    pub(super) records: Vec<IndexedRecord>,
 }
 
 /// What all encoders of one file share.
@@ -52,7 +52,6 @@ pub struct Encoding {
 pub struct Encoder<'a> {
     encoding: &'a Encoding,
     contigs: &'a Contigs,
-    /// SAM text or BAM records, before compression. CRAM is made from BAM records.
     bytes: Vec<u8>,
     indexed: Vec<IndexedRecord>,
     pub tally: Tally,
@@ -108,20 +107,19 @@ impl<'a> Encoder<'a> {
     }
 
     pub fn finish(self) -> Result<EncodedBlock> {
-        let Encoder { encoding, bytes, mut indexed, tally, .. } = self;
+        let Encoder { encoding, mut bytes, mut indexed, tally, .. } = self;
         lock(&encoding.tally).absorb(tally);
-        Ok(match &encoding.format {
-            RecordFormat::Sam => EncodedBlock::Bytes(bytes, indexed),
-            RecordFormat::Cram(reference) if encoding.is_sorted => {
-                EncodedBlock::Cram(CramSlice::of_sorted(&bytes, reference)?)
-            }
-            RecordFormat::Cram(reference) => EncodedBlock::Cram(CramSlice::of_unsorted(&bytes, reference)?),
-            RecordFormat::CompressedSam | RecordFormat::Bam => {
-                let level = if encoding.is_sorted { bgzf::SORTED_LEVEL } else { bgzf::UNSORTED_LEVEL };
-                let compressed = bgzf::compress(&bytes, level)?;
-                bgzf::make_virtual(indexed.iter_mut().map(|record| &mut record.end_offset), bytes.len(), &compressed);
-                EncodedBlock::Bytes(compressed, indexed)
-            }
-        })
+        if let RecordFormat::Cram(..) = encoding.format {
+            let mut end = 0;
+            indexed.extend(records(&bytes).map(|record| {
+                end += record.bytes.len();
+                IndexedRecord::new(&record, end)
+            }));
+        }
+        // Filters may have left little of what was reserved, and many such blocks then wait to be compressed together.
+        if bytes.len() < bytes.capacity() / 2 {
+            bytes.shrink_to_fit();
+        }
+        Ok(EncodedBlock { bytes, records: indexed })
     }
 }

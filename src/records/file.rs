@@ -1,14 +1,18 @@
 //! Writes a SAM, BAM or CRAM file from encoded blocks, and its index if they are sorted.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::cram::{self, CramIndex};
+use super::compression::{CompressedGroup, CompressionMemory, RecordCompressor};
+use super::cram::{self, CramEncoder, CramIndex};
 use super::encoder::{EncodedBlock, RecordFormat};
 use super::index::BinIndex;
+use super::options::RecordOptions;
 use super::{bam, bgzf, index_files};
 use crate::seq::contigs::Contigs;
+use crate::support::monitor::Monitor;
 use crate::support::output::Output;
 
 enum FileIndex {
@@ -27,12 +31,34 @@ pub struct RecordFile {
     index_paths: Vec<PathBuf>,
     index: Option<FileIndex>,
     index_files: Vec<Output>,
+    is_sorted: bool,
+    /// The memory goes to the compressor, which is made once the header is known. Plain SAM has none.
+    memory: Option<CompressionMemory>,
+    compressor: Option<RecordCompressor>,
+    monitor: Arc<Monitor>,
 }
 
 impl RecordFile {
-    pub fn create(path: Option<&Path>, format: RecordFormat, index_paths: Vec<PathBuf>) -> Result<RecordFile> {
-        let (output, path) = (Output::create(path)?, path.map(Into::into));
-        Ok(RecordFile { output, path, format, bytes: 0, records: 0, index_paths, index: None, index_files: Vec::new() })
+    pub fn create(
+        options: &RecordOptions,
+        format: RecordFormat,
+        memory: Option<CompressionMemory>,
+        monitor: Arc<Monitor>,
+    ) -> Result<RecordFile> {
+        Ok(RecordFile {
+            output: Output::create(options.path.as_deref())?,
+            path: options.path.clone(),
+            format,
+            bytes: 0,
+            records: 0,
+            index_paths: options.index_paths(),
+            index: None,
+            index_files: Vec::new(),
+            is_sorted: options.sorts,
+            memory,
+            compressor: None,
+            monitor,
+        })
     }
 
     pub fn folder(&self) -> PathBuf {
@@ -56,41 +82,59 @@ impl RecordFile {
         if let Some(path) = &self.path {
             self.index_files = index_files::open(&mut self.output, path, index_path)?;
         }
+        let mut cram = None;
         let bytes = match &self.format {
             RecordFormat::Sam => header,
-            RecordFormat::CompressedSam => bgzf::compress(&header, bgzf::UNSORTED_LEVEL)?,
-            RecordFormat::Bam => bgzf::compress(&bam::header(header, contigs)?, bgzf::UNSORTED_LEVEL)?,
-            RecordFormat::Cram(reference) => cram::file_start(reference.with_checksums(header))?,
+            RecordFormat::CompressedSam => bgzf::compress(&header)?,
+            RecordFormat::Bam => bgzf::compress(&bam::header(header, contigs)?)?,
+            RecordFormat::Cram(reference, version) => {
+                cram = Some(CramEncoder::new(Arc::clone(reference), *version, self.is_sorted, &header));
+                cram::file_start(reference.with_checksums(header), *version)?
+            }
         };
+        let start = |memory| RecordCompressor::new(cram, self.is_sorted, memory, Arc::clone(&self.monitor));
+        self.compressor = self.memory.take().map(start);
         self.put(&bytes)
     }
 
     pub fn write(&mut self, block: EncodedBlock) -> Result<()> {
-        match block {
-            EncodedBlock::Bytes(bytes, records) => {
+        let Some(mut compressor) = self.compressor.take() else { return self.put(&block.bytes) };
+        let result = compressor.push(block, &mut |group| self.write_group(group));
+        self.compressor = Some(compressor);
+        result
+    }
+
+    fn write_group(&mut self, group: CompressedGroup) -> Result<()> {
+        match group {
+            CompressedGroup::Bgzf(bytes, records) => {
                 if let Some(FileIndex::Bins(index)) = &mut self.index {
                     index.add(self.bytes, &records)?;
                 }
                 self.put(&bytes)
             }
-            EncodedBlock::Cram(slice) if slice.records == 0 => Ok(()),
-            EncodedBlock::Cram(slice) => {
+            CompressedGroup::Cram(slice) => {
                 let container = slice.container(self.records);
                 if let Some(FileIndex::Cram(index)) = &mut self.index {
                     index.add(self.bytes, &container, &slice)?;
                 }
                 self.records += slice.records;
                 self.put(&container.start)?;
-                self.put(&slice.blocks)
+                self.put(&slice.blocks.bytes)
             }
         }
     }
 
+    /// Writes the records that are still being compressed. No more may follow.
+    pub fn end_records(&mut self) -> Result<()> {
+        self.compressor.take().map_or(Ok(()), |compressor| compressor.finish(&mut |group| self.write_group(group)))
+    }
+
     /// Puts the file in place, together with its index and the `reports` on it.
     pub fn finish(mut self, reports: Vec<Output>) -> Result<()> {
+        self.end_records()?;
         match self.format {
             RecordFormat::CompressedSam | RecordFormat::Bam => self.put(bgzf::END_MARKER)?,
-            RecordFormat::Cram(_) => self.put(&cram::file_end())?,
+            RecordFormat::Cram(..) => self.put(&cram::file_end())?,
             RecordFormat::Sam => {}
         }
         // Readers warn of an index that is older than its file, so it is written last.

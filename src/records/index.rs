@@ -18,7 +18,7 @@ const BAI_LEVELS: u8 = 5;
 
 /// What the index needs of a record: where it lies on the reference, and where it ends in its block.
 pub struct IndexedRecord {
-    contig: i32,
+    pub contig: i32,
     start: i32,
     end: u32,
     is_mapped: bool,
@@ -71,6 +71,8 @@ pub struct BinIndex {
     indexer: Indexer<LinearIndex>,
     levels: u8,
     contigs: usize,
+    /// The virtual offset of the next record, which may start in one group of blocks and end in another.
+    next_start: Option<u64>,
 }
 
 impl BinIndex {
@@ -89,24 +91,23 @@ impl BinIndex {
     pub fn new(contigs: &Contigs) -> BinIndex {
         let is_long = contigs.iter().any(|contig| contig.length > 1 << (SHIFT + 3 * BAI_LEVELS));
         let levels = BAI_LEVELS + u8::from(is_long);
-        BinIndex { indexer: Indexer::new(SHIFT, levels), levels, contigs: contigs.len() }
+        BinIndex { indexer: Indexer::new(SHIFT, levels), levels, contigs: contigs.len(), next_start: None }
     }
 
     pub fn extension(&self) -> &'static str {
         if self.levels == BAI_LEVELS { "bai" } else { "csi" }
     }
 
-    /// Adds the records of the block that starts at `offset` in the file.
+    /// Adds the records that end in the blocks that start at `offset` in the file.
     pub fn add(&mut self, offset: u64, records: &[IndexedRecord]) -> Result<()> {
         let position = |from_one: usize| Position::new(from_one).expect("a record on a contig has a position");
-        let mut start = offset << 16;
+        let start = self.next_start.get_or_insert(offset << 16);
         for record in records {
             let end = (offset << 16) + record.end_offset;
             let place = usize::try_from(record.contig).ok().map(|contig| {
                 (contig, position(record.start as usize + 1), position(record.end as usize), record.is_mapped)
             });
-            self.indexer.add_record(place, Chunk::new(start.into(), end.into()))?;
-            start = end;
+            self.indexer.add_record(place, Chunk::new(std::mem::replace(start, end).into(), end.into()))?;
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod bam_view;
 mod barcodes;
 mod bgzf;
 pub mod block;
+mod compression;
 mod copied_tags;
 mod cram;
 mod duplicates;
@@ -35,8 +36,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-pub use cram::{CramReference, ReferenceBases};
-pub use encoder::EncodedBlock;
+pub use cram::{CramReference, CramVersion};
 pub use given_header::GivenHeader;
 pub use index_files::earlier_indexes;
 pub use input::{AlignmentFiles, OpenInput};

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::cram::CramVersion;
 use super::given_header::GivenHeader;
 use super::header::ReadGroup;
 use crate::support::naming::{Content, promise};
@@ -108,6 +109,9 @@ pub struct RecordOptions {
     pub temporary_folder: Option<PathBuf>,
     /// The FASTA file for CRAM, if that is not the index's prefix.
     pub reference: Option<PathBuf>,
+    /// The FASTA file for CRAM input, if that is another reference.
+    pub input_reference: Option<PathBuf>,
+    pub cram_version: Option<CramVersion>,
     pub command_line: String,
 }
 

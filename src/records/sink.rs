@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::block::{BlockFormat, RecordBlock};
+use super::compression::CompressionMemory;
 use super::cram::CramReference;
 use super::encoder::RecordFormat;
 use super::file::RecordFile;
@@ -33,6 +34,7 @@ pub struct PlannedSink {
     options: RecordOptions,
     format: RecordFormat,
     sort_memory: Option<SortMemory>,
+    compression_memory: Option<CompressionMemory>,
     monitor: Arc<Monitor>,
 }
 
@@ -51,18 +53,25 @@ impl PlannedSink {
             let bins = if has_bins { BinIndex::bytes_for(size.contigs, size.bases) } else { 0 };
             SortMemory::set_aside(host, options, size.contig_bytes + bins)
         });
+        let compression_memory = CompressionMemory::set_aside(host, options);
         let format = match options.ending().as_deref() {
             None | Some("sam") => RecordFormat::Sam,
             Some("bam") => RecordFormat::Bam,
-            Some("cram") => RecordFormat::Cram(cram_reference()?.into()),
+            Some("cram") => RecordFormat::Cram(cram_reference()?.into(), options.cram_version.unwrap_or_default()),
             Some(_) => RecordFormat::CompressedSam,
         };
-        Ok(PlannedSink { options: options.clone(), format, sort_memory, monitor: Arc::clone(monitor) })
+        Ok(PlannedSink {
+            options: options.clone(),
+            format,
+            sort_memory,
+            compression_memory,
+            monitor: Arc::clone(monitor),
+        })
     }
 
     pub fn open(self) -> Result<Sink> {
-        let PlannedSink { options, format, sort_memory, monitor } = self;
-        let file = RecordFile::create(options.path.as_deref(), format.clone(), options.index_paths())?;
+        let PlannedSink { options, format, sort_memory, compression_memory, monitor } = self;
+        let file = RecordFile::create(&options, format.clone(), compression_memory, Arc::clone(&monitor))?;
         let folder = || options.temporary_folder.clone().unwrap_or_else(|| file.folder());
         let start_sort = |memory| RecordSorter::new(&options, memory, folder(), Arc::clone(&monitor));
         let sorter = sort_memory.map(start_sort).transpose()?;
@@ -110,9 +119,10 @@ impl Sink {
         if let Some(sorter) = sorter {
             let write = &mut |block| monitor.time(Stage::Write, || file.write(block));
             sorter.finish(format.clone(), contigs.clone(), write)?;
-            // Only CRAM still reads the reference while it is sorted.
-            options.is_cram().then(check).transpose()?;
         }
+        file.end_records()?;
+        // Only CRAM still reads the reference while it is sorted and compressed.
+        options.is_cram().then(check).transpose()?;
         let tally = lock(&format.encoding.tally);
         file.finish(qc.write(&tally, format.libraries.as_deref(), contigs)?)?;
         tally.report(&monitor);

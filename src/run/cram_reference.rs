@@ -1,23 +1,25 @@
-//! An index's bases as the reference of a CRAM file, once the FASTA file that readers will use is known to have the same.
+//! The reference of a run's CRAM files, from an index's own bases or from a FASTA file.
 
 use std::ffi::CString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use md5::{Digest, Md5};
+use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
 
+use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::pac::PacFile;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::formats::companions::Companion;
 use crate::machine::Machine;
-use crate::records::{CramReference, ReferenceBases};
-use crate::seq::contigs::restore_holes;
+use crate::records::CramReference;
+use crate::seq::contigs::{Contig, Contigs, restore_holes};
 use crate::seq::input::{Compression, Input};
 use crate::seq::layout::Detail;
+use crate::seq::local_reference::{LocalReference, ReferenceBases, ReferenceLoader, spells_checksum};
 use crate::seq::packed::{MAX_LENGTH, PackedDna};
 use crate::seq::reference::{ParseOptions, Reference};
 use crate::support::budget::Kept;
@@ -26,6 +28,7 @@ use crate::support::memory::MIB;
 use crate::support::paths::folder_of;
 use crate::support::quote;
 
+pub const INPUT_FLAG: &str = "--input-reference";
 /// Batches of reads later take the memory that the FASTA file had, so a refusal must name enough for them too.
 const LEAST_BYTES: u64 = 96 * MIB;
 /// The bases that are compared at a time.
@@ -38,50 +41,38 @@ struct IndexBases {
 }
 
 impl ReferenceBases for IndexBases {
-    fn spell(&self, contig: usize, range: Range<u64>, letters: &mut Vec<u8>) {
-        let contig = self.annotations.contigs.get(contig);
-        let [start, end] = [range.start, range.end].map(|position| contig.offset + position.min(contig.length));
-        self.pac.spell(start, end, letters);
-        restore_holes(&self.annotations.holes, start, letters);
+    fn contigs(&self) -> &Contigs {
+        &self.annotations.contigs
+    }
+
+    fn spell(&self, range: Range<u64>, letters: &mut Vec<u8>) {
+        self.pac.spell(range.start, range.end, letters);
+        restore_holes(&self.annotations.holes, range.start, letters);
     }
 }
 
-impl IndexBases {
-    /// Each contig's checksum, if `fasta` has the same contigs.
-    fn compare(&self, fasta: &Reference) -> Result<Vec<[u8; 16]>> {
-        let contigs = &self.annotations.contigs;
-        ensure!(
-            contigs.len() == fasta.contigs.len(),
-            "it has {} contigs and not {}",
-            fasta.contigs.len(),
-            contigs.len()
-        );
-        for (own, given) in contigs.iter().zip(fasta.contigs.iter()) {
-            ensure!(own.name() == given.name(), "it has {} in place of {}", quote(given.name()), quote(own.name()));
-            ensure!(
-                own.length == given.length,
-                "{} has {} bases and not {}",
-                quote(own.name()),
-                given.length,
-                own.length
-            );
-        }
-        let checksum = |number| {
-            let contig = contigs.get(number);
-            let mut hasher = Md5::new();
-            let [mut own, mut given] = [Vec::new(), Vec::new()];
-            for start in (0..contig.length).step_by(STEP as usize) {
-                let end = contig.length.min(start + STEP);
-                let place = contig.offset + start..contig.offset + end;
-                fasta.spell(place, b"ACGT", |letter| letter.to_ascii_uppercase(), &mut given);
-                self.spell(number, start..end, &mut own);
-                ensure!(own == given, "{} has other bases", quote(contig.name()));
-                hasher.update(&given);
-            }
-            Ok(hasher.finalize().into())
-        };
-        let checksums: Vec<_> = (0..contigs.len()).into_par_iter().with_max_len(1).map(checksum).collect();
-        checksums.into_iter().collect()
+fn index_bytes(files: &IndexFiles) -> u64 {
+    files.annotation_bytes() + files.contig_count() * LocalReference::BYTES_EACH
+}
+
+fn of_index(machine: &Machine, files: &IndexFiles, address: Result<String, String>) -> Result<LocalReference> {
+    let kept = machine.host.keep(index_bytes(files));
+    let bases = IndexBases { annotations: files.annotations()?, pac: files.pac("pac")?, _kept: kept };
+    Ok(LocalReference::new(bases, format!("the index {}", files.prefix.display()), address))
+}
+
+struct FastaBases {
+    fasta: Reference,
+    _kept: Kept,
+}
+
+impl ReferenceBases for FastaBases {
+    fn contigs(&self) -> &Contigs {
+        &self.fasta.contigs
+    }
+
+    fn spell(&self, range: Range<u64>, letters: &mut Vec<u8>) {
+        self.fasta.spell(range, b"ACGT", |letter| letter.to_ascii_uppercase(), letters);
     }
 }
 
@@ -113,37 +104,125 @@ fn name_for_readers(fasta: &Reference, path: &Path, compression: Option<Compress
     name.filter(|name| !name.contains(char::is_control)).map(Into::into).context("SAM cannot hold its name")
 }
 
-/// Compares the index with its FASTA file, which is the one that is `given`, or else the index's prefix.
+/// Reads `input`, which is the FASTA file at `path`. The budget must have room for `least_bytes` in its place.
+fn of_fasta(machine: &Machine, input: Input, path: &Path, least_bytes: u64) -> Result<LocalReference> {
+    let compression = input.compression;
+    let options = ParseOptions { lines: Detail::Contigs, ..ParseOptions::up_to(MAX_LENGTH) };
+    let fasta = machine.monitor.time(Stage::ReadReference, || Reference::read([Ok(input)], &options, machine))?;
+    let lists = fasta.counts.bytes(&options) + fasta.counts.contigs * LocalReference::BYTES_EACH;
+    let bytes = PackedDna::bytes_for(fasta.length) + lists;
+    machine.host.require(least_bytes.max(bytes + 2 * Companion::Fai.bytes_for(&fasta.counts, path)))?;
+    let address = name_for_readers(&fasta, path, compression)
+        .map_err(|reason| format!("samtools cannot open {}: {reason:#}", path.display()));
+    Ok(LocalReference::new(FastaBases { fasta, _kept: machine.host.keep(bytes) }, path.display().to_string(), address))
+}
+
+/// The FASTA file at `path`, which the user names with `flag`.
+pub fn given_reference(machine: &Arc<Machine>, flag: &'static str, path: Option<&Path>) -> ReferenceLoader {
+    let (machine, owned) = (Arc::clone(machine), path.map(Path::to_path_buf));
+    let read = move |path: &Path| of_fasta(&machine, Input::open(path, &machine)?, path, 0);
+    ReferenceLoader::new(flag, path.is_some(), move || owned.as_deref().map(&read).transpose())
+}
+
+/// The reference of an aligner's CRAM input: the FASTA file that is `given`, or else the index's own bases.
+pub fn input_reference(index: &Arc<PlannedIndex>, given: Option<&Path>) -> Result<ReferenceLoader> {
+    if given.is_some() {
+        // A later lane may be the first to need it, and by then the batches have the memory.
+        let loader = given_reference(&index.machine, INPUT_FLAG, given);
+        return loader.get().map(|_| loader);
+    }
+    let index = Arc::clone(index);
+    let load = move || of_index(&index.machine, &index.files, Err("an index is no FASTA file".into())).map(Some);
+    Ok(ReferenceLoader::new(INPUT_FLAG, false, load))
+}
+
+/// Fails unless both have the same contigs.
+fn compare(index: &LocalReference, fasta: &LocalReference) -> Result<()> {
+    let (contigs, others) = (index.contigs(), fasta.contigs());
+    ensure!(contigs.len() == others.len(), "it has {} contigs and not {}", others.len(), contigs.len());
+    for (own, given) in contigs.iter().zip(others.iter()) {
+        ensure!(own.name() == given.name(), "it has {} in place of {}", quote(given.name()), quote(own.name()));
+        ensure!(own.length == given.length, "{} has {} bases and not {}", quote(own.name()), given.length, own.length);
+    }
+    let differs = |&number: &usize| {
+        let [mut own, mut given] = [Vec::new(), Vec::new()];
+        (0..contigs.get(number).length).step_by(STEP as usize).any(|start| {
+            index.spell(number, start..start + STEP, &mut own);
+            fasta.spell(number, start..start + STEP, &mut given);
+            own != given
+        })
+    };
+    let different = (0..contigs.len()).into_par_iter().with_max_len(1).find_first(differs);
+    different.map_or(Ok(()), |number| Err(anyhow!("{} has other bases", quote(contigs.get(number).name()))))
+}
+
+/// Each contig has a number, and M5 and UR fields in the header and in the two copies that frame it.
+fn header_bytes(contigs: u64, address_bytes: usize) -> u64 {
+    contigs * (size_of::<usize>() + 3 * ("\tM5:\tUR:file://".len() + 32 + address_bytes)) as u64
+}
+
+/// Works out the checksums of the contigs with those `numbers`, which the header of a CRAM file needs.
+fn for_output(machine: &Machine, local: Arc<LocalReference>, numbers: Vec<usize>) -> CramReference {
+    let kept = machine.host.keep(header_bytes(numbers.len() as u64, local.address.as_ref().map_or(0, String::len)));
+    numbers.par_iter().with_max_len(1).for_each(|&number| _ = local.checksum(number));
+    if let Err(reason) = &local.address {
+        machine.monitor.say(format_args!("the CRAM file gives its reference by checksum alone, since {reason}"));
+    }
+    CramReference { local, numbers, _kept: kept }
+}
+
+/// The index's bases, once they are known to be those of its FASTA file: the one that is `given`, or else the index's prefix.
 pub fn check(machine: &Machine, files: &IndexFiles, given: Option<&Path>) -> Result<CramReference> {
     let path = given.unwrap_or(&files.prefix);
     let input =
         Input::open(path, machine).context("CRAM needs the FASTA file of the index; name it with --reference")?;
-    let compression = input.compression;
-    let options = ParseOptions { lines: Detail::Contigs, ..ParseOptions::up_to(MAX_LENGTH) };
-    let fasta = machine.monitor.time(Stage::ReadReference, || Reference::read([Ok(input)], &options, machine))?;
-    // Each contig has a checksum, and M5 and UR fields in the header and in the two copies that frame it.
-    let fields = "\tM5:\tUR:file://".len() + 32 + std::path::absolute(path)?.as_os_str().len();
-    let kept = machine.host.keep(files.annotation_bytes() + files.contig_count() * (16 + 3 * fields as u64));
-    let fai_bytes = 2 * Companion::Fai.bytes_for(&fasta.counts, path);
-    let fasta_bytes = PackedDna::bytes_for(fasta.length) + fasta.counts.bytes(&options) + fai_bytes;
-    machine.host.require(LEAST_BYTES.max(fasta_bytes))?;
-    let bases = IndexBases { annotations: files.annotations()?, pac: files.pac("pac")?, _kept: kept };
-    let checksums = bases.compare(&fasta).with_context(|| {
+    // A refusal must name the memory that is taken below too.
+    let later_bytes =
+        index_bytes(files) + header_bytes(files.contig_count(), std::path::absolute(path)?.as_os_str().len());
+    let later = machine.host.keep(later_bytes);
+    let fasta = of_fasta(machine, input, path, LEAST_BYTES)?;
+    drop(later);
+    let index = of_index(machine, files, fasta.address.clone())?;
+    compare(&index, &fasta).with_context(|| {
         format!(
             "{} is not what the index {} was built from; name that file with --reference, or index this one",
             path.display(),
             files.prefix.display()
         )
     })?;
-    let address_field = match name_for_readers(&fasta, path, compression) {
-        Ok(name) => format!("\tUR:file://{name}"),
-        Err(reason) => {
-            machine.monitor.say(format_args!(
-                "the CRAM file gives its reference by checksum alone, since samtools cannot open {}: {reason:#}",
-                path.display()
-            ));
-            String::new()
-        }
+    let numbers = (0..index.contigs().len()).collect();
+    Ok(for_output(machine, index.into(), numbers))
+}
+
+/// The reference for records that were aligned elsewhere. `header` is SAM text, whose @SQ lines are those of the `contigs`.
+pub fn for_header(
+    machine: &Machine,
+    loader: &ReferenceLoader,
+    header: &[u8],
+    contigs: &Contigs,
+) -> Result<CramReference> {
+    let flag = loader.flag;
+    let local =
+        loader.get()?.with_context(|| format!("CRAM needs the reads' reference; name its FASTA file with {flag}"))?;
+    let name = local.name.clone();
+    let remedy = || format!("{name} is not what the reads were aligned to; name that file with {flag}");
+    let by_name = local.numbers_by_name();
+    let number_of = |contig: Contig| {
+        let number =
+            *by_name.get(contig.name()).with_context(|| format!("it has no contig {}", quote(contig.name())))?;
+        let length = local.contigs().get(number).length;
+        ensure!(length == contig.length, "{} has {length} bases and not {}", quote(contig.name()), contig.length);
+        Ok(number)
     };
-    Ok(CramReference { bases: Box::new(bases), checksums, address_field })
+    let numbers = contigs.iter().map(number_of).collect::<Result<_>>().with_context(remedy)?;
+    let reference = for_output(machine, Arc::clone(&local), numbers);
+    let lines = header.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"@SQ\t"));
+    for (line, &number) in lines.zip(&reference.numbers) {
+        let field = line.split(|&byte| byte == b'\t').find_map(|field| field.strip_prefix(b"M5:"));
+        if field.is_some_and(|field| !spells_checksum(field, local.checksum(number))) {
+            let contig = quote(local.contigs().get(number).name());
+            return Err(anyhow!("{contig} has other bases than its M5 in the header says").context(remedy()));
+        }
+    }
+    Ok(reference)
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::bam_input::{add_read_groups, check_barcode_source, read_options_for};
+use super::cram_reference::input_reference;
 use super::lanes::{Lane, LaneInput};
 use super::output::{plan_sink, write_records};
 use crate::fm::genome::Genome;
@@ -63,7 +64,8 @@ pub fn run_aligner<A: AlignerStages>(
     }
     // A sheet gives every lane a read group, so the input's own are kept only if there is one lane.
     records.header_lines.extend(lanes.iter().filter_map(|lane| Some(lane.read_group.as_ref()?.line.clone())));
-    let mut input = lanes[0].open(machine)?;
+    let reference = input_reference(&index, records.input_reference.as_deref())?;
+    let mut input = lanes[0].open(machine, &reference)?;
     add_read_groups(&mut records, &reading, input.files())?;
     let sink = plan_sink(&records, &index)?;
     let mut first = Some(aligner.start_reading(machine, input, reading.clone())?);
@@ -75,9 +77,10 @@ pub fn run_aligner<A: AlignerStages>(
         let (running, machine, records) = (Arc::clone(&running), Arc::clone(machine), records.clone());
         move |lane: Lane| {
             let (aligner, loaded) = &*running;
-            let reads = first
-                .take()
-                .map_or_else(|| aligner.start_reading(&machine, lane.open(&machine)?, reading.clone()), Ok)?;
+            let reads = first.take().map_or_else(
+                || aligner.start_reading(&machine, lane.open(&machine, &reference)?, reading.clone()),
+                Ok,
+            )?;
             Ok(aligner.records(loaded, reads, lane.record_options(&records)))
         }
     };

@@ -11,6 +11,7 @@ use crate::machine::Machine;
 use crate::records::RecordOptions;
 use crate::records::header::ReadGroup;
 use crate::seq::input::{Input, is_bam_file};
+use crate::seq::local_reference::ReferenceLoader;
 use crate::seq::mates::open_both;
 use crate::support::paths::is_same_file;
 
@@ -84,16 +85,18 @@ impl Lane {
         RecordOptions { read_group, ..of_run.clone() }
     }
 
-    pub fn open(&self, machine: &Arc<Machine>) -> Result<LaneInput> {
+    pub fn open(&self, machine: &Arc<Machine>, reference: &ReferenceLoader) -> Result<LaneInput> {
         let first = &*self.reads;
-        Ok(match self.mates.as_deref() {
+        let mut input = match self.mates.as_deref() {
             None if self.is_interleaved => LaneInput::Interleaved(Input::open(first, machine)?),
             None => LaneInput::One(Input::open(first, machine)?),
             Some(second) if is_same_file(first, second) && is_bam_file(first) == Some(true) => {
                 LaneInput::BamOfPairs(Input::open(first, machine)?)
             }
             Some(second) => LaneInput::Two(open_both(machine, [first, second])?),
-        })
+        };
+        input.files().iter_mut().try_for_each(|file| file.decode_cram(reference, machine))?;
+        Ok(input)
     }
 }
 

@@ -11,6 +11,7 @@ mod read_group_columns;
 pub mod sheet;
 
 pub use bam_input::{add_read_groups, read_options_for};
+pub use cram_reference::input_reference;
 pub use driver::{AlignerStages, run_aligner};
 pub use finish::finish;
 pub use loaded::{LoadedAligner, keep_loaded};

@@ -18,7 +18,7 @@ use crate::machine::Machine;
 use crate::records::RecordOptions;
 use crate::records::block::RecordBlock;
 use crate::run::output::plan_sink;
-use crate::run::{add_read_groups, read_options_for};
+use crate::run::{add_read_groups, input_reference, read_options_for};
 use crate::samse::choice::{self, Chosen, choose_all, slices};
 use crate::samse::context::{AlnContext, read_options};
 use crate::samse::placement::{self, Placement};
@@ -142,6 +142,8 @@ pub fn sampe(
     let index = PlannedIndex::new(machine, files, working)?;
     let reading = sais.each_ref().map(|sai| read_options_for(read_options(&sai.options), &record_options));
     let mut inputs = mates::open_both(machine, reads)?;
+    let reference = input_reference(&index, record_options.input_reference.as_deref())?;
+    inputs.iter_mut().try_for_each(|input| input.decode_cram(&reference, machine))?;
     add_read_groups(&mut record_options, &reading[0], &mut inputs)?;
     let sink = plan_sink(&record_options, &index)?;
     let primary_only = record_options.departs_from_bwa_on_bam();

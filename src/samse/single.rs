@@ -18,7 +18,7 @@ use crate::machine::Machine;
 use crate::records::RecordOptions;
 use crate::records::block::RecordBlock;
 use crate::run::output::plan_sink;
-use crate::run::{add_read_groups, read_options_for};
+use crate::run::{add_read_groups, input_reference, read_options_for};
 use crate::seq::Role;
 use crate::seq::batch::Batch;
 use crate::seq::input::Input;
@@ -88,6 +88,7 @@ pub fn samse(
     let index = PlannedIndex::new(machine, files, working)?;
     let reading = read_options_for(read_options(&sai.options), &record_options);
     let mut input = Input::open(reads, machine)?;
+    input.decode_cram(&input_reference(&index, record_options.input_reference.as_deref())?, machine)?;
     add_read_groups(&mut record_options, &reading, std::slice::from_mut(&mut input))?;
     let sink = plan_sink(&record_options, &index)?;
     let reader = Reader::new(input, reading, machine)?;

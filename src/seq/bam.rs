@@ -51,6 +51,10 @@ fn take_length(reader: &mut ChunkReader) -> Result<usize> {
     Ok(u32::from_le_bytes(bytes) as usize)
 }
 
+pub fn says_sorted_by_position(line: &[u8]) -> bool {
+    line.starts_with(b"@HD\t") && line.split(|&byte| byte == b'\t').any(|field| field == b"SO:coordinate")
+}
+
 /// What an aligner needs of a BAM header.
 #[derive(Clone, Default)]
 pub struct BamHeader {
@@ -85,10 +89,8 @@ impl BamHeader {
         }
         let text = String::from_utf8_lossy(&kept);
         let lines = || text.trim_end_matches('\0').lines();
-        let is_sorted =
-            |line: &str| line.starts_with("@HD\t") && line.split('\t').any(|field| field == "SO:coordinate");
         Ok(BamHeader {
-            is_sorted_by_position: lines().any(is_sorted),
+            is_sorted_by_position: lines().any(|line| says_sorted_by_position(line.as_bytes())),
             read_groups: lines().filter(|line| line.starts_with("@RG\t")).map(Into::into).collect(),
         })
     }

@@ -18,6 +18,8 @@ pub struct Summary {
     pub size: Option<u64>,
     /// The compressed bytes that have been inflated, and the bytes of text that they gave.
     pub inflated: [u64; 2],
+    /// In CRAM, the bytes that have been decoded, and the bytes of BAM that they gave.
+    pub decoded: [u64; 2],
     /// If asked for, where each BGZF block after the first starts, in the file and in the text.
     pub blocks: Option<Vec<[u64; 2]>>,
 }
@@ -25,8 +27,8 @@ pub struct Summary {
 impl Summary {
     /// About how many bytes of text the whole file holds.
     pub fn expected_text(&self) -> Option<f64> {
-        let [stored, text] = self.inflated.map(|bytes| bytes.max(1) as f64);
-        Some(self.size? as f64 * text / stored)
+        let growth = |[stored, text]: [u64; 2]| text.max(1) as f64 / stored.max(1) as f64;
+        Some(self.size? as f64 * growth(self.inflated) * growth(self.decoded))
     }
 }
 

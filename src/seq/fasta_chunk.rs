@@ -68,7 +68,7 @@ fn first_header(bytes: &[u8]) -> Result<usize> {
 
 /// Takes the text above the first header off `input`, and returns it.
 pub fn skip_to_first_header(input: &mut Input, monitor: &Monitor) -> Result<Vec<u8>> {
-    ensure!(!input.is_bam, "this is a BAM file, and a reference must be FASTA");
+    ensure!(!input.is_bam, "this is a BAM or CRAM file, and a reference must be FASTA");
     let mut first = input.chunks.next().context("the file is empty, and a reference must be FASTA")??;
     let above: Vec<u8> = first.drain(..first_header(&first).map_err(declined)?).collect();
     if !above.trim_ascii().is_empty() {

@@ -11,7 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::bam::BamHeader;
 use super::chunks::{ChunkReader, Summary, chunks_of};
 use super::gzip::{Members, Warn};
-use super::{bgzf, gzip_file, zstd};
+use super::local_reference::ReferenceLoader;
+use super::{bgzf, cram, gzip_file, zstd};
 use crate::machine::Machine;
 use crate::support::budget::{MOST_CORES, WAITING_CHUNKS};
 use crate::support::lock;
@@ -39,7 +40,7 @@ pub fn open_file(path: &Path) -> Result<(File, String)> {
     Ok((file, path.display().to_string()))
 }
 
-/// Whether a regular file is BAM, without starting to read it. `None` if it cannot be read, and for a pipe, which can be read only once.
+/// Whether a regular file is BAM or CRAM, without starting to read it. `None` if it cannot be read, and for a pipe, which can be read only once.
 pub fn is_bam_file(path: &Path) -> Option<bool> {
     let mut file = BufReader::new((path != Path::new("-") && path.is_file()).then(|| File::open(path))?.ok()?);
     let text: Box<dyn Read> = match file.fill_buf().ok()? {
@@ -48,13 +49,13 @@ pub fn is_bam_file(path: &Path) -> Option<bool> {
         _ => Box::new(file),
     };
     let mut start = Vec::new();
-    text.take(BAM_MAGIC.len() as u64).read_to_end(&mut start).ok()?;
-    Some(start == BAM_MAGIC)
+    text.take(8).read_to_end(&mut start).ok()?;
+    Some(start.starts_with(BAM_MAGIC) || cram::starts_cram(&start))
 }
 
 /// The name and the remedy for an unsupported format that begins with `start`.
 fn foreign_kind(start: &[u8]) -> Option<&'static str> {
-    let kinds: [(&[&[u8]], &str); 8] = [
+    let kinds: [(&[&[u8]], &str); 7] = [
         (&[b"\x43\x27\x41\x1a", b"\x1a\x41\x27\x43"], "a UCSC .2bit file; convert it with `twoBitToFa`"),
         (&[b"BZh"], "compressed with bzip2; pass it through `bzcat`"),
         (&[b"\xfd7zXZ\0"], "compressed with xz; pass it through `xzcat`"),
@@ -65,7 +66,6 @@ fn foreign_kind(start: &[u8]) -> Option<&'static str> {
             "UTF-16 text; convert it with `iconv -f UTF-16 -t UTF-8`",
         ),
         (&[b"LOCUS ", b"ID   "], "a GenBank or EMBL file; convert it to FASTA"),
-        (&[b"CRAM"], "a CRAM file; convert it with `samtools fastq`"),
     ];
     if matches!(start.get(257..263), Some(b"ustar\0" | b"ustar ")) && start[..257].contains(&0) {
         return Some("a tar archive; unpack it, or pass it through `tar -xO`");
@@ -83,7 +83,9 @@ pub struct Input {
     pub name: String,
     /// No chunk is empty. Their errors do not name the file.
     pub chunks: TryIter<Vec<u8>>,
+    /// Also for CRAM, whose chunks are those of BAM after `decode_cram`.
     pub is_bam: bool,
+    is_undecoded_cram: bool,
     is_sam: bool,
     /// Once this has been read, the chunks start at the first record.
     bam_header: Option<BamHeader>,
@@ -124,6 +126,7 @@ impl Input {
             name: name.into(),
             chunks,
             is_bam: false,
+            is_undecoded_cram: false,
             is_sam: false,
             bam_header: None,
             compression: None,
@@ -135,6 +138,16 @@ impl Input {
     /// The same as `open`, with a summary that lists the blocks of a BGZF file.
     pub fn open_listing_blocks(path: &Path, machine: &Machine) -> Result<Input> {
         Input::open_with(path, machine, Summary { blocks: Some(Vec::new()), ..Summary::default() })?.unless_sam()
+    }
+
+    /// If the file is CRAM, turns its chunks into those of uncompressed BAM. Every reader of BAM calls this first.
+    pub fn decode_cram(&mut self, reference: &ReferenceLoader, machine: &Machine) -> Result<()> {
+        if std::mem::take(&mut self.is_undecoded_cram) {
+            let chunks = std::mem::replace(&mut self.chunks, Box::new(std::iter::empty()));
+            self.chunks = cram::as_bam(chunks, &self.name, reference, machine, Arc::clone(&self.summary))
+                .context(self.name.clone())?;
+        }
+        Ok(())
     }
 
     /// The header, if the file is BAM. The first call reads it.
@@ -208,11 +221,22 @@ impl Input {
             bail!("this is {kind}");
         }
         let skipped_bytes = first.drain(..if first.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 }).count();
-        let is_bam = first.starts_with(BAM_MAGIC);
+        let is_undecoded_cram = cram::starts_cram(&first);
+        let is_bam = first.starts_with(BAM_MAGIC) || is_undecoded_cram;
         let is_sam = first.starts_with(b"@HD\tVN:") || first.starts_with(b"@SQ\tSN:");
         let stop = machine.monitor.stop.clone();
         let chunks = chunks.map(move |chunk| stop.check().and(chunk));
         let chunks = ahead((!first.is_empty()).then_some(Ok(first)).into_iter().chain(chunks), waiting);
-        Ok(Input { name, chunks, is_bam, is_sam, bam_header: None, compression, skipped_bytes, summary })
+        Ok(Input {
+            name,
+            chunks,
+            is_bam,
+            is_undecoded_cram,
+            is_sam,
+            bam_header: None,
+            compression,
+            skipped_bytes,
+            summary,
+        })
     }
 }

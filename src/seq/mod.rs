@@ -1,4 +1,4 @@
-//! Input: FASTA, FASTQ and BAM; packed DNA; single reads and pairs.
+//! Input: FASTA, FASTQ, BAM and CRAM; packed DNA; single reads and pairs.
 
 mod alphabet;
 pub mod annotation;
@@ -11,6 +11,7 @@ pub mod collate;
 #[cfg(test)]
 mod collate_tests;
 pub mod contigs;
+mod cram;
 pub mod database;
 mod fasta_chunk;
 mod fasta_reader;
@@ -22,6 +23,7 @@ mod gzip_tail;
 pub mod input;
 pub mod layout;
 pub mod lines;
+pub mod local_reference;
 pub mod mates;
 pub mod names;
 pub mod packed;

@@ -200,7 +200,7 @@ pub fn collect_reads<C: Collector>(
     empty: impl Fn(usize) -> C + Send + Sync + 'static,
 ) -> Result<TryIter<C>> {
     let name = input.name;
-    ensure!(!input.is_bam, "{name}: this is a BAM file; convert it with `samtools fastq`");
+    ensure!(!input.is_bam, "{name}: this is a BAM or CRAM file; convert it with `samtools fastq`");
     let monitor = Arc::clone(&machine.monitor);
     let chunk_bytes = machine.host.chunk_bytes();
     let empty = Arc::new(empty);

@@ -73,11 +73,14 @@ impl ReadOptions {
         if self.purpose == Purpose::Aln {
             ensure!(
                 self.bam || !is_bam,
-                "{file}: this is a BAM file; pass -b to `align` or `map`, or convert it with `samtools fastq`"
+                "{file}: this is a BAM or CRAM file; pass -b to `align` or `map`, or convert it with `samtools fastq`"
             );
-            ensure!(is_bam || !self.bam, "{file}: this is not a BAM file, which -b says it is; leave -b out");
+            ensure!(is_bam || !self.bam, "{file}: this is not a BAM or CRAM file, which -b says it is; leave -b out");
         }
-        ensure!(is_bam || !self.tags.keeps_others, "{file}: this is not BAM, so it has no tags; leave --keep-tags out");
+        ensure!(
+            is_bam || !self.tags.keeps_others,
+            "{file}: this is not BAM or CRAM, so it has no tags; leave --keep-tags out"
+        );
         Ok(())
     }
 }

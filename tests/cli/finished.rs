@@ -129,10 +129,10 @@ fn the_tags_of_bam_input_are_kept_but_for_those_of_an_alignment() {
     for line in ["mem ref.fa in.bam", "map -b ref.fa in.bam", "map -b ref.fa in.bam --sort"] {
         let expected = scratch.text(&format!("bwtsw-gpu {line} | grep -v ^@")).replace('\n', &format!("\t{tags}\n"));
         for file in ["out.sam", "out.bam", "out.cram"] {
-            assert_eq!(
-                scratch.text(&format!("bwtsw-gpu {line} --keep-tags -f {file}; samtools view {file}")),
-                expected
-            );
+            let records = scratch.text(&format!("bwtsw-gpu {line} --keep-tags -f {file}; samtools view {file}"));
+            // A reader of CRAM puts NM and MD last.
+            assert!(file == "out.cram" || records == expected, "{line}: {file}");
+            assert_same_records(&records, &expected, file);
         }
     }
 }

@@ -10,6 +10,8 @@ mod builders_differential;
 mod commands;
 mod common;
 mod crafted_records;
+mod cram_input;
+mod cram_output;
 mod databases;
 mod databases_differential;
 mod differential;

@@ -116,8 +116,9 @@ fn a_name_that_promises_a_format_gets_it_or_is_refused() {
         ("out.json", b"{"),
     ];
     for (_, line) in with_each_output() {
+        let reference = if line.contains("finish ") { "--reference ref.fa" } else { "" };
         for (name, start) in formats {
-            let outcome = scratch.attempt(&format!("rm -f out.*; {line} {name}"));
+            let outcome = scratch.attempt(&format!("rm -f out.*; {line} {name} {reference}"));
             match outcome.code {
                 Some(0) => assert!(scratch.read(name).starts_with(start), "{line} {name}"),
                 _ => assert!(

@@ -82,7 +82,7 @@ fn a_later_lane_of_the_wrong_format_is_refused_before_the_first_is_aligned() {
     scratch.write("sheet", "sample,reads1\ns,1.fq\ns,2.bam\n");
     scratch.run("bwtsw-gpu map ref.fa 2.fq -f 2.bam");
     let Outcome { code, output, log } = scratch.attempt("bwtsw-gpu map ref.fa --lanes sheet");
-    assert!(code == Some(1) && output.is_empty() && log.contains("2.bam: this is a BAM file"), "{log}");
+    assert!(code == Some(1) && output.is_empty() && log.contains("2.bam: this is a BAM or CRAM file"), "{log}");
 }
 
 fn with_small_index() -> Scratch {

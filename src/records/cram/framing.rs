@@ -1,13 +1,15 @@
 //! CRAM's numbers, blocks and containers.
 
 use anyhow::Result;
-use libdeflater::{CompressionLvl, Compressor};
+
+use super::codecs::{CramVersion, RAW};
 
 /// Appends a number as ITF-8, in which the first byte has a leading one for each byte that follows.
 #[inline]
 pub fn put_integer(bytes: &mut Vec<u8>, number: i32) {
     match number as u32 {
         small @ ..0x80 => bytes.push(small as u8),
+        short @ ..0x4000 => bytes.extend_from_slice(&(0x8000 | short as u16).to_be_bytes()),
         middling @ ..0x1000_0000 => put_long(bytes, middling.into()),
         large => {
             bytes.extend([0xf0 | large >> 28, large >> 20, large >> 12, large >> 4, large & 15].map(|part| part as u8))
@@ -45,10 +47,10 @@ pub enum BlockContent {
     Core = 5,
 }
 
-/// Appends a block of `size` bytes of data. `stored` is that data in gzip if it is shorter, and the data itself otherwise.
-fn put_block(bytes: &mut Vec<u8>, content: BlockContent, number: i32, stored: &[u8], size: usize) {
+/// Appends a block of `size` bytes of data. `stored` is that data as `method` compresses it.
+pub fn put_block(bytes: &mut Vec<u8>, method: u8, content: BlockContent, number: i32, stored: &[u8], size: usize) {
     let start = bytes.len();
-    bytes.extend([u8::from(stored.len() < size), content as u8]);
+    bytes.extend([method, content as u8]);
     put_integers(bytes, [number, stored.len() as i32, size as i32]);
     bytes.extend_from_slice(stored);
     put_checksum(bytes, start);
@@ -56,35 +58,8 @@ fn put_block(bytes: &mut Vec<u8>, content: BlockContent, number: i32, stored: &[
 
 pub fn plain_block(content: BlockContent, data: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    put_block(&mut bytes, content, 0, data, data.len());
+    put_block(&mut bytes, RAW, content, 0, data, data.len());
     bytes
-}
-
-pub struct Gzip(Compressor);
-
-impl Gzip {
-    pub fn new() -> Gzip {
-        Gzip(Compressor::new(CompressionLvl::default()))
-    }
-
-    pub fn compress(&mut self, data: &[u8]) -> Result<Vec<u8>> {
-        let mut compressed = vec![0; self.0.gzip_compress_bound(data.len())];
-        let length = self.0.gzip_compress(data, &mut compressed)?;
-        compressed.truncate(length);
-        Ok(compressed)
-    }
-
-    pub fn put_external(&mut self, bytes: &mut Vec<u8>, number: i32, data: &[u8]) -> Result<()> {
-        let compressed = self.compress(data)?;
-        put_block(
-            bytes,
-            BlockContent::External,
-            number,
-            if compressed.len() < data.len() { &compressed } else { data },
-            data.len(),
-        );
-        Ok(())
-    }
 }
 
 /// A stretch of a contig. Positions count from 1.
@@ -127,10 +102,10 @@ impl ContainerHeader {
 }
 
 /// The file definition, and the container that holds the SAM `header`.
-pub fn file_start(mut header: Vec<u8>) -> Result<Vec<u8>> {
+pub fn file_start(mut header: Vec<u8>, version: CramVersion) -> Result<Vec<u8>> {
     header.splice(..0, i32::try_from(header.len())?.to_le_bytes());
     let mut bytes = ContainerHeader::default().around(plain_block(BlockContent::FileHeader, &header));
-    bytes.splice(..0, [&b"CRAM\x03\0"[..], &[0; 20]].concat());
+    bytes.splice(..0, [&b"CRAM\x03"[..], &[version as u8], &[0; 20]].concat());
     Ok(bytes)
 }
 

@@ -2,50 +2,71 @@
 
 use std::io::Write;
 use std::ops::Range;
+use std::sync::Arc;
 
-use md5::{Digest, Md5};
-
-/// Wherever the reference's bases are kept.
-pub trait ReferenceBases: Send + Sync {
-    /// Replaces `letters` with a range of a contig in upper case, as far as the contig goes.
-    fn spell(&self, contig: usize, range: Range<u64>, letters: &mut Vec<u8>);
-
-    /// The MD5 digest of the same letters.
-    fn checksum(&self, contig: usize, range: Range<u64>) -> [u8; 16] {
-        let mut hasher = Md5::new();
-        let mut letters = Vec::new();
-        for start in range.clone().step_by(1 << 16) {
-            self.spell(contig, start..range.end.min(start + (1 << 16)), &mut letters);
-            hasher.update(&letters);
-        }
-        hasher.finalize().into()
-    }
-}
+use crate::seq::local_reference::{Checksum, LocalReference};
+use crate::support::budget::Kept;
 
 pub struct CramReference {
-    pub bases: Box<dyn ReferenceBases>,
-    /// The MD5 digest of each whole contig.
-    pub checksums: Vec<[u8; 16]>,
-    /// The UR field with the tab before it, or nothing if readers have no file to open.
-    pub address_field: String,
+    pub local: Arc<LocalReference>,
+    /// The number in `local` of each of the file's contigs.
+    pub numbers: Vec<usize>,
+    pub _kept: Kept,
 }
 
 impl CramReference {
+    pub(super) fn length(&self, contig: i32) -> i64 {
+        self.local.contigs().get(self.numbers[contig as usize]).length as i64
+    }
+
+    pub(super) fn checksum(&self, contig: i32, range: Range<u64>) -> Checksum {
+        self.local.checksum_of_range(self.numbers[contig as usize], range)
+    }
+
     /// Gives each @SQ line of `header`, which are those of the contigs in order, the true M5 and UR fields.
     pub fn with_checksums(&self, header: Vec<u8>) -> Vec<u8> {
-        let mut checksums = self.checksums.iter();
+        let address_field = self.local.address.as_ref().map_or(String::new(), |name| format!("\tUR:file://{name}"));
+        let mut checksums = self.numbers.iter().map(|&number| self.local.checksum(number));
         let mut text = Vec::with_capacity(header.len());
         for line in header.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
             let checksum = line.starts_with(b"@SQ\t").then(|| checksums.next()).flatten();
             let is_kept =
                 |field: &&[u8]| checksum.is_none() || !(field.starts_with(b"M5:") || field.starts_with(b"UR:"));
             text.extend(line.split(|&byte| byte == b'\t').filter(is_kept).collect::<Vec<_>>().join(&b'\t'));
-            if let Some(&checksum) = checksum {
-                write!(text, "\tM5:{:032x}{}", u128::from_be_bytes(checksum), self.address_field)
-                    .expect("writing to a Vec cannot fail");
+            if let Some(checksum) = checksum {
+                write!(text, "\tM5:{checksum:032x}{address_field}").expect("writing to a Vec cannot fail");
             }
             text.push(b'\n');
         }
         text
+    }
+}
+
+/// The reference's letters under the current record.
+pub struct ReferenceWindow<'a> {
+    reference: &'a CramReference,
+    /// How many are fetched at a time, at least.
+    least: u64,
+    contig: i32,
+    start: u64,
+    letters: Vec<u8>,
+}
+
+impl<'a> ReferenceWindow<'a> {
+    pub fn new(reference: &'a CramReference, is_sorted: bool) -> Self {
+        let least = if is_sorted { 2048 } else { 0 };
+        ReferenceWindow { reference, least, contig: -1, start: 0, letters: Vec::new() }
+    }
+
+    /// `length` letters from `start` on, as far as the contig goes.
+    #[inline]
+    pub fn get(&mut self, contig: i32, start: u64, length: usize) -> &[u8] {
+        if contig != self.contig || start < self.start || (start - self.start) as usize + length > self.letters.len() {
+            let number = self.reference.numbers[contig as usize];
+            self.reference.local.spell(number, start..start + self.least.max(length as u64), &mut self.letters);
+            (self.contig, self.start) = (contig, start);
+        }
+        let letters = &self.letters[(start - self.start) as usize..];
+        &letters[..length.min(letters.len())]
     }
 }
