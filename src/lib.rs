@@ -3,7 +3,7 @@
 //! - [`build`] writes the index files of a reference.
 //! - [`Index`] counts and locates patterns.
 //! - [`Aligner`] aligns reads that are in memory, with `mem` or `aln`.
-//! - [`Sorter`] gives the suffix array and the BWT of a text or of a set of strings.
+//! - [`Sorter`] gives the suffix array, the BWT and the LCP array of DNA or of any bytes, and sorts sets of strings.
 
 #![warn(missing_docs)]
 
@@ -35,7 +35,8 @@ mod support;
 pub mod testing;
 
 pub use library::{
-    Aligner, Built, Bwt, Dna, Error, Index, Occurrence, Read, Records, SetSuffix, Site, Sorter, build, set_threads,
+    Aligner, Built, Bwt, Dna, Error, Index, Occurrence, Read, Records, SetSuffix, Site, Sorter, Text, build,
+    set_threads,
 };
 pub use machine::{Device, Resources};
 pub use query::rules::{Bulge, PamSide, SiteRules};

@@ -21,11 +21,12 @@ from ._native import Error
 # The programs import this package too, and would wait longer for numpy than for a query.
 if TYPE_CHECKING:
     import numpy as np
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
     from typing_extensions import Unpack
 
 __all__ = [
     "Aligner",
+    "Bwt",
     "Error",
     "Index",
     "Site",
@@ -34,6 +35,7 @@ __all__ = [
     "SpelledSites",
     "build",
     "bwt",
+    "lcp_array",
     "set_threads",
     "suffix_array",
 ]
@@ -56,7 +58,25 @@ def _words(flags: Iterable[_Path | int]) -> list[str]:
 
 
 def _letters(data: _Text | bytearray | memoryview | NDArray[np.uint8]) -> _Text:
-    return data if isinstance(data, str | bytes) else bytes(memoryview(data))  # type: ignore[arg-type, unused-ignore]
+    if isinstance(data, str) and not data.isascii():
+        raise Error("the string is not ASCII, so its bytes' positions would not be its own; encode it first")
+    if isinstance(data, str | bytes):
+        return data
+    view = memoryview(data)  # type: ignore[arg-type, unused-ignore]
+    if view.itemsize != 1:
+        raise TypeError(f"the data's items have {view.itemsize} bytes; convert them to uint8")
+    return bytes(view)
+
+
+def _positions(array: ArrayLike) -> NDArray[np.uint64]:
+    import numpy as np  # noqa: PLC0415
+
+    given = np.asarray(array)
+    if given.ndim != 1 or (given.size > 0 and given.dtype.kind not in "iu"):
+        raise TypeError("a suffix array is one row of integers")
+    # An array of 64-bit integers is not copied.
+    unsigned = given.view(np.uint64) if given.dtype == np.int64 else given
+    return np.require(unsigned, np.uint64, ["C_CONTIGUOUS", "ALIGNED"])
 
 
 def _with_qualities(read: _Read, number: int) -> tuple[_Text, _Text, _Text | None]:
@@ -299,30 +319,69 @@ class Aligner:
 def suffix_array(
     data: _Text | bytearray | memoryview | NDArray[np.uint8],
     *,
+    dna: bool | None = None,
     device: str = "auto",
     gpu_memory: int | None = None,
     host_memory: int | None = None,
 ) -> NDArray[np.int64]:
-    """Return the start of each suffix in sorted order. `data` has only A, C, G and T, whose case is ignored.
+    """Return the start of each suffix in sorted order. `data` is any bytes, or a string of ASCII.
 
-    A GPU stays open for the next call.
+    Data of only A, C, G and T, in either case, is DNA, whose case is ignored. With `dna=False` bytes always compare by
+    their values, and `dna=True` refuses other letters. A GPU stays open for the next call.
 
     >>> suffix_array(b"GATTACA").tolist()
     [6, 4, 1, 5, 0, 3, 2]
+    >>> suffix_array(b"banana").tolist()
+    [5, 3, 1, 0, 4, 2]
     """
-    return _native.suffix_array(_letters(data), (device, gpu_memory, host_memory)).view("int64")
+    return _native.suffix_array(_letters(data), dna, (device, gpu_memory, host_memory)).view("int64")
+
+
+def lcp_array(
+    data: _Text | bytearray | memoryview | NDArray[np.uint8],
+    suffix_array: ArrayLike | None = None,
+    *,
+    dna: bool | None = None,
+    device: str = "auto",
+    gpu_memory: int | None = None,
+    host_memory: int | None = None,
+) -> NDArray[np.int64]:
+    """Return for each suffix in sorted order the length of the prefix that it shares with the one before, or 0.
+
+    The suffixes are sorted unless `suffix_array` is given. One that is not that of `data` raises `Error`.
+
+    >>> lcp_array(b"banana").tolist()
+    [0, 1, 3, 0, 0, 2]
+    """
+    text, settings = _letters(data), (device, gpu_memory, host_memory)
+    suffixes = _native.suffix_array(text, dna, settings) if suffix_array is None else _positions(suffix_array)
+    return _native.lcp_array(text, suffixes, dna, settings).view("int64")
+
+
+class Bwt(bytes):
+    """A Burrows-Wheeler transform. The `$` at the index `primary` is its end marker, and any other is from the text."""
+
+    primary: int
 
 
 def bwt(
     data: _Text | bytearray | memoryview | NDArray[np.uint8],
     *,
+    dna: bool | None = None,
     device: str = "auto",
     gpu_memory: int | None = None,
     host_memory: int | None = None,
-) -> bytes:
+) -> Bwt:
     """Return the Burrows-Wheeler transform of `data` and an end marker, without ever holding the suffix array.
+
+    `data` is taken as by `suffix_array`, and DNA comes back in upper case. The end marker sorts before every byte.
 
     >>> bwt(b"GATTACA")
     b'ACTGA$TA'
+    >>> bwt(b"$5 or $6").primary
+    3
     """
-    return _native.bwt(_letters(data), (device, gpu_memory, host_memory))
+    letters, primary = _native.bwt(_letters(data), dna, (device, gpu_memory, host_memory))
+    transform = Bwt(letters)
+    transform.primary = primary
+    return transform

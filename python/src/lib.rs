@@ -22,7 +22,7 @@ mod _native {
     #[pymodule_export]
     use crate::job::{Error, set_threads};
     #[pymodule_export]
-    use crate::sorter::{bwt, suffix_array};
+    use crate::sorter::{bwt, lcp_array, suffix_array};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -2,6 +2,8 @@
 
 import doctest
 import hashlib
+import itertools
+import os
 import random
 import shutil
 import subprocess
@@ -86,6 +88,27 @@ def test_suffix_arrays_are_pydivsufsorts():
         assert bwtsw.bwt(text, device=DEVICE).decode() == "".join(f"${text}"[at] for at in [len(text), *expected])
     assert bwtsw.suffix_array(b"", device=DEVICE).size == 0
     assert bwtsw.bwt(b"", device=DEVICE) == b"$"
+
+
+def test_any_bytes_sort_naively():
+    generator = random.Random(2)
+    for _ in range(60):
+        letters = generator.choice([range(256), b"\0\xff", b"$a", b"aAcC"])
+        data = bytes(generator.choices(letters, k=generator.randrange(40))) * generator.randrange(1, 4)
+        order = sorted(range(len(data) + 1), key=lambda start, data=data: data[start:])
+        shared = [len(os.path.commonprefix([data[left:], data[right:]])) for left, right in itertools.pairwise(order)]
+        suffixes = bwtsw.suffix_array(data, dna=False, device=DEVICE)
+        assert suffixes.tolist() == order[1:]
+        for given in [None, suffixes, order[1:], suffixes.astype(np.int32), suffixes.repeat(2)[::2]]:
+            assert bwtsw.lcp_array(data, given, dna=False, device=DEVICE).tolist() == shared
+        bwt = bwtsw.bwt(data, dna=False, device=DEVICE)
+        assert (bwt, bwt.primary) == (bytes((b"$" + data)[start] for start in order), order.index(0))
+
+
+def test_case_is_ignored_only_in_dna():
+    assert bwtsw.bwt("GATtaca", device=DEVICE) == b"ACTGA$TA"
+    assert bwtsw.lcp_array("aA", device=DEVICE).tolist() == [0, 1]
+    assert bwtsw.lcp_array("aAn", device=DEVICE).tolist() == [0, 0, 0]
 
 
 @pytest.mark.parametrize(("method", "name", "flags"), [("mem", "mem", ["-Y", "-k", "15"]), ("aln", "map", ["-n", "2"])])

@@ -13,6 +13,7 @@ use super::device::Gpu;
 use super::driver::OrFailedTo;
 use super::interface::Pointer;
 use super::memory::Buffer;
+use crate::support::huge_pages::huge_vec;
 
 /// The most pinned host memory that a stream holds.
 const STAGING_BYTES: usize = 32 << 20;
@@ -184,8 +185,24 @@ impl Stream {
 
     /// Waits for the work queued so far, and copies a range back.
     pub fn download<T: Pod>(&mut self, buffer: &Buffer<T>, range: Range<usize>) -> Result<Vec<T>> {
-        assert!(range.end <= buffer.len(), "past the end of a device buffer");
         let mut values = Vec::with_capacity(range.len());
+        self.download_with(buffer, range, |piece| values.extend_from_slice(piece)).map(|()| values)
+    }
+
+    /// Like `download`, on all cores, with the caveat of `upload_large`.
+    pub fn download_large<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, range: Range<usize>) -> Result<Vec<T>> {
+        let mut values = huge_vec(range.len());
+        self.download_with(buffer, range, |piece| values.par_extend(piece)).map(|()| values)
+    }
+
+    /// Waits for the work queued so far, and gives `consume` a range piece by piece.
+    pub fn download_with<T: Pod>(
+        &mut self,
+        buffer: &Buffer<T>,
+        range: Range<usize>,
+        mut consume: impl FnMut(&[T]),
+    ) -> Result<()> {
+        assert!(range.end <= buffer.len(), "past the end of a device buffer");
         self.with_staging(range.len(), |stream, mut halves: [&mut [T]; 2]| {
             let mut arrived = 0;
             for start in range.clone().step_by(halves[0].len()) {
@@ -195,15 +212,14 @@ impl Stream {
                 // SAFETY: the range was checked, and the copy is waited for before this half is read.
                 unsafe { result::memcpy_dtoh_async(target, buffer.at(start).0, stream.queue.cu_stream()) }
                     .or_failed_to("copy from the device")?;
-                values.extend_from_slice(&halves[1][..arrived]);
+                consume(&halves[1][..arrived]);
                 stream.wait()?;
                 halves.swap(0, 1);
                 arrived = length;
             }
-            values.extend_from_slice(&halves[1][..arrived]);
+            consume(&halves[1][..arrived]);
             Ok(())
-        })?;
-        Ok(values)
+        })
     }
 }
 

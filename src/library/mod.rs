@@ -2,6 +2,7 @@
 
 mod aligner;
 mod build;
+mod bytes;
 mod error;
 mod index;
 mod set;
@@ -17,5 +18,5 @@ pub use error::Error;
 pub use index::{Index, Occurrence, Site};
 pub use set::SetSuffix;
 pub use sorter::Sorter;
-pub use text::{Bwt, Dna};
+pub use text::{Bwt, Dna, Text};
 pub use threads::set_threads;

@@ -41,7 +41,72 @@ fn empty_input_sorts_to_nothing(device: &Device) {
     assert_eq!(sorter.set_bwt(&["", "x\0"]).unwrap(), b"$NN$");
 }
 
-on_both_devices!(texts_sort_as_libsais_sorts_them, empty_input_sorts_to_nothing);
+fn bytes_sort_as_libsais_sorts_them(device: &Device) {
+    let sorter = Sorter { machine: machine(device) };
+    let source = [include_bytes!("tests.rs").as_slice(), include_bytes!("text.rs"), &[0; 5000], &[255; 300]].concat();
+    let mut texts = hard_texts(&mut Random(25), 6000);
+    texts.extend([source.repeat(2), (0..=255).rev().collect(), vec![0]]);
+    for text in texts {
+        let sorted = libsais::SuffixArrayConstruction::for_text(&text).in_owned_buffer32().single_threaded().run();
+        let permuted = sorted.unwrap().plcp_construction().single_threaded().run().unwrap();
+        let (suffixes, lengths, ..) = permuted.lcp_construction().single_threaded().run().unwrap().into_parts();
+        let [suffixes, lengths] =
+            [suffixes, lengths].map(|array| Vec::from_iter(array.into_iter().map(|own| own as u64)));
+        assert!(sorter.suffix_array(&text).unwrap() == suffixes);
+        assert!(sorter.lcp_array(&text, &suffixes).unwrap() == lengths);
+        let bwt = sorter.bwt(&text).unwrap();
+        let rows = [text.len() as u64].into_iter().chain(suffixes);
+        assert_eq!(Some(bwt.primary as usize), rows.clone().position(|position| position == 0));
+        assert!(bwt.symbols.into_iter().eq(rows.filter(|&start| start > 0).map(|start| text[start as usize - 1])));
+    }
+    assert!(sorter.suffix_array("").unwrap().is_empty() && sorter.bwt("").unwrap().symbols.is_empty());
+    assert_eq!(sorter.lcp_array(&Dna::from_ascii(b"aA").unwrap(), &[1, 0]).unwrap(), [0, 1]);
+}
+
+fn only_the_suffix_array_has_an_lcp_array(device: &Device) {
+    let sorter = Sorter { machine: machine(device) };
+    let mut random = Random(26);
+    for length in (0..150).map(|case| case % 50) {
+        let text: Vec<u8> = (0..length).map(|_| random.pick(&[0, 0, 0, 7, 255])).collect();
+        let mut suffixes: Vec<u64> = (0..length as u64).collect();
+        suffixes.sort_by_key(|&start| &text[start as usize..]);
+        let suffix = |start: &u64| &text[*start as usize..];
+        let shared = |(left, right)| suffix(left).iter().zip(suffix(right)).take_while(|pair| pair.0 == pair.1).count();
+        let naive = [length as u64].iter().chain(&suffixes).zip(&suffixes).map(shared).collect::<Vec<_>>();
+        assert!(sorter.lcp_array(&text, &suffixes).unwrap().into_iter().map(|length| length as usize).eq(naive));
+
+        let row = random.below(length.max(1));
+        match random.below(4) {
+            _ if length < 2 => suffixes.push(0),
+            0 => suffixes.swap(row, (row + 1) % length),
+            1 => suffixes[row] = suffixes[(row + 1 + random.below(length - 1)) % length],
+            2 => suffixes[row] += 1 << 32,
+            _ => suffixes[row] = random.pick(&[length as u64, u64::MAX]),
+        }
+        assert!(sorter.lcp_array(&text, &suffixes).is_err_and(|error| error.to_string().contains("sort this text")));
+    }
+}
+
+fn a_set_of_bytes_sorts_naively(device: &Device) {
+    let sorter = Sorter { machine: machine(device) };
+    let strings = [&b"\0\xff\0"[..], b"", &Vec::from_iter(0..=255), b"\0", b"\0\xff\0"];
+    let suffixes_of = |string: usize| (0..=strings[string].len()).map(move |offset| (string, offset));
+    let mut expected: Vec<_> = (0..strings.len()).flat_map(suffixes_of).collect();
+    expected.sort_by_key(|&(string, offset)| &strings[string][offset..]);
+    let suffixes = sorter.byte_set_suffix_array(&strings).unwrap();
+    assert!(suffixes.iter().map(|own| (own.string as usize, own.offset as usize)).eq(expected.iter().copied()));
+    let preceding = |&(string, offset): &(usize, usize)| strings[string][..offset].last().copied();
+    assert!(sorter.byte_set_bwt(&strings).unwrap().into_iter().eq(expected.iter().map(preceding)));
+    assert_eq!(sorter.byte_set_bwt(&[""; 0]).unwrap(), []);
+}
+
+on_both_devices!(
+    texts_sort_as_libsais_sorts_them,
+    empty_input_sorts_to_nothing,
+    bytes_sort_as_libsais_sorts_them,
+    only_the_suffix_array_has_an_lcp_array,
+    a_set_of_bytes_sorts_naively
+);
 
 #[test]
 fn a_sinks_error_stops_the_sort_and_comes_back() {

@@ -22,6 +22,8 @@ pub trait Alphabet: Copy + Send + Sync + 'static {
     const BUCKET_SYMBOLS: u64;
     /// With a shorter period, ranking the cover's sample costs the CPU more than the comparisons that it spares.
     const SHORTEST_CPU_PERIOD: u64;
+    /// The symbols in the CPU's first key. More than a word's are squeezed into `CODE_BITS` each.
+    const KEY_SYMBOLS: u64 = Self::PER_WORD;
     /// The words of zeros after a text.
     const PADDING_WORDS: usize = PADDING_WORDS;
 
@@ -67,17 +69,38 @@ pub trait Alphabet: Copy + Send + Sync + 'static {
         key >> (64 - Self::BUCKET_BITS)
     }
 
+    /// The index in a table of the bucket of a `dense_key`.
+    #[inline(always)]
+    fn table_index_of_dense_key(key: u64) -> usize {
+        match Self::KEY_SYMBOLS == Self::PER_WORD {
+            true => Self::table_index(Self::bucket(key)),
+            false => {
+                (key >> ((Self::KEY_SYMBOLS - Self::BUCKET_SYMBOLS) * Self::CODE_BITS)) as usize % Self::TABLE_SIZE
+            }
+        }
+    }
+
     /// The buckets that start with one of `codes`.
     fn buckets_from(codes: &Range<u64>) -> Range<u64> {
         let shift = Self::BUCKET_BITS - Self::BITS;
         codes.start << shift..codes.end << shift
     }
 
-    /// A bucket's index in a table: its codes without the bits that none of them uses.
+    /// A word's codes without the bits that none of them uses. Neighbours are joined in pairs, then in fours, and so on.
+    #[inline(always)]
+    fn squeezed(word: u64) -> u64 {
+        let join = |word: u64, step: u32| {
+            let width = Self::BITS << step;
+            let lower = u64::MAX / ((1 << width) + 1);
+            word & lower | (word & !lower) >> (width - (Self::CODE_BITS << step))
+        };
+        (0..Self::PER_WORD.ilog2()).fold(word, join)
+    }
+
+    /// A bucket's index in a table.
     #[inline(always)]
     fn table_index(bucket: u64) -> usize {
-        let code = |place| (bucket >> (place * Self::BITS) & Self::CODE_MASK) << (place * Self::CODE_BITS);
-        (if Self::CODE_BITS == Self::BITS { bucket } else { (0..Self::BUCKET_SYMBOLS).map(code).sum() }) as usize
+        (if Self::CODE_BITS == Self::BITS { bucket } else { Self::squeezed(bucket) }) as usize
     }
 
     fn bucket_at_index(index: usize) -> u64 {
@@ -130,6 +153,7 @@ impl Alphabet for Protein {
     const ORDERS_ENDS_BY_POSITION: bool = true;
     const BUCKET_SYMBOLS: u64 = 3;
     const SHORTEST_CPU_PERIOD: u64 = 4096;
+    const KEY_SYMBOLS: u64 = 12;
 }
 
 /// One string of any bytes.
@@ -142,7 +166,7 @@ impl Alphabet for Bytes {
     const HAS_END_MARKERS: bool = false;
     const ORDERS_ENDS_BY_POSITION: bool = false;
     const BUCKET_SYMBOLS: u64 = 2;
-    const SHORTEST_CPU_PERIOD: u64 = 512;
+    const SHORTEST_CPU_PERIOD: u64 = 1024;
     /// As many symbols as follow a text of DNA.
     const PADDING_WORDS: usize = 4 * PADDING_WORDS;
 }
@@ -158,6 +182,7 @@ impl Alphabet for ByteSet {
     const ORDERS_ENDS_BY_POSITION: bool = true;
     const BUCKET_SYMBOLS: u64 = 1;
     const SHORTEST_CPU_PERIOD: u64 = 256;
+    const KEY_SYMBOLS: u64 = 7;
 }
 
 #[test]

@@ -1,13 +1,16 @@
 //! Sorts of any size: the text is on the GPU if it fits, and otherwise the GPU reads it from host memory.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
+use rayon::prelude::*;
 
-use super::alphabet::{Dna, Protein};
-use super::block::{BlockSink, Rows};
+use super::alphabet::{Bytes, Dna, Protein};
+use super::block::{Block, BlockSink, Rows};
 use super::byte_text::{ByteText, ProteinSet};
 use super::cpu::sorter::{self, CpuSorter};
+use super::cpu::valleys;
 use super::driver::Sorters;
 use super::gpu::alphabets::GpuAlphabet;
 use super::gpu::mapped::{self, MappedText};
@@ -21,6 +24,7 @@ use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
 use crate::seq::packed::PackedDna;
 use crate::support::figures::{Fact, Stage};
+use crate::support::huge_pages::as_atomic;
 
 /// Where a GPU reads the text.
 #[derive(Clone, Copy)]
@@ -145,6 +149,20 @@ pub fn sort_bytes<A: GpuAlphabet>(
     assert!(!A::HAS_END_MARKERS || text.preceding(text.length) == 0, "the last string has no end marker");
     let input = SortInput::large(machine, text, 0, reserved)?;
     input.sort_large(interval, sink, |sink| input.sort_on_cpu(interval, sink))
+}
+
+/// Fills `array`, which has the text's length, with its suffix array. `reserved` includes both.
+pub fn fill_suffix_array(machine: &Machine, text: &ByteText<Bytes>, reserved: u64, array: &mut [u64]) -> Result<()> {
+    let (text, rows) = (text.packed(), as_atomic(array));
+    let input = SortInput::large(machine, text, 0, reserved + valleys::bytes_for(text.length))?;
+    let store = &mut |block: Block| {
+        // The empty suffix has row 0, and no place in the array.
+        let Some(first) = (block.first_row as usize).checked_sub(1) else { return Ok(()) };
+        let own = rows[first..].par_iter().zip(&block.samples).with_min_len(1 << 14);
+        own.for_each(|(row, &position)| row.store(position, Relaxed));
+        Ok(())
+    };
+    input.sort_large(1, store, |_| valleys::sort(text, input.cpu_plan(input.reserved)?, rows, &machine.monitor))
 }
 
 pub fn require_protein_memory(machine: &Machine, length: u64, reserved: u64) -> Result<()> {

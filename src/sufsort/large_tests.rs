@@ -6,8 +6,8 @@ use super::alphabet::{Alphabet, ByteSet, Bytes, Dna, Protein};
 use super::block::{Block, BlockSink, NO_SAMPLES, Rows};
 use super::byte_text::{ByteText, ProteinSet};
 use super::cover::sample_count;
-use super::cpu::induced;
 use super::cpu::sorter::{self, CpuSorter};
+use super::cpu::{induced, valleys};
 use super::driver::Driver;
 use super::gpu::alphabets::GpuAlphabet;
 use super::gpu::kernels::POSITION_BITS;
@@ -23,6 +23,7 @@ use crate::machine::{Machine, Resources};
 use crate::seq::packed::PackedDna;
 use crate::support::bit_length;
 use crate::support::figures::Fact;
+use crate::support::huge_pages::as_atomic;
 use crate::support::memory::{GIB, MIB};
 use crate::testing::*;
 
@@ -158,6 +159,23 @@ fn marked_rows_are_the_naive_ones(device: &Device) {
 }
 
 on_both_devices!(any_bytes_sort_naively, any_proteins_sort_naively, marked_rows_are_the_naive_ones);
+
+#[test]
+fn rows_induced_from_valleys_are_the_naive_ones() {
+    let random = &mut Random(36);
+    let mut texts = [0, 1, 2, 7, 8, 9, 17, 130, 1500].map(|length| hard_bytes(random, length, (0, 255))).concat();
+    // Long enough for several threads, with a 0 at the start, and with runs.
+    texts.push([0].into_iter().chain((0..150_000).map(|_| random.pick(&[0, 0, 1, 255, 255]))).collect());
+    for bytes in texts {
+        let period = 64 << random.below(4);
+        let capacity = (64 << random.below(6)).max(sample_count(period, bytes.len() as u64));
+        let (text, mut rows) = (ByteText::of_bytes(&bytes).unwrap(), vec![u64::MAX; bytes.len()]);
+        valleys::sort(text.packed(), Plan { period, capacity, covered: true }, as_atomic(&mut rows), &silent())
+            .unwrap();
+        assert!(rows.is_sorted_by(|&left, &right| bytes[left as usize..] < bytes[right as usize..]));
+        assert!(rows.iter().all(|&position| position < bytes.len() as u64));
+    }
+}
 
 #[test]
 fn pieces_are_appended_across_the_parts_of_threads() {

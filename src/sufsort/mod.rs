@@ -14,6 +14,7 @@ pub mod graph;
 mod large_setup;
 #[cfg(test)]
 mod large_tests;
+mod lcp;
 mod marks;
 mod plan;
 mod scan;
@@ -24,9 +25,14 @@ mod small;
 mod tests;
 mod text;
 
+pub use alphabet::{ByteSet, Bytes};
 pub use block::{Block, NO_SAMPLES, Rows};
-pub use byte_text::ProteinSet;
-pub use large_setup::{require_marked_memory, require_protein_memory, sort_marked, sort_proteins};
+pub use byte_text::{ByteText, ProteinSet};
+pub use large_setup::{
+    fill_suffix_array, require_byte_memory, require_marked_memory, require_protein_memory, sort_bytes, sort_marked,
+    sort_proteins,
+};
+pub use lcp::lcp_array;
 pub use plan::MAX_SYMBOLS;
 pub use set_setup::{Arrangement, SetFit, require_set_memory, set_fit, set_refusal, sort_set};
 pub use setup::{require_memory, sort};

@@ -16,7 +16,7 @@ pub fn word_ranges(words: usize) -> impl ParallelIterator<Item = Range<usize>> {
 }
 
 /// The sum of the tables that `count` fills for the parts of a text.
-fn sum_tables(words: usize, size: usize, count: &(dyn Fn(Range<usize>, &mut [u64]) + Sync)) -> Vec<u64> {
+pub fn sum_tables(words: usize, size: usize, count: &(dyn Fn(Range<usize>, &mut [u64]) + Sync)) -> Vec<u64> {
     let table_of = |range| {
         let mut table = vec![0; size];
         count(range, &mut table);
@@ -91,7 +91,7 @@ pub fn scan<A: Alphabet>(
     selection: &Selection,
     words: Range<usize>,
     wanted: &impl Fn(usize) -> u32,
-    found: &mut impl FnMut(u64),
+    mut found: impl FnMut(u64),
 ) {
     // Offsets are written four at a time whether there are any or not, because a branch on that would be mispredicted.
     let mut waiting = [0u16; 32 * TILE_WORDS + 4];
@@ -114,7 +114,10 @@ pub fn scan<A: Alphabet>(
             }
         }
         let start = first_word as u64 * A::PER_WORD;
-        let positions = waiting[..count].iter().map(|&offset| start + u64::from(offset));
-        positions.filter(|&position| position < text.length).for_each(&mut *found);
+        for position in waiting[..count].iter().map(|&offset| start + u64::from(offset)) {
+            if position < text.length {
+                found(position);
+            }
+        }
     }
 }

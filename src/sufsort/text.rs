@@ -64,6 +64,21 @@ impl<'a, A: Alphabet> PackedText<'a, A> {
         A::up_to_end(self.window(position))
     }
 
+    /// The `KEY_SYMBOLS` from `position` on, with zeros after an end marker. The CPU sorts by these first.
+    #[inline(always)]
+    pub fn dense_key(&self, position: u64) -> u64 {
+        if A::KEY_SYMBOLS == A::PER_WORD {
+            return self.key(position);
+        }
+        let [mut first, mut second] = [position, position + A::PER_WORD].map(|position| self.window(position));
+        if A::end_markers(first) | A::end_markers(second) != 0 {
+            first = A::up_to_end(first);
+            second = if A::has_ended(first) { 0 } else { A::up_to_end(second) };
+        }
+        let more = A::KEY_SYMBOLS - A::PER_WORD;
+        A::squeezed(first) << (more * A::CODE_BITS) | A::squeezed(second >> (64 - more * A::BITS))
+    }
+
     /// The symbol before `position`, or 0 at the start.
     #[inline(always)]
     pub fn preceding(&self, position: u64) -> u64 {
@@ -80,6 +95,9 @@ impl<'a, A: Alphabet> PackedText<'a, A> {
     /// The first offset from `from` to `limit` at which two suffixes differ or both end, and their order there.
     #[inline]
     pub fn first_difference(&self, left: u64, right: u64, from: u64, limit: u64) -> Option<(u64, Ordering)> {
+        if A::BITS >= 8 {
+            return self.first_difference_in_bytes(left, right, from, limit);
+        }
         let mut offset = from;
         while offset < limit {
             let ours = self.key(left + offset);
@@ -93,6 +111,30 @@ impl<'a, A: Alphabet> PackedText<'a, A> {
             // Only a comparison that is already long is worth a search of the gap fills. Sets have none.
             if !A::HAS_END_MARKERS && offset == from + 8 * A::PER_WORD {
                 offset = offset.max(gap_fills::shared_symbols(self.gap_fills, left, right));
+            }
+        }
+        None
+    }
+
+    /// The same where a word has few symbols, and a comparison therefore takes many.
+    #[inline(always)]
+    fn first_difference_in_bytes(&self, left: u64, right: u64, from: u64, limit: u64) -> Option<(u64, Ordering)> {
+        let windows_from = |position: u64| {
+            let shift = position % A::PER_WORD * A::BITS;
+            let pairs = self.words[(position / A::PER_WORD) as usize..].windows(2);
+            pairs.map(move |pair| ((u128::from(pair[0]) << 64 | u128::from(pair[1])) << shift >> 64) as u64)
+        };
+        let mut offset = from;
+        for (ours, theirs) in windows_from(left + from).zip(windows_from(right + from)) {
+            let deciding_bits = ours ^ theirs | A::end_markers(ours);
+            if deciding_bits != 0 {
+                let passed = u64::from(deciding_bits.leading_zeros()) / A::BITS;
+                let symbol = |window: u64| window >> (64 - A::BITS - passed * A::BITS);
+                return (offset + passed < limit).then(|| (offset + passed, symbol(ours).cmp(&symbol(theirs))));
+            }
+            offset += A::PER_WORD;
+            if offset >= limit {
+                break;
             }
         }
         None

@@ -19,6 +19,19 @@ fn shortage(bytes: usize) -> String {
     format!("cannot allocate {} of host memory; free some, or give the job more", Size(bytes as u64))
 }
 
+/// An empty `Vec` whose room is in huge pages, for a result that must be a `Vec`.
+pub fn huge_vec<T>(capacity: usize) -> Vec<T> {
+    const HUGE_PAGE: usize = 2 << 20;
+    let mut values = Vec::<T>::with_capacity(capacity);
+    let start = values.as_mut_ptr().cast::<u8>();
+    let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
+    if let bytes @ HUGE_PAGE.. = (capacity * size_of::<T>()).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE {
+        // SAFETY: the pages lie within the allocation, and the advice changes none of their contents.
+        unsafe { libc::madvise(start.add(skipped).cast(), bytes, libc::MADV_HUGEPAGE) };
+    }
+    values
+}
+
 impl<T: Pod> HugePageArray<T> {
     /// Pages cost memory only once they are touched.
     pub fn zeroed(length: usize) -> Result<Self> {
@@ -62,10 +75,14 @@ impl<T: Pod> HugePageArray<T> {
 impl HugePageArray<u64> {
     /// For several threads to write to.
     pub fn shared(&mut self) -> &[AtomicU64] {
-        let words: &mut [u64] = self;
-        // SAFETY: the two types have one size, a map starts at a page, and `&mut self` rules out any other access.
-        unsafe { std::slice::from_raw_parts(words.as_mut_ptr().cast(), words.len()) }
+        as_atomic(self)
     }
+}
+
+pub fn as_atomic(words: &mut [u64]) -> &[AtomicU64] {
+    const { assert!(align_of::<u64>() == align_of::<AtomicU64>()) };
+    // SAFETY: the two types have one size and alignment, and the `&mut` rules out any other access.
+    unsafe { std::slice::from_raw_parts(words.as_mut_ptr().cast(), words.len()) }
 }
 
 impl<T: Pod> Deref for HugePageArray<T> {

@@ -32,7 +32,7 @@ pub struct SuffixItem {
 impl SuffixItem {
     #[inline(always)]
     pub fn new<A: Alphabet>(text: PackedText<A>, position: u64) -> SuffixItem {
-        SuffixItem { key: text.key(position), entry: position << POSITION_SHIFT | text.preceding(position) }
+        SuffixItem { key: text.dense_key(position), entry: position << POSITION_SHIFT | text.preceding(position) }
     }
 
     #[inline(always)]

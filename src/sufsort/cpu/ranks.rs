@@ -9,6 +9,8 @@ use super::item::{PARALLEL_ITEMS, SuffixItem, for_each, index_of, sort_by_key};
 use crate::sufsort::cover::{Cover, sample_count};
 use crate::sufsort::plan::Plan;
 
+const PREFETCHED_ITEMS: usize = 256;
+
 pub struct SampleRanks {
     pub cover: Cover,
     text_length: u64,
@@ -48,6 +50,13 @@ impl SampleRanks {
 
     /// Sorts suffixes whose first period of symbols is equal.
     pub fn sort(&self, group: &mut [SuffixItem]) {
+        // Each comparison needs ranks from within a period of both suffixes.
+        for item in group.iter().take(PREFETCHED_ITEMS) {
+            let first = (item.position() >> self.cover.period.trailing_zeros()) * self.cover.residues;
+            for line in 0..=(2 * self.cover.residues / 16).min(3) {
+                crate::support::prefetch(self.ranks.as_ptr().wrapping_add((first + 16 * line) as usize));
+            }
+        }
         let compare = |left: &SuffixItem, right: &SuffixItem| self.compare(left.position(), right.position());
         if group.len() > PARALLEL_ITEMS { group.par_sort_unstable_by(compare) } else { group.sort_unstable_by(compare) }
     }

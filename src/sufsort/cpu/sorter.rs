@@ -10,7 +10,7 @@ use super::item::SuffixItem;
 use super::kmers;
 use super::ranks::SampleRanks;
 use super::ties::RankedText;
-use crate::sufsort::alphabet::{Alphabet, Dna};
+use crate::sufsort::alphabet::{Alphabet, Bytes, Dna};
 use crate::sufsort::block::{Block, BlockSorter, RowSampling};
 use crate::sufsort::marks::{MarkedRow, MarksAhead};
 use crate::sufsort::plan::{BucketCounts, Plan, Selection, SortCosts, longest_period, ranges_within};
@@ -48,6 +48,8 @@ pub struct CpuSorter<'a, A> {
     pub(super) items: HugePageArray<SuffixItem>,
     /// Leaves out the suffixes that can be induced, and gives the others their context.
     is_partial: bool,
+    /// For each word of a text of bytes, a bit for each suffix that is sorted. Empty if all are.
+    subset: &'a [u8],
     monitor: &'a Monitor,
 }
 
@@ -63,6 +65,19 @@ impl<'a> CpuSorter<'a, Dna> {
     }
 }
 
+impl<'a> CpuSorter<'a, Bytes> {
+    /// A sorter of only the suffixes in `subset`, which `counts` are of.
+    pub(super) fn for_subset(
+        text: PackedText<'a, Bytes>,
+        plan: Plan,
+        subset: &'a [u8],
+        counts: BucketCounts,
+        monitor: &'a Monitor,
+    ) -> Result<Self> {
+        Ok(CpuSorter { counts, subset, ..CpuSorter::with_ranked_sample(text, plan, monitor)? })
+    }
+}
+
 impl<'a, A: Alphabet> CpuSorter<'a, A> {
     /// Ranks the difference cover's sample, and counts the buckets.
     pub fn new(text: PackedText<'a, A>, plan: Plan, monitor: &'a Monitor) -> Result<Self> {
@@ -73,7 +88,7 @@ impl<'a, A: Alphabet> CpuSorter<'a, A> {
     fn with_ranked_sample(text: PackedText<'a, A>, plan: Plan, monitor: &'a Monitor) -> Result<Self> {
         let suffixes = RankedText { text, ranks: SampleRanks::new(plan, text.length) };
         let items = HugePageArray::zeroed(plan.capacity as usize)?;
-        let mut sorter = CpuSorter { suffixes, items, counts: Vec::new(), is_partial: false, monitor };
+        let mut sorter = CpuSorter { suffixes, items, counts: Vec::new(), is_partial: false, subset: &[], monitor };
         if plan.covered {
             monitor.time(Stage::RankSample, || {
                 let samples = sorter.collect(&Selection::sample(), &sorter.regions(&Selection::sample()));
@@ -110,12 +125,13 @@ impl<'a, A: Alphabet> CpuSorter<'a, A> {
             items.clear();
         };
         let filtered = selection.is_filtered();
-        let is_partial = self.is_partial;
+        let (is_partial, subset) = (self.is_partial, self.subset);
         let members = &suffixes.ranks.cover.members;
         let wanted = |word: usize| {
             let start = word * A::PER_WORD as usize;
             match selection.sample_only {
                 0 if is_partial => kmers::sorted_among([word, word + 1].map(|word| suffixes.text.words[word])),
+                0 if A::BITS == 8 && !subset.is_empty() => subset[word].into(),
                 0 => u32::MAX,
                 _ => members[(start / 32) & (members.len() - 1)] >> (start % 32),
             }
@@ -127,19 +143,26 @@ impl<'a, A: Alphabet> CpuSorter<'a, A> {
             let mut marks = MarksAhead::from(marks, (range.start as u64 * A::PER_WORD).saturating_sub(reach));
             let mut waiting = vec![Vec::new(); regions.len()];
             let mut count = 0;
-            scan(suffixes.text, selection, range, &wanted, &mut |position| {
-                if !filtered || suffixes.passes(selection, position) {
-                    let context = if is_partial { kmers::context_of(suffixes.text.words, position) } else { 0 };
-                    let item = SuffixItem::new(suffixes.text, position).with_context(context);
-                    let item = item.marked_if(marks.reaches(position, reach));
-                    let region = usize::from(region_of[A::table_index(A::bucket(item.key))]);
-                    waiting[region].push(item);
-                    count += 1;
-                    if waiting[region].len() == flush_at {
-                        flush(region, &mut waiting[region]);
+            scan(
+                suffixes.text,
+                selection,
+                range,
+                &wanted,
+                #[inline(always)]
+                |position| {
+                    if !filtered || suffixes.passes(selection, position) {
+                        let context = if is_partial { kmers::context_of(suffixes.text.words, position) } else { 0 };
+                        let item = SuffixItem::new(suffixes.text, position).with_context(context);
+                        let item = item.marked_if(marks.reaches(position, reach));
+                        let region = usize::from(region_of[A::table_index_of_dense_key(item.key)]);
+                        waiting[region].push(item);
+                        count += 1;
+                        if waiting[region].len() == flush_at {
+                            flush(region, &mut waiting[region]);
+                        }
                     }
-                }
-            });
+                },
+            );
             waiting.iter_mut().enumerate().for_each(|(region, items)| flush(region, items));
             count
         };

@@ -83,7 +83,7 @@ impl<A: Alphabet> RankedText<'_, A> {
             fetched = fetched.max(start + size + 1);
             while fetched < items.len().min(start + size + 48) {
                 if same(&items[fetched - 1], &items[fetched]) {
-                    items[fetched - 1..=fetched].iter().for_each(|item| self.fetch(item, A::PER_WORD));
+                    items[fetched - 1..=fetched].iter().for_each(|item| self.fetch(item, A::KEY_SYMBOLS));
                 }
                 fetched += 1;
             }
@@ -104,14 +104,25 @@ impl<A: Alphabet> RankedText<'_, A> {
         if depth >= period {
             return (rule.after_period)(group);
         }
-        let pivot = group[(scramble(group[0].entry ^ depth) % group.len() as u64) as usize].position();
+        // Half of all groups are pairs.
+        if let [left, right] = group {
+            match self.text.first_difference(left.position(), right.position(), depth, period) {
+                None => (rule.after_period)(group),
+                Some((_, order)) if order.then(left.entry.cmp(&right.entry)).is_gt() => group.swap(0, 1),
+                Some(_) => {}
+            }
+            return;
+        }
+        let pivot_index = (scramble(group[0].entry ^ depth) % group.len() as u64) as usize;
+        let pivot = group[pivot_index].position();
+        // The keys of suffixes that equal the pivot up to its end marker, and for a whole period.
+        let [ended, endless] = [0, 1].map(|last_symbol| period << Self::TAIL_BITS | last_symbol);
         let set_key = |item: &mut SuffixItem| {
             let position = item.position();
-            // The pivot is compared with itself only to learn whether it ends.
-            let compared = position != pivot || A::HAS_END_MARKERS;
+            let compared = position != pivot;
             item.key = match compared.then(|| self.text.first_difference(position, pivot, depth, period)).flatten() {
-                None => period << Self::TAIL_BITS | 1,
-                Some((_, Ordering::Equal)) => period << Self::TAIL_BITS,
+                None => endless,
+                Some((_, Ordering::Equal)) => ended,
                 Some((offset, order)) => {
                     let side = if order.is_lt() { offset } else { 2 * period - offset };
                     side << Self::TAIL_BITS | self.text.key(position + offset) >> (64 - Self::TAIL_BITS)
@@ -129,12 +140,16 @@ impl<A: Alphabet> RankedText<'_, A> {
         } else {
             set_keys(group)
         }
+        // The pivot was not compared with itself, so only a suffix that equals it shows whether it ends.
+        if A::HAS_END_MARKERS && group.iter().any(|item| item.key == ended) {
+            group[pivot_index].key = ended;
+        }
         let depth_of =
             |key: u64| (key >> Self::TAIL_BITS).min(2 * period - (key >> Self::TAIL_BITS)) + Self::TAIL_BITS / A::BITS;
         self.sort(group, &depth_of, rule);
     }
 
-    /// Sorts suffixes that are keyed by their first word, and returns how many of them the cover had to place.
+    /// Sorts suffixes that are keyed by their first symbols, and returns how many of them the cover had to place.
     pub fn sort_block(&self, items: &mut [SuffixItem], sampling: RowSampling) -> u64 {
         let placed = AtomicU64::new(0);
         let after_period = &|group: &mut [SuffixItem]| {
@@ -142,7 +157,7 @@ impl<A: Alphabet> RankedText<'_, A> {
             self.ranks.sort(group);
         };
         let rule = TieRule { sampling, first_address: items.as_ptr().addr(), after_period };
-        self.sort(items, &|_| A::PER_WORD, &rule);
+        self.sort(items, &|_| A::KEY_SYMBOLS, &rule);
         placed.into_inner()
     }
 
@@ -150,7 +165,7 @@ impl<A: Alphabet> RankedText<'_, A> {
     pub fn rank_sample(&self, items: &mut [SuffixItem]) {
         let first_address = items.as_ptr().addr();
         let rule = TieRule { sampling: RowSampling::EVERY_ROW, first_address, after_period: &mark_as_tied };
-        self.sort(items, &|_| A::PER_WORD, &rule);
+        self.sort(items, &|_| A::KEY_SYMBOLS, &rule);
         self.ranks.fill(items);
     }
 }

@@ -43,9 +43,7 @@ impl Chunks<'_> {
     /// Calls `found` with the offset in `chunk` of each suffix in the selected buckets.
     pub fn scan(&self, chunk: usize, selection: &Selection, mut found: impl FnMut(u32)) {
         let start = self.start(chunk);
-        scan(self.set, selection, self.words(chunk), &|_| u32::MAX, &mut move |position| {
-            found((position - start) as u32)
-        });
+        scan(self.set, selection, self.words(chunk), &|_| u32::MAX, move |position| found((position - start) as u32));
     }
 }
 

@@ -4,6 +4,7 @@ pub mod alphabets;
 mod bucketer;
 pub mod compact;
 pub mod kernels;
+pub mod lcp;
 pub mod mapped;
 pub mod marks;
 pub mod resident;

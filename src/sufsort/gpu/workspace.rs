@@ -382,8 +382,10 @@ impl BlockWorkspace {
             samples.pointer(),
             counters.pointer(),
         )?;
-        let symbols = stream.download(symbols, 0..rows.div_ceil(alphabet.per_word) as usize)?;
-        let samples = stream.download(samples, 0..rows.saturating_sub(first_sampled).div_ceil(interval) as usize)?;
+        // With a byte or more for each row, one core copies more slowly than the GPU sorts.
+        let download = if alphabet.bits < 8 { Stream::download } else { Stream::download_large };
+        let symbols = download(stream, symbols, 0..rows.div_ceil(alphabet.per_word) as usize)?;
+        let samples = download(stream, samples, 0..rows.saturating_sub(first_sampled).div_ceil(interval) as usize)?;
         let primary = self.take_counters()?[0];
         Ok(Block {
             first_row,
