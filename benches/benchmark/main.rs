@@ -20,6 +20,7 @@ mod queries;
 mod reads;
 mod set;
 mod strains;
+mod text;
 mod workload;
 
 use std::path::PathBuf;
@@ -81,6 +82,8 @@ enum Suite {
     Set,
     /// build-set on up to 128 haplotypes of 100 Mbp: in small budgets, with --ssa, and on the CPU
     Pangenome,
+    /// The library's suffix and LCP arrays beside libsais's; needs --real, and cargo's --features libsais-openmp
+    Text,
     /// Indexing a 16 Gbp genome
     Large,
     /// A marked BAM file of 50 million pairs, in 8 GiB
@@ -166,6 +169,7 @@ fn main() -> Result<()> {
             Suite::Set => set::ten_million(&bench),
             Suite::Pangenome => pangenome::hundred_million(&bench),
             Suite::LargePangenome => pangenome::human_size(&bench, baseline.as_deref()),
+            Suite::Text => text::beside_libsais(real.as_deref()),
             Suite::Large => index::large(&bench),
             Suite::LargeFinished => finished::fifty_million(&bench),
             Suite::Genome => finished::whole_genome(&bench),

@@ -69,7 +69,7 @@ def _letters(data: _Text | bytearray | memoryview | NDArray[np.uint8]) -> _Text:
 
 
 def _positions(array: ArrayLike) -> NDArray[np.uint64]:
-    import numpy as np  # noqa: PLC0415
+    import numpy as np
 
     given = np.asarray(array)
     if given.ndim != 1 or (given.size > 0 and given.dtype.kind not in "iu"):

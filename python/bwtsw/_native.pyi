@@ -4,7 +4,18 @@ from typing import NoReturn, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["VERSION", "Aligner", "Error", "Index", "build", "bwt", "lcp_array", "run_command", "set_threads", "suffix_array"]
+__all__ = [
+    "VERSION",
+    "Aligner",
+    "Error",
+    "Index",
+    "build",
+    "bwt",
+    "lcp_array",
+    "run_command",
+    "set_threads",
+    "suffix_array",
+]
 
 _Path: TypeAlias = str | PathLike[str]
 _Text: TypeAlias = str | bytes
@@ -35,7 +46,9 @@ class Aligner:
 
 def build(references: list[_Path], flags: list[str], settings: _Settings) -> tuple[bool, list[str]]: ...
 def bwt(text: _Text, dna: bool | None, settings: _Settings) -> tuple[bytes, int]: ...
-def lcp_array(text: _Text, suffixes: NDArray[np.uint64], dna: bool | None, settings: _Settings) -> NDArray[np.uint64]: ...
+def lcp_array(
+    text: _Text, suffixes: NDArray[np.uint64], dna: bool | None, settings: _Settings
+) -> NDArray[np.uint64]: ...
 def run_command(words: list[str], subcommand: str | None) -> NoReturn: ...
 def set_threads(count: int) -> None: ...
 def suffix_array(text: _Text, dna: bool | None, settings: _Settings) -> NDArray[np.uint64]: ...

@@ -3,7 +3,6 @@
 import doctest
 import hashlib
 import itertools
-import os
 import random
 import shutil
 import subprocess
@@ -90,13 +89,17 @@ def test_suffix_arrays_are_pydivsufsorts():
     assert bwtsw.bwt(b"", device=DEVICE) == b"$"
 
 
+def common_prefix(left, right):
+    return max(length for length in range(len(left) + 1) if right.startswith(left[:length]))
+
+
 def test_any_bytes_sort_naively():
     generator = random.Random(2)
     for _ in range(60):
         letters = generator.choice([range(256), b"\0\xff", b"$a", b"aAcC"])
         data = bytes(generator.choices(letters, k=generator.randrange(40))) * generator.randrange(1, 4)
         order = sorted(range(len(data) + 1), key=lambda start, data=data: data[start:])
-        shared = [len(os.path.commonprefix([data[left:], data[right:]])) for left, right in itertools.pairwise(order)]
+        shared = [common_prefix(data[left:], data[right:]) for left, right in itertools.pairwise(order)]
         suffixes = bwtsw.suffix_array(data, dna=False, device=DEVICE)
         assert suffixes.tolist() == order[1:]
         for given in [None, suffixes, order[1:], suffixes.astype(np.int32), suffixes.repeat(2)[::2]]:
