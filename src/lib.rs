@@ -21,6 +21,7 @@ mod library;
 mod machine;
 mod map;
 mod mem;
+mod meth;
 mod query;
 mod records;
 mod run;

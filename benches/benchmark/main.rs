@@ -15,6 +15,7 @@ mod haplotypes;
 mod index;
 mod inputs;
 mod mem;
+mod meth;
 mod pangenome;
 mod queries;
 mod reads;
@@ -62,6 +63,8 @@ enum Suite {
     OtherMem,
     /// mem on real reads; needs --real
     RealMem,
+    /// meth on the 3.1 Gbp genome, beside bwameth.py
+    Meth,
     /// From gzip to sorted and marked files, beside --baseline if there is one
     Finished,
     /// The size of real reads as BAM and CRAM, beside samtools'; needs --real
@@ -157,6 +160,7 @@ fn main() -> Result<()> {
             Suite::LargeDatabases => databases::from_a_pipe(&bench),
             Suite::Mem => mem::human_size(&bench),
             Suite::OtherMem => mem::other_reads(&bench),
+            Suite::Meth => meth::human_size(&bench),
             Suite::RealMem => mem::real_reads(&bench, real.as_deref()),
             Suite::Finished => finished::from_gzip(&bench, baseline.as_deref()),
             Suite::RealFinished => finished::real_sizes(&bench, real.as_deref()),

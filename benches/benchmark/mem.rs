@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::bench::{Bench, Measurement, PeerPace, check_digests, peer_cells, row, shell, table};
 use crate::inputs;
 
-const COLUMNS: &[&str] =
+pub const COLUMNS: &[&str] =
     &["run", "time", "reads/s", "`bwa mem -t16`", "ratio", "tiers, %", "host peak", "GPU peak", "stages"];
 pub const USUAL: &str = "-K 100000000 -Y";
 pub const WHOLE: &str = "bwa/ref.fa wgs_1.fq wgs_2.fq";
@@ -16,16 +16,20 @@ const FIRST_100000: &str = "bwa/ref.fa s1.fq s2.fq";
 
 fn measure(bench: &Bench, name: &str, arguments: &str, pace: Option<PeerPace>) -> Result<Measurement> {
     let run = bench.run(&format!("mem -t 16 {arguments}"))?;
-    let reads = run.count("reads");
-    let tiers = ["finished_in_first_pass", "finished_in_later_passes", "finished_on_cpu"]
-        .map(|tier| format!("{:.3}", 100.0 * run.count(tier) / reads));
-    let ([theirs, ratio], [host, gpu]) = (peer_cells(pace, reads, &run), run.peaks());
-    let rate = format!("{:.0}", reads / run.seconds);
-    row(&[name, &run.time(), &rate, &theirs, &ratio, &tiers.join(" / "), &host, &gpu, &run.stages()]);
+    print_row(name, &run, pace);
     Ok(run)
 }
 
-fn same_records(one: &str, other: &str) -> Result<()> {
+pub fn print_row(name: &str, run: &Measurement, pace: Option<PeerPace>) {
+    let reads = run.count("reads");
+    let tiers = ["finished_in_first_pass", "finished_in_later_passes", "finished_on_cpu"]
+        .map(|tier| format!("{:.3}", 100.0 * run.count(tier) / reads));
+    let ([theirs, ratio], [host, gpu]) = (peer_cells(pace, reads, run), run.peaks());
+    let rate = format!("{:.0}", reads / run.seconds);
+    row(&[name, &run.time(), &rate, &theirs, &ratio, &tiers.join(" / "), &host, &gpu, &run.stages()]);
+}
+
+pub fn same_records(one: &str, other: &str) -> Result<()> {
     shell(&format!("cmp <(grep -v ^@ {one}) <(grep -v ^@ {other})")).map(drop)
 }
 

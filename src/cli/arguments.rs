@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand};
 
 use super::index_flags::{BuildArguments, IndexArguments};
 use super::mem_flags::Mem;
+use super::meth_flags::Meth;
 use super::numbers::{shard, up_to, whole};
 use super::query_flags::{CountArguments, LocateArguments};
 use super::record_flags::{FinishFlags, ReadFiles, RecordFlags};
@@ -65,6 +66,12 @@ pub enum Command {
     /// The records are those of bwa 0.7.19 with the same flags. bwa's records depend on where its batches end, so give
     /// the -K of the run that you want to match, or its -t if it had no -K.
     Mem(Box<Mem>),
+    /// Align bisulfite reads as bwa-meth does, and write SAM, BAM or CRAM
+    ///
+    /// The records are those of bwameth.py 0.2.9 around bwa 0.7.19. They depend on -t, which is 6 there by default, unless
+    /// -K is given.
+    #[command(disable_help_flag = true, disable_version_flag = true)]
+    Meth(Box<Meth>),
     /// Search reads as `bwa aln` does, and write a .sai file
     #[command(visible_alias = "aln")]
     Align(Align),

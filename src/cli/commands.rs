@@ -73,6 +73,7 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         Command::Map(given) => (given.records.options(), given.files.lanes(given.interleaved)?),
         Command::Mem(given) => (given.output_options(), given.lanes()?),
         Command::Finish(given) => (given.options(), Vec::new()),
+        Command::Meth(given) => (given.mem.output_options(), given.lanes()?),
         _ => Default::default(),
     };
     let with_records = |prefix, inputs| (Some(prefix), inputs, records.path.as_ref(), Some(RecordOptions::CONTENT));
@@ -90,6 +91,7 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         }
         Command::BuildSet(given) => (None, given.reads.iter().collect(), None, None),
         Command::MergeSet(_) => (None, Vec::new(), None, None),
+        Command::Meth(given) => with_records(&given.mem.prefix, with_sheet(&lanes, &given.mem.files.sheet)),
         Command::Count(CountArguments { query, .. }) | Command::Locate(LocateArguments { query, .. }) => {
             (Some(&query.prefix), Vec::new(), query.output.as_ref(), Some(TEXT))
         }
@@ -118,6 +120,7 @@ pub fn files(command: &Command, matches: &ArgMatches) -> Result<RunFiles> {
         Command::Build(given) => given.list().into_iter().for_each(|path| files.read(path)),
         Command::Align(given) => given.input_reference.iter().for_each(|path| files.consult(path)),
         Command::Mem(given) => given.header_files().for_each(|path| files.read(path)),
+        Command::Meth(given) => given.mem.header_files().for_each(|path| files.read(path)),
         Command::Count(CountArguments { query, .. }) | Command::Locate(LocateArguments { query, .. }) => {
             query.sources()?.iter().filter_map(PatternSource::file).for_each(|path| files.read(path))
         }
@@ -165,6 +168,13 @@ pub fn check_read_files(command: &Command) -> Result<()> {
             };
             if let Some(second) = given.files.reads2.as_ref().filter(is_lost) {
                 bail!("with -p, {} would not be read; leave -p out if it holds the second mates", second.display());
+            }
+            lanes
+        }
+        Command::Meth(given) => {
+            let lanes = given.lanes()?;
+            if !lanes[0].later_files[0].is_empty() {
+                ensure_each_once(&lanes[0].paths().cloned().collect::<Vec<_>>())?;
             }
             lanes
         }
@@ -263,7 +273,14 @@ pub fn run(command: &Command, matches: &ArgMatches, threads: Option<u32>, machin
         }
         Command::Mem(given) => {
             let options = given.options(threads, &machine.monitor)?;
+            if given.interleaved && given.files.reads2.is_some() {
+                machine.monitor.warn("with -p the second file is ignored, as in bwa");
+            }
             run_aligner(options, machine, &given.prefix, &given.lanes()?, given.record_options(&machine.host)?)
+        }
+        Command::Meth(given) => {
+            let (aligner, lanes) = (given.aligner(threads, &machine.monitor)?, given.lanes()?);
+            run_aligner(aligner, machine, &given.mem.prefix, &lanes, given.record_options(&lanes, &machine.host)?)
         }
         Command::Finish(given) => finish(machine, &given.inputs, given.options()),
         Command::BuildSet(given) => build_set(machine, &given.request()),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{builder_links, bwa_links, database_links, process};
+use super::{builder_links, bwa_links, database_links, meth_link, process};
 use crate::support::monitor::Monitor;
 
 /// The file that was run. Under pip that is a script, and the process is Python.
@@ -20,6 +20,7 @@ pub fn make_links(folder: &Path, monitor: &Monitor) -> Result<()> {
     let paths: Vec<_> = bwa_links::names()
         .chain(builder_links::names())
         .chain(database_links::names())
+        .chain([meth_link::SCRIPT.name])
         .map(|name| folder.join(name))
         .collect();
     for path in paths.iter().filter(|path| path.symlink_metadata().is_ok()) {

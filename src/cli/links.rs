@@ -8,7 +8,7 @@ use clap::ArgMatches;
 
 use super::arguments::Command;
 use super::real_tool::LinkCall;
-use super::{builder_links, bwa_links, database_links};
+use super::{builder_links, bwa_links, database_links, meth_link};
 use crate::support::declined::{Declined, declined};
 use crate::support::monitor::{Monitor, Verbosity};
 
@@ -17,6 +17,7 @@ pub fn translate(program: &str, arguments: &[OsString]) -> Option<Result<(Vec<Os
     builder_links::translate(program, arguments)
         .or_else(|| database_links::translate(program, arguments))
         .or_else(|| bwa_links::translate(program, arguments))
+        .or_else(|| meth_link::translate(program, arguments))
 }
 
 /// Declines, before any input is read, the values of flags that we refuse and that bwa would take.
@@ -24,6 +25,7 @@ pub fn check_flags(link: Option<&LinkCall>, command: &Command, matches: &ArgMatc
     let checked = match link.map(|_| command) {
         Some(Command::Align(given)) => given.search.options(matches, None).map(drop),
         Some(Command::Mem(given)) => given.options(None, &Monitor::new(Verbosity::Silent)).map(drop),
+        Some(Command::Meth(given)) => given.aligner(None, &Monitor::new(Verbosity::Silent)).map(drop),
         _ => Ok(()),
     };
     checked.map_err(declined)

@@ -59,7 +59,11 @@ fn start_machine(command: &Command, shared: &ResourceFlags, work_bytes: u64) -> 
         (_, Some(card)) => Device::Numbered(vec![card]),
         (_, None) => shared.device.clone(),
     };
-    let is_quiet = shared.quiet || matches!(command, Command::Mem(given) if given.verbosity < 3);
+    let is_quiet = match command {
+        Command::Mem(given) => shared.quiet || given.verbosity < 3,
+        Command::Meth(given) => shared.quiet || given.mem.verbosity < 3,
+        _ => shared.quiet,
+    };
     let verbosity = if is_quiet { Verbosity::Warnings } else { Verbosity::Everything };
     let size = match command {
         Command::Count(_) | Command::Locate(_) => JobSize::Query,
@@ -96,7 +100,9 @@ fn invocation(mut given: Vec<OsString>, subcommand: Option<&str>) -> Result<Invo
     let command = given.get(1).filter(|command| !command.as_encoded_bytes().starts_with(b"-"));
     let called = command.filter(|_| program != "bwtsw-gpu").map(|command| format!("{program} {}", command.display()));
     Ok(match links::translate(&program, given.get(1..).unwrap_or_default()).transpose()? {
-        Some((words, link)) if link.real.name.starts_with("bwa") => Invocation { words, called, link: Some(link) },
+        Some((words, link)) if ["bwa", "bwa-mem2"].contains(&link.real.name) => {
+            Invocation { words, called, link: Some(link) }
+        }
         Some((words, link)) => Invocation { words, called: Some(program), link: Some(link) },
         None => Invocation { words: given, called, link: None },
     })

@@ -222,7 +222,7 @@ pub struct Mem {
     pub files: ReadFiles,
     /// Neighbours in READS that have one name are a pair (BAM goes by its flags anyway); READS2 is ignored
     #[arg(short = 'p', long)]
-    interleaved: bool,
+    pub interleaved: bool,
     /// Align only every Nth of bwa's batches from the Ith on
     #[arg(long, value_name = "I/N", value_parser = shard)]
     shard: Option<Shard>,
@@ -264,6 +264,10 @@ impl Mem {
     /// The output options without the lines of -H. Their file may be a pipe, so only `record_options` reads it.
     pub fn output_options(&self) -> RecordOptions {
         self.output.finish.options(&self.output.output, &self.output.read_group)
+    }
+
+    pub fn has_header_lines(&self) -> bool {
+        !self.output.header.is_empty()
     }
 
     pub fn header_files(&self) -> impl Iterator<Item = &Path> {
@@ -335,9 +339,6 @@ impl Mem {
             records.marking.is_none() || self.shard.is_none_or(|shard| shard.count == 1),
             "a shard does not see the duplicates in the others; run without --shard, or mark the merged file"
         );
-        if self.interleaved && self.files.reads2.is_some() {
-            monitor.warn("with -p the second file is ignored, as in bwa");
-        }
         Ok(MemOptions {
             parameters: self.parameters()?,
             batch_bases,

@@ -13,6 +13,8 @@ mod link_folder;
 mod links;
 mod main;
 mod mem_flags;
+mod meth_flags;
+mod meth_link;
 mod numbers;
 mod process;
 mod query_flags;

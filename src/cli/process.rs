@@ -31,9 +31,9 @@ pub fn program() -> Option<&'static Path> {
     PROGRAM.get().map(PathBuf::as_path)
 }
 
-/// Whether the program was started through a link named bwa.
+/// Whether the program was started through a link named bwa, or after a script that runs bwa.
 pub fn is_named_bwa() -> bool {
-    program().is_some_and(|program| program.ends_with("bwa"))
+    program().is_some_and(|program| program.ends_with("bwa") || program.ends_with("bwameth.py"))
 }
 
 /// The command line, for the @PG line and the other files that record it.

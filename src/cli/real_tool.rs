@@ -22,7 +22,7 @@ pub struct RealTool {
 impl RealTool {
     /// The variable that names its path, such as BWTSW_BWA_MEM2.
     pub fn variable(self) -> String {
-        format!("BWTSW_{}", self.name.to_ascii_uppercase().replace('-', "_"))
+        format!("BWTSW_{}", self.name.to_ascii_uppercase().replace(['-', '.'], "_"))
     }
 
     /// Its path. This program is passed over, and so is a link to another copy of it.

@@ -55,6 +55,8 @@ impl Span {
 #[derive(Default)]
 pub struct ReadChunk {
     pub reads: Batch,
+    /// The codes of `reads` as they were read, if `meth` has converted those. Otherwise it is empty.
+    pub unconverted: Vec<u8>,
     /// In the order of the input.
     pub fragments: Vec<Fragment>,
     /// The number of reads in the input before this chunk's group.

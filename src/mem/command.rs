@@ -14,7 +14,7 @@ use super::input::{Chunker, number_fragments, read_options};
 use super::insert_size::{FORWARD_REVERSE, InsertSizes};
 use super::memory::{self, GroupSize, RunMemory};
 use super::options::{MemOptions, MemParameters, switch};
-use super::printer::{PrintSettings, print};
+use super::printer::{AlignedFragments, PrintSettings};
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
@@ -89,9 +89,13 @@ fn blocks(
     let fragments = chunk.fragments.len();
     let secondary = if parameters.has(switch::ALL_RECORDS) { finished.alignments.items.len() } else { 0 };
     let text = chunk.reads.bytes_of(0..chunk.reads.len()) + FIELD_BYTES * chunk.reads.len().max(secondary);
-    let step = fragments.div_ceil(text.div_ceil(bytes));
+    // Converted reads stay in twos, for mates that are aligned as single reads fail QC together.
+    let step =
+        fragments.div_ceil(text.div_ceil(bytes)).next_multiple_of(if chunk.unconverted.is_empty() { 1 } else { 2 });
     (0..fragments).step_by(step).map(move |start| start..fragments.min(start + step))
 }
+
+type BlockMaker = dyn Fn(&AlignedFragments) -> Result<RecordBlock> + Send + Sync;
 
 fn records(
     machine: &Arc<Machine>,
@@ -99,6 +103,7 @@ fn records(
     printing: PrintSettings,
     chunks: TryIter<ReadChunk>,
     chunk_bases: usize,
+    make_block: Box<BlockMaker>,
 ) -> TryIter<RecordBlock> {
     // `map_on_threads` works on two items more than its depth.
     let depth = aligner.chunks_in_flight().saturating_sub(2);
@@ -139,7 +144,10 @@ fn records(
     let aligner = Arc::clone(aligner);
     let monitor = Arc::clone(&machine.monitor);
     map_on_cores(Box::new(runs), move |(finished, run)| {
-        monitor.time(Stage::Format, || print(&aligner.context, &printing, &finished.1, &finished.0, run))
+        let (finished, chunk) = &*finished;
+        let aligned =
+            AlignedFragments { context: &aligner.context, settings: &printing, chunk, finished, fragments: run };
+        monitor.time(Stage::Format, || make_block(&aligned))
     })
 }
 
@@ -157,6 +165,20 @@ fn read_ahead(
 pub struct LoadedMem {
     aligner: Arc<MemAligner>,
     printing: PrintSettings,
+}
+
+impl LoadedMem {
+    /// Aligns the chunks of a lane, whose options are `options`. `make_block` runs on any core.
+    pub fn blocks(
+        &self,
+        (chunks, chunk_bases): (TryIter<ReadChunk>, usize),
+        options: RecordOptions,
+        make_block: impl Fn(&AlignedFragments) -> Result<RecordBlock> + Send + Sync + 'static,
+    ) -> TryIter<RecordBlock> {
+        let machine = &self.aligner.context.genome.locator.index.machine;
+        let printing = PrintSettings { records: options, ..self.printing.clone() };
+        records(machine, &self.aligner, printing, chunks, chunk_bases, Box::new(make_block))
+    }
 }
 
 impl AlignerStages for MemOptions {
@@ -203,20 +225,12 @@ impl AlignerStages for MemOptions {
         &loaded.aligner.context.genome
     }
 
-    fn records(
-        &self,
-        loaded: &LoadedMem,
-        (chunks, chunk_bases): Self::Reads,
-        options: RecordOptions,
-    ) -> TryIter<RecordBlock> {
-        let machine = &Self::genome(loaded).locator.index.machine;
-        records(
-            machine,
-            &loaded.aligner,
-            PrintSettings { records: options, ..loaded.printing.clone() },
-            chunks,
-            chunk_bases,
-        )
+    fn records(&self, loaded: &LoadedMem, reads: Self::Reads, options: RecordOptions) -> TryIter<RecordBlock> {
+        loaded.blocks(reads, options, |aligned| {
+            let mut block = aligned.block_writer(&aligned.context.genome.annotations.contigs);
+            aligned.print(&mut block)?;
+            block.finish()
+        })
     }
 
     fn summarise(&self, loaded: &LoadedMem, _has_pairs: bool) {

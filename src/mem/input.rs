@@ -33,6 +33,8 @@ pub fn read_options(options: &MemOptions) -> ReadOptions {
 #[derive(Clone, Copy, PartialEq)]
 enum NeighbourRule {
     Single,
+    /// None either, but no chunk ends after an odd number of reads, which may be between two mates.
+    SingleInTwos,
     /// Those of one name, as with `bwa mem -p`.
     ByName,
     /// A first and a second mate, as collated BAM has them.
@@ -124,9 +126,9 @@ impl BatchProgress {
             let (batch, next) = reader.waiting();
             let read = batch.read(next);
             let place = chunk.reads.len() as u32;
-            let is_full = chunk.size() >= size;
+            let is_full = chunk.size() >= size && (rule != NeighbourRule::SingleInTwos || place.is_multiple_of(2));
             let is_mate = |last: &&mut Fragment| match rule {
-                NeighbourRule::Single => false,
+                NeighbourRule::Single | NeighbourRule::SingleInTwos => false,
                 NeighbourRule::ByName => !last.is_pair() && chunk.reads.read(last.reads[0] as usize).name == read.name,
                 NeighbourRule::ByRole => read.role == Role::SecondMate,
             };
@@ -163,6 +165,7 @@ impl Chunker {
                 let pairing = match (file.is_bam, is_interleaved) {
                     (true, _) => NeighbourRule::ByRole,
                     (false, true) => NeighbourRule::ByName,
+                    (false, false) if reading.is_bisulfite => NeighbourRule::SingleInTwos,
                     (false, false) => NeighbourRule::Single,
                 };
                 reading.collation = Some(Collation { pairs_unflagged: is_interleaved, singles_last: false });
@@ -182,7 +185,8 @@ impl Chunker {
         loop {
             let mut chunk = ReadChunk { earlier_reads: progress.earlier_reads, ..ReadChunk::default() };
             let is_wanted = progress.earlier_batches % u64::from(self.shard.count) == u64::from(self.shard.index);
-            let is_single = matches!(self.files, ChunkSource::One(_, NeighbourRule::Single));
+            let is_single =
+                matches!(self.files, ChunkSource::One(_, NeighbourRule::Single | NeighbourRule::SingleInTwos));
             let (has_ended, reader, files) = match &mut self.files {
                 ChunkSource::Two(readers) => (progress.take_pairs(readers, &mut chunk, size)?, &readers[0], 2),
                 ChunkSource::One(reader, rule) => (progress.take_reads(reader, *rule, &mut chunk, size)?, &**reader, 1),

@@ -73,6 +73,7 @@ impl GroupSize {
 
     fn add(&mut self, chunk: &ReadChunk, results_bytes: u64) {
         let reads = chunk.reads.len();
+        self.bytes += chunk.unconverted.len() as u64;
         self.bytes +=
             chunk.reads.bytes_of(0..reads) as u64 + results_bytes.max(usual_results_bytes(chunk.size() as u64));
         self.longest_read = (0..reads as u32).map(|read| chunk.codes(read).len()).fold(self.longest_read, usize::max);

@@ -33,4 +33,7 @@ mod tests;
 mod trace;
 mod tree;
 
+pub use chunk::ReadChunk;
+pub use command::LoadedMem;
 pub use insert_size::InsertSize;
+pub use printer::RecordTarget;

@@ -14,11 +14,10 @@ use super::region::MemContext;
 use super::trace::RegionBases;
 use crate::dp::cigar::{Cigar, Operation, reference_length, write_operations};
 use crate::records::RecordOptions;
-use crate::records::block::{BlockFormat, BlockWriter, RecordBlock};
+use crate::records::block::{BlockFormat, BlockWriter};
 use crate::records::record::flag::*;
 use crate::records::record::{COPIED_TAGS, Locus, Record, TagValue};
-use crate::seq::batch::Read;
-use crate::seq::contigs::restore_holes;
+use crate::seq::contigs::{Contigs, restore_holes};
 use crate::seq::tags::{self, ShownBases};
 use crate::seq::{complement, decode};
 use crate::support::figures::Count;
@@ -33,6 +32,25 @@ pub struct PrintSettings {
     /// Each contig's comment, for the XR tag of -V. Empty without that flag.
     pub comments: Arc<[Vec<u8>]>,
     pub block_bytes: usize,
+}
+
+/// Where the records go: into a block, or to an aligner that edits them first.
+pub trait RecordTarget {
+    /// `read` is the read's place in its chunk.
+    fn push(&mut self, record: &Record, read: usize) -> Result<()>;
+
+    /// Follows all records of each single read or pair.
+    fn end_fragment(&mut self);
+}
+
+impl RecordTarget for BlockWriter<'_> {
+    fn push(&mut self, record: &Record, _: usize) -> Result<()> {
+        BlockWriter::push(self, record)
+    }
+
+    fn end_fragment(&mut self) {
+        BlockWriter::end_fragment(self);
+    }
 }
 
 /// An alignment in SAM's terms. The ranges point into the `PrintBuffers` of its fragment.
@@ -73,9 +91,10 @@ struct PrintBuffers {
 struct MemPrinter<'a> {
     context: &'a MemContext,
     settings: &'a PrintSettings,
+    chunk: &'a ReadChunk,
     finished: &'a Finished,
     buffers: PrintBuffers,
-    block: BlockWriter<'a>,
+    target: &'a mut dyn RecordTarget,
 }
 
 fn put_number(text: &mut Vec<u8>, before: &[u8], number: impl itoa::Integer) {
@@ -240,13 +259,14 @@ impl<'a> MemPrinter<'a> {
     /// for pairing and for secondary or supplementary records; the rest are worked out here.
     fn print(
         &mut self,
-        read: Read,
+        place: usize,
         lines: &[SamLine],
         number: usize,
         mate: Option<&SamLine>,
         flags: u16,
     ) -> Result<()> {
         let PrintSettings { options, records, comments, .. } = self.settings;
+        let read = self.chunk.reads.read(place);
         let chosen = [lines.get(number), mate];
         let [own, mate] = chosen.map(|line| line.filter(|line| line.is_placed()));
         let shown = if records.strict { [own, mate] } else { chosen };
@@ -323,17 +343,18 @@ impl<'a> MemPrinter<'a> {
             mapq: locus.map_or(0, |_| quality),
             cigar: &cigar.0,
             mate: mate.map(|mate| mate.locus).or(locus).filter(|_| is_paired),
+            spells_mate_contig: false,
             template_length: template_length.unwrap_or(0),
             codes: has_bases.then(|| &codes[shown.clone()]),
             qualities: (has_bases && !qualities.is_empty()).then(|| &qualities[shown]),
             tags: &tags,
         };
-        self.block.push(&record)
+        self.target.push(&record, place)
     }
 
     fn print_read(
         &mut self,
-        read: Read,
+        read: usize,
         lines: &[SamLine],
         mate: Option<&SamLine>,
         pairing: &Pairing,
@@ -358,24 +379,36 @@ impl<'a> MemPrinter<'a> {
     }
 }
 
-/// The block with the records of a range of a chunk's fragments.
-pub fn print(
-    context: &MemContext,
-    settings: &PrintSettings,
-    chunk: &ReadChunk,
-    finished: &Finished,
-    fragments: Range<usize>,
-) -> Result<RecordBlock> {
-    let block = BlockWriter::new(
-        &settings.format,
-        &settings.records,
-        &context.genome.annotations.contigs,
-        settings.block_bytes,
-    );
-    let mut printer = MemPrinter { context, settings, finished, buffers: PrintBuffers::default(), block };
+/// Some fragments of a finished chunk, whose records make one block.
+pub struct AlignedFragments<'a> {
+    pub(super) context: &'a MemContext,
+    pub(super) settings: &'a PrintSettings,
+    pub chunk: &'a ReadChunk,
+    pub(super) finished: &'a Finished,
+    pub(super) fragments: Range<usize>,
+}
+
+impl<'a> AlignedFragments<'a> {
+    pub fn record_options(&self) -> &'a RecordOptions {
+        &self.settings.records
+    }
+
+    /// A writer of the block, for records on these `contigs`.
+    pub fn block_writer(&self, contigs: &'a Contigs) -> BlockWriter<'a> {
+        BlockWriter::new(&self.settings.format, &self.settings.records, contigs, self.settings.block_bytes)
+    }
+
+    pub fn print(&self, target: &mut dyn RecordTarget) -> Result<()> {
+        print(self, target)
+    }
+}
+
+fn print(aligned: &AlignedFragments, target: &mut dyn RecordTarget) -> Result<()> {
+    let AlignedFragments { context, settings, chunk, finished, ref fragments } = *aligned;
+    let mut printer = MemPrinter { context, settings, chunk, finished, buffers: PrintBuffers::default(), target };
     let mut lines = [Vec::new(), Vec::new()];
     let [mut reads, mut mapped, mut rescued, mut paired, mut properly_paired] = [0; 5];
-    for number in fragments {
+    for number in fragments.clone() {
         // A GPU writes alignments in no order, so reading them misses the cache. Prefetch those of the fragment four
         // ahead, and the reference bases of the one two ahead.
         let later = |distance: usize| {
@@ -415,15 +448,9 @@ pub fn print(
             } else {
                 0
             };
-            printer.print_read(
-                chunk.reads.read(read as usize),
-                &lines[mate],
-                lines[1 - mate].first(),
-                pairing,
-                flags,
-            )?;
+            printer.print_read(read as usize, &lines[mate], lines[1 - mate].first(), pairing, flags)?;
         }
-        printer.block.end_fragment();
+        printer.target.end_fragment();
     }
     let monitor = &context.genome.locator.index.machine.monitor;
     monitor.add(Count::Reads, reads);
@@ -431,5 +458,5 @@ pub fn print(
     monitor.add(Count::Rescued, rescued);
     monitor.add(Count::Paired, paired);
     monitor.add(Count::ProperlyPaired, properly_paired);
-    printer.block.finish()
+    Ok(())
 }

@@ -9,6 +9,18 @@ use crate::dp::cigar::reference_length;
 use crate::seq::contigs::Contigs;
 use crate::support::quote;
 
+/// BAM's four bits for each of a `Record`'s codes.
+static NIBBLES: [u8; 256] = {
+    let mut nibbles = [15; 256];
+    let mut nibble = 1;
+    while nibble < 16 {
+        nibbles[b"=ACMGRSVTWYHKDBN"[nibble as usize] as usize] = nibble;
+        nibble += 1;
+    }
+    [nibbles[0], nibbles[1], nibbles[2], nibbles[3]] = [1, 2, 4, 8];
+    nibbles
+};
+
 /// The size is left at 0, for the caller to fill in.
 fn fixed_fields(record: &Record) -> FixedFields {
     let numbers = |locus: Option<Locus>| locus.map_or([-1; 2], |locus| [locus.contig as i32, locus.position as i32]);
@@ -88,7 +100,7 @@ pub fn push(record: &Record, block: &mut Vec<u8>) -> Result<()> {
     } else {
         put_operations(record, block);
     }
-    let nibble = |code: &u8| [1, 2, 4, 8, 15, 15, 15, 15][usize::from(code & 7)];
+    let nibble = |&code: &u8| NIBBLES[usize::from(code)];
     let codes = record.codes.unwrap_or_default();
     block.extend(codes.chunks(2).map(|pair| nibble(&pair[0]) << 4 | pair.get(1).map_or(0, nibble)));
     // In SAM a lone '*' means that there are no qualities, and BAM must say the same.

@@ -70,8 +70,11 @@ pub struct Record<'a> {
     pub mapq: u8,
     pub cigar: &'a [(Operation, u32)],
     pub mate: Option<Locus>,
+    /// SAM names the mate's contig even if it is the read's own, instead of writing `=`.
+    pub spells_mate_contig: bool,
     pub template_length: i64,
     /// The bases and their qualities, on the reference's forward strand. SAM has `*` for none, and bwa prints nothing for an empty read.
+    /// A code above that of N is a letter, which stands for itself.
     pub codes: Option<&'a [u8]>,
     pub qualities: Option<&'a [u8]>,
     pub tags: &'a [Tag<'a>],

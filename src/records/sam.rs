@@ -4,7 +4,7 @@ use super::bam_view::BamView;
 use super::record::{Locus, Record, TagValue};
 use crate::dp::cigar::write_operations;
 use crate::seq::contigs::Contigs;
-use crate::seq::decode;
+use crate::seq::{AMBIGUOUS, decode};
 
 #[inline(always)]
 fn put_field(block: &mut Vec<u8>, text: &[u8]) {
@@ -30,7 +30,7 @@ fn put_first_fields(record: &Record, contigs: &Contigs, block: &mut Vec<u8>) {
     put_number(block, record.mapq);
     put_field(block, if record.cigar.is_empty() { b"*" } else { b"" });
     write_operations(record.cigar, block);
-    put_field(block, if on_one_contig { b"=" } else { name_of(record.mate) });
+    put_field(block, if on_one_contig && !record.spells_mate_contig { b"=" } else { name_of(record.mate) });
     put_number(block, position_of(record.mate));
     put_number(block, record.template_length);
 }
@@ -38,7 +38,9 @@ fn put_first_fields(record: &Record, contigs: &Contigs, block: &mut Vec<u8>) {
 pub fn push(record: &Record, contigs: &Contigs, block: &mut Vec<u8>) {
     put_first_fields(record, contigs, block);
     put_field(block, if record.codes.is_some() { b"" } else { b"*" });
-    block.extend(record.codes.unwrap_or_default().iter().map(|&code| decode(code)));
+    block.extend(
+        record.codes.unwrap_or_default().iter().map(|&code| if code > AMBIGUOUS { code } else { decode(code) }),
+    );
     put_field(block, record.qualities.unwrap_or(b"*"));
     for (&[first, second], value) in record.tags() {
         let mut number = itoa::Buffer::new();
@@ -67,6 +69,7 @@ pub fn push_from_bam(record: &BamView, contigs: &Contigs, block: &mut Vec<u8>) {
         mapq: fixed.mapq,
         cigar: &record.operations().collect::<Vec<_>>(),
         mate: locus(fixed.mate_contig, fixed.mate_position),
+        spells_mate_contig: false,
         template_length: fixed.template_length.into(),
         codes: None,
         qualities: None,

@@ -42,6 +42,7 @@ fn a_long_contig_gets_a_csi_index_after_many_spills_and_a_long_cigar_survives() 
                 mapq: 0,
                 cigar: &vec![(Operation::Match, length); times],
                 mate: None,
+                spells_mate_contig: false,
                 template_length: 0,
                 codes: None,
                 qualities: None,

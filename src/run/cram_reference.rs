@@ -171,11 +171,35 @@ fn for_output(machine: &Machine, local: Arc<LocalReference>, numbers: Vec<usize>
     CramReference { local, numbers, _kept: kept }
 }
 
+fn open_source(machine: &Machine, path: &Path) -> Result<Input> {
+    Input::open(path, machine).context("CRAM needs the FASTA file of the index; name it with --reference")
+}
+
+/// The message for a FASTA file that differs from the index.
+pub fn not_the_source(path: &Path, files: &IndexFiles) -> String {
+    format!(
+        "{} is not what the index {} was built from; name that file with --reference, or index this one",
+        path.display(),
+        files.prefix.display()
+    )
+}
+
+/// The FASTA file's own bases, for an index that has changed ones. They must pass `check`.
+pub fn of_checked_fasta(
+    machine: &Machine,
+    path: &Path,
+    check: &dyn Fn(&LocalReference) -> Result<()>,
+) -> Result<CramReference> {
+    let fasta = of_fasta(machine, open_source(machine, path)?, path, LEAST_BYTES)?;
+    check(&fasta)?;
+    let numbers = (0..fasta.contigs().len()).collect();
+    Ok(for_output(machine, fasta.into(), numbers))
+}
+
 /// The index's bases, once they are known to be those of its FASTA file: the one that is `given`, or else the index's prefix.
 pub fn check(machine: &Machine, files: &IndexFiles, given: Option<&Path>) -> Result<CramReference> {
     let path = given.unwrap_or(&files.prefix);
-    let input =
-        Input::open(path, machine).context("CRAM needs the FASTA file of the index; name it with --reference")?;
+    let input = open_source(machine, path)?;
     // A refusal must name the memory that is taken below too.
     let later_bytes =
         index_bytes(files) + header_bytes(files.contig_count(), std::path::absolute(path)?.as_os_str().len());
@@ -183,13 +207,7 @@ pub fn check(machine: &Machine, files: &IndexFiles, given: Option<&Path>) -> Res
     let fasta = of_fasta(machine, input, path, LEAST_BYTES)?;
     drop(later);
     let index = of_index(machine, files, fasta.address.clone())?;
-    compare(&index, &fasta).with_context(|| {
-        format!(
-            "{} is not what the index {} was built from; name that file with --reference, or index this one",
-            path.display(),
-            files.prefix.display()
-        )
-    })?;
+    compare(&index, &fasta).with_context(|| not_the_source(path, files))?;
     let numbers = (0..index.contigs().len()).collect();
     Ok(for_output(machine, index.into(), numbers))
 }

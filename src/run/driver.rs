@@ -7,15 +7,16 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::bam_input::{add_read_groups, check_barcode_source, read_options_for};
-use super::cram_reference::input_reference;
+use super::cram_reference;
 use super::lanes::{Lane, LaneInput};
-use super::output::{plan_sink, write_records};
+use super::output::{plan_sink_with, write_records};
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::machine::Machine;
-use crate::records::RecordOptions;
 use crate::records::block::{BlockFormat, RecordBlock};
+use crate::records::{CramReference, RecordOptions, Sink};
 use crate::seq::input::is_bam_file;
+use crate::seq::local_reference::ReferenceLoader;
 use crate::seq::reads::ReadOptions;
 use crate::support::pipeline::{TryIter, flatten};
 
@@ -46,6 +47,23 @@ pub trait AlignerStages: Send + Sync + 'static {
 
     /// Logs what became of the reads. `has_pairs` says that a lane was given as pairs.
     fn summarise(&self, loaded: &Self::Loaded, has_pairs: bool);
+
+    // An aligner replaces the next three if its records are not on the index's own contigs.
+
+    /// The reference of CRAM input. `given` is the FASTA file that the user named for it.
+    fn input_reference(&self, index: &Arc<PlannedIndex>, given: Option<&Path>) -> Result<ReferenceLoader> {
+        cram_reference::input_reference(index, given)
+    }
+
+    /// The same for CRAM output.
+    fn cram_reference(&self, index: &PlannedIndex, given: Option<&Path>) -> Result<CramReference> {
+        cram_reference::check(&index.machine, &index.files, given)
+    }
+
+    /// Writes the header and the blocks.
+    fn write(loaded: &Self::Loaded, sink: Sink, records: &RecordOptions, blocks: TryIter<RecordBlock>) -> Result<()> {
+        write_records(sink, Self::genome(loaded), records, blocks)
+    }
 }
 
 /// Aligns the `lanes`, of which there is at least one, into one output.
@@ -64,10 +82,10 @@ pub fn run_aligner<A: AlignerStages>(
     }
     // A sheet gives every lane a read group, so the input's own are kept only if there is one lane.
     records.header_lines.extend(lanes.iter().filter_map(|lane| Some(lane.read_group.as_ref()?.line.clone())));
-    let reference = input_reference(&index, records.input_reference.as_deref())?;
+    let reference = aligner.input_reference(&index, records.input_reference.as_deref())?;
     let mut input = lanes[0].open(machine, &reference)?;
     add_read_groups(&mut records, &reading, input.files())?;
-    let sink = plan_sink(&records, &index)?;
+    let sink = plan_sink_with(&records, &index, &|| aligner.cram_reference(&index, records.reference.as_deref()))?;
     let mut first = Some(aligner.start_reading(machine, input, reading.clone())?);
     let sink = sink.open()?;
     let loaded = aligner.load(&index, records.clone(), sink.block_format())?;
@@ -86,7 +104,7 @@ pub fn run_aligner<A: AlignerStages>(
     };
     let (aligner, loaded) = &*running;
     let blocks = flatten(Box::new(Vec::from(lanes).into_iter().map(blocks_of_lane)));
-    write_records(sink, A::genome(loaded), &records, blocks)?;
+    A::write(loaded, sink, &records, blocks)?;
     aligner.summarise(loaded, lanes.iter().any(Lane::is_paired));
     Ok(())
 }

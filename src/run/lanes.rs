@@ -19,6 +19,8 @@ use crate::support::paths::is_same_file;
 pub struct Lane {
     pub reads: PathBuf,
     pub mates: Option<PathBuf>,
+    /// The files that follow `reads` and `mates`, as if each list were one file.
+    pub later_files: [Vec<PathBuf>; 2],
     /// Without a file of mates, `reads` has the two mates of each pair in turn.
     pub is_interleaved: bool,
     /// Without one, the lane has the run's.
@@ -69,11 +71,17 @@ pub fn ensure_each_once(paths: &[PathBuf]) -> Result<()> {
 
 impl Lane {
     pub fn new(reads: &Path, mates: Option<&Path>) -> Lane {
-        Lane { reads: reads.into(), mates: mates.map(Into::into), is_interleaved: false, read_group: None }
+        Lane {
+            reads: reads.into(),
+            mates: mates.map(Into::into),
+            later_files: Default::default(),
+            is_interleaved: false,
+            read_group: None,
+        }
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.reads].into_iter().chain(&self.mates)
+        [&self.reads].into_iter().chain(&self.mates).chain(self.later_files.iter().flatten())
     }
 
     pub fn is_paired(&self) -> bool {
@@ -96,6 +104,7 @@ impl Lane {
             Some(second) => LaneInput::Two(open_both(machine, [first, second])?),
         };
         input.files().iter_mut().try_for_each(|file| file.decode_cram(reference, machine))?;
+        input.files().iter_mut().zip(&self.later_files).try_for_each(|(file, later)| file.append(later, machine))?;
         Ok(input)
     }
 }

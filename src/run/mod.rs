@@ -1,7 +1,7 @@
 //! The run of an aligner, from the plan of its index to its finished output, and the run of `finish`.
 
 mod bam_input;
-mod cram_reference;
+pub mod cram_reference;
 mod driver;
 mod finish;
 pub mod lanes;

@@ -6,16 +6,26 @@ use super::cram_reference;
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::records::block::RecordBlock;
-use crate::records::{self, PlannedSink, RecordOptions, ReferenceSize, Sink};
+use crate::records::{self, CramReference, PlannedSink, RecordOptions, ReferenceSize, Sink};
 use crate::support::pipeline::TryIter;
 
 /// To be called before any reads are batched, because batches take all memory that is left.
 pub fn plan_sink(options: &RecordOptions, index: &PlannedIndex) -> Result<PlannedSink> {
+    plan_sink_with(options, index, &|| {
+        cram_reference::check(&index.machine, &index.files, options.reference.as_deref())
+    })
+}
+
+/// The same, where `cram_reference` gives the bases for CRAM.
+pub fn plan_sink_with(
+    options: &RecordOptions,
+    index: &PlannedIndex,
+    cram_reference: &dyn Fn() -> Result<CramReference>,
+) -> Result<PlannedSink> {
     let PlannedIndex { machine, files, .. } = index;
     let size =
         ReferenceSize { contigs: files.contig_count(), bases: files.bases(), contig_bytes: files.annotation_bytes() };
-    let cram_reference = || cram_reference::check(machine, files, options.reference.as_deref());
-    PlannedSink::new(options, size, &cram_reference, &machine.host, &machine.monitor)
+    PlannedSink::new(options, size, cram_reference, &machine.host, &machine.monitor)
 }
 
 pub fn header_text(genome: &Genome, options: &RecordOptions) -> Result<Vec<u8>> {

@@ -233,6 +233,7 @@ impl<'a> Printer<'a> {
             mapq: if locus.is_some() { placement.quality } else { 0 },
             cigar: if locus.is_some() { &own.cigar.0 } else { &[] },
             mate: mate.and_then(|mate| mate.locus.or(locus)),
+            spells_mate_contig: false,
             template_length: same_contig.map_or(0, |mate| mate.five_prime_end() - own.five_prime_end()),
             codes: Some(&codes[..]).filter(|codes| prints_empty || !codes.is_empty()),
             qualities: Some(&self.qualities[..]).filter(|qualities| prints_empty || !qualities.is_empty()),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::alphabet::encode;
+use super::alphabet::{AMBIGUOUS, any_fails, encode};
 use super::raw_read::Role;
 use crate::support::budget::Loan;
 
@@ -121,6 +121,24 @@ impl Batch {
         self.extents.extend(other.extents[reads].iter().map(moved));
         self.text.extend_from_slice(&other.text[start.0..end.0]);
         self.codes.extend_from_slice(&other.codes[start.1..end.1]);
+    }
+
+    /// Gives a read another role, and each of its codes to `change`.
+    #[inline(always)]
+    pub fn change(&mut self, index: usize, role: Role, change: impl Fn(u8) -> u8) {
+        let span = self.span(index);
+        self.codes[span].iter_mut().for_each(|code| *code = change(*code));
+        self.extents[index].role = role;
+    }
+
+    /// In the last read, which has these `letters`, makes each one but A, C, G, T and N its own code, in upper case.
+    #[inline(always)]
+    pub fn keep_odd_letters(&mut self, letters: &[u8]) {
+        let is_usual = |letter: u8| (encode(letter) < AMBIGUOUS) | (letter | 0x20 == b'n');
+        if any_fails(letters, is_usual) {
+            let odd = self.codes.iter_mut().rev().zip(letters.iter().rev()).filter(|(_, letter)| !is_usual(**letter));
+            odd.for_each(|(code, letter)| *code = letter.to_ascii_uppercase());
+        }
     }
 
     /// Adds a read whose `codes` are still letters.

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,7 +16,7 @@ use super::{bgzf, cram, gzip_file, zstd};
 use crate::machine::Machine;
 use crate::support::budget::{MOST_CORES, WAITING_CHUNKS};
 use crate::support::lock;
-use crate::support::pipeline::{TryIter, ahead};
+use crate::support::pipeline::{TryIter, ahead, flatten};
 
 const BAM_MAGIC: &[u8; 4] = b"BAM\x01";
 
@@ -147,6 +147,29 @@ impl Input {
             self.chunks = cram::as_bam(chunks, &self.name, reference, machine, Arc::clone(&self.summary))
                 .context(self.name.clone())?;
         }
+        Ok(())
+    }
+
+    /// Makes the text of `later` files follow its own, as that of one file. Each is opened when its turn comes.
+    pub fn append(&mut self, later: &[PathBuf], machine: &Arc<Machine>) -> Result<()> {
+        const ONLY_TEXT: &str = "a list with commas takes only FASTQ and FASTA; name the files in a sheet for --lanes";
+        if later.is_empty() {
+            return Ok(());
+        }
+        ensure!(!self.is_bam, "{}: {ONLY_TEXT}", self.name);
+        for path in later {
+            ensure!(path == Path::new("-") || path.exists(), "cannot open {}: there is no such file", path.display());
+            self.name += &format!(",{}", path.display());
+        }
+        let machine = Arc::clone(machine);
+        let open = move |path: PathBuf| {
+            let Input { name, chunks, is_bam, .. } = Input::open(&path, &machine)?;
+            ensure!(!is_bam, "{name}: {ONLY_TEXT}");
+            // The file before it may lack its last line break.
+            Ok([Ok(b"\n".into())].into_iter().chain(chunks.map(move |chunk| chunk.with_context(|| name.clone()))))
+        };
+        let own = std::mem::replace(&mut self.chunks, Box::new(std::iter::empty()));
+        self.chunks = Box::new(own.chain(flatten(Box::new(Vec::from(later).into_iter().map(open)))));
         Ok(())
     }
 

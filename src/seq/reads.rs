@@ -60,6 +60,8 @@ pub struct ReadOptions {
     pub tags: TagFilter,
     /// Keeps empty reads, for dropping one mate would put the two files out of step.
     pub paired: bool,
+    /// For `meth`, which takes a further suffix off a name, and shows IUPAC codes. It must turn those into N for the aligner.
+    pub is_bisulfite: bool,
 }
 
 impl ReadOptions {
@@ -146,6 +148,12 @@ impl Collector for KeptReads {
                 !any_fails(comment, |byte| byte == b'\t' || !byte.is_ascii_control()),
                 "the comment has a control character, which SAM cannot hold; remove it, or leave -C out"
             );
+            match raw.name[..] {
+                _ if !options.is_bisulfite => {}
+                [_, .., b'_', b'R', b'1' | b'2'] => raw.name.truncate(raw.name.len() - 3),
+                [_, .., b'/', b'1' | b'2'] => raw.name.truncate(raw.name.len() - 2),
+                _ => {}
+            }
             let has_mate_suffix = matches!(raw.name[..], [_, .., b'/', b'0'..=b'9']);
             let name = &raw.name[..raw.name.len() - 2 * usize::from(has_mate_suffix)];
             let RawRead { letters, qualities, .. } = &*raw;
@@ -158,6 +166,9 @@ impl Collector for KeptReads {
                 length: letters.len(),
                 role,
             });
+            if options.is_bisulfite {
+                self.reads.keep_odd_letters(letters);
+            }
             return Ok(());
         }
         if options.bam {

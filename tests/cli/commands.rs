@@ -33,6 +33,11 @@ pub const USAGES: &[Usage] = &[
         inputs: &["1.fq", "2.fq", "lines", "ref.fa.sa"],
         streams: &["-o", METRICS],
     },
+    Usage {
+        line: "meth bs.fa 1.fq 2.fq -K 1000000",
+        inputs: &["1.fq", "2.fq", "bs.fa", "bs.fa.bwameth.c2t.sa"],
+        streams: &["-o", METRICS],
+    },
     Usage { line: "align ref.fa 1.fq", inputs: ALIGNING, streams: &["-f"] },
     Usage { line: "join-sai 1.part", inputs: &["1.part"], streams: &["-f"] },
     Usage { line: "samse ref.fa 1.sai 1.fq", inputs: &["1.sai", "1.fq", "ref.fa.sa"], streams: &["-f", METRICS] },
@@ -86,6 +91,7 @@ pub const PREPARE: &str = "for m in 1 2; do sed -n 1,20000p $m.fq | bwtsw-gpu bu
     bwtsw-gpu index --fai ref.fa; bwtsw-gpu aln --shard 1/1 ref.fa 1.fq >1.part
     bwtsw-gpu join-sai 1.part >1.sai; bwtsw-gpu aln ref.fa 2.fq >2.sai; echo $(head -n 1 ref.fa.fai | cut -f 1) 100 200 + >introns
     echo '1 | 1 | no rank |' >nodes.dmp; echo '1 | root | | scientific name |' >names.dmp; sed 's/\\t.*/ 1/' ref.fa.fai >taxa; echo ref.fa >list
+    head -c 9000 ref.fa >bs.fa; bwtsw-gpu build --format bwa-meth bs.fa
     bwtsw-gpu samse ref.fa 1.sai 1.fq >1.sam; printf '@CO\\tnote\\n' >lines; printf 'sample\\treads1\\ns\\t1.fq\\ns\\t2.fq\\n' >sheet";
 
 pub fn prepared() -> Scratch {

@@ -33,6 +33,7 @@ mod mem;
 mod mem_differential;
 mod mem_variations;
 mod messages;
+mod meth;
 mod missing_bwt;
 mod outputs;
 mod picard_differential;
