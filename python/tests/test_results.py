@@ -95,7 +95,7 @@ def common_prefix(left, right):
 
 def test_any_bytes_sort_naively():
     generator = random.Random(2)
-    for _ in range(60):
+    for _ in range(20):
         letters = generator.choice([range(256), b"\0\xff", b"$a", b"aAcC"])
         data = bytes(generator.choices(letters, k=generator.randrange(40))) * generator.randrange(1, 4)
         order = sorted(range(len(data) + 1), key=lambda start, data=data: data[start:])

@@ -60,7 +60,7 @@ pub trait Text: sealed::Sealed {
 
 mod sealed {
     pub enum AnyText<'a> {
-        Dna(&'a super::Dna),
+        Dna(&'a crate::library::text::Dna),
         Bytes(&'a [u8]),
     }
 
