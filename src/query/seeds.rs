@@ -22,6 +22,12 @@ const CHECKED_BASES: u32 = 14;
 const MOST_STRINGS: u64 = 256;
 /// The entries that are compared at once.
 const LANES: usize = 8;
+/// So few probes are quicker to compare one by one than to look up.
+const FEW_PROBES: usize = 4;
+/// How many windows ahead each of the two reads of a look-up is prefetched.
+const AHEAD: usize = 16;
+/// The table of a seed this short needs no prefetching.
+const CACHED_SEED: u32 = 5;
 /// An entry and the number of its probe.
 pub const ENTRY_BYTES: u64 = 8;
 
@@ -44,20 +50,55 @@ struct GuideSeed {
     allowance: u32,
 }
 
+#[derive(Clone, Copy)]
+struct SeedKey {
+    key: u32,
+    mismatches: u32,
+}
+
+/// One base for each of a probe's first `length` codes, and a bit for each code that stands for others too.
+fn plain_bases(head: &Lacking, length: u32) -> (Window, u64) {
+    let [mut high, mut low, mut codes] = [0; 3];
+    for at in 0..length as usize {
+        let set = head.set_at(at);
+        high |= u64::from(set.trailing_zeros() >> 1) << at;
+        low |= u64::from(set.trailing_zeros() & 1) << at;
+        codes |= u64::from(!set.is_power_of_two()) << at;
+    }
+    ([high, low], codes)
+}
+
 impl GuideSeed {
     fn buckets(self) -> u64 {
         1 << (2 * self.length)
     }
 
-    /// Calls `take` with the key and the mismatches of each string that the seed allows.
-    fn each_key(self, sets: &[u8], key: usize, used: u32, take: &mut impl FnMut(usize, u32)) {
-        let Some((set, earlier)) = sets.split_last() else { return take(key, used) };
-        for code in 0..4 {
-            let used = used + u32::from(!set >> code & 1);
-            if used <= self.allowance {
-                self.each_key(earlier, key | ((code >> 1) << self.length | code & 1) << earlier.len(), used, take);
+    /// Appends each string that the seed allows in a probe. `bases` has one base for each of the probe's codes.
+    fn push_keys(self, head: &Lacking, bases: Window, keys: &mut Vec<SeedKey>) {
+        let first = keys.len();
+        keys.push(SeedKey { key: self.key_of(bases), mismatches: 0 });
+        for at in 0..self.length {
+            let set = head.set_at((self.offset + at) as usize);
+            let own = set.trailing_zeros();
+            for earlier in first..keys.len() {
+                let SeedKey { key, mismatches } = keys[earlier];
+                if mismatches == self.allowance && set.is_power_of_two() {
+                    continue;
+                }
+                for change in 1..4 {
+                    let mismatches = mismatches + u32::from(!set >> (own ^ change) & 1);
+                    if mismatches <= self.allowance {
+                        keys.push(SeedKey { key: key ^ ((change >> 1) << self.length | change & 1) << at, mismatches });
+                    }
+                }
             }
         }
+    }
+
+    #[inline(always)]
+    fn key_of(self, [high, low]: Window) -> u32 {
+        let within = |plane: u64| plane >> self.offset & low_bits(self.length);
+        (within(high) << self.length | within(low)) as u32
     }
 }
 
@@ -86,9 +127,9 @@ fn plan(length: u32, strings: u64, budget: SeedBudget) -> Vec<GuideSeed> {
     let bytes = |seed: &GuideSeed| ENTRY_BYTES * entries(seed) + 4 * seed.buckets();
     // In nanoseconds of one core. A table is filled by one core while the others wait, and a large one misses the caches.
     let time = |seed: &GuideSeed| {
-        let look_up = 3.0 + (bytes(seed) as f64 / 1e6).max(1.0).log2();
+        let look_up = 10.0 + 2.0 * (bytes(seed) as f64 / 1e6).max(1.0).log2();
         let compared = entries(seed) as f64 / seed.buckets() as f64;
-        budget.windows * (look_up + 0.25 * compared) + 10.0 * bytes(seed) as f64
+        budget.windows * (look_up + 0.6 * compared) + 25.0 * bytes(seed) as f64
     };
     let total_time = |seeds: &Vec<GuideSeed>| seeds.iter().map(time).sum::<f64>();
     (1..=levels.min(length))
@@ -140,12 +181,13 @@ impl SeedTable {
     /// The table of the last of `seeds`.
     fn new(all: &[Probe], members: &[u32], length: u32, mut seeds: Vec<GuideSeed>, most: u32) -> Result<SeedTable> {
         let seed = seeds.pop().expect("it has a seed");
-        let sets_in_seed =
-            |head: &Lacking| (0..seed.length).map(|at| head.set_at((seed.offset + at) as usize)).collect::<Vec<_>>();
         let mut starts = HugePageArray::<u32>::zeroed(seed.buckets() as usize + 1)?;
         let counts = &mut starts[..];
-        for &member in members {
-            seed.each_key(&sets_in_seed(&all[member as usize].head), 0, 0, &mut |key, _| counts[key] += 1);
+        let mut keys = Vec::new();
+        for head in members.iter().map(|&member| &all[member as usize].head) {
+            keys.clear();
+            seed.push_keys(head, plain_bases(head, length).0, &mut keys);
+            keys.iter().for_each(|own| counts[own.key as usize] += 1);
         }
         // Each count becomes its bucket's end, and moves to its start as the bucket is filled.
         let mut total = 0;
@@ -159,21 +201,21 @@ impl SeedTable {
         let (ends, own_entries, own_probes) = (&mut starts[..], &mut entries[..], &mut probes[..]);
         for &member in members {
             let head = &all[member as usize].head;
+            let (bases, codes) = plain_bases(head, length);
             // An entry has one base for a code, so it allows one more mismatch for each code.
-            let [mut high, mut low, mut codes] = [0; 3];
-            for at in 0..length as usize {
-                let set = head.set_at(at);
-                high |= u64::from(set.trailing_zeros() >> 1) << at;
-                low |= u64::from(set.trailing_zeros() & 1) << at;
-                codes |= u64::from(!set.is_power_of_two()) << at;
+            let most = most + outside(seed, checked, [0, codes]).count_ones();
+            let checked_bases = outside(seed, checked, bases);
+            keys.clear();
+            seed.push_keys(head, bases, &mut keys);
+            // The places come first, so that the cache misses of each loop overlap.
+            for own in &mut keys {
+                ends[own.key as usize] -= 1;
+                own.key = ends[own.key as usize];
             }
-            let bases = outside(seed, checked, [high, low]);
-            let slack = outside(seed, checked, [0, codes]).count_ones();
-            seed.each_key(&sets_in_seed(head), 0, 0, &mut |key, used| {
-                ends[key] -= 1;
-                own_entries[ends[key] as usize] = (most - used + slack).min(CHECKED_BASES) << 28 | bases;
-                own_probes[ends[key] as usize] = member;
-            });
+            for &SeedKey { key: place, mismatches } in &keys {
+                own_entries[place as usize] = (most - mismatches).min(CHECKED_BASES) << 28 | checked_bases;
+                own_probes[place as usize] = member;
+            }
         }
         Ok(SeedTable { seed, earlier: seeds, checked, starts, entries, probes })
     }
@@ -186,29 +228,49 @@ impl SeedTable {
         self.earlier.iter().all(misses)
     }
 
-    /// Calls `take` with each window's place in `windows` and each probe that may match it. `buckets` is scratch space.
+    /// Calls `take` with each window's place in `windows` and each of `all` probes that may match it within `most`.
     #[inline(always)]
-    pub fn look_up(&self, windows: &[Window], buckets: &mut [Range<u32>], mut take: impl FnMut(usize, u32)) {
-        let GuideSeed { offset, length, .. } = self.seed;
-        let (starts, entries, probes) = (&self.starts[..], &self.entries[..], &self.probes[..]);
-        // Three rounds, so that the cache misses of each overlap.
-        for (bucket, [high, low]) in buckets.iter_mut().zip(windows) {
-            bucket.start = ((high >> offset & low_bits(length)) << length | low >> offset & low_bits(length)) as u32;
-            prefetch(starts.as_ptr().wrapping_add(bucket.start as usize));
+    pub fn look_up(&self, all: &[Probe], most: u32, windows: &[Window], mut take: impl FnMut(usize, u32)) {
+        let (seed, starts, entries, probes) = (self.seed, &self.starts[..], &self.entries[..], &self.probes[..]);
+        if seed.length == 0 && probes.len() - LANES <= FEW_PROBES {
+            for &number in &probes[..probes.len() - LANES] {
+                let head = all[number as usize].head;
+                for (place, &window) in windows.iter().enumerate() {
+                    if head.mismatches(window).count_ones() <= most {
+                        take(place, number);
+                    }
+                }
+            }
+            return;
         }
-        for bucket in &mut buckets[..windows.len()] {
-            *bucket = starts[bucket.start as usize]..starts[bucket.start as usize + 1];
-            prefetch(entries.as_ptr().wrapping_add(bucket.start as usize));
-            prefetch(entries.as_ptr().wrapping_add(bucket.end as usize + LANES - 1));
-        }
-        for (place, (bucket, &window)) in buckets.iter().zip(windows).enumerate() {
-            let bases = outside(self.seed, self.checked, window);
-            let (mut first, end) = (bucket.start as usize, bucket.end as usize);
+        let bucket_of = |window: Window| {
+            let key = seed.key_of(window) as usize;
+            starts[key] as usize..starts[key + 1] as usize
+        };
+        // A match's probe is prefetched too, and taken a few matches later.
+        let mut matches = [(0, 0); 2 * AHEAD];
+        let mut waiting = 0;
+        for (place, &window) in windows.iter().enumerate() {
+            if let Some(&later) = windows.get(place + 2 * AHEAD).filter(|_| seed.length > CACHED_SEED) {
+                prefetch(starts.as_ptr().wrapping_add(seed.key_of(later) as usize));
+                let Range { start, end } = bucket_of(windows[place + AHEAD]);
+                prefetch(entries.as_ptr().wrapping_add(start));
+                prefetch(entries.as_ptr().wrapping_add(end.max(start + LANES) - 1));
+            }
+            let bases = outside(seed, self.checked, window);
+            let Range { start: mut first, end } = bucket_of(window);
             loop {
                 let lanes = entries[first..].first_chunk().expect("the entries are padded");
                 let mut close = close_lanes(lanes, bases) & low_bits((end - first).min(LANES) as u32) as u32;
                 while close != 0 {
-                    take(place, probes[first + close.trailing_zeros() as usize]);
+                    let entry = first + close.trailing_zeros() as usize;
+                    prefetch(&probes[entry]);
+                    matches[waiting] = (place, entry);
+                    waiting += 1;
+                    if waiting == matches.len() {
+                        matches.iter().for_each(|&(place, entry)| take(place, probes[entry]));
+                        waiting = 0;
+                    }
                     close &= close - 1;
                 }
                 first += LANES;
@@ -217,6 +279,7 @@ impl SeedTable {
                 }
             }
         }
+        matches[..waiting].iter().for_each(|&(place, entry)| take(place, probes[entry]));
     }
 }
 
@@ -229,13 +292,55 @@ fn outside(seed: GuideSeed, checked: u32, [high, low]: Window) -> u32 {
 }
 
 /// A bit for each entry that allows its mismatches with `bases`.
+#[cfg(any(test, not(target_arch = "x86_64")))]
+#[inline(always)]
+fn close_lanes_singly(entries: &[u32; LANES], bases: u32) -> u32 {
+    let is_close = |entry: u32| {
+        let bits = entry ^ bases;
+        ((bits | bits >> CHECKED_BASES) & low_bits(CHECKED_BASES) as u32).count_ones() <= entry >> 28
+    };
+    entries.iter().rfold(0, |close, &entry| close << 1 | u32::from(is_close(entry)))
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+use close_lanes_singly as close_lanes;
+
+/// The same in lanes of 16 bits, which the compiler does not find by itself.
+#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn close_lanes(entries: &[u32; LANES], bases: u32) -> u32 {
-    let mut close = 0;
-    for (lane, entry) in entries.iter().enumerate() {
-        let bits = entry ^ bases;
-        let differing = (bits | bits >> CHECKED_BASES) & low_bits(CHECKED_BASES) as u32;
-        close |= u32::from(differing.count_ones() <= entry >> 28) << lane;
+    use std::arch::x86_64::*;
+    // SAFETY: every x86-64 processor has SSE2, and the two loads cover the array exactly.
+    unsafe {
+        let halves = [_mm_loadu_si128(entries.as_ptr().cast()), _mm_loadu_si128(entries[4..].as_ptr().cast())];
+        let differing = |half| {
+            let bits = _mm_xor_si128(half, _mm_set1_epi32(bases as i32));
+            let either = _mm_or_si128(bits, _mm_srli_epi32::<{ CHECKED_BASES as i32 }>(bits));
+            _mm_and_si128(either, _mm_set1_epi32(low_bits(CHECKED_BASES) as i32))
+        };
+        let bits = _mm_packs_epi32(differing(halves[0]), differing(halves[1]));
+        let allowed = _mm_packs_epi32(_mm_srli_epi32::<28>(halves[0]), _mm_srli_epi32::<28>(halves[1]));
+        let masked = |lanes, mask| _mm_and_si128(lanes, _mm_set1_epi16(mask));
+        let twos = _mm_sub_epi16(bits, masked(_mm_srli_epi16::<1>(bits), 0x5555));
+        let fours = _mm_add_epi16(masked(twos, 0x3333), masked(_mm_srli_epi16::<2>(twos), 0x3333));
+        let eights = masked(_mm_add_epi16(fours, _mm_srli_epi16::<4>(fours)), 0x0f0f);
+        let counts = _mm_srli_epi16::<8>(_mm_mullo_epi16(eights, _mm_set1_epi16(0x0101)));
+        let far = _mm_cmpgt_epi16(counts, allowed);
+        !_mm_movemask_epi8(_mm_packs_epi16(far, far)) as u32 & 0xff
     }
-    close
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::scramble;
+
+    #[test]
+    fn lanes_are_compared_as_single_entries_are() {
+        for seed in 0..10_000 {
+            let entries = std::array::from_fn(|lane| scramble(seed * 9 + lane as u64) as u32);
+            let bases = scramble(seed * 9 + 8) as u32 >> 4;
+            assert_eq!(close_lanes(&entries, bases), close_lanes_singly(&entries, bases));
+        }
+    }
 }

@@ -24,7 +24,7 @@ use crate::support::stop::Stop;
 
 /// A `PackedSite` has this many bits for its pattern.
 const PATTERN_BITS: u32 = 19;
-const WINDOWS_AT_ONCE: usize = 192;
+const WINDOWS_AT_ONCE: usize = 1024;
 /// The sites that a core collects before it takes the lock.
 const SITES_AT_ONCE: usize = 1 << 12;
 /// Larger tables would take longer to fill than another sweep does.
@@ -81,7 +81,7 @@ pub struct SweepChoice<'a> {
 impl SweepChoice<'_> {
     pub fn new(rules: &SiteRules, limits: SweepLimits, is_locating: bool) -> SweepChoice<'_> {
         // The index takes about eight times as long for each further mismatch, and must look up the position of each site.
-        let each = if is_locating { 1200 } else { 400 } << (3 * rules.mismatches.min(8));
+        let each = if is_locating { 75 } else { 25 } << (3 * rules.mismatches.min(8));
         SweepChoice { rules, limits, bases_for_each: if rules.mismatches == 0 { 0 } else { each }, bases: 0, bytes: 0 }
     }
 
@@ -127,7 +127,6 @@ fn sweep_view(
 ) {
     let mut offsets = [0; WINDOWS_AT_ONCE + 64];
     let mut windows: [Window; WINDOWS_AT_ONCE + 64] = [[0; 2]; WINDOWS_AT_ONCE + 64];
-    let mut buckets = [const { 0..0 }; WINDOWS_AT_ONCE + 64];
     let mut count = 0;
     for first in (0..view.len()).step_by(64) {
         let mut pams = u64::MAX;
@@ -147,8 +146,9 @@ fn sweep_view(
         }
         for table in tables {
             table.look_up(
+                &set.probes,
+                most,
                 &windows[..count],
-                &mut buckets,
                 #[inline(always)]
                 |place, number| {
                     let (probe, window) = (&set.probes[number as usize], windows[place]);

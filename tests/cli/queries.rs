@@ -31,7 +31,7 @@ fn a_guide_needs_its_pam_and_may_bulge() {
     let sites =
         ["GACGCATAAAGATGAGACGCAGG", "CCAGCGTCTCATGTTTATGCGTA", "GACGCATAAAGATGAGACGCAGT", "GACGCATAAAGACTGAGACGCTGG"];
     scratch.write("ref.fa", format!(">a\n{}\n>b\nTTTCGACGCATAAAGATGAGACGC\n", sites.join("NN")));
-    scratch.write("guides", "g,GACGCATAAAGATGAGACGC\n");
+    scratch.write("guides", ">g\nGACGCATAAAGATGAGACGC\n");
     scratch.run("bwtsw-gpu index ref.fa");
     for (line, expected) in [
         (
