@@ -35,6 +35,9 @@ const SAMPLE_BYTES: usize = 256 << 10;
 /// The records of one name may take this part of the budget, and stand in memory about four times.
 const TEMPLATE_DIVISOR: u64 = 64;
 const LEAST_TEMPLATE_BYTES: u64 = 4 * MIB;
+/// All shares come to at most 8/16 of the budget. The sink has 4, and a gzip file takes 1.
+const NAME_SORT_SIXTEENTHS: u64 = 3;
+const BOTH_SORTS_SIXTEENTHS: u64 = 7;
 /// A SAM file of fewer records says too little for a missing last mate to prove a cut.
 const LEAST_RECORDS_FOR_CUT: u64 = 100;
 
@@ -91,12 +94,14 @@ impl AlignmentFiles {
     pub fn open(paths: &[PathBuf], open: OpenInput, machine: &Arc<Machine>) -> Result<AlignmentFiles> {
         let (mut sources, mut pending, mut header) = (Vec::new(), Vec::new(), JoinedHeader::default());
         let mut memory = machine.host.keep(0);
+        // Files that are open, or whose threads have yet to end, must not take the shares that the sorts will ask for.
+        let _for_sorts = machine.host.share(BOTH_SORTS_SIXTEENTHS);
         let mut pipes = 0;
         for path in paths {
             let input = open(path)?;
             let (name, is_bam) = (input.name.clone(), input.is_bam);
             let (own, reader) = read_header(input, machine)?;
-            let is_pipe = path == Path::new("-") || !path.is_file() || path.starts_with("/dev");
+            let is_pipe = path == Path::new("-") || !path.is_file();
             pipes += u64::from(is_pipe);
             memory
                 .raise_to(BYTES_PER_HEADER_BYTE * own.bytes + pipes.saturating_sub(1) * Input::waiting_bytes(machine));
@@ -124,7 +129,7 @@ impl AlignmentFiles {
     /// Takes the memory for the sort by name. To be called once the sink has its own.
     pub fn reserve(&self, options: &RecordOptions) -> Result<Share> {
         let host = &self.machine.host;
-        let share = host.share(if needs_templates(options) { 4 } else { 0 });
+        let share = host.share(if needs_templates(options) { NAME_SORT_SIXTEENTHS } else { 0 });
         host.require(4 * LEAST_TEMPLATE_BYTES)?;
         Ok(share)
     }
