@@ -1,5 +1,7 @@
 //! `finish`: its headers, its refusals, and its agreement with the aligners' own sorting and marking.
 
+use bwtsw_gpu::testing::{Random, seeds};
+
 use crate::common::*;
 
 /// Has the sample's pairs, aligned with a read group, as in.sam and in.bam.
@@ -119,4 +121,32 @@ fn a_long_cigar_survives_and_a_gap_past_a_contigs_end_is_cut_off() {
     scratch.write("in.sam", format!("@SQ\tSN:a\tLN:50000\n{long}{}", line(49_996, "8M3D2M1H", 10)));
     let records = scratch.sam("bwtsw-gpu finish in.sam -o out.bam; bwtsw-gpu finish out.bam | grep -v ^@");
     assert!(records == long + &line(49_996, "5M5S1H", 10));
+}
+
+#[test]
+fn random_damage_gives_a_readable_file_or_a_message() {
+    let scratch = Scratch::new("cpu");
+    let pair = "p\t99\ta\t5\t9\t1S2M9N1M\t=\t90\t0\tACGT\tIIII\tMC:Z:4M\tXB:B:c,1\tSA:Z:a,1;\np\t147\ta\t97\t9\t4M\t=\t5\t0\tACGT\t*\tRG:Z:g\n";
+    scratch.write("in.sam", format!("@SQ\tSN:a\tLN:99\n@RG\tID:g\n{pair}{}", pair.replace("p\t", "q\t")));
+    scratch.run("bwtsw-gpu finish --sort in.sam -o sorted.bam");
+    let files = [scratch.read("in.sam"), scratch.run("gzip -dc <sorted.bam")];
+    let mut accepted = 0;
+    for seed in seeds(120) {
+        let random = &mut Random(seed);
+        let mut bytes = files[seed as usize % 2].clone();
+        for _ in 0..=random.below(2) {
+            let place = bytes.len() - 1 - random.below(bytes.len().min(300));
+            bytes[place] = random.pick(b"\0\x01\x04\x7f\x80\xff\t\n*-09");
+        }
+        scratch.write("bad", bytes);
+        let flags = random.pick(&["--sort", "--mark-duplicates", "--duplicate-rule picard-queryname --qc qc"]);
+        let Outcome { code, log, .. } = scratch.attempt(&format!("bwtsw-gpu finish -t 1 {flags} bad -o out.bam"));
+        if code == Some(0) {
+            accepted += 1;
+            scratch.run("bwtsw-gpu finish -t 1 --sort out.bam");
+        } else {
+            assert!(code == Some(1) && log.contains("error: bad"), "seed {seed}: {log}");
+        }
+    }
+    assert!(accepted > 0);
 }

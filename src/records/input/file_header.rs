@@ -7,6 +7,7 @@ use crate::records::sam_header::{check_line, is_of_type};
 use crate::seq::chunks::ChunkReader;
 use crate::seq::contigs::{Contigs, MAX_CONTIG_BASES};
 use crate::support::budget::Budget;
+use crate::support::memory::{MIB, Size};
 use crate::support::quote;
 
 const CUT: &str = "the BAM header is truncated or damaged; copy the file again";
@@ -29,10 +30,16 @@ pub struct FileHeader {
     pub bytes: u64,
 }
 
-/// A header is read only as far as it fits the budget, so that a damaged length cannot fill the memory.
+/// Stops a header that can never fit, so that a damaged length cannot fill the memory. A shorter one is read in any budget,
+/// and a refusal can then name all that the job needs.
+fn check_length(bytes: u64, host: &Budget) -> Result<()> {
+    let most = (host.total() / BYTES_PER_HEADER_BYTE).max(16 * MIB);
+    ensure!(bytes <= most, "the header takes over {}; unless the file is damaged, raise --host-memory", Size(most));
+    Ok(())
+}
+
 fn take_bytes(reader: &mut ChunkReader, count: usize, host: &Budget) -> Result<Vec<u8>> {
-    let needed = BYTES_PER_HEADER_BYTE * (reader.bytes_read() + count as u64);
-    host.require(needed).context("the header is very long, or damaged")?;
+    check_length(reader.bytes_read() + count as u64, host)?;
     let mut bytes = Vec::new();
     ensure!(reader.bytes(count, |part| bytes.extend_from_slice(part))?, CUT);
     Ok(bytes)
@@ -67,7 +74,7 @@ fn read_sam(reader: &mut ChunkReader, host: &Budget) -> Result<Vec<u8>> {
             let (part, ends) = reader.part_of_line()?;
             let length = part.len() as u64;
             text.extend_from_slice(part);
-            host.require(BYTES_PER_HEADER_BYTE * text.len() as u64).context("the header is very long")?;
+            check_length(text.len() as u64, host)?;
             if ends {
                 let has_line_end = reader.bytes_read() > start + length;
                 ensure!(has_line_end, "its last line has no end, so it is truncated; copy or write the file again");
