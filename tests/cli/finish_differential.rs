@@ -117,8 +117,8 @@ fn random_records_in_any_order_give_those_of_the_samtools_pipeline() {
             scratch.write(&format!("{seed}{name}.sam"), header.clone() + &lines.concat());
         }
         let least = random.pick(&[0, 0, 20]);
-        let (flags, theirs) =
-            random.pick(&[("", ""), ("--remove-duplicates", "-r"), ("--optical-distance 100", "-d 100")]);
+        // `markdup -d` crashes on some of these files, so optical duplicates are compared only on the records of `mem`.
+        let (flags, theirs) = random.pick(&[("", ""), ("--remove-duplicates", "-r")]);
         cases += &format!("{seed} {} {least} {theirs}\n", u8::from(seed % 3 > 0));
         let inputs = ["N.sam", "N.bam", "N.1.sam <(gzip <N.2.sam)", "- <N.bam"][seed as usize / 3 % 4]
             .replace('N', &seed.to_string());
