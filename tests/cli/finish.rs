@@ -37,11 +37,11 @@ fn it_gives_what_the_aligners_give_with_the_same_flags() {
 fn no_budget_and_no_way_of_saving_changes_the_records() {
     let scratch = aligned();
     scratch.run(
-        r#"grep ^@ in.sam >many.sam; for copy in $(seq 12); do sed -n "s/^[^@]/$copy&/p" in.sam; done >>many.sam
+        r#"grep ^@ in.sam >many.sam; for copy in $(seq 6); do sed -n "s/^[^@]/$copy&/p" in.sam; done >>many.sam
         bwtsw-gpu finish --sort many.sam -o sorted.bam"#,
     );
     for input in ["many.sam", "sorted.bam"] {
-        let small = format!("bwtsw-gpu finish {input} -t 1 --host-memory 120MiB --report report.json");
+        let small = format!("bwtsw-gpu finish {input} -t 1 --host-memory 100MiB --report report.json");
         assert!(scratch.sam(&small) == scratch.sam(&format!("bwtsw-gpu finish {input} -t 3")), "{input}");
         assert!(scratch.report("report.json")["counts"]["spills"].as_u64() > Some(0));
     }
