@@ -145,6 +145,8 @@ fn compare(index: &LocalReference, fasta: &LocalReference) -> Result<()> {
         ensure!(own.length == given.length, "{} has {} bases and not {}", quote(own.name()), given.length, own.length);
     }
     let differs = |&number: &usize| {
+        // The header will need it. Here it adds no second wait for the longest contig.
+        index.checksum(number);
         let [mut own, mut given] = [Vec::new(), Vec::new()];
         (0..contigs.get(number).length).step_by(STEP as usize).any(|start| {
             index.spell(number, start..start + STEP, &mut own);

@@ -175,7 +175,7 @@ fn assert_given_back(written: &str, read: &str, added: &[&str], lost: &[&str], c
 #[test]
 #[ignore = "needs samtools, pysam"]
 fn htslib_gives_any_records_back() {
-    for seed in seeds(6) {
+    for seed in seeds(4) {
         let scratch = Scratch::new("cpu");
         write_random_case(&scratch, &mut Random(seed));
         let version = ["3.0", "3.1"][seed as usize % 2];

@@ -84,6 +84,16 @@ fn reference_bytes(bases: &InputBases, is_sorted: bool, cores: usize) -> u64 {
     if is_sorted { lengths.iter().take(HELD_CONTIGS).sum::<u64>() + cores as u64 * for_narrow } else { whole }
 }
 
+/// htslib shrinks each slice's buffers in place. In glibc's heap that leaves holes, which add up to more than the budget allows.
+/// A fixed threshold keeps such buffers out of the heap.
+fn map_large_allocations() {
+    // SAFETY: the call takes the allocator's lock, and only changes where later allocations go.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}
+
 /// Decoders that have their reference, and the one for wide containers if the file is sorted.
 fn with_bases(
     mut decoders: Vec<CramDecoder>,
@@ -131,6 +141,7 @@ pub fn as_bam(
     let (name, stop) = (name.to_owned(), machine.monitor.stop.clone());
     let start_decoding = move || {
         memory.host.require(0)?;
+        map_large_allocations();
         for _ in 1..cores + usize::from(is_sorted) {
             decoders.push(CramDecoder::new(&start.bytes, &name)?);
         }
