@@ -36,7 +36,10 @@ fn parse_line(text: &[u8], line: usize) -> Result<ListedFile> {
         splits.find(|(path, _)| path.metadata().is_ok_and(|file| !file.is_dir())).with_context(|| {
             format!("{} names no file; give one on each line, with a path from the current folder", quote(text))
         })?;
-    let second = rest.split(|byte| SEPARATORS.contains(byte)).find(|field| !field.is_empty());
+    // Only the separator after the path ends the taxon, so that `1,280` is not read as 1.
+    let separator = rest.trim_ascii_start().first().filter(|byte| SEPARATORS.contains(byte));
+    let is_separator = |byte: &u8| byte.is_ascii_whitespace() || Some(byte) == separator;
+    let second = rest.split(is_separator).find(|field| !field.is_empty());
     Ok(ListedFile { path: path.into(), line, taxon: second.map(unquoted).and_then(whole_number) })
 }
 
@@ -50,7 +53,9 @@ impl FileList {
             text.len() as u64 <= MAX_BYTES && !text.starts_with(b">") && !text.contains(&0),
             "{name} is not a list of files; save it as plain UTF-8 text, with a path on each line"
         );
-        let lines = (1..).zip(text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii));
+        let lines = (1..).zip(text.split(|&byte| byte == b'\n'));
+        let lines =
+            lines.flat_map(|(line, text)| text.split(|&byte| byte == b'\r').map(move |text| (line, text.trim_ascii())));
         let is_data = |text: &[u8]| !text.starts_with(b"#") && text.iter().any(|byte| !SEPARATORS.contains(byte));
         let files = lines
             .filter(|(_, text)| is_data(text))

@@ -37,6 +37,7 @@ fn every_way_to_give_the_genomes_and_their_taxa_gives_one_index() {
         ("true", "--conversion-table <(gzip -c map) - <all.fa"),
         ("true", "--conversion-table map <(cat a.fa) <(cat b.fa c.fa)"),
         ("true", "--conversion-table map -l <(ls [abc].fa)"),
+        ("printf '%s.fa\\t7\\r' a b c >list", "--conversion-table map -l list"),
         // A record that comes again is left out.
         ("true", "--conversion-table map all.fa b.fa"),
         (
@@ -96,6 +97,9 @@ fn a_database_that_cannot_be_right_is_refused_and_leaves_nothing() {
         (format!("{with_table} taxa all.fa"), &["taxa gives no sequence a taxon", "\"a\""][..]),
         (format!("echo a 77 >odd; {with_table} odd all.fa"), &["no taxon of odd is in nodes.dmp"]),
         (format!("printf 'a 7\\nb b.1 9\\n' >odd; {with_table} odd all.fa"), &["odd: line 2", "first two columns"]),
+        (format!("printf 'a\\t7\\nb\\t1,280\\n' >odd; {with_table} odd all.fa"), &["odd: line 2", "1,280"]),
+        (format!("printf 'NC_1.1 NA\\na 7\\n' >odd; {with_table} odd all.fa"), &["odd: line 1", "NC_1.1"]),
+        (format!("echo a.fa 1,280 >odd; {CENTRIFUGER} -p out -l odd"), &["odd: line 1", "no taxon"]),
         (format!("{with_table} all.fa all.fa"), &["all.fa", "first two columns"]),
         (format!("{with_table} map db.faa"), &["db.faa", "protein, not DNA"]),
         (format!("{with_table} map a.fa absent.fa"), &["absent.fa"]),

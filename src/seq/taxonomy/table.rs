@@ -10,6 +10,7 @@ use crate::support::quote;
 
 /// The separators of a table that a spreadsheet saved as CSV.
 const CSV_SEPARATORS: &[u8] = b",;";
+const MOST_TITLE_LINES: u64 = 8;
 
 /// Takes a name and its taxon, and returns the memory of all that it has taken.
 type RowSink<'a> = dyn FnMut(&[u8], u64) -> Result<u64> + 'a;
@@ -32,7 +33,8 @@ fn split_row(line: &[u8]) -> [&[u8]; 2] {
     }
     let mut fields = line.split(is_separator).map(unquoted);
     match [fields.next(), fields.next()] {
-        [Some(name), Some(taxon)] => [name, taxon],
+        // No name has a blank, so the comma in `name 1,280` is in the number.
+        [Some(name), Some(taxon)] if !name.iter().any(u8::is_ascii_whitespace) => [name, taxon],
         _ => words.map(unquoted),
     }
 }
@@ -52,8 +54,8 @@ impl LineParser for TableParser<'_, '_> {
                 self.bytes = (self.sink)(name, id)?;
                 self.rows += 1;
             }
-            // A title of several lines is not that long, so a table with other columns is refused early.
-            None if self.rows == 0 && line.number < 8 => {
+            // A first word with a digit is more likely an accession whose taxon is missing than a title.
+            None if self.rows == 0 && line.number <= MOST_TITLE_LINES && !name.iter().any(u8::is_ascii_digit) => {
                 self.title.get_or_insert_with(|| quote(line.text));
             }
             _ => bail!("{} is not a name and a taxon; give these in the first two columns", quote(line.text)),
