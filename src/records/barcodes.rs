@@ -4,11 +4,9 @@ use anyhow::{Result, ensure};
 
 use super::bam_view::BamView;
 use super::options::RecordOptions;
+use crate::seq::tags::UMI_TAG;
 use crate::support::monitor::Monitor;
 use crate::support::quote;
-
-/// The tag that the SAM specification has for UMIs.
-const UMI_TAG: [u8; 2] = *b"RX";
 
 /// What was seen of barcodes in the primary records that a duplicate rule signed.
 #[derive(Clone, Copy, Default)]

@@ -27,6 +27,7 @@ pub fn read_options_for(mut reading: ReadOptions, records: &RecordOptions) -> Re
     let follows_input = reading.purpose != Purpose::Aln || records.departs_from_bwa_on_bam();
     reading.tags.keeps_read_group = follows_input && records.read_group.is_none();
     reading.tags.keeps_others = records.keeps_tags;
+    reading.tags.watches_umis = records.marking.is_some();
     reading.tags.written.extend(records.marking.and_then(|marking| marking.cleared_tag()));
     reading.temporary_folder = temporary_folder(records);
     reading

@@ -123,6 +123,7 @@ struct KeptReads {
     is_bam: bool,
     reads: Batch,
     displaced_tags: BTreeSet<[u8; 2]>,
+    has_lost_umi: bool,
     filtered: u64,
     empty: u64,
     text_bytes: u64,
@@ -140,6 +141,7 @@ impl Collector for KeptReads {
         );
         if self.is_bam {
             options.tags.spell(raw, &mut self.displaced_tags)?;
+            self.has_lost_umi = self.has_lost_umi || options.tags.loses_umi(raw);
         }
         let role = raw.role;
         if let Purpose::Mem { keeps_comments, .. } = options.purpose {
@@ -296,6 +298,12 @@ impl Reader {
                 let (file, tag) = (&self.name, tag.escape_ascii());
                 self.monitor.warn(format_args!(
                     "{file}: this run writes {tag} tags of its own, so those of the input are left out; rename them to keep them"
+                ));
+            }
+            if kept.has_lost_umi {
+                self.monitor.warn(format_args!(
+                    "{}: the reads have UMIs in RX tags, but duplicates are marked without them; pass --keep-tags --barcode-tag RX to keep molecules with different UMIs apart",
+                    self.name
                 ));
             }
             self.reads += kept.reads.len() as u64;

@@ -9,6 +9,9 @@ use super::alphabet::{any_fails, encode};
 use super::bam_fields::Field;
 use super::raw_read::RawRead;
 
+/// The tag that the SAM specification has for UMIs.
+pub const UMI_TAG: [u8; 2] = *b"RX";
+
 /// Whether a tag describes the alignment or the duplicate marking that the input had.
 ///
 /// Names that start with X, Y or Z, or have a lower-case letter, mean different things to different programs, so the type counts too:
@@ -57,9 +60,17 @@ pub struct TagFilter {
     pub keeps_others: bool,
     /// The tags that this run writes itself. A record cannot have two of one name.
     pub written: Vec<[u8; 2]>,
+    /// Duplicates are marked, so the user should hear of UMIs that do not reach the records.
+    pub watches_umis: bool,
 }
 
 impl TagFilter {
+    /// Whether `read` has a UMI that is watched for and not kept.
+    pub fn loses_umi(&self, read: &RawRead) -> bool {
+        let mut fields = if self.watches_umis && !self.keeps_others { &read.fields[..] } else { &[] };
+        std::iter::from_fn(|| Field::take(&mut fields)).any(|field| field.name == UMI_TAG)
+    }
+
     /// Makes the kept tags the read's comment, in the direction in which it was sequenced. Adds to `displaced` the names of those
     /// that are dropped only because the run writes a tag of that name.
     pub fn spell(&self, read: &mut RawRead, displaced: &mut BTreeSet<[u8; 2]>) -> Result<()> {

@@ -78,6 +78,11 @@ fn umis_that_go_unused_and_barcodes_that_are_missing_are_told() {
         assert_eq!(log("-C").matches("pass --barcode-tag RX").count(), 1);
         assert!(!log("").contains("RX") && log("-C --barcode-tag RX").contains("reads have no RX tag"));
     }
+    scratch.run("bwtsw-gpu mem -C ref.fa 1.fq -o in.bam");
+    for (flags, remedy) in [("", "--keep-tags --barcode-tag RX"), ("--keep-tags", "--barcode-tag RX")] {
+        let log = scratch.text(&format!("bwtsw-gpu mem {flags} --mark-duplicates ref.fa in.bam 2>&1 >out"));
+        assert!(log.matches("have UMIs").count() == 1 && log.contains(&format!("pass {remedy}")), "{log}");
+    }
     scratch.refuses("bwtsw-gpu mem --barcode-tag RX ref.fa 1.fq", &["--barcode-tag", "-C", "--keep-tags"]);
     scratch.refuses("bwtsw-gpu mem -C --barcode-tag BX ref.fa 1.fq -o new.bam", &["no read has the BX tag"]);
     scratch.refuses("bwtsw-gpu mem -C --barcode-tag AS ref.fa 1.fq -o new.bam", &["AS tag", "not text"]);

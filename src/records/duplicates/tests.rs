@@ -2,11 +2,14 @@
 
 use bytemuck::{Zeroable, bytes_of};
 
+use super::clusters::MOST_CLUSTERS;
 use super::samtools::SamtoolsRule;
-use super::{MarkingMemory, Verdict, with_verdicts};
+use super::{EndSorter, MarkingMemory, Verdict, with_verdicts};
 use crate::records::bam_view::FixedFields;
-use crate::records::entry::Signature;
+use crate::records::ends::{Cluster, Compared, EndList, EndsKey, ReadEnds, UnclippedEnd};
+use crate::records::entry::{Signature, UnsortedEntries};
 use crate::records::record::flag::*;
+use crate::records::tally::SetSizes;
 use crate::testing::{Random, silent};
 
 const LONGEST_OFFSET: usize = 400;
@@ -77,5 +80,55 @@ fn any_memory_and_any_blocks_give_the_verdicts_of_one_batch() {
             list: 1000 + random.below(20_000),
         };
         assert!(verdicts(&entries, 1 + random.below(60), memory, distance) == expected, "seed {seed}: {memory:?}");
+    }
+}
+
+/// The verdict of each of the `members`, which get a slot each, and the sizes of their sets.
+fn verdicts_by_ends(members: &[ReadEnds], in_block: usize, bytes: usize) -> (Vec<Verdict>, SetSizes) {
+    let mut sorter = EndSorter::new(60, bytes, std::env::temp_dir(), silent().into()).unwrap();
+    for some in members.chunks(in_block) {
+        let mut ends = EndList { members: some.into(), slots: some.len() as u32 };
+        (1..).zip(&mut ends.members).for_each(|(slot, member)| member.cluster.verdict_slot = slot);
+        sorter.push(&mut UnsortedEntries { ends, ..UnsortedEntries::default() }).unwrap();
+    }
+    let (slots, sizes) = sorter.finish().unwrap();
+    ((1..=members.len() as u32).map(|slot| slots.get(slot)).collect(), sizes)
+}
+
+fn member_at(compared: Compared, [x, y]: [usize; 2]) -> ReadEnds {
+    let key = EndsKey::new(compared, 0, 0);
+    let cluster = Cluster { x: x as i32, y: y as i32, ..Cluster::zeroed() };
+    ReadEnds { key, outranks_single_reads: key.has_two_ends().into(), cluster, ..ReadEnds::zeroed() }
+}
+
+#[test]
+fn sorted_ends_give_the_same_verdicts_in_any_memory() {
+    let random = &mut Random(1);
+    let member = |_| {
+        let ends = [3000, 2].map(|places| UnclippedEnd {
+            contig: 0,
+            position: random.below(places) as i32,
+            is_reverse: false,
+        });
+        let compared = if random.one_in(3) { Compared::FivePrimeEnd(ends[0]) } else { Compared::Mates(ends) };
+        ReadEnds { score: random.below(2) as i16, ..member_at(compared, [random.below(200), random.below(200)]) }
+    };
+    let members: Vec<_> = (0..12_000).map(member).collect();
+    let expected = verdicts_by_ends(&members, members.len(), 1 << 30);
+    assert!([Verdict::Original, Verdict::Duplicate, Verdict::Optical].iter().all(|kind| expected.0.contains(kind)));
+    // The least of these merges in several passes, and has the verdicts in a file.
+    for bytes in [15_000, 300_000] {
+        assert!(verdicts_by_ends(&members, 70, bytes) == expected, "{bytes}");
+    }
+}
+
+#[test]
+fn optical_duplicates_are_sought_in_a_set_up_to_picards_limit() {
+    let compared = Compared::Mates([UnclippedEnd { contig: 0, position: 0, is_reverse: false }; 2]);
+    // Each of ten rows is one chain.
+    let members: Vec<_> = (0..=MOST_CLUSTERS).map(|own| member_at(compared, [own / 10 * 60, own % 10 * 61])).collect();
+    for (size, optical) in [(MOST_CLUSTERS, MOST_CLUSTERS - 10), (MOST_CLUSTERS + 1, 0)] {
+        let (_, sizes) = verdicts_by_ends(&members[..size], 5000, 1 << 30);
+        assert_eq!(Vec::from_iter(sizes), [((size as u64, optical as u64), 1)]);
     }
 }
