@@ -126,7 +126,7 @@ impl SetBuild<'_> {
             *(if self.fit(symbols, reserved)? == SetFit::Fast { &mut fitting } else { &mut too_many }) = symbols;
             symbols = fitting.midpoint(too_many);
         }
-        Ok(fitting.max(most / 64).min(self.request.part_symbols.unwrap_or(u64::MAX)))
+        Ok(fitting.max(most / 64 + 1).min(self.request.part_symbols.unwrap_or(u64::MAX)))
     }
 
     /// Cuts the strings that have been read into parts. A short rest waits for more input, if there `is_more`.

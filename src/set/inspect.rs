@@ -64,7 +64,7 @@ fn holds_only(mut file: impl Read, parts: [&[u8]; 2]) -> Result<bool> {
 
 /// Walks every string, which proves that the file is the BWT of a set, and compares the samples and the lengths.
 pub fn verify(machine: &Machine, path: &Path) -> Result<()> {
-    let file = open_fmd(machine, path, &std::env::temp_dir())?;
+    let file = open_fmd(path, &std::env::temp_dir())?;
     let [samples_path, names_path] = [ssa::samples_path(path), ssa::names_path(path)];
     let other_samples = || {
         let samples = samples_path.display();

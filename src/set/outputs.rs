@@ -42,25 +42,21 @@ pub fn scratch_file(folder: &Path) -> Result<(File, String)> {
 }
 
 /// Has `write` fill `file`, and opens it for reading.
-pub fn written_fmd(
-    machine: &Machine,
-    (file, name): (File, String),
-    write: impl FnOnce(BwtTarget) -> Result<()>,
-) -> Result<FmdFile> {
+pub fn written_fmd((file, name): (File, String), write: impl FnOnce(BwtTarget) -> Result<()>) -> Result<FmdFile> {
     let mut output = Output::to_working_file(file.try_clone()?, name.clone());
     write(BwtTarget { format: SetFormat::Fmd, output: &mut output })?;
-    FmdFile::open(file, name, &machine.host)
+    FmdFile::open(file, name)
 }
 
 /// Opens an FMD file that the user named. A pipe is copied into `folder` first.
-pub fn open_fmd(machine: &Machine, path: &Path, folder: &Path) -> Result<FmdFile> {
+pub fn open_fmd(path: &Path, folder: &Path) -> Result<FmdFile> {
     let (mut file, name) = open_file(path)?;
     if !file.metadata()?.is_file() {
         let (mut copy, place) = scratch_file(folder)?;
         io::copy(&mut file, &mut copy).with_context(|| format!("cannot copy {name} to {place}"))?;
         file = copy;
     }
-    FmdFile::open(file, name, &machine.host)
+    FmdFile::open(file, name)
 }
 
 /// Reads the list of names beside the FMD file at `path`, and checks it against the file's totals. Tells how many
@@ -142,7 +138,7 @@ impl<'a> SetOutputs<'a> {
     /// that follow.
     pub fn open_earlier(&mut self, paths: &[PathBuf], mut strands: Option<Strands>) -> Result<Vec<FmdFile>> {
         let machine = self.machine;
-        let files = paths.iter().map(|path| open_fmd(machine, path, &self.folder())).collect::<Result<Vec<_>>>()?;
+        let files = paths.iter().map(|path| open_fmd(path, &self.folder())).collect::<Result<Vec<_>>>()?;
         for (path, file) in paths.iter().zip(&files) {
             let mut own = if file.header.may_have_both_strands() { Strands::Both } else { Strands::Forward };
             if let Some(names) = &mut self.names {
@@ -171,10 +167,10 @@ impl<'a> SetOutputs<'a> {
         if let Some(shift) = request.walked_shift() {
             let walked = if let Some(file) = readable {
                 write(target)?;
-                let file = FmdFile::open(file, request.path.display().to_string(), &machine.host)?;
+                let file = FmdFile::open(file, request.path.display().to_string())?;
                 SetSamples::of_file(machine, &file, shift)?.1
             } else {
-                let file = written_fmd(machine, scratch_file(&folder)?, write)?;
+                let file = written_fmd(scratch_file(&folder)?, write)?;
                 let (index, walked) = SetSamples::of_file(machine, &file, shift)?;
                 copy(machine, index, target)?;
                 walked

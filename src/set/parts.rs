@@ -145,8 +145,7 @@ impl<'a> PartStack<'a> {
         ensure!(ledger.given == self.given, self.other_input());
         let mut given = std::mem::take(&mut self.parts).into_iter();
         for (number, digest) in ledger.parts {
-            let open =
-                |path: PathBuf| FmdFile::open(File::open(&path)?, path.display().to_string(), &self.machine.host);
+            let open = |path: PathBuf| FmdFile::open(File::open(&path)?, path.display().to_string());
             let file = match number {
                 Some(number) => Some(open(folder.file(number)).context(remedy.clone())?),
                 None => given.next().map(|part| part.file),
@@ -178,7 +177,7 @@ impl<'a> PartStack<'a> {
     fn store(&mut self, is_lasting: bool, write: impl FnOnce(&Self, BwtTarget) -> Result<()>) -> Result<WaitingPart> {
         let number = 1 + self.parts.iter().filter_map(|part| part.number).max().unwrap_or(0);
         let Some(folder) = self.folder.as_mut().filter(|_| is_lasting) else {
-            let file = written_fmd(self.machine, scratch_file(&self.scratch)?, |target| write(self, target))?;
+            let file = written_fmd(scratch_file(&self.scratch)?, |target| write(self, target))?;
             return Ok(WaitingPart { file, number: None });
         };
         folder.claim()?;
@@ -186,7 +185,7 @@ impl<'a> PartStack<'a> {
         let name = path.display().to_string();
         let file = File::options().read(true).write(true).create(true).truncate(true).open(&path);
         let file = file.with_context(|| format!("cannot write {name}"))?;
-        let stored = written_fmd(self.machine, (file.try_clone()?, name.clone()), |target| write(self, target))?;
+        let stored = written_fmd((file.try_clone()?, name.clone()), |target| write(self, target))?;
         flush(&file).with_context(|| format!("cannot write {name}; check the free space there"))?;
         Ok(WaitingPart { file: stored, number: Some(number) })
     }

@@ -51,7 +51,7 @@ fn naive_bwt(strings: &[Vec<u8>]) -> Vec<u8> {
 fn stored_runs(machine: &Machine, runs: impl Iterator<Item = (u8, u32)>) -> (std::fs::File, FmdFile) {
     let (file, name) = scratch_file(&std::env::temp_dir()).unwrap();
     let mut runs = runs.map(|(symbol, length)| (length << 3) | u32::from(symbol)).peekable();
-    let stored = written_fmd(machine, (file.try_clone().unwrap(), name), |target| {
+    let stored = written_fmd((file.try_clone().unwrap(), name), |target| {
         target.write(machine, 4, |sink| {
             while runs.peek().is_some() {
                 let add = |rows: &mut u32, run: u32| Some(std::mem::replace(rows, *rows + (run & !7)) + run);
@@ -212,7 +212,7 @@ fn a_file_with_any_one_bit_changed_is_refused() {
         let mut byte = [0];
         file.read_exact_at(&mut byte, bit / 8).unwrap();
         file.write_all_at(&[byte[0] ^ 1 << (bit % 8)], bit / 8).unwrap();
-        let opened = FmdFile::open(file.try_clone().unwrap(), "set".into(), &machine.host);
+        let opened = FmdFile::open(file.try_clone().unwrap(), "set".into());
         accepted += u64::from(opened.and_then(|file| RankIndex::load_all(&machine, [&file], 0)).is_ok());
         file.write_all_at(&byte, bit / 8).unwrap();
     }
@@ -224,9 +224,8 @@ fn rows_that_belong_to_no_string_are_refused() {
     let machine = machine(&Device::Cpu);
     // The string A, and a circle of one C.
     let (circle, other) = (stored(&machine, &[1, 0, 2]).1, stored(&machine, &naive_bwt(&[vec![0, 1, 2]])).1);
-    let merged = written_fmd(&machine, scratch_file(&std::env::temp_dir()).unwrap(), |target| {
-        merge(&machine, [&other, &circle], target)
-    });
+    let merged =
+        written_fmd(scratch_file(&std::env::temp_dir()).unwrap(), |target| merge(&machine, [&other, &circle], target));
     for error in [merged.err(), SetSamples::of_file(&machine, &circle, 0).err()] {
         assert!(error.unwrap().to_string().contains("belong to no string"));
     }

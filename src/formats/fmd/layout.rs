@@ -62,8 +62,12 @@ pub fn read_blocks(
 /// The rank frames. Frame k has the word offset and the preceding counts of the last block that starts before symbol k
 /// * 2^`bits`.
 pub struct Frames {
-    list: Vec<SymbolTotals>,
+    /// Those that are settled and have not been taken.
+    pub list: Vec<SymbolTotals>,
+    settled: u64,
+    count: u64,
     bits: u32,
+    latest: SymbolTotals,
     /// The blocks that have been added, and the counts before the last of them.
     pub blocks: u64,
     pub before: SymbolTotals,
@@ -79,24 +83,27 @@ impl Frames {
     }
 
     pub fn new(symbols: u64, data_bytes: u64) -> Frames {
-        let list = vec![[0; 7]; Frames::count_for(symbols, data_bytes) as usize];
-        Frames { list, bits: Frames::bits_for(symbols, data_bytes), blocks: 0, before: [0; 7] }
+        let (count, bits) = (Frames::count_for(symbols, data_bytes), Frames::bits_for(symbols, data_bytes));
+        Frames { list: Vec::new(), settled: 0, count, bits, latest: [0; 7], blocks: 0, before: [0; 7] }
+    }
+
+    fn settle(&mut self, end: u64) {
+        while self.settled < end.min(self.count) {
+            self.list.push(self.latest);
+            self.settled += 1;
+        }
     }
 
     pub fn add(&mut self, block: &[u64; BLOCK_WORDS]) {
         self.before.iter_mut().zip(header_counts(block)).for_each(|(before, count)| *before += count);
-        if let Some(frame) = self.list.get_mut((self.before[0] >> self.bits) as usize + 1) {
-            *frame = self.before;
-            frame[0] = self.blocks * BLOCK_WORDS as u64;
-        }
+        self.settle((self.before[0] >> self.bits) + 1);
+        self.latest = self.before;
+        self.latest[0] = self.blocks * BLOCK_WORDS as u64;
         self.blocks += 1;
     }
 
-    pub fn finish(self) -> Vec<SymbolTotals> {
-        let mut list = self.list;
-        for frame in 1..list.len() {
-            list[frame] = if list[frame][0] == 0 { list[frame - 1] } else { list[frame] };
-        }
-        list
+    /// Settles the rest, after the last block.
+    pub fn finish(&mut self) {
+        self.settle(self.count);
     }
 }

@@ -17,7 +17,6 @@ use super::layout::{
     BLOCK_BYTES, BLOCK_WORDS, COUNT_BITS, Frames, HEADER_BYTES, MAGIC, MAX_SET_SYMBOLS, SymbolTotals, header_counts,
     header_words, read_blocks, room,
 };
-use crate::support::budget::Budget;
 use crate::support::digest::Digest;
 
 /// Decoding can start at each row that 2 to this power divides.
@@ -107,10 +106,20 @@ pub struct FmdFile {
 
 impl FmdFile {
     /// Reads the whole of a regular file, and checks all but the runs.
-    pub fn open(file: File, name: String, host: &Budget) -> Result<FmdFile> {
+    pub fn open(file: File, name: String) -> Result<FmdFile> {
         let header = FmdHeader::read(&file, &name)?;
-        let frames_start = HEADER_BYTES as u64 + header.data_bytes;
-        host.require(header.file_bytes - frames_start)?;
+        let mut next_frame = HEADER_BYTES as u64 + header.data_bytes;
+        let mut check_settled = |frames: &mut Frames| {
+            let mut stored = vec![[0; 7]; frames.list.len()];
+            file.read_exact_at(cast_slice_mut(&mut stored), next_frame)
+                .with_context(|| format!("cannot read {name}"))?;
+            next_frame += stored.len() as u64 * FRAME_BYTES;
+            ensure!(
+                stored == std::mem::take(&mut frames.list),
+                damaged(&name, "its rank frames do not match its blocks")
+            );
+            Ok(())
+        };
         let symbols = header.symbols();
         let mut frames = Frames::new(symbols, header.data_bytes);
         let mut digest = Digest::default();
@@ -133,18 +142,13 @@ impl FmdFile {
                     seek_points.push(SeekPoint { block: number - 1, first_row });
                 }
             }
-            Ok(())
+            check_settled(&mut frames)
         })?;
         let ends_in_a_header = header.data_bytes % BLOCK_BYTES == 8 * header_words(last_kind) as u64;
         let has_totals = frames.before[1..] == header.counts;
         ensure!(ends_in_a_header && has_totals, damaged(&name, "its blocks do not add up to its totals"));
-        let frames = frames.finish();
-        let mut expected: &[u8] = cast_slice(&frames);
-        read_blocks(&file, frames_start, expected.len() as u64, |blocks, length| {
-            let rest = expected.strip_prefix(&cast_slice(blocks)[..length]);
-            expected = rest.ok_or_else(|| damaged(&name, "its rank frames do not match its blocks"))?;
-            Ok(())
-        })?;
+        frames.finish();
+        check_settled(&mut frames)?;
         Ok(FmdFile { name, file, header, digest, seek_points })
     }
 

@@ -225,6 +225,7 @@ pub fn write(slices: TryIter<SliceRuns>, output: &mut Output) -> Result<()> {
 
     let mut frames = Frames::new(totals[0], bytes);
     let sizes = [0, bytes, Frames::count_for(totals[0], bytes)];
+    frames.list.reserve_exact(sizes[2] as usize);
     let header = [MAGIC, bytes_of(&sizes), cast_slice(&totals[1..])].concat();
     if is_in_place {
         file.write_all_at(&header, 0)?
@@ -235,7 +236,8 @@ pub fn write(slices: TryIter<SliceRuns>, output: &mut Output) -> Result<()> {
         blocks.iter().for_each(|block| frames.add(block));
         if is_in_place { Ok(()) } else { output.write(&cast_slice(blocks)[..length]) }
     })?;
-    output.write(cast_slice(&frames.finish()))
+    frames.finish();
+    output.write(cast_slice(&frames.list))
 }
 
 #[cfg(test)]
