@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
@@ -10,17 +9,15 @@ use super::outputs::{SetFormat, SetOutputRequest, SetOutputs};
 use super::parts::{PartStack, SortedInput};
 use super::rank::RankIndex;
 use super::samples::SetSamples;
-use super::slices::{BwtSlice, BwtTarget};
+use super::sorting::sort_into;
 use crate::machine::Machine;
 use crate::seq::packed::MAX_LENGTH;
 use crate::seq::set_reader::SetReader;
 use crate::seq::string_set::{SetCut, Strands, StringSet};
-use crate::sufsort::{self, Arrangement, Block, NO_SAMPLES, Rows, SetFit};
+use crate::sufsort::{self, Arrangement, Block, NO_SAMPLES, SetFit};
 use crate::support::figures::{Count, Stage};
 use crate::support::memory::{GIB, MIB};
 
-/// The sorted slices that may wait for the writer.
-const WAITING_SLICES: usize = 256;
 /// With less room, parts would be so small that their merges took most of the time.
 const LEAST_ROOM_FOR_PARTS: u64 = 64 * MIB;
 /// A part may end after about this many symbols.
@@ -118,7 +115,11 @@ impl SetBuild<'_> {
     fn part_symbols(&self, parts: &PartStack, held: u64) -> Result<u64> {
         // The merge then has about a byte for each, beside two BWTs that may each be half as large again as their files.
         let room = self.machine.host.room();
-        let most = room.saturating_sub(3 * parts.bytes()).max(room / 4).min(MAX_LENGTH);
+        let mut most = room.saturating_sub(3 * parts.bytes()).max(room / 4).min(MAX_LENGTH);
+        if self.machine.on_gpus(|_| Ok(()))?.is_none() {
+            // The text and its phrases take a little more than a byte for each.
+            most = most.min(room / 4 * 3);
+        }
         let (mut fitting, mut too_many) = (0, most.min(self.request.part_symbols.unwrap_or(u64::MAX)) + 1);
         let mut symbols = too_many - 1;
         while too_many - fitting > 1 + fitting / 64 {
@@ -151,21 +152,6 @@ impl SetBuild<'_> {
         let rest = pieces.pop_back().expect("there is a cut");
         pieces.push_front(std::mem::replace(&mut self.set, rest));
         Ok(pieces)
-    }
-
-    /// Sorts `set` into `target`, beside `reserved` bytes.
-    fn sort(&self, set: StringSet, reserved: u64, target: BwtTarget) -> Result<()> {
-        let machine = self.machine;
-        // A slice has 16 symbols a word and at most 8 bytes a run, so its runs take at most two chunks.
-        let slice_words = machine.host.chunk_bytes() / 64;
-        target.write(machine, WAITING_SLICES, move |sink| {
-            sufsort::sort_set(machine, &set, self.request.arrangement, Rows::ALL, NO_SAMPLES, reserved, &mut |block| {
-                let words = block.symbols.len();
-                let mut ranges = (0..words).step_by(slice_words).map(|first| first..words.min(first + slice_words));
-                let block = Arc::new(block);
-                ranges.try_for_each(|range| sink(BwtSlice::Sorted(Arc::clone(&block), range)))
-            })
-        })
     }
 
     /// The error for a budget that cannot hold even a part. It reads on, only counting, to name one that can.
@@ -224,7 +210,7 @@ impl SetBuild<'_> {
                 if is_first {
                     let set = std::mem::replace(&mut self.set, StringSet::new()?);
                     let reserved = self.whole_bytes(set.symbols(), set.strings);
-                    return outputs.finish(|target| self.sort(set, reserved, target));
+                    return outputs.finish(|target| sort_into(machine, set, request.arrangement, reserved, target));
                 }
             }
             let is_out_of_room = is_more && self.set.symbols() < most_symbols;
@@ -237,7 +223,9 @@ impl SetBuild<'_> {
                 let held: u64 = pieces.iter().map(StringSet::bytes).sum();
                 let reserved = held + sorting_bytes(piece.symbols(), SetFormat::Fmd);
                 let is_last = !is_more && pieces.is_empty();
-                parts.push(input_of(&piece), is_last, |target| self.sort(piece, reserved, target))?;
+                parts.push(input_of(&piece), is_last, |target| {
+                    sort_into(machine, piece, request.arrangement, reserved, target)
+                })?;
             }
             if !is_more {
                 return outputs.finish(|target| parts.merge_all(target));

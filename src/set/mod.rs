@@ -7,10 +7,13 @@ pub mod inspect;
 pub mod merge;
 pub mod outputs;
 mod parts;
+mod phrase_rows;
+mod phrases;
 mod placement;
 mod rank;
 mod samples;
 mod slices;
+mod sorting;
 #[cfg(test)]
 mod tests;
 mod walks;

@@ -7,13 +7,16 @@ use super::gaps::GapBounds;
 use super::gpu::gpu_for_walks;
 use super::merge::{MergeJob, merge};
 use super::outputs::{scratch_file, written_fmd};
+use super::phrases::PhraseParse;
 use super::rank::RankIndex;
 use super::samples::SetSamples;
 use super::slices::BwtSlice;
+use super::sorting::sort_phrases;
 use super::walks::Landmarks;
 use crate::formats::fmd::FmdFile;
 use crate::formats::ssa::string_bits;
 use crate::machine::Machine;
+use crate::seq::string_set::{Strands, StringSet, Strings};
 use crate::testing::{Changes, Device, Random, Runner, hard_texts, letters, machine, mutate, on_both_devices, seeds};
 
 /// Strings over the codes of ACGTN: copies and near copies of a few texts, and empty and one-base ones.
@@ -77,6 +80,13 @@ fn append_runs(bwt: &mut Vec<u8>, ends: &[u32]) {
     ends.iter().for_each(|end| bwt.resize(start + (end >> 3) as usize, (end & 7) as u8));
 }
 
+fn append_slice(bwt: &mut Vec<u8>, slice: BwtSlice) -> anyhow::Result<()> {
+    let BwtSlice::RunEnds(ends) = slice else { unreachable!() };
+    assert!(ends.windows(2).all(|pair| pair[0] >> 3 < pair[1] >> 3 && pair[0] & 7 != pair[1] & 7));
+    append_runs(bwt, &ends);
+    Ok(())
+}
+
 #[test]
 fn ranks_and_runs_are_those_of_the_symbols_across_spans_and_slabs() {
     let machine = machine(&Device::Cpu);
@@ -128,13 +138,26 @@ fn a_merge_gives_the_bwt_of_both_sets_however_it_is_cut(device: &Device) {
             gpu: gpu_for_walks(&machine).unwrap(),
         };
         let mut merged = Vec::new();
-        let is_sound = job.run(&machine, &mut |slice| {
-            let BwtSlice::RunEnds(ends) = slice else { unreachable!() };
-            assert!(ends.windows(2).all(|pair| pair[0] >> 3 < pair[1] >> 3 && pair[0] & 7 != pair[1] & 7));
-            append_runs(&mut merged, &ends);
-            Ok(())
-        });
+        let is_sound = job.run(&machine, &mut |slice| append_slice(&mut merged, slice));
         assert!(is_sound.unwrap() && merged == naive_bwt(&strings), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_phrases_of_a_set_give_its_bwt() {
+    let machine = machine(&Device::Cpu);
+    for seed in seeds(60) {
+        let random = &mut Random(seed);
+        let strings = random_set(random, 400);
+        let mut packed = Strings::new(Strands::Forward);
+        strings.iter().for_each(|codes| packed.push(letters(codes).as_bytes()));
+        let mut set = StringSet::new().unwrap();
+        set.append(packed).unwrap();
+        let dictionary =
+            PhraseParse::of(&set, 1 + random.below(6) as u32, u64::MAX).unwrap().into_dictionary().unwrap();
+        let mut bwt = Vec::new();
+        sort_phrases(&machine, dictionary, 0, &mut |slice| append_slice(&mut bwt, slice)).unwrap();
+        assert!(bwt == naive_bwt(&strings), "seed {seed}");
     }
 }
 

@@ -71,10 +71,12 @@ pub struct Rows {
     pub first: u64,
     /// Suffixes that start with any other symbol are left out.
     pub first_symbols: Range<u64>,
+    /// Lets the CPU leave even sampled suffixes in any order where they all follow one symbol that is no end marker.
+    pub is_loose: bool,
 }
 
 impl Rows {
-    pub const ALL: Rows = Rows { first: 0, first_symbols: 0..257 };
+    pub const ALL: Rows = Rows { first: 0, first_symbols: 0..257, is_loose: false };
 }
 
 /// A sampling interval that only row 0 meets.
@@ -90,10 +92,12 @@ pub type BlockSink<'a> = dyn FnMut(Block) -> Result<()> + 'a;
 pub struct RowSampling {
     pub first_row: u64,
     pub interval: u64,
+    /// As in `Rows`.
+    pub is_loose: bool,
 }
 
 impl RowSampling {
-    pub const EVERY_ROW: RowSampling = RowSampling { first_row: 0, interval: 1 };
+    pub const EVERY_ROW: RowSampling = RowSampling { first_row: 0, interval: 1, is_loose: false };
 }
 
 /// Sorts blocks of a text on one device. The difference cover's sample is ranked before a sorter is used.

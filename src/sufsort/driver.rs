@@ -22,6 +22,7 @@ pub struct Driver<'a> {
     pub interval: u64,
     length: u64,
     first_row: u64,
+    is_loose: bool,
     /// The packed BWT symbol of the empty suffix, if the text has one.
     empty_suffix: Option<u64>,
     ranges: Vec<BucketRange>,
@@ -42,6 +43,7 @@ impl<'a> Driver<'a> {
             interval,
             length: text.length,
             first_row: rows.first,
+            is_loose: rows.is_loose,
             empty_suffix: (!A::HAS_END_MARKERS).then(|| text.preceding(text.length) << (64 - A::BITS)),
             ranges: plan::ranges_within(counts, A::buckets_from(&rows.first_symbols), plan.capacity),
             monitor,
@@ -126,7 +128,7 @@ impl<'a> Driver<'a> {
     }
 
     fn emit_range(&self, sorter: &mut dyn BlockSorter, range: &BucketRange, sink: &mut BlockSink) -> Result<()> {
-        self.sort_range(sorter, range, self.interval, &mut |sorter, count, RowSampling { first_row, interval }| {
+        self.sort_range(sorter, range, self.interval, &mut |sorter, count, RowSampling { first_row, interval, .. }| {
             let mut emit = |rows: Range<u64>| sorter.emit(rows.clone(), first_row + rows.start, interval);
             emit_in_blocks(count, Block::most_rows(interval), &mut emit, self.monitor, sink)
         })
@@ -150,7 +152,9 @@ impl<'a> Driver<'a> {
         let mut row = first_row;
         while let Some(selection) = waiting.pop() {
             self.monitor.stop.check()?;
-            let sampling = RowSampling { first_row: row, interval };
+            // A splitter may part equal suffixes, so that neither side sees all the symbols before them.
+            let sampling =
+                RowSampling { first_row: row, interval, is_loose: self.is_loose && !selection.is_filtered() };
             let count = self.monitor.time(Stage::SortBlocks, || sorter.sort(selection, sampling))?;
             if count > self.plan.capacity {
                 waiting.extend(self.split(sorter, selection, count)?);

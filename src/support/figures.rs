@@ -50,6 +50,7 @@ pub enum Stage {
     WaitForWriters,
     Walk,
     Interleave,
+    ParsePhrases,
     SearchOnGpu,
     #[serde(rename = "search_on_gpu.kernels")]
     SearchOnGpuKernels,
@@ -95,6 +96,7 @@ pub enum Count {
     Symbols,
     Suffixes,
     Parts,
+    DictionarySymbols,
     Merges,
     MergePasses,
     WalkedOnGpu,

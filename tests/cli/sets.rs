@@ -97,6 +97,19 @@ on_both_devices!(
 );
 
 #[test]
+fn near_copies_are_sorted_by_their_phrases_with_the_result_of_a_merge() {
+    let scratch = Scratch::new("cpu");
+    // Neither file has copies within it, so all its suffixes are sorted.
+    scratch.run(
+        "sed '2~50s/A/C/' ref.fa >near.fa; for name in ref near; do bwtsw-gpu build-set $name.fa -o $name.fmd; done",
+    );
+    scratch.run("cp ref.fmd again.fmd; bwtsw-gpu merge-set {ref,near,again}.fmd -o merged");
+    scratch.run("cat {ref,near,ref}.fa | bwtsw-gpu build-set - -o - --report report.json | cmp - merged");
+    let counts = &scratch.report("report.json")["counts"];
+    assert!(counts["dictionary_symbols"].as_u64().unwrap() < counts["symbols"].as_u64().unwrap() / 2, "{counts}");
+}
+
+#[test]
 fn a_killed_run_goes_on_from_its_parts_and_refuses_other_input() {
     let scratch = Scratch::new("cpu");
     let record = |number: u64| format!(">s{number}\n{}\n", random_bases(number % 7, 20_000 + number as usize));
@@ -148,7 +161,7 @@ fn a_damaged_or_foreign_set_is_refused_and_the_earlier_one_stays() {
         ("build-set -i old.fmd new.fa --forward-only -o old.fmd", "--forward-only"),
         ("merge-set old.fmd new.fmd -o old.fmd", "old.fmd.len.gz would be lost"),
         ("merge-set old.fmd new.fmd --ssa -o out.fmd", "new.fmd.len.gz is missing"),
-        ("merge-set old.fmd new.fmd -o out.fmd --end-markers old.fmd", "both an input"),
+        ("merge-set old.fmd new.fmd -o out.fmd --end-markers old.fmd.ssa", "both an input"),
         ("merge-set old.fmd ./old.fmd -o out.fmd", "doubled"),
     ] {
         scratch.refuses(&format!("bwtsw-gpu {line}"), &[word]);

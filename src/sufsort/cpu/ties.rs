@@ -27,7 +27,7 @@ impl TieRule<'_> {
         let first_row = self.sampling.first_row + index_of(group, self.first_address);
         let is_sampled = first_row.wrapping_neg() & (self.sampling.interval - 1) < group.len() as u64;
         let symbol = SuffixItem::preceding_symbol::<A>;
-        is_sampled
+        (if self.sampling.is_loose { symbol(&group[0]) == 0 } else { is_sampled })
             || group.iter().any(|item| item.position() == 0 || item.is_marked() || symbol(item) != symbol(&group[0]))
     }
 }
