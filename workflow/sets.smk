@@ -6,7 +6,6 @@ start is found by name, and only the rest is sorted. docs/sets.md explains the l
 
 import hashlib
 import itertools
-import os
 import shlex
 from pathlib import Path
 
@@ -77,6 +76,12 @@ def with_names(paths: list[str]) -> list[str]:
     return [f"{path}.len.gz" for path in paths]
 
 
+def earlier_files() -> list[str]:
+    """The files of earlier sets, and the marks of other flags."""
+    paths = map(str, Path("sets").glob("[0-9a-f]" * KEY_DIGITS + ".fmd*"))
+    return [path for path in paths if path != MARK and (not path.startswith(RESULT) or path.endswith(".done"))]
+
+
 if not config.get("assemblies"):
     raise WorkflowError("pass --config assemblies=FILE")
 
@@ -93,7 +98,7 @@ ASSEMBLIES = read_assemblies(config["assemblies"])
 KEYS = list(itertools.accumulate(ASSEMBLIES, with_assembly, initial=hashed(BUILD_FLAGS)))
 SORTED: dict[str, list[str]] = {}
 MERGED: dict[str, list[str]] = {}
-DONE = max((count for count in range(len(KEYS)) if os.path.exists(finished(count))), default=0)
+DONE = max((count for count in range(len(KEYS)) if Path(finished(count)).exists()), default=0)
 LAST_INPUTS = [finished(DONE)] * (DONE > 0) + [planned(group) for group in groups(range(DONE, len(ASSEMBLIES)))]
 RESULT = finished(len(ASSEMBLIES))
 # The result's flags are in the name of its mark, so that other flags write it again from itself.
@@ -108,14 +113,15 @@ localrules:
 rule all:
     input:
         MARK,
-    run:
-        for ending in ("", ".len.gz", ".ssa"):
-            Path(f"set.fmd{ending}").unlink(missing_ok=True)
-            if os.path.exists(RESULT + ending):
-                Path(f"set.fmd{ending}").symlink_to(RESULT + ending)
-        for path in Path("sets").glob("[0-9a-f]" * KEY_DIGITS + ".fmd*"):
-            if str(path) != MARK and (not str(path).startswith(RESULT) or path.suffix == ".done"):
-                path.unlink()
+    params:
+        earlier=lambda wildcards: earlier_files(),
+    shell:
+        """
+        for ending in '' .len.gz .ssa; do
+            if [ -e {RESULT}$ending ]; then ln -sf {RESULT}$ending set.fmd$ending; else rm -f set.fmd$ending; fi
+        done
+        rm -f {params.earlier:q}
+        """
 
 
 # The assemblies are no inputs, since Snakemake takes braces in a path for a wildcard. The key changes with them.
@@ -151,7 +157,7 @@ rule merge_parts:
 
 
 # The inputs are gone once the set is finished, which Snakemake would take for a change.
-if not os.path.exists(MARK):
+if not Path(MARK).exists():
 
     # Snakemake removes a job's outputs before it starts, so the set is not one, and a failure leaves the earlier set whole.
     rule finish_set:
