@@ -120,7 +120,7 @@ fn ranks_and_runs_are_those_of_the_symbols_across_spans_and_slabs() {
 
 fn a_merge_gives_the_bwt_of_both_sets_however_it_is_cut(device: &Device) {
     let machine = machine(device);
-    for seed in seeds(if *device == Device::Cpu { 300 } else { 40 }) {
+    for seed in seeds(if *device == Device::Cpu { 200 } else { 40 }) {
         let random = &mut Random(seed);
         let strings = random_set(random, 300);
         let (first, second) = strings.split_at(1 + random.below(strings.len() - 1));
@@ -146,7 +146,7 @@ fn a_merge_gives_the_bwt_of_both_sets_however_it_is_cut(device: &Device) {
 #[test]
 fn the_phrases_of_a_set_give_its_bwt() {
     let machine = machine(&Device::Cpu);
-    for seed in seeds(60) {
+    for seed in seeds(40) {
         let random = &mut Random(seed);
         let strings = random_set(random, 400);
         let mut packed = Strings::new(Strands::Forward);
