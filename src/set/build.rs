@@ -111,7 +111,12 @@ impl SetBuild<'_> {
         })
     }
 
-    /// The most symbols in a part that is sorted at full speed while `held` other symbols are in memory.
+    /// How a part of `symbols` fares while it is among `held` symbols in memory.
+    fn part_fit(&self, symbols: u64, held: u64) -> Result<SetFit> {
+        self.fit(symbols, sorting_bytes(symbols, SetFormat::Fmd) + StringSet::bytes_for(held.saturating_sub(symbols)))
+    }
+
+    /// The most symbols in a part that is sorted at full speed among `held` symbols.
     fn part_symbols(&self, parts: &PartStack, held: u64) -> Result<u64> {
         // The merge then has about a byte for each, beside two BWTs that may each be half as large again as their files.
         let room = self.machine.host.room();
@@ -123,8 +128,7 @@ impl SetBuild<'_> {
         let (mut fitting, mut too_many) = (0, most.min(self.request.part_symbols.unwrap_or(u64::MAX)) + 1);
         let mut symbols = too_many - 1;
         while too_many - fitting > 1 + fitting / 64 {
-            let reserved = sorting_bytes(symbols, SetFormat::Fmd) + held.saturating_sub(symbols) / 2;
-            *(if self.fit(symbols, reserved)? == SetFit::Fast { &mut fitting } else { &mut too_many }) = symbols;
+            *(if self.part_fit(symbols, held)? == SetFit::Fast { &mut fitting } else { &mut too_many }) = symbols;
             symbols = fitting.midpoint(too_many);
         }
         Ok(fitting.max(most / 64 + 1).min(self.request.part_symbols.unwrap_or(u64::MAX)))
@@ -137,11 +141,16 @@ impl SetBuild<'_> {
         let mut later = &all[..];
         while let Some(last) = later.last() {
             let start = cuts.last().map_or(0, |cut| cut.symbols);
-            let most = self.part_symbols(parts, self.set.symbols_when_closed(self.request.strands) - start)?;
+            let held = self.set.symbols_when_closed(self.request.strands) - start;
+            let most = self.part_symbols(parts, held)?;
             if is_more && start > 0 && last.symbols - start < most / 2 {
                 break;
             }
-            let count = later.partition_point(|cut| cut.symbols - start <= most).max(1);
+            let mut count = later.partition_point(|cut| cut.symbols - start <= most).max(1);
+            // A shorter text may get a denser difference cover, and so need more memory.
+            while count > 1 && self.part_fit(later[count - 1].symbols - start, held)? == SetFit::Refused {
+                count = count * 7 / 8;
+            }
             cuts.push(later[count - 1]);
             later = &later[count..];
         }
@@ -220,7 +229,7 @@ impl SetBuild<'_> {
             let mut pieces = if self.set.strings > 0 { self.take_parts(parts, is_more)? } else { VecDeque::new() };
             let _unsorted = machine.host.keep(self.set.bytes() + self.reader.bytes());
             while let Some(piece) = pieces.pop_front() {
-                let held: u64 = pieces.iter().map(StringSet::bytes).sum();
+                let held: u64 = pieces.iter().map(|piece| piece.symbols() / 2).sum();
                 let reserved = held + sorting_bytes(piece.symbols(), SetFormat::Fmd);
                 let is_last = !is_more && pieces.is_empty();
                 parts.push(input_of(&piece), is_last, |target| {
