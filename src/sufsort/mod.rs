@@ -2,7 +2,6 @@
 
 mod alphabet;
 mod block;
-#[allow(dead_code)]
 mod byte_text;
 mod cover;
 mod cpu;
@@ -10,7 +9,6 @@ mod driver;
 mod gap_fills;
 mod gpu;
 pub mod graph;
-#[allow(dead_code)]
 mod large_setup;
 #[cfg(test)]
 mod large_tests;

@@ -59,11 +59,14 @@ fn every_command_keeps_to_the_budget_that_it_names() {
             format!("@read{number}\n{}\n+\n{}\n", &bases[..40], "I".repeat(40))
         };
         scratch.write(name, (0..300_000).map(read).collect::<String>());
+        scratch.write(&format!("few{name}"), (0..60_000).map(read).collect::<String>());
     }
     scratch.run(&PREPARE.replace(" aln ", " aln -n 0 "));
     for usage in USAGES {
         let quick = if ["align", "map"].contains(&usage.name()) { "-n 0" } else { "" };
-        keeps_to_its_budget(&scratch, &format!("{} {quick}", usage.line));
+        // `mem` and `meth` are slow, and with their -K a fifth of the reads is still several batches.
+        let line = usage.line.replace("1.fq 2.fq -K", "few1.fq few2.fq -K");
+        keeps_to_its_budget(&scratch, &format!("{line} {quick}"));
     }
 }
 

@@ -6,10 +6,10 @@ use crate::common::*;
 /// Without a budget for the GPU, jobs this small would start on the CPU.
 const AUTO: &str = "export BWTSW_DEVICE=auto BWTSW_GPU_MEMORY=3GiB;";
 
-/// What the command wrote, without the lines that name the device.
+/// What the command wrote, without the lines that name the device, and without Centrifuger's date and its digest.
 fn result(scratch: &Scratch, settings: &str, line: &str) -> (Vec<u8>, String) {
     let script = format!(
-        "rm -rf new.* set; {settings} bwtsw-gpu --quiet {line} | sed /^@PG/d; find new.* set -type f 2>/dev/null | sort | xargs -r cat || true"
+        "rm -rf new.* set; {settings} bwtsw-gpu --quiet {line} | sed /^@PG/d; rm -f new.db.4.cfr new.db.bwtsw; find new.* set -type f 2>/dev/null | sort | xargs -r cat || true"
     );
     let outcome = scratch.attempt(&script);
     assert_eq!(outcome.code, Some(0), "{script}\n{}", outcome.log);

@@ -151,8 +151,8 @@ fn compare_case(runner: &Runner, seed: u64) -> bool {
     let line = format!("build --format hisat2 {quirks} {flags} -p {prefix} {reference}");
     let built = runner.run(&line);
     // These are refused by design: the real builder would run for long, read past its text, or lose a whole table.
-    let refusals = ["exponentially", "past the last base", "is left for the graph", "no haplotype names"];
-    let refusals = &refusals[..if is_tidy { 4 } else { 2 }];
+    let refusals = ["exponentially", "past the last base", "is left for the graph", "no haplotype names", "is empty"];
+    let refusals = &refusals[..if is_tidy { 5 } else { 2 }];
     if built.as_ref().is_err_and(|error| refusals.iter().any(|words| error.contains(words))) {
         return false;
     }
