@@ -62,7 +62,8 @@ def test_counts_and_sites(reference, mismatches):
 @pytest.mark.parametrize(("pam", "side", "bulges"), [("NGG", 3, (0, 0)), ("TTV", 5, (2, 1))])
 def test_guides(reference, pam, side, bulges):
     index = bwtsw.Index(reference)
-    guides = ["GATTTATGCC", "ttagcnrggaa"]
+    # The first has an exact site between the two PAMs.
+    guides = ["TAGTCGTTTG", "ttagcnrggaa"]
     rules = {"mismatches": 2, "pam": pam, "pam_side": side, "bulges": bulges}
     words = [reference, *guides, "-k2", f"--pam={pam}", f"--pam-side={side}", "--bulges={},{}".format(*bulges)]
     table = [list(map(int, line.split()[1:])) for line in command("count", *words, "--by-mismatches").splitlines()]
