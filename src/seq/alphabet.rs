@@ -2,6 +2,10 @@
 
 use std::borrow::Cow;
 
+use anyhow::{Result, anyhow, ensure};
+
+use crate::support::declined::declined;
+
 /// The code of N, and of every other letter that is not A, C, G or T.
 pub const AMBIGUOUS: u8 = 4;
 
@@ -35,6 +39,23 @@ pub fn oriented(codes: &[u8], reverse: bool) -> Cow<'_, [u8]> {
 #[inline(always)]
 pub(super) fn is_sequence_letter(byte: u8) -> bool {
     ((byte | 0x20).wrapping_sub(b'a') < 26) | (byte == b'-') | (byte == b'.') | (byte == b'*')
+}
+
+/// Whether a letter, in either case, is an amino acid and no IUPAC code for bases.
+#[inline(always)]
+pub fn is_only_in_proteins(letter: u8) -> bool {
+    matches!(letter.to_ascii_uppercase(), b'E' | b'F' | b'I' | b'L' | b'P' | b'Q')
+}
+
+/// Declines `letters` as DNA if too many of them, the `amino_acids`, are only in proteins.
+pub fn ensure_not_protein(amino_acids: u64, letters: u64) -> Result<()> {
+    ensure!(
+        amino_acids * 10 <= letters,
+        declined(anyhow!(
+            "this is protein, not DNA: over a tenth of it is E, F, I, L, P or Q; give the nucleotide FASTA"
+        ))
+    );
+    Ok(())
 }
 
 /// Whether any byte fails `test`. Does not stop early, so that it vectorises.

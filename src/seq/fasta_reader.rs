@@ -3,9 +3,10 @@
 use std::mem::take;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
+use super::alphabet::{ensure_not_protein, is_only_in_proteins};
 use super::contigs::{Contig, Contigs, Hole, MAX_CONTIG_BASES, MAX_CONTIGS, MAX_NAME_BYTES, is_uracil};
 use super::fasta_chunk::{self, FastaChunk, FastaHeader, ParsedFasta};
 use super::input::Input;
@@ -109,19 +110,14 @@ impl ReferenceReader<'_> {
         );
 
         for hole in &parsed.holes {
-            self.amino_acids += if b"EFILPQ".contains(&hole.letter.to_ascii_uppercase()) { hole.length } else { 0 };
+            self.amino_acids += if is_only_in_proteins(hole.letter) { hole.length } else { 0 };
             let joins = hole.offset == 0 && continues_contig;
             match self.reference.holes.last_mut() {
                 Some(last) if joins && last.letter == hole.letter && last.end() == start => last.length += hole.length,
                 _ => self.reference.holes.push(Hole { offset: start + hole.offset, ..*hole }),
             }
         }
-        ensure!(
-            self.amino_acids * 10 <= end,
-            declined(anyhow!(
-                "this is protein, not DNA: over a tenth of it is E, F, I, L, P or Q; give the nucleotide FASTA"
-            ))
-        );
+        ensure_not_protein(self.amino_acids, end)?;
         for run in parsed.case_changes.as_chunks().0.iter().map(|[from, to]| start + from..start + to) {
             match self.reference.lower_case.last_mut() {
                 Some(last) if last.end == run.start => last.end = run.end,

@@ -10,6 +10,8 @@ use crate::machine::Machine;
 use crate::support::declined::declined;
 use crate::support::lock;
 
+/// The separators of a table that a spreadsheet saved as CSV.
+pub const CSV_SEPARATORS: &[u8] = b",;";
 const MAX_LINE_BYTES: usize = 1 << 20;
 /// How often the memory of what has been read is compared with the budget.
 const LINES_PER_BUDGET_CHECK: u64 = 1 << 12;

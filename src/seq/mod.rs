@@ -41,5 +41,7 @@ pub mod tags;
 pub mod taxonomy;
 mod zstd;
 
-pub use alphabet::{AMBIGUOUS, any_fails, complement, decode, encode, oriented};
+pub use alphabet::{
+    AMBIGUOUS, any_fails, complement, decode, encode, ensure_not_protein, is_only_in_proteins, oriented,
+};
 pub use raw_read::Role;

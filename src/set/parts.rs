@@ -36,7 +36,7 @@ pub struct SortedInput {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Ledger {
+struct PartLedger {
     version: u32,
     /// Of the FMD files that the user gave.
     given: Vec<Digest>,
@@ -74,7 +74,7 @@ impl PartsFolder {
         Ok(())
     }
 
-    fn save(&self, ledger: &Ledger) -> Result<()> {
+    fn save(&self, ledger: &PartLedger) -> Result<()> {
         let (path, draft) = (self.path.join(LEDGER_NAME), self.path.join("ledger.new"));
         let write = || {
             let mut file = File::create(&draft)?;
@@ -137,7 +137,7 @@ impl<'a> PartStack<'a> {
         let remedy = format!("cannot go on from {}; remove that folder to start again", folder.path.display());
         let text = fs::read(&path);
         let folder = &*self.folder.insert(folder);
-        let ledger: Ledger = match text {
+        let ledger: PartLedger = match text {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(()),
             text => text.and_then(|text| Ok(serde_json::from_slice(&text)?)).context(remedy.clone())?,
         };
@@ -195,7 +195,7 @@ impl<'a> PartStack<'a> {
         return_freed();
         let Some(folder) = self.folder.as_ref().filter(|_| self.has_lasting_parts()) else { return Ok(()) };
         let parts = self.parts.iter().map(|part| (part.number, part.file.digest)).collect();
-        folder.save(&Ledger {
+        folder.save(&PartLedger {
             version: LEDGER_VERSION,
             given: self.given.clone(),
             sorted: self.sorted.clone(),

@@ -9,7 +9,7 @@ use super::taxa::Taxa;
 use crate::formats::settings::{IndexSettings, Quirks};
 use crate::seq::database::{DatabaseCounts, DatabaseText, FastaHeader, LetterEncoder, first_word, pack_word};
 use crate::seq::packed::{PackedDna, TextSegment, window};
-use crate::seq::{AMBIGUOUS, encode};
+use crate::seq::{AMBIGUOUS, encode, ensure_not_protein, is_only_in_proteins};
 use crate::sufsort::MAX_SYMBOLS;
 use crate::support::declined::declined;
 use crate::support::figures::Count;
@@ -57,7 +57,7 @@ fn encode_bases(mut letters: Vec<u8>, cuts: &mut [u64], quirks: Quirks) -> Encod
                 let code = encode(if upper == b'U' { b'T' } else { upper });
                 let is_lost = code < AMBIGUOUS && quirks == Quirks::Kept && (upper != letters[at] || upper == b'U');
                 tally.lost += u64::from(is_lost);
-                tally.amino_acids += u64::from(matches!(upper, b'E' | b'F' | b'I' | b'L' | b'P' | b'Q'));
+                tally.amino_acids += u64::from(is_only_in_proteins(upper));
                 letters[to] = code;
                 to += usize::from(code < AMBIGUOUS && !is_lost);
             }
@@ -290,13 +290,7 @@ impl DatabaseText for GenomeReader<'_> {
         self.letters.letters += codes.tally.letters;
         self.letters.amino_acids += codes.tally.amino_acids;
         self.letters.lost += codes.tally.lost;
-        ensure!(
-            self.letters.amino_acids * 10 <= self.letters.letters,
-            declined(anyhow!(
-                "this is protein, not DNA: over a tenth of it is E, F, I, L, P or Q; give the nucleotide FASTA"
-            ))
-        );
-        Ok(())
+        ensure_not_protein(self.letters.amino_acids, self.letters.letters)
     }
 
     fn append(&mut self, codes: &EncodedBases, range: Range<u64>) -> Result<()> {

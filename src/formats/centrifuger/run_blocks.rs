@@ -115,18 +115,18 @@ pub struct SplitBlocks {
 }
 
 /// The high and the low bits of the symbols.
-struct Planes([Vec<u64>; 2]);
+struct SymbolPlanes([Vec<u64>; 2]);
 
-impl Planes {
+impl SymbolPlanes {
     #[inline(always)]
-    fn new(symbols: &[u64]) -> Planes {
+    fn new(symbols: &[u64]) -> SymbolPlanes {
         let mut planes = [(); 2].map(|()| Vec::with_capacity(symbols.len().div_ceil(2)));
         for pair in symbols.chunks(2) {
             let (first, second) = (split_planes(pair[0]), split_planes(pair.get(1).copied().unwrap_or(0)));
             planes[0].push((first.0 << 32 | second.0).reverse_bits());
             planes[1].push((first.1 << 32 | second.1).reverse_bits());
         }
-        Planes(planes)
+        SymbolPlanes(planes)
     }
 
     #[inline(always)]
@@ -138,7 +138,7 @@ impl Planes {
 impl SplitBlocks {
     /// Takes as many blocks at a time as fit in a word.
     #[inline(always)]
-    fn push_short<const HAS_BMI2: bool>(&mut self, planes: &Planes, rows: u64, size: u64) {
+    fn push_short<const HAS_BMI2: bool>(&mut self, planes: &SymbolPlanes, rows: u64, size: u64) {
         let step = 64 / size * size;
         let firsts = low_bits(step) / low_bits(size);
         let lasts = firsts << (size - 1);
@@ -158,14 +158,14 @@ impl SplitBlocks {
     }
 
     #[inline(always)]
-    fn push_plain<const HAS_BMI2: bool>(&mut self, planes: &Planes, rows: Range<u64>) {
+    fn push_plain<const HAS_BMI2: bool>(&mut self, planes: &SymbolPlanes, rows: Range<u64>) {
         for row in rows.clone().step_by(64) {
             push_symbols::<HAS_BMI2>(&mut self.plain, planes.at(row), low_bits((rows.end - row).min(64)));
         }
     }
 
     #[inline(always)]
-    fn push_long<const HAS_BMI2: bool>(&mut self, planes: &Planes, rows: Range<u64>) {
+    fn push_long<const HAS_BMI2: bool>(&mut self, planes: &SymbolPlanes, rows: Range<u64>) {
         let first = planes.at(rows.start);
         let [high, low] = first.map(|plane| (plane & 1).wrapping_neg());
         let is_run = rows.clone().step_by(64).all(|row| {
@@ -182,7 +182,7 @@ impl SplitBlocks {
 
     #[inline(always)]
     fn of<const HAS_BMI2: bool>(symbols: &[u64], rows: u64, size: Option<u64>) -> SplitBlocks {
-        let planes = Planes::new(symbols);
+        let planes = SymbolPlanes::new(symbols);
         let mut split = SplitBlocks::default();
         match size {
             None => split.push_plain::<HAS_BMI2>(&planes, 0..rows),

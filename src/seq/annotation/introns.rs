@@ -8,12 +8,9 @@ use super::lines::{Strand, parse_span, read_lines};
 use super::names::NameTable;
 use crate::machine::Machine;
 use crate::seq::contigs::Contigs;
-use crate::seq::lines::{LineParser, TextLine, split_words, unquoted};
+use crate::seq::lines::{CSV_SEPARATORS, LineParser, TextLine, split_words, unquoted};
 use crate::support::declined::declined;
 use crate::support::quote;
-
-/// The separators of a table that a spreadsheet saved as CSV.
-const CSV_SEPARATORS: &[u8] = b",;";
 
 pub struct ListedIntron {
     line: u64,

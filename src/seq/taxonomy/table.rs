@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 
 use crate::machine::Machine;
-use crate::seq::lines::{LineParser, LineRole, TextLine, read_data_lines, split_words, unquoted, whole_number};
+use crate::seq::lines::{
+    CSV_SEPARATORS, LineParser, LineRole, TextLine, read_data_lines, split_words, unquoted, whole_number,
+};
 use crate::support::quote;
 
-/// The separators of a table that a spreadsheet saved as CSV.
-const CSV_SEPARATORS: &[u8] = b",;";
 const MOST_TITLE_LINES: u64 = 8;
 
 /// Takes a name and its taxon, and returns the memory of all that it has taken.
