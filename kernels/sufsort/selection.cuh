@@ -34,13 +34,13 @@ struct Selection {
   template <class A>
   INLINE u32 in_buckets(PackedText<A> text, u64 word) const {
     u64 start = word * text.PER_WORD;
-    if (start >= text.length) return 0;
+    if (start >= text.sorted) return 0;
     u64 first = text.word(word), second = text.word(word + 1);
     u32 selected = 0;
 #pragma unroll
     for (u32 offset = 0; offset < text.PER_WORD; offset++)
       if (has_bucket(bucket_at<A>(first, second, offset))) selected |= 1u << offset;
-    return text.length - start < text.PER_WORD ? selected & ((1u << (text.length - start)) - 1) : selected;
+    return text.sorted - start < text.PER_WORD ? selected & ((1u << (text.sorted - start)) - 1) : selected;
   }
 
   template <class A>

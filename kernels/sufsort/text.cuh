@@ -13,6 +13,8 @@ struct Difference {
 struct TextView {
   const u64 *words;
   u64 length;
+  // Only the suffixes that start before this are sorted.
+  u64 sorted;
   // If not zero, the text is DNA and then its reverse complement, and `words` end a word after the first half.
   u64 is_mirrored;
 };

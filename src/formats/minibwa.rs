@@ -10,12 +10,12 @@ use super::bwa::build::both_strands;
 use super::format::{
     FormatBuild, FormatDescription, IndexFormat, PreparedSort, ReferenceFormat, SortText, SortWork, TextPlan,
 };
-use super::rows::{BwtHeader, RowWriter, SymbolQueue, count_word};
+use super::rows::{BwtHeader, RowWriter, SymbolQueue};
 use super::settings::{IndexSettings, Quirks};
 use super::uracil::check_uracil;
 use crate::machine::Machine;
 use crate::seq::contigs::{Contigs, split_title};
-use crate::seq::packed::reverse_symbols;
+use crate::seq::packed::{count_word, reverse_symbols};
 use crate::seq::reference::{ParseOptions, Reference, SoftMasking};
 use crate::sufsort::Block;
 use crate::support::figures::Stage;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use crate::seq::packed::{PackedDna, copy_symbols, count_symbols};
+use crate::seq::packed::{PackedDna, copy_symbols, count_word};
 use crate::sufsort::Block;
 use crate::support::staging::StagedFile;
 
@@ -68,14 +68,6 @@ impl WriteAt for File {
 pub trait RowWriter: Send {
     fn push(&mut self, block: &Block) -> Result<()>;
     fn finish(&mut self, header: &BwtHeader) -> Result<()>;
-}
-
-/// Adds the 32 symbols of `word` to `counts`.
-#[inline(always)]
-pub fn count_word(word: u64, counts: &mut [u64; 4]) {
-    const LOW_BITS: u64 = 0x5555_5555_5555_5555;
-    let own = count_symbols(word >> 1 & LOW_BITS, word & LOW_BITS, 32);
-    counts.iter_mut().zip(own).for_each(|(count, own)| *count += own);
 }
 
 /// BWT symbols that wait until they fill whole blocks of a file.

@@ -166,10 +166,10 @@ impl Stream {
         })
     }
 
-    /// Like `upload`, on all cores. Not for callers that hold something a rayon job may wait for.
-    pub fn upload_large<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, values: &[T]) -> Result<()> {
+    /// Like `upload`, from the element `first` on and on all cores. Not for callers that hold something a rayon job may wait for.
+    pub fn upload_large<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, first: usize, values: &[T]) -> Result<()> {
         let part = (1 << 19) / size_of::<T>();
-        self.upload_with(buffer, 0..values.len(), |offset, piece| {
+        self.upload_with(buffer, first..first + values.len(), |offset, piece| {
             let parts = piece.par_chunks_mut(part).enumerate();
             parts.for_each(|(index, to)| to.copy_from_slice(&values[offset + index * part..][..to.len()]));
             Ok(())
@@ -179,7 +179,7 @@ impl Stream {
     /// A new buffer that holds `values`.
     pub fn buffer_of<T: Pod + Send + Sync>(&mut self, values: &[T]) -> Result<Buffer<T>> {
         let buffer = self.gpu.allocate(values.len())?;
-        self.upload_large(&buffer, values)?;
+        self.upload_large(&buffer, 0, values)?;
         Ok(buffer)
     }
 

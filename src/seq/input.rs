@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -19,6 +19,8 @@ use crate::support::lock;
 use crate::support::pipeline::{TryIter, ahead, flatten};
 
 const BAM_MAGIC: &[u8; 4] = b"BAM\x01";
+/// The most that Linux allows a user by default.
+const PIPE_BYTES: libc::c_int = 1 << 20;
 
 struct Digesting(File, Arc<Mutex<Summary>>);
 
@@ -186,6 +188,11 @@ impl Input {
     fn open_with(path: &Path, machine: &Machine, summary: Summary) -> Result<Input> {
         let (file, name) = open_file(path)?;
         let size = file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+        if size.is_none() {
+            // With the usual 64 KiB, the writer and the reader of a pipe mostly wait for each other. A refusal is harmless.
+            // SAFETY: the descriptor is open, and no memory is passed.
+            unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) };
+        }
         Input::start(file, name.clone(), machine, Summary { size, ..summary }).context(name)
     }
 

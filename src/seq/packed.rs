@@ -82,6 +82,14 @@ pub fn count_symbols(high: u64, low: u64, length: u64) -> [u64; 4] {
     [length + both - high - low, low - both, high - both, both]
 }
 
+/// Adds the 32 symbols of `word` to `counts`.
+#[inline(always)]
+pub fn count_word(word: u64, counts: &mut [u64; 4]) {
+    const LOW_BITS: u64 = 0x5555_5555_5555_5555;
+    let own = count_symbols(word >> 1 & LOW_BITS, word & LOW_BITS, 32);
+    counts.iter_mut().zip(own).for_each(|(count, own)| *count += own);
+}
+
 /// A range of one text, to be copied into another.
 #[derive(Clone, Copy)]
 pub struct TextSegment {

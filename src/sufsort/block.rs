@@ -36,6 +36,13 @@ impl Block {
         rows * bits / 8 + rows / interval * 8
     }
 
+    /// The row of the empty suffix of a text of `length` symbols, whose last is in the top bits of `symbol`.
+    pub(super) fn of_empty_suffix(length: u64, symbol: u64, row: u64, interval: u64) -> Block {
+        let samples = row.is_multiple_of(interval).then_some(length).into_iter().collect();
+        let primary = (length == 0).then_some(row);
+        Block { first_row: row, rows: 1, symbols: vec![symbol], primary, samples, marked: Vec::new() }
+    }
+
     /// The block from `row` on, if it reaches that far. Its symbols have `bits` bits.
     pub(super) fn starting_at(self, row: u64, bits: u64, interval: u64) -> Option<Block> {
         let skipped = row.saturating_sub(self.first_row);

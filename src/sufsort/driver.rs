@@ -57,7 +57,10 @@ impl<'a> Driver<'a> {
 
     /// Gives `sink` every row, in order.
     pub fn run(&self, mut sorters: Sorters, sink: &mut BlockSink) -> Result<()> {
-        self.begin(sink)?;
+        if let Some(symbol) = self.empty_suffix {
+            sink(Block::of_empty_suffix(self.length, symbol, self.first_row, self.interval))?;
+        }
+        self.begin();
         match &mut sorters[..] {
             [sorter] => self.ranges.iter().try_for_each(|range| self.emit_range(&mut **sorter, range, sink)),
             _ => self.run_in_turns(sorters, sink),
@@ -66,34 +69,22 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    /// Gives `sink` only the empty suffix. Each block is sorted with no tie left, and `read` takes it from the sorter.
-    pub fn run_without_emitting<S: BlockSorter>(
-        &self,
-        sorter: &mut S,
-        sink: &mut BlockSink,
-        read: &mut SortedSink<S>,
-    ) -> Result<()> {
-        self.begin(sink)?;
+    /// Each block is sorted with no tie left, and `read` takes it from the sorter.
+    pub fn run_without_emitting<S: BlockSorter>(&self, sorter: &mut S, read: &mut SortedSink<S>) -> Result<()> {
+        self.begin();
         self.ranges.iter().try_for_each(|range| self.sort_range(sorter, range, 1, read))?;
         self.monitor.end();
         Ok(())
     }
 
-    fn begin(&self, sink: &mut BlockSink) -> Result<()> {
-        let Driver { length, first_row, .. } = *self;
-        if let Some(symbol) = self.empty_suffix {
-            let primary = (length == 0).then_some(first_row);
-            let samples = first_row.is_multiple_of(self.interval).then_some(length).into_iter().collect();
-            sink(Block { first_row, rows: 1, symbols: vec![symbol], primary, samples, marked: Vec::new() })?;
-        }
+    fn begin(&self) {
         self.monitor.record(Fact::CoverPeriod, self.plan.period);
         self.monitor.record(Fact::BlockCapacity, self.plan.capacity);
         for name in [Count::SplitBuckets, Count::CoverTies] {
             self.monitor.add(name, 0);
         }
-        self.monitor.expect(length);
+        self.monitor.expect(self.length);
         self.monitor.begin("suffixes", Count::Suffixes);
-        Ok(())
     }
 
     /// Gives each sorter a thread and its bucket ranges, and takes the ranges' blocks from them in turn.

@@ -1,4 +1,4 @@
-//! Sorts of any size: the text is on the GPU if it fits, and otherwise the GPU reads it from host memory.
+//! Sorts of any size: the text is on the GPU if it fits, and otherwise the GPU sorts it in parts or reads it from host memory.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
+use super::all_rows::AllRows;
 use super::alphabet::{Bytes, Dna, Protein};
 use super::block::{Block, BlockSink, Rows};
 use super::byte_text::{ByteText, ProteinSet};
@@ -15,6 +16,7 @@ use super::driver::Sorters;
 use super::gpu::alphabets::GpuAlphabet;
 use super::gpu::mapped::{self, MappedText};
 use super::gpu::marks;
+use super::gpu::parts::{PartsPlan, PartsSort};
 use super::gpu::resident::ResidentSorter;
 use super::marks::{HOST_BYTES_PER_MARK, MAX_MARKS};
 use super::plan::{MAX_SYMBOLS, MemoryNeed, Plan};
@@ -110,6 +112,52 @@ impl<'a, A: GpuAlphabet> SortInput<'a, A> {
     }
 }
 
+impl SortInput<'_, Dna> {
+    /// The plan of a sort in parts, if the text exceeds the GPU and both budgets have room for one.
+    fn parts_plan(&self, marks: u64, interval: u64) -> Result<Option<PartsPlan>> {
+        let SortInput { machine, text: PackedText { length, .. }, reserved, .. } = *self;
+        let plan = machine.on_gpus(|gpus| {
+            let available = with_available_memory(gpus, Ok)?.saturating_sub(marks::gpu_bytes(marks));
+            let multiprocessors = gpus[0].description.multiprocessors;
+            Ok(self.resident_plan(available).err().and_then(|_| PartsPlan::new(length, available, multiprocessors)))
+        })?;
+        let is_possible = interval >= AllRows::LEAST_INTERVAL && self.rows.first_symbols == Rows::ALL.first_symbols;
+        let fits = |plan: &PartsPlan| machine.host.fits(reserved + plan.host_bytes(length, marks, interval));
+        Ok(plan.flatten().filter(|plan| is_possible && fits(plan)))
+    }
+
+    /// Returns false, with no row given, if the CPU has to sort after all.
+    fn sort_in_parts(&self, plan: PartsPlan, interval: u64, sink: &mut BlockSink) -> Result<bool> {
+        let SortInput { machine, text, .. } = *self;
+        let monitor = &*machine.monitor;
+        monitor.say("the text does not fit on the GPU, which sorts it in parts");
+        let CpuSorter { suffixes, .. } = CpuSorter::with_ranked_sample(text, plan.cover, monitor)?;
+        let map = |gpu: &Arc<Gpu>| {
+            Ok((Arc::clone(gpu), monitor.time(Stage::UploadText, || MappedText::new(gpu, &suffixes))?))
+        };
+        let Some((gpu, on_host)) = machine.on_gpus(|gpus| map(&gpus[0]))? else { return Ok(false) };
+        monitor.record(Fact::Bucketer, "parts");
+        let sort = PartsSort { gpu: &gpu, suffixes: &suffixes, on_host: &on_host, plan, monitor };
+        AllRows::fill_and_emit(text, self.rows.first, interval, monitor, sink, |all| sort.fill(all)).map(|()| true)
+    }
+}
+
+/// The host memory beside `reserved` that `sort_marked` takes, unless it would make use of any more.
+pub fn settled_host_bytes(
+    machine: &Machine,
+    length: u64,
+    marks: u64,
+    interval: u64,
+    reserved: u64,
+) -> Result<Option<u64>> {
+    let input = SortInput::<Dna>::large(machine, PackedText::new(&[], length), marks, reserved)?;
+    let sorting = match input.parts_plan(marks, interval)? {
+        Some(plan) => Some(plan.host_bytes(length, marks, interval)),
+        None => matches!(input.choose_place(marks)?, Some(TextPlace::Card)).then_some(0),
+    };
+    Ok(sorting.map(|sorting| input.reserved - reserved + sorting))
+}
+
 /// Fails as `sort_marked` would for lack of memory, before the text exists.
 pub fn require_marked_memory(machine: &Machine, length: u64, marks: u64, reserved: u64) -> Result<()> {
     SortInput::<Dna>::large(machine, PackedText::new(&[], length), marks, reserved)?.choose_place(marks).map(drop)
@@ -129,7 +177,11 @@ pub fn sort_marked(
     let mut text = PackedText::of_dna(text);
     text.marks = marks;
     let input = SortInput { rows, ..SortInput::large(machine, text, marks.len() as u64, reserved)? };
-    input.sort_large(interval, sink, |sink| input.sort_or_induce_on_cpu(interval, sink))
+    let on_cpu = |sink: &mut BlockSink| input.sort_or_induce_on_cpu(interval, sink);
+    match input.parts_plan(marks.len() as u64, interval)? {
+        Some(plan) => input.sort(interval, sink, |sink| input.sort_in_parts(plan, interval, sink), on_cpu),
+        None => input.sort_large(interval, sink, on_cpu),
+    }
 }
 
 /// Fails as `sort_bytes` would for lack of memory, before the text exists.

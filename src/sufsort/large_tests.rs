@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::all_rows::AllRows;
 use super::alphabet::{Alphabet, ByteSet, Bytes, Dna, Protein};
 use super::block::{Block, BlockSink, NO_SAMPLES, Rows};
 use super::byte_text::{ByteText, ProteinSet};
@@ -12,6 +13,7 @@ use super::driver::Driver;
 use super::gpu::alphabets::GpuAlphabet;
 use super::gpu::kernels::POSITION_BITS;
 use super::gpu::mapped::{self, MappedText};
+use super::gpu::parts::{PartsPlan, PartsSort};
 use super::gpu::resident::ResidentSorter;
 use super::large_setup::{require_byte_memory, require_marked_memory, sort_marked, sort_proteins};
 use super::marks::{MAX_MARKS, MarkedRow};
@@ -208,6 +210,45 @@ fn a_card_that_is_too_small_for_the_text_reads_it_from_host_memory() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn a_text_that_is_sorted_in_parts_has_the_naive_rows() {
+    let random = &mut Random(37);
+    let (gpu, monitor) = (&gpu_of(&Device::Gpu).unwrap(), &silent());
+    for codes in [1, 130, 1100, 2500].map(|length| hard_texts(random, length)).concat() {
+        let marks: Vec<u64> = (0..codes.len() as u64).filter(|_| random.one_in(40)).collect();
+        let dna = PackedDna::from_codes(&codes).unwrap();
+        let mut text = PackedText::of_dna(&dna);
+        text.marks = &marks;
+        let period = 64 << random.below(3);
+        let cover = Plan { period, capacity: sample_count(period, text.length), covered: true };
+        let part_symbols = (text.length / (2 + random.below(3) as u64) + 1).next_multiple_of(period);
+        let blocks = Plan { capacity: 256 << random.below(3), ..cover };
+        let plan = PartsPlan { cover, blocks, part_symbols, walks: 1 + random.below(3) as u64 };
+        let suffixes = &CpuSorter::with_ranked_sample(text, cover, monitor).unwrap().suffixes;
+        let sort = PartsSort { gpu, suffixes, on_host: &MappedText::new(gpu, suffixes).unwrap(), plan, monitor };
+        // With every row sampled, the positions of a part are located in several turns.
+        let (first_row, interval) = (random.below(20) as u64, random.pick(&[1, 16, NO_SAMPLES]));
+        assert_naive::<Dna>(&widened(&codes), &marks, (first_row, interval), |sink| {
+            AllRows::fill_and_emit(text, first_row, interval, monitor, sink, |all| sort.fill(all))
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_card_that_holds_half_of_a_text_sorts_it_in_parts() {
+    let random = &mut Random(38);
+    // The runs make gaps whose bytes wrap, also by a carry from their neighbours.
+    let codes = [random.codes(800_000), vec![0; 1000], random.codes(300_000), [2, 1].repeat(500)].concat();
+    let text = PackedDna::from_codes(&codes).unwrap();
+    let resources = Resources { device: Device::Gpu, gpu_memory: Some(640 * MIB + 750_000), ..Resources::default() };
+    let machine = Machine::new(resources, silent());
+    let sort = |sink: &mut BlockSink| sort_marked(&machine, &text, &[7, 900_000], Rows::ALL, 16, 0, sink);
+    assert_naive::<Dna>(&widened(&codes), &[7, 900_000], (0, 16), sort);
+    assert_eq!(machine.monitor.figures().facts[&Fact::Bucketer], "parts");
+}
+
+#[test]
 fn the_longest_text_has_a_plan_whose_fields_all_fit() {
     /// A GPU can sort up to `on_gpu` symbols.
     fn check<A: GpuAlphabet>(on_gpu: u64) {
@@ -233,6 +274,7 @@ fn the_longest_text_has_a_plan_whose_fields_all_fit() {
         assert!(require_marked_memory(&machine, 1 << 33, MAX_MARKS + 1, 0).is_err());
     }
     check::<Dna>(MAX_SYMBOLS);
+    assert!(PartsPlan::new(MAX_SYMBOLS, 24 * GIB, 100).unwrap().cover.capacity <= u32::MAX.into());
     check::<Protein>(MAX_SYMBOLS);
     check::<Bytes>(1 << 39);
     check::<ByteSet>(1 << 38);

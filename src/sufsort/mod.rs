@@ -1,5 +1,6 @@
 //! Blockwise suffix sorting, which streams the rows in order and knows no file format. docs/sorting.md has the scheme.
 
+mod all_rows;
 mod alphabet;
 mod block;
 mod byte_text;
@@ -27,8 +28,8 @@ pub use alphabet::{ByteSet, Bytes};
 pub use block::{Block, NO_SAMPLES, Rows};
 pub use byte_text::{ByteText, ProteinSet};
 pub use large_setup::{
-    fill_suffix_array, require_byte_memory, require_marked_memory, require_protein_memory, sort_bytes, sort_marked,
-    sort_proteins,
+    fill_suffix_array, require_byte_memory, require_marked_memory, require_protein_memory, settled_host_bytes,
+    sort_bytes, sort_marked, sort_proteins,
 };
 pub use lcp::lcp_array;
 pub use plan::MAX_SYMBOLS;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
+use super::all_rows::AllRows;
 use super::alphabet::Dna;
 use super::block::{Block, BlockSink, Rows};
 use super::cpu::induced;
@@ -151,7 +152,7 @@ impl SortInput<'_, Dna> {
         let SortInput { machine, text, longest, .. } = *self;
         let reserved = self.reserved + induced::bytes_for(text.length, interval);
         let pays = text.length >= induced::LEAST_SYMBOLS
-            && interval >= induced::LEAST_INTERVAL
+            && interval >= AllRows::LEAST_INTERVAL
             && self.rows.first_symbols == Rows::ALL.first_symbols
             && machine.host.fits(reserved + MemoryNeed::of(text.length, longest, &sorter::costs::<Dna>()).practical);
         if !pays {

@@ -3,8 +3,8 @@
 use multiversion::multiversion;
 
 use super::layout::{BowtieVariant, EbwtShape, LAST_SORTED_ROW};
-use crate::formats::rows::{SymbolQueue, count_word};
-use crate::seq::packed::reverse_symbols;
+use crate::formats::rows::SymbolQueue;
+use crate::seq::packed::{count_word, reverse_symbols};
 use crate::sufsort::Block;
 
 /// The position of the encoder, which moves from the last row to the first.

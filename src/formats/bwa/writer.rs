@@ -4,7 +4,8 @@ use anyhow::Result;
 use multiversion::multiversion;
 
 use super::layout::Dialect;
-use crate::formats::rows::{BwtHeader, RowWriter, SymbolQueue, WriteAt, count_word};
+use crate::formats::rows::{BwtHeader, RowWriter, SymbolQueue, WriteAt};
+use crate::seq::packed::count_word;
 use crate::sufsort::Block;
 
 pub struct BwtWriter<'a> {

@@ -145,19 +145,21 @@ impl CentrifugerBuild {
         self.lengths.chunks(1 << 16).try_for_each(|lengths| file.write_all(&le_words(lengths.as_flattened())))
     }
 
-    /// The memory for held rows: at most half of what is spare, and none unless the sorter has enough beside it.
-    fn holding_bytes(&self, machine: &Machine, reserved: u64) -> u64 {
-        let IndexShape { length, stretches, .. } = self.shape;
-        let wanted = self.shape.held_bytes().min(machine.host.room().saturating_sub(reserved) / 2);
+    /// The memory for held rows: what the sorter leaves. One that is quicker with more keeps half of what is spare.
+    fn holding_bytes(&self, machine: &Machine, reserved: u64) -> Result<u64> {
+        let IndexShape { length, stretches, interval, .. } = self.shape;
+        let spare = machine.host.room().saturating_sub(reserved);
+        let sorting = sufsort::settled_host_bytes(machine, length, stretches, interval, reserved)?;
+        let wanted = self.shape.held_bytes().min(spare.saturating_sub(sorting.unwrap_or(spare / 2)));
         let leaves_enough = sufsort::require_marked_memory(machine, length, stretches, reserved + wanted).is_ok();
-        if leaves_enough { wanted } else { 0 }
+        Ok(if leaves_enough { wanted } else { 0 })
     }
 
     fn sort(&self, machine: &Machine, files: &Staging) -> Result<SortedGenomes> {
         let CentrifugerBuild { genomes, shape, .. } = self;
         let queue = BlockQueue::new(machine, self.reserved, 2, shape.interval);
         let reserved = self.reserved + queue.further_bytes;
-        let holding = self.holding_bytes(machine, reserved);
+        let holding = self.holding_bytes(machine, reserved)?;
         let hold = Hold::new(shape.held_bytes(), holding, &self.temporary_folder)?;
         let starts = SequenceStarts::new(&genomes.starts);
         let marks: Vec<u64> =

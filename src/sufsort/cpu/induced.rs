@@ -3,9 +3,7 @@
 //! Each sorted suffix, in order, takes the next row of its class. So does each suffix before it in the text, back to the
 //! previous sorted one. Rows are thus filled out of order, and the whole BWT and its samples stay in memory until the end.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -13,44 +11,27 @@ use rayon::prelude::*;
 use super::item::SuffixItem;
 use super::kmers::{CLASSES, K, KMERS, KmerCounts, class_count, must_be_sorted, surroundings};
 use super::sorter::CpuSorter;
-use crate::sufsort::alphabet::{Alphabet, Dna};
-use crate::sufsort::block::{Block, BlockSink, Rows, emit_in_blocks};
+use crate::sufsort::all_rows::AllRows;
+use crate::sufsort::alphabet::Dna;
+use crate::sufsort::block::{BlockSink, Rows};
 use crate::sufsort::driver::Driver;
-use crate::sufsort::marks::MarkedRow;
-use crate::sufsort::plan::{Plan, wanted_capacity};
+use crate::sufsort::plan::Plan;
 use crate::sufsort::text::PackedText;
 use crate::support::figures::{Count, Stage};
-use crate::support::huge_pages::HugePageArray;
-use crate::support::lock;
 use crate::support::monitor::Monitor;
 
 /// With a shorter text, the tables take longer than the sort.
 pub const LEAST_SYMBOLS: u64 = 1 << 16;
-/// Denser samples would take several times the memory of the rest of a sort.
-pub const LEAST_INTERVAL: u64 = 16;
 
 /// A block is induced from in this many parts for each thread.
 const PARTS_PER_THREAD: usize = 2;
 
 /// The host memory beside the sorter's.
 pub fn bytes_for(length: u64, interval: u64) -> u64 {
-    let rows = (length.div_ceil(Dna::PER_WORD) + length.div_ceil(interval)) * size_of::<u64>() as u64;
     // Each class has its next row, a first row in each part, and a cursor in each thread.
     let threads = rayon::current_num_threads();
     let per_class = (1 + PARTS_PER_THREAD * threads) * size_of::<u64>() + threads * size_of::<(u64, u64)>();
-    rows + KmerCounts::bytes() + (class_count() * per_class) as u64
-}
-
-/// All rows but that of the empty suffix. They are numbered from 0 here, and from `first_row` in the output.
-struct InducedRows<'a> {
-    first_row: u64,
-    interval: u64,
-    symbols: &'a [AtomicU64],
-    samples: &'a [AtomicU64],
-    primary: OnceLock<u64>,
-    marks: &'a [u64],
-    /// These have the output's numbers.
-    marked: Mutex<Vec<MarkedRow>>,
+    AllRows::bytes_for(length, interval) + KmerCounts::bytes() + (class_count() * per_class) as u64
 }
 
 /// Calls `visit` with each sorted suffix, and the class, the preceding symbol and the position of itself and of those that
@@ -70,61 +51,33 @@ fn walk(items: &[SuffixItem], mut visit: impl FnMut(&SuffixItem, usize, u64, u64
     }
 }
 
-impl InducedRows<'_> {
-    /// Fills each class's rows from its start on.
-    fn fill(&self, items: &[SuffixItem], starts: &[u64]) {
-        let InducedRows { first_row, interval, symbols, samples, .. } = *self;
-        // Another class or thread may have the rest of a word of symbols.
-        let merge = |row: u64, word: u64| _ = symbols[(row / 32) as usize].fetch_or(word, Relaxed);
-        let mut cursors: Vec<_> = starts.iter().map(|&row| (row, 0)).collect();
-        walk(items, |item, class, symbol, position| {
-            let (row, word) = &mut cursors[class];
-            *word |= symbol << (62 - *row % 32 * 2);
-            match *row % 32 {
-                31 if *row < starts[class] + 31 => merge(*row, std::mem::take(word)),
-                31 => symbols[(*row / 32) as usize].store(std::mem::take(word), Relaxed),
-                _ => {}
-            }
-            if (first_row + *row) & (interval - 1) == 0 {
-                samples[(*row >> interval.trailing_zeros()) as usize].store(position, Relaxed);
-            }
-            if position == 0 {
-                self.primary.get_or_init(|| *row);
-            }
-            if item.is_marked() {
-                self.note_if_marked(position, first_row + *row);
-            }
-            *row += 1;
-        });
-        cursors.into_iter().filter(|cursor| cursor.1 != 0).for_each(|(row, word)| merge(row, word));
-    }
-
-    #[cold]
-    fn note_if_marked(&self, position: u64, row: u64) {
-        if let Ok(mark) = self.marks.binary_search(&position) {
-            lock(&self.marked).push(MarkedRow { row, mark });
+/// Fills each class's rows from its start on.
+fn fill(rows: &AllRows, items: &[SuffixItem], starts: &[u64]) {
+    let AllRows { first_row, interval, symbols, samples, .. } = *rows;
+    // Another class or thread may have the rest of a word of symbols.
+    let merge = |row: u64, word: u64| _ = symbols[(row / 32) as usize].fetch_or(word, Relaxed);
+    let mut cursors: Vec<_> = starts.iter().map(|&row| (row, 0)).collect();
+    walk(items, |item, class, symbol, position| {
+        let (row, word) = &mut cursors[class];
+        *word |= symbol << (62 - *row % 32 * 2);
+        match *row % 32 {
+            31 if *row < starts[class] + 31 => merge(*row, std::mem::take(word)),
+            31 => symbols[(*row / 32) as usize].store(std::mem::take(word), Relaxed),
+            _ => {}
         }
-    }
-
-    /// `marked` must be sorted, and `rows` start at a multiple of 32.
-    fn block(&self, rows: Range<u64>, marked: &[MarkedRow]) -> Block {
-        let InducedRows { first_row, interval, .. } = *self;
-        let copy = |words: &[AtomicU64]| words.iter().map(|word| word.load(Relaxed)).collect();
-        let samples_before = |row: u64| ((first_row + row).div_ceil(interval) - first_row.div_ceil(interval)) as usize;
-        let marked_before = |row: u64| marked.partition_point(|marked| marked.row < first_row + row);
-        Block {
-            first_row: first_row + rows.start,
-            rows: rows.end - rows.start,
-            symbols: copy(&self.symbols[rows.start as usize / 32..rows.end.div_ceil(32) as usize]),
-            primary: self.primary.get().filter(|row| rows.contains(row)).map(|row| first_row + row),
-            samples: copy(&self.samples[samples_before(rows.start)..samples_before(rows.end)]),
-            marked: marked[marked_before(rows.start)..marked_before(rows.end)].to_vec(),
+        if (first_row + *row) & (interval - 1) == 0 {
+            samples[(*row >> interval.trailing_zeros()) as usize].store(position, Relaxed);
         }
-    }
+        if position == 0 || item.is_marked() {
+            rows.note(position, *row);
+        }
+        *row += 1;
+    });
+    cursors.into_iter().filter(|cursor| cursor.1 != 0).for_each(|(row, word)| merge(row, word));
 }
 
 /// Gives rows to the next sorted `items` and to the suffixes that they place. `next_rows` has each class's next row.
-fn induce(items: &[SuffixItem], next_rows: &mut [u64], rows: &InducedRows, monitor: &Monitor) {
+fn induce(items: &[SuffixItem], next_rows: &mut [u64], rows: &AllRows, monitor: &Monitor) {
     let parts = items.par_chunks(items.len().div_ceil(PARTS_PER_THREAD * rayon::current_num_threads()).max(1 << 15));
     let count_rows = |items| {
         let mut counts = vec![0; next_rows.len()];
@@ -139,7 +92,7 @@ fn induce(items: &[SuffixItem], next_rows: &mut [u64], rows: &InducedRows, monit
             *count = std::mem::replace(next_row, *next_row + *count);
         }
     }
-    parts.zip(starts).for_each(|(items, starts)| rows.fill(items, &starts));
+    parts.zip(starts).for_each(|(items, starts)| fill(rows, items, &starts));
 }
 
 /// Gives `sink` every row of `text`, numbered from `first_row`.
@@ -153,29 +106,14 @@ pub fn sort(
 ) -> Result<()> {
     let KmerCounts { by_class, by_bucket } = monitor.time(Stage::RankSample, || KmerCounts::of(text));
     let mut sorter = CpuSorter::for_induction(text, plan, by_bucket, monitor)?;
-    let mut symbols = HugePageArray::zeroed(text.length.div_ceil(Dna::PER_WORD) as usize)?;
-    let mut samples = HugePageArray::zeroed(text.length.div_ceil(interval) as usize)?;
-    let [symbols, samples] = [&mut symbols, &mut samples].map(HugePageArray::shared);
-    let rows = InducedRows {
-        first_row: first_row + 1,
-        interval,
-        symbols,
-        samples,
-        primary: OnceLock::new(),
-        marks: text.marks,
-        marked: Vec::with_capacity(text.marks.len()).into(),
-    };
     let mut next_rows: Vec<_> =
         by_class.into_iter().scan(0, |row, count| Some(std::mem::replace(row, *row + count))).collect();
     let driver = Driver::new(text, &sorter.counts, plan, &Rows { first: first_row, ..Rows::ALL }, interval, monitor);
-    // No tie may be left, since it can decide the order of the suffixes that are induced from it.
-    driver.run_without_emitting(&mut sorter, sink, &mut |sorter, count, _| {
-        monitor.time(Stage::Induce, || induce(&sorter.items[..count as usize], &mut next_rows, &rows, monitor));
-        Ok(())
-    })?;
-    drop(sorter);
-    let mut marked = std::mem::take(&mut *lock(&rows.marked));
-    marked.par_sort_unstable();
-    let most_rows = Block::most_rows(interval).min(wanted_capacity(text.length)) / Dna::PER_WORD * Dna::PER_WORD;
-    emit_in_blocks(text.length, most_rows, &mut |range| Ok(rows.block(range, &marked)), monitor, sink)
+    AllRows::fill_and_emit(text, first_row, interval, monitor, sink, move |rows| {
+        // No tie may be left, since it can decide the order of the suffixes that are induced from it.
+        driver.run_without_emitting(&mut sorter, &mut |sorter, count, _| {
+            monitor.time(Stage::Induce, || induce(&sorter.items[..count as usize], &mut next_rows, rows, monitor));
+            Ok(())
+        })
+    })
 }

@@ -85,7 +85,8 @@ impl<'a, A: Alphabet> CpuSorter<'a, A> {
         Ok(CpuSorter { counts: monitor.time(Stage::RankSample, || count_buckets(text)), ..sorter })
     }
 
-    fn with_ranked_sample(text: PackedText<'a, A>, plan: Plan, monitor: &'a Monitor) -> Result<Self> {
+    /// Only ranks the sample, so a block of its size is enough.
+    pub fn with_ranked_sample(text: PackedText<'a, A>, plan: Plan, monitor: &'a Monitor) -> Result<Self> {
         let suffixes = RankedText { text, ranks: SampleRanks::new(plan, text.length) };
         let items = HugePageArray::zeroed(plan.capacity as usize)?;
         let mut sorter = CpuSorter { suffixes, items, counts: Vec::new(), is_partial: false, subset: &[], monitor };

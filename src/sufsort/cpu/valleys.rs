@@ -163,7 +163,7 @@ pub fn sort(text: PackedText<Bytes>, plan: Plan, rows: &[AtomicU64], monitor: &M
     let store = |(row, item): (&AtomicU64, &SuffixItem)| {
         row.store(item.preceding_symbol::<Bytes>() << BYTE_SHIFT | item.position(), Relaxed)
     };
-    driver.run_without_emitting(&mut sorter, &mut |_| Ok(()), &mut |sorter, count, _| {
+    driver.run_without_emitting(&mut sorter, &mut |sorter, count, _| {
         let mut items = &sorter.items[..count as usize];
         for rows in &mut unfilled {
             let taken = rows.len().min(items.len());

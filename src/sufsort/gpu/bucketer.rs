@@ -126,7 +126,7 @@ impl SuperBlock {
         let list_chunk = |chunk| {
             let words = chunks.words(chunk);
             let start = chunks.start(chunk);
-            work.stream.upload_large(buffer, &chunks.set.words[words.start..words.end + 2])?;
+            work.stream.upload_large(buffer, 0, &chunks.set.words[words.start..words.end + 2])?;
             let view = TextView::whole(buffer.pointer(), chunks.symbols.min(chunks.set.length - start));
             let count = work.collect(view, CoverView::default(), selection_of(ranges))?;
             // The bucket is the top bytes of the key.

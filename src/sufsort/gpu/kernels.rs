@@ -20,6 +20,7 @@ shared_struct! {
     pub struct TextView = "TextView" {
         pub words: Pointer<u64>,
         pub length: u64,
+        pub sorted: u64,
         pub is_mirrored: u64,
     }
 
@@ -70,7 +71,7 @@ shared_struct! {
 
 impl TextView {
     pub fn whole(words: Pointer<u64>, length: u64) -> Self {
-        TextView { words, length, is_mirrored: 0 }
+        TextView { words, length, sorted: length, is_mirrored: 0 }
     }
 }
 

@@ -3,10 +3,12 @@
 pub mod alphabets;
 mod bucketer;
 pub mod compact;
+mod cover;
 pub mod kernels;
 pub mod lcp;
 pub mod mapped;
 pub mod marks;
+pub mod parts;
 pub mod resident;
 pub mod stored;
 pub mod streamed;

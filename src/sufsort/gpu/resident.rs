@@ -2,19 +2,22 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 
 use super::alphabets::{CountKernel, GpuAlphabet};
-use super::kernels::{CoverView, TextView};
+use super::cover::GpuCover;
+use super::kernels::TextView;
 use super::mapped::{self, MappedText};
 use super::marks::GpuMarks;
 use super::workspace::{BYTES_PER_ITEM, BlockWorkspace, FIXED_BYTES, deepest_period, tile_totals_bytes};
 use crate::gpu::pairs::MAX_PAIRS;
 use crate::gpu::{Buffer, Gpu};
-use crate::sufsort::alphabet::Alphabet;
+use crate::sufsort::alphabet::{Alphabet, Dna};
 use crate::sufsort::block::{Block, BlockSorter, RowSampling};
-use crate::sufsort::cover::{Cover, sample_count};
+use crate::sufsort::cover::sample_count;
+use crate::sufsort::cpu::ties::RankedText;
 use crate::sufsort::gap_fills::{GapFill, MOST_GAP_FILLS};
 use crate::sufsort::plan::{BucketCounts, Plan, Selection, SortCosts};
 use crate::sufsort::scan::count_buckets;
@@ -39,12 +42,10 @@ pub fn costs<A: Alphabet>(symbols: u64) -> SortCosts {
 pub struct ResidentSorter<'a> {
     work: BlockWorkspace,
     view: TextView,
-    cover: CoverView,
+    cover: GpuCover,
     monitor: &'a Monitor,
-    /// The buffers that the two views point into.
+    /// What `view` points into.
     _words: Buffer<u64>,
-    _gap_fills: Buffer<GapFill>,
-    _cover_tables: [Buffer<u32>; 4],
     /// It is dropped after `work`, whose stream waits for the kernels that read it.
     _on_host: Option<Arc<MappedText<'a>>>,
 }
@@ -87,9 +88,38 @@ impl<'a> ResidentSorter<'a> {
     ) -> Result<Self> {
         let mut sorter = ResidentSorter::holding(gpu, text, &[], 0, plan, monitor)?;
         sorter.view = TextView::whole(on_host.words.pointer_on(gpu)?, text.length);
-        sorter.cover.ranks = on_host.ranks.pointer_on(gpu)?.cast();
+        sorter.cover.view.ranks = on_host.ranks.pointer_on(gpu)?.cast();
         sorter.work.slowdown = mapped::SLOWDOWN;
         Ok(ResidentSorter { _on_host: Some(Arc::clone(on_host)), ..sorter })
+    }
+
+    /// A sorter of the suffixes that start in `part`, which begins with a period, and their bucket counts. Its positions
+    /// and its `marks` count from the part's start. The card holds the part and the period after it.
+    pub fn of_part(
+        gpu: &Arc<Gpu>,
+        suffixes: &RankedText<Dna>,
+        part: Range<u64>,
+        marks: &[u64],
+        plan: Plan,
+        monitor: &'a Monitor,
+    ) -> Result<(Self, BucketCounts)> {
+        let RankedText { text, ranks } = suffixes;
+        let sorted = part.end - part.start;
+        let words = &text.words[(part.start / Dna::PER_WORD) as usize..];
+        let mut own = PackedText::<Dna>::new(words, sorted);
+        own.marks = marks;
+        let held = &words[..((sorted + plan.period) / Dna::PER_WORD) as usize + 3];
+        let [first, end] =
+            [part.start, text.length.min(part.end + plan.period)].map(|position| sample_count(plan.period, position));
+        let mut sorter = ResidentSorter::holding(gpu, own, held, end - first, plan, monitor)?;
+        sorter.view.length = text.length - part.start;
+        let ranks = &ranks.as_slice()[first as usize..end as usize];
+        sorter.work.stream.upload_with(&sorter.cover.ranks, 0..ranks.len(), |offset, piece| {
+            piece.iter_mut().zip(&ranks[offset..]).for_each(|(copy, rank)| *copy = rank.load(Relaxed));
+            Ok(())
+        })?;
+        let counts = sorter.count_buckets(Dna::KERNELS.count.expect("DNA has that kernel"))?;
+        Ok((sorter, counts))
     }
 
     /// A sorter whose card has the words `held` of the text, and room for the ranks of `samples`.
@@ -103,50 +133,29 @@ impl<'a> ResidentSorter<'a> {
     ) -> Result<Self> {
         let allocate = || BlockWorkspace::new(gpu, A::KERNELS, plan.capacity, text.length);
         let mut work = monitor.time(Stage::Allocate, allocate)?;
-        let cover = Cover::new(plan.period);
         work.marks = GpuMarks::upload(&mut work.stream, text.marks, text.length)?;
         let stream = &mut work.stream;
-        let tables = [
-            stream.buffer_of(&cover.meeting_residues)?,
-            stream.buffer_of(&cover.ordinals)?,
-            stream.buffer_of(&cover.members)?,
-            gpu.allocate(samples as usize)?,
-        ];
+        let cover = GpuCover::new(stream, plan.period, samples, text.gap_fills)?;
         let words = monitor.time(Stage::UploadText, || stream.buffer_of(held))?;
-        let gap_fills = stream.buffer_of(text.gap_fills)?;
-        let [meeting_residues, ordinals, members, ranks] = tables.each_ref().map(Buffer::pointer);
-        let cover = CoverView {
-            meeting_residues,
-            ordinals,
-            members,
-            ranks,
-            period_bits: plan.period.ilog2().into(),
-            residues: cover.residues,
-            samples,
-            gap_fills: gap_fills.pointer(),
-            gap_fill_count: gap_fills.len() as u64,
-        };
         Ok(ResidentSorter {
             work,
-            view: TextView { words: words.pointer(), length: text.length, is_mirrored: text.is_mirrored.into() },
+            view: TextView { is_mirrored: text.is_mirrored.into(), ..TextView::whole(words.pointer(), text.length) },
             cover,
             monitor,
             _words: words,
-            _gap_fills: gap_fills,
-            _cover_tables: tables,
             _on_host: None,
         })
     }
 
     fn rank_sample(&mut self) -> Result<()> {
-        if self.cover.samples > 0 { self.work.rank_sample(self.view, self.cover) } else { Ok(()) }
+        if self.cover.view.samples > 0 { self.work.rank_sample(self.view, self.cover.view) } else { Ok(()) }
     }
 
     fn count_buckets(&mut self, count: CountKernel) -> Result<BucketCounts> {
         let BlockWorkspace { alphabet, ref mut stream, .. } = self.work;
         let table = stream.gpu.allocate(alphabet.table_size)?;
         stream.fill(&table, 0..table.len(), 0)?;
-        alphabet.count_in_launches(stream, self.view.length, &|grid, words| {
+        alphabet.count_in_launches(stream, self.view.sorted, &|grid, words| {
             count(stream, grid, self.view, words.start, words.end, table.pointer())
         })?;
         stream.download(&table, 0..table.len()).map(alphabet.list_buckets)
@@ -155,7 +164,7 @@ impl<'a> ResidentSorter<'a> {
 
 impl BlockSorter for ResidentSorter<'_> {
     fn sort(&mut self, selection: Selection, sampling: RowSampling) -> Result<u64> {
-        let ResidentSorter { ref mut work, view, cover, monitor, .. } = *self;
+        let ResidentSorter { ref mut work, view, cover: GpuCover { view: cover, .. }, monitor, .. } = *self;
         let count = monitor.time(Stage::SortBlocksCollect, || work.collect(view, cover, selection))?;
         work.sort_block(count, view, cover, sampling, monitor)
     }

@@ -147,7 +147,7 @@ impl BlockWorkspace {
 
     fn collect_with(&mut self, scan: TileScan, text: TextView, cover: CoverView, selection: Selection) -> Result<u64> {
         let stream = &self.stream;
-        let tiles = self.alphabet.tiles(text.length);
+        let tiles = self.alphabet.tiles(text.sorted);
         let [keys, items] = self.targets();
         // A filter compares each suffix with two splitters.
         let comparing = if selection.is_filtered() { 2 * self.comparison_steps(1 << cover.period_bits) } else { 0 };
