@@ -50,10 +50,11 @@ pub fn read_data_lines(
 ) -> Result<String> {
     let Input { name, chunks, summary, .. } = Input::open(path, machine)?;
     let mut reader = ChunkReader::new(chunks);
+    let mut line = Vec::new();
     for number in 1.. {
         let start = reader.bytes_read();
-        let Some(line) = reader.line(MAX_LINE_BYTES).with_context(|| name.clone())? else { break };
-        let line = line.to_vec();
+        let Some(next) = reader.line(MAX_LINE_BYTES).with_context(|| name.clone())? else { break };
+        next.clone_into(&mut line);
         let text = line.trim_ascii();
         let parsed = match (role_of(text), text) {
             _ if line.len() > MAX_LINE_BYTES || memchr::memchr(b'\r', text).is_some() => {
@@ -81,7 +82,8 @@ pub fn read_data_lines(
 pub fn split_words<const N: usize>(mut line: &[u8]) -> ([&[u8]; N], &[u8]) {
     let words = std::array::from_fn(|_| {
         line = line.trim_ascii_start();
-        line.split_off(..memchr::memchr2(b' ', b'\t', line).unwrap_or(line.len())).unwrap_or_default()
+        let length = line.iter().position(|byte| matches!(byte, b' ' | b'\t'));
+        line.split_off(..length.unwrap_or(line.len())).unwrap_or_default()
     });
     (words, line)
 }

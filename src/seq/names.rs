@@ -26,6 +26,10 @@ impl NameList {
         GrowingList::<u8>::bytes_for(text_bytes) + GrowingList::<u64>::bytes_for(names)
     }
 
+    pub fn bytes(&self) -> u64 {
+        NameList::bytes_for(self.len(), self.text_bytes())
+    }
+
     pub fn len(&self) -> u64 {
         self.ends.len() as u64
     }

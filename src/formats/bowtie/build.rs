@@ -1,5 +1,7 @@
 //! The texts and the files of a Bowtie, a Bowtie 2 or a HISAT2 index.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 
 use super::fragments::{self, Fragments, UngappedFragment, put_tables};
@@ -15,6 +17,7 @@ use crate::seq::reference::Reference;
 use crate::sufsort::Rows;
 use crate::sufsort::graph::Backbone;
 use crate::support::figures::Stage;
+use crate::support::lock;
 use crate::support::monitor::Monitor;
 use crate::support::quote;
 use crate::support::staging::Staging;
@@ -201,17 +204,30 @@ impl BowtieBuild {
             .graph
             .as_ref()
             .filter(|_| !alternatives.list.is_empty() || quirks == Quirks::Mended && tables.records() > 0);
-        let new_writer = |graph| GraphWriter::new(graph, &alternatives, placing, shape, ["1", "2"].map(file), sort);
-        let (writer, written) = rayon::join(
-            || monitor.time(Stage::MakeGraph, || graph.map(new_writer).transpose()),
-            || alternatives.write(&tables, &shape, ["7", "8"].map(file)),
-        );
-        let work = match written.and(writer)? {
-            Some(writer) => SortWork::default().with_writer(writer),
+        let made = Arc::default();
+        let work = match graph {
+            Some(graph) => SortWork::default().with_writer(GraphWriter::new(
+                graph,
+                Arc::clone(&made),
+                placing,
+                shape,
+                ["1", "2"].map(file),
+                sort,
+            )?),
             None => self.linear_work(sort, "")?,
         };
-        let files = ["5", "6"].map(file);
-        Ok(work.with_job(move || monitor.time(Stage::LocalIndexesOnCpu, || local.write(&alternatives, placing, files))))
+        let [windows, lists] = [["5", "6"], ["7", "8"]].map(|parts| parts.map(file));
+        // Making the whole graph and writing the lists take one core each, so the local indexes get the others.
+        Ok(work.with_job(move || {
+            let alternatives = &alternatives;
+            let make = |graph: &GraphInput| graph::whole_graph(alternatives, placing, graph.builder_threads);
+            let whole = || monitor.time(Stage::MakeGraph, || graph.map(make).transpose());
+            let listed = move || alternatives.write(&tables, &shape, lists);
+            let local = || monitor.time(Stage::LocalIndexesOnCpu, || local.write(alternatives, placing, windows));
+            let (whole, (listed, local)) = rayon::join(whole, || rayon::join(listed, local));
+            *lock(&made) = whole?;
+            listed.and(local)
+        }))
     }
 }
 

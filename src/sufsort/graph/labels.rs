@@ -82,11 +82,12 @@ pub const BYTES_PER_LABEL: u64 = (size_of::<u64>() + size_of::<u32>()) as u64;
 pub struct Arena {
     number: usize,
     words: Vec<u64>,
-    vertices: Vec<u32>,
+    /// The low bits of each vertex. Once the merge has taken those, the label's tie rank has their place.
+    vertices: Vec<AtomicU32>,
     /// The parents that are in another arena or far back, by index.
     far_parents: Vec<(u32, LabelId)>,
     pub spans: Vec<LabelSpan>,
-    /// Each label's rank in its gap plus one, where that was costly to find.
+    /// Before the merge, each label's rank in its gap plus one, where that was costly to find.
     tie_ranks: OnceLock<Box<[AtomicU32]>>,
     /// The labels that have been counted against the allowance.
     charged: usize,
@@ -112,7 +113,7 @@ impl Arena {
         }
         let base = u64::from(sole_predecessor.unwrap_or(4));
         self.words.push(key.0 | distance << Key::BITS | base << BASE_SHIFT | vertex >> 32 << VERTEX_SHIFT);
-        self.vertices.push(vertex as u32);
+        self.vertices.push(AtomicU32::new(vertex as u32));
         Label { id, key }
     }
 
@@ -121,15 +122,11 @@ impl Arena {
     }
 
     pub fn vertex(&self, index: usize) -> Vertex {
-        self.words[index] >> VERTEX_SHIFT << 32 | u64::from(self.vertices[index])
+        self.words[index] >> VERTEX_SHIFT << 32 | u64::from(self.vertices[index].load(Relaxed))
     }
 
     pub fn sole_predecessor(&self, index: usize) -> Option<u8> {
         Some((self.words[index] >> BASE_SHIFT & 7) as u8).filter(|&base| base < 4)
-    }
-
-    pub fn forget_tie_rank(&self, index: usize) {
-        self.tie_ranks.get().inspect(|ranks| ranks[index].store(0, Relaxed));
     }
 
     /// Counts the labels that are new against `allowance`, a few thousand at a time. Gives whether they fit.
@@ -195,6 +192,8 @@ impl std::error::Error for TooManyPaths {}
 #[derive(Default)]
 pub struct PathLabels {
     pub arenas: Vec<Arena>,
+    /// The merge has taken the labels before this row, or is taking them.
+    pub merged_rows: u64,
 }
 
 impl PathLabels {
@@ -213,11 +212,11 @@ impl PathLabels {
         failures.into_iter().max_by_key(|failure| failure.labels).map_or(Ok(spans), Err)
     }
 
-    pub fn bytes(&self) -> u64 {
-        let lists = |arena: &Arena| {
-            size_of_val(&arena.far_parents[..]) + arena.tie_ranks.get().map_or(0, |ranks| size_of_val(&**ranks))
-        };
-        self.count() * BYTES_PER_LABEL + self.arenas.iter().map(lists).sum::<usize>() as u64
+    /// Frees the tie ranks that have memory of their own, and gives the memory that is still held.
+    pub fn shrink(&mut self) -> u64 {
+        self.arenas.iter_mut().for_each(|arena| arena.tie_ranks = OnceLock::new());
+        let far_parents: usize = self.arenas.iter().map(|arena| size_of_val(&arena.far_parents[..])).sum();
+        self.count() * BYTES_PER_LABEL + 2 * far_parents as u64
     }
 
     pub fn count(&self) -> u64 {
@@ -237,20 +236,30 @@ impl PathLabels {
         })
     }
 
-    pub fn tie_rank(&self, id: LabelId) -> Option<u32> {
-        self.arenas[id.arena()].tie_ranks.get().map(|ranks| ranks[id.index()].load(Relaxed)).filter(|&rank| rank > 0)
+    fn tie_slot(&self, Label { id, key }: Label) -> Option<&AtomicU32> {
+        let arena = &self.arenas[id.arena()];
+        let slots = if key.row() < self.merged_rows { &arena.vertices[..] } else { arena.tie_ranks.get()? };
+        Some(&slots[id.index()])
     }
 
-    /// Ranks only save time, so they leave a third of the allowance to the labels.
-    pub fn remember_tie_rank(&self, id: LabelId, rank: u32, allowance: &Allowance) {
-        let arena = &self.arenas[id.arena()];
+    pub fn tie_rank(&self, label: Label) -> Option<u32> {
+        self.tie_slot(label).map(|slot| slot.load(Relaxed)).filter(|&rank| rank > 0)
+    }
+
+    pub fn forget_tie_rank(&self, label: Label) {
+        self.tie_slot(label).inspect(|slot| slot.store(0, Relaxed));
+    }
+
+    /// Ranks only save time, so those that need memory leave a third of the allowance to the labels.
+    pub fn remember_tie_rank(&self, label: Label, rank: u32, allowance: &Allowance) {
+        let arena = &self.arenas[label.id.arena()];
         let bytes = (arena.len() * size_of::<u32>()) as u64;
-        if arena.tie_ranks.get().is_some() || allowance.left() > allowance.total / 3 + bytes {
-            let zeroed = || {
+        if self.tie_slot(label).is_none() && allowance.left() > allowance.total / 3 + bytes {
+            arena.tie_ranks.get_or_init(|| {
                 allowance.take(bytes);
                 (0..arena.len()).map(|_| AtomicU32::new(0)).collect()
-            };
-            arena.tie_ranks.get_or_init(zeroed)[id.index()].store(rank + 1, Relaxed);
+            });
         }
+        self.tie_slot(label).inspect(|slot| slot.store(rank + 1, Relaxed));
     }
 }

@@ -193,10 +193,11 @@ impl Joined {
     fn add_batch(
         &mut self,
         sections: Range<usize>,
-        labels: &PathLabels,
+        labels: &mut PathLabels,
         walking: Walking,
         interval: u64,
     ) -> Vec<Vec<u64>> {
+        labels.merged_rows = sections.end as u64 * SECTION_ROWS;
         let mut gathered = gather(labels, sections.start, sections.len(), |_| true);
         gathered.par_iter_mut().for_each(|entries| {
             let groups = entries.chunk_by_mut(|one, other| one.label.key == other.label.key);
@@ -275,9 +276,11 @@ pub fn sort_paths(
     monitor.time(Stage::GraphConflicts, || conflicts::resolve(&mut labels, spans, walking, &monitor.stop))?;
     monitor.add(Count::GraphLabels, labels.count());
 
-    // The spans and the known rows are no longer needed, and their room goes to the batches.
-    let allowance =
-        &Allowance::new(limits.label_bytes.saturating_add(known_rows.bytes()).saturating_sub(labels.bytes()));
+    // The spans, the tie ranks and the known rows are no longer needed, and their room goes to the batches.
+    let room = limits.label_bytes.saturating_add(known_rows.bytes()).saturating_sub(labels.shrink());
+    let most_samples = labels.count() / interval;
+    // The lists of later rows and edges have about an entry for each known row, and may be half empty.
+    let lists = most_samples * size_of::<(u64, u64)>() as u64 + known_rows.bytes();
     drop(known_rows);
     let known_rows = SortedPairs::new(Vec::new());
     if limits.label_bytes > LARGE_SORT_BYTES {
@@ -287,8 +290,11 @@ pub fn sort_paths(
     let symbols = RankedSymbols::zeroed(length + 1 + added_rows)?;
     let (later_rows, later_edges, head_rows, first_edges) = Default::default();
     let bwt = GraphBwt { symbols, rows: 0, later_rows, later_edges, head_rows, first_edges };
-    let mut joined = Joined { bwt, edges: Default::default(), stored_samples: Vec::new(), last_vertex: None };
-    let batch_labels = (allowance.left() / 3 / BYTES_PER_GATHERED_LABEL).clamp(BATCH_LABELS.start, BATCH_LABELS.end);
+    let stored_samples = Vec::with_capacity(most_samples as usize);
+    let mut joined = Joined { bwt, edges: Default::default(), stored_samples, last_vertex: None };
+    // The allocator may still hold one batch's memory while the next is gathered.
+    let room = room.saturating_sub(lists + RankedSymbols::bytes_for(added_rows)) / 2;
+    let batch_labels = (room / BYTES_PER_GATHERED_LABEL).clamp(BATCH_LABELS.start, BATCH_LABELS.end);
     let mut first = 0;
     while first < counts.len() {
         monitor.stop.check()?;
@@ -296,7 +302,7 @@ pub fn sort_paths(
         let end =
             first + totals.take(BATCH_SECTIONS as usize).take_while(|&total| total <= batch_labels).count().max(1);
         let walking = Walking { graph, suffixes: &suffixes, known_rows: &known_rows, allowance, most_labels };
-        let marks = monitor.time(Stage::GraphMerge, || joined.add_batch(first..end, &labels, walking, interval));
+        let marks = monitor.time(Stage::GraphMerge, || joined.add_batch(first..end, &mut labels, walking, interval));
         marks.into_iter().flatten().for_each(|row| suffixes.symbols.mark(row));
         first = end;
     }

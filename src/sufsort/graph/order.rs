@@ -38,14 +38,14 @@ pub fn gather(
                 else {
                     continue;
                 };
-                // The gap may have new labels, and is about to be ranked again.
-                arena.forget_tie_rank(index);
                 let label = Label { id: LabelId::new(number, index), key };
                 section.push(MergeEntry {
                     label,
                     vertex: arena.vertex(index),
                     sole_predecessor: arena.sole_predecessor(index),
                 });
+                // The gap may have new labels, and is about to be ranked again.
+                labels.forget_tie_rank(label);
             }
         }
         sections
@@ -83,8 +83,8 @@ pub fn break_ties(tied: &mut [MergeEntry], labels: &PathLabels, allowance: &Allo
             if same[0].0.key.is_suffix() || same.iter().all(|(cursor, _)| cursor.id == same[0].0.id) {
                 continue;
             }
-            if same.iter().all(|(cursor, _)| labels.tie_rank(cursor.id).is_some()) {
-                same.sort_unstable_by_key(|(cursor, _)| labels.tie_rank(cursor.id));
+            if same.iter().all(|(cursor, _)| labels.tie_rank(*cursor).is_some()) {
+                same.sort_unstable_by_key(|(cursor, _)| labels.tie_rank(*cursor));
             } else {
                 groups.extend(next.replace(start - same.len()..start));
             }
@@ -92,6 +92,6 @@ pub fn break_ties(tied: &mut [MergeEntry], labels: &PathLabels, allowance: &Allo
     }
     tied.iter_mut().zip(cursors).for_each(|(entry, (_, sorted))| *entry = sorted);
     if steps > COSTLY_STEPS * tied.len() {
-        (0..).zip(tied).for_each(|(rank, entry)| labels.remember_tie_rank(entry.label.id, rank, allowance));
+        (0..).zip(tied).for_each(|(rank, entry)| labels.remember_tie_rank(entry.label, rank, allowance));
     }
 }

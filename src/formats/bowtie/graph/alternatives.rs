@@ -122,7 +122,7 @@ impl Alternatives {
             output.write_all(match own.kind {
                 AlternativeKind::Junction => b"ss",
                 AlternativeKind::Exon => b"exon",
-                _ => tables.variants.as_ref().expect("it has come from that table").id(own.number),
+                _ => tables.variants.as_ref().expect("it has come from that table").ids.get(own.number),
             })?;
             output.write_all(b"\n")
         })

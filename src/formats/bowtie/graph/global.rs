@@ -1,12 +1,12 @@
 //! Sorts the paths of the whole graph once the reference's suffixes are sorted, and writes the .1 and the .2 file.
 
+use std::sync::{Arc, Mutex};
+
 use anyhow::{Result, anyhow, ensure};
 use rayon::prelude::*;
 
-use super::alternatives::Alternatives;
 use super::encoding::{GraphLookup, put_sides, side_count};
 use super::input::{GraphInput, SAMPLING_INTERVAL};
-use super::pieces::whole_graph;
 use super::placement::Placing;
 use crate::formats::bowtie::fragments::put_tables;
 use crate::formats::bowtie::layout::{BYTE_ORDER, EbwtShape, LAST_SORTED_ROW};
@@ -20,8 +20,8 @@ use crate::sufsort::graph::{
 use crate::support::budget::Budget;
 use crate::support::figures::{Count, Stage};
 use crate::support::memory::return_freed;
-use crate::support::quote;
 use crate::support::staging::StagedFile;
+use crate::support::{lock, quote};
 
 /// Two copies of a repeat make this many labels if they share about 20 variants, and twice as many for each one more.
 const MOST_LABELS_IN_ONE_PLACE: usize = 1 << 26;
@@ -35,7 +35,8 @@ pub struct GraphWriter<'a> {
     shape: EbwtShape,
     files: [&'a StagedFile; 2],
     /// These are taken when the sort ends.
-    parts: Option<(Graph<'a>, SuffixCollector)>,
+    graph: Arc<Mutex<Option<Graph<'a>>>>,
+    suffixes: Option<SuffixCollector>,
     /// The interval of the samples in the blocks.
     sampled: u64,
     budget: &'a Budget,
@@ -44,18 +45,27 @@ pub struct GraphWriter<'a> {
 }
 
 impl<'a> GraphWriter<'a> {
+    /// The `graph` must be there by the time that the sort ends.
     pub fn new(
         input: &'a GraphInput,
-        alternatives: &Alternatives,
+        graph: Arc<Mutex<Option<Graph<'a>>>>,
         placing: Placing<'a>,
         shape: EbwtShape,
         files: [&'a StagedFile; 2],
         sort: &PreparedSort,
     ) -> Result<Self> {
-        let graph = whole_graph(alternatives, placing, input.builder_threads)?;
-        let parts = Some((graph, SuffixCollector::new(shape.length, LAST_SORTED_ROW, SAMPLING_INTERVAL)?));
+        let suffixes = Some(SuffixCollector::new(shape.length, LAST_SORTED_ROW, SAMPLING_INTERVAL)?);
         let most_bytes = input.least_bytes(sort.reference.length, &shape) + sort.spare_bytes;
-        Ok(GraphWriter { placing, shape, files, parts, sampled: sort.interval, budget: &input.budget, most_bytes })
+        Ok(GraphWriter {
+            placing,
+            shape,
+            files,
+            graph,
+            suffixes,
+            sampled: sort.interval,
+            budget: &input.budget,
+            most_bytes,
+        })
     }
 
     /// A position of the text as its contig and its position there, from 0 as in the tables.
@@ -129,13 +139,13 @@ impl<'a> GraphWriter<'a> {
 
 impl RowWriter for GraphWriter<'_> {
     fn push(&mut self, block: &Block) -> Result<()> {
-        self.parts.as_mut().expect("the sort has not ended").1.push(block, self.sampled);
+        self.suffixes.as_mut().expect("the sort has not ended").push(block, self.sampled);
         Ok(())
     }
 
     fn finish(&mut self, _: &BwtHeader) -> Result<()> {
         let monitor = self.placing.monitor;
-        let (graph, suffixes) = self.parts.take().expect("the sort ends once");
+        let (graph, suffixes) = lock(&self.graph).take().zip(self.suffixes.take()).expect("the sort ends once");
         return_freed();
         let interval = 1 << self.shape.offrate;
         let label_bytes = self.most_bytes.saturating_sub(fixed_bytes(&graph, interval));

@@ -43,7 +43,7 @@ impl GraphInput {
             detours,
             bases,
             records: tables.records(),
-            id_bytes: tables.variants.as_ref().map_or(0, |variants| variants.id_bytes()),
+            id_bytes: tables.variants.as_ref().map_or(0, |variants| variants.ids.text_bytes()),
             table_bytes: tables.bytes(),
             tables: tables.into(),
             builder_threads: settings.graph.builder_threads,

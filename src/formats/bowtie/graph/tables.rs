@@ -3,14 +3,17 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::extraction;
+use super::variant_ids::IdIndex;
 use crate::formats::settings::{IndexSettings, Quirks};
 use crate::machine::Machine;
 use crate::seq::annotation::lines::{Strand, read_lines};
 use crate::seq::annotation::{Annotation, NameTable, read_annotation};
 use crate::seq::lines::{LineParser, TextLine, split_words, unquoted};
+use crate::seq::names::NameList;
 use crate::support::{quote, threads};
 
 /// So that the edges of a graph can be numbered in 32 bits.
@@ -59,12 +62,9 @@ pub struct Linked {
     pub members_end: u32,
 }
 
-#[derive(Default)]
 pub struct Variants {
     pub table: Table<Change>,
-    /// Each variant's ID, and where each ends.
-    ids: Vec<u8>,
-    id_ends: Vec<u64>,
+    pub ids: NameList,
 }
 
 #[derive(Default)]
@@ -150,17 +150,6 @@ impl LineParser for Table<Stranded> {
     }
 }
 
-impl Variants {
-    pub fn id_bytes(&self) -> u64 {
-        self.ids.len() as u64
-    }
-
-    pub fn id(&self, number: u32) -> &[u8] {
-        let start = number.checked_sub(1).map_or(0, |before| self.id_ends[before as usize]);
-        &self.ids[start as usize..self.id_ends[number as usize] as usize]
-    }
-}
-
 impl LineParser for Variants {
     fn parse(&mut self, line: &TextLine) -> Result<()> {
         let [id, kind, contig, position, data] =
@@ -181,56 +170,56 @@ impl LineParser for Variants {
                 quote(kind)
             ),
         };
-        self.ids.extend_from_slice(id);
-        self.id_ends.push(self.ids.len() as u64);
+        self.ids.push(id)?;
         self.table.add(line, contig, position, change)
     }
 
     fn bytes(&self) -> u64 {
-        self.table.held_bytes() + (self.ids.len() + size_of_val(&self.id_ends[..])) as u64
+        self.table.held_bytes() + self.ids.bytes()
     }
 }
 
-struct HaplotypeParser<'a> {
-    haplotypes: Haplotypes,
-    variants: &'a Variants,
-    numbers: FxHashMap<&'a [u8], u32>,
+/// Haplotypes whose members are still IDs, so that they can be read while the variants are.
+struct NamedHaplotypes {
+    table: Table<Linked>,
+    members: NameList,
 }
 
-impl LineParser for HaplotypeParser<'_> {
+impl LineParser for NamedHaplotypes {
     fn parse(&mut self, line: &TextLine) -> Result<()> {
         let [_, contig, left, right, ids] = fields(line, "an ID, the contig, two positions, and IDs with commas")?;
-        let Haplotypes { table, members, unknown_ids, .. } = &mut self.haplotypes;
-        for id in ids.split(|&byte| byte == b',').filter(|id| !id.is_empty()) {
-            match self.numbers.get(id) {
-                Some(&variant) => members.push(variant),
-                None => *unknown_ids += 1,
-            }
-        }
-        ensure!(members.len() < MOST_RECORDS, "the haplotypes list more than 2^30 variants; leave the rare ones out");
+        let NamedHaplotypes { table, members } = self;
+        ids.split(|&byte| byte == b',').filter(|id| !id.is_empty()).try_for_each(|id| members.push(id).map(drop))?;
+        ensure!(
+            members.len() < MOST_RECORDS as u64,
+            "the haplotypes list more than 2^30 variants; leave the rare ones out"
+        );
         let own = Linked { right: number(right, "position")?, members_end: members.len() as u32 };
         ensure!(number(left, "position")? <= own.right, "the first position is after the second; swap them");
         table.add(line, contig, left, own)
     }
 
     fn bytes(&self) -> u64 {
-        self.variants.bytes() + (self.numbers.capacity() * size_of::<(&[u8], u32)>()) as u64 + self.haplotypes.bytes()
+        self.table.held_bytes() + self.members.bytes()
     }
 }
 
 impl Haplotypes {
-    fn read(path: &Path, variants: &Variants, machine: &Machine) -> Result<Haplotypes> {
-        let count = variants.table.records.len();
-        // A hash table has up to twice the slots that it needs, at seven eighths full.
-        machine.host.require(variants.bytes() + (count * size_of::<(&[u8], u32)>()) as u64 * 16 / 7)?;
-        let mut parser = HaplotypeParser { haplotypes: Haplotypes::default(), variants, numbers: FxHashMap::default() };
-        parser.numbers.reserve(count);
-        for number in 0..count as u32 {
-            let earlier = parser.numbers.insert(variants.id(number), number);
-            parser.haplotypes.namesakes.extend(earlier.map(|earlier| (number, earlier)));
+    fn new(named: NamedHaplotypes, variants: &Variants, machine: &Machine) -> Result<Haplotypes> {
+        let numbers = named.members.len() * (size_of::<Option<u32>>() + size_of::<u32>()) as u64;
+        let index_bytes = IdIndex::bytes_for(&variants.ids);
+        machine.host.require(variants.bytes() + named.bytes() + index_bytes + numbers)?;
+        let NamedHaplotypes { mut table, members: ids } = named;
+        let index = IdIndex::new(&variants.ids);
+        let found: Vec<_> = (0..ids.len() as u32).into_par_iter().map(|number| index.last(ids.get(number))).collect();
+        let mut members = Vec::with_capacity(found.len());
+        let mut start = 0;
+        for Listed { own: Linked { members_end, .. }, .. } in &mut table.records {
+            members.extend(found[std::mem::replace(&mut start, *members_end as usize)..start].iter().flatten());
+            *members_end = members.len() as u32;
         }
-        parser.haplotypes.table.name = read_lines(path, machine, &mut parser)?;
-        Ok(parser.haplotypes)
+        let unknown_ids = (found.len() - members.len()) as u64;
+        Ok(Haplotypes { table, members, namesakes: index.namesakes(), unknown_ids })
     }
 
     fn bytes(&self) -> u64 {
@@ -255,13 +244,20 @@ impl GraphTables {
             let annotation = read_annotation(path, &settings.star.tags, machine)?;
             anyhow::Ok(extraction::extract(&annotation).map(|found| Table::<Stranded>::extracted(&annotation, found)))
         };
+        let read_haplotypes = |path: &Path| {
+            let mut named = NamedHaplotypes { table: Table::default(), members: NameList::new()? };
+            named.table.name = read_lines(path, machine, &mut named)?;
+            anyhow::Ok(named)
+        };
         let extracted = std::thread::scope(|scope| {
             let reading_gtf = threads::spawn_in(scope, || files.gtf.as_deref().map(read_gtf).transpose())?;
             if let Some(path) = &files.variants {
-                let mut variants = Variants::default();
+                let reading =
+                    threads::spawn_in(scope, || files.haplotypes.as_deref().map(read_haplotypes).transpose())?;
+                let mut variants = Variants { table: Table::default(), ids: NameList::new()? };
                 variants.table.name = read_lines(path, machine, &mut variants)?;
-                let read_haplotypes = |path| Haplotypes::read(path, &variants, machine);
-                tables.haplotypes = files.haplotypes.as_deref().map(read_haplotypes).transpose()?;
+                let named = reading.join().expect("reading does not panic")?;
+                tables.haplotypes = named.map(|named| Haplotypes::new(named, &variants, machine)).transpose()?;
                 tables.variants = Some(variants);
             }
             reading_gtf.join().expect("reading does not panic")
