@@ -27,8 +27,9 @@ KERNEL locate_rows(const __grid_constant__ FmIndex index, Samples forward, Sampl
 // Walks from each sampled row with a number from `first` to `last` to the next sampled row, and compares with the text.
 // Leaves the first sampled row whose walk disagrees in `first_bad`. A thread starts its next walk inside the same loop,
 // because the walks' lengths vary widely.
-KERNEL check_walks(const __grid_constant__ FmIndex index, Samples samples, PackedText<Dna> text, u64 first, u64 last,
+KERNEL check_walks(const __grid_constant__ FmIndex index, Samples samples, TextView view, u64 first, u64 last,
                    u64 *first_bad) {
+  PackedText<Dna> text{view};
   Ranks ranks = Ranks::load(index);
   u64 sample = first + thread_index(), row = 0, position = 0;
   bool walking = false;

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::rank::{self, RankBlock};
 use crate::formats::bwa::reader::{BwtFile, SaFile};
 use crate::gpu::{Buffer, Gpu, Pointer, Stream, kernel_module, shared_struct, watchdog};
+use crate::sufsort::TextView;
 
 shared_struct! {
     #[derive(Default)]
@@ -25,19 +26,13 @@ shared_struct! {
         interval_bits: u64,
         wide: u64,
     }
-
-    pub struct DnaView = "PackedText<Dna>" {
-        pub words: Pointer<u64>,
-        pub length: u64,
-        pub is_mirrored: u64,
-    }
 }
 
 kernel_module! {
     pub mod locate = "fm/locate" {
         const "MAX_SUPERBLOCKS" = rank::superblocks(crate::seq::packed::MAX_LENGTH);
         fn locate_rows(index: RanksView, forward: SamplesView, reverse: SamplesView, rows: Pointer<u64>, count: u64);
-        fn check_walks(index: RanksView, samples: SamplesView, text: DnaView, first: u64, last: u64, first_bad: Pointer<u64>);
+        fn check_walks(index: RanksView, samples: SamplesView, text: TextView, first: u64, last: u64, first_bad: Pointer<u64>);
     }
 }
 

@@ -12,7 +12,8 @@ use anyhow::Result;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::gpu_index::{DnaView, GpuIndex, locate};
+use super::gpu_index::{GpuIndex, locate};
+use crate::sufsort::TextView;
 use crate::support::monitor::Monitor;
 
 use super::rank::{Rank, Ranks};
@@ -70,7 +71,7 @@ fn walk_on_gpu(gpu: &Arc<Gpu>, bwt: &BwtFile, samples: &SaFile, text: &PackedDna
     let mut stream = Stream::new(gpu)?;
     let words = stream.buffer_of(text.words())?;
     let first_bad = stream.buffer_of(&[u64::MAX])?;
-    let text = DnaView { words: words.pointer(), length: text.len(), is_mirrored: 0 };
+    let text = TextView::whole(words.pointer(), text.len());
     for Range { start, end } in index.launches_of_walks(text.length / samples.interval + 1) {
         let grid = gpu.striding(end - start);
         locate::check_walks(&stream, grid, index.ranks, index.samples[0], text, start, end - 1, first_bad.pointer())?;

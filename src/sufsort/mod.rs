@@ -27,6 +27,7 @@ mod text;
 pub use alphabet::{ByteSet, Bytes};
 pub use block::{Block, NO_SAMPLES, Rows};
 pub use byte_text::{ByteText, ProteinSet};
+pub use gpu::kernels::TextView;
 pub use large_setup::{
     fill_suffix_array, require_byte_memory, require_marked_memory, require_protein_memory, settled_host_bytes,
     sort_bytes, sort_marked, sort_proteins,
