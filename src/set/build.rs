@@ -134,6 +134,16 @@ impl SetBuild<'_> {
         Ok(fitting.max(most / 64 + 1).min(self.request.part_symbols.unwrap_or(u64::MAX)))
     }
 
+    /// Whether the strings that have been read exceed the GPU, while parts of them would not.
+    fn is_quicker_in_parts(&self, parts: &PartStack) -> Result<bool> {
+        let symbols = self.set.symbols();
+        if self.fit(symbols, self.whole_bytes(symbols, self.set.strings))? != SetFit::ExceedsGpu {
+            return Ok(false);
+        }
+        let most = self.part_symbols(parts, symbols)?;
+        Ok(most >= CUT_SPACING.max(2 * self.set.longest()) && self.part_fit(most, symbols)? == SetFit::Fast)
+    }
+
     /// Cuts the strings that have been read into parts. A short rest waits for more input, if there `is_more`.
     fn take_parts(&mut self, parts: &PartStack, is_more: bool) -> Result<VecDeque<StringSet>> {
         let all = self.set.cuts();
@@ -216,7 +226,7 @@ impl SetBuild<'_> {
                     request.inputs[0].display()
                 );
                 self.log_input(&parts.sorted);
-                if is_first {
+                if is_first && !self.is_quicker_in_parts(parts)? {
                     let set = std::mem::replace(&mut self.set, StringSet::new()?);
                     let reserved = self.whole_bytes(set.symbols(), set.strings);
                     return outputs.finish(|target| sort_into(machine, set, request.arrangement, reserved, target));

@@ -154,7 +154,10 @@ type ChosenGpus = Option<(Vec<Arc<Gpu>>, bool)>;
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum SetFit {
     Refused,
+    /// The host's budget holds it only with a slow plan.
     Slow,
+    /// Its strings are long, and the GPU holds it only with a slow plan or not at all.
+    ExceedsGpu,
     Fast,
 }
 
@@ -177,7 +180,8 @@ pub fn set_fit(
     };
     Ok(match machine.host.fits(allowed_on_host(need)) {
         false => SetFit::Refused,
-        true if is_slow_on_gpu || !machine.host.fits(need.practical) => SetFit::Slow,
+        true if is_slow_on_gpu => SetFit::ExceedsGpu,
+        true if !machine.host.fits(need.practical) => SetFit::Slow,
         true => SetFit::Fast,
     })
 }
