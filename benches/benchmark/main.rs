@@ -31,6 +31,10 @@ use clap::{Parser, ValueEnum};
 
 use bench::Bench;
 
+// The generators share the cores with what is measured, and the system's allocator would map each genome anew.
+#[global_allocator]
+static ALLOCATOR: bwtsw_gpu::Allocator = bwtsw_gpu::Allocator;
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {
     /// Indexes, .sai files and records of the 3.1 Gbp genome, against bwa's digests

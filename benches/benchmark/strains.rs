@@ -71,10 +71,13 @@ impl Strain {
         rng.mutate(alphabet, &mut bases, 250);
         let gap = rng.below(length - 100);
         bases[gap..gap + rng.below(100)].fill(b'N');
-        let mut out = Vec::new();
+        let mut out = Vec::with_capacity(length + length / 64);
         for (contig, part) in bases.chunks(length.div_ceil(self.contigs)).enumerate() {
             out.extend(format!(">{} synthetic strain\n", self.contig_name(contig)).bytes());
-            part.chunks(80).for_each(|line| out.extend([line, b"\n"].concat()));
+            for line in part.chunks(80) {
+                out.extend_from_slice(line);
+                out.push(b'\n');
+            }
         }
         out
     }

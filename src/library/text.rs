@@ -13,7 +13,7 @@ use crate::seq::packed::PackedDna;
 use crate::seq::{AMBIGUOUS, encode};
 use crate::sufsort::Rows;
 use crate::sufsort::{self, Block, NO_SAMPLES};
-use crate::support::huge_pages::huge_vec;
+use crate::support::huge_pages::touched_vec;
 use crate::support::threads;
 
 /// A text of A, C, G and T, at two bits a base.
@@ -170,9 +170,7 @@ impl Sorter {
         let mut array = Vec::new();
         // Page faults are slow, so the array is touched now, while a GPU may still be opening. If it does not fit, the sort refuses.
         if self.machine.host.fits(PackedDna::bytes_for(length) + 8 * length) {
-            array = huge_vec(length as usize);
-            array.par_extend(rayon::iter::repeat_n(0, length as usize));
-            array.clear();
+            array = touched_vec(length as usize);
         }
         self.positions(AnyText::Dna(text), 8 * length, &mut |positions| {
             array.par_extend(positions);

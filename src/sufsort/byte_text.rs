@@ -46,7 +46,8 @@ impl<A: Alphabet> ByteText<A> {
         zeros: u64,
         encode: impl Fn(&mut [Code], &[u8]) + Sync,
     ) -> Result<()> {
-        const PART_WORDS: usize = 1 << 15;
+        // A huge page, so that two threads do not both clear a new one.
+        const PART_WORDS: usize = 1 << 18;
         let mut length = self.length;
         let start_of = |piece: &[u8]| {
             length += piece.len() as u64 + zeros;

@@ -182,8 +182,8 @@ fn rows_induced_from_valleys_are_the_naive_ones() {
 #[test]
 fn pieces_are_appended_across_the_parts_of_threads() {
     let random = &mut Random(34);
-    let codes: Vec<u8> = (0..900_000).map(|_| random.below(32) as u8).collect();
-    for _ in 0..4 {
+    let codes: Vec<u8> = (0..5_000_000).map(|_| random.below(32) as u8).collect();
+    for _ in 0..3 {
         let set = protein_set(random, &codes);
         assert!((1..=set.len()).map(|after| set.packed().preceding(after) as u8).eq(codes.iter().copied()));
     }

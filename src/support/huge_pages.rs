@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use anyhow::{Context, Result};
 use bytemuck::Pod;
 use memmap2::{Advice, MmapMut, RemapOptions, UncheckedAdvice};
+use rayon::prelude::*;
 
 use super::memory::{MIB, Size};
 
@@ -30,6 +31,15 @@ pub fn huge_vec<T>(capacity: usize) -> Vec<T> {
         unsafe { libc::madvise(start.add(skipped).cast(), bytes, libc::MADV_HUGEPAGE) };
     }
     values
+}
+
+/// The same with its pages already there, which all cores have waited for.
+pub fn touched_vec(capacity: usize) -> Vec<u64> {
+    const PAGE_WORDS: usize = 4096 / size_of::<u64>();
+    let mut words = huge_vec(capacity);
+    let pages = words.spare_capacity_mut()[..capacity].par_chunks_mut(PAGE_WORDS).with_min_len(512);
+    pages.for_each(|page| _ = std::hint::black_box(page[0].write(0)));
+    words
 }
 
 impl<T: Pod> HugePageArray<T> {

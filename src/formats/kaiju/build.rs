@@ -82,7 +82,7 @@ impl DatabaseFormat for Kaiju {
         if own.is_from_bwt {
             return Ok(Box::new(monitor.time(Stage::CheckFiles, || FmiFromBwt::open(&settings.sources, machine))?));
         }
-        let mut reader = ProteinReader::new(&own.alphabet, settings.quirks)?;
+        let mut reader = ProteinReader::new(&own.alphabet, settings.quirks, machine.host.chunk_bytes())?;
         let encoder = ResidueEncoder::new(&own.alphabet);
         let read =
             monitor.time(Stage::ReadReference, || read_database(&settings.sources, machine, encoder, &mut reader))?;

@@ -10,6 +10,7 @@ use crate::formats::settings::Quirks;
 use crate::seq::database::{DatabaseCounts, DatabaseText, FastaHeader, LetterEncoder, first_word};
 use crate::seq::names::NameList;
 use crate::sufsort::ProteinSet;
+use crate::support::budget::MOST_CORES;
 use crate::support::declined::declined;
 use crate::support::figures::Count;
 use crate::support::huge_pages::GrowingList;
@@ -19,8 +20,6 @@ use crate::support::quote;
 /// The codes of `*`, and of a byte that is no letter. No alphabet has as many letters.
 const STOP: u8 = MOST_CODES as u8 - 1;
 const SKIPPED: u8 = MOST_CODES as u8 - 2;
-/// The codes that are gathered before they are copied into the set.
-const GATHERED_CODES: usize = 1 << 20;
 /// A shorter text of A, C, G, T and N may be proteins.
 const LEAST_DNA: u64 = 1000;
 
@@ -79,7 +78,9 @@ pub struct ProteinReader<'a> {
     proteins: Proteins,
     alphabet: &'a KaijuAlphabet,
     quirks: Quirks,
+    /// Codes wait here until there is a chunk for each core, since the set's new pages cost more than the copy.
     gathered: Vec<u8>,
+    most_gathered: usize,
     /// The stops after the last residue, which count only if another residue follows.
     stops: usize,
     inner_stops: u64,
@@ -90,7 +91,7 @@ pub struct ProteinReader<'a> {
 }
 
 impl<'a> ProteinReader<'a> {
-    pub fn new(alphabet: &'a KaijuAlphabet, quirks: Quirks) -> Result<Self> {
+    pub fn new(alphabet: &'a KaijuAlphabet, quirks: Quirks, chunk_bytes: usize) -> Result<Self> {
         let mut starts = GrowingList::new()?;
         starts.push(0)?;
         let counts = vec![0; usize::from(alphabet.last_code()) + 1];
@@ -99,6 +100,7 @@ impl<'a> ProteinReader<'a> {
             alphabet,
             quirks,
             gathered: Vec::new(),
+            most_gathered: chunk_bytes * rayon::current_num_threads().min(MOST_CORES),
             stops: 0,
             inner_stops: 0,
             header: None,
@@ -185,7 +187,7 @@ impl DatabaseText for ProteinReader<'_> {
 
     fn start_chunk(&mut self, codes: &EncodedResidues) -> Result<()> {
         self.proteins.counts.iter_mut().zip(codes.counts).for_each(|(total, count)| *total += count);
-        if self.gathered.len() >= GATHERED_CODES { self.flush() } else { Ok(()) }
+        if self.gathered.len() >= self.most_gathered { self.flush() } else { Ok(()) }
     }
 
     fn append(&mut self, encoded: &EncodedResidues, range: Range<u64>) -> Result<()> {
@@ -219,6 +221,7 @@ impl DatabaseText for ProteinReader<'_> {
 
     fn bytes_for(&self, counts: DatabaseCounts) -> u64 {
         ProteinSet::bytes_for(counts.letters + counts.sequences)
+            + 2 * counts.letters.min(self.most_gathered as u64)
             + NameList::bytes_for(counts.sequences, counts.name_bytes)
             + GrowingList::<u64>::bytes_for(counts.sequences)
     }

@@ -7,9 +7,11 @@ use rayon::prelude::*;
 
 use super::kernels::TextView;
 use crate::gpu::{Buffer, Gpu, Grid, Pointer, Stream, kernel_module};
-use crate::support::huge_pages::huge_vec;
+use crate::support::huge_pages::touched_vec;
 
 const LEVEL_RATIO: u64 = 32;
+/// The fewest entries that a thread converts at a time.
+const PART: usize = 1 << 14;
 
 kernel_module! {
     mod kernels = "sufsort/lcp" {
@@ -44,7 +46,6 @@ impl LcpWorkspace {
 
     /// Returns whether all positions are in the text.
     fn upload(&mut self, text: &[u8], suffixes: &[u64]) -> Result<bool> {
-        const PART: usize = 1 << 14;
         let (whole_words, rest) = text.as_chunks();
         let last_word = u64::from_be_bytes(std::array::from_fn(|place| rest.get(place).copied().unwrap_or(0)));
         self.stream.upload_with(&self.words, 0..self.words.len(), |first, staged| {
@@ -65,21 +66,18 @@ impl LcpWorkspace {
         Ok(is_in_text)
     }
 
-    /// `None` unless `suffixes`, which has the text's length, is its suffix array.
-    pub fn lcp_array(mut self, text: &[u8], suffixes: &[u64]) -> Result<Option<Vec<u64>>> {
-        let length = text.len() as u64;
-        if !self.upload(text, suffixes)? {
-            return Ok(None);
-        }
-        let LcpWorkspace { stream, words, by_row, by_position } = &mut self;
+    /// Leaves each row's length in its place. Returns false unless the rows are the text's suffix array.
+    fn measure(&mut self) -> Result<bool> {
+        let LcpWorkspace { stream, words, by_row, by_position } = self;
+        let length = by_row.len() as u64;
         let (view, grid) = (TextView::whole(words.pointer(), length), Grid::of_threads(length));
         let [rows, entries] = [&*by_row, by_position].map(Buffer::pointer);
-        let verdict = text.len() + 1;
+        let verdict = by_row.len() + 1;
         stream.fill(by_position, 0..by_position.len(), 0)?;
         kernels::rank_suffixes(stream, grid, rows, length, entries)?;
         kernels::check_order(stream, grid, view, rows, entries, by_position.at(verdict))?;
         if stream.download(by_position, verdict..verdict + 1)? != [0] {
-            return Ok(None);
+            return Ok(false);
         }
         kernels::link_neighbours(stream, grid, rows, length, entries)?;
         let levels = length.max(1).ilog(LEVEL_RATIO);
@@ -88,9 +86,21 @@ impl LcpWorkspace {
             let grid = Grid::of_threads(length.div_ceil(stride * LEVEL_RATIO));
             kernels::measure_prefixes(stream, grid, view, stride, (level == levels).into(), entries)?;
         }
-        kernels::gather_prefixes(stream, grid, entries, length, rows)?;
-        let mut lengths = huge_vec(text.len());
-        let widen = |piece: &[u32]| lengths.par_extend(piece.par_iter().map(|&length| u64::from(length)));
-        stream.download_with(by_row, 0..text.len(), widen).map(|()| Some(lengths))
+        kernels::gather_prefixes(stream, grid, entries, length, rows).map(|()| true)
+    }
+
+    /// `None` unless `suffixes`, which has the text's length, is its suffix array.
+    pub fn lcp_array(mut self, text: &[u8], suffixes: &[u64]) -> Result<Option<Vec<u64>>> {
+        if !self.upload(text, suffixes)? {
+            return Ok(None);
+        }
+        // Page faults are slow, so the result is touched while the kernels run.
+        let (is_measured, mut lengths) = rayon::join(|| self.measure(), || touched_vec(text.len()));
+        if !is_measured? {
+            return Ok(None);
+        }
+        let widen =
+            |piece: &[u32]| lengths.par_extend(piece.par_iter().with_min_len(PART).map(|&length| u64::from(length)));
+        self.stream.download_with(&self.by_row, 0..text.len(), widen).map(|()| Some(lengths))
     }
 }
