@@ -150,7 +150,9 @@ impl CentrifugerBuild {
         let IndexShape { length, stretches, interval, .. } = self.shape;
         let spare = machine.host.room().saturating_sub(reserved);
         let sorting = sufsort::settled_host_bytes(machine, length, stretches, interval, reserved)?;
-        let wanted = self.shape.held_bytes().min(spare.saturating_sub(sorting.unwrap_or(spare / 2)));
+        let left = spare.saturating_sub(sorting.unwrap_or(spare / 2));
+        // The allocator rounds each piece up, by an eighth at most.
+        let wanted = self.shape.held_bytes().min(left - left / 8);
         let leaves_enough = sufsort::require_marked_memory(machine, length, stretches, reserved + wanted).is_ok();
         Ok(if leaves_enough { wanted } else { 0 })
     }
