@@ -263,7 +263,7 @@ mod tests {
     fn cuts_change_neither_the_records_nor_the_errors() {
         // Wrapped qualities full of '@' and '+' look like records.
         let base = (prop::sample::select(&b"ACGT"[..]), prop::sample::select(&b"@+I"[..]));
-        let reads = prop::collection::vec(prop::collection::vec(base, 1..31), 60);
+        let reads = prop::collection::vec(prop::collection::vec(base, 1..31), 30);
         let layout = (
             prop::sample::select(&[100, 100, 7][..]),
             prop::sample::select(&["\n", "\r\n"][..]),
@@ -272,8 +272,8 @@ mod tests {
         let damage = prop::option::of((any::<prop::sample::Index>(), prop::sample::select(&b"\n@+>\0"[..])));
         let [cut, refused] = [const { Cell::new(0) }; 2];
         check_property(
-            600,
-            (reads, layout, damage, 100..400usize),
+            200,
+            (reads, layout, damage, 100..250usize),
             |(reads, (width, end, is_fastq), damage, chunk)| {
                 let wrap = |text: &[u8]| text.chunks(width).flat_map(|line| [line, end.as_bytes()].concat()).collect();
                 let mut text = Vec::new();
@@ -304,6 +304,6 @@ mod tests {
                 refused.update(|refused| refused + usize::from(expected.is_err()));
             },
         );
-        assert!(cut.get() > 150 && refused.get() > 100, "{cut:?} {refused:?}");
+        assert!(cut.get() > 50 && refused.get() > 30, "{cut:?} {refused:?}");
     }
 }

@@ -37,11 +37,12 @@ fn keeps_to_its_budget(scratch: &Scratch, line: &str) {
         // A set is then sorted in parts, which has just kept to the budget too.
         return assert!(line.starts_with("build-set"), "{line} accepts far less");
     }
-    let mut next = named - 1;
-    while refused < next && next < accepted {
-        *(if runs_in(next).is_ok() { &mut accepted } else { &mut refused }) = next;
-        // A refusal is much quicker than a run, so the search leans towards them.
-        next = refused + (accepted - refused).div_ceil(4);
+    // A refusal is much quicker than a run, so the least budget is sought from below.
+    for step in [(named - refused).isqrt().max(1), 1] {
+        while refused + step < accepted {
+            let next = refused + step;
+            *(if runs_in(next).is_ok() { &mut accepted } else { &mut refused }) = next;
+        }
     }
 }
 
@@ -64,8 +65,8 @@ fn every_command_keeps_to_the_budget_that_it_names() {
     scratch.run(&PREPARE.replace(" aln ", " aln -n 0 "));
     for usage in USAGES {
         let quick = if ["align", "map"].contains(&usage.name()) { "-n 0" } else { "" };
-        // `mem` and `meth` are slow, and with their -K a fifth of the reads is still several batches.
-        let line = usage.line.replace("1.fq 2.fq -K", "few1.fq few2.fq -K");
+        // `--ssa`, `mem` and `meth` are slow, and with their -K a fifth of the reads is still several batches.
+        let line = usage.line.replace("1.fq 2.fq -K", "few1.fq few2.fq -K").replace("1.fq --ssa", "few1.fq --ssa");
         keeps_to_its_budget(&scratch, &format!("{line} {quick}"));
     }
 }

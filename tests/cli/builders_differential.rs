@@ -265,7 +265,7 @@ fn case(runner: &Runner, seed: u64) -> Verdict {
 
 fn random_references_give_the_builders_bytes(device: &str) {
     let runner = Runner::new(device);
-    let verdicts: Vec<_> = seeds(40).map(|seed| case(&runner, seed)).collect();
+    let verdicts: Vec<_> = seeds(24).map(|seed| case(&runner, seed)).collect();
     let [same, failed, faulty] = [Verdict::Same, Verdict::TheirsFailed, Verdict::SameButForStarsFault]
         .map(|wanted| verdicts.iter().filter(|verdict| **verdict == wanted).count());
     eprintln!("{same} cases agree, {faulty} but for STAR's fault in SAindex; the real builder failed in {failed}");

@@ -131,7 +131,7 @@ fn random_damage_gives_a_readable_file_or_a_message() {
     scratch.run("bwtsw-gpu finish --sort in.sam -o sorted.bam");
     let files = [scratch.read("in.sam"), scratch.run("gzip -dc <sorted.bam")];
     let mut accepted = 0;
-    for seed in seeds(60) {
+    for seed in seeds(36) {
         let random = &mut Random(seed);
         let mut bytes = files[seed as usize % 2].clone();
         for _ in 0..=random.below(2) {

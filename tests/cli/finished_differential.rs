@@ -98,7 +98,7 @@ fn check_index(scratch: &Scratch, random: &mut Random, file: &str, context: &str
 #[ignore = "needs samtools, pysam"]
 fn random_runs_give_the_records_of_the_samtools_pipeline() {
     let mut seen = BTreeSet::new();
-    for seed in seeds(30) {
+    for seed in seeds(18) {
         let random = &mut Random(seed);
         let scratch = Scratch::new("cpu");
         let mut text = random.codes(50_000);

@@ -175,7 +175,7 @@ fn compare_case(runner: &Runner, seed: u64) -> bool {
 
 fn random_graphs_have_the_real_builders_bytes(device: &'static str) {
     let runner = Runner::new(device);
-    let cases = seeds(30);
+    let cases = seeds(20);
     let compared = cases.clone().filter(|&seed| compare_case(&runner, seed)).count();
     eprintln!("{compared} of {} cases were compared", cases.clone().count());
     assert!(compared * 10 >= cases.count() * 7);

@@ -97,6 +97,18 @@ on_both_devices!(
 );
 
 #[test]
+#[ignore = "needs a GPU"]
+fn long_strings_that_exceed_the_card_are_sorted_in_parts() {
+    let scratch = Scratch::new("gpu");
+    let record = |number: u64| format!(">s{number}\n{}\n", random_bases(number, 20_000));
+    scratch.write("in.fa", (0..15).map(record).collect::<String>());
+    scratch.run("bwtsw-gpu build-set in.fa -o whole.fmd --device cpu");
+    scratch.run("bwtsw-gpu build-set in.fa -o parts.fmd --gpu-memory 654MiB --report report.json; cmp *.fmd");
+    let report = scratch.report("report.json");
+    assert!(report["counts"]["parts"].as_u64() > Some(1) && report["bucketer"] == "resident", "{report}");
+}
+
+#[test]
 fn near_copies_are_sorted_by_their_phrases_with_the_result_of_a_merge() {
     let scratch = Scratch::new("cpu");
     // Neither file has copies within it, so all its suffixes are sorted.

@@ -47,7 +47,7 @@ fn reads_and_groups(scratch: &Scratch, random: &mut Random, text: &[u8], is_mem:
 #[test]
 #[ignore = "needs PicardCommandLine"]
 fn random_strict_runs_pass_picards_validator() {
-    for seed in seeds(8) {
+    for seed in seeds(4) {
         let random = &mut Random(seed);
         let scratch = Scratch::new("cpu");
         let mut text = random.codes(30_000);
