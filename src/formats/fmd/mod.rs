@@ -1,5 +1,6 @@
 //! ropebwt3's run-length format, FMD; docs/sets.md has the layout.
 
+mod frames;
 mod layout;
 mod reader;
 mod writer;

@@ -11,11 +11,12 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 
+use super::frames::{BlockBatch, Frames};
 use super::layout::{
-    BLOCK_BYTES, BLOCK_WORDS, COUNT_BITS, Frames, HEADER_BYTES, MAGIC, MAX_SET_SYMBOLS, SymbolTotals, header_counts,
-    header_words, read_blocks, room,
+    BLOCK_BYTES, BLOCK_WORDS, COUNT_BITS, HEADER_BYTES, MAGIC, MAX_SET_SYMBOLS, SymbolTotals, header_counts,
+    header_words, room,
 };
 use crate::support::digest::Digest;
 
@@ -68,7 +69,7 @@ impl FmdHeader {
         ensure!(size == file_bytes, damaged(name, format_args!("it has {file_bytes} bytes and should have {size}")));
         let symbols = counts.into_iter().fold(0, u64::saturating_add);
         ensure!(symbols <= MAX_SET_SYMBOLS, "{name}: it is damaged, or over the limit of {MAX_SET_SYMBOLS} symbols");
-        let is_sound = reserved == 0 && data_bytes > BLOCK_BYTES && frames == Frames::count_for(symbols, data_bytes);
+        let is_sound = reserved == 0 && data_bytes > BLOCK_BYTES && frames == Frames::new(symbols, data_bytes).count;
         ensure!(is_sound && counts[0] > 0, damaged(name, "its header contradicts itself"));
         Ok(FmdHeader { counts, data_bytes, file_bytes })
     }
@@ -95,6 +96,26 @@ struct SeekPoint {
     first_row: u64,
 }
 
+/// Checks the headers of a `batch` of the file `name`, which has so many `symbols`, and gives its seek points.
+fn check_headers(batch: &BlockBatch, symbols: u64, name: &str) -> Result<Vec<SeekPoint>> {
+    let mut points = Vec::new();
+    let mut first_row = batch.before[0];
+    for (number, block) in (batch.first..).zip(&batch.blocks) {
+        let bad_header = || damaged(name, format_args!("the header of block {number} is wrong"));
+        let kind = (block[0] >> 62) as usize;
+        ensure!(kind < COUNT_BITS.len(), bad_header());
+        let [rows, counts @ ..] = header_counts(block);
+        let adds_up = counts.into_iter().fold(0, u64::saturating_add) == rows && (rows == 0) == (number == 0);
+        let padding = block[header_words(kind) - 1].unbounded_shr([48, 32, 64][kind]);
+        ensure!(adds_up && rows.saturating_add(first_row) <= symbols && padding == 0, bad_header());
+        if first_row.next_multiple_of(1 << SEEK_BITS) < first_row + rows {
+            points.push(SeekPoint { block: number - 1, first_row });
+        }
+        first_row += rows;
+    }
+    Ok(points)
+}
+
 pub struct FmdFile {
     pub name: String,
     file: File,
@@ -109,46 +130,28 @@ impl FmdFile {
     pub fn open(file: File, name: String) -> Result<FmdFile> {
         let header = FmdHeader::read(&file, &name)?;
         let mut next_frame = HEADER_BYTES as u64 + header.data_bytes;
-        let mut check_settled = |frames: &mut Frames| {
-            let mut stored = vec![[0; 7]; frames.list.len()];
-            file.read_exact_at(cast_slice_mut(&mut stored), next_frame)
-                .with_context(|| format!("cannot read {name}"))?;
-            next_frame += stored.len() as u64 * FRAME_BYTES;
-            ensure!(
-                stored == std::mem::take(&mut frames.list),
-                damaged(&name, "its rank frames do not match its blocks")
-            );
-            Ok(())
+        let (mut digest, mut seek_points, mut last_kind) = (Digest::default(), Vec::new(), 0);
+        let inspect = |batch: &BlockBatch| {
+            let mut digest = Digest::default();
+            digest.extend(batch.bytes());
+            Ok((check_headers(batch, header.symbols(), &name)?, digest))
         };
-        let symbols = header.symbols();
-        let mut frames = Frames::new(symbols, header.data_bytes);
-        let mut digest = Digest::default();
-        let mut seek_points = Vec::new();
-        let mut last_kind = 0;
-        let bad_header = |number: u64| damaged(&name, format_args!("the header of block {number} is wrong"));
-        read_blocks(&file, HEADER_BYTES as u64, header.data_bytes, |blocks, length| {
-            digest.extend(&cast_slice(blocks)[..length]);
-            for block in blocks {
-                let number = frames.blocks;
-                last_kind = (block[0] >> 62) as usize;
-                ensure!(last_kind < COUNT_BITS.len(), bad_header(number));
-                let [rows, counts @ ..] = header_counts(block);
-                let first_row = frames.before[0];
-                let adds_up = counts.into_iter().fold(0, u64::saturating_add) == rows && (rows == 0) == (number == 0);
-                let padding = block[header_words(last_kind) - 1].unbounded_shr([48, 32, 64][last_kind]);
-                ensure!(adds_up && rows <= symbols - first_row && padding == 0, bad_header(number));
-                frames.add(block);
-                if first_row.next_multiple_of(1 << SEEK_BITS) < first_row + rows {
-                    seek_points.push(SeekPoint { block: number - 1, first_row });
-                }
-            }
-            check_settled(&mut frames)
-        })?;
+        let mut frames_match = true;
+        let take = |batch: &BlockBatch, (points, own): (Vec<_>, _), frames: Vec<SymbolTotals>| {
+            digest = digest.followed_by(own);
+            seek_points.extend(points);
+            last_kind = (batch.blocks[batch.blocks.len() - 1][0] >> 62) as usize;
+            let mut stored = vec![[0; 7]; frames.len()];
+            let read = file.read_exact_at(cast_slice_mut(&mut stored), next_frame);
+            next_frame += stored.len() as u64 * FRAME_BYTES;
+            frames_match &= stored == frames;
+            read.with_context(|| format!("cannot read {name}"))
+        };
+        let totals = Frames::new(header.symbols(), header.data_bytes).scan(&file, inspect, take)?;
         let ends_in_a_header = header.data_bytes % BLOCK_BYTES == 8 * header_words(last_kind) as u64;
-        let has_totals = frames.before[1..] == header.counts;
+        let has_totals = totals[1..] == header.counts;
         ensure!(ends_in_a_header && has_totals, damaged(&name, "its blocks do not add up to its totals"));
-        frames.finish();
-        check_settled(&mut frames)?;
+        ensure!(frames_match, damaged(&name, "its rank frames do not match its blocks"));
         Ok(FmdFile { name, file, header, digest, seek_points })
     }
 

@@ -6,9 +6,8 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result};
 use bytemuck::{bytes_of, cast_slice};
 
-use super::layout::{
-    BLOCK_WORDS, COUNT_BITS, Frames, HEADER_BYTES, MAGIC, SymbolTotals, header_words, read_blocks, room,
-};
+use super::frames::{BlockBatch, Frames};
+use super::layout::{BLOCK_WORDS, COUNT_BITS, HEADER_BYTES, MAGIC, SymbolTotals, header_words, room};
 use crate::support::output::Output;
 use crate::support::pipeline::{TryIter, generate, map_on_cores};
 
@@ -223,21 +222,21 @@ pub fn write(slices: TryIter<SliceRuns>, output: &mut Output) -> Result<()> {
         totals.iter_mut().zip(packer.totals).for_each(|(total, more)| *total += more);
     }
 
-    let mut frames = Frames::new(totals[0], bytes);
-    let sizes = [0, bytes, Frames::count_for(totals[0], bytes)];
-    frames.list.reserve_exact(sizes[2] as usize);
+    let frames = Frames::new(totals[0], bytes);
+    let sizes = [0, bytes, frames.count];
     let header = [MAGIC, bytes_of(&sizes), cast_slice(&totals[1..])].concat();
     if is_in_place {
         file.write_all_at(&header, 0)?
     } else {
         output.write(&header)?
     }
-    read_blocks(&file, HEADER_BYTES as u64, bytes, |blocks, length| {
-        blocks.iter().for_each(|block| frames.add(block));
-        if is_in_place { Ok(()) } else { output.write(&cast_slice(blocks)[..length]) }
-    })?;
-    frames.finish();
-    output.write(cast_slice(&frames.list))
+    let mut list = Vec::with_capacity(frames.count as usize);
+    let take = |batch: &BlockBatch, (), own| {
+        list.extend::<Vec<_>>(own);
+        if is_in_place { Ok(()) } else { output.write(batch.bytes()) }
+    };
+    frames.scan(&file, |_| Ok(()), take)?;
+    output.write(cast_slice(&list))
 }
 
 #[cfg(test)]
