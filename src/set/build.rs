@@ -131,7 +131,9 @@ impl SetBuild<'_> {
             *(if self.part_fit(symbols, held)? == SetFit::Fast { &mut fitting } else { &mut too_many }) = symbols;
             symbols = fitting.midpoint(too_many);
         }
-        Ok(fitting.max(most / 64 + 1).min(self.request.part_symbols.unwrap_or(u64::MAX)))
+        // Parts that are sorted slowly are still better than a great many.
+        let least = if held > 0 { most.min(held) } else { most } / 64 + 1;
+        Ok(fitting.max(least).min(self.request.part_symbols.unwrap_or(u64::MAX)))
     }
 
     /// Whether the strings that have been read exceed the GPU, while parts of them would not.
