@@ -100,8 +100,7 @@ pub struct RankedBits {
 }
 
 impl RankedBits {
-    pub fn append(&mut self, mut piece: BitVector) {
-        piece.words.shrink_to_fit();
+    pub fn append(&mut self, piece: BitVector) {
         self.length += piece.length;
         self.pieces.push(piece);
     }
