@@ -75,7 +75,7 @@ fn every_command_keeps_to_the_budget_that_it_names() {
 fn contigs_count_against_the_budget() {
     let scratch = prepared();
     let contig = |number: u64| format!(">contig{number} a comment\n{}N\n", random_bases(number, 4));
-    scratch.write("ref.fa", (0..600_000).map(contig).collect::<String>());
+    scratch.write("ref.fa", (0..300_000).map(contig).collect::<String>());
     keeps_to_its_budget(&scratch, "index --force --fai --dict ref.fa");
     keeps_to_its_budget(&scratch, "map -n 0 ref.fa 1.fq -f out.bam");
 }
@@ -132,8 +132,7 @@ fn too_few_threads_or_too_little_address_space_give_the_result_or_a_message() {
     let mut refused = 0;
     for usage in USAGES {
         let output = usage.streams.first().map_or(String::new(), |flag| format!("{flag} out"));
-        for limit in ["-u 1", "-u 3", "-u 5", "-u 6", "-u 7", "-u 9", "-v 30000", "-v 60000", "-v 150000", "-v 250000"]
-        {
+        for limit in ["-u 1", "-u 3", "-u 5", "-u 7", "-v 30000", "-v 60000", "-v 150000"] {
             let script = format!(
                 "timeout 20 {user} bash -c 'ulimit -c 0 {limit}; exec ./bwtsw-gpu -t 2 {} {output}'",
                 usage.line

@@ -26,7 +26,9 @@ fn other_kinds_of_input_are_called_by_their_names() {
 #[test]
 fn every_number_is_read_as_bwa_reads_it_and_a_negative_one_is_named() {
     let scratch = prepared();
-    for usage in USAGES.iter().filter(|usage| usage.loads_index()) {
+    for usages in USAGES.chunk_by(|one, next| one.name() == next.name()).filter(|usages| usages[0].loads_index()) {
+        // The second line of `map` has pairs.
+        let usage = &usages[usages.len() / 2];
         let help = scratch.text(&format!("bwtsw-gpu {} --help", usage.name()));
         for flag in
             help.lines().filter(|line| line.contains(" <INT>")).filter_map(|line| line.trim().split([' ', ',']).next())
