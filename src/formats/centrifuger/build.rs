@@ -151,8 +151,8 @@ impl CentrifugerBuild {
         let spare = machine.host.room().saturating_sub(reserved);
         let sorting = sufsort::settled_host_bytes(machine, length, stretches, interval, reserved)?;
         let left = spare.saturating_sub(sorting.unwrap_or(spare / 2));
-        // The allocator rounds each piece up, by an eighth at most.
-        let wanted = self.shape.held_bytes().min(left - left / 8);
+        // As measured, holding pieces takes up to about a quarter more than their bytes.
+        let wanted = self.shape.held_bytes().min(left / 4 * 3);
         let leaves_enough = sufsort::require_marked_memory(machine, length, stretches, reserved + wanted).is_ok();
         Ok(if leaves_enough { wanted } else { 0 })
     }
