@@ -13,28 +13,34 @@ const TAXONOMY: &str = "--conversion-table db/seqid2taxid.map --taxonomy-tree db
 /// As kaiju-makedb passes them.
 const KAIJU_FLAGS: &str = "-e 3 -a ACDEFGHIKLMNPQRSTVWY";
 
-/// Builds on both devices, and checks the `files` each time.
+/// Builds on both devices, and checks the `files` each time. A run on the GPU is so short that it is made three times.
 fn on_both_devices(bench: &Bench, arguments: &str, files: &[&str]) -> Result<()> {
-    for (name, device) in [("`build`", ""), ("`build --device cpu`", "--device cpu")] {
+    for (name, device) in [("`build`", ""); 3].into_iter().chain([("`build --device cpu`", "--device cpu")]) {
+        shell(&format!("rm -f {}; sync", files.join(" ")))?;
         print(name, &bench.run(&format!("build --force {arguments} {device}"))?);
         check_digests(files)?;
     }
     Ok(())
 }
 
-pub fn beside_the_builders(bench: &Bench) -> Result<()> {
+pub fn centrifuger_beside_its_builder(bench: &Bench) -> Result<()> {
     let threads = rayon::current_num_threads();
     write_taxonomy(50, Path::new("db"))?;
     write_records(50, Strain::genome, "db/genomes.fna")?;
-    write_records(500, Strain::proteins, "db/proteins.faa")?;
-    check_digests(&["db/genomes.fna", "db/proteins.faa"])?;
-
+    check_digests(&["db/genomes.fna"])?;
     table("Centrifuger's index of 50 synthetic genomes, 0.2 Gbp", COLUMNS);
     let files = ["db/centrifuger.1.cfr", "db/centrifuger.2.cfr", "db/centrifuger.3.cfr"];
     on_both_devices(bench, &format!("--format centrifuger -p db/centrifuger {TAXONOMY} db/genomes.fna"), &files)?;
     let line = format!("centrifuger-build -t {threads} -r db/genomes.fna {TAXONOMY} -o db/peer");
     print_peer(&format!("`centrifuger-build -t {threads}`"), bench.peer(&line)?);
+    Ok(fs::remove_dir_all("db")?)
+}
 
+pub fn kaiju_beside_its_builder(bench: &Bench) -> Result<()> {
+    let threads = rayon::current_num_threads();
+    fs::create_dir_all("db")?;
+    write_records(500, Strain::proteins, "db/proteins.faa")?;
+    check_digests(&["db/proteins.faa"])?;
     table("Kaiju's index of the proteins of 500 synthetic genomes, 0.5 G residues", COLUMNS);
     on_both_devices(bench, &format!("--format kaiju -p db/kaiju {KAIJU_FLAGS} db/proteins.faa"), &["db/kaiju.fmi"])?;
     let line = format!("kaiju-mkbwt -n {threads} {KAIJU_FLAGS} -o db/peer db/proteins.faa; kaiju-mkfmi db/peer");
@@ -81,20 +87,34 @@ fn check_species(bench: &Bench, genomes: u64, records: fn(&Strain) -> Vec<u8>, l
     Ok(())
 }
 
-pub fn from_a_pipe(bench: &Bench) -> Result<()> {
-    let threads = rayon::current_num_threads();
-    let centrifuger = format!("--format centrifuger {TAXONOMY} --host-memory 48GiB");
-    table("Centrifuger's index of synthetic genomes from a pipe, with `--host-memory 48GiB`", COLUMNS);
+const CENTRIFUGER_TITLE: &str = "Centrifuger's index of synthetic genomes from a pipe, with `--host-memory 48GiB`";
+
+fn centrifuger_from_a_pipe(bench: &Bench, genomes: u64, flags: &str) -> Result<Measurement> {
+    build_piped(bench, genomes, Strain::genome, &format!("--format centrifuger {TAXONOMY} --host-memory 48GiB {flags}"))
+}
+
+pub fn centrifuger_in_parts(bench: &Bench) -> Result<()> {
+    table(CENTRIFUGER_TITLE, COLUMNS);
     write_taxonomy(10_000, Path::new("db"))?;
     for (name, budget) in [("10,000 genomes", ""), ("the same with `--gpu-memory 8GiB`", "--gpu-memory 8GiB")] {
-        print(name, &build_piped(bench, 10_000, Strain::genome, &format!("{centrifuger} {budget}"))?);
+        print(name, &centrifuger_from_a_pipe(bench, 10_000, budget)?);
         shell("cksum db/large.[123].cfr >db/new.sum; [ -e db/old.sum ] || cp db/new.sum db/old.sum; cmp db/*.sum")?;
     }
+    Ok(fs::remove_dir_all("db")?)
+}
+
+pub fn large_centrifuger(bench: &Bench) -> Result<()> {
+    let threads = rayon::current_num_threads();
+    table(CENTRIFUGER_TITLE, COLUMNS);
     write_taxonomy(25_000, Path::new("db"))?;
-    print("25,000 genomes, 100 Gbp", &build_piped(bench, 25_000, Strain::genome, &centrifuger)?);
+    print("25,000 genomes, 100 Gbp", &centrifuger_from_a_pipe(bench, 25_000, "")?);
     let line = format!("centrifuger -t {threads} -x db/large -u db/reads.fa | tail -n +2 | cut -f 1,3");
     check_species(bench, 25_000, Strain::genome, &line)?;
+    Ok(fs::remove_dir_all("db")?)
+}
 
+pub fn large_kaiju(bench: &Bench) -> Result<()> {
+    let threads = rayon::current_num_threads();
     table("Kaiju's index of the proteins of 20,000 synthetic genomes from a pipe, with `--host-memory 32GiB`", COLUMNS);
     write_taxonomy(20_000, Path::new("db"))?;
     let kaiju = format!("--format kaiju {KAIJU_FLAGS} --host-memory 32GiB");

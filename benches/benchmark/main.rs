@@ -57,10 +57,16 @@ enum Suite {
     Graph,
     /// That of a real chromosome, beside the real builder; needs --real
     RealGraph,
-    /// Centrifuger's and Kaiju's indexes of small databases, against the real builders
-    Databases,
-    /// Those of 100 Gbp and of 20 G residues, from a pipe
-    LargeDatabases,
+    /// Centrifuger's index of 0.2 Gbp, against the real builder
+    Centrifuger,
+    /// That of 40 Gbp from a pipe, on the whole card and on too little of it
+    CentrifugerParts,
+    /// That of 100 Gbp from a pipe
+    LargeCentrifuger,
+    /// Kaiju's index of 0.5 G residues, against the real builder
+    Kaiju,
+    /// That of 20 G residues from a pipe
+    LargeKaiju,
     /// mem on the 3.1 Gbp genome
     Mem,
     /// mem on longer reads, on both devices
@@ -160,8 +166,11 @@ fn main() -> Result<()> {
             Suite::Builders => formats::chromosome(&bench, real.as_deref()),
             Suite::Graph => graph::human_size(&bench),
             Suite::RealGraph => graph::chromosome(&bench, real.as_deref()),
-            Suite::Databases => databases::beside_the_builders(&bench),
-            Suite::LargeDatabases => databases::from_a_pipe(&bench),
+            Suite::Centrifuger => databases::centrifuger_beside_its_builder(&bench),
+            Suite::CentrifugerParts => databases::centrifuger_in_parts(&bench),
+            Suite::LargeCentrifuger => databases::large_centrifuger(&bench),
+            Suite::Kaiju => databases::kaiju_beside_its_builder(&bench),
+            Suite::LargeKaiju => databases::large_kaiju(&bench),
             Suite::Mem => mem::human_size(&bench),
             Suite::OtherMem => mem::other_reads(&bench),
             Suite::Meth => meth::human_size(&bench),

@@ -36,6 +36,16 @@ pub fn prefetch_far<T>(value: *const T) {
     prefetch_to::<2, T>(value);
 }
 
+/// To be called for each record in turn, in a block that another core wrote. A record's length says where the next one
+/// starts, so without this the walk would wait for one cache miss after another.
+#[inline(always)]
+pub fn prefetch_behind(record: &[u8]) {
+    const DISTANCE: usize = 2048;
+    for offset in (0..record.len().min(DISTANCE)).step_by(64) {
+        prefetch(record.as_ptr().wrapping_add(DISTANCE + offset));
+    }
+}
+
 /// Calls `step` on each item until it returns false. 32 items are interleaved, so that their prefetches arrive in time.
 /// Mark `step` `#[inline(always)]`: a closure that is not inlined lacks the instructions of a `multiversion` caller.
 #[inline(always)]

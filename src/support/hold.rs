@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
 
+use super::shelf::{Shelf, ShelvedWords};
 use super::spill::{Spill, Spilled};
 
 pub struct Hold {
@@ -15,7 +16,7 @@ pub struct Hold {
 }
 
 pub enum HeldWords {
-    Memory(Vec<u64>),
+    Memory(ShelvedWords),
     File(Spilled),
 }
 
@@ -27,11 +28,12 @@ impl Hold {
         Ok(Hold { free_bytes: allowance.into(), spill })
     }
 
-    pub fn keep(&self, words: &[u64]) -> Result<HeldWords> {
+    /// Pieces that share a `shelf` should be loaded in about the order in which they came.
+    pub fn keep(&self, words: &[u64], shelf: &Shelf) -> Result<HeldWords> {
         let fits = self.free_bytes.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(size_of_val(words) as u64));
         match self.spill.as_ref().filter(|_| fits.is_err()) {
             Some(spill) => spill.store(bytemuck::cast_slice(words)).map(HeldWords::File),
-            None => Ok(HeldWords::Memory(words.into())),
+            None => shelf.keep(words).map(HeldWords::Memory),
         }
     }
 }
@@ -43,7 +45,7 @@ impl HeldWords {
 
     pub fn load(self) -> Result<Vec<u64>> {
         match self {
-            HeldWords::Memory(words) => Ok(words),
+            HeldWords::Memory(words) => Ok(words.to_vec()),
             HeldWords::File(spilled) => Ok(bytemuck::pod_collect_to_vec(&spilled.load()?)),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use anyhow::{Context, Result};
 use bytemuck::Pod;
@@ -42,14 +42,17 @@ pub fn touched_vec(capacity: usize) -> Vec<u64> {
     words
 }
 
+/// Zeros, whose pages cost memory only once they are touched.
+pub fn huge_map(bytes: usize) -> Result<MmapMut> {
+    let map = MmapMut::map_anon(bytes).with_context(|| shortage(bytes))?;
+    // Only a hint, which kernels without huge pages refuse.
+    let _ = map.advise(Advice::HugePage);
+    Ok(map)
+}
+
 impl<T: Pod> HugePageArray<T> {
-    /// Pages cost memory only once they are touched.
     pub fn zeroed(length: usize) -> Result<Self> {
-        let bytes = length * size_of::<T>();
-        let map = MmapMut::map_anon(bytes).with_context(|| shortage(bytes))?;
-        // Only a hint, which kernels without huge pages refuse.
-        let _ = map.advise(Advice::HugePage);
-        Ok(HugePageArray { map, element: PhantomData })
+        Ok(HugePageArray { map: huge_map(length * size_of::<T>())?, element: PhantomData })
     }
 
     /// Makes room for at least `length` elements without copying. New elements are zero.
@@ -95,6 +98,11 @@ pub fn as_atomic(words: &mut [u64]) -> &[AtomicU64] {
     unsafe { std::slice::from_raw_parts(words.as_mut_ptr().cast(), words.len()) }
 }
 
+pub fn as_atomic_halves(values: &mut [u32]) -> &[AtomicU32] {
+    // SAFETY: `AtomicU32` has the size of a `u32` and that alignment, and the `&mut` rules out any other access.
+    unsafe { std::slice::from_raw_parts(values.as_mut_ptr().cast(), values.len()) }
+}
+
 impl<T: Pod> Deref for HugePageArray<T> {
     type Target = [T];
 
@@ -131,6 +139,16 @@ impl<T: Pod> GrowingList<T> {
         self.items.grow(self.length + items.len())?;
         self.items[self.length..][..items.len()].copy_from_slice(items);
         self.length += items.len();
+        Ok(())
+    }
+
+    /// New items are zero.
+    pub fn resize(&mut self, length: usize) -> Result<()> {
+        self.items.grow(length)?;
+        if length < self.length {
+            self.items.discard(length..self.length);
+        }
+        self.length = length;
         Ok(())
     }
 

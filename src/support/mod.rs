@@ -22,10 +22,13 @@ pub mod passes;
 pub mod paths;
 pub mod pending_file;
 pub mod pipeline;
+pub mod shelf;
 pub mod spill;
 pub mod staging;
 pub mod stop;
 pub mod table;
 pub mod threads;
 
-pub use helpers::{bit_length, lock, on_one_line, prefetch, prefetch_far, quote, scramble, take_turns};
+pub use helpers::{
+    bit_length, lock, on_one_line, prefetch, prefetch_behind, prefetch_far, quote, scramble, take_turns,
+};

@@ -1,7 +1,10 @@
 //! Centrifuger's vectors of bits, which fill each word from its low end, and their directories for rank.
 
+use std::ops::Deref;
+
 use anyhow::Result;
 
+use crate::support::shelf::{Shelf, ShelvedWords};
 use crate::support::staging::StagedFile;
 
 /// The words that share an entry of the directory.
@@ -34,10 +37,10 @@ pub fn bits_at(words: &[u64], position: u64) -> u64 {
     words[index] >> shift | words.get(index + 1).map_or(0, |next| next << 1 << (63 - shift))
 }
 
-#[derive(Clone, Default)]
-pub struct BitVector {
+#[derive(Default)]
+pub struct BitVector<Words = Vec<u64>> {
     /// The bits after the last are zero.
-    pub words: Vec<u64>,
+    pub words: Words,
     pub length: u64,
 }
 
@@ -55,19 +58,27 @@ impl BitVector {
         self.length += count;
     }
 
-    pub fn append(&mut self, other: &BitVector) {
-        self.words.reserve(other.words.len());
-        for (start, &word) in (0..other.length).step_by(64).zip(&other.words) {
-            self.push(word, (other.length - start).min(64));
+    fn append(&mut self, words: &[u64], length: u64) {
+        self.words.reserve(words.len());
+        for (start, &word) in (0..length).step_by(64).zip(words) {
+            self.push(word, (length - start).min(64));
         }
+    }
+
+    pub fn kept_on(&self, shelf: &Shelf) -> Result<BitVector<ShelvedWords>> {
+        Ok(BitVector { words: shelf.keep(&self.words)?, length: self.length })
     }
 }
 
 /// Joins the `pieces`, and gives `take` their words in parts. Each part but the last is a whole number of groups.
-pub fn join(pieces: impl Iterator<Item = Result<BitVector>>, mut take: impl FnMut(&[u64]) -> Result<()>) -> Result<()> {
-    let mut joined = BitVector::default();
+pub fn join(
+    pieces: impl Iterator<Item = Result<BitVector<impl Deref<Target = [u64]>>>>,
+    mut take: impl FnMut(&[u64]) -> Result<()>,
+) -> Result<()> {
+    let mut joined: BitVector = BitVector::default();
     for piece in pieces {
-        joined.append(&piece?);
+        let BitVector { words, length } = piece?;
+        joined.append(&words, length);
         if joined.words.len() > WRITTEN_WORDS {
             let whole = (joined.length / 64) as usize / GROUP_WORDS * GROUP_WORDS;
             take(&joined.words[..whole])?;
@@ -95,12 +106,12 @@ fn directory_entry(group: &[u64], ones: &mut u64) -> [u64; 2] {
 /// A vector of bits in pieces, as it is stored with its directory.
 #[derive(Default)]
 pub struct RankedBits {
-    pieces: Vec<BitVector>,
+    pieces: Vec<BitVector<ShelvedWords>>,
     pub length: u64,
 }
 
 impl RankedBits {
-    pub fn append(&mut self, piece: BitVector) {
+    pub fn append(&mut self, piece: BitVector<ShelvedWords>) {
         self.length += piece.length;
         self.pieces.push(piece);
     }

@@ -151,8 +151,7 @@ impl CentrifugerBuild {
         let spare = machine.host.room().saturating_sub(reserved);
         let sorting = sufsort::settled_host_bytes(machine, length, stretches, interval, reserved)?;
         let left = spare.saturating_sub(sorting.unwrap_or(spare / 2));
-        // As measured, holding pieces takes up to about a quarter more than their bytes.
-        let wanted = self.shape.held_bytes().min(left / 4 * 3);
+        let wanted = self.shape.held_bytes().min(left);
         let leaves_enough = sufsort::require_marked_memory(machine, length, stretches, reserved + wanted).is_ok();
         Ok(if leaves_enough { wanted } else { 0 })
     }
@@ -171,7 +170,7 @@ impl CentrifugerBuild {
         let rows = Rows { first: first_row - 1, ..Rows::ALL };
 
         let mut symbols = HeldSymbols::new(shape);
-        let mut samples = HeldSamples::default();
+        let mut samples = HeldSamples::new(shape);
         let mut table = Vec::new();
         let writers: Vec<BlockWriter> = vec![
             Box::new(|block| symbols.push(block, first_row, &genomes.text, &hold)),

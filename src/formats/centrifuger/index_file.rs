@@ -15,7 +15,9 @@ use crate::seq::packed::{PackedDna, reverse_symbols};
 use crate::sufsort::Block;
 use crate::support::bit_length;
 use crate::support::hold::{HeldWords, Hold};
+use crate::support::memory::return_freed;
 use crate::support::pipeline::{generate, map_on_cores};
+use crate::support::shelf::{Shelf, ShelvedWords};
 use crate::support::staging::StagedFile;
 
 /// The rows and the samples that one core takes at a time.
@@ -109,7 +111,12 @@ impl IndexShape {
     pub fn working_bytes(&self) -> u64 {
         let pieces = (rayon::current_num_threads() as u64 + 2) * PIECE_ROWS.min(self.length);
         let boundaries = (size_of::<u64>() + size_of::<[u64; 2]>()) as u64 * self.stretches;
+        // Each piece of the symbols has a handle, and so have its samples and its seven vectors of bits.
+        let handles = (self.length / PIECE_ROWS + self.samples() / PIECE_SAMPLES as u64) * 1024;
+        let slabs = (2 * Shelf::slab_bytes(self.held_bytes())).min(self.held_bytes());
         kmers::counting_bytes(self.lookup_bases)
+            + handles
+            + slabs
             + self.table_bytes()
             + BlockSample::BYTES
             + SequenceStarts::bytes_for(self.stretches)
@@ -128,13 +135,15 @@ impl IndexShape {
 /// The symbols of the BWT, as the sort gives them.
 pub struct HeldSymbols {
     pieces: Vec<(HeldWords, u64)>,
+    shelf: Shelf,
     sample: BlockSample,
     primary: u64,
 }
 
 impl HeldSymbols {
     pub fn new(shape: &IndexShape) -> HeldSymbols {
-        HeldSymbols { pieces: Vec::new(), sample: BlockSample::new(shape.length), primary: 0 }
+        let shelf = Shelf::new(shape.held_bytes());
+        HeldSymbols { pieces: Vec::new(), shelf, sample: BlockSample::new(shape.length), primary: 0 }
     }
 
     /// The sort's rows start at `first_row`. The text has no end marker, so its last symbol precedes its first.
@@ -148,10 +157,9 @@ impl HeldSymbols {
         }
         let start = block.first_row - first_row;
         self.sample.take(start..start + block.rows, &symbols);
-        let pieces = symbols
-            .par_chunks(PIECE_ROWS as usize / 32)
-            .enumerate()
-            .map(|(number, words)| Ok((hold.keep(words)?, PIECE_ROWS.min(block.rows - number as u64 * PIECE_ROWS))));
+        let pieces = symbols.par_chunks(PIECE_ROWS as usize / 32).enumerate().map(|(number, words)| {
+            Ok((hold.keep(words, &self.shelf)?, PIECE_ROWS.min(block.rows - number as u64 * PIECE_ROWS)))
+        });
         self.pieces.extend(pieces.collect::<Result<Vec<_>>>()?);
         Ok(())
     }
@@ -162,15 +170,19 @@ impl HeldSymbols {
 }
 
 /// The number of the sequence at each sampled row and at each boundary.
-#[derive(Default)]
 pub struct HeldSamples {
     pieces: Vec<(HeldWords, u64)>,
+    shelf: Shelf,
     /// The bits of all sampled numbers together.
     used_bits: u64,
     boundaries: Vec<[u64; 2]>,
 }
 
 impl HeldSamples {
+    pub fn new(shape: &IndexShape) -> HeldSamples {
+        HeldSamples { pieces: Vec::new(), shelf: Shelf::new(shape.held_bytes()), used_bits: 0, boundaries: Vec::new() }
+    }
+
     pub fn push(
         &mut self,
         block: &Block,
@@ -182,14 +194,14 @@ impl HeldSamples {
             let shifted = |&position: &u64| {
                 Some(position + shape.margin()).filter(|&later| later < shape.length).unwrap_or(position)
             };
-            let mut packed = BitVector::default();
+            let mut packed: BitVector = BitVector::default();
             let mut used_bits = 0;
             starts.locate(positions.iter().map(shifted), &genomes.numbers, |stretch, _| {
                 let number = u64::from(genomes.numbers[stretch]);
                 used_bits |= number;
                 packed.push(number, shape.number_bits);
             });
-            Ok(((hold.keep(&packed.words)?, positions.len() as u64), used_bits))
+            Ok(((hold.keep(&packed.words, &self.shelf)?, positions.len() as u64), used_bits))
         };
         for (piece, used_bits) in block.samples.par_chunks(PIECE_SAMPLES).map(pack).collect::<Result<Vec<_>>>()? {
             self.pieces.push(piece);
@@ -212,23 +224,28 @@ struct RunBlockBwt {
     trees: [[RankedBits; 3]; 2],
 }
 
+/// The flags of some blocks, and then their trees.
+fn kept_on(shelf: &Shelf, split: &SplitBlocks) -> Result<Vec<BitVector<ShelvedWords>>> {
+    [&split.flags].into_iter().chain(&split.plain).chain(&split.runs).map(|bits| bits.kept_on(shelf)).collect()
+}
+
 impl RunBlockBwt {
-    fn append(&mut self, split: SplitBlocks) {
-        self.flags.append(split.flags);
-        let pieces = split.plain.into_iter().chain(split.runs);
-        self.trees.as_flattened_mut().iter_mut().zip(pieces).for_each(|(bits, piece)| bits.append(piece));
+    fn append(&mut self, pieces: Vec<BitVector<ShelvedWords>>) {
+        let vectors = [&mut self.flags].into_iter().chain(self.trees.as_flattened_mut());
+        vectors.zip(pieces).for_each(|(bits, piece)| bits.append(piece));
     }
 
     fn encode(symbols: HeldSymbols, shape: &IndexShape, counts: [u64; 4]) -> Result<RunBlockBwt> {
         let size = if shape.block_symbols == 0 { symbols.sample.best_size() } else { shape.block_symbols };
         // A size of 1 stands for a single block.
         let mut bwt = RunBlockBwt { block_symbols: if size == 1 { shape.length } else { size }, ..Default::default() };
+        let shelf = Shelf::new(shape.held_bytes());
         if size == 1 {
             if let Some(only) = counts.iter().position(|&count| count == shape.length) {
-                bwt.append(split_blocks(&[(only as u64) << 62], 1, Some(2)));
+                bwt.append(kept_on(&shelf, &split_blocks(&[(only as u64) << 62], 1, Some(2)))?);
                 return Ok(bwt);
             }
-            bwt.flags.append(BitVector { words: vec![0], length: 1 });
+            bwt.flags.append(BitVector { words: vec![0], length: 1 }.kept_on(&shelf)?);
         }
         // Each part but the last is a whole number of blocks and of words.
         let multiple = size << (5 - size.trailing_zeros().min(5));
@@ -243,7 +260,7 @@ impl RunBlockBwt {
             Ok(Some(queue.drain(if waiting == 0 { 1 } else { multiple }, |words, rows| (words.to_vec(), rows))))
         });
         let size = Some(size).filter(|&size| size > 1);
-        for split in map_on_cores(parts, move |(words, rows)| Ok(split_blocks(&words, rows, size))) {
+        for split in map_on_cores(parts, move |(words, rows)| kept_on(&shelf, &split_blocks(&words, rows, size))) {
             bwt.append(split?);
         }
         Ok(bwt)
@@ -301,7 +318,7 @@ impl<'a> FileLayout<'a> {
             if bits == held_bits {
                 return Ok(BitVector { words, length: count * bits });
             }
-            let mut narrowed = BitVector::default();
+            let mut narrowed: BitVector = BitVector::default();
             (0..count).for_each(|index| narrowed.push(bits_at(&words, index * held_bits) & low_bits(bits), bits));
             Ok(narrowed)
         };
@@ -335,6 +352,7 @@ impl SortedGenomes {
         let last_letter = b"ACGT"[usize::from(genomes.text.symbol(length - 1))];
         let first_number = genomes.numbers[0];
         drop(genomes);
+        return_freed();
         let RunBlockBwt { block_symbols, flags, trees } = RunBlockBwt::encode(self.symbols, shape, header.counts())?;
         let size = trees.iter().fold(flags.size(), |size, tree| match tree[0].length {
             0 => size.wrapping_sub(EMPTY_TREE_OVERLAP),
@@ -359,7 +377,7 @@ impl SortedGenomes {
             self.table.len() as u64,
             first_number.into(),
         ])])?;
-        let HeldSamples { pieces, used_bits, boundaries } = self.samples;
+        let HeldSamples { pieces, used_bits, boundaries, .. } = self.samples;
         layout.put_samples(pieces, used_bits, shape)?;
         layout.put_bytes(bytemuck::cast_slice(&self.table))?;
         layout.put(&[le_words(&[0, boundaries.len() as u64]), le_ints(&[1024])])?;

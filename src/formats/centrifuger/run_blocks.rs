@@ -106,7 +106,7 @@ fn push_symbols<const HAS_BMI2: bool>(tree: &mut TreeBits, [high, low]: [u64; 2]
 }
 
 /// Some consecutive blocks.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct SplitBlocks {
     /// Whether each is a run.
     pub flags: BitVector,
@@ -201,8 +201,7 @@ impl SplitBlocks {
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 pub fn split_blocks(symbols: &[u64], rows: u64, size: Option<u64>) -> SplitBlocks {
     const HAS_BMI2: bool = multiversion::target::target_cfg_f!(target_feature = "bmi2");
-    // The vectors are kept until the end. A copy has no spare room, while mimalloc shrinks nothing that is half full.
-    SplitBlocks::of::<HAS_BMI2>(symbols, rows, size).clone()
+    SplitBlocks::of::<HAS_BMI2>(symbols, rows, size)
 }
 
 #[cfg(test)]
@@ -238,9 +237,7 @@ mod tests {
             }
             let text = PackedDna::from_codes(&codes).unwrap();
             let words = &text.words()[..codes.len().div_ceil(32)];
-            let split = split_blocks(words, text.len(), Some(size as u64));
-            assert!(split.plain.iter().all(|bits| bits.words.capacity() == bits.words.len()));
-            assert_eq!(spelt(split), expected);
+            assert_eq!(spelt(split_blocks(words, text.len(), Some(size as u64))), expected);
             assert_eq!(spelt(SplitBlocks::of::<false>(words, text.len(), Some(size as u64))), expected);
         });
     }
