@@ -147,24 +147,29 @@ impl StringSet {
         })
     }
 
-    /// A set of `strings` whose `symbols` are those that `spell` appends for each range, on all cores.
+    /// A set of `strings` whose `symbols` are written on all cores. `fill` gets a position, and zeroed words from there on.
+    pub fn filled(symbols: u64, strings: u64, longest: u64, fill: impl Fn(u64, &mut [u64]) + Sync) -> Result<Self> {
+        let mut text = PackedDna::zeroed(2 * symbols)?;
+        text.fill_in_parts(|first, words| fill(first / 2, words));
+        Ok(StringSet { text, symbols, longest, strings, strands: 1, ..StringSet::new()? })
+    }
+
+    /// The same with the symbols that `spell` appends for each range.
     pub fn spelled(
         symbols: u64,
         strings: u64,
         longest: u64,
         spell: impl Fn(Range<u64>, &mut Vec<u8>) + Sync,
     ) -> Result<Self> {
-        let mut text = PackedDna::zeroed(2 * symbols)?;
-        text.fill_in_parts(|first, words| {
+        StringSet::filled(symbols, strings, longest, |first, words| {
             let mut codes = Vec::new();
-            for (words, start) in words.chunks_mut(CODES_AT_ONCE).zip((first / 2..).step_by(16 * CODES_AT_ONCE)) {
+            for (words, start) in words.chunks_mut(CODES_AT_ONCE).zip((first..).step_by(16 * CODES_AT_ONCE)) {
                 codes.clear();
                 spell(start..symbols.min(start + 16 * words.len() as u64), &mut codes);
                 codes.resize(16 * words.len(), 0);
                 words.iter_mut().zip(codes.as_chunks().0).for_each(|(word, codes)| *word = pack_word(codes));
             }
-        });
-        Ok(StringSet { text, symbols, longest, strings, strands: 1, ..StringSet::new()? })
+        })
     }
 
     /// Makes an empty set able to tell which string holds a position.
@@ -275,6 +280,12 @@ impl StringSet {
         };
         (self.symbols, self.strings, self.longest) = (cut.symbols, cut.strings, self.longest.min(cut.symbols));
         Ok(rest)
+    }
+
+    /// Takes out the whole strings, and keeps any open one.
+    pub fn take_closed(&mut self) -> Result<StringSet> {
+        let open = self.split_off(SetCut { symbols: self.symbols, strings: self.strings })?;
+        Ok(std::mem::replace(self, open))
     }
 
     /// The CRC-32 of the text.

@@ -14,7 +14,7 @@ use super::placement::{MergeWalker, WalkPlan};
 use super::rank::{GRANULE_ROWS, RankIndex, Ranks};
 use super::slices::{BwtSlice, BwtTarget, SetFormat, SliceSink};
 use super::walks::{Landmarks, PlacingWalk, SeekingWalk, WalkedPair, landmarks_for_cores, walks_at_once};
-use crate::formats::fmd::{FmdFile, MAX_SET_SYMBOLS};
+use crate::formats::fmd::{FmdFile, FmdHeader, MAX_SET_SYMBOLS};
 use crate::gpu::Gpu;
 use crate::machine::Machine;
 use crate::support::figures::{Count, Stage};
@@ -191,8 +191,33 @@ impl MergeJob<'_> {
 
 pub const NOT_A_BWT: &str = "some of its rows belong to no string";
 
+/// What is known of a BWT before it is loaded.
+#[derive(Clone, Copy)]
+pub struct MergedSet {
+    pub rows: u64,
+    pub strings: u64,
+}
+
+impl MergedSet {
+    pub fn of(header: &FmdHeader) -> MergedSet {
+        MergedSet { rows: header.symbols(), strings: header.strings() }
+    }
+}
+
 pub fn merge(machine: &Machine, files: [&FmdFile; 2], target: BwtTarget) -> Result<()> {
-    let rows = files.map(|file| file.header.symbols());
+    let load = |working| RankIndex::load_all(machine, files, working);
+    merge_sets(machine, files.map(|file| MergedSet::of(&file.header)), Box::new(load), files, target)
+}
+
+/// `load` gives the two BWTs, and requires room for so many bytes beside them. An unsound one is blamed on its file.
+pub fn merge_sets(
+    machine: &Machine,
+    sets: [MergedSet; 2],
+    load: Box<dyn FnOnce(u64) -> Result<[RankIndex; 2]> + '_>,
+    files: [&FmdFile; 2],
+    target: BwtTarget,
+) -> Result<()> {
+    let rows = sets.map(|set| set.rows);
     ensure!(
         rows[0] + rows[1] <= MAX_SET_SYMBOLS,
         "the set has more than {MAX_SET_SYMBOLS} symbols, which is the limit"
@@ -202,14 +227,14 @@ pub fn merge(machine: &Machine, files: [&FmdFile; 2], target: BwtTarget) -> Resu
     let gpu = gpu_for_walks(machine)?;
     let landmarks = |is_on_gpu| {
         let wanted = if is_on_gpu { LANDMARKS_FOR_A_GPU } else { landmarks_for_cores() };
-        Landmarks::about(wanted, LEAST_LANDMARK_BITS, &files[walked].header)
+        Landmarks::about(wanted, LEAST_LANDMARK_BITS, walked_rows, sets[walked].strings)
     };
     let walking = landmarks(gpu.is_some()).count_in(walked_rows) * WalkPlan::BYTES_PER_LANDMARK;
     let window_bytes = GapBounds::within(u64::MAX, walked_rows, other_rows).bytes();
     let least_window = window_bytes.div_ceil(MOST_PASSES);
     let format = target.format;
     target.write(machine, slices_at_once(), |sink| {
-        let indexes = RankIndex::load_all(machine, files, walking + least_window)?;
+        let indexes = load(walking + least_window)?;
         let on_host = machine.host.room().saturating_sub(indexes[0].bytes() + indexes[1].bytes() + walking);
         let (gpu, on_gpu) = with_room(machine, gpu, &indexes, window_bytes.div_ceil(MOST_PASSES_ON_GPU))?.unzip();
         let spare = on_host.max(least_window).min(on_gpu.unwrap_or(u64::MAX));

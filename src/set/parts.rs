@@ -17,6 +17,7 @@ use super::rank::RankIndex;
 use super::slices::BwtTarget;
 use crate::formats::fmd::FmdFile;
 use crate::machine::Machine;
+use crate::seq::string_set::StringSet;
 use crate::support::digest::Digest;
 use crate::support::figures::Count;
 use crate::support::memory::return_freed;
@@ -33,6 +34,12 @@ pub struct SortedInput {
     pub strings: u64,
     /// The CRC-32 of its packed text.
     pub checksum: u32,
+}
+
+impl SortedInput {
+    pub fn of(set: &StringSet) -> SortedInput {
+        SortedInput { symbols: set.symbols(), strings: set.strings, checksum: set.checksum() }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -168,6 +175,14 @@ impl<'a> PartStack<'a> {
         self.parts.is_empty()
     }
 
+    /// The user's FMD file, if that is all that there is so far.
+    pub fn sole_given(&self) -> Option<&FmdFile> {
+        match &self.parts[..] {
+            [only] if self.sorted.is_empty() => Some(&only.file),
+            _ => None,
+        }
+    }
+
     /// The size of the parts' files.
     pub fn bytes(&self) -> u64 {
         self.parts.iter().map(|part| part.file.header.file_bytes).sum()
@@ -209,19 +224,21 @@ impl<'a> PartStack<'a> {
         self.parts.iter().any(|part| part.number.is_some())
     }
 
-    /// Adds the part that `sort` makes of `input`. If it `is_last` and also the first, there is nothing to take up.
+    /// Adds the part that `sort` makes of `inputs`. If it `is_last` and also the first, there is nothing to take up.
     pub fn push(
         &mut self,
-        input: SortedInput,
+        inputs: &[SortedInput],
         is_last: bool,
         sort: impl FnOnce(BwtTarget) -> Result<()>,
     ) -> Result<()> {
         let part = self.store(!(is_last && self.sorted.is_empty()), |_, target| sort(target))?;
+        let symbols = part.file.header.symbols();
         self.parts.push(part);
-        self.sorted.push(input);
+        self.sorted.extend(inputs);
         self.record()?;
-        self.machine.monitor.add(Count::Parts, 1);
-        self.machine.monitor.say(format_args!("sorted part {}, of {} symbols", self.sorted.len(), input.symbols));
+        let monitor = &self.machine.monitor;
+        monitor.add(Count::Parts, 1);
+        monitor.say(format_args!("sorted part {}, of {symbols} symbols", monitor.count(Count::Parts)));
         Ok(())
     }
 

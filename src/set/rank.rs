@@ -13,6 +13,8 @@ use rayon::prelude::*;
 
 use crate::formats::fmd::{FmdFile, FmdRuns, SEEK_BITS};
 use crate::machine::Machine;
+use crate::seq::packed::copy_symbols;
+use crate::sufsort::Block;
 use crate::support::figures::Stage;
 use crate::support::huge_pages::HugePageArray;
 use crate::support::memory::MIB;
@@ -188,6 +190,32 @@ fn convert_slab(mut runs: Option<FmdRuns>, rows: Range<u64>, symbols: u64) -> Re
     Ok(slab)
 }
 
+/// Makes the blocks of a slab from the packed symbols that stand in their places, and counts each symbol.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn turn_into_planes(slab: &mut [SetBlock]) -> [u64; 6] {
+    // The lowest bit of each of a word's symbols, the first lowest.
+    let gather = |word: u64| {
+        let bits = word.swap_bytes() & 0x1111_1111_1111_1111;
+        let bits = (bits >> 4 | bits << 1) & 0x0303_0303_0303_0303;
+        let bits = (bits | bits >> 6) & 0x000f_000f_000f_000f;
+        let bits = (bits | bits >> 12) & 0x0000_00ff_0000_00ff;
+        (bits | bits >> 24) & 0xffff
+    };
+    let mut totals = [0; 6];
+    for block in slab {
+        let words: [u64; 8] = bytemuck::cast(*block);
+        let plane =
+            |half: usize, bit| (0..4).fold(0, |plane, at| plane | gather(words[4 * half + at] >> bit) << (16 * at));
+        let body: [u64; 6] = std::array::from_fn(|index| plane(index / 3, index % 3));
+        let packed = |word: usize| totals[word] | totals[word + 2] << COUNT_BITS | totals[word + 4] << (2 * COUNT_BITS);
+        *block = SetBlock { counts: [packed(0) | IS_PLANES, packed(1)], body };
+        for (total, symbol) in totals.iter_mut().zip(0..) {
+            *total += u64::from(rows_with(&body, symbol).count_ones() + rows_with(&body[3..], symbol).count_ones());
+        }
+    }
+    totals
+}
+
 /// Where a row's block is. Finding it and reading it are two steps, so that other walks can go on between them.
 #[derive(Clone, Copy, Default)]
 pub struct BlockNumber(usize);
@@ -247,7 +275,8 @@ impl RankIndex {
         Ok(indexes.try_into().ok().expect("there is one for each file"))
     }
 
-    fn load(file: &FmdFile, room: u64) -> Result<RankIndex> {
+    /// If it takes more than `room`, it is good only for its `bytes`.
+    pub fn load(file: &FmdFile, room: u64) -> Result<RankIndex> {
         let rows = file.header.symbols();
         let slabs = (rows / SLAB_ROWS + 1) as usize;
         let mut index = RankIndex {
@@ -294,6 +323,47 @@ impl RankIndex {
         let has_totals = (0..6).all(|symbol| bases[symbol] == file.header.counts[..=symbol].iter().sum::<u64>());
         anyhow::ensure!(has_totals || index.bytes() > room, file.damaged("it changed while it was read"));
         Ok(index)
+    }
+
+    /// The BWT whose blocks `sort` gives to a sink. All of it is in bit planes, so it takes `most_bytes`.
+    pub fn of_sorted(
+        rows: u64,
+        strings: u64,
+        sort: impl FnOnce(&mut dyn FnMut(Block) -> Result<()>) -> Result<()>,
+    ) -> Result<RankIndex> {
+        const WORDS_AT_ONCE: usize = 1 << 15;
+        const SLAB_BLOCKS: usize = (SLAB_ROWS / GRANULE_ROWS) as usize;
+        let block_count = (rows / GRANULE_ROWS + 1) as usize;
+        let mut blocks = HugePageArray::<SetBlock>::zeroed(block_count)?;
+        // A granule's packed symbols are as large as its block, so they wait in its place.
+        let words: &mut [u64] = cast_slice_mut(&mut blocks);
+        sort(&mut |sorted| {
+            let (start, end) = (sorted.first_row, sorted.first_row + sorted.rows);
+            let own = words[(start / 16) as usize..end.div_ceil(16) as usize].par_chunks_mut(WORDS_AT_ONCE);
+            own.enumerate().for_each(|(index, target)| {
+                let first = start / 16 * 16 + 16 * (index * WORDS_AT_ONCE) as u64;
+                let (from, to) = (start.max(first), end.min(first + 16 * target.len() as u64));
+                copy_symbols(target, 2 * (from - first), &sorted.symbols, 2 * (from - start), 2 * (to - from));
+            });
+            Ok(())
+        })?;
+        for row in rows..block_count as u64 * GRANULE_ROWS {
+            words[(row / 16) as usize] |= NO_SYMBOL << (60 - row % 16 * 4);
+        }
+        let counts: Vec<_> = blocks.par_chunks_mut(SLAB_BLOCKS).map(turn_into_planes).collect();
+
+        let mut spans = HugePageArray::zeroed((rows / SPAN_ROWS + 1) as usize)?;
+        for (span, first_block) in spans.iter_mut().zip((0..).step_by(64)) {
+            *span = SetSpan { first_block, starts: u64::MAX };
+        }
+        let total = |symbol: usize| counts.iter().map(|slab| slab[symbol]).sum::<u64>();
+        let mut next: [u64; 8] = std::array::from_fn(|symbol| (0..symbol.min(6)).map(total).sum());
+        let mut bases = HugePageArray::zeroed(counts.len())?;
+        for (bases, slab) in bases.iter_mut().zip(&counts) {
+            *bases = next;
+            next.iter_mut().zip(slab).for_each(|(next, count)| *next += count);
+        }
+        Ok(RankIndex { rows, strings, blocks, block_count, spans, bases })
     }
 
     pub fn ranks(&self) -> Ranks<'_> {

@@ -69,7 +69,7 @@ impl SetSamples {
         let indexes = RankIndex::load_all(machine, [file], bytes)?;
         let gpu = with_room(machine, gpu, &indexes, 8 * (file.header.symbols() >> shift) + 8)?.map(|(gpu, _)| gpu);
         let wanted = if gpu.is_some() { LANDMARKS_FOR_A_GPU } else { landmarks_for_cores() };
-        let landmarks = Landmarks::about(wanted, LEAST_LANDMARK_BITS, &file.header);
+        let landmarks = Landmarks::about(wanted, LEAST_LANDMARK_BITS, file.header.symbols(), file.header.strings());
         let [index] = indexes;
         let walk = || SetSamples::of_index(machine, gpu, &index, landmarks, shift);
         let samples = machine.monitor.time(Stage::Walk, walk)?;

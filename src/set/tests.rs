@@ -7,16 +7,16 @@ use super::gaps::GapBounds;
 use super::gpu::gpu_for_walks;
 use super::merge::{MergeJob, merge};
 use super::outputs::{scratch_file, written_fmd};
-use super::phrases::PhraseParse;
+use super::phrases::PhraseSet;
 use super::rank::RankIndex;
 use super::samples::SetSamples;
 use super::slices::BwtSlice;
-use super::sorting::sort_phrases;
 use super::walks::Landmarks;
 use crate::formats::fmd::FmdFile;
 use crate::formats::ssa::string_bits;
 use crate::machine::Machine;
 use crate::seq::string_set::{Strands, StringSet, Strings};
+use crate::sufsort::Block;
 use crate::testing::{Changes, Device, Random, Runner, hard_texts, letters, machine, mutate, on_both_devices, seeds};
 
 /// Strings over the codes of ACGTN: copies and near copies of a few texts, and empty and one-base ones.
@@ -75,6 +75,22 @@ fn loaded(machine: &Machine, bwt: &[u8]) -> RankIndex {
     index
 }
 
+/// As a sort would give it, in blocks of any size.
+fn in_blocks(random: &mut Random, bwt: &[u8]) -> RankIndex {
+    let word = |codes: &[u8]| (0..16).fold(0, |word, at| word << 4 | u64::from(*codes.get(at).unwrap_or(&0)));
+    let sort = |sink: &mut dyn FnMut(Block) -> _| {
+        let mut first = 0;
+        while first < bwt.len() {
+            let own = &bwt[first..bwt.len().min(first + 1 + random.below(bwt.len()))];
+            let (first_row, rows, symbols) = (first as u64, own.len() as u64, own.chunks(16).map(word).collect());
+            sink(Block { first_row, rows, symbols, primary: None, samples: Vec::new(), marked: Vec::new() })?;
+            first += own.len();
+        }
+        Ok(())
+    };
+    RankIndex::of_sorted(bwt.len() as u64, 1, sort).unwrap()
+}
+
 fn append_runs(bwt: &mut Vec<u8>, ends: &[u32]) {
     let start = bwt.len();
     ends.iter().for_each(|end| bwt.resize(start + (end >> 3) as usize, (end & 7) as u8));
@@ -91,14 +107,15 @@ fn append_slice(bwt: &mut Vec<u8>, slice: BwtSlice) -> anyhow::Result<()> {
 fn ranks_and_runs_are_those_of_the_symbols_across_spans_and_slabs() {
     let machine = machine(&Device::Cpu);
     let random = &mut Random(1);
-    for rows in [1, 127, 128, 8191, 8192, 8193, 1 << 20, (2 << 20) + 300] {
+    let sizes = [1, 127, 128, 8191, 8192, 8193, 1 << 20, (2 << 20) + 300];
+    for (rows, is_stored) in sizes.into_iter().flat_map(|rows| [(rows, true), (rows, false)]) {
         let mut bwt = vec![0];
         while bwt.len() < rows {
             let longest = random.pick(&[2, 2, 6, 12, 40, 40, 300, 3000]);
             (0..random.below(100)).for_each(|_| bwt.extend(vec![random.below(6) as u8; 1 + random.below(longest)]));
         }
         bwt.truncate(rows);
-        let index = loaded(&machine, &bwt);
+        let index = if is_stored { loaded(&machine, &bwt) } else { in_blocks(random, &bwt) };
         let ranks = index.ranks();
         let mut next: Vec<_> = (0..6).map(|symbol| bwt.iter().filter(|&&own| own < symbol).count() as u64).collect();
         for row in 0..=rows as u64 {
@@ -143,20 +160,30 @@ fn a_merge_gives_the_bwt_of_both_sets_however_it_is_cut(device: &Device) {
     }
 }
 
-#[test]
-fn the_phrases_of_a_set_give_its_bwt() {
-    let machine = machine(&Device::Cpu);
-    for seed in seeds(40) {
+fn packed(strings: &[Vec<u8>]) -> StringSet {
+    let mut packed = Strings::new(Strands::Forward);
+    strings.iter().for_each(|codes| packed.push(letters(codes).as_bytes()));
+    let mut set = StringSet::new().unwrap();
+    set.append(packed).unwrap();
+    set
+}
+
+fn the_phrases_of_a_set_give_its_bwt_however_it_is_batched(device: &Device) {
+    let machine = machine(device);
+    for seed in seeds(if *device == Device::Cpu { 40 } else { 6 }) {
         let random = &mut Random(seed);
         let strings = random_set(random, 400);
-        let mut packed = Strings::new(Strands::Forward);
-        strings.iter().for_each(|codes| packed.push(letters(codes).as_bytes()));
-        let mut set = StringSet::new().unwrap();
-        set.append(packed).unwrap();
-        let dictionary =
-            PhraseParse::of(&set, 1 + random.below(6) as u32, u64::MAX).unwrap().into_dictionary().unwrap();
+        let mut phrases = PhraseSet::new(&machine, 1 + random.below(6) as u32).unwrap();
+        for batch in strings.chunks(1 + random.below(strings.len())) {
+            assert!(phrases.add(&packed(batch), 0).unwrap());
+        }
+        // A batch for which there is no room leaves no trace.
+        if random.one_in(2) {
+            let reserved = machine.host.room() - random.pick(&[0, 1 << 20]);
+            assert!(!phrases.add(&packed(&[random.codes(1 << 20)]), reserved).unwrap());
+        }
         let mut bwt = Vec::new();
-        sort_phrases(&machine, dictionary, 0, &mut |slice| append_slice(&mut bwt, slice)).unwrap();
+        phrases.sort(0, 4, &mut |slice| append_slice(&mut bwt, slice)).unwrap();
         assert!(bwt == naive_bwt(&strings), "seed {seed}");
     }
 }
@@ -182,7 +209,11 @@ fn samples_are_the_places_of_their_rows(device: &Device) {
     }
 }
 
-on_both_devices!(a_merge_gives_the_bwt_of_both_sets_however_it_is_cut, samples_are_the_places_of_their_rows);
+on_both_devices!(
+    a_merge_gives_the_bwt_of_both_sets_however_it_is_cut,
+    the_phrases_of_a_set_give_its_bwt_however_it_is_batched,
+    samples_are_the_places_of_their_rows
+);
 
 #[test]
 fn a_set_that_is_split_at_random_gives_the_files_of_one_build() {

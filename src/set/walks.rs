@@ -12,7 +12,6 @@ use rayon::prelude::*;
 
 use super::gaps::GapWindow;
 use super::rank::{BlockNumber, Ranks};
-use crate::formats::fmd::FmdHeader;
 use crate::gpu::shared_struct;
 use crate::machine::Machine;
 use crate::support::{lock, prefetch};
@@ -60,9 +59,9 @@ shared_struct! {
 
 impl Landmarks {
     /// About `wanted` rows, but no closer than 2^`least_bits`.
-    pub fn about(wanted: u64, least_bits: u32, header: &FmdHeader) -> Landmarks {
-        let bits = (header.symbols() / wanted).checked_ilog2().unwrap_or(0).max(least_bits);
-        Landmarks { strings: header.strings(), bits: bits.into() }
+    pub fn about(wanted: u64, least_bits: u32, rows: u64, strings: u64) -> Landmarks {
+        let bits = (rows / wanted).checked_ilog2().unwrap_or(0).max(least_bits);
+        Landmarks { strings, bits: bits.into() }
     }
 
     pub fn count_in(self, rows: u64) -> u64 {

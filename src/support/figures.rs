@@ -51,6 +51,9 @@ pub enum Stage {
     Walk,
     Interleave,
     ParsePhrases,
+    OrderPhrases,
+    SortPhrases,
+    ExpandPhrases,
     SearchOnGpu,
     #[serde(rename = "search_on_gpu.kernels")]
     SearchOnGpuKernels,
@@ -96,6 +99,7 @@ pub enum Count {
     Symbols,
     Suffixes,
     Parts,
+    Phrases,
     DictionarySymbols,
     Merges,
     MergePasses,
@@ -130,6 +134,7 @@ pub enum Count {
     Sorted,
     Patterns,
     PatternsOnGpu,
+    SweptOnGpu,
     Sites,
 }
 

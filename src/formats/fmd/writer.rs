@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 use bytemuck::{bytes_of, cast_slice};
+use multiversion::multiversion;
 
 use super::frames::{BlockBatch, Frames};
 use super::layout::{BLOCK_WORDS, COUNT_BITS, HEADER_BYTES, MAGIC, SymbolTotals, header_words, room};
@@ -27,6 +28,13 @@ fn width(run: u64) -> usize {
     (2 * (magnitude + 1).ilog2() + 4 + magnitude) as usize
 }
 
+/// That encoding, without its leading zeros.
+#[inline(always)]
+fn code_of(run: u64) -> u64 {
+    let magnitude = u64::from((run >> 3).ilog2());
+    run + (magnitude << (magnitude + 3))
+}
+
 /// The end of a run in a slice: the encoded bits up to there, and `symbols up to there << 3 | the run's symbol`.
 #[derive(Clone, Copy, Default)]
 struct RunEnd {
@@ -37,6 +45,15 @@ struct RunEnd {
 /// The runs between neighbouring ends, each as `length << 3 | symbol`.
 fn runs_of(marks: &[RunEnd]) -> impl Iterator<Item = u64> {
     marks.windows(2).map(|pair| u64::from(pair[1].symbols - (pair[0].symbols & !7)))
+}
+
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn add_up_bits(marks: &mut [RunEnd]) {
+    let mut earlier = marks[0];
+    for mark in &mut marks[1..] {
+        mark.bits = earlier.bits + width((mark.symbols - (earlier.symbols & !7)).into()) as u32;
+        earlier = *mark;
+    }
 }
 
 /// The runs of a slice of the BWT. The first and the last may continue in the neighbouring slices.
@@ -69,10 +86,7 @@ impl SliceRuns {
     fn of_marks(mut marks: Vec<RunEnd>) -> SliceRuns {
         let last = marks.last_chunk::<2>().and_then(|pair| runs_of(pair).next());
         marks.truncate((marks.len() - 1).max(1));
-        for index in 1..marks.len() {
-            let run = marks[index].symbols - (marks[index - 1].symbols & !7);
-            marks[index].bits = marks[index - 1].bits + width(run.into()) as u32;
-        }
+        add_up_bits(&mut marks);
         SliceRuns { first: marks[0].symbols.into(), inner: marks, last }
     }
 }
@@ -111,8 +125,7 @@ impl RunPacker {
 
     #[inline(always)]
     fn place(&mut self, run: u64) {
-        let magnitude = u64::from((run >> 3).ilog2());
-        let placed = u128::from(run + (magnitude << (magnitude + 3))) << (128 - width(run) - self.used % 64);
+        let placed = u128::from(code_of(run)) << (128 - width(run) - self.used % 64);
         self.block[self.used / 64] |= (placed >> 64) as u64;
         self.block[(self.used / 64 + 1) % BLOCK_WORDS] |= placed as u64;
         self.used += width(run);
@@ -167,6 +180,38 @@ impl RunPacker {
     }
 }
 
+/// Pushes the runs between `marks`. The word that is being filled stays in a register, where `place` goes through memory.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn push_all(packer: &mut RunPacker, marks: &[RunEnd]) {
+    packer.full.reserve(marks.last().map_or(0, |last| last.bits as usize / 300));
+    let mut pairs = marks.windows(2);
+    loop {
+        let (mut used, end) = (packer.used, room(packer.number));
+        let mut word = packer.block[used / 64 % BLOCK_WORDS];
+        let mut counts = [0; 8];
+        let overflow = loop {
+            let Some(pair) = pairs.next() else { break None };
+            let (run, width) =
+                (u64::from(pair[1].symbols - (pair[0].symbols & !7)), (pair[1].bits - pair[0].bits) as usize);
+            if used + width >= end {
+                break Some(run);
+            }
+            let code = code_of(run) << (64 - width);
+            word |= code >> (used % 64);
+            packer.block[used / 64 % BLOCK_WORDS] = word;
+            word = std::hint::select_unpredictable(used % 64 + width >= 64, code << 1 << (63 - used % 64), word);
+            used += width;
+            counts[(run & 7) as usize] += run >> 3;
+        };
+        packer.block[used / 64 % BLOCK_WORDS] = word;
+        packer.used = used;
+        packer.in_block[0] += counts.iter().sum::<u64>();
+        packer.in_block[1..].iter_mut().zip(counts).for_each(|(count, more)| *count += more);
+        let Some(run) = overflow else { return };
+        packer.push(run);
+    }
+}
+
 /// Packs the runs on all cores. A block's end depends on all earlier runs, so one thread first finds the packer's state
 /// at the start of each slice.
 fn pack(mut slices: TryIter<SliceRuns>) -> TryIter<RunPacker> {
@@ -191,7 +236,7 @@ fn pack(mut slices: TryIter<SliceRuns>) -> TryIter<RunPacker> {
     map_on_cores(planned, |(mut packer, whole, inner)| {
         whole.into_iter().for_each(|run| packer.push(run));
         match inner {
-            Some(marks) => runs_of(&marks).for_each(|run| packer.push(run)),
+            Some(marks) => push_all(&mut packer, &marks),
             None => {
                 // The data ends with a block that has only its header.
                 packer.next_block();
