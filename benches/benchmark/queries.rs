@@ -17,7 +17,7 @@ pub fn human_size(bench: &Bench) -> Result<()> {
     shell("head -n 2000 guides.fa >some.fa; head -n 2 guides.fa >one.fa")?;
     let line = "bwa aln -N -n 3 -k 3 -o 0 -t 16 bwa/ref.fa some.fa >/dev/null";
     let pace = bench.peer_pace(align::bwa_load_seconds(bench, "bwa/ref.fa")?, line, 1000.0)?;
-    let columns = ["run", "time", "`bwa aln -N`", "ratio", "sites", "host peak", "GPU peak"];
+    let columns = ["run", "time", "`bwa aln -N`", "ratio", "sites", "swept on the GPU", "host peak", "GPU peak"];
     table("Queries on the synthetic 3.1 Gbp genome", &columns);
     for (name, arguments, pace) in [
         ("`locate`, one 31-mer", "locate bwa/ref.fa $(head -n 1 words.txt)", None),
@@ -32,7 +32,12 @@ pub fn human_size(bench: &Bench) -> Result<()> {
     ] {
         let run = bench.run(&format!("{arguments} --device auto >/dev/null"))?;
         let ([theirs, ratio], [host, gpu]) = (peer_cells(pace, run.count("patterns"), &run), run.peaks());
-        row(&[name, &run.time(), &theirs, &ratio, &run.count("sites").to_string(), &host, &gpu]);
+        let swept = format!("{:.2} Gbp", run.count("swept_on_gpu") / 1e9);
+        row(&[name, &run.time(), &theirs, &ratio, &run.count("sites").to_string(), &swept, &host, &gpu]);
+    }
+    // Both devices must give the same. Without a PAM the CPU uses the index, which shares no code with a sweep.
+    for arguments in ["count -k 3 --by-mismatches bwa/ref.fa guides.fa", "locate --pam NGG -k 4 bwa/ref.fa guides.fa"] {
+        shell(&format!("{0} {arguments} --device cpu >sites.bed; {0} {arguments} | cmp - sites.bed", bench.command()))?;
     }
     Ok(())
 }

@@ -12,7 +12,8 @@ use crate::formats::bwa::reader::{IndexFiles, SaFile};
 use crate::query::finder::{SLICE_COST, SiteFinder, Thresholds, slices};
 use crate::query::rules::{Bulge, SiteRules};
 use crate::query::sites::{PatternHit, SitePrinter};
-use crate::query::sweep::{SweepChoice, SweepLimits, Sweeper};
+use crate::query::sweep::Sweeper;
+use crate::query::sweep_limits::{SweepChoice, SweepLimits};
 use crate::seq::patterns::Patterns;
 use crate::support::mapped::copy_of;
 use crate::support::memory::MIB;
@@ -131,7 +132,9 @@ impl Index {
         let is_chosen =
             rules.are_for_guides() || choice.is_made_by(patterns, patterns.all()) && choice.is_for_a_sweep();
         let (pac, annotations) = (self.0.pac.clone(), Arc::clone(&self.0.annotations));
-        is_chosen.then(|| Arc::new(Sweeper { pac, annotations, rules: rules.clone(), limits, stop: stop.clone() }))
+        is_chosen.then(|| {
+            Arc::new(Sweeper { pac, annotations, rules: rules.clone(), limits, stop: stop.clone(), device: None })
+        })
     }
 
     fn counts(&self, words: &[impl AsRef<[u8]>], rules: &SiteRules, stop: &Stop) -> anyhow::Result<Vec<u64>> {

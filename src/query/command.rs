@@ -7,11 +7,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::finder::{SLICE_COST, SiteFinder, Thresholds, cost, slices, table_bytes};
+use super::gpu_sweep::GpuSweep;
 use super::rules::SiteRules;
 use super::search::MatchedRows;
 use super::sites::{SitePrinter, put_number};
 use super::suspects::Suspects;
-use super::sweep::{SweepChoice, SweepLimits, Sweeper};
+use super::sweep::Sweeper;
+use super::sweep_device::SweepDevice;
+use super::sweep_limits::{SweepChoice, SweepLimits};
 use crate::fm::genome::Genome;
 use crate::fm::load::{PlannedIndex, WorkingMemory};
 use crate::fm::rank::Rank;
@@ -182,13 +185,18 @@ fn are_few(slices: &mut TryIter<PatternSlice>, most: u64, mut cost: impl FnMut(&
 }
 
 /// Whether a sweep answers the first batch of patterns sooner than the index does.
-fn is_worth_a_sweep(slices: &mut TryIter<PatternSlice>, query: &Query, limits: SweepLimits) -> Result<bool> {
+fn is_worth_a_sweep(
+    slices: &mut TryIter<PatternSlice>,
+    query: &Query,
+    limits: SweepLimits,
+    device: &SweepDevice,
+) -> Result<bool> {
     if query.rules.mismatches == 0 {
         return Ok(false);
     }
     let mut choice = SweepChoice::new(&query.rules, limits, matches!(query.question, Question::Locate { .. }));
     are_few(slices, 1, |(patterns, slice)| u64::from(choice.is_made_by(patterns, slice.clone())))?;
-    Ok(choice.is_for_a_sweep())
+    Ok(choice.is_for_a_sweep_on_a_gpu() && device.expects_gpu()? || choice.is_for_a_sweep())
 }
 
 fn write(monitor: &Monitor, texts: TryIter<Vec<u8>>, files: &IndexFiles, mut output: Output) -> Result<()> {
@@ -215,16 +223,24 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
     // A stage holds an item for each core, and one at either end.
     let slices_in_flight = rayon::current_num_threads().min(MOST_CORES) as u64 + 2;
 
+    let device = SweepDevice::new(machine);
+    monitor.record(Fact::Device, "CPU");
+    let later_driver = if device.is_settled() { 0 } else { DRIVER_HOST_BYTES };
     let beside_sweep = files.annotation_bytes() + 2 * slices_in_flight * task_bytes;
-    let limits = SweepLimits::new(bases, host.room().saturating_sub(beside_sweep).max(LEAST_SWEEP_BYTES), task_bytes);
-    if query.rules.are_for_guides() || is_worth_a_sweep(&mut slices, query, limits)? {
+    let spare = || host.room().saturating_sub(beside_sweep + later_driver).max(LEAST_SWEEP_BYTES);
+    let limits = || SweepLimits::new(bases, spare(), task_bytes);
+    if query.rules.are_for_guides() || is_worth_a_sweep(&mut slices, query, limits(), &device)? {
+        host.require(beside_sweep + LEAST_SWEEP_BYTES)?;
+        let files = IndexFiles::open_for_text(query.prefix)?;
+        let (pac, annotations) = (files.pac("pac")?, files.annotations()?);
+        // The driver of a GPU that is open by now has its share of the host's budget.
+        let gpu_room = device.gpu_room(GpuSweep::bytes_for(&annotations))?;
+        let limits = limits().within_gpu(gpu_room.unwrap_or(u64::MAX));
         host.require(beside_sweep + LEAST_SWEEP_BYTES)?;
         let output = Output::create(query.output)?;
-        let files = IndexFiles::open(query.prefix)?;
-        let (pac, annotations) = (files.pac("pac")?, files.annotations()?.into());
-        monitor.record(Fact::Device, "CPU");
         monitor.record(Fact::IndexReadySeconds, monitor.seconds());
-        let sweeper = Sweeper { pac, annotations, rules: query.rules.clone(), limits, stop: monitor.stop.clone() };
+        let (rules, stop) = (query.rules.clone(), monitor.stop.clone());
+        let sweeper = Sweeper { pac, annotations: annotations.into(), rules, limits, stop, device: Some(device) };
         return write(monitor, swept_answers(machine, sweeper, slices, query), &files, output);
     }
 
@@ -262,7 +278,6 @@ pub fn answer(machine: &Arc<Machine>, query: &Query) -> Result<()> {
     let output = Output::create(query.output)?;
     let loaded;
     let (texts, files) = if is_in_place {
-        monitor.record(Fact::Device, "CPU");
         monitor.record(Fact::IndexReadySeconds, monitor.seconds());
         (answers(machine, SiteFinder::open(&files, thresholds, |file| Ok(file.clone()))?, slices, query), &files)
     } else {

@@ -17,7 +17,7 @@ pub type Window = [u64; 2];
 
 /// For each base, the positions among 64 at which it is a mismatch.
 #[derive(Clone, Copy, Default)]
-pub struct Lacking([u64; 4]);
+pub struct Lacking(pub [u64; 4]);
 
 impl Lacking {
     /// Each set has a bit for each base that it allows.
@@ -51,11 +51,24 @@ pub struct StrandView {
 }
 
 impl StrandView {
-    /// Covers every site of up to `longest` bases that starts in `starts`.
+    /// The whole words that cover every site of up to `longest` bases that starts in `starts`.
+    pub fn positions_for(starts: &Range<u64>, longest: usize) -> Range<u64> {
+        starts.start / 64 * 64..(starts.end + longest as u64).next_multiple_of(64)
+    }
+
+    /// The words after those, which let such a site be read from any offset.
+    pub fn padding(longest: usize) -> usize {
+        longest / 64 + 2
+    }
+
+    pub fn reads_backward(reverse: bool, side: PamSide) -> bool {
+        (side == PamSide::ThreePrime) != reverse
+    }
+
     #[inline(always)]
     pub fn fill(&mut self, pac: &PacFile, starts: &Range<u64>, longest: usize, reverse: bool, side: PamSide) {
-        self.positions = starts.start / 64 * 64..(starts.end + longest as u64).next_multiple_of(64);
-        self.is_backward = (side == PamSide::ThreePrime) != reverse;
+        self.positions = StrandView::positions_for(starts, longest);
+        self.is_backward = StrandView::reads_backward(reverse, side);
         let complement = if reverse { u64::MAX } else { 0 };
         self.words.clear();
         for first in self.positions.clone().step_by(64) {
@@ -68,11 +81,16 @@ impl StrandView {
         } else {
             self.words.as_flattened_mut().iter_mut().for_each(|plane| *plane = plane.reverse_bits());
         }
-        self.words.resize(self.words.len() + longest / 64 + 2, [0; 2]);
+        self.words.resize(self.words.len() + StrandView::padding(longest), [0; 2]);
     }
 
     pub fn len(&self) -> usize {
         (self.positions.end - self.positions.start) as usize
+    }
+
+    /// The words from that of `offset` on, with the padding.
+    pub fn words_from(&self, offset: usize) -> &[Window] {
+        &self.words[offset / 64..]
     }
 
     #[inline(always)]
@@ -101,12 +119,12 @@ pub struct Probe {
     pub siblings: Range<u32>,
     /// Its first 64 bases, and where any others are in `ProbeSet::tails`.
     pub head: Lacking,
-    tail: u32,
+    pub tail: u32,
 }
 
 pub struct ProbeSet {
     pub probes: Vec<Probe>,
-    tails: Vec<Lacking>,
+    pub tails: Vec<Lacking>,
     /// The PAM's letters, from its far end.
     pub pam: Vec<Lacking>,
     pub side: PamSide,

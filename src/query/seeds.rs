@@ -10,6 +10,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::probes::{Lacking, Probe, Window};
+use crate::gpu::shared_struct;
 use crate::support::huge_pages::HugePageArray;
 use crate::support::prefetch;
 
@@ -17,7 +18,7 @@ use crate::support::prefetch;
 const SEEDED_BASES: u32 = 24;
 const LONGEST_SEED: u32 = 11;
 /// An entry has the two planes of this many bases outside its seed, and in its top four bits how many of them may differ.
-const CHECKED_BASES: u32 = 14;
+pub const CHECKED_BASES: u32 = 14;
 /// A probe whose codes stand for more strings than this is compared with every window instead.
 const MOST_STRINGS: u64 = 256;
 /// The entries that are compared at once.
@@ -43,11 +44,12 @@ pub fn neighbours(length: u32, mismatches: u32) -> u64 {
     (0..=mismatches.min(length)).map(exactly).sum()
 }
 
-#[derive(Clone, Copy)]
-struct GuideSeed {
-    offset: u32,
-    length: u32,
-    allowance: u32,
+shared_struct! {
+    pub struct GuideSeed = "GuideSeed" {
+        offset: u32,
+        length: u32,
+        allowance: u32,
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -111,8 +113,8 @@ pub struct SeedBudget {
     pub bytes: u64,
 }
 
-/// The quickest seeds for probes of `length` bases that stand for `strings` in all.
-fn plan(length: u32, strings: u64, budget: SeedBudget) -> Vec<GuideSeed> {
+/// The quickest seeds for probes of `length` bases that stand for `strings` in all, and their time.
+fn plan(length: u32, strings: u64, budget: SeedBudget) -> (Vec<GuideSeed>, f64) {
     let levels = budget.mismatches + 1;
     let cut = |parts: u32, longest: u32| -> Vec<GuideSeed> {
         let share = |total: u32, part: u32| (total + parts - 1 - part) / parts;
@@ -131,30 +133,30 @@ fn plan(length: u32, strings: u64, budget: SeedBudget) -> Vec<GuideSeed> {
         let compared = entries(seed) as f64 / seed.buckets() as f64;
         budget.windows * (look_up + 0.6 * compared) + 25.0 * bytes(seed) as f64
     };
-    let total_time = |seeds: &Vec<GuideSeed>| seeds.iter().map(time).sum::<f64>();
+    let timed = |seeds: Vec<GuideSeed>| {
+        let total = seeds.iter().map(time).sum::<f64>();
+        (seeds, total)
+    };
     (1..=levels.min(length))
         .flat_map(|parts| (1..=LONGEST_SEED).map(move |longest| (parts, longest)))
         .map(|(parts, longest)| cut(parts, longest))
         .filter(|seeds| seeds.iter().map(bytes).sum::<u64>() <= budget.bytes)
         .chain([cut(1, 0)])
-        .min_by(|first, second| total_time(first).total_cmp(&total_time(second)))
+        .map(timed)
+        .min_by(|first, second| first.1.total_cmp(&second.1))
         .expect("one seed of no bases is always a plan")
 }
 
-pub struct SeedTable {
-    seed: GuideSeed,
-    /// The seeds before it, whose tables give the sites that they match.
-    earlier: Vec<GuideSeed>,
-    checked: u32,
-    /// Where each key's entries start.
-    starts: HugePageArray<u32>,
-    entries: HugePageArray<u32>,
-    probes: HugePageArray<u32>,
+/// The seeds of all probes, before their tables are filled.
+pub struct SeedPlan {
+    /// The probes of one length, that length, and their seeds.
+    classes: Vec<(Vec<u32>, u32, Vec<GuideSeed>)>,
+    /// About how long one core would take for the sweep.
+    pub core_seconds: f64,
 }
 
-impl SeedTable {
-    /// The tables of all `probes`.
-    pub fn of_all(probes: &[Probe], budget: SeedBudget) -> Result<Vec<SeedTable>> {
+impl SeedPlan {
+    pub fn new(probes: &[Probe], budget: SeedBudget) -> SeedPlan {
         // The probes of each length, and their strings. Those with too many strings count as having no bases.
         let mut classes = vec![(Vec::new(), 0); SEEDED_BASES as usize + 1];
         for (number, probe) in (0..).zip(probes) {
@@ -165,19 +167,39 @@ impl SeedTable {
             classes[class].1 += strings;
         }
         let all_strings: u64 = classes.iter().map(|class| class.1).sum();
-        let mut wanted = Vec::new();
-        for (length, (members, strings)) in (0..).zip(&classes).filter(|(_, class)| class.1 > 0) {
-            let bytes = (budget.bytes as f64 * *strings as f64 / all_strings as f64) as u64;
-            let seeds = plan(length, *strings, SeedBudget { bytes, ..budget });
-            let length = if length == 0 { SEEDED_BASES } else { length };
-            wanted.extend((1..=seeds.len()).map(|count| (members, length, seeds[..count].to_vec())));
+        let mut whole = SeedPlan { classes: Vec::new(), core_seconds: 0.0 };
+        for (length, (members, strings)) in (0..).zip(classes).filter(|(_, class)| class.1 > 0) {
+            let bytes = (budget.bytes as f64 * strings as f64 / all_strings as f64) as u64;
+            let (seeds, nanoseconds) = plan(length, strings, SeedBudget { bytes, ..budget });
+            whole.classes.push((members, if length == 0 { SEEDED_BASES } else { length }, seeds));
+            whole.core_seconds += nanoseconds / 1e9;
         }
-        let build = |(members, length, seeds): (&Vec<u32>, _, _)| {
-            SeedTable::new(probes, members, length, seeds, budget.mismatches)
-        };
-        wanted.into_par_iter().map(build).collect()
+        whole
     }
 
+    pub fn tables(self, probes: &[Probe], mismatches: u32) -> Result<Vec<SeedTable>> {
+        let mut wanted = Vec::new();
+        for (members, length, seeds) in &self.classes {
+            wanted.extend((1..=seeds.len()).map(|count| (members, *length, seeds[..count].to_vec())));
+        }
+        let build =
+            |(members, length, seeds): (&Vec<u32>, _, _)| SeedTable::new(probes, members, length, seeds, mismatches);
+        wanted.into_par_iter().map(build).collect()
+    }
+}
+
+pub struct SeedTable {
+    pub seed: GuideSeed,
+    /// The seeds before it, whose tables give the sites that they match.
+    pub earlier: Vec<GuideSeed>,
+    pub checked: u32,
+    /// Where each key's entries start.
+    pub starts: HugePageArray<u32>,
+    pub entries: HugePageArray<u32>,
+    pub probes: HugePageArray<u32>,
+}
+
+impl SeedTable {
     /// The table of the last of `seeds`.
     fn new(all: &[Probe], members: &[u32], length: u32, mut seeds: Vec<GuideSeed>, most: u32) -> Result<SeedTable> {
         let seed = seeds.pop().expect("it has a seed");

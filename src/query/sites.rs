@@ -12,6 +12,11 @@ const BED_FIELD_BYTES: usize = 2 * 10 + 2 + 1 + 6;
 /// A bulge's kind, size and offset, each after a tab.
 const BULGE_FIELD_BYTES: usize = 4 + 2 + 3;
 
+/// A site that a sweep found. The first word sorts as sites are listed: by pattern, start, length and strand.
+pub type PackedSite = [u64; 2];
+/// It has this many bits for its pattern.
+pub const PATTERN_BITS: u32 = 19;
+
 /// Where a pattern matches the reference. These sort as `locate` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PatternHit {

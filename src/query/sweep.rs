@@ -2,124 +2,40 @@
 //! the bases beside each PAM.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
+use super::gpu_sweep::{GpuSweep, SweepInput};
 use super::probes::{Probe, ProbeSet, StrandView, Window};
 use super::rules::{Bulge, SiteRules};
-use super::seeds::{ENTRY_BYTES, SeedBudget, SeedTable, neighbours};
-use super::sites::{PatternHit, add_counts, contig_with, site_bytes};
+use super::seeds::{SeedBudget, SeedPlan, SeedTable};
+use super::sieve::{PlaceSieve, SIFTED_WORDS};
+use super::sites::{PATTERN_BITS, PackedSite, PatternHit, contig_with, site_bytes};
+use super::sweep_device::SweepDevice;
+use super::sweep_limits::SweepLimits;
+use super::takers::{SiteCounter, SiteLister, SiteTaker};
 use crate::formats::bwa::annotations::Annotations;
 use crate::formats::bwa::pac::PacFile;
+use crate::machine::Machine;
 use crate::seq::patterns::{Patterns, bases_of};
+use crate::support::figures::{Count, Stage};
 use crate::support::huge_pages::HugePageArray;
-use crate::support::lock;
-use crate::support::memory::MIB;
 use crate::support::pipeline::{TryIter, generate};
 use crate::support::stop::Stop;
 
-/// A `PackedSite` has this many bits for its pattern.
-const PATTERN_BITS: u32 = 19;
 const WINDOWS_AT_ONCE: usize = 1024;
-/// The sites that a core collects before it takes the lock.
-const SITES_AT_ONCE: usize = 1 << 12;
-/// Larger tables would take longer to fill than another sweep does.
-const MOST_TABLE_BYTES: u64 = 2048 * MIB;
-
-/// The sizes of a sweep's parts. No result depends on these.
-#[derive(Clone, Copy)]
-pub struct SweepLimits {
-    /// The memory of a batch of patterns, with its probes and its counts. Its seed tables take as much again.
-    pub batch_bytes: u64,
-    /// The sites that are sorted at once. Those of one pattern at one start must fit, which are at most 18.
-    pub sites: usize,
-    /// The memory for the hits and the text of one task.
-    pub task_bytes: u64,
-    /// The starts that a core takes at a time.
-    pub stretch: u64,
-    /// Seeds are planned for a text of this length.
-    pub bases: u64,
-}
-
-impl SweepLimits {
-    /// For a sweep that may take `bytes` beside its tasks.
-    pub fn new(bases: u64, bytes: u64, task_bytes: u64) -> SweepLimits {
-        let sites = (bytes / 2).min(8192 * MIB) as usize / size_of::<PackedSite>();
-        SweepLimits { batch_bytes: (bytes / 4).min(MOST_TABLE_BYTES), sites, task_bytes, stretch: 1 << 18, bases }
-    }
-
-    /// What a pattern takes of `batch_bytes`, so that the seeds of a full batch can be halves of 10 bases.
-    pub fn bytes_of(&self, patterns: &Patterns, pattern: usize, rules: &SiteRules) -> u64 {
-        let length = patterns.letters(pattern).len();
-        let counts = rayon::current_num_threads() * rules.levels() * size_of::<u64>();
-        let probes = ProbeSet::count_for(length, rules);
-        let own = 2 * (patterns.name(pattern).len() + length + 32) + counts + probes * (size_of::<Probe>() + length);
-        let entries = (2 * neighbours(10, rules.mismatches / 2)).min(1 << 12);
-        (own as u64).max(probes as u64 * entries * ENTRY_BYTES).max(self.batch_bytes.div_ceil(1 << PATTERN_BITS))
-    }
-
-    /// Cuts `patterns` into batches.
-    pub fn batches(&self, patterns: &Patterns, rules: &SiteRules) -> Vec<Range<usize>> {
-        patterns.cut(self.batch_bytes, |pattern| self.bytes_of(patterns, pattern, rules))
-    }
-}
-
-/// Weighs the first patterns, to choose between the index and a sweep where either can answer.
-pub struct SweepChoice<'a> {
-    rules: &'a SiteRules,
-    limits: SweepLimits,
-    /// The bases that a sweep passes while the index answers one pattern.
-    bases_for_each: u64,
-    bases: u64,
-    bytes: u64,
-}
-
-impl SweepChoice<'_> {
-    pub fn new(rules: &SiteRules, limits: SweepLimits, is_locating: bool) -> SweepChoice<'_> {
-        // The index takes about eight times as long for each further mismatch, and must look up the position of each site.
-        let each = if is_locating { 75 } else { 25 } << (3 * rules.mismatches.min(8));
-        SweepChoice { rules, limits, bases_for_each: if rules.mismatches == 0 { 0 } else { each }, bases: 0, bytes: 0 }
-    }
-
-    /// Takes more patterns, and returns whether later ones could no longer change the choice.
-    pub fn is_made_by(&mut self, patterns: &Patterns, slice: Range<usize>) -> bool {
-        for pattern in slice {
-            if self.bytes >= self.limits.batch_bytes {
-                break;
-            }
-            self.bytes += self.limits.bytes_of(patterns, pattern, self.rules);
-            // The index counts the many sites of a short pattern at once, and soon leaves the wrong branches of a long one.
-            if (16..=32).contains(&patterns.letters(pattern).len()) {
-                self.bases += self.bases_for_each;
-            }
-        }
-        self.is_for_a_sweep() || self.bytes >= self.limits.batch_bytes
-    }
-
-    pub fn is_for_a_sweep(&self) -> bool {
-        self.bases > self.limits.bases
-    }
-}
-
-/// The first word sorts as sites are listed: by pattern, start, length and strand.
-type PackedSite = [u64; 2];
-
-fn pack(probe: &Probe, start: u64, reverse: bool, mismatches: u32) -> PackedSite {
-    let place = start << 5 | ((probe.bulge.size + 8) as u64) << 1 | u64::from(reverse);
-    [
-        u64::from(probe.pattern) << (64 - PATTERN_BITS) | place,
-        u64::from(mismatches) << 8 | u64::from(probe.bulge.offset),
-    ]
-}
+/// A GPU is opened at once for a sweep that would take the cores longer than this.
+const LONG_SECONDS: f64 = 0.5;
 
 /// Calls `found` with each site in a view: its probe, its offset and its mismatches.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
 fn sweep_view(
     set: &ProbeSet,
+    sieve: Option<&PlaceSieve>,
     tables: &[SeedTable],
     view: &StrandView,
     most: u32,
@@ -128,10 +44,16 @@ fn sweep_view(
     let mut offsets = [0; WINDOWS_AT_ONCE + 64];
     let mut windows: [Window; WINDOWS_AT_ONCE + 64] = [[0; 2]; WINDOWS_AT_ONCE + 64];
     let mut count = 0;
+    let mut sifted = [u64::MAX; SIFTED_WORDS];
     for first in (0..view.len()).step_by(64) {
-        let mut pams = u64::MAX;
-        for (offset, letter) in set.pam.iter().enumerate() {
-            pams &= !letter.mismatches(view.window(first + offset));
+        if let (Some(sieve), 0) = (sieve, first / 64 % SIFTED_WORDS) {
+            sifted = sieve.sift(view.words_from(first));
+        }
+        let mut pams = sifted[first / 64 % SIFTED_WORDS];
+        if pams != 0 {
+            for (offset, letter) in set.pam.iter().enumerate() {
+                pams &= !letter.mismatches(view.window(first + offset));
+            }
         }
         while pams != 0 {
             offsets[count] = first + pams.trailing_zeros() as usize;
@@ -183,6 +105,8 @@ pub struct Sweeper {
     pub rules: SiteRules,
     pub limits: SweepLimits,
     pub stop: Stop,
+    /// Without one, the cores do all the work.
+    pub device: Option<SweepDevice>,
 }
 
 /// Sites in order, as many as one core should turn into text.
@@ -192,27 +116,21 @@ pub struct SweptSites {
 }
 
 impl Sweeper {
-    /// Gives each site that starts in `starts` to `take`, with the state of its core, until `is_ended`. Returns the states, and how
-    /// many starts were swept.
-    fn sweep<S: Send>(
+    /// Sweeps `starts` in order on all cores, until the taker is full or `is_relieved`. Returns the first start that is left.
+    fn on_cores(
         &self,
-        set: &ProbeSet,
-        starts: &Range<u64>,
-        is_ended: &AtomicBool,
-        new_state: impl Fn() -> S + Sync,
-        take: impl Fn(&mut S, &Probe, u64, bool, u32) + Sync,
-    ) -> Result<(Vec<S>, u64)> {
-        let SweepLimits { batch_bytes, stretch, bases, .. } = self.limits;
-        let share = |&letter: &u8| f64::from(bases_of(letter).count_ones()) / 4.0;
-        let positions = bases as f64 * (starts.end - starts.start) as f64 / self.pac.length.max(1) as f64;
-        let windows = positions * set.strands.len() as f64 * self.rules.pam().iter().map(share).product::<f64>();
-        let mismatches = self.rules.mismatches;
-        let tables = SeedTable::of_all(&set.probes, SeedBudget { mismatches, windows, bytes: batch_bytes })?;
+        SweepInput { set, tables, mismatches, pac, annotations }: SweepInput,
+        starts: Range<u64>,
+        taker: &impl SiteTaker,
+        is_relieved: &(dyn Fn() -> bool + Sync),
+    ) -> Result<u64> {
+        let stretch = self.limits.stretch;
+        let sieve = PlaceSieve::new(set, mismatches);
         let next = AtomicU64::new(starts.start);
         let work = |_| {
-            let mut state = new_state();
+            let mut state = taker.begin();
             let mut view = StrandView::default();
-            while !is_ended.load(Relaxed) {
+            while !taker.is_full() && !is_relieved() {
                 self.stop.check()?;
                 let first = next.fetch_add(stretch, Relaxed);
                 let own = first..starts.end.min(first + stretch);
@@ -220,36 +138,89 @@ impl Sweeper {
                     break;
                 }
                 let reach = (own.end - first) as usize + set.longest_site;
-                let is_flawless = contig_with(&self.annotations, first, reach).is_some();
+                let is_flawless = contig_with(annotations, first, reach).is_some();
                 for &reverse in set.strands {
-                    fill_view(&mut view, &self.pac, &own, set, reverse);
-                    sweep_view(set, &tables, &view, mismatches, &mut |probe, offset, mismatches| {
+                    fill_view(&mut view, pac, &own, set, reverse);
+                    sweep_view(set, sieve.as_ref(), tables, &view, mismatches, &mut |probe, offset, mismatches| {
                         let length = set.pam.len() + probe.span as usize;
                         if let Some(start) = view.start_of(offset, length).filter(|start| own.contains(start))
-                            && (is_flawless || contig_with(&self.annotations, start, length).is_some())
+                            && (is_flawless || contig_with(annotations, start, length).is_some())
                         {
-                            take(&mut state, probe, start, reverse != probe.is_flipped, mismatches);
+                            taker.take(&mut state, probe, start, reverse != probe.is_flipped, mismatches);
                         }
                     });
                 }
             }
-            Ok(state)
+            taker.hand_in(&mut state);
+            anyhow::Ok(())
         };
         let cores = rayon::current_num_threads().min((starts.end - starts.start).div_ceil(stretch) as usize);
-        let states = (0..cores).into_par_iter().with_max_len(1).map(work).collect::<Result<_>>()?;
-        Ok((states, next.into_inner().min(starts.end) - starts.start))
+        (0..cores).into_par_iter().with_max_len(1).try_for_each(work)?;
+        Ok(next.into_inner().min(starts.end))
+    }
+
+    /// The same on the machine's GPU, if it has one and until that fails.
+    fn on_gpu(&self, machine: &Machine, input: SweepInput, starts: Range<u64>, taker: &impl SiteTaker) -> Result<u64> {
+        let (Range { start: mut first, end }, monitor) = (starts, &machine.monitor);
+        let load = |gpus: &[_]| GpuSweep::load(&gpus[0], input, self.limits, taker.counts());
+        let Some(mut gpu) = machine.on_gpus(|gpus| monitor.time(Stage::Upload, || load(gpus)))? else {
+            return Ok(first);
+        };
+        let mut size = gpu.most_starts;
+        while first < end && !taker.is_full() {
+            self.stop.check()?;
+            size = size.min(end - first);
+            let sweep = || taker.take_from_gpu(&mut gpu, &(first..first + size));
+            match machine.unless_failed(|| monitor.time(Stage::SearchOnGpu, sweep))? {
+                None => break,
+                Some(true) => {
+                    monitor.add(Count::SweptOnGpu, size);
+                    first += size;
+                    // One crowded stretch must not keep the parts small for the rest of the text.
+                    size = gpu.most_starts.min(size + size / 8);
+                }
+                // The part had too many sites for the GPU's list, or took too long for its watchdog.
+                Some(false) if size > self.limits.stretch => size /= 2,
+                Some(false) => {
+                    let crowded = first..end.min(first + rayon::current_num_threads() as u64 * self.limits.stretch);
+                    first = self.on_cores(input, crowded, taker, &|| false)?;
+                }
+            }
+        }
+        Ok(first)
+    }
+
+    /// Gives each site that starts in `starts` to `taker`, until that is full. Returns how many starts were swept.
+    fn sweep(&self, set: &ProbeSet, starts: &Range<u64>, taker: &impl SiteTaker) -> Result<u64> {
+        let SweepLimits { batch_bytes, bases, .. } = self.limits;
+        let share = |&letter: &u8| f64::from(bases_of(letter).count_ones()) / 4.0;
+        let positions = bases as f64 * (starts.end - starts.start) as f64 / self.pac.length.max(1) as f64;
+        let windows = positions * set.strands.len() as f64 * self.rules.pam().iter().map(share).product::<f64>();
+        let mismatches = self.rules.mismatches;
+        let plan = SeedPlan::new(&set.probes, SeedBudget { mismatches, windows, bytes: batch_bytes });
+        if let Some(device) = &self.device {
+            let is_long = plan.core_seconds / rayon::current_num_threads() as f64 > LONG_SECONDS;
+            device.invite(is_long && PlaceSieve::new(set, mismatches).is_none())?;
+        }
+        let tables = &plan.tables(&set.probes, mismatches)?;
+        let input = SweepInput { set, tables, mismatches, pac: &self.pac, annotations: &self.annotations };
+        let mut first = starts.start;
+        if let Some(device) = &self.device {
+            if !device.is_settled() {
+                first = self.on_cores(input, first..starts.end, taker, &|| device.is_settled())?;
+            }
+            if first < starts.end && !taker.is_full() {
+                first = self.on_gpu(&device.machine, input, first..starts.end, taker)?;
+            }
+        }
+        Ok(self.on_cores(input, first..starts.end, taker, &|| false)? - starts.start)
     }
 
     /// For each pattern of a batch, its sites with each number of mismatches.
     pub fn counts(&self, patterns: &Patterns, batch: Range<usize>) -> Result<Vec<u64>> {
-        let levels = self.rules.levels();
-        let none = || vec![0u64; batch.len() * levels];
-        let set = ProbeSet::new(patterns, batch.clone(), &self.rules);
-        let count = |counts: &mut Vec<u64>, probe: &Probe, _, _, mismatches| {
-            counts[probe.pattern as usize * levels + mismatches as usize] += 1;
-        };
-        let (of_cores, _) = self.sweep(&set, &(0..self.pac.length), &AtomicBool::new(false), none, count)?;
-        Ok(of_cores.into_iter().reduce(add_counts).unwrap_or_else(none))
+        let counter = SiteCounter::new(batch.len(), self.rules.levels());
+        self.sweep(&ProbeSet::new(patterns, batch, &self.rules), &(0..self.pac.length), &counter)?;
+        Ok(counter.into_sums())
     }
 
     /// Puts the sites of `batch` that start in `starts` into `sites`, in order. If they are too many, gives the number of parts
@@ -261,24 +232,10 @@ impl Sweeper {
         starts: &Range<u64>,
         sites: &mut [PackedSite],
     ) -> Result<Result<usize, u64>> {
-        let is_full = AtomicBool::new(false);
-        let room = Mutex::new(&mut *sites);
-        let hand_in = |own: &mut Vec<PackedSite>| {
-            let place = lock(&room).split_off_mut(..own.len());
-            place.map_or_else(|| is_full.store(true, Relaxed), |place| place.copy_from_slice(own));
-            own.clear();
-        };
-        let take = |own: &mut Vec<PackedSite>, probe: &Probe, start, reverse, mismatches| {
-            own.push(pack(probe, start, reverse, mismatches));
-            if own.len() == SITES_AT_ONCE {
-                hand_in(own);
-            }
-        };
-        let set = ProbeSet::new(patterns, batch, &self.rules);
-        let (mut rests, swept) = self.sweep(&set, starts, &is_full, Vec::new, take)?;
-        rests.iter_mut().for_each(hand_in);
-        let unused = lock(&room).len();
-        if is_full.into_inner() {
+        let lister = SiteLister::new(sites);
+        let swept = self.sweep(&ProbeSet::new(patterns, batch, &self.rules), starts, &lister)?;
+        let unused = lister.unused();
+        if lister.is_full() {
             return Ok(Err((2 * (starts.end - starts.start)).div_ceil(swept)));
         }
         let count = sites.len() - unused;

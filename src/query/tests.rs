@@ -10,7 +10,9 @@ use super::finder::{SLICE_COST, SiteFinder, Thresholds, slices};
 use super::rules::{Bulge, PamSide, SiteRules};
 use super::sites::{PatternHit, SitePrinter};
 use super::suspects::Suspects;
-use super::sweep::{SweepLimits, Sweeper};
+use super::sweep::Sweeper;
+use super::sweep_device::SweepDevice;
+use super::sweep_limits::SweepLimits;
 use crate::cli::run_on;
 use crate::fm::rank::{Rank, Ranks};
 use crate::formats::bwa::reader::IndexFiles;
@@ -136,23 +138,33 @@ fn check(finder: &SiteFinder<impl Rank>, patterns: &Patterns, most: u32, expecte
     assert_eq!(counts, counts_of(expected, patterns, most));
 }
 
-fn check_sweeps(files: &IndexFiles, patterns: Patterns, nuclease: &Nuclease, expected: &[(PatternHit, Vec<u8>)]) {
+fn check_sweeps(
+    machine: &Arc<Machine>,
+    files: &IndexFiles,
+    patterns: Patterns,
+    nuclease: &Nuclease,
+    expected: &[(PatternHit, Vec<u8>)],
+) {
     let patterns = Arc::new(patterns);
     let (expected, sequences): (Vec<PatternHit>, Vec<&[u8]>) =
         expected.iter().map(|(hit, shown)| (*hit, &shown[..])).unzip();
     let whole = SweepLimits::new(files.bases(), 1 << 26, 1 << 20);
     // Seeds as for a large genome, and then too little room for them and for the sites.
-    let with_long_seeds = SweepLimits { bases: 1 << 22, stretch: 100, ..whole };
+    let with_long_seeds = SweepLimits { bases: 1 << 22, stretch: 100, gpu_starts: 1100, ..whole };
     let cramped = SweepLimits {
         batch_bytes: 20_000,
         sites: 18 + expected.len() / 8,
         task_bytes: 900,
         bases: 1 << 30,
         stretch: 333,
+        ..whole
     };
-    for limits in [whole, with_long_seeds, cramped] {
+    // The cores sift the text for a lone pattern.
+    let singly = SweepLimits { batch_bytes: 1, ..whole };
+    for (limits, has_device) in [(whole, true), (with_long_seeds, true), (cramped, true), (singly, false)] {
         let (pac, annotations) = (files.pac("pac").unwrap(), files.annotations().unwrap().into());
-        let sweeper = Arc::new(Sweeper { pac, annotations, rules: nuclease.rules(), limits, stop: Default::default() });
+        let (rules, device) = (nuclease.rules(), has_device.then(|| SweepDevice::new(machine)));
+        let sweeper = Arc::new(Sweeper { pac, annotations, rules, limits, stop: Default::default(), device });
         let (mut hits, mut counts) = (Vec::new(), Vec::new());
         for batch in limits.batches(&patterns, &sweeper.rules) {
             counts.extend(sweeper.counts(&patterns, batch.clone()).unwrap());
@@ -238,7 +250,7 @@ fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
             let patterns = patterns_of(&words);
             let nuclease = Nuclease { most, ..Nuclease::default() };
             let expected = nuclease.naive(&contigs, &words);
-            check_sweeps(&files, patterns_of(&words), &nuclease, &expected);
+            check_sweeps(&machine, &files, patterns_of(&words), &nuclease, &expected);
             let expected: Vec<_> = expected.into_iter().map(|site| site.0).collect();
 
             let by_index = Thresholds {
@@ -272,7 +284,9 @@ fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
             check(&in_place, &patterns, most, &expected);
         },
     );
-    assert_eq!(machine.monitor.count(Count::PatternsOnGpu) > 0, *device != Device::Cpu);
+    for count in [Count::PatternsOnGpu, Count::SweptOnGpu] {
+        assert_eq!(machine.monitor.count(count) > 0, *device != Device::Cpu);
+    }
 }
 
 /// Guides from beside the text's PAMs, with substitutions, codes and gaps. Some cover a contig's end or an N.
@@ -300,10 +314,9 @@ fn random_guides(random: &mut Random, packed: &[u8], nuclease: &Nuclease) -> Vec
     (0..10).map(guide).collect()
 }
 
-#[test]
-fn sites_with_pams_and_bulges_are_those_of_a_naive_search() {
+fn sites_with_pams_and_bulges_are_those_of_a_naive_search(device: &Device) {
     let folder = tempfile::tempdir().unwrap();
-    let machine = machine(&Device::Cpu);
+    let (builder, machine) = (machine(&Device::Cpu), machine(device));
     let mut kinds = std::collections::BTreeSet::new();
     for seed in seeds(28) {
         let mut random = Random(seed);
@@ -317,11 +330,14 @@ fn sites_with_pams_and_bulges_are_those_of_a_naive_search() {
             contigs.iter_mut().for_each(|bases| bases.truncate(100));
         }
         let (files, packed) =
-            indexed(&machine, &folder.path().join("text"), &contigs, random.pick(&["classic", "bwa"]));
+            indexed(&builder, &folder.path().join("text"), &contigs, random.pick(&["classic", "bwa"]));
         let guides = random_guides(&mut random, &packed, &nuclease);
         let expected = nuclease.naive(&contigs, &guides);
         println!("seed {seed}");
-        check_sweeps(&files, patterns_of(&guides), &nuclease, &expected);
+        let swept = machine.monitor.count(Count::SweptOnGpu);
+        check_sweeps(&machine, &files, patterns_of(&guides), &nuclease, &expected);
+        // Only the cramped list of sites hands any of the text to the CPU.
+        assert_eq!(machine.monitor.count(Count::SweptOnGpu) >= swept + 5 * files.bases(), *device != Device::Cpu);
         let whole = expected.iter().map(|site| site.0).filter(|hit| hit.length > 16);
         kinds.extend(whole.map(|hit| (nuclease.is_pam_first, hit.reverse, hit.bulge.size.signum())));
     }
@@ -351,5 +367,6 @@ fn few_rows_are_suspect_and_sparse_samples_give_none_rather_than_too_few(device:
 
 on_both_devices!(
     counts_and_sites_are_those_of_a_naive_search,
+    sites_with_pams_and_bulges_are_those_of_a_naive_search,
     few_rows_are_suspect_and_sparse_samples_give_none_rather_than_too_few
 );

@@ -135,3 +135,37 @@ fn info_describes_every_index_on_a_prefix() {
     assert!(text.contains("builder\tunknown") && text.contains("bases\t33\ncontigs\t2\ncontig\tone\t21\n"), "{text}");
     scratch.refuses("bwtsw-gpu info absent", &["no index at absent"]);
 }
+
+#[test]
+#[ignore = "needs the emulator"]
+fn a_sweep_is_the_same_on_a_card_that_is_small_or_slow_or_fails_or_joins_late() {
+    let scratch = Scratch::new("cpu");
+    let text = random_bases(5, 600_000);
+    scratch.write("ref.fa", format!(">a\n{text}\n"));
+    let guide = |number: usize| format!(">{number:0>900}\n{}\n", &text[number * 1000..][..20]);
+    scratch.write("guides", (0..500).map(guide).collect::<String>());
+    scratch.run("bwtsw-gpu index ref.fa; head -n 20 guides >few");
+    let swept_on_gpu = || scratch.report("report.json")["counts"]["swept_on_gpu"].as_u64().unwrap_or(0);
+    for command in ["count", "locate"] {
+        let line = format!("bwtsw-gpu {command} ref.fa few --pam NAGG -k 6 --report report.json");
+        let expected = scratch.run(&line);
+        assert!(expected.len() > 9000);
+        for (card, device, swept) in [
+            ("", "gpu", 600_000..=600_000),
+            ("EMULATOR_DISPLAY=1 EMULATOR_STEP_NANOSECONDS=5000", "gpu", 300_000..=600_000),
+            ("EMULATOR_DISPLAY=1 EMULATOR_STEP_NANOSECONDS=50000", "gpu -t 1", 0..=100_000),
+            ("EMULATOR_FAIL=launch:2", "auto", 0..=0),
+        ] {
+            let output = scratch.run(&format!("{card} {line} --gpu-memory 660MiB --device {device}"));
+            assert!(output == expected && swept.contains(&swept_on_gpu()), "{card} {line}: {}", swept_on_gpu());
+        }
+    }
+    // These guides make two batches. Nothing reads the first one's lines until the GPU is there, which holds the job up.
+    scratch.run(
+        "line='bwtsw-gpu count ref.fa guides --pam NAAAAGG -k 4 --bulges 4 --host-memory 2200MiB'; $line >expected; : >log
+        $line --device auto --report report.json 2>log |
+            { timeout 60 bash -c 'until grep -q \"on GPU\" log; do sleep 0.05; done'; cat; } | cmp - expected",
+    );
+    let report = scratch.report("report.json");
+    assert!(report["device"].as_str().unwrap().starts_with("CPU, then GPU") && swept_on_gpu() > 0, "{report}");
+}

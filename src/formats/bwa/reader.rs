@@ -125,6 +125,15 @@ impl IndexFiles {
         IndexFiles::open_with(given, Checks::Size).or_else(|_| IndexFiles::open(given))
     }
 
+    /// Opens the index for a job that reads only its text and its contigs. If those are as the manifest lists them, the
+    /// other files are not read.
+    pub fn open_for_text(given: &Path) -> Result<IndexFiles> {
+        let files = IndexFiles::glance(given)?;
+        let is_as_listed =
+            |name| files.listed(name).is_none_or(|listed| files.opened(name).map(MappedFile::digest) == Some(listed));
+        if ["pac", "ann", "amb"].into_iter().all(is_as_listed) { Ok(files) } else { IndexFiles::open(given) }
+    }
+
     /// How many contigs of the index on `given` its .alt file names.
     pub fn count_alt_contigs(given: &Path) -> Result<usize> {
         let prefix = sixty_four(given).unwrap_or(given.into());
