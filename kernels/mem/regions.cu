@@ -8,6 +8,7 @@
 #include "mem/slots.cuh"
 
 constexpr int FLANK = 50, TRUSTED_LENGTH = 200;
+constexpr u32 ORDERED_JOBS = 8192;
 
 // The regions that a launch gives back.
 struct RegionLists {
@@ -91,8 +92,45 @@ KERNEL __launch_bounds__(MEM_THREADS) extend_by_warps(const __grid_constant__ Me
   if (lane() == 0) slots.array<Region>(state, REGIONS_AT)[chain.first_seed] = region;
 }
 
-// Neighbouring jobs are mostly chains of one repeat, so the threads of a warp take the same branches. A block is one
-// warp. Each thread has a word of shared memory for each base of the longest query, and one more.
+// A block sorts a tile of jobs by the bases to the left of their seeds and to the right. A warp of `extend_by_threads`
+// takes as long for each side as its thread that has the most there.
+KERNEL __launch_bounds__(THREADS) order_jobs(const __grid_constant__ MemLaunch launch, SeedSlots slots, u64 count) {
+  constexpr u32 EACH = ORDERED_JOBS / THREADS, SIDE_KEYS = 32, KEYS = SIDE_KEYS * SIDE_KEYS;
+  __shared__ u32 places[KEYS], totals[SIDE_KEYS];
+  ChainTask *tile = slots.jobs + u64(blockIdx.x) * ORDERED_JOBS, own[EACH];
+  u32 length = min(count - u64(blockIdx.x) * ORDERED_JOBS, u64(ORDERED_JOBS)), keys[EACH];
+  for (u32 key = threadIdx.x; key < KEYS; key += THREADS) places[key] = 0;
+  __syncthreads();
+#pragma unroll
+  for (u32 turn = 0; turn < EACH; turn++) {
+    if (turn * THREADS + threadIdx.x >= length) continue;
+    own[turn] = tile[turn * THREADS + threadIdx.x];
+    const ReadState &state = slots.states[own[turn].read];
+    const Seed &seed = slots.seeds(state)[slots.chains(state)[own[turn].chain].first_seed];
+    u32 bases = launch.reads[own[turn].read].length;
+    keys[turn] = seed.query_start * SIDE_KEYS / bases * SIDE_KEYS + (bases - seed.query_end()) * SIDE_KEYS / bases;
+    atomicAdd(&places[keys[turn]], 1);
+  }
+  __syncthreads();
+  if (threadIdx.x < SIDE_KEYS) {
+    u32 *row = places + threadIdx.x * SIDE_KEYS, total = 0;
+    for (u32 key = 0; key < SIDE_KEYS; key++) total += row[key];
+    totals[threadIdx.x] = total;
+    __syncwarp();
+    total = 0;
+    for (u32 earlier = 0; earlier < threadIdx.x; earlier++) total += totals[earlier];
+    for (u32 key = 0; key < SIDE_KEYS; key++) {
+      total += row[key];
+      row[key] = total - row[key];
+    }
+  }
+  __syncthreads();
+#pragma unroll
+  for (u32 turn = 0; turn < EACH; turn++)
+    if (turn * THREADS + threadIdx.x < length) tile[atomicAdd(&places[keys[turn]], 1)] = own[turn];
+}
+
+// A block is one warp. Each thread has a word of shared memory for each base of the longest query, and one more.
 KERNEL __launch_bounds__(WARP) extend_by_threads(const __grid_constant__ MemLaunch launch, SeedSlots slots, u64 count) {
   if (thread_index() >= count) return;
   ChainTask job = slots.jobs[thread_index()];
@@ -121,10 +159,8 @@ INLINE void filter_seeds(const MemLaunch &launch, u32 read, int least, Chain &ch
     if (max(query_length, int(end - start)) < TRUSTED_LENGTH) {
       start = max(start, chain.bounds.start);
       Query query{launch.codes + launch.reads[read].start + query_start, 1, query_length, 0};
-      Target target{start, 1, int(min(end, chain.bounds.end) - start)};
-      seed.score = search_in_columns<(TRUSTED_LENGTH + WARP - 1) / WARP>(launch, query, query_length, target,
-                                                                         0x7fffffff, nullptr)
-                       .score;
+      LocalSearch wanted{query, query_length, {start, 1, int(min(end, chain.bounds.end) - start)}, 0x7fffffff};
+      seed.score = search_in_columns<(TRUSTED_LENGTH + WARP - 1) / WARP>(launch, wanted, nullptr).score;
       if (seed.score < least) continue;
     }
     on_one_lane([&] { seeds[chain.first_seed + kept] = seed; });

@@ -1,52 +1,88 @@
-// Mate rescue, by a warp for each read; see src/mem/rescue.rs. Unlike the CPU, it searches the windows in bwa's order.
+// Mate rescue; see src/mem/rescue.rs. As on the CPU, the windows that the regions from `find` call for are searched
+// beforehand, and a warp for each read then replays bwa's order. The replay searches what is missing, so the first two
+// kernels may leave out whatever they have no room or no time for.
+#include "mem/attempts.cuh"
 #include "mem/dedup.cuh"
-#include "mem/pairs.cuh"
-#include "mem/smith_waterman.cuh"
+#include "mem/paired_scores.cuh"
 
-// The part of the window that lies on the anchor's contig. It is empty if there is nothing to search.
-INLINE Target window_for(const MemLaunch &launch, const InsertSizes &sizes, const Region &anchor, int orientation,
-                         int length) {
-  const ReferenceView &strands = launch.strands;
-  bool is_flipped = orientation == 1 || orientation == 2;
-  i64 start = anchor.start + (orientation < 2 ? sizes.least[orientation] : -sizes.most[orientation]) -
-              (is_flipped ? length : 0);
-  i64 end = anchor.start + (orientation < 2 ? sizes.most[orientation] : -sizes.least[orientation]) +
-            (is_flipped ? 0 : length);
-  start = max(start, 0ll);
-  end = min(end, 2 * strands.length);
-  i64 middle = (start + end) / 2;
-  Bounds bounds = strands.bounds(anchor.contig, middle);
-  if (start >= end || middle < bounds.start || middle >= bounds.end) return {0, 1, 0};
-  start = max(start, bounds.start);
-  end = min(end, bounds.end);
-  return {start, 1, end - start >= launch.parameters.min_seed_length ? int(end - start) : 0};
+// Addresses in the arena: for each read that of its attempts, or 0; and a list of the attempts that are planned.
+struct RescuePlans {
+  u64 *attempts;
+  u64 *planned;
+  u64 capacity;
+};
+
+// A warp for each read.
+KERNEL __launch_bounds__(MEM_THREADS) plan_rescues(const __grid_constant__ MemLaunch launch,
+                                                   const __grid_constant__ InsertSizes sizes, FoundRegions input, RescuePlans plans) {
+  u32 read = warp_index();
+  if (read >= launch.count) return;
+  RescueRead own(launch, sizes, input, read);
+  RescueAttempt *attempts = nullptr;
+  auto start_of = [&](int place) { return own.given[place].start; };
+  bool is_suitable = HAS_PAIRED_SCORES && own.length <= MOST_PAIRED_COLUMNS &&
+                     is_plain_smith_waterman(launch.parameters.scoring, own.length);
+  int planned = 0;
+  for (int number = 0; is_suitable && own.has_anchor(number); number++) {
+    if (launch.deadline.has_passed_for_warp(Deadline::FOR_NEW_WORK)) break;
+    for (u32 left = own.unfitted_orientations(own.anchors[number], own.given_count, start_of); left; left &= left - 1) {
+      RescueAttempt attempt = own.attempt(own.anchors[number], __ffs(left) - 1);
+      if (attempt.window.length == 0 || !attempt.is_in_bytes(launch)) continue;
+      if (!attempts) {
+        attempts = launch.allocate_together<RescueAttempt>(own.most_attempts());
+        is_suitable = attempts != nullptr;
+        if (!is_suitable) break;
+        for (int place = lane(); place < own.most_attempts(); place += WARP) attempts[place].state = RescueAttempt::UNPLANNED;
+      }
+      attempt.narrow(launch);
+      if (attempt.window.length > MOST_PAIRED_ROWS) continue;
+      on_one_lane([&] { attempts[own.attempt_number(number, __ffs(left) - 1)] = attempt; });
+      planned += attempt.state == RescueAttempt::PLANNED;
+    }
+  }
+  if (lane() == 0) plans.attempts[read] = u64(attempts);
+  if (planned == 0) return;
+  // A read's windows are alike, so they are listed together.
+  u64 next = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&launch.counters->jobs, planned) : 0, 0);
+  for (int place = lane(); place - int(lane()) < own.most_attempts(); place += WARP) {
+    bool is_planned = place < own.most_attempts() && attempts[place].state == RescueAttempt::PLANNED;
+    u32 votes = vote(is_planned);
+    if (is_planned && next + lanes_before(votes) < plans.capacity) plans.planned[next + lanes_before(votes)] = u64(attempts + place);
+    next += __popc(votes);
+  }
 }
 
-// Finds where the alignment ends, and then where it starts, by aligning backwards from there.
-INLINE bool search_window(const MemLaunch &launch, Query query, Target window, u16 *maxima, Region &found) {
-  const Scoring &scoring = launch.parameters.scoring;
-  int least = launch.parameters.min_seed_length * scoring.matched, length = query.length;
-  bool is_bytes = length * scoring.matched < 250, is_flipped = query.step < 0;
-  int stripes = is_bytes ? 16 : 8, padded = (length + stripes - 1) / stripes * stripes;
-  LocalEnd end{0x7fffffff, 0, 0}, start;
+// A team for each two of the `count` planned attempts.
+KERNEL __launch_bounds__(MEM_THREADS) search_windows(const __grid_constant__ MemLaunch launch, RescuePlans plans, u64 count) {
+  __shared__ u8 maxima_of_teams[TEAMS][2 * MOST_PAIRED_ROWS];
+  if (warp_index() * 4 >= count || launch.deadline.has_passed_for_warp(Deadline::FOR_NEW_WORK)) return;
+  u8 *maxima = maxima_of_teams[threadIdx.x / TEAM];
+  u64 first = thread_index() / TEAM * 2;
+  auto attempt = [&](u32 which) { return reinterpret_cast<RescueAttempt *>(plans.planned[first + which]); };
+  u32 member = threadIdx.x % TEAM;
 #pragma unroll 1
   for (int pass = 0; pass < 2; pass++) {
-    start = search(launch, query, padded, window, end.score, pass == 0 ? maxima : nullptr);
-    if (pass == 1) break;
-    end = start;
-    // bwa loses an alignment whose 8-bit score saturates.
-    if (end.score < least || (is_bytes && end.score + max(scoring.mismatch, 1) >= 255)) return false;
-    found.tandem_score = second_best(maxima, window.length, least, end, scoring.matched);
-    query = {query.first + end.column * query.step, -query.step, padded = end.column + 1, query.flip};
-    window = {window.first + end.row, -1, end.row + 1};
+    LocalSearch searches[2] = {};
+    LocalEnd ends[2];
+#pragma unroll
+    for (u32 which = 0; which < 2; which++)
+      if (first + which < count && attempt(which)->state == RescueAttempt::PLANNED)
+        searches[which] = pass == 0 ? attempt(which)->forwards(launch) : attempt(which)->backwards();
+    search_two(launch, searches, pass == 0 ? maxima : nullptr, ends);
+    if (member < 2 && first + member < count && attempt(member)->state == RescueAttempt::PLANNED) {
+      RescueAttempt &own = *attempt(member);
+      (pass == 0 ? own.end : own.start) = member == 0 ? ends[0] : ends[1];
+      own.state = pass == 1 ? RescueAttempt::FOUND : own.is_lost(launch) ? RescueAttempt::FAILED : RescueAttempt::PLANNED;
+      if (own.state == RescueAttempt::PLANNED) {
+        Hills hills(own.end, launch.parameters.scoring.matched);
+        for (int row = 0, rows = own.window.length; row < rows; row++)
+          if (int score = maxima[member * MOST_PAIRED_ROWS + row]; score >= RescueAttempt::least_score(launch))
+            hills.add(row, score);
+        own.second = hills.second();
+      }
+    }
+    __syncwarp();
   }
-  found.start = is_flipped ? launch.strands.mirrored(window.first) : window.first - start.row;
-  found.end = found.start + start.row + 1;
-  found.query_start = is_flipped ? length - 1 - end.column : end.column - start.column;
-  found.query_end = found.query_start + start.column + 1;
-  found.score = end.score;
-  found.seed_coverage = (min(start.row, start.column) + 1) / 2;
-  return true;
 }
 
 // Inserts `entry` into a sorted list, after all entries that pass `is_before`.
@@ -92,55 +128,46 @@ INLINE bool make_way(const Region *regions, KeyedIndex *order, int &count, const
   return true;
 }
 
-KERNEL __launch_bounds__(MEM_THREADS)
-    rescue_reads(const __grid_constant__ MemLaunch launch, const __grid_constant__ InsertSizes sizes, FoundRegions input) {
+KERNEL __launch_bounds__(MEM_THREADS) rescue_reads(const __grid_constant__ MemLaunch launch,
+                                                   const __grid_constant__ InsertSizes sizes, FoundRegions input, RescuePlans plans) {
   u32 read = warp_index();
   if (read >= launch.count || launch.warp_times_out(read, Deadline::FOR_NEW_WORK)) return;
-  const MemParameters &parameters = launch.parameters;
-  u32 mate = input.mates[read];
-  int count = input.spans[read].length, length = launch.reads[read].length, made = count;
-  const Region *given = input.regions + input.spans[read].start,
-               *anchors = input.regions + (mate == NO_MATE ? 0 : input.spans[mate].start);
-  int anchor_count =
-      mate == NO_MATE || (parameters.switches & NO_RESCUE) ? 0 : min(int(input.spans[mate].length), parameters.max_rescues);
+  RescueRead own(launch, sizes, input, read);
+  const RescueAttempt *earlier = reinterpret_cast<RescueAttempt *>(plans.attempts[read]);
+  int count = own.given_count, made = count;
   // These are set up at the first attempt, which most reads never make.
   Region *regions = nullptr;
   KeyedIndex *order = nullptr;
   u16 *maxima = nullptr;
   bool is_clean = false;
-  for (int number = 0; number < anchor_count && anchors[number].score >= anchors[0].score - parameters.unpaired_penalty;
-       number++) {
-    const Region &anchor = anchors[number];
-    u32 fitted = 0;
-    for (int place = lane(); place < count; place += WARP)
-      fitted |=
-          sizes.fitting(launch.strands, anchor.start, order ? regions[order[place].index].start : given[place].start);
-    for (int orientation = 0; orientation < 4; orientation++) {
-      if (!(sizes.in_use >> orientation & 1) || vote(fitted >> orientation & 1)) continue;
-      Target window = window_for(launch, sizes, anchor, orientation, length);
-      if (window.length == 0) continue;
+  auto start_of = [&](int place) { return order ? regions[order[place].index].start : own.given[place].start; };
+  for (int number = 0; own.has_anchor(number); number++) {
+    const Region &anchor = own.anchors[number];
+    for (u32 left = own.unfitted_orientations(anchor, count, start_of); left; left &= left - 1) {
+      RescueAttempt attempt = own.attempt(anchor, __ffs(left) - 1);
+      if (attempt.window.length == 0) continue;
       if (launch.warp_times_out(read, Deadline::FOR_ALL_WORK)) return;
       if (!order) {
-        int widest = 0, capacity = count + anchor_count * __popc(sizes.in_use);
+        int widest = 0, capacity = count + own.most_attempts();
         for (int other = 0; other < 4; other++) widest = max(widest, sizes.most[other] - sizes.least[other]);
-        u64 bytes = capacity * (sizeof(KeyedIndex) + sizeof(Region)) + (widest + length) * sizeof(u16);
+        u64 bytes = capacity * (sizeof(KeyedIndex) + sizeof(Region)) + (widest + own.length) * sizeof(u16);
         order = reinterpret_cast<KeyedIndex *>(launch.allocate_together<u8>(bytes));
-        if (!order || !is_plain_smith_waterman(parameters.scoring, length)) {
+        if (!order || !is_plain_smith_waterman(launch.parameters.scoring, own.length)) {
           launch.failures[read] = order ? FOR_CPU : CROWDED;
           return;
         }
         regions = reinterpret_cast<Region *>(order + capacity);
         maxima = reinterpret_cast<u16 *>(regions + capacity);
         for (int place = lane(); place < count; place += WARP)
-          order[place] = best_first(regions[place] = given[place], place);
+          order[place] = best_first(regions[place] = own.given[place], place);
         __syncwarp();
       }
-      const u8 *codes = launch.codes + launch.reads[read].start;
-      Query query =
-          orientation == 1 || orientation == 2 ? Query{codes + length - 1, -1, length, 3} : Query{codes, 1, length, 0};
-      Region found{};
-      found.contig = anchor.contig;
-      if (search_window(launch, query, window, maxima, found)) {
+      const RescueAttempt *known = earlier ? earlier + own.attempt_number(number, __ffs(left) - 1) : nullptr;
+      if (known && known->state != RescueAttempt::UNPLANNED) attempt = *known;
+      else attempt.narrow(launch);
+      if (attempt.state == RescueAttempt::PLANNED) attempt.run(launch, maxima);
+      if (attempt.state == RescueAttempt::FOUND) {
+        Region found = attempt.region(launch.strands, anchor.contig);
         if (is_clean && !make_way(regions, order, count, found, is_clean)) continue;
         KeyedIndex entry = best_first(found, made);
         if (lane() == 0) regions[made] = found;
@@ -153,5 +180,5 @@ KERNEL __launch_bounds__(MEM_THREADS)
       is_clean = true;
     }
   }
-  if (lane() == 0) input.lists[read] = {order ? regions : given, order, u64(count)};
+  if (lane() == 0) input.lists[read] = {order ? regions : own.given, order, u64(count)};
 }

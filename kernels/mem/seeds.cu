@@ -7,6 +7,9 @@
 // One thread would take too long to chain more. Its sort of the chains checks no deadline, so a watchdog allows fewer.
 constexpr u64 MOST_SEEDS = 1 << 18, MOST_SEEDS_WITH_DEADLINE = 1 << 14;
 
+// A thread whose match has ended waits for up to so many steps of the others.
+constexpr int STEPS_IN_TURN = 8;
+
 // The suffix-array interval of every k-mer of one length.
 struct KmerTable {
   const ulonglong2 *rows;
@@ -86,53 +89,92 @@ struct Seeder {
     return clear;
   }
 
-  // Rounds 1 and 2. One loop extends both leftwards and rightwards, so that the threads of a warp take their steps
-  // together.
-  INLINE void find_smems(u64 least, int last_start, int end) {
-    while (end <= length) {
-      if (launch.deadline.has_passed(Deadline::FOR_ALL_WORK)) {
-        matches = nullptr;
-        return;
+  // Rounds 1 and 2. The threads of a warp take turns at a look-up and a few steps, in whichever search each is. Returns
+  // false if a match to seed again has no fewer than the `rarest` base.
+  INLINE bool find_smems(u64 rarest) {
+    enum { PROBING, LEFTWARDS, RIGHTWARDS, DONE } stage = matches ? PROBING : DONE;
+    BiInterval interval;
+    u64 least = 1;
+    int start = 0, end = parameters.min_seed_length, last_start = length;
+    // The matches of round 1 that round 2 has yet to take.
+    u32 reseeded = 0, first_round = 0;
+    bool is_sound = true;
+    while (vote(stage != DONE)) {
+      while (stage == PROBING && (start > last_start || end > length)) {
+        first_round = reseeded == 0 ? count : first_round;
+        if (!matches || reseeded == first_round) {
+          stage = DONE;
+          break;
+        }
+        SeedMatch found = matches[reseeded++];
+        if (found.end - found.start < parameters.reseed_length || found.count > parameters.reseed_occurrences) continue;
+        is_sound = found.count < rarest;
+        stage = is_sound ? PROBING : DONE;
+        least = found.count + 1;
+        start = 0;
+        last_start = (found.start + found.end) / 2;
+        end = max(parameters.min_seed_length, last_start + 1);
       }
-      BiInterval interval;
-      int start = end - int(kmers.length), clear = look_up(start, interval);
-      bool is_rightwards = false;
-      if (clear > start || interval.count < least) {
-        start = max(clear, start + 1);
-      } else {
-        for (;;) {
-          int code = code_at(is_rightwards ? end : start - 1);
-          BiInterval longer{0, 0, 0};
-          if (code != AMBIGUOUS)
-            longer = (is_rightwards ? interval.flipped() : interval).prepend(ranks, is_rightwards ? 3 - code : code);
-          if (longer.count >= least) {
-            interval = is_rightwards ? longer.flipped() : longer;
-            is_rightwards ? end++ : start--;
-          } else if (!is_rightwards && end - start >= parameters.min_seed_length && start <= last_start) {
-            is_rightwards = true;
-          } else {
-            break;
-          }
+      if (stage == PROBING && launch.deadline.has_passed(Deadline::FOR_ALL_WORK)) {
+        matches = nullptr;
+        stage = DONE;
+      }
+      if (stage == PROBING) {
+        int first = end - int(kmers.length), clear = look_up(first, interval);
+        stage = clear == first && interval.count >= least ? LEFTWARDS : PROBING;
+        start = stage == LEFTWARDS ? first : max(clear, first + 1);
+        end = stage == LEFTWARDS ? end : start + parameters.min_seed_length;
+      }
+      bool has_ended = stage != LEFTWARDS && stage != RIGHTWARDS;
+#pragma unroll 1
+      for (int step = 0; step < STEPS_IN_TURN && !has_ended; step++) {
+        bool is_rightwards = stage == RIGHTWARDS;
+        int code = code_at(is_rightwards ? end : start - 1);
+        BiInterval longer{0, 0, 0};
+        if (code != AMBIGUOUS)
+          longer = (is_rightwards ? interval.flipped() : interval).prepend(ranks, is_rightwards ? 3 - code : code);
+        if (longer.count >= least) {
+          interval = is_rightwards ? longer.flipped() : longer;
+          is_rightwards ? end++ : start--;
+        } else if (!is_rightwards && end - start >= parameters.min_seed_length && start <= last_start) {
+          stage = RIGHTWARDS;
+        } else {
+          has_ended = true;
         }
       }
-      if (is_rightwards) add(start, end, interval);
-      if (start > last_start) return;
-      end = is_rightwards ? end + 1 : start + parameters.min_seed_length;
+      if (has_ended && (stage == LEFTWARDS || stage == RIGHTWARDS)) {
+        if (stage == RIGHTWARDS) add(start, end, interval);
+        end = stage == RIGHTWARDS ? end + 1 : start + parameters.min_seed_length;
+        stage = PROBING;
+      }
     }
+    return is_sound;
   }
 
-  // Round 3.
+  // Round 3, in turns too.
   INLINE void find_third_round() {
-    for (int start = 0; start + parameters.min_seed_length < length;) {
-      BiInterval interval;
-      int clear = look_up(start, interval), end = start + int(kmers.length);
+    BiInterval interval;
+    // No match is under way while `end` is `start`.
+    for (int start = 0, end = 0; vote(start + parameters.min_seed_length < length);) {
+      if (start + parameters.min_seed_length >= length) continue;
+      if (end == start) {
+        int clear = look_up(start, interval);
+        end = clear > start ? clear : start + int(kmers.length);
+        start = clear;
+      }
       bool is_found = false;
-      while (clear == start && !is_found && code_at(end) != AMBIGUOUS) {
-        interval = interval.append(ranks, code_at(end++));
+#pragma unroll 1
+      for (int step = 0; step < STEPS_IN_TURN && end > start && !is_found; step++) {
+        int code = code_at(end++);
+        if (code == AMBIGUOUS) {
+          start = end;
+          break;
+        }
+        interval = interval.append(ranks, code);
         is_found = end - start > parameters.min_seed_length && interval.count < parameters.third_round_occurrences;
       }
       if (is_found && interval.count > 0) add(start, end, interval);
-      start = clear > start ? clear : is_found ? end : end + 1;
+      start = is_found ? end : start;
     }
   }
 
@@ -141,16 +183,9 @@ struct Seeder {
   INLINE bool find() {
     BiInterval everywhere{0, 0, ranks.index.rows};
     u64 rarest = min(everywhere.prepend(ranks, 0).count, everywhere.prepend(ranks, 1).count);
-    find_smems(1, length, parameters.min_seed_length);
-    for (u32 number = 0, first_pass = count; matches && number < first_pass; number++) {
-      SeedMatch found = matches[number];
-      if (found.end - found.start < parameters.reseed_length || found.count > parameters.reseed_occurrences) continue;
-      if (found.count >= rarest) return false;
-      int middle = (found.start + found.end) / 2;
-      find_smems(found.count + 1, middle, max(parameters.min_seed_length, middle + 1));
-    }
+    bool is_sound = find_smems(rarest);
     if (parameters.third_round_occurrences > 0) find_third_round();
-    return rarest > 0;
+    return is_sound && rarest > 0;
   }
 };
 
@@ -159,14 +194,16 @@ KERNEL __launch_bounds__(MEM_THREADS)
                KmerTable kmers, const int *min_filter_scores) {
   Ranks ranks = Ranks::load(index);
   u32 read = thread_index();
-  if (read >= launch.count || launch.times_out(read, Deadline::FOR_NEW_WORK)) return;
+  // A thread without a read has one of no bases, because all take part in the turns.
+  bool has_read = read < launch.count && !launch.times_out(read, Deadline::FOR_NEW_WORK);
   const MemParameters &parameters = launch.parameters;
-  int length = launch.reads[read].length;
+  Span span = has_read ? launch.reads[read] : Span{0, 0};
+  int length = span.length;
   u32 capacity = length / 6 + 8;
-  Seeder seeder{
-      launch,   parameters, ranks, kmers, launch.codes + launch.reads[read].start, length, launch.allocate<SeedMatch>(capacity),
-      capacity, 0};
-  u8 failure = seeder.matches && !seeder.find() ? FOR_CPU : seeder.matches ? 0 : CROWDED;
+  Seeder seeder{launch, parameters, ranks, kmers, launch.codes + span.start, length, nullptr, capacity, 0};
+  if (has_read) seeder.matches = launch.allocate<SeedMatch>(capacity);
+  u8 failure = !seeder.find() ? FOR_CPU : seeder.matches ? 0 : CROWDED;
+  if (!has_read) return;
   SeedMatch *matches = seeder.matches;
   launch.failures[read] = failure;
   if (failure || seeder.count == 0) return;

@@ -16,24 +16,35 @@ struct LocalEnd {
   int score, row, column;
 };
 
-// The query is padded to `padded` columns that score 0. Leaves each row's best score in `maxima`, unless that is null.
+// The query is padded to `padded` columns that score 0. The search may end with the first row that scores `enough`.
+struct LocalSearch {
+  Query query;
+  int padded;
+  Target target;
+  int enough;
+
+  // What a column gains, in a byte for each base that the target may have.
+  INLINE u32 gains(const Scoring &scoring, int column) const {
+    if (column >= query.length) return column < padded ? 0 : 0x80808080;
+    int code = query[column];
+    if (code == AMBIGUOUS) return 0xffffffff;
+    return u8(-scoring.mismatch) * 0x01010101u ^ u32(u8(-scoring.mismatch ^ scoring.matched)) << 8 * code;
+  }
+};
+
+// Leaves each row's best score in `maxima`, unless that is null.
 template <int COLUMNS>
-INLINE LocalEnd search_in_columns(const MemLaunch &launch, Query query, int padded, Target target, int enough, u16 *maxima) {
+INLINE LocalEnd search_in_columns(const MemLaunch &launch, const LocalSearch &search, u16 *maxima) {
+  const Target target = search.target;
   // A key has a score in its upper bits, and in the lower the number of columns to its right. The greatest key is
   // therefore the first cell with the best score.
   constexpr int COLUMN_BITS = 10, LAST_COLUMN = (1 << COLUMN_BITS) - 1;
   const Scoring &scoring = launch.parameters.scoring;
   const Gap deletion = scoring.deletion, insertion = scoring.insertion;
-  // `gains` has a byte for each base that the target may have. A dot product with `pick` selects one and adds it.
+  // A dot product with `pick` selects one byte of `gains` and adds it.
   int gains[COLUMNS], above[COLUMNS] = {}, deleting[COLUMNS] = {};
 #pragma unroll
-  for (int own = 0; own < COLUMNS; own++) {
-    int column = lane() * COLUMNS + own, code = column < query.length ? query[column] : 0;
-    u32 bytes = 0;
-#pragma unroll
-    for (int base = 0; base < 4; base++) bytes |= u32(u8(scoring.pair(code, base))) << (8 * base);
-    gains[own] = column < query.length ? bytes : column < padded ? 0 : 0x80808080;
-  }
+  for (int own = 0; own < COLUMNS; own++) gains[own] = search.gains(scoring, lane() * COLUMNS + own);
   int first_key = LAST_COLUMN - lane() * COLUMNS, best_key = LAST_COLUMN, best_row = 0;
   int pick = 0, corner = 0, inserting = 0, key = 0;
   for (int first = 0; first < target.length + int(WARP) - 1; first += WARP) {
@@ -66,38 +77,45 @@ INLINE LocalEnd search_in_columns(const MemLaunch &launch, Query query, int padd
       }
       if (maxima && lane() == WARP - 1 && step >= int(WARP) - 1) maxima[step - (WARP - 1)] = key >> COLUMN_BITS;
     }
-    if (__shfl_sync(ALL_LANES, best_key, WARP - 1) >> COLUMN_BITS >= enough) break;
+    if (__shfl_sync(ALL_LANES, best_key, WARP - 1) >> COLUMN_BITS >= search.enough) break;
   }
   best_key = __shfl_sync(ALL_LANES, best_key, WARP - 1);
   return {best_key >> COLUMN_BITS, __shfl_sync(ALL_LANES, best_row, WARP - 1) - int(WARP - 1),
           LAST_COLUMN - (best_key & LAST_COLUMN)};
 }
 
-INLINE LocalEnd search(const MemLaunch &launch, Query query, int padded, Target target, int enough, u16 *maxima) {
-  if (padded <= 3 * int(WARP)) return search_in_columns<3>(launch, query, padded, target, enough, maxima);
-  if (padded <= 5 * int(WARP)) return search_in_columns<5>(launch, query, padded, target, enough, maxima);
-  if (padded <= 8 * int(WARP)) return search_in_columns<8>(launch, query, padded, target, enough, maxima);
-  return search_in_columns<LONGEST_LOCAL_QUERY / WARP>(launch, query, padded, target, enough, maxima);
+INLINE LocalEnd search(const MemLaunch &launch, const LocalSearch &wanted, u16 *maxima) {
+  if (wanted.padded <= 3 * int(WARP)) return search_in_columns<3>(launch, wanted, maxima);
+  if (wanted.padded <= 5 * int(WARP)) return search_in_columns<5>(launch, wanted, maxima);
+  if (wanted.padded <= 8 * int(WARP)) return search_in_columns<8>(launch, wanted, maxima);
+  return search_in_columns<LONGEST_LOCAL_QUERY / WARP>(launch, wanted, maxima);
 }
 
-// bwa's second-best score, or -1; see `second_best` in src/dp/smith_waterman.rs.
+// Finds bwa's second-best score, or -1, among the rows that score enough; see `second_best` in src/dp/smith_waterman.rs.
+struct Hills {
+  int peak_row, reach, hill_row = -2, hill_score = -1, earlier = -1;
+
+  INLINE Hills(LocalEnd peak, int matched) : peak_row(peak.row), reach((peak.score + matched - 1) / matched) {}
+
+  INLINE int second() const { return max(hill_row - peak_row, peak_row - hill_row) > reach ? max(earlier, hill_score) : earlier; }
+
+  INLINE void add(int row, int score) {
+    if (row != hill_row + 1) earlier = second();
+    if (row != hill_row + 1 || score > hill_score) {
+      hill_row = row;
+      hill_score = score;
+    }
+  }
+};
+
+// By a warp.
 INLINE int second_best(const u16 *maxima, int rows, int least, LocalEnd peak, int matched) {
-  int reach = (peak.score + matched - 1) / matched, hill_row = -2, hill_score = -1, second = -1;
-  auto count_hill = [&] {
-    second = max(hill_row - peak.row, peak.row - hill_row) > reach ? max(second, hill_score) : second;
-  };
+  Hills hills(peak, matched);
   __syncwarp();
   for (int first = 0; first < rows; first += WARP) {
     int own = first + int(lane()) < rows ? maxima[first + lane()] : 0;
-    for (u32 high = vote(own >= least); high; high &= high - 1) {
-      int row = first + __ffs(high) - 1, score = __shfl_sync(ALL_LANES, own, row);
-      if (row != hill_row + 1) count_hill();
-      if (row != hill_row + 1 || score > hill_score) {
-        hill_row = row;
-        hill_score = score;
-      }
-    }
+    for (u32 high = vote(own >= least); high; high &= high - 1)
+      hills.add(first + __ffs(high) - 1, __shfl_sync(ALL_LANES, own, __ffs(high) - 1));
   }
-  count_hill();
-  return second;
+  return hills.second();
 }

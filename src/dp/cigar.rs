@@ -113,8 +113,9 @@ impl Cigar {
                     let bases = take(&mut reference, length);
                     // Most stretches of 16 have no difference, which one vector comparison shows.
                     for (bases, codes) in bases.chunks(16).zip(take(&mut read, length).chunks(16)) {
-                        if let (Ok(bases), Ok(codes)) = (<[u8; 16]>::try_from(bases), <[u8; 16]>::try_from(codes))
-                            && bases == codes.map(decode)
+                        if let (Ok(bases), Ok(codes)) = (<&[u8; 16]>::try_from(bases), <&[u8; 16]>::try_from(codes))
+                            && (0..16).fold(0, |differences, place| differences | bases[place] ^ decode(codes[place]))
+                                == 0
                         {
                             run += bases.len();
                             continue;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::rank::{Rank, Ranks};
+use super::rank::Rank;
 use crate::support::huge_pages::HugePageArray;
 use crate::support::prefetch;
 
@@ -20,8 +20,8 @@ pub struct BiInterval {
 
 impl BiInterval {
     /// The bi-interval of the empty pattern.
-    pub fn everywhere(ranks: &Ranks) -> BiInterval {
-        BiInterval { row: 0, opposite_row: 0, count: ranks.rows }
+    pub fn everywhere(ranks: &impl Rank) -> BiInterval {
+        BiInterval { row: 0, opposite_row: 0, count: ranks.rows() }
     }
 
     /// The bi-interval of the reverse complement.
@@ -30,36 +30,37 @@ impl BiInterval {
         BiInterval { row: self.opposite_row, opposite_row: self.row, count: self.count }
     }
 
-    /// Backward extension.
+    /// Backward extension. Sums wrap only with a damaged BWT that is read in place, whose intervals the caller must check.
     #[inline(always)]
-    pub fn prepend(self, ranks: &Ranks, code: u8) -> BiInterval {
+    pub fn prepend(self, ranks: &impl Rank, code: u8) -> BiInterval {
         let low = ranks.step_all(self.row);
-        let high = ranks.step_all(self.row + self.count);
+        let high = ranks.step_all(self.row.wrapping_add(self.count));
         let code = usize::from(code & 3);
         // The reverse complement gains the complement of `code` at its end, so its interval is a part of the old one.
         // The parts for this code and for the smaller ones, whose complements are larger, fill the end of that.
-        let later: u64 = (0..4).map(|symbol| if symbol <= code { high[symbol] - low[symbol] } else { 0 }).sum();
+        let count = |symbol: usize| high[symbol].wrapping_sub(low[symbol]);
+        let later = (0..4).map(|symbol| if symbol <= code { count(symbol) } else { 0 }).fold(0, u64::wrapping_add);
         BiInterval {
             row: low[code],
-            opposite_row: self.opposite_row + self.count - later,
-            count: high[code] - low[code],
+            opposite_row: self.opposite_row.wrapping_add(self.count).wrapping_sub(later),
+            count: count(code),
         }
     }
 
     /// Forward extension, which is backward extension of the reverse complement.
     #[inline(always)]
-    pub fn append(self, ranks: &Ranks, code: u8) -> BiInterval {
+    pub fn append(self, ranks: &impl Rank, code: u8) -> BiInterval {
         self.flipped().prepend(ranks, 3 - code).flipped()
     }
 
     #[inline(always)]
-    pub fn prefetch_to_prepend(self, ranks: &Ranks) {
+    pub fn prefetch_to_prepend(self, ranks: &impl Rank) {
         ranks.prefetch(self.row);
-        ranks.prefetch(self.row + self.count);
+        ranks.prefetch(self.row.wrapping_add(self.count));
     }
 
     #[inline(always)]
-    pub fn prefetch_to_append(self, ranks: &Ranks) {
+    pub fn prefetch_to_append(self, ranks: &impl Rank) {
         self.flipped().prefetch_to_prepend(ranks);
     }
 }
@@ -122,6 +123,7 @@ impl KmerTable {
     pub fn interval(&self, kmer: Kmer) -> BiInterval {
         let [own, opposite] = kmer.0.map(|number| self.rows[number]);
         // The counts differ only in a damaged index, where the smaller keeps both in bounds.
-        BiInterval { row: own[0], opposite_row: opposite[0], count: (own[1] - own[0]).min(opposite[1] - opposite[0]) }
+        let count = own[1].wrapping_sub(own[0]).min(opposite[1].wrapping_sub(opposite[0]));
+        BiInterval { row: own[0], opposite_row: opposite[0], count }
     }
 }

@@ -40,6 +40,8 @@ impl std::ops::Add for WorkingMemory {
 pub struct PlannedIndex {
     pub machine: Arc<Machine>,
     pub files: IndexFiles,
+    /// The BWTs, if the CPU is to query their files instead of loading them.
+    pub in_place: Option<Vec<BwtFile>>,
     /// The job's working memory and the BWTs.
     memory: WorkingMemory,
     on_host: Mutex<(Kept, Option<Arc<[Ranks]>>)>,
@@ -56,7 +58,13 @@ impl PlannedIndex {
         if files.unsorted().is_some() {
             missing_bwt::require_memory(machine, &files)?;
         }
-        Ok(Arc::new(PlannedIndex { machine: Arc::clone(machine), files, memory, on_host: (kept, None).into() }))
+        Ok(Arc::new(PlannedIndex {
+            machine: Arc::clone(machine),
+            files,
+            in_place: None,
+            memory,
+            on_host: (kept, None).into(),
+        }))
     }
 
     /// For a job that needs the BWTs on the host with either device. It can start on the CPU however large they are.
@@ -64,7 +72,20 @@ impl PlannedIndex {
         let ranks = files.loaded_bytes().0;
         let memory = working + WorkingMemory { gpu: ranks, host: ranks, cpu: 0 };
         let kept = machine.host.keep(memory.host);
-        Arc::new(PlannedIndex { machine: Arc::clone(machine), files, memory, on_host: (kept, None).into() })
+        Arc::new(PlannedIndex {
+            machine: Arc::clone(machine),
+            files,
+            in_place: None,
+            memory,
+            on_host: (kept, None).into(),
+        })
+    }
+
+    /// For a job that would be done before the BWTs are loaded. It starts on the CPU however large they are.
+    pub fn in_place(machine: &Arc<Machine>, files: IndexFiles, working: WorkingMemory) -> Result<Arc<PlannedIndex>> {
+        let memory = working + WorkingMemory { gpu: files.loaded_bytes().0, host: 0, cpu: 0 };
+        let (in_place, on_host) = (Some(files.bwts()?), (machine.host.keep(memory.host + memory.cpu), None).into());
+        Ok(Arc::new(PlannedIndex { machine: Arc::clone(machine), files, in_place, memory, on_host }))
     }
 
     /// Sorts the BWT if the index has none of both strands. To be called once, before the BWT is first read.
@@ -109,7 +130,9 @@ impl PlannedIndex {
         let monitor = &machine.monitor;
         let is_postponed = machine.is_without_gpus_yet();
         if !self.load_on_gpus(&samples, &equip)? {
-            self.host_ranks()?;
+            if self.in_place.is_none() {
+                self.host_ranks()?;
+            }
             let index = Arc::clone(self);
             let join = move || {
                 // The job is using rayon's global pool, so the load gets a pool of its own.

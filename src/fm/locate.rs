@@ -134,7 +134,10 @@ impl Locator {
                 Some(found) => positions.extend(found),
                 None => {
                     positions.extend(rows);
-                    locate_on_cpu(&self.index.host_ranks()?, &self.samples, &mut positions[start..]);
+                    match &self.index.in_place {
+                        Some(bwts) => locate_on_cpu(bwts, &self.samples, &mut positions[start..]),
+                        None => locate_on_cpu(&self.index.host_ranks()?, &self.samples, &mut positions[start..]),
+                    }
                 }
             }
         }

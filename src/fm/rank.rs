@@ -11,6 +11,8 @@ use crate::seq::packed::{count_symbols, split_planes};
 use crate::support::huge_pages::HugePageArray;
 use crate::support::prefetch;
 
+pub const COUNTS_DO_NOT_MATCH: &str = "the file is damaged, for its counts do not match its symbols";
+
 /// Counts in a block are relative to its superblock of 2^32 symbols.
 const SUPERBLOCK_BITS: u32 = 32;
 
@@ -68,11 +70,7 @@ pub fn convert(file: &BwtFile, first: usize, blocks: &mut [RankBlock]) -> Result
             .par_chunks_mut(PART)
             .enumerate()
             .all(|(part, blocks)| convert_part(file, (first + part * PART) as u64 / 2, blocks));
-    if consistent {
-        Ok(())
-    } else {
-        Err(damaged(&file.path, "the file is damaged, for its counts do not match its symbols"))
-    }
+    if consistent { Ok(()) } else { Err(damaged(&file.path, COUNTS_DO_NOT_MATCH)) }
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
@@ -213,25 +211,33 @@ impl Rank for BwtFile {
         self.header.length() + 1
     }
 
-    fn prefetch(&self, _: u64) {}
+    #[inline(always)]
+    fn prefetch(&self, row: u64) {
+        let stored = stored_from(self, row / 128).as_ptr();
+        [stored, stored.wrapping_add(63)].into_iter().for_each(prefetch);
+    }
 
+    #[inline(always)]
     fn step(&self, row: u64, symbol: u8) -> u64 {
         self.step_all(row)[usize::from(symbol)]
     }
 
+    #[inline(always)]
     fn step_all(&self, row: u64) -> [u64; 4] {
+        const LOW_BITS: u64 = 0x5555_5555;
         let position = row - u64::from(row > self.primary());
         let stored = stored_from(self, position / 128);
         let mut counts = self.dialect.get::<4>(stored);
         for (word, first) in stored_words(self, position).zip((0..position % 128).step_by(16)) {
             let length = (position % 128 - first).min(16);
-            let (high, low) = split_planes(u64::from(word) >> (32 - 2 * length));
-            let own = count_symbols(high, low, length);
+            let symbols = u64::from(word) >> (32 - 2 * length);
+            let own = count_symbols(symbols >> 1 & LOW_BITS, symbols & LOW_BITS, length);
             counts = std::array::from_fn(|symbol| counts[symbol].saturating_add(own[symbol]));
         }
         std::array::from_fn(|symbol| counts[symbol].saturating_add(self.header.before(symbol) + 1).min(self.rows()))
     }
 
+    #[inline(always)]
     fn previous(&self, row: u64) -> (u8, u64) {
         let position = row - u64::from(row > self.primary());
         let word = stored_words(self, position).nth(position as usize % 128 / 16).unwrap_or_default();
@@ -241,6 +247,7 @@ impl Rank for BwtFile {
 }
 
 /// The words of 16 symbols, from the start of the 128 that hold `position`.
+#[inline(always)]
 fn stored_words(file: &BwtFile, position: u64) -> impl Iterator<Item = u32> {
     let bytes = &stored_from(file, position / 128)[4 * file.dialect.width()..];
     bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word))

@@ -39,6 +39,7 @@ pub struct Machine {
     /// While a small job does without GPUs, what is to be done once they are open.
     pub(super) postponed: Mutex<Option<Vec<Postponed>>>,
     began_on_cpu: AtomicBool,
+    pub(super) is_tiny: AtomicBool,
     /// The device that the log named last.
     announced: Mutex<String>,
     pub monitor: Arc<Monitor>,
@@ -69,6 +70,7 @@ impl Machine {
             chosen: 0.into(),
             postponed: Mutex::default(),
             began_on_cpu: false.into(),
+            is_tiny: false.into(),
             announced: Mutex::default(),
             monitor: monitor.into(),
         })

@@ -6,4 +6,4 @@ mod start;
 
 pub use devices::{DRIVER_HOST_BYTES, Machine, with_available_memory};
 pub use resources::{Device, Resources};
-pub use start::JobSize;
+pub use start::{JobSize, SMALL_BWT_BYTES};

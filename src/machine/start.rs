@@ -5,6 +5,7 @@
 //! their size, and every threshold is here.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -21,7 +22,9 @@ const JOINING_SECONDS: f64 = 0.4;
 /// A core works through this much input in about that time.
 const SMALL_BYTES_PER_THREAD: u64 = MIB;
 /// The CPU takes longer than that to load larger BWTs.
-const SMALL_BWT_BYTES: u64 = 256 * MIB;
+pub const SMALL_BWT_BYTES: u64 = 256 * MIB;
+/// A core aligns this much input on the files of a larger index in about the time that either device takes to load it.
+const TINY_BYTES_PER_THREAD: u64 = MIB / 4;
 /// With this many batches of patterns on a large index, waiting for a GPU is quicker than starting without it.
 const PATTERN_BATCHES_WORTH_A_GPU: u64 = 128;
 /// A smaller host budget cannot hold both the CPU's share of a job and the driver of a GPU that joins it.
@@ -60,7 +63,10 @@ impl Machine {
             resources.device = Device::Cpu;
         }
         let is_our_choice = resources.device == Device::Auto && resources.gpu_memory.is_none();
+        let is_tiny = (is_our_choice || resources.device == Device::Cpu)
+            && matches!(size, JobSize::Bytes(bytes) if bytes <= rayon::current_num_threads() as u64 * TINY_BYTES_PER_THREAD);
         let machine = Machine::unopened(resources, monitor);
+        machine.is_tiny.store(is_tiny, Relaxed);
         if is_small && is_our_choice && machine.host.fits(LEAST_BUDGET_FOR_JOINING) && gpu::is_driver_installed() {
             *lock(&machine.postponed) = Some(Vec::new());
             let watched = Arc::clone(&machine);
@@ -98,6 +104,11 @@ impl Machine {
             return postponed.push(Box::new(work));
         }
         work();
+    }
+
+    /// Whether the job would be done on the CPU before BWTs of over `SMALL_BWT_BYTES` are loaded.
+    pub fn is_tiny(&self) -> bool {
+        self.is_tiny.load(Relaxed)
     }
 
     /// Whether a job on an index will leave its BWTs to the GPUs, and so needs no room for them on the host. On the

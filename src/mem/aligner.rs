@@ -7,19 +7,23 @@ use anyhow::Result;
 use super::alignment::Finished;
 use super::chunk::{Lists, ReadChunk};
 use super::cores::{CORE_BYTES, on_cores};
-use super::cpu;
+use super::cpu::{self, SeedFinder};
 use super::gpu::{GpuAligner, Tier};
 use super::insert_size::InsertSizes;
 use super::options::{MemOptions, MemParameters};
 use super::region::{MemContext, Region};
-use super::seeds::Seeder;
+use super::seeds::{SeedMatch, Seeder};
 use crate::fm::bi_interval::KmerTable;
 use crate::fm::genome::Genome;
 use crate::fm::load::{OnGpus, PlannedIndex, WorkingMemory};
+use crate::fm::rank::Rank;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
 use crate::support::figures::{Count, Stage};
 use crate::support::{lock, threads};
+
+/// A longer table would take more steps to make than it saves the few reads that are aligned on an index in place.
+const IN_PLACE_KMER_LENGTH: usize = 7;
 
 /// What `find` gives for each read of a chunk: its regions, and where they were computed.
 pub struct Regions {
@@ -89,10 +93,21 @@ impl MemAligner {
         self.gpu.get().map_or(Ok(None), |gpu| self.machine().unless_failed(|| work(gpu)))
     }
 
+    /// Seeds reads with `ranks`, and with a table of its k-mers of that `length`.
+    fn seed_finder(&self, ranks: &impl Rank, length: usize) -> Result<impl Fn(&[&[u8]]) -> Vec<SeedMatch>> {
+        let kmers = match &mut *lock(&self.kmers) {
+            Some(kmers) => Arc::clone(kmers),
+            missing => {
+                let make = || threads::in_own_pool(|| KmerTable::new(ranks, length));
+                Arc::clone(missing.insert(self.machine().monitor.time(Stage::LookupTable, make)?.into()))
+            }
+        };
+        Ok(move |reads: &[&[u8]]| Seeder { parameters: &self.context.parameters, ranks, kmers: &kmers }.find(reads))
+    }
+
     /// The regions of each read. Must not be called from a rayon job, because it waits for them.
     pub fn find(&self, chunk: &ReadChunk) -> Result<Regions> {
         let index = &self.context.genome.locator.index;
-        let monitor = &index.machine.monitor;
         let reads = chunk.reads.len();
         let (mut found, tiers) =
             self.on_gpu(|gpu| gpu.find(chunk))?.unwrap_or_else(|| (Lists::empty(reads), vec![Tier::Cpu; reads]));
@@ -100,19 +115,15 @@ impl MemAligner {
         if left.is_empty() {
             return Ok(Regions { lists: found, tiers });
         }
-        let ranks = &index.host_ranks()?[0];
-        let kmers = match &mut *lock(&self.kmers) {
-            Some(kmers) => Arc::clone(kmers),
-            missing => {
-                let make = || {
-                    threads::in_own_pool(|| KmerTable::new(ranks, kmer_length(&self.context.parameters, &index.files)))
-                };
-                Arc::clone(missing.insert(monitor.time(Stage::LookupTable, make)?.into()))
-            }
+        let on_cpu = |seed: SeedFinder| {
+            let find = |reads: &[u32], allowance: &mut _| cpu::find(&self.context, seed, chunk, reads, allowance);
+            on_cores(&index.machine.host, left, &|read| chunk.codes(read).len(), &find)
         };
-        let seeder = Seeder { parameters: &self.context.parameters, ranks, kmers: &kmers };
-        let find = |reads: &[u32], allowance: &mut _| cpu::find(&self.context, seeder, chunk, reads, allowance);
-        let parts = on_cores(&index.machine.host, left, &|read| chunk.codes(read).len(), &find)?;
+        let length = kmer_length(&self.context.parameters, &index.files);
+        let parts = match &index.in_place {
+            Some(bwts) => on_cpu(&self.seed_finder(&bwts[0], length.min(IN_PLACE_KMER_LENGTH))?),
+            None => on_cpu(&self.seed_finder(&index.host_ranks()?[0], length)?),
+        }?;
         found.items.reserve(parts.iter().map(|(_, part)| part.items.len()).sum());
         parts.into_iter().for_each(|(reads, part)| found.absorb(reads.into_iter(), part));
         Ok(Regions { lists: found, tiers })

@@ -16,9 +16,9 @@ use super::memory::{self, GroupSize, RunMemory};
 use super::options::{MemOptions, MemParameters, switch};
 use super::printer::{AlignedFragments, PrintSettings};
 use crate::fm::genome::Genome;
-use crate::fm::load::PlannedIndex;
+use crate::fm::load::{PlannedIndex, WorkingMemory};
 use crate::formats::bwa::reader::IndexFiles;
-use crate::machine::Machine;
+use crate::machine::{Machine, SMALL_BWT_BYTES};
 use crate::records::RecordOptions;
 use crate::records::block::{BlockFormat, RecordBlock};
 use crate::run::AlignerStages;
@@ -189,6 +189,9 @@ impl AlignerStages for MemOptions {
     fn plan(&self, machine: &Arc<Machine>, prefix: &Path) -> Result<Arc<PlannedIndex>> {
         let files = IndexFiles::open_with_both_strands(prefix)?;
         let working = MemAligner::working_memory(&self.parameters, &files);
+        if machine.is_tiny() && files.unsorted().is_none() && files.loaded_bytes().0 > SMALL_BWT_BYTES {
+            return PlannedIndex::in_place(machine, files, WorkingMemory { cpu: 0, ..working });
+        }
         PlannedIndex::new(machine, files, working)
     }
 

@@ -17,10 +17,11 @@ use super::pairing::Pairer;
 use super::ranking::Ranking;
 use super::region::{MemContext, Region};
 use super::rescue::{self, RescueRead, Rescuer};
-use super::seeds::{SeedMatch, Seeder, repeat_fraction};
+use super::seeds::{SeedMatch, repeat_fraction};
 use super::selection::select;
 use super::trace::Tracer;
 use crate::fm::locate::LEFT_THE_REFERENCE;
+use crate::fm::rank::COUNTS_DO_NOT_MATCH;
 use crate::formats::bwa::reader::damaged;
 use crate::support::allowance::Allowance;
 use crate::support::figures::Stage;
@@ -30,7 +31,7 @@ type PositionSource = (usize, i32);
 
 /// Looks the matches' rows up in the suffix array. Gives the positions, and where each match finds its own among them.
 /// A match that occurs only as part of a longer one shares that one's positions.
-fn locate(context: &MemContext, seeder: Seeder, matches: &[SeedMatch]) -> Result<(Vec<u64>, Vec<PositionSource>)> {
+fn locate(context: &MemContext, matches: &[SeedMatch]) -> Result<(Vec<u64>, Vec<PositionSource>)> {
     let mut rows = Vec::new();
     let mut sources: Vec<PositionSource> = Vec::with_capacity(matches.len());
     for run in matches.chunk_by(|one, other| (one.read, one.start) == (other.read, other.start)) {
@@ -53,7 +54,7 @@ fn locate(context: &MemContext, seeder: Seeder, matches: &[SeedMatch]) -> Result
     // If there is a GPU, it does the look-ups even for the reads that it has left to the CPU.
     let rows = context.genome.locator.locate(&rows)?;
     let fits = |(found, &(first, _)): (&SeedMatch, &PositionSource)| {
-        let limit = (seeder.ranks.rows - 1).saturating_sub((found.end - found.start) as u64);
+        let limit = (context.genome.files().rows() - 1).saturating_sub((found.end - found.start) as u64);
         rows[first..][..found.sampled_rows(&context.parameters).len()].iter().all(|&position| position <= limit)
     };
     ensure!(matches.iter().zip(&sources).all(fits), damaged(&context.genome.files().path("sa"), LEFT_THE_REFERENCE));
@@ -79,17 +80,23 @@ pub fn usual_long_read_bytes(parameters: &MemParameters, length: usize) -> u64 {
     (seeds * size_of::<SeedMatch>()) as u64 + find_footprint(parameters, length, seeds, seeds).bytes()
 }
 
+/// `Seeder::find`, with either form of the BWT.
+pub type SeedFinder<'a> = &'a (dyn Fn(&[&[u8]]) -> Vec<SeedMatch> + Sync);
+
 /// The regions of each of `reads`, in turn.
 pub fn find(
     context: &MemContext,
-    seeder: Seeder,
+    seed: SeedFinder,
     chunk: &ReadChunk,
     reads: &[u32],
     allowance: &mut Allowance,
 ) -> Result<SliceResults<Lists<Region>>> {
     let parameters = &context.parameters;
     let reads: Vec<_> = reads.iter().map(|&read| chunk.codes(read)).collect();
-    let matches = context.machine().monitor.time(Stage::Seed, || seeder.find(&reads));
+    let matches = context.machine().monitor.time(Stage::Seed, || seed(&reads));
+    let files = context.genome.files();
+    let is_possible = |found: &SeedMatch| found.row.saturating_add(found.count) <= files.rows();
+    ensure!(matches.iter().all(is_possible), damaged(&files.path("bwt"), COUNTS_DO_NOT_MATCH));
     let mut footprints = vec![Footprint::default(); reads.len()];
     for own in matches.chunk_by(|one, other| one.read == other.read) {
         let read = own[0].read as usize;
@@ -99,7 +106,7 @@ pub fn find(
     let groups = Groups::of(&footprints, size_of_val(&matches[..]) as u64, allowance);
     let find = |group: &Range<usize>| {
         let [start, end] = [group.start, group.end].map(|read| matches.partition_point(|own| own.read < read as u32));
-        let mut found = regions_of(context, seeder, &reads[..group.end], &matches[start..end])?;
+        let mut found = regions_of(context, &reads[..group.end], &matches[start..end])?;
         found.spans.drain(..group.start);
         Ok(found)
     };
@@ -108,10 +115,10 @@ pub fn find(
 }
 
 /// The regions that `matches` lead to, in a list for each of `reads`.
-fn regions_of(context: &MemContext, seeder: Seeder, reads: &[&[u8]], matches: &[SeedMatch]) -> Result<Lists<Region>> {
+fn regions_of(context: &MemContext, reads: &[&[u8]], matches: &[SeedMatch]) -> Result<Lists<Region>> {
     let monitor = &context.machine().monitor;
     let parameters = &context.parameters;
-    let (positions, sources) = monitor.time(Stage::Locate, || locate(context, seeder, matches))?;
+    let (positions, sources) = monitor.time(Stage::Locate, || locate(context, matches))?;
     let mut chains = Chains::default();
     let mut shares = vec![0.0; reads.len()];
     monitor.time(Stage::Chain, || {

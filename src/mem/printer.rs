@@ -197,7 +197,7 @@ impl<'a> MemPrinter<'a> {
             }
             match lines.first() {
                 None if pairing.outcome == outcome::PAIRED => {
-                    line.quality = paired_quality(options, alignment, pairing)
+                    line.quality = paired_quality(options, alignment, line.quality, pairing)
                 }
                 Some(first) if !options.keeps_split_quality && !self.context.is_alt(&alignment.region) => {
                     line.quality = line.quality.min(first.quality);

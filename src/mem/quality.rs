@@ -45,9 +45,9 @@ pub fn single_quality(options: &MemOptions, alignment: &Alignment) -> u8 {
     nearest(beside_ties(quality, alignment.near_ties) * (1.0 - f64::from(region.repeat_fraction))) as u8
 }
 
-/// The MAPQ of an alignment that pairing chose. The pair can raise its single-end MAPQ by up to 40.
-pub fn paired_quality(options: &MemOptions, alignment: &Alignment, pairing: &Pairing) -> u8 {
-    let own = i32::from(single_quality(options, alignment));
+/// The MAPQ of an alignment that pairing chose. The pair can raise its `single_quality` by up to 40.
+pub fn paired_quality(options: &MemOptions, alignment: &Alignment, single_quality: u8, pairing: &Pairing) -> u8 {
+    let own = i32::from(single_quality);
     let pair = beside_ties(nearest(of_lead(options, pairing.lead)), pairing.near_ties);
     let pair = nearest(pair * (1.0 - 0.5 * f64::from(pairing.repeat_fractions)));
     let cap = nearest(of_lead(options, alignment.region.score - alignment.region.tandem_score));

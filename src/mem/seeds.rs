@@ -16,7 +16,7 @@ use multiversion::multiversion;
 
 use super::options::MemParameters;
 use crate::fm::bi_interval::{BiInterval, Kmer, KmerTable};
-use crate::fm::rank::Ranks;
+use crate::fm::rank::Rank;
 use crate::seq::AMBIGUOUS;
 
 const SEARCHES_AT_ONCE: usize = 24;
@@ -31,12 +31,20 @@ pub struct SeedMatch {
     pub count: u64,
 }
 
-#[derive(Clone, Copy)]
-pub struct Seeder<'a> {
+pub struct Seeder<'a, R> {
     pub parameters: &'a MemParameters,
-    pub ranks: &'a Ranks,
+    pub ranks: &'a R,
     pub kmers: &'a KmerTable,
 }
+
+// A derived copy would need `R` to have one.
+impl<R> Clone for Seeder<'_, R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R> Copy for Seeder<'_, R> {}
 
 #[derive(Clone, Copy)]
 enum SeedingRound {
@@ -69,7 +77,7 @@ struct SeedSearch<'a> {
 
 impl<'a> SeedSearch<'a> {
     /// Starts a search for the matches that contain the base before `end`, or that lie to the right of it.
-    fn new(seeder: Seeder, read: u32, codes: &'a [u8], round: SeedingRound, end: usize) -> Self {
+    fn new(seeder: Seeder<impl Rank>, read: u32, codes: &'a [u8], round: SeedingRound, end: usize) -> Self {
         let mut search =
             SeedSearch { read, codes, round, step: SeedStep::Done, start: 0, end, interval: BiInterval::default() };
         search.probe(seeder, end);
@@ -78,7 +86,7 @@ impl<'a> SeedSearch<'a> {
 
     /// Where the next k-mer to look up ends, given that no further match starts before `start`.
     #[inline(always)]
-    fn next_end(&self, seeder: Seeder, start: usize) -> usize {
+    fn next_end(&self, seeder: Seeder<impl Rank>, start: usize) -> usize {
         match self.round {
             SeedingRound::Smems { last_start, .. } if start > last_start => usize::MAX,
             SeedingRound::Smems { .. } => start + seeder.parameters.min_seed_length as usize,
@@ -88,7 +96,7 @@ impl<'a> SeedSearch<'a> {
 
     /// Starts a new match from the k-mer that ends at `end`, or from a later one if that has an N.
     #[inline(always)]
-    fn probe(&mut self, seeder: Seeder, mut end: usize) {
+    fn probe(&mut self, seeder: Seeder<impl Rank>, mut end: usize) {
         while end <= self.codes.len() {
             let start = end - seeder.kmers.length;
             let codes = &self.codes[start..end];
@@ -119,7 +127,7 @@ impl<'a> SeedSearch<'a> {
 
     /// One step of rounds 1 and 2.
     #[inline(always)]
-    fn advance_smem(&mut self, seeder: Seeder, least: u64, last_start: usize, matches: &mut Vec<SeedMatch>) {
+    fn advance_smem(&mut self, seeder: Seeder<impl Rank>, least: u64, last_start: usize, matches: &mut Vec<SeedMatch>) {
         let Seeder { ranks, parameters, kmers } = seeder;
 
         match self.step {
@@ -165,7 +173,7 @@ impl<'a> SeedSearch<'a> {
 
     /// One step of round 3.
     #[inline(always)]
-    fn advance_third_round(&mut self, seeder: Seeder, matches: &mut Vec<SeedMatch>) {
+    fn advance_third_round(&mut self, seeder: Seeder<impl Rank>, matches: &mut Vec<SeedMatch>) {
         let Seeder { ranks, parameters, kmers } = seeder;
         if let SeedStep::LookUp(kmer) = self.step {
             self.interval = kmers.interval(kmer);
@@ -189,7 +197,7 @@ impl<'a> SeedSearch<'a> {
 
 /// Runs all `searches` to their ends, a step of each in turn.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn run(seeder: Seeder, searches: &mut [SeedSearch], matches: &mut Vec<SeedMatch>) {
+fn run<R: Rank>(seeder: Seeder<R>, searches: &mut [SeedSearch], matches: &mut Vec<SeedMatch>) {
     let mut waiting = searches.iter_mut();
     let mut running: [_; SEARCHES_AT_ONCE] = std::array::from_fn(|_| waiting.next());
     while running.iter().any(Option::is_some) {
@@ -206,7 +214,7 @@ fn run(seeder: Seeder, searches: &mut [SeedSearch], matches: &mut Vec<SeedMatch>
     }
 }
 
-impl Seeder<'_> {
+impl<R: Rank> Seeder<'_, R> {
     fn occurrences(&self, code: u8) -> u64 {
         BiInterval::everywhere(self.ranks).prepend(self.ranks, code).count
     }

@@ -1,5 +1,6 @@
 //! Each stage in very little memory, on either device, against the same stage in plenty on the CPU.
 
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
@@ -16,7 +17,10 @@ use super::seeds::Seeder;
 use crate::cli::run_on;
 use crate::dp::scores::{Gap, Scoring};
 use crate::fm::bi_interval::KmerTable;
+use crate::fm::genome::Genome;
 use crate::fm::gpu_index::GpuIndex;
+use crate::fm::load::PlannedIndex;
+use crate::formats::bwa::reader::IndexFiles;
 use crate::seq::reads::{BatchSize, ReadOptions, Reader, Shard};
 use crate::support::allowance::Allowance;
 use crate::support::budget::Budget;
@@ -104,6 +108,7 @@ impl RandomPairs {
         let ranks = &context.genome.locator.index.host_ranks().unwrap()[0];
         let seeder =
             Seeder { parameters: &context.parameters, ranks, kmers: &KmerTable::new(ranks, KMER_LENGTH).unwrap() };
+        let seed = &|reads: &[&[u8]]| seeder.find(reads);
         let host = &context.machine().host;
         let allowance = |bytes| Allowance::new(&Budget::new(Some(0)), bytes);
         // An empty allowance does no work, and tells what each item needs.
@@ -112,9 +117,9 @@ impl RandomPairs {
             false => 1 << 30,
         };
         let (reads, pairs): (Vec<_>, Vec<_>) = ((0..2 * PAIRS).collect(), (0..PAIRS).collect());
-        let bytes = bytes_for(cpu::find(context, seeder, chunk, &reads, &mut allowance(0)).unwrap().0);
+        let bytes = bytes_for(cpu::find(context, seed, chunk, &reads, &mut allowance(0)).unwrap().0);
         let mut found = Lists::empty(chunk.reads.len());
-        let find = |reads: &[u32], _: &mut _| cpu::find(context, seeder, chunk, reads, &mut allowance(bytes));
+        let find = |reads: &[u32], _: &mut _| cpu::find(context, seed, chunk, reads, &mut allowance(bytes));
         let parts = on_cores(host, reads, &|_| 0, &find).unwrap();
         let mut groups = parts.len();
         parts.into_iter().for_each(|(reads, part)| found.absorb(reads.into_iter(), part));
@@ -141,6 +146,36 @@ fn outcome_of(finished: &Finished, pair: u32) -> Vec<u32> {
         words.extend(&finished.operations[alignment.cigar.range()]);
     }
     words
+}
+
+impl RandomPairs {
+    /// The regions on the index's files as they are now, without loading the BWT.
+    fn found_in_place(&self) -> anyhow::Result<Lists<Region>> {
+        let MemContext { parameters, genome, alternates } = &self.context;
+        let files = IndexFiles::glance(&genome.files().prefix)?;
+        let index = PlannedIndex::in_place(&genome.locator.index.machine, files, Default::default())?;
+        let ranks = &index.in_place.as_ref().unwrap()[0];
+        let seeder = Seeder { parameters, ranks, kmers: &KmerTable::new(ranks, 2)? };
+        let context =
+            MemContext { parameters: *parameters, genome: Genome::load(&index)?, alternates: alternates.clone() };
+        let (reads, allowance) = (Vec::from_iter(0..2 * PAIRS), &mut Allowance::new(&index.machine.host, 1 << 30));
+        Ok(cpu::find(&context, &|reads| seeder.find(reads), &self.chunk, &reads, allowance)?.1.remove(0))
+    }
+}
+
+#[test]
+fn an_index_in_place_gives_the_same_regions_and_its_damage_no_panic() {
+    let pairs = RandomPairs::new(1);
+    let (found, (expected, ..)) = (pairs.found_in_place().unwrap(), pairs.on_cpu(false));
+    (0..2 * PAIRS).for_each(|read| assert_eq!(regions_of(&found, read), regions_of(&expected, read)));
+    let bwt = std::fs::File::options().write(true).open(pairs.context.genome.files().path("bwt")).unwrap();
+    let random = &mut Random(1);
+    let is_refused = |_: &u32| {
+        let place = 40 + random.below(bwt.metadata().unwrap().len() as usize - 40);
+        bwt.write_all_at(&[random.below(256) as u8], place as u64).unwrap();
+        pairs.found_in_place().is_err()
+    };
+    assert!((0..30).filter(is_refused).count() > 0);
 }
 
 #[test]

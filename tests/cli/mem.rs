@@ -49,7 +49,7 @@ fn threads_and_budgets_change_no_record(device: &'static str) {
     scratch.write("ref.fa", format!(">a\n{text}\n"));
     let read = |number: usize| match number % 500 {
         0 => format!(">r{number}\n{}{}\n", &text[number..][..2000], &text[number + 2060..][..2000]),
-        1..60 => format!(">r{number}\n{unit}\n"),
+        1..120 => format!(">r{number}\n{unit}\n"),
         _ => format!(">r{number}\n{}\n", &text[number * 6..][..40]),
     };
     scratch.write("reads.fa", (0..3000).map(read).collect::<String>());

@@ -148,6 +148,26 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
   return picked;
 }
 
+inline unsigned pick_bytes(unsigned low, unsigned high, unsigned selector) {
+  unsigned picked = __byte_perm(low, high, selector);
+  for (int place = 0; place < 4; place++)
+    if (selector >> 4 * place & 8) picked = picked >> 8 * place & 0x80 ? picked | 0xffu << 8 * place : picked & ~(0xffu << 8 * place);
+  return picked;
+}
+
+// An operation on each half of its words, whose numbers `a`, `b` and `c` are of the type `Half`.
+#define IN_HALVES(name, Half, result) \
+  inline unsigned name(unsigned one, unsigned two, unsigned three = 0) { \
+    auto half = [](Half a, Half b, Half c) { return static_cast<unsigned short>(result); }; \
+    return half(one, two, three) | unsigned(half(one >> 16, two >> 16, three >> 16)) << 16; \
+  }
+IN_HALVES(__vadd2, short, a + b)
+IN_HALVES(__vmaxu2, unsigned short, max(a, b))
+IN_HALVES(__viaddmax_s16x2, short, max(short(a + b), c))
+IN_HALVES(__viaddmax_s16x2_relu, short, max(max(short(a + b), c), 0))
+IN_HALVES(__viaddmax_u16x2, unsigned short, max(static_cast<unsigned short>(a + b), c))
+#undef IN_HALVES
+
 inline int __dp4a(int left, int right, int sum) {
   for (int shift = 0; shift < 32; shift += 8) sum += static_cast<signed char>(left >> shift) * static_cast<signed char>(right >> shift);
   return sum;

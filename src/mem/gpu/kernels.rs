@@ -21,6 +21,8 @@ pub const CLASSES: usize = 20;
 pub const LONE_CLASS: usize = 9;
 /// If no read of a launch can score more than this, scores fit in a byte and a single thread extends each seed.
 pub const PACKED_SCORE: usize = 255;
+/// The extensions that one block puts in order of their size.
+pub const ORDERED_JOBS: u64 = 8192;
 /// The working memory of one seed, from chaining to extension.
 pub const SLOT_BYTES: usize = 192;
 
@@ -61,7 +63,7 @@ shared_struct! {
 
     #[derive(Pod, Zeroable)]
     pub struct LaunchCounters = "LaunchCounters" {
-        arena: u64,
+        pub arena: u64,
         pub slots: u64,
         pub jobs: u64,
         pub regions: u64,
@@ -147,6 +149,12 @@ shared_struct! {
         pub lists: Pointer<RegionList>,
     }
 
+    pub struct RescuePlans = "RescuePlans" {
+        pub attempts: Pointer<u64>,
+        pub planned: Pointer<u64>,
+        pub capacity: u64,
+    }
+
     pub struct ChosenAlignments = "ChosenAlignments" {
         pub alignments: Pointer<Alignment>,
         pub spans: Pointer<Span>,
@@ -180,6 +188,8 @@ kernel_module! {
         const "FLANK" = crate::mem::extension::FLANK;
         const "TRUSTED_LENGTH" = crate::mem::extension::TRUSTED_LENGTH;
         const "PACKED_SCORE" = PACKED_SCORE;
+        const "ORDERED_JOBS" = ORDERED_JOBS;
+        fn order_jobs(launch: MemLaunch, slots: SeedSlots, count: u64);
         fn extend_by_warps(launch: MemLaunch, slots: SeedSlots, count: u64);
         fn extend_by_threads(launch: MemLaunch, slots: SeedSlots, count: u64);
         fn find_regions(launch: MemLaunch, slots: SeedSlots, output: RegionLists);
@@ -190,7 +200,9 @@ kernel_module! {
     pub mod mem_rescue = "mem/rescue" {
         const "NO_MATE" = NO_MATE;
         const "NO_RESCUE" = switch::NO_RESCUE;
-        fn rescue_reads(launch: MemLaunch, sizes: SizeTables, input: FoundRegions);
+        fn plan_rescues(launch: MemLaunch, sizes: SizeTables, input: FoundRegions, plans: RescuePlans);
+        fn search_windows(launch: MemLaunch, plans: RescuePlans, count: u64);
+        fn rescue_reads(launch: MemLaunch, sizes: SizeTables, input: FoundRegions, plans: RescuePlans);
     }
 }
 

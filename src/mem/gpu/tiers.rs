@@ -27,8 +27,9 @@ use crate::support::monitor::Monitor;
 use crate::support::passes::{Passes, Unfinished, run_in_passes};
 use crate::support::pipeline::Pool;
 
-/// Several launches run at once, so that the card is busy while each waits for its slowest reads.
-const WORKSPACES: u64 = 8;
+/// Several launches run at once, so that the card is busy while each waits for its slowest reads. There are more if the
+/// card has room for that many of the largest workspaces.
+const WORKSPACES: [u64; 2] = [8, 12];
 /// The bytes of a workspace: the least if there is only one, the least for each of several, and the most that is
 /// useful.
 const WORKSPACE_BYTES: [u64; 3] = [32 * MIB, 192 * MIB, 2048 * MIB];
@@ -50,6 +51,7 @@ pub enum Tier {
 
 pub struct GpuAligner {
     workspaces: Pool<MemWorkspace>,
+    gpus: usize,
     /// A fragment with more regions is left to the CPU.
     most_regions: usize,
 }
@@ -132,7 +134,8 @@ impl GpuAligner {
         let gpus: Vec<_> = indexes.iter().map(|index| Arc::clone(&index.gpu)).collect();
         with_available_memory(&gpus, |available| {
             let [least, least_of_several, most] = WORKSPACE_BYTES;
-            let count = (available / least_of_several).clamp(1, WORKSPACES);
+            let count =
+                (available / least_of_several).clamp(1, WORKSPACES[0]).max((available / most).min(WORKSPACES[1]));
             GpuAligner::with_workspaces(&references, parameters, monitor, count, (available / count).clamp(least, most))
         })
     }
@@ -146,10 +149,12 @@ impl GpuAligner {
         bytes: u64,
     ) -> Result<GpuAligner> {
         let has_watchdog = references.iter().any(|reference| reference.index.gpu.description.has_watchdog);
-        let references = references.iter().cycle().take(references.len() * count as usize);
+        let gpus = references.len();
+        let references = references.iter().cycle().take(gpus * count as usize);
         let workspaces = references.map(|reference| MemWorkspace::new(reference, parameters, monitor, bytes));
         Ok(GpuAligner {
             workspaces: Pool::new(workspaces.collect::<Result<_>>()?),
+            gpus,
             most_regions: if has_watchdog { MOST_REGIONS_WITH_WATCHDOG } else { usize::MAX },
         })
     }
@@ -159,8 +164,9 @@ impl GpuAligner {
         bases <= LONGEST_ITEM && regions <= self.most_regions
     }
 
+    /// Those of one stage. The two stages share the workspaces.
     pub fn launches_at_once(&self) -> usize {
-        self.workspaces.size
+        self.workspaces.size.min(self.gpus * WORKSPACES[0] as usize)
     }
 
     /// The regions of the reads, and the tier of each.
@@ -168,13 +174,16 @@ impl GpuAligner {
         let mut found = Lists::empty(chunk.reads.len());
         let tiers = self.workspaces.with(|workspace| {
             let reads = (0..chunk.reads.len() as u32).collect();
+            let mut capacity = workspace.capacity();
+            capacity.reads = workspace.reads_per_launch(chunk.reads.len());
+            let mut is_first = true;
             run_stage(
                 reads,
-                workspace.capacity(),
+                capacity,
                 &|read| [1, chunk.codes(read).len(), 0],
                 |needs| self.takes(needs),
                 &mut |reads| {
-                    let (part, failures) = workspace.find(chunk, reads)?;
+                    let (part, failures) = workspace.find(chunk, reads, std::mem::take(&mut is_first))?;
                     found.absorb(reads.iter().copied(), part);
                     Ok(failures)
                 },

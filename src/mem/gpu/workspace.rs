@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::kernels::*;
 use super::reference::GpuReference;
-use crate::gpu::interface::WARP;
+use crate::gpu::interface::{THREADS, WARP};
 use crate::gpu::watchdog::KernelClock;
 use crate::gpu::{Buffer, Grid, Stream};
 use crate::mem::alignment::{Alignment, Finished, Pairing};
@@ -83,6 +83,8 @@ pub struct MemWorkspace {
     parameters: MemParameters,
     monitor: Arc<Monitor>,
     capacity: Capacity,
+    /// The reads that a launch of `find` has room for, if they are like those of the last chunk.
+    fitting_reads: usize,
     counters: Buffer<LaunchCounters>,
     codes: Buffer<u8>,
     /// Where each read's codes, regions and alignments lie in their buffers.
@@ -150,6 +152,7 @@ impl MemWorkspace {
             parameters,
             monitor: Arc::clone(monitor),
             capacity,
+            fitting_reads: reads,
             counters: gpu.allocate(1)?,
             codes: gpu.allocate(capacity.bases)?,
             spans: [gpu.allocate(reads)?, gpu.allocate(reads)?, gpu.allocate(reads)?],
@@ -175,13 +178,28 @@ impl MemWorkspace {
         self.capacity
     }
 
-    /// Uploads the reads, and clears the counters, the failures and the spans of the results.
+    /// The reads of each of as few equal launches of `find` as have room for `reads`. Bisulfite reads, for one, have
+    /// several times the seeds that the buffers are proportioned for.
+    pub fn reads_per_launch(&self, reads: usize) -> usize {
+        reads.div_ceil(reads.div_ceil(self.fitting_reads).max(1))
+    }
+
+    /// Learns from the `counters` of a launch that tried so many `reads` for the first time.
+    fn note_demand(&mut self, reads: usize, counters: &LaunchCounters) {
+        let Capacity { slots, regions, arena_bytes, .. } = self.capacity;
+        let demands = [(counters.slots, slots), (counters.regions, regions), (counters.arena, arena_bytes)];
+        let fitting = demands.map(|(wanted, room)| reads * room / (wanted as usize).max(1) * 15 / 16);
+        self.fitting_reads =
+            fitting.into_iter().fold(self.capacity.reads, usize::min).max(self.capacity.reads / 16 + 1);
+    }
+
+    /// Uploads the reads, and clears the counters and the failures. This follows all other
+    /// uploads, because clearing waits for the kernels of other streams, and an upload after it would spin meanwhile.
     fn start(&mut self, chunk: &ReadChunk, reads: &[u32], arena_bytes: usize) -> Result<MemLaunch> {
         let MemWorkspace { stream, codes, spans, failures, counters, .. } = self;
+        upload_lists(stream, codes, &spans[0], reads.iter().map(|&read| chunk.codes(read)))?;
         stream.fill(counters, 0..1, 0)?;
         stream.fill(failures, 0..reads.len(), 0)?;
-        spans[1..].iter().try_for_each(|spans| stream.fill(spans, 0..reads.len(), 0))?;
-        upload_lists(stream, codes, &spans[0], reads.iter().map(|&read| chunk.codes(read)))?;
         Ok(MemLaunch {
             parameters: self.parameters,
             count: reads.len() as u32,
@@ -212,7 +230,7 @@ impl MemWorkspace {
     }
 
     /// The regions of each of `reads`, and each read's `failure`, which is 0 if it was finished.
-    pub fn find(&mut self, chunk: &ReadChunk, reads: &[u32]) -> Result<(Lists<Region>, Vec<u8>)> {
+    pub fn find(&mut self, chunk: &ReadChunk, reads: &[u32], is_first_try: bool) -> Result<(Lists<Region>, Vec<u8>)> {
         let monitor = Arc::clone(&self.monitor);
         let reference = Arc::clone(&self.reference);
         let GpuReference { index, kmers, .. } = &*reference;
@@ -221,6 +239,7 @@ impl MemWorkspace {
             self.stream.upload(&self.min_filter_scores, &reads.iter().map(least).collect::<Vec<_>>())?;
             self.start(chunk, reads, self.capacity.arena_bytes)
         })?;
+        self.stream.fill(&self.spans[1], 0..reads.len(), 0)?;
         let count = reads.len() as u64;
         let slots = SeedSlots {
             states: self.states.pointer(),
@@ -262,12 +281,17 @@ impl MemWorkspace {
                     threads: WARP,
                     shared_bytes: WARP * cells * size_of::<u32>() as u64,
                 };
+                let tiles = Grid { blocks: jobs.div_ceil(ORDERED_JOBS), threads: THREADS, shared_bytes: 0 };
+                mem_regions::order_jobs(&own.stream, tiles, launch, slots, jobs)?;
                 mem_regions::extend_by_threads(own.timed()?, grid, launch, slots, jobs)?;
             } else {
                 mem_regions::extend_by_warps(own.timed()?, a_warp_each(jobs), launch, slots, jobs)?;
             }
             mem_regions::find_regions(own.timed()?, a_warp_each(count), launch, slots, output)
         })?;
+        if is_first_try {
+            self.note_demand(reads.len(), &counters);
+        }
         monitor.time(Stage::Download, || {
             let items = self.stream.download(&self.regions, 0..counters.regions.min(output.capacity) as usize)?;
             let spans = self.stream.download(&self.spans[1], 0..reads.len())?;
@@ -294,6 +318,22 @@ impl MemWorkspace {
         self.stream.upload(&self.bonuses, &bonuses).map(|()| tables)
     }
 
+    fn rescue(&mut self, launch: MemLaunch, sizes: SizeTables, input: FoundRegions) -> Result<()> {
+        /// The windows that a warp searches at once.
+        const WINDOWS: u64 = 4;
+        // The seeds' rows are not in use now.
+        let (reads, grid) = (launch.count as usize, a_warp_each(launch.count.into()));
+        let capacity = (self.rows.len() - reads) as u64;
+        let plans = RescuePlans { attempts: self.rows.pointer(), planned: self.rows.at(reads), capacity };
+        let plan = |own: &MemWorkspace| mem_rescue::plan_rescues(own.timed()?, grid, launch, sizes, input, plans);
+        let planned = self.run(Stage::Rescue, plan)?.jobs.min(capacity);
+        let search = |own: &MemWorkspace| {
+            mem_rescue::search_windows(own.timed()?, a_warp_each(planned.div_ceil(WINDOWS)), launch, plans, planned)?;
+            mem_rescue::rescue_reads(own.timed()?, grid, launch, sizes, input, plans)
+        };
+        self.run(Stage::Rescue, search).map(drop)
+    }
+
     /// The alignments of each of `fragments`, and each fragment's `failure`, which is 0 if it was finished.
     pub fn finish(
         &mut self,
@@ -315,11 +355,11 @@ impl MemWorkspace {
         };
         let fragments: Vec<_> = fragments.iter().map(renumber).collect();
         let (launch, sizes) = monitor.time(Stage::Upload, || {
-            let launch = self.start(chunk, &reads, self.scratch.len())?;
             upload_lists(&mut self.stream, &self.regions, &self.spans[1], reads.iter().map(|&read| found.of(read)))?;
             self.stream.upload(&self.mates, &mates)?;
             self.stream.upload(&self.fragments, &fragments)?;
-            anyhow::Ok((launch, self.upload_sizes(sizes)?))
+            let sizes = self.upload_sizes(sizes)?;
+            anyhow::Ok((self.start(chunk, &reads, self.scratch.len())?, sizes))
         })?;
         let input = FoundRegions {
             regions: self.regions.pointer(),
@@ -333,10 +373,9 @@ impl MemWorkspace {
             pairings: self.pairings.pointer(),
             capacity: self.alignments.len() as u64,
         };
+        self.stream.fill(&self.spans[2], 0..reads.len(), 0)?;
         self.stream.fill(&self.pairings, 0..fragments.len(), 0)?;
-        self.run(Stage::Rescue, |own| {
-            mem_rescue::rescue_reads(own.timed()?, a_warp_each(reads.len() as u64), launch, sizes, input)
-        })?;
+        self.rescue(launch, sizes, input)?;
         let count = fragments.len() as u64;
         let listed = self.fragments.pointer();
         let choose = |own: &MemWorkspace| {
