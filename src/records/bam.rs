@@ -45,6 +45,7 @@ fn fixed_fields(record: &Record) -> FixedFields {
     fixed
 }
 
+#[inline(always)]
 fn put_tag(name: &[u8; 2], value: TagValue, read: &[u8], block: &mut Vec<u8>) -> Result<()> {
     if !matches!(value, TagValue::Fields(_)) {
         block.extend_from_slice(name);
@@ -102,7 +103,9 @@ pub fn push(record: &Record, block: &mut Vec<u8>) -> Result<()> {
     }
     let nibble = |&code: &u8| NIBBLES[usize::from(code)];
     let codes = record.codes.unwrap_or_default();
-    block.extend(codes.chunks(2).map(|pair| nibble(&pair[0]) << 4 | pair.get(1).map_or(0, nibble)));
+    let (pairs, last) = codes.as_chunks();
+    block.extend(pairs.iter().map(|[first, second]| nibble(first) << 4 | nibble(second)));
+    block.extend(last.first().map(|code| nibble(code) << 4));
     // In SAM a lone '*' means that there are no qualities, and BAM must say the same.
     match record.qualities {
         None | Some(b"*") => block.resize(block.len() + codes.len(), 0xff),

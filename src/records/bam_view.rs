@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 use super::record::flag;
 use crate::dp::cigar::{Operation, reference_length};
 use crate::seq::bam_fields::Field;
+use crate::support::prefetch_behind;
 
 /// The fields before the name.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -50,6 +51,18 @@ impl FixedFields {
 /// The operation N. Behind a soft clip, as the second of two, it says that the real CIGAR is in the CG tag.
 pub const SKIP: u32 = 3;
 
+/// The two letters of each byte of a record's bases.
+static LETTER_PAIRS: [[u8; 2]; 256] = {
+    let letters = b"=ACMGRSVTWYHKDBN";
+    let mut pairs = [[0; 2]; 256];
+    let mut byte = 0;
+    while byte < 256 {
+        pairs[byte] = [letters[byte >> 4], letters[byte & 15]];
+        byte += 1;
+    }
+    pairs
+};
+
 #[derive(Clone, Copy)]
 pub struct BamView<'a> {
     /// A copy of the start of `bytes`. Changes to it reach only the copies that the `append` methods make.
@@ -60,7 +73,10 @@ pub struct BamView<'a> {
 /// The records that `bytes` consist of.
 pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = BamView<'_>> {
     std::iter::from_fn(move || {
-        (!bytes.is_empty()).then(|| BamView::first_of(bytes)).inspect(|record| bytes = &bytes[record.bytes.len()..])
+        let record = (!bytes.is_empty()).then(|| BamView::first_of(bytes))?;
+        prefetch_behind(record.bytes);
+        bytes = &bytes[record.bytes.len()..];
+        Some(record)
     })
 }
 
@@ -88,11 +104,13 @@ impl<'a> BamView<'a> {
     }
 
     /// The optional fields in BAM's encoding, with the CG tag of a long CIGAR.
+    #[inline]
     pub fn field_bytes(&self) -> &'a [u8] {
         self.parts()[4]
     }
 
     /// All 255 if there are none.
+    #[inline]
     pub fn qualities(&self) -> &'a [u8] {
         self.parts()[3]
     }
@@ -105,12 +123,13 @@ impl<'a> BamView<'a> {
     pub fn spell(&self, letters: &mut Vec<u8>) {
         let start = letters.len();
         letters.resize(start + self.fixed.bases.next_multiple_of(2) as usize, 0);
-        for (two, byte) in letters[start..].as_chunks_mut().0.iter_mut().zip(self.parts()[2]) {
-            *two = [byte >> 4, byte & 15].map(|nibble| b"=ACMGRSVTWYHKDBN"[usize::from(nibble)]);
+        for (two, &byte) in letters[start..].as_chunks_mut().0.iter_mut().zip(self.parts()[2]) {
+            *two = LETTER_PAIRS[usize::from(byte)];
         }
         letters.truncate(start + self.fixed.bases as usize);
     }
 
+    #[inline(always)]
     fn has_long_cigar(&self) -> bool {
         self.fixed.operations == 2
             && matches!(self.parts()[1], [first, _, _, _, second, ..] if first & 15 == 4 && u32::from(second & 15) == SKIP)
@@ -132,11 +151,16 @@ impl<'a> BamView<'a> {
         field.value.strip_suffix(b"\0")
     }
 
-    /// Each operation of the CIGAR as BAM has it: the length times 16, plus the operation's number.
-    pub fn packed_operations(&self) -> impl DoubleEndedIterator<Item = u32> + use<'a> {
+    #[cold]
+    fn long_cigar(&self) -> Option<&'a [u8]> {
         let is_cigar = |field: &Field| field.name == *b"CG" && field.kind == b'B' && b"Ii".contains(&field.value[0]);
-        let long = self.has_long_cigar().then(|| self.all_fields().filter(is_cigar).last());
-        let packed = long.flatten().map_or(self.parts()[1], |field| &field.value[5..]);
+        self.all_fields().filter(is_cigar).last().map(|field| &field.value[5..])
+    }
+
+    /// Each operation of the CIGAR as BAM has it: the length times 16, plus the operation's number.
+    #[inline(always)]
+    pub fn packed_operations(&self) -> impl DoubleEndedIterator<Item = u32> + use<'a> {
+        let packed = self.has_long_cigar().then(|| self.long_cigar()).flatten().unwrap_or(self.parts()[1]);
         packed.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes))
     }
 
@@ -144,6 +168,7 @@ impl<'a> BamView<'a> {
         self.packed_operations().map(|packed| (Operation::ALL[packed as usize & 15], packed >> 4))
     }
 
+    #[inline]
     pub fn reference_length(&self) -> i64 {
         self.operations().filter(|part| part.0.is_on_reference()).map(|part| i64::from(part.1)).sum()
     }

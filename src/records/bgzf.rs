@@ -1,6 +1,7 @@
 //! Compresses into BGZF.
 
 use std::io::Write;
+use std::sync::OnceLock;
 
 use anyhow::Result;
 use libdeflater::{CompressionLvl, Compressor};
@@ -10,8 +11,10 @@ pub const END_MARKER: &[u8] = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0\x1b
 
 /// The bytes in a block before compression. As in htslib, so that a block that does not compress still fits in 64 KiB.
 const BLOCK: usize = 0xff00;
-/// The bytes that are compressed in one piece of work, and at one level.
+/// The bytes that are compressed in one piece of work.
 pub const GROUP_BYTES: usize = 16 * BLOCK;
+/// So many groups of sorted records share a level. A trial for each group would add a fifth to its time.
+pub const GROUPS_PER_TRIAL: u64 = 8;
 
 /// libdeflate's levels. The thorough one takes nearly twice as long, and mostly gains where reads overlap deeply.
 const FAST_LEVEL: i32 = 1;
@@ -32,13 +35,12 @@ pub fn make_virtual<'a>(offsets: impl Iterator<Item = &'a mut u64>, length: usiz
     }
 }
 
-fn deflater(level: i32) -> Compressor {
-    Compressor::new(CompressionLvl::new(level).expect("both levels are valid"))
-}
-
-fn put_blocks(deflater: &mut Compressor, bytes: &[u8], output: &mut Vec<u8>) -> Result<()> {
+/// Compresses the concatenation of `parts`, which have about so many `bytes`. Only a block that spans parts is copied.
+fn compress_at<'a>(level: i32, parts: impl IntoIterator<Item = &'a [u8]>, bytes: usize) -> Result<Vec<u8>> {
+    let mut deflater = Compressor::new(CompressionLvl::new(level).expect("both levels are valid"));
     let mut deflated = vec![0; deflater.deflate_compress_bound(BLOCK)];
-    for block in bytes.chunks(BLOCK) {
+    let mut output = Vec::with_capacity(bytes / 2);
+    let mut put = |block: &[u8]| -> Result<()> {
         let start = output.len();
         let length = deflater.deflate_compress(block, &mut deflated)?;
         output.extend_from_slice(&END_MARKER[..18]);
@@ -46,25 +48,52 @@ fn put_blocks(deflater: &mut Compressor, bytes: &[u8], output: &mut Vec<u8>) -> 
         output.write_all(bytemuck::bytes_of(&[crc32fast::hash(block), block.len() as u32]))?;
         let size = u16::try_from(output.len() - start - 1)?;
         output[start + 16..start + 18].copy_from_slice(&size.to_le_bytes());
+        Ok(())
+    };
+    let mut spanning = Vec::new();
+    for part in parts {
+        let (missing, part) = part.split_at(part.len().min((BLOCK - spanning.len()) % BLOCK));
+        spanning.extend_from_slice(missing);
+        if spanning.len() == BLOCK {
+            put(&spanning)?;
+            spanning.clear();
+        }
+        let (whole, rest) = part.as_chunks::<BLOCK>();
+        whole.iter().try_for_each(|block| put(block))?;
+        spanning.extend_from_slice(rest);
     }
-    Ok(())
+    if !spanning.is_empty() {
+        put(&spanning)?;
+    }
+    Ok(output)
 }
 
-/// For a header, and for unsorted records, whose file is usually read once and deleted.
+/// For a header.
 pub fn compress(bytes: &[u8]) -> Result<Vec<u8>> {
-    let mut output = Vec::with_capacity(bytes.len() / 2);
-    put_blocks(&mut deflater(FAST_LEVEL), bytes, &mut output)?;
-    Ok(output)
+    compress_at(FAST_LEVEL, [bytes], bytes.len())
 }
 
-/// For a group of sorted records, whose file is kept. Both levels are tried on the first block.
-pub fn compress_sorted(bytes: &[u8]) -> Result<Vec<u8>> {
-    let (first, rest) = bytes.split_at(bytes.len().min(BLOCK));
-    let [mut fast, mut thorough] = [FAST_LEVEL, THOROUGH_LEVEL].map(deflater);
-    let [mut trial, mut output] = [Vec::new(), Vec::with_capacity(bytes.len() / 2)];
-    put_blocks(&mut fast, first, &mut trial)?;
-    put_blocks(&mut thorough, first, &mut output)?;
-    let gains = 100 * trial.len() > (100 + LEAST_GAIN) * output.len();
-    put_blocks(if gains { &mut thorough } else { &mut fast }, rest, &mut output)?;
-    Ok(output)
+/// Chooses the level of some groups by trying both on their first block. The first core that needs the level does that.
+pub struct LevelTrial {
+    block: Vec<u8>,
+    level: OnceLock<i32>,
+}
+
+impl LevelTrial {
+    pub fn new<'a>(parts: impl Iterator<Item = &'a [u8]>) -> LevelTrial {
+        let mut block = Vec::with_capacity(BLOCK);
+        parts.for_each(|part| block.extend_from_slice(&part[..part.len().min(BLOCK - block.len())]));
+        LevelTrial { block, level: OnceLock::new() }
+    }
+
+    fn level(&self) -> i32 {
+        let size_at = |level| compress_at(level, [&self.block[..]], BLOCK).expect("any block fits").len();
+        let gains = || 100 * size_at(FAST_LEVEL) > (100 + LEAST_GAIN) * size_at(THOROUGH_LEVEL);
+        *self.level.get_or_init(|| if gains() { THOROUGH_LEVEL } else { FAST_LEVEL })
+    }
+}
+
+/// Unsorted records have no `trial`, because their file is usually read once and deleted.
+pub fn compress_group<'a>(parts: impl Iterator<Item = &'a [u8]>, trial: Option<&LevelTrial>) -> Result<Vec<u8>> {
+    compress_at(trial.map_or(FAST_LEVEL, LevelTrial::level), parts, GROUP_BYTES)
 }

@@ -14,6 +14,7 @@ use super::libraries::{Libraries, ReadOrigin};
 use super::options::RecordOptions;
 use super::record::{COPIED_TAGS, Record, Tag, TagValue};
 use crate::seq::contigs::Contigs;
+use crate::support::external_sort::without_slack;
 
 /// What a `BlockWriter` makes: entries if the output is sorted, and otherwise a finished part of the file.
 pub enum RecordBlock {
@@ -127,7 +128,10 @@ impl<'a> BlockWriter<'a> {
     pub fn finish(self) -> Result<RecordBlock> {
         match self.contents {
             BlockContents::Encoded(encoder) => encoder.finish().map(RecordBlock::Encoded),
-            BlockContents::Buffered(buffer) if self.options.sorts => buffer.finish().map(RecordBlock::Unsorted),
+            BlockContents::Buffered(buffer) if self.options.sorts => {
+                let entries = buffer.finish()?;
+                Ok(RecordBlock::Unsorted(UnsortedEntries { bytes: without_slack(entries.bytes), ..entries }))
+            }
             BlockContents::Buffered(buffer) => {
                 let bytes = buffer.finish()?.bytes;
                 let mut encoder = Encoder::new(&self.format.encoding, self.contigs, bytes.len());

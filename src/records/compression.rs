@@ -8,7 +8,7 @@ use std::sync::mpsc::{Sender, channel};
 use anyhow::Result;
 
 use super::bam_view::records;
-use super::bgzf;
+use super::bgzf::{self, LevelTrial};
 use super::cram::{CramEncoder, CramSlice, SliceRule};
 use super::encoder::EncodedBlock;
 use super::index::IndexedRecord;
@@ -30,7 +30,7 @@ impl CompressionMemory {
 
     /// `None` for plain SAM.
     pub fn set_aside(host: &Arc<Budget>, options: &RecordOptions) -> Option<CompressionMemory> {
-        // A group is held as records, as columns or as one string, and compressed, with the coders' tables.
+        // A group is held as records, in CRAM as columns too, and compressed, with the coders' tables.
         let group_bytes = match options.ending()?.as_str() {
             "sam" => return None,
             "cram" => 3 * SliceRule::BYTES,
@@ -50,6 +50,7 @@ struct RecordGroup {
     bytes: usize,
     /// For the index of a BGZF file: the records that end in the group.
     indexed: Vec<IndexedRecord>,
+    trial: Option<Arc<LevelTrial>>,
 }
 
 impl RecordGroup {
@@ -62,11 +63,9 @@ impl RecordGroup {
         self.parts.iter().map(|(block, range)| &block[range.clone()])
     }
 
-    fn into_bgzf(mut self, is_sorted: bool) -> Result<CompressedGroup> {
-        let bytes = self.parts().collect::<Vec<_>>().concat();
-        self.parts.clear();
-        let compressed = if is_sorted { bgzf::compress_sorted(&bytes) } else { bgzf::compress(&bytes) }?;
-        bgzf::make_virtual(self.indexed.iter_mut().map(|record| &mut record.end_offset), bytes.len(), &compressed);
+    fn into_bgzf(mut self) -> Result<CompressedGroup> {
+        let compressed = bgzf::compress_group(self.parts(), self.trial.as_deref())?;
+        bgzf::make_virtual(self.indexed.iter_mut().map(|record| &mut record.end_offset), self.bytes, &compressed);
         Ok(CompressedGroup::Bgzf(compressed, self.indexed))
     }
 }
@@ -82,6 +81,10 @@ pub struct RecordCompressor {
     /// Present for CRAM. A group of BGZF has a fixed size.
     slice_rule: Option<SliceRule>,
     open: RecordGroup,
+    /// The groups before the open one, and for sorted BGZF the trial that the last of them had.
+    groups: u64,
+    trial: Option<Arc<LevelTrial>>,
+    is_sorted: bool,
     to_cores: Sender<Result<RecordGroup>>,
     from_cores: TryIter<CompressedGroup>,
     in_flight: usize,
@@ -96,10 +99,20 @@ impl RecordCompressor {
         let from_cores = map_on_cores(Box::new(groups.into_iter()), move |group: RecordGroup| {
             monitor.time(Stage::Compress, || match &cram {
                 Some(encoder) => encoder.encode(group.parts().flat_map(records)).map(CompressedGroup::Cram),
-                None => group.into_bgzf(is_sorted),
+                None => group.into_bgzf(),
             })
         });
-        RecordCompressor { slice_rule, open: RecordGroup::default(), to_cores, from_cores, in_flight: 0, memory }
+        RecordCompressor {
+            slice_rule,
+            open: RecordGroup::default(),
+            groups: 0,
+            trial: None,
+            is_sorted,
+            to_cores,
+            from_cores,
+            in_flight: 0,
+            memory,
+        }
     }
 
     fn write_oldest(&mut self, write: WriteGroup) -> Result<()> {
@@ -111,6 +124,11 @@ impl RecordCompressor {
         if self.in_flight == self.memory.groups {
             self.write_oldest(write)?;
         }
+        if self.is_sorted && self.slice_rule.is_none() && self.groups.is_multiple_of(bgzf::GROUPS_PER_TRIAL) {
+            self.trial = Some(LevelTrial::new(self.open.parts()).into());
+        }
+        self.open.trial = self.trial.clone();
+        self.groups += 1;
         self.in_flight += 1;
         // The receiver is gone only if its thread did not start, and the results then hold the error.
         drop(self.to_cores.send(Ok(std::mem::take(&mut self.open))));

@@ -102,7 +102,7 @@ impl<'a> Encoder<'a> {
             false => self.bytes.extend_from_slice(record.bytes),
         }
         if *is_sorted && format.is_bgzf() {
-            self.indexed.push(IndexedRecord::new(record, self.bytes.len()));
+            IndexedRecord::new(record, self.bytes.len()).append_to(&mut self.indexed);
         }
     }
 

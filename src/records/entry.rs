@@ -7,6 +7,7 @@ use super::barcodes::BarcodeCounts;
 use super::ends::EndList;
 use super::record::flag;
 use crate::support::external_sort::EntryFormat;
+use crate::support::prefetch_behind;
 
 /// What a duplicate rule learns from a whole fragment, and can no longer see once the sort has parted the mates.
 /// Positions are offsets from the record's own position, or from its mate's, which compresses well.
@@ -103,6 +104,9 @@ impl UnsortedEntries {
 /// The entries that `bytes` consist of.
 pub fn entries(mut bytes: &[u8]) -> impl Iterator<Item = SortEntry<'_>> {
     std::iter::from_fn(move || {
-        (!bytes.is_empty()).then(|| SortEntry::first_of(bytes)).inspect(|entry| bytes = &bytes[entry.bytes.len()..])
+        let entry = (!bytes.is_empty()).then(|| SortEntry::first_of(bytes))?;
+        prefetch_behind(entry.bytes);
+        bytes = &bytes[entry.bytes.len()..];
+        Some(entry)
     })
 }

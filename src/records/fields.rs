@@ -18,8 +18,10 @@ pub fn put_integer(number: i64, block: &mut Vec<u8>) -> Option<()> {
         -0x8000_0000..-0x8000 => (b'i', 4),
         _ => return None,
     };
-    block.push(kind);
-    block.extend_from_slice(&number.to_le_bytes()[..width]);
+    // A copy of a fixed length needs no call of `memcpy`.
+    let [first, second, third, fourth, ..] = number.to_le_bytes();
+    block.extend_from_slice(&[kind, first, second, third, fourth]);
+    block.truncate(block.len() - (4 - width));
     Some(())
 }
 

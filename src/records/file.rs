@@ -32,6 +32,8 @@ pub struct RecordFile {
     index: Option<FileIndex>,
     index_files: Vec<Output>,
     is_sorted: bool,
+    /// CRAM's header needs the contigs' checksums, which take seconds. So it waits for the first records.
+    cram_header: Option<Vec<u8>>,
     /// The memory goes to the compressor, which is made once the header is known. Plain SAM has none.
     memory: Option<CompressionMemory>,
     compressor: Option<RecordCompressor>,
@@ -55,6 +57,7 @@ impl RecordFile {
             index: None,
             index_files: Vec::new(),
             is_sorted: options.sorts,
+            cram_header: None,
             memory,
             compressor: None,
             monitor,
@@ -89,7 +92,8 @@ impl RecordFile {
             RecordFormat::Bam => bgzf::compress(&bam::header(header, contigs)?)?,
             RecordFormat::Cram(reference, version) => {
                 cram = Some(CramEncoder::new(Arc::clone(reference), *version, self.is_sorted, &header));
-                cram::file_start(reference.with_checksums(header), *version)?
+                self.cram_header = Some(header);
+                Vec::new()
             }
         };
         let start = |memory| RecordCompressor::new(cram, self.is_sorted, memory, Arc::clone(&self.monitor));
@@ -97,7 +101,15 @@ impl RecordFile {
         self.put(&bytes)
     }
 
+    fn put_cram_header(&mut self) -> Result<()> {
+        let (Some(header), RecordFormat::Cram(reference, version)) = (self.cram_header.take(), &self.format) else {
+            return Ok(());
+        };
+        self.put(&cram::file_start(reference.with_checksums(header), *version)?)
+    }
+
     pub fn write(&mut self, block: EncodedBlock) -> Result<()> {
+        self.put_cram_header()?;
         let Some(mut compressor) = self.compressor.take() else { return self.put(&block.bytes) };
         let result = compressor.push(block, &mut |group| self.write_group(group));
         self.compressor = Some(compressor);
@@ -126,6 +138,7 @@ impl RecordFile {
 
     /// Writes the records that are still being compressed. No more may follow.
     pub fn end_records(&mut self) -> Result<()> {
+        self.put_cram_header()?;
         self.compressor.take().map_or(Ok(()), |compressor| compressor.finish(&mut |group| self.write_group(group)))
     }
 

@@ -145,8 +145,6 @@ fn compare(index: &LocalReference, fasta: &LocalReference) -> Result<()> {
         ensure!(own.length == given.length, "{} has {} bases and not {}", quote(own.name()), given.length, own.length);
     }
     let differs = |&number: &usize| {
-        // The header will need it. Here it adds no second wait for the longest contig.
-        index.checksum(number);
         let [mut own, mut given] = [Vec::new(), Vec::new()];
         (0..contigs.get(number).length).step_by(STEP as usize).any(|start| {
             index.spell(number, start..start + STEP, &mut own);
@@ -158,19 +156,20 @@ fn compare(index: &LocalReference, fasta: &LocalReference) -> Result<()> {
     different.map_or(Ok(()), |number| Err(anyhow!("{} has other bases", quote(contigs.get(number).name()))))
 }
 
-/// Each contig has a number, and M5 and UR fields in the header and in the two copies that frame it.
+/// Each contig has two copies of its number, and M5 and UR fields in the header and in the two copies that frame it.
 fn header_bytes(contigs: u64, address_bytes: usize) -> u64 {
-    contigs * (size_of::<usize>() + 3 * ("\tM5:\tUR:file://".len() + 32 + address_bytes)) as u64
+    contigs * (2 * size_of::<usize>() + 3 * ("\tM5:\tUR:file://".len() + 32 + address_bytes)) as u64
 }
 
-/// Works out the checksums of the contigs with those `numbers`, which the header of a CRAM file needs.
+/// Starts on the checksums of the contigs with those `numbers`, which the header of a CRAM file needs.
 fn for_output(machine: &Machine, local: Arc<LocalReference>, numbers: Vec<usize>) -> CramReference {
     let kept = machine.host.keep(header_bytes(numbers.len() as u64, local.address.as_ref().map_or(0, String::len)));
-    numbers.par_iter().with_max_len(1).for_each(|&number| _ = local.checksum(number));
     if let Err(reason) = &local.address {
         machine.monitor.say(format_args!("the CRAM file gives its reference by checksum alone, since {reason}"));
     }
-    CramReference { local, numbers, _kept: kept }
+    let reference = CramReference { local, numbers, _kept: kept };
+    reference.start_checksums();
+    reference
 }
 
 fn open_source(machine: &Machine, path: &Path) -> Result<Input> {
@@ -237,6 +236,9 @@ pub fn for_header(
     let numbers = contigs.iter().map(number_of).collect::<Result<_>>().with_context(remedy)?;
     let reference = for_output(machine, Arc::clone(&local), numbers);
     let lines = header.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"@SQ\t"));
+    if memchr::memmem::find(header, b"\tM5:").is_some() {
+        reference.finish_checksums();
+    }
     for (line, &number) in lines.zip(&reference.numbers) {
         let field = line.split(|&byte| byte == b'\t').find_map(|field| field.strip_prefix(b"M5:"));
         if field.is_some_and(|field| !spells_checksum(field, local.checksum(number))) {

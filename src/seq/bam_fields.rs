@@ -12,6 +12,7 @@ pub struct Field<'a> {
     pub value: &'a [u8],
 }
 
+#[inline(always)]
 fn width(kind: u8) -> Option<usize> {
     match kind {
         b'c' | b'C' => Some(1),
@@ -19,6 +20,12 @@ fn width(kind: u8) -> Option<usize> {
         b'i' | b'I' | b'f' => Some(4),
         _ => None,
     }
+}
+
+/// The bytes before the first NUL. Most texts are so short that a call of `memchr` would take longer than the search.
+#[inline(always)]
+fn text_length(bytes: &[u8]) -> Option<usize> {
+    bytes.iter().take(8).position(|&byte| byte == 0).or_else(|| memchr::memchr(0, bytes))
 }
 
 fn spell_number(kind: u8, bytes: &[u8], text: &mut Vec<u8>) {
@@ -36,11 +43,12 @@ fn spell_number(kind: u8, bytes: &[u8], text: &mut Vec<u8>) {
 
 impl<'a> Field<'a> {
     /// Splits the first field off `bytes`. Returns `None`, and leaves them, if it is damaged.
+    #[inline(always)]
     pub fn take(bytes: &mut &'a [u8]) -> Option<Field<'a>> {
         let (&[first, second, kind], rest) = bytes.split_first_chunk()?;
         let length = match kind {
             b'A' => 1,
-            b'Z' | b'H' => memchr::memchr(0, rest)? + 1,
+            b'Z' | b'H' => text_length(rest)? + 1,
             b'B' => 5 + width(*rest.first()?)? * pod_read_unaligned::<u32>(rest.get(1..5)?) as usize,
             _ => width(kind)?,
         };

@@ -16,6 +16,9 @@ use crate::support::memory::MIB;
 
 /// A smaller file is inflated on one core, which finishes before several have started.
 pub const LEAST_BYTES: u64 = 4 * MIB;
+/// A core that starts at a guessed place in FASTQ does three to four times the work of one that inflates the file in turn.
+/// So a file that gets no more cores than this is inflated about as soon on one.
+pub const BREAK_EVEN_CORES: usize = 4;
 /// rapidgzip gives a core 1 MiB of the file at a time, and lets that inflate to 20 times its size.
 const COMPRESSED_CHUNK_BYTES: u64 = MIB;
 const INFLATED_CHUNK_BYTES: u64 = 20 * COMPRESSED_CHUNK_BYTES;

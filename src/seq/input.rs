@@ -107,7 +107,13 @@ impl Input {
 
     /// The same as `open`, for a reader that also takes SAM.
     pub fn open_alignments(path: &Path, machine: &Machine) -> Result<Input> {
-        Input::open_with(path, machine, Summary::default())
+        Input::open_with(path, machine, Summary::default(), true)
+    }
+
+    /// The same as `open`, for one of two files that are read in step and so share the cores.
+    pub fn open_mate(path: &Path, machine: &Machine) -> Result<Input> {
+        let has_cores = rayon::current_num_threads() / 2 > gzip_file::BREAK_EVEN_CORES;
+        Input::open_with(path, machine, Summary::default(), has_cores)?.unless_sam()
     }
 
     /// The most memory that an open pipe holds while nobody takes its chunks.
@@ -139,7 +145,7 @@ impl Input {
 
     /// The same as `open`, with a summary that lists the blocks of a BGZF file.
     pub fn open_listing_blocks(path: &Path, machine: &Machine) -> Result<Input> {
-        Input::open_with(path, machine, Summary { blocks: Some(Vec::new()), ..Summary::default() })?.unless_sam()
+        Input::open_with(path, machine, Summary { blocks: Some(Vec::new()), ..Summary::default() }, true)?.unless_sam()
     }
 
     /// If the file is CRAM, turns its chunks into those of uncompressed BAM. Every reader of BAM calls this first.
@@ -185,7 +191,8 @@ impl Input {
         Ok(self.bam_header.as_ref())
     }
 
-    fn open_with(path: &Path, machine: &Machine, summary: Summary) -> Result<Input> {
+    /// Unless it `has_cores` enough, a gzip file is inflated on one.
+    fn open_with(path: &Path, machine: &Machine, summary: Summary, has_cores: bool) -> Result<Input> {
         let (file, name) = open_file(path)?;
         let size = file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
         if size.is_none() {
@@ -193,10 +200,10 @@ impl Input {
             // SAFETY: the descriptor is open, and no memory is passed.
             unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) };
         }
-        Input::start(file, name.clone(), machine, Summary { size, ..summary }).context(name)
+        Input::start(file, name.clone(), machine, Summary { size, ..summary }, has_cores).context(name)
     }
 
-    fn start(file: File, name: String, machine: &Machine, summary: Summary) -> Result<Input> {
+    fn start(file: File, name: String, machine: &Machine, summary: Summary, has_cores: bool) -> Result<Input> {
         // One program may write two pipes in turn, the one far faster than the other. Each is therefore read
         // further ahead, in smaller chunks.
         let (chunk_bytes, waiting) = match (summary.size, machine.host.chunk_bytes()) {
@@ -209,8 +216,9 @@ impl Input {
             Arc::new(move |message| monitor.warn(format_args!("{name}: {message}")))
         };
         // Standard input may be a file of which another program has read the start.
-        let is_large =
-            |size: &u64| *size >= gzip_file::LEAST_BYTES && (&file).stream_position().is_ok_and(|at| at == 0);
+        let is_large = |size: &u64| {
+            has_cores && *size >= gzip_file::LEAST_BYTES && (&file).stream_position().is_ok_and(|at| at == 0)
+        };
         let large = summary.size.filter(is_large).zip(file.try_clone().ok());
         let summary = Arc::new(Mutex::new(summary));
         let mut magic = Vec::new();

@@ -281,7 +281,7 @@ pub fn open_both(machine: &Arc<Machine>, paths: [&Path; 2]) -> Result<[Input; 2]
     for (mate, path) in paths.map(Path::to_path_buf).into_iter().enumerate() {
         let machine = Arc::clone(machine);
         let sender = sender.clone();
-        threads::spawn(move || drop(sender.send(Input::open(&path, &machine).map(|input| (mate, input)))))?;
+        threads::spawn(move || drop(sender.send(Input::open_mate(&path, &machine).map(|input| (mate, input)))))?;
     }
     let mut inputs = [opened.recv()??, opened.recv()??];
     inputs.sort_by_key(|input| input.0);

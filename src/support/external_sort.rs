@@ -10,7 +10,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::figures::{Count, Stage};
-use super::helpers::prefetch;
+use super::helpers::{prefetch, prefetch_behind};
 use super::monitor::Monitor;
 use super::pipeline::{TryIter, ahead, generate, map_on_cores};
 use super::spill::{Spill, Spilled};
@@ -164,6 +164,12 @@ fn merge<F: EntryFormat>(runs: Vec<Vec<Segment<F::Key>>>, segment_bytes: usize) 
     ahead(merged, 1)
 }
 
+/// A run's memory counts the capacity of its blocks, so one that is far from full is copied. The sorter has one thread for
+/// that, so whoever makes blocks on many should call this first.
+pub fn without_slack(block: Vec<u8>) -> Vec<u8> {
+    if block.len() < block.capacity() / 4 * 3 { block.as_slice().into() } else { block }
+}
+
 pub struct ExternalSorter<F: EntryFormat> {
     sizes: SortSizes,
     spill: Arc<Spill>,
@@ -197,6 +203,7 @@ impl<F: EntryFormat> ExternalSorter<F> {
         let mut offset = 0;
         while offset < block.len() {
             let (key, bytes) = F::key_and_length(&block[offset..]);
+            prefetch_behind(&block[offset..][..bytes]);
             run.handles.push(EntryHandle {
                 key,
                 block: run.blocks.len(),
@@ -206,8 +213,7 @@ impl<F: EntryFormat> ExternalSorter<F> {
             offset += bytes;
             self.entries += 1;
         }
-        // Filters may have left little of what was reserved.
-        let block = if block.len() < block.capacity() / 4 * 3 { block.as_slice().into() } else { block };
+        let block = without_slack(block);
         run.block_bytes += block.capacity();
         run.blocks.push(block);
         Ok(())

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::codecs::{CramVersion, RAW};
 
 /// Appends a number as ITF-8, in which the first byte has a leading one for each byte that follows.
-#[inline]
+#[inline(always)]
 pub fn put_integer(bytes: &mut Vec<u8>, number: i32) {
     match number as u32 {
         small @ ..0x80 => bytes.push(small as u8),

@@ -3,7 +3,7 @@
 
 use std::collections::hash_map::Entry;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::record::SliceRecord;
 use crate::records::bam_view::FixedFields;
@@ -62,7 +62,7 @@ fn can_link(first: &SliceRecord, second: &SliceRecord) -> bool {
 
 pub fn link_mates(records: &[SliceRecord]) -> Vec<MateLink> {
     let mut links = vec![MateLink::Detached; records.len()];
-    let mut waiting = FxHashMap::default();
+    let mut waiting = FxHashMap::with_capacity_and_hasher(records.len() / 8, FxBuildHasher);
     for (second, record) in records.iter().enumerate() {
         if record.view.fixed.flags & (PAIRED | NOT_PRIMARY) != PAIRED {
             continue;

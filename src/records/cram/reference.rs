@@ -4,8 +4,11 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use crate::seq::local_reference::{Checksum, LocalReference};
 use crate::support::budget::Kept;
+use crate::support::threads;
 
 pub struct CramReference {
     pub local: Arc<LocalReference>,
@@ -23,8 +26,23 @@ impl CramReference {
         self.local.checksum_of_range(self.numbers[contig as usize], range)
     }
 
+    /// Works out the contigs' checksums on a thread of its own, so that the first reads need not wait for them.
+    pub fn start_checksums(&self) {
+        let (local, numbers) = (Arc::downgrade(&self.local), self.numbers.clone());
+        // The thread ends with the run. If it does not start, `finish_checksums` has more to do.
+        let _ = threads::spawn(move || {
+            numbers.into_iter().try_for_each(|own| local.upgrade().map(|local| _ = local.checksum(own)))
+        });
+    }
+
+    /// Works out those that are still missing, on all cores.
+    pub fn finish_checksums(&self) {
+        self.numbers.par_iter().with_max_len(1).for_each(|&number| _ = self.local.checksum(number));
+    }
+
     /// Gives each @SQ line of `header`, which are those of the contigs in order, the true M5 and UR fields.
     pub fn with_checksums(&self, header: Vec<u8>) -> Vec<u8> {
+        self.finish_checksums();
         let address_field = self.local.address.as_ref().map_or(String::new(), |name| format!("\tUR:file://{name}"));
         let mut checksums = self.numbers.iter().map(|&number| self.local.checksum(number));
         let mut text = Vec::with_capacity(header.len());

@@ -75,20 +75,24 @@ fn is_restored(field: &Field, restored: &RestoredTags) -> bool {
 }
 
 impl TagColumns {
-    #[inline]
+    #[cold]
+    fn add_column(&mut self, key: i32, field: Field) -> usize {
+        let layout = match field.kind {
+            b'Z' | b'H' => TagLayout::Text,
+            b'B' => TagLayout::Array,
+            _ => TagLayout::Fixed(field.value.len()),
+        };
+        self.numbers.insert(key, self.columns.len());
+        self.columns.push(TagColumn { key, layout, data: Vec::new() });
+        self.columns.len() - 1
+    }
+
+    #[inline(always)]
     fn store(&mut self, field: Field) -> Result<()> {
         let Field { name: [first, second], kind, value } = field;
         self.list.extend_from_slice(&[first, second, kind]);
         let key = i32::from_be_bytes([0, first, second, kind]);
-        let number = *self.numbers.entry(key).or_insert_with(|| {
-            let layout = match kind {
-                b'Z' | b'H' => TagLayout::Text,
-                b'B' => TagLayout::Array,
-                _ => TagLayout::Fixed(value.len()),
-            };
-            self.columns.push(TagColumn { key, layout, data: Vec::new() });
-            self.columns.len() - 1
-        });
+        let number = self.numbers.get(&key).copied().unwrap_or_else(|| self.add_column(key, field));
         let TagColumn { layout, data, .. } = &mut self.columns[number];
         ensure!(first != 0 && second != 0, "the name of one of its tags has a NUL");
         match (layout, value) {

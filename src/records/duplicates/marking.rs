@@ -13,10 +13,10 @@ use rayon::prelude::*;
 use super::batch::{BlockExtent, Neighbourhood, Verdict, Verdicts};
 use super::held_blocks::HeldBlocks;
 use super::rule::NeighbourhoodRule;
-use crate::records::entry::{SortEntry, UNPLACED, entries};
+use crate::records::entry::UNPLACED;
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
-use crate::support::pipeline::{TryIter, generate};
+use crate::support::pipeline::{TryIter, generate, map_on_cores};
 
 /// A batch spans about this many contexts or more, so that few records are judged twice.
 const CONTEXTS_IN_BATCH: u64 = 8;
@@ -47,7 +47,7 @@ pub struct JudgedBlock {
 }
 
 struct Marker {
-    input: std::iter::Fuse<TryIter<Vec<u8>>>,
+    input: std::iter::Fuse<TryIter<(BlockExtent, Vec<u8>)>>,
     rule: Arc<dyn NeighbourhoodRule>,
     context: u64,
     memory: MarkingMemory,
@@ -66,15 +66,14 @@ struct Marker {
 impl Marker {
     /// Holds another block, if there is one.
     fn read_block(&mut self) -> Result<bool> {
-        let Some(bytes) = self.input.next().transpose()? else {
+        let Some((mut extent, bytes)) = self.input.next().transpose()? else {
             self.frontier = UNPLACED;
             return Ok(false);
         };
-        let first_coordinate = SortEntry::first_of(&bytes).coordinate();
-        let (records, last_coordinate) = entries(&bytes).fold((0, 0), |(count, _), own| (count + 1, own.coordinate()));
-        self.extents.push_back(BlockExtent { first_number: self.records, records, first_coordinate, last_coordinate });
-        self.records += records as u64;
-        self.frontier = last_coordinate;
+        extent.first_number = self.records;
+        self.extents.push_back(extent);
+        self.records += extent.records as u64;
+        self.frontier = extent.last_coordinate;
         self.blocks.push_back(bytes).map(|()| true)
     }
 
@@ -157,9 +156,11 @@ pub fn with_verdicts(
     folder: PathBuf,
     monitor: Arc<Monitor>,
 ) -> TryIter<JudgedBlock> {
+    let context = rule.context_bases(longest_offset.into());
     let mut marker = Marker {
-        input: sorted.fuse(),
-        context: rule.context_bases(longest_offset.into()),
+        // Every later stage waits for the marker's one thread, so that thread looks at no record.
+        input: map_on_cores(sorted, move |block| Ok((BlockExtent::of(&block, context), block))).fuse(),
+        context,
         rule,
         memory,
         monitor,

@@ -7,6 +7,7 @@ mod both_ends;
 mod clusters;
 mod end_sorting;
 mod held_blocks;
+mod key_filter;
 mod marking;
 mod optical;
 mod passes;

@@ -13,6 +13,7 @@ use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
 use super::batch::{Neighbourhood, Verdict, Verdicts};
+use super::key_filter::KeyFilter;
 use super::optical::{Location, SetMember, SetMembers};
 use super::passes::{KeyShare, in_passes};
 use super::read_ends::clipped_bases;
@@ -116,6 +117,19 @@ impl<'a> KeyedRead<'a> {
     }
 }
 
+/// The keys of all `records`. It takes up to an eighth of their table's memory.
+fn filter_of(records: &Neighbourhood) -> Result<KeyFilter> {
+    let mut filter = KeyFilter::new(2 * records.most_records(), records.table_bytes / 8);
+    records.all(|number, entry| {
+        if let Some(KeyedRead { end_key, pair_key, .. }) = KeyedRead::new(number, entry) {
+            filter.add(&end_key, pair_key.is_none());
+            pair_key.iter().for_each(|key| filter.add(key, true));
+        }
+        Ok(true)
+    })?;
+    Ok(filter)
+}
+
 /// The best record of a set so far.
 struct SetLeader {
     number: u64,
@@ -156,7 +170,6 @@ impl SamtoolsRule {
 
     /// Puts `read` into the set of `key`, and raises the verdict of whichever loses. A new set lasts until `expiry`, and
     /// an old one is gone if the record before `read` was at or past its own.
-    #[inline(always)]
     fn add(
         &self,
         sets: &mut DuplicateSets,
@@ -207,10 +220,11 @@ impl SamtoolsRule {
         }
     }
 
-    /// The sets of the keys in `share`, unless they do not fit.
+    /// The sets of the keys in `share` that pass `filter`, unless they do not fit.
     fn find_sets(
         &self,
         records: &Neighbourhood,
+        filter: &KeyFilter,
         share: &KeyShare,
         verdicts: &mut Verdicts,
     ) -> Result<Option<DuplicateSets>> {
@@ -226,7 +240,11 @@ impl SamtoolsRule {
             let times = [previous_position, expiry];
             (contig, previous_position) = (fixed.contig, fixed.position.into());
             let Some(read) = read else { return Ok(true) };
-            for key in [Some(read.end_key), read.pair_key].into_iter().flatten().filter(|key| share.has(key)) {
+            let is_wanted = |key: &SetKey| filter.may_have_duplicates(key) && share.has(key);
+            if is_wanted(&read.end_key) {
+                self.add(&mut sets, (read.end_key, &read), times, verdicts);
+            }
+            if let Some(key) = read.pair_key.filter(is_wanted) {
                 self.add(&mut sets, (key, &read), times, verdicts);
             }
             // `list_members` may keep two more keys for each set.
@@ -352,8 +370,9 @@ impl NeighbourhoodRule for SamtoolsRule {
 
     fn judge(&self, records: &Neighbourhood, verdicts: &mut Verdicts) -> Result<()> {
         let mut members = self.optical_distance.map(|distance| SetMembers::new(records, distance));
-        in_passes(records.table_bytes, |share| {
-            let Some(sets) = self.find_sets(records, share, verdicts)? else { return Ok(false) };
+        let filter = filter_of(records)?;
+        in_passes(records.table_bytes.saturating_sub(filter.bytes()), |share| {
+            let Some(sets) = self.find_sets(records, &filter, share, verdicts)? else { return Ok(false) };
             members.as_mut().map_or(Ok(()), |members| self.list_members(records, sets, members)).map(|()| true)
         })?;
         members.map_or(Ok(()), |members| members.judge(verdicts))
