@@ -69,11 +69,15 @@ impl<'a> SetBuild<'a> {
         Ok(Some(PhrasePart { is_last: true, ..part }))
     }
 
-    /// Reads a part of long strings. Tells whether there was one, with more input after it.
+    /// Reads a part of long strings. Tells whether there was one, and the input is more than that.
     fn fill_with_long_strings(&mut self, outputs: &mut SetOutputs, parts: &PartStack) -> Result<bool> {
         let unplanned = UNPLANNED_SYMBOLS.min(self.merging_room(parts) / 4).max(1);
-        if !(self.fill(outputs, unplanned, parts.is_empty())? && has_long_strings(&self.set)) {
+        let is_more = self.fill(outputs, unplanned, parts.is_empty())?;
+        if !has_long_strings(&self.set) {
             return Ok(false);
+        }
+        if !is_more {
+            return self.is_quicker_in_parts(parts);
         }
         let most_symbols = self.part_symbols(parts, 0)?;
         self.fill(outputs, most_symbols, parts.is_empty())

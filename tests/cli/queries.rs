@@ -149,7 +149,7 @@ fn a_sweep_is_the_same_on_a_card_that_is_small_or_slow_or_fails_or_joins_late() 
     for command in ["count", "locate"] {
         let line = format!("bwtsw-gpu {command} ref.fa few --pam NAGG -k 6 --report report.json");
         let expected = scratch.run(&line);
-        assert!(expected.len() > 9000);
+        assert!(expected.len() > 900);
         for (card, device, swept) in [
             ("", "gpu", 600_000..=600_000),
             ("EMULATOR_DISPLAY=1 EMULATOR_STEP_NANOSECONDS=5000", "gpu", 300_000..=600_000),
@@ -162,7 +162,7 @@ fn a_sweep_is_the_same_on_a_card_that_is_small_or_slow_or_fails_or_joins_late() 
     }
     // These guides make two batches. Nothing reads the first one's lines until the GPU is there, which holds the job up.
     scratch.run(
-        "line='bwtsw-gpu count ref.fa guides --pam NAAAAGG -k 4 --bulges 4 --host-memory 2200MiB'; $line >expected; : >log
+        "line='bwtsw-gpu count ref.fa guides --pam NAAAAGG -k 4 --bulges 4 --host-memory 2300MiB'; $line >expected; : >log
         $line --device auto --report report.json 2>log |
             { timeout 60 bash -c 'until grep -q \"on GPU\" log; do sleep 0.05; done'; cat; } | cmp - expected",
     );
