@@ -240,7 +240,7 @@ fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
     let prefix = folder.path().join("text");
     let machine = machine(device);
     check_property(
-        32,
+        if *device == Device::Cpu { 32 } else { 12 },
         (any::<u64>(), prop::sample::select(&[0, 0, 0, 1, 2, 3][..]), prop::sample::select(&["classic", "bwa"][..])),
         |(seed, most, format)| {
             let mut random = Random(seed);

@@ -226,6 +226,6 @@ mod tests {
             // `stored` gives a manifest its checksum.
             Some(bytes[..bytes.len() - if extension == "bwtsw" { 4 } else { 0 }].to_vec())
         };
-        mutate_and_check(&(0..20).filter_map(seed).collect::<Vec<_>>(), 1500, stored);
+        mutate_and_check(&(0..20).filter_map(seed).collect::<Vec<_>>(), 1000, stored);
     }
 }

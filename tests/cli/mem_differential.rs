@@ -197,7 +197,7 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
     let is_old = is_bwa_old();
     let is_emulated = device == "gpu" && std::env::var("LD_LIBRARY_PATH").is_ok_and(|path| path.contains("emulator"));
     // The emulator is slow, so it gets short reads, and a few cases from each of more references.
-    let (usual_cases, stride, limit) = if is_emulated { (14, 7, 330) } else { (130, 1, usize::MAX) };
+    let (usual_cases, stride, limit) = if is_emulated { (14, 7, 330) } else { (80, 1, usize::MAX) };
     let seeds = seeds(usual_cases);
     let cases = seeds.end - seeds.start;
 

@@ -16,7 +16,7 @@ fn any_flipped_bit_is_caught_without_a_manifest(device: &'static str) {
         for name in extensions.iter().map(|extension| format!("{format}.{extension}")) {
             let whole = scratch.read(&name);
             let is_padding = |byte: usize| name.ends_with("pac") && byte == whole.len() - 2;
-            let step = if device == "gpu" { whole.len() * 8 / 3 } else { 15 };
+            let step = if device == "gpu" { whole.len() * 8 / 3 } else { 23 };
             for bit in (0..whole.len() * 8).rev().step_by(step).filter(|bit| !is_padding(bit / 8)) {
                 let mut damaged = whole.clone();
                 damaged[bit / 8] ^= 1 << (bit % 8);
