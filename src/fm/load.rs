@@ -58,13 +58,7 @@ impl PlannedIndex {
         if files.unsorted().is_some() {
             missing_bwt::require_memory(machine, &files)?;
         }
-        Ok(Arc::new(PlannedIndex {
-            machine: Arc::clone(machine),
-            files,
-            in_place: None,
-            memory,
-            on_host: (kept, None).into(),
-        }))
+        Ok(PlannedIndex::of(machine, files, None, memory, kept))
     }
 
     /// For a job that needs the BWTs on the host with either device. It can start on the CPU however large they are.
@@ -72,20 +66,24 @@ impl PlannedIndex {
         let ranks = files.loaded_bytes().0;
         let memory = working + WorkingMemory { gpu: ranks, host: ranks, cpu: 0 };
         let kept = machine.host.keep(memory.host);
-        Arc::new(PlannedIndex {
-            machine: Arc::clone(machine),
-            files,
-            in_place: None,
-            memory,
-            on_host: (kept, None).into(),
-        })
+        PlannedIndex::of(machine, files, None, memory, kept)
     }
 
     /// For a job that would be done before the BWTs are loaded. It starts on the CPU however large they are.
     pub fn in_place(machine: &Arc<Machine>, files: IndexFiles, working: WorkingMemory) -> Result<Arc<PlannedIndex>> {
         let memory = working + WorkingMemory { gpu: files.loaded_bytes().0, host: 0, cpu: 0 };
-        let (in_place, on_host) = (Some(files.bwts()?), (machine.host.keep(memory.host + memory.cpu), None).into());
-        Ok(Arc::new(PlannedIndex { machine: Arc::clone(machine), files, in_place, memory, on_host }))
+        let bwts = files.bwts()?;
+        Ok(PlannedIndex::of(machine, files, Some(bwts), memory, machine.host.keep(memory.host + memory.cpu)))
+    }
+
+    fn of(
+        machine: &Arc<Machine>,
+        files: IndexFiles,
+        in_place: Option<Vec<BwtFile>>,
+        memory: WorkingMemory,
+        kept: Kept,
+    ) -> Arc<PlannedIndex> {
+        Arc::new(PlannedIndex { machine: Arc::clone(machine), files, in_place, memory, on_host: (kept, None).into() })
     }
 
     /// Sorts the BWT if the index has none of both strands. To be called once, before the BWT is first read.

@@ -39,7 +39,8 @@ pub struct Machine {
     /// While a small job does without GPUs, what is to be done once they are open.
     pub(super) postponed: Mutex<Option<Vec<Postponed>>>,
     began_on_cpu: AtomicBool,
-    pub(super) is_tiny: AtomicBool,
+    /// Whether the job would be done on the CPU before BWTs of over `SMALL_BWT_BYTES` are loaded.
+    pub is_tiny: bool,
     /// The device that the log named last.
     announced: Mutex<String>,
     pub monitor: Arc<Monitor>,
@@ -61,7 +62,7 @@ fn list_candidates(device: &Device) -> Result<Vec<Candidate>> {
 }
 
 impl Machine {
-    pub(super) fn unopened(resources: Resources, mut monitor: Monitor) -> Arc<Machine> {
+    pub(super) fn unopened(resources: Resources, mut monitor: Monitor, is_tiny: bool) -> Arc<Machine> {
         monitor.stop = resources.stop.clone();
         Arc::new(Machine {
             host: Budget::new(resources.host_memory),
@@ -70,7 +71,7 @@ impl Machine {
             chosen: 0.into(),
             postponed: Mutex::default(),
             began_on_cpu: false.into(),
-            is_tiny: false.into(),
+            is_tiny,
             announced: Mutex::default(),
             monitor: monitor.into(),
         })

@@ -5,7 +5,6 @@
 //! their size, and every threshold is here.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -46,7 +45,7 @@ pub enum JobSize {
 impl Machine {
     /// Starts to open the best GPU at once.
     pub fn new(resources: Resources, monitor: Monitor) -> Arc<Machine> {
-        let machine = Machine::unopened(resources, monitor);
+        let machine = Machine::unopened(resources, monitor, false);
         machine.start_opening();
         machine
     }
@@ -65,8 +64,7 @@ impl Machine {
         let is_our_choice = resources.device == Device::Auto && resources.gpu_memory.is_none();
         let is_tiny = (is_our_choice || resources.device == Device::Cpu)
             && matches!(size, JobSize::Bytes(bytes) if bytes <= rayon::current_num_threads() as u64 * TINY_BYTES_PER_THREAD);
-        let machine = Machine::unopened(resources, monitor);
-        machine.is_tiny.store(is_tiny, Relaxed);
+        let machine = Machine::unopened(resources, monitor, is_tiny);
         if is_small && is_our_choice && machine.host.fits(LEAST_BUDGET_FOR_JOINING) && gpu::is_driver_installed() {
             *lock(&machine.postponed) = Some(Vec::new());
             let watched = Arc::clone(&machine);
@@ -104,11 +102,6 @@ impl Machine {
             return postponed.push(Box::new(work));
         }
         work();
-    }
-
-    /// Whether the job would be done on the CPU before BWTs of over `SMALL_BWT_BYTES` are loaded.
-    pub fn is_tiny(&self) -> bool {
-        self.is_tiny.load(Relaxed)
     }
 
     /// Whether a job on an index will leave its BWTs to the GPUs, and so needs no room for them on the host. On the

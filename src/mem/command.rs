@@ -189,7 +189,7 @@ impl AlignerStages for MemOptions {
     fn plan(&self, machine: &Arc<Machine>, prefix: &Path) -> Result<Arc<PlannedIndex>> {
         let files = IndexFiles::open_with_both_strands(prefix)?;
         let working = MemAligner::working_memory(&self.parameters, &files);
-        if machine.is_tiny() && files.unsorted().is_none() && files.loaded_bytes().0 > SMALL_BWT_BYTES {
+        if machine.is_tiny && files.unsorted().is_none() && files.loaded_bytes().0 > SMALL_BWT_BYTES {
             return PlannedIndex::in_place(machine, files, WorkingMemory { cpu: 0, ..working });
         }
         PlannedIndex::new(machine, files, working)
