@@ -27,9 +27,7 @@ INLINE int deduplicate(const MemLaunch &launch, u32 read, Region *regions, Keyed
   constexpr u32 REMOVED = 1;
   __syncwarp();
   if (count < 2) return count;
-  for (int place = lane(); place < count; place += WARP)
-    order[place] = {u64(regions[order[place].index].end), 0, order[place].index};
-  on_one_lane([&] { sort_as_bwa(order, count); });
+  sort_by_key(order, count, [&](u32 index) { return u64(regions[index].end); });
   bool has_joined = false;
   auto remove = [&](int place) { on_one_lane([&] { order[place].low = REMOVED; }); };
   for (int first = 1; first < count; first += WARP) {

@@ -4,16 +4,25 @@
 // each read replays bwa's order of the seeds, extends those that are still needed, and removes redundant regions.
 #include "mem/dedup.cuh"
 #include "mem/extension.cuh"
+#include "mem/lanes.cuh"
 #include "mem/smith_waterman.cuh"
 #include "mem/slots.cuh"
 
 constexpr int FLANK = 50, TRUSTED_LENGTH = 200;
 constexpr u32 ORDERED_JOBS = 8192;
 
+// See src/mem/estimate.rs.
+struct UniqueHit {
+  i64 start;
+  u32 contig;
+  u32 exists;
+};
+
 // The regions that a launch gives back.
 struct RegionLists {
   Region *regions;
   Span *spans;
+  UniqueHit *hits;
   u64 capacity;
 };
 
@@ -218,6 +227,16 @@ INLINE bool merge_regions(const MemLaunch &launch, u32 read, const Region &earli
   return true;
 }
 
+// By a warp, for a list that is not empty.
+INLINE UniqueHit unique_hit(const MemParameters &parameters, const Region *regions, const KeyedIndex *order, int count) {
+  const Region &best = regions[order[0].index];
+  int rival = 1 + Lanes<WARP>::find(count - 1, [&](u32 place) {
+                return parameters.significant_overlap(best, regions[order[place + 1].index]) > 0;
+              });
+  int score = rival < count ? regions[order[rival].index].score : parameters.min_seed_length * parameters.scoring.matched;
+  return double(score) <= 0.8 * best.score ? UniqueHit{best.start, best.contig, 1} : UniqueHit{};
+}
+
 KERNEL __launch_bounds__(MEM_THREADS)
     find_regions(const __grid_constant__ MemLaunch launch, SeedSlots slots, RegionLists output) {
   u32 read;
@@ -246,12 +265,19 @@ KERNEL __launch_bounds__(MEM_THREADS)
       Seed seed = seeds[number];
       // Until deduplication, an entry holds its region's start and length. These rule most regions out without loading
       // them.
-      auto is_covered = [&](int place) {
+      auto spans_seed = [&](int place) {
         KeyedIndex entry = order[place];
-        return u64(seed.position) - entry.high < entry.low && covers_seed(parameters, regions[entry.index], seed, length);
+        return u64(seed.position) - entry.high < entry.low;
       };
+      auto is_covered = [&](int place) {
+        return spans_seed(place) && covers_seed(parameters, regions[order[place].index], seed, length);
+      };
+      // A chain's best seed is seldom covered. This loop has no branch, so its loads overlap.
+      bool may_be_covered = count > chain_start;
+#pragma unroll 4
+      for (int place = lane(); place < (count > chain_start ? 0 : count); place += WARP) may_be_covered |= spans_seed(place);
       auto is_off_diagonal = [&](int place) { return overlaps_off_diagonal(seeds[order[chain_start + place].index], seed); };
-      if (any_of(count, is_covered) && !any_of(count - chain_start, is_off_diagonal)) continue;
+      if (vote(may_be_covered) && any_of(count, is_covered) && !any_of(count - chain_start, is_off_diagonal)) continue;
       bool is_known = number == chain.first_seed && is_speculated(state, length);
       Region region = is_known ? regions[number] : extend_seed(launch, read, chain, seeds, number, cells);
       if (!is_known) region.seed_coverage = warp_sum(coverage(region, chain, seeds, lane(), WARP));
@@ -277,4 +303,5 @@ KERNEL __launch_bounds__(MEM_THREADS)
     output.regions[start + place] = region;
   }
   output.spans[read] = {u32(start), u32(count)};
+  if (count > 0) output.hits[read] = unique_hit(parameters, regions, order, count);
 }

@@ -100,10 +100,26 @@ INLINE void insert(KeyedIndex *order, int count, KeyedIndex entry, Test is_befor
   on_one_lane([&] { order[place] = entry; });
 }
 
+// Whether `found` wins against the region at the place `rival`, which has the same score and end. The one that bwa's sort
+// by ends leaves later does. `scratch` has room for the list and one more.
+INLINE bool wins_tie(const Region *regions, const KeyedIndex *order, int count, const Region &found, int rival,
+                     KeyedIndex *scratch) {
+  // bwa inserts a new region after all that score as much.
+  int inserted = 0;
+  for (int place = lane(); place - int(lane()) < count; place += WARP) {
+    const Region &other = regions[order[min(place, count - 1)].index];
+    if (place < count) scratch[place + (other.score < found.score)] = {u64(other.end), 0, u32(place)};
+    inserted += __popc(vote(place < count && other.score >= found.score));
+  }
+  if (lane() == 0) scratch[inserted] = {u64(found.end), 0, u32(count)};
+  return sorts_before(scratch, count + 1, rival, count);
+}
+
 // Does what deduplication would do with `found` and a list that is already clean, and returns whether `found` stays. If
-// it is redundant with one region, the worse of the two goes. If it is redundant with several, or ties with one so that
-// bwa's sort decides, `is_clean` becomes false and the caller deduplicates in full.
-INLINE bool make_way(const Region *regions, KeyedIndex *order, int &count, const Region &found, bool &is_clean) {
+// it is redundant with one region, the worse of the two goes. If it is redundant with several, `is_clean` becomes false
+// and the caller deduplicates in full.
+INLINE bool make_way(const Region *regions, KeyedIndex *order, int &count, const Region &found, bool &is_clean,
+                     KeyedIndex *scratch) {
   int alike = 0, last = -1;
   for (int place = lane(); place < count; place += WARP) {
     const Region &other = regions[order[place].index];
@@ -115,9 +131,12 @@ INLINE bool make_way(const Region *regions, KeyedIndex *order, int &count, const
   last = warp_max(last);
   if (last < 0) return true;
   const Region &other = regions[order[last].index];
-  is_clean = warp_sum(alike) == 1 && (other.score != found.score || other.end != found.end);
+  is_clean = warp_sum(alike) == 1;
   if (!is_clean) return true;
-  if (other.score > found.score || (other.score == found.score && other.end > found.end)) return false;
+  bool wins = other.score != found.score ? found.score > other.score
+              : other.end != found.end   ? found.end > other.end
+                                         : wins_tie(regions, order, count, found, last, scratch);
+  if (!wins) return false;
   count--;
   for (int place = last + lane(); place - int(lane()) < count; place += WARP) {
     KeyedIndex next = order[min(place + 1, count)];
@@ -137,7 +156,7 @@ KERNEL __launch_bounds__(MEM_THREADS) rescue_reads(const __grid_constant__ MemLa
   int count = own.given_count, made = count;
   // These are set up at the first attempt, which most reads never make.
   Region *regions = nullptr;
-  KeyedIndex *order = nullptr;
+  KeyedIndex *order = nullptr, *scratch = nullptr;
   u16 *maxima = nullptr;
   bool is_clean = false;
   auto start_of = [&](int place) { return order ? regions[order[place].index].start : own.given[place].start; };
@@ -150,13 +169,14 @@ KERNEL __launch_bounds__(MEM_THREADS) rescue_reads(const __grid_constant__ MemLa
       if (!order) {
         int widest = 0, capacity = count + own.most_attempts();
         for (int other = 0; other < 4; other++) widest = max(widest, sizes.most[other] - sizes.least[other]);
-        u64 bytes = capacity * (sizeof(KeyedIndex) + sizeof(Region)) + (widest + own.length) * sizeof(u16);
+        u64 bytes = capacity * (2 * sizeof(KeyedIndex) + sizeof(Region)) + (widest + own.length) * sizeof(u16);
         order = reinterpret_cast<KeyedIndex *>(launch.allocate_together<u8>(bytes));
         if (!order || !is_plain_smith_waterman(launch.parameters.scoring, own.length)) {
           launch.failures[read] = order ? FOR_CPU : CROWDED;
           return;
         }
-        regions = reinterpret_cast<Region *>(order + capacity);
+        scratch = order + capacity;
+        regions = reinterpret_cast<Region *>(scratch + capacity);
         maxima = reinterpret_cast<u16 *>(regions + capacity);
         for (int place = lane(); place < count; place += WARP)
           order[place] = best_first(regions[place] = own.given[place], place);
@@ -168,7 +188,7 @@ KERNEL __launch_bounds__(MEM_THREADS) rescue_reads(const __grid_constant__ MemLa
       if (attempt.state == RescueAttempt::PLANNED) attempt.run(launch, maxima);
       if (attempt.state == RescueAttempt::FOUND) {
         Region found = attempt.region(launch.strands, anchor.contig);
-        if (is_clean && !make_way(regions, order, count, found, is_clean)) continue;
+        if (is_clean && !make_way(regions, order, count, found, is_clean, scratch)) continue;
         KeyedIndex entry = best_first(found, made);
         if (lane() == 0) regions[made] = found;
         made++;

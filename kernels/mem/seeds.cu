@@ -96,7 +96,7 @@ struct Seeder {
     BiInterval interval;
     u64 least = 1;
     int start = 0, end = parameters.min_seed_length, last_start = length;
-    // The matches of round 1 that round 2 has yet to take.
+    // The matches of round 1 that round 2 has taken, and all those of round 1.
     u32 reseeded = 0, first_round = 0;
     bool is_sound = true;
     while (vote(stage != DONE)) {

@@ -6,7 +6,7 @@
 // For reads up to this long, a warp keeps its row of alignment scores in shared memory.
 constexpr int SHORT_READ = 320;
 constexpr u32 SLOT_BYTES = 192;
-// From this class on, a read is chained in a warp of its own, so that it never waits for other reads' branches.
+// From this class on, a read is chained by a whole warp.
 constexpr int LONE_CLASS = 9;
 
 struct SeedMatch {
@@ -73,17 +73,17 @@ struct SeedSlots {
   static constexpr u32 SPARE = 64;
 
   // Gives the `read` at this `place`, when the reads are ordered by falling class. Each read of a class from LONE_CLASS
-  // on takes `spacing` places, of which only the first has it. Returns false for a place without a read.
-  INLINE bool heaviest_first(const MemLaunch &launch, u64 place, u32 spacing, u32 &read) const {
+  // on takes `spacing` places, and any other takes one. Returns the read's number of places, or 0 past the last read.
+  INLINE u32 heaviest_first(const MemLaunch &launch, u64 place, u32 spacing, u32 &read) const {
     for (int number = CLASSES - 1; number >= 0; number--) {
       spacing = number >= LONE_CLASS ? spacing : 1;
       if (place < u64(launch.counters->classes[number]) * spacing) {
         read = listed[u64(number) * launch.count + place / spacing];
-        return place % spacing == 0;
+        return spacing;
       }
       place -= u64(launch.counters->classes[number]) * spacing;
     }
-    return false;
+    return 0;
   }
 };
 

@@ -115,6 +115,16 @@ impl Stream {
             .or_failed_to("clear memory")
     }
 
+    /// Copies the start of `source` to a `range` of `target`.
+    pub fn copy<T>(&self, source: &Buffer<T>, target: &Buffer<T>, range: Range<usize>) -> Result<()> {
+        assert!(range.len() <= source.len(), "past the end of a device buffer");
+        self.gpu.bind()?;
+        let [start, end] = [range.start, range.end].map(|index| target.at(index).0);
+        // SAFETY: the bounds of both buffers were checked.
+        unsafe { result::memcpy_dtod_async(start, source.pointer().0, (end - start) as usize, self.queue.cu_stream()) }
+            .or_failed_to("copy on the device")
+    }
+
     /// Lends `transfer` two pinned buffers, so that one can be copied while the other is filled or read.
     fn with_staging<T: Pod>(
         &mut self,

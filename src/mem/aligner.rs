@@ -8,7 +8,8 @@ use super::alignment::Finished;
 use super::chunk::{Lists, ReadChunk};
 use super::cores::{CORE_BYTES, on_cores};
 use super::cpu::{self, SeedFinder};
-use super::gpu::{GpuAligner, Tier};
+use super::estimate::UniqueHit;
+use super::gpu::{Found, GpuAligner, Tier};
 use super::insert_size::InsertSizes;
 use super::options::{MemOptions, MemParameters};
 use super::region::{MemContext, Region};
@@ -24,12 +25,6 @@ use crate::support::{lock, threads};
 
 /// A longer table would take more steps to make than it saves the few reads that are aligned on an index in place.
 const IN_PLACE_KMER_LENGTH: usize = 7;
-
-/// What `find` gives for each read of a chunk: its regions, and where they were computed.
-pub struct Regions {
-    pub lists: Lists<Region>,
-    tiers: Vec<Tier>,
-}
 
 fn left_to_cpu(tiers: &[Tier]) -> Vec<u32> {
     (0..).zip(tiers).filter(|(_, tier)| **tier == Tier::Cpu).map(|(number, _)| number).collect()
@@ -106,14 +101,17 @@ impl MemAligner {
     }
 
     /// The regions of each read. Must not be called from a rayon job, because it waits for them.
-    pub fn find(&self, chunk: &ReadChunk) -> Result<Regions> {
+    pub fn find(&self, chunk: &ReadChunk) -> Result<Found> {
+        let found = self.on_gpu(|gpu| gpu.find(chunk))?;
+        self.find_on_cpu(chunk, found.unwrap_or_else(|| Found::nothing(chunk.reads.len())))
+    }
+
+    /// Adds the reads that were left to the CPU.
+    fn find_on_cpu(&self, chunk: &ReadChunk, mut found: Found) -> Result<Found> {
         let index = &self.context.genome.locator.index;
-        let reads = chunk.reads.len();
-        let (mut found, tiers) =
-            self.on_gpu(|gpu| gpu.find(chunk))?.unwrap_or_else(|| (Lists::empty(reads), vec![Tier::Cpu; reads]));
-        let left = left_to_cpu(&tiers);
+        let left = left_to_cpu(&found.tiers);
         if left.is_empty() {
-            return Ok(Regions { lists: found, tiers });
+            return Ok(found);
         }
         let on_cpu = |seed: SeedFinder| {
             let find = |reads: &[u32], allowance: &mut _| cpu::find(&self.context, seed, chunk, reads, allowance);
@@ -124,17 +122,27 @@ impl MemAligner {
             Some(bwts) => on_cpu(&self.seed_finder(&bwts[0], length.min(IN_PLACE_KMER_LENGTH))?),
             None => on_cpu(&self.seed_finder(&index.host_ranks()?[0], length)?),
         }?;
-        found.items.reserve(parts.iter().map(|(_, part)| part.items.len()).sum());
-        parts.into_iter().for_each(|(reads, part)| found.absorb(reads.into_iter(), part));
-        Ok(Regions { lists: found, tiers })
+        found.lists.items.reserve(parts.iter().map(|(_, part)| part.items.len()).sum());
+        for (reads, part) in parts {
+            for (place, &read) in (0..).zip(&reads) {
+                found.hits[read as usize] = UniqueHit::among(&self.context.parameters, part.of(place));
+            }
+            found.lists.absorb(reads.into_iter(), part);
+        }
+        Ok(found)
+    }
+
+    /// The regions that wait on a GPU. If that has failed, they are found again.
+    fn fetch(&self, chunk: &ReadChunk, regions: &Found) -> Result<Lists<Region>> {
+        let again = || Ok(self.find_on_cpu(chunk, Found::nothing(chunk.reads.len()))?.lists);
+        self.on_gpu(|gpu| gpu.fetch(regions))?.map_or_else(again, Ok)
     }
 
     /// The alignments of each read. Must not be called from a rayon job either.
-    pub fn finish(&self, sizes: &InsertSizes, chunk: &ReadChunk, regions: &Regions) -> Result<Finished> {
-        let found = &regions.lists;
+    pub fn finish(&self, sizes: &InsertSizes, chunk: &ReadChunk, regions: &Found) -> Result<Finished> {
         let fragments = chunk.fragments.len();
         let nothing = || (Finished::empty(chunk.reads.len(), fragments), vec![Tier::Cpu; fragments]);
-        let (mut finished, tiers) = self.on_gpu(|gpu| gpu.finish(sizes, chunk, found))?.unwrap_or_else(nothing);
+        let (mut finished, tiers) = self.on_gpu(|gpu| gpu.finish(sizes, chunk, regions))?.unwrap_or_else(nothing);
         let mut counts = [0; 3];
         for (fragment, &tier) in chunk.fragments.iter().zip(&tiers) {
             fragment.members().iter().for_each(|&read| counts[tier.max(regions.tiers[read as usize]) as usize] += 1);
@@ -142,6 +150,8 @@ impl MemAligner {
         let names = [Count::FinishedInFirstPass, Count::FinishedInLaterPasses, Count::FinishedOnCpu];
         names.into_iter().zip(counts).for_each(|(name, count)| self.machine().monitor.add(name, count));
         let left = left_to_cpu(&tiers);
+        let fetched = (regions.is_on_gpu() && !left.is_empty()).then(|| self.fetch(chunk, regions)).transpose()?;
+        let found = fetched.as_ref().unwrap_or(&regions.lists);
         let bases = |fragment: u32| {
             chunk.fragments[fragment as usize].members().iter().map(|&read| chunk.codes(read).len()).sum()
         };

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::aligner::{MemAligner, Regions};
+use super::aligner::MemAligner;
 use super::alignment::Finished;
 use super::chunk::ReadChunk;
 use super::estimate::Samples;
+use super::gpu::Found;
 use super::input::{Chunker, number_fragments, read_options};
 use super::insert_size::{FORWARD_REVERSE, InsertSizes};
 use super::memory::{self, GroupSize, RunMemory};
@@ -31,7 +32,7 @@ use crate::support::pipeline::{TryIter, ahead, generate, map_on_cores, map_on_th
 /// A chunk between the two stages, with its pairs' distances for the insert-size estimate.
 struct FoundChunk {
     chunk: ReadChunk,
-    regions: Regions,
+    regions: Found,
     samples: Samples,
 }
 
@@ -113,7 +114,7 @@ fn records(
         let regions = finder.find(&chunk)?;
         let mut samples = Samples::default();
         let pairs = chunk.fragments.iter().filter(|fragment| fragment.is_pair());
-        pairs.for_each(|pair| samples.add(&finder.context, pair.reads.map(|read| regions.lists.of(read))));
+        pairs.for_each(|pair| samples.add(&finder.context, pair.reads.map(|read| regions.hits[read as usize])));
         finder.machine().monitor.add(Count::Searched, chunk.reads.len() as u64);
         Ok(FoundChunk { chunk, regions, samples })
     });

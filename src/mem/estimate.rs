@@ -1,7 +1,11 @@
 //! Estimates the insert-size distribution of one of bwa's batches, with the results of its `mem_pestat`.
 
+use bytemuck::{Pod, Zeroable};
+
 use super::insert_size::{InsertSize, InsertSizes, relation};
+use super::options::MemParameters;
 use super::region::{MemContext, Region};
+use crate::gpu::shared_struct;
 use crate::support::c_math::nearest;
 
 /// Pairs that are further apart are ignored.
@@ -28,22 +32,35 @@ fn of_sorted(distances: &[u16]) -> InsertSize {
     InsertSize { mean, deviation, least, most: most.max(nearest(mean + 4.0 * deviation)) }
 }
 
+shared_struct! {
+    /// Where a read's best region starts.
+    #[derive(Default, Pod, Zeroable)]
+    pub struct UniqueHit = "UniqueHit" {
+        start: i64,
+        contig: u32,
+        /// 0 if the read has no region, or its second-best over the same bases scores more than 80% of its best.
+        exists: u32,
+    }
+}
+
+impl UniqueHit {
+    pub fn among(parameters: &MemParameters, regions: &[Region]) -> UniqueHit {
+        let Some((best, others)) = regions.split_first() else { return UniqueHit::default() };
+        let rival = others.iter().find(|other| parameters.significant_overlap(best.query(), other.query()).is_some());
+        match f64::from(rival.map_or(parameters.seed_score(), |rival| rival.score)) <= 0.8 * f64::from(best.score) {
+            true => UniqueHit { start: best.start, contig: best.contig, exists: 1 },
+            false => UniqueHit::default(),
+        }
+    }
+}
+
 /// The distances of the pairs whose mates both map uniquely, for each orientation.
 #[derive(Default)]
 pub struct Samples([Vec<u16>; 4]);
 
 impl Samples {
-    /// Adds a pair, unless a mate's second-best region over the same bases scores more than 80% of its best.
-    pub fn add(&mut self, context: &MemContext, mates: [&[Region]; 2]) {
-        let parameters = &context.parameters;
-        let clear_best = |regions: &[Region]| {
-            let (best, others) = regions.split_first()?;
-            let rival =
-                others.iter().find(|other| parameters.significant_overlap(best.query(), other.query()).is_some());
-            (f64::from(rival.map_or(parameters.seed_score(), |rival| rival.score)) <= 0.8 * f64::from(best.score))
-                .then_some(*best)
-        };
-        if let [Some(first), Some(second)] = mates.map(clear_best)
+    pub fn add(&mut self, context: &MemContext, [first, second]: [UniqueHit; 2]) {
+        if first.exists & second.exists != 0
             && first.contig == second.contig
             && let (orientation, distance @ 1..=LONGEST_SAMPLE) = relation(&context.genome, first.start, second.start)
         {

@@ -68,7 +68,9 @@ impl GroupSize {
         // A read's alignments are one region and those in its XA tag, or with -a any of them.
         let most = if parameters.has(switch::ALL_RECORDS) { u32::MAX } else { 1 + parameters.max_xa_hits[0] as u32 };
         let alignments = regions.spans.iter().map(|span| u64::from(span.length.min(most))).sum();
-        self.add(chunk, results_bytes(chunk.reads.len() as u64, regions.items.len() as u64, alignments));
+        // Regions that wait on a GPU count too, because the CPU may need them.
+        let listed = regions.spans.iter().map(|span| u64::from(span.length)).sum::<u64>();
+        self.add(chunk, results_bytes(chunk.reads.len() as u64, listed.max(regions.items.len() as u64), alignments));
     }
 
     fn add(&mut self, chunk: &ReadChunk, results_bytes: u64) {

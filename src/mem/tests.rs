@@ -3,12 +3,13 @@
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use bytemuck::cast_slice;
+use bytemuck::{bytes_of, cast_slice};
 
 use super::alignment::{Alignment, Finished};
 use super::chunk::{Fragment, Lists, ReadChunk, Span};
 use super::cores::{Groups, on_cores};
 use super::cpu;
+use super::estimate::UniqueHit;
 use super::gpu::{GpuAligner, GpuReference, Tier};
 use super::insert_size::{InsertSize, InsertSizes};
 use super::options::{MemParameters, switch};
@@ -196,7 +197,7 @@ fn small_groups_on_a_core_change_no_result() {
 #[test]
 #[ignore = "needs a GPU"]
 fn crowded_launches_change_no_result() {
-    let mut retried = [0, 0];
+    let (mut retried, mut stored) = ([0, 0], 0);
     for seed in 0..4 {
         let pairs = RandomPairs::new(seed);
         let RandomPairs { context: MemContext { parameters, genome, alternates }, sizes, chunk, .. } = &pairs;
@@ -205,19 +206,29 @@ fn crowded_launches_change_no_result() {
         let reference = GpuReference::load(&Arc::new(index), &genome.annotations, alternates, &genome.pac, KMER_LENGTH);
         // The first MiB is the table of insert sizes.
         let bytes = (1 << 20) + (400_000 << seed);
+        // The store has room for none of the launches, for the first few, or for all.
+        let bytes = [bytes, [40_000, 10 << 20, 0, 10 << 20][seed as usize]];
         let gpu =
             GpuAligner::with_workspaces(&[reference.unwrap().into()], *parameters, &silent().into(), 1, bytes).unwrap();
-        let (found, read_tiers) = gpu.find(chunk).unwrap();
-        let (finished, pair_tiers) = gpu.finish(sizes, chunk, &expected).unwrap();
-        for read in (0..2 * PAIRS).filter(|&read| read_tiers[read as usize] != Tier::Cpu) {
-            assert_eq!(regions_of(&found, read), regions_of(&expected, read), "seed {seed}, read {read}");
+        let mut found = gpu.find(chunk).unwrap();
+        let fetched = found.is_on_gpu().then(|| gpu.fetch(&found).unwrap());
+        stored += usize::from(fetched.is_some());
+        for read in (0..2 * PAIRS).filter(|&read| found.tiers[read as usize] != Tier::Cpu) {
+            let lists = fetched.as_ref().unwrap_or(&found.lists);
+            assert_eq!(regions_of(lists, read), regions_of(&expected, read), "seed {seed}, read {read}");
+            let hit = UniqueHit::among(parameters, expected.of(read));
+            assert_eq!(bytes_of(&found.hits[read as usize]), bytes_of(&hit), "seed {seed}, read {read}");
         }
+        if !found.is_on_gpu() {
+            found.lists = expected;
+        }
+        let (finished, pair_tiers) = gpu.finish(sizes, chunk, &found).unwrap();
         for pair in (0..PAIRS).filter(|&pair| pair_tiers[pair as usize] != Tier::Cpu) {
             assert_eq!(outcome_of(&finished, pair), outcome_of(&expected_finished, pair), "seed {seed}, pair {pair}");
         }
-        for (count, tiers) in retried.iter_mut().zip([read_tiers, pair_tiers]) {
+        for (count, tiers) in retried.iter_mut().zip([found.tiers, pair_tiers]) {
             *count += tiers.into_iter().filter(|&tier| tier == Tier::Later).count();
         }
     }
-    assert!(retried.iter().all(|&count| count > 5), "{retried:?}");
+    assert!(retried.iter().all(|&count| count > 5) && (1..4).contains(&stored), "{retried:?} {stored}");
 }

@@ -132,11 +132,19 @@ impl<T> Pool<T> {
 
     /// Waits for an item and lends it to `work`.
     pub fn with<U>(&self, work: impl FnOnce(&mut T) -> U) -> U {
-        let idle = self.returned.wait_while(lock(&self.idle), |idle| idle.is_empty());
-        let mut item = idle.expect("nothing panics under this lock").remove(0);
+        self.with_one_that(|_| true, work)
+    }
+
+    /// The same for an item that `fits`, of which the pool must have one.
+    pub fn with_one_that<U>(&self, fits: impl Fn(&T) -> bool, work: impl FnOnce(&mut T) -> U) -> U {
+        let idle = self.returned.wait_while(lock(&self.idle), |idle| !idle.iter().any(&fits));
+        let mut idle = idle.expect("nothing panics under this lock");
+        let place = idle.iter().position(fits).expect("it was waited for");
+        let mut item = idle.remove(place);
+        drop(idle);
         let result = work(&mut item);
         lock(&self.idle).push(item);
-        self.returned.notify_one();
+        self.returned.notify_all();
         result
     }
 }

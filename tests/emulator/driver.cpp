@@ -158,6 +158,9 @@ CALL cuMemcpyHtoDAsync_v2(char *target, const void *source, size_t bytes, void *
 CALL cuMemcpyDtoHAsync_v2(void *target, char *source, size_t bytes, void *) {
   return is_allocated(source, bytes) ? (std::memcpy(target, source, bytes), SUCCESS) : INVALID_VALUE;
 }
+CALL cuMemcpyDtoDAsync_v2(char *target, char *source, size_t bytes, void *stream) {
+  return is_allocated(source, bytes) ? cuMemcpyHtoDAsync_v2(target, source, bytes, stream) : INVALID_VALUE;
+}
 CALL cuMemsetD8Async(char *target, unsigned char value, size_t bytes, void *) {
   return is_allocated(target, bytes) ? (std::memset(target, value, bytes), SUCCESS) : INVALID_VALUE;
 }

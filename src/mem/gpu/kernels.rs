@@ -8,6 +8,7 @@ use crate::gpu::watchdog::Deadline;
 use crate::gpu::{Grid, Pointer, kernel_module, shared_struct};
 use crate::mem::alignment::{Alignment, Pairing};
 use crate::mem::chunk::{Fragment, Span};
+use crate::mem::estimate::UniqueHit;
 use crate::mem::options::MemParameters;
 use crate::mem::region::Region;
 #[cfg(test)]
@@ -17,7 +18,7 @@ use crate::mem::{alignment::outcome, alignment::role, chunk::NO_MATE, options::s
 const MEM_THREADS: u64 = 64;
 /// A read's class is the bit length of its number of seeds. Reads of one class are chained side by side.
 pub const CLASSES: usize = 20;
-/// From this class on, a read is chained in a warp of its own.
+/// From this class on, a read is chained by a whole warp.
 pub const LONE_CLASS: usize = 9;
 /// If no read of a launch can score more than this, scores fit in a byte and a single thread extends each seed.
 pub const PACKED_SCORE: usize = 255;
@@ -119,6 +120,7 @@ shared_struct! {
     pub struct RegionLists = "RegionLists" {
         pub regions: Pointer<Region>,
         pub spans: Pointer<Span>,
+        pub hits: Pointer<UniqueHit>,
         pub capacity: u64,
     }
 

@@ -2,9 +2,10 @@
 
 mod kernels;
 mod reference;
+mod store;
 mod tiers;
 mod workspace;
 
 #[cfg(test)]
 pub use reference::GpuReference;
-pub use tiers::{GpuAligner, Tier};
+pub use tiers::{Found, GpuAligner, Tier};

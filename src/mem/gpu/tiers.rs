@@ -9,6 +9,7 @@ use anyhow::Result;
 
 use super::kernels::failure;
 use super::reference::GpuReference;
+use super::store::{RegionStore, StoredRegions};
 use super::workspace::{Capacity, MOST_DISTANCES, MemWorkspace};
 use crate::fm::bi_interval::KmerTable;
 use crate::fm::gpu_index::GpuIndex;
@@ -18,7 +19,8 @@ use crate::formats::bwa::pac::{PacFile, pac_bytes};
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::with_available_memory;
 use crate::mem::alignment::Finished;
-use crate::mem::chunk::{Lists, ReadChunk};
+use crate::mem::chunk::{Lists, ReadChunk, Span};
+use crate::mem::estimate::UniqueHit;
 use crate::mem::insert_size::InsertSizes;
 use crate::mem::options::MemParameters;
 use crate::mem::region::Region;
@@ -33,6 +35,9 @@ const WORKSPACES: [u64; 2] = [8, 12];
 /// The bytes of a workspace: the least if there is only one, the least for each of several, and the most that is
 /// useful.
 const WORKSPACE_BYTES: [u64; 3] = [32 * MIB, 192 * MIB, 2048 * MIB];
+/// The store of regions gets this part of the memory, up to about what the chunks in flight need for human reads.
+const STORE_DIVISOR: u64 = 6;
+const MOST_STORE_BYTES: u64 = 3072 * MIB;
 /// A read or a pair with more bases is left to the CPU. Much of its work would fall to one GPU thread, which is far
 /// slower than a core, and a launch waits for its slowest read.
 const LONGEST_ITEM: usize = 2_000;
@@ -47,6 +52,49 @@ pub enum Tier {
     First,
     Later,
     Cpu,
+}
+
+/// What `find` gives for each read of a chunk: its regions, its place for the insert-size estimate, and its tier.
+pub struct Found {
+    /// While the regions wait on a GPU, this has no items, and its spans are places in that GPU's store.
+    pub lists: Lists<Region>,
+    pub hits: Vec<UniqueHit>,
+    pub tiers: Vec<Tier>,
+    stored: Vec<StoredRegions>,
+}
+
+impl Found {
+    /// All `reads` are left to the CPU.
+    pub fn nothing(reads: usize) -> Found {
+        let (hits, tiers) = (vec![UniqueHit::default(); reads], vec![Tier::Cpu; reads]);
+        Found { lists: Lists::empty(reads), hits, tiers, stored: Vec::new() }
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        !self.stored.is_empty()
+    }
+
+    fn move_to_host(&mut self, workspace: &mut MemWorkspace) -> Result<()> {
+        if self.is_on_gpu() {
+            self.lists = workspace.fetch(&std::mem::take(&mut self.stored), &self.lists.spans)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the `count` regions that the last launch found for `reads`. They stay on the GPU if all others have.
+    fn add(&mut self, workspace: &mut MemWorkspace, reads: &[u32], spans: Vec<Span>, count: usize) -> Result<()> {
+        let stored = if self.lists.items.is_empty() { workspace.store_regions(count)? } else { None };
+        if let Some(stored) = stored {
+            for (&read, span) in reads.iter().zip(spans) {
+                self.lists.spans[read as usize] = Span { start: span.start + stored.range.start as u32, ..span };
+            }
+            self.stored.push(stored);
+        } else if count > 0 {
+            self.move_to_host(workspace)?;
+            self.lists.absorb(reads.iter().copied(), Lists { items: workspace.download_regions(count)?, spans });
+        }
+        Ok(())
+    }
 }
 
 pub struct GpuAligner {
@@ -134,24 +182,29 @@ impl GpuAligner {
         let gpus: Vec<_> = indexes.iter().map(|index| Arc::clone(&index.gpu)).collect();
         with_available_memory(&gpus, |available| {
             let [least, least_of_several, most] = WORKSPACE_BYTES;
-            let count =
-                (available / least_of_several).clamp(1, WORKSPACES[0]).max((available / most).min(WORKSPACES[1]));
-            GpuAligner::with_workspaces(&references, parameters, monitor, count, (available / count).clamp(least, most))
+            let store_bytes = (available.saturating_sub(least) / STORE_DIVISOR).min(MOST_STORE_BYTES);
+            let rest = available - store_bytes;
+            let count = (rest / least_of_several).clamp(1, WORKSPACES[0]).max((rest / most).min(WORKSPACES[1]));
+            let bytes = (rest / count).clamp(least, most);
+            GpuAligner::with_workspaces(&references, parameters, monitor, count, [bytes, store_bytes])
         })
     }
 
-    /// With `count` workspaces of so many `bytes` on each GPU.
+    /// With `count` workspaces of so many `bytes` and a store on each GPU.
     pub fn with_workspaces(
         references: &[Arc<GpuReference>],
         parameters: MemParameters,
         monitor: &Arc<Monitor>,
         count: u64,
-        bytes: u64,
+        [bytes, store_bytes]: [u64; 2],
     ) -> Result<GpuAligner> {
         let has_watchdog = references.iter().any(|reference| reference.index.gpu.description.has_watchdog);
         let gpus = references.len();
-        let references = references.iter().cycle().take(gpus * count as usize);
-        let workspaces = references.map(|reference| MemWorkspace::new(reference, parameters, monitor, bytes));
+        let stores = references.iter().map(|reference| RegionStore::new(&reference.index.gpu, store_bytes));
+        let stores = stores.collect::<Result<Vec<_>>>()?;
+        let cards = references.iter().zip(&stores).cycle().take(gpus * count as usize);
+        let workspaces =
+            cards.map(|(reference, store)| MemWorkspace::new(reference, store, parameters, monitor, bytes));
         Ok(GpuAligner {
             workspaces: Pool::new(workspaces.collect::<Result<_>>()?),
             gpus,
@@ -169,36 +222,47 @@ impl GpuAligner {
         self.workspaces.size.min(self.gpus * WORKSPACES[0] as usize)
     }
 
-    /// The regions of the reads, and the tier of each.
-    pub fn find(&self, chunk: &ReadChunk) -> Result<(Lists<Region>, Vec<Tier>)> {
-        let mut found = Lists::empty(chunk.reads.len());
-        let tiers = self.workspaces.with(|workspace| {
+    /// The regions stay on the GPU if it has room, and no read is left to the CPU.
+    pub fn find(&self, chunk: &ReadChunk) -> Result<Found> {
+        let mut found = Found::nothing(chunk.reads.len());
+        self.workspaces.with(|workspace| {
             let reads = (0..chunk.reads.len() as u32).collect();
             let mut capacity = workspace.capacity();
             capacity.reads = workspace.reads_per_launch(chunk.reads.len());
             let mut is_first = true;
-            run_stage(
+            found.tiers = run_stage(
                 reads,
                 capacity,
                 &|read| [1, chunk.codes(read).len(), 0],
                 |needs| self.takes(needs),
                 &mut |reads| {
-                    let (part, failures) = workspace.find(chunk, reads, std::mem::take(&mut is_first))?;
-                    found.absorb(reads.iter().copied(), part);
-                    Ok(failures)
+                    let launch = workspace.find(chunk, reads, std::mem::take(&mut is_first))?;
+                    reads.iter().zip(launch.hits).for_each(|(&read, hit)| found.hits[read as usize] = hit);
+                    found.add(workspace, reads, launch.spans, launch.regions)?;
+                    Ok(launch.failures)
                 },
-            )
-        })?;
-        Ok((found, tiers))
+            )?;
+            if found.tiers.contains(&Tier::Cpu) {
+                found.move_to_host(workspace)?;
+            }
+            Ok(found)
+        })
+    }
+
+    /// Lends `work` a workspace of the GPU on which the regions wait, or any if they are on the host.
+    fn beside<T>(&self, found: &Found, work: impl FnOnce(&mut MemWorkspace) -> T) -> T {
+        let is_beside =
+            |own: &MemWorkspace| found.stored.first().is_none_or(|part| Arc::ptr_eq(&part.store, &own.store));
+        self.workspaces.with_one_that(is_beside, work)
+    }
+
+    /// Downloads regions that wait on a GPU.
+    pub fn fetch(&self, found: &Found) -> Result<Lists<Region>> {
+        self.beside(found, |workspace| workspace.fetch(&found.stored, &found.lists.spans))
     }
 
     /// The alignments of the fragments, and the tier of each.
-    pub fn finish(
-        &self,
-        sizes: &InsertSizes,
-        chunk: &ReadChunk,
-        found: &Lists<Region>,
-    ) -> Result<(Finished, Vec<Tier>)> {
+    pub fn finish(&self, sizes: &InsertSizes, chunk: &ReadChunk, found: &Found) -> Result<(Finished, Vec<Tier>)> {
         let mut finished = Finished::empty(chunk.reads.len(), chunk.fragments.len());
         if sizes.iter().flatten().map(|size| (size.least..=size.most).size_hint().0).sum::<usize>() > MOST_DISTANCES {
             return Ok((finished, vec![Tier::Cpu; chunk.fragments.len()]));
@@ -206,14 +270,14 @@ impl GpuAligner {
         let needs = |fragment: u32| {
             let members = chunk.fragments[fragment as usize].members();
             let bases = members.iter().map(|&read| chunk.codes(read).len()).sum();
-            [members.len(), bases, members.iter().map(|&read| found.of(read).len()).sum()]
+            [members.len(), bases, members.iter().map(|&read| found.lists.spans[read as usize].range().len()).sum()]
         };
         let (mut fragments, light): (Vec<_>, Vec<_>) =
             (0..chunk.fragments.len() as u32).partition(|&fragment| needs(fragment)[2] > HEAVY_REGIONS);
         fragments.extend(light);
-        let tiers = self.workspaces.with(|workspace| {
+        let tiers = self.beside(found, |workspace| {
             run_stage(fragments, workspace.capacity(), &needs, |needs| self.takes(needs), &mut |fragments| {
-                let (part, failures) = workspace.finish(sizes, chunk, found, fragments)?;
+                let (part, failures) = workspace.finish(sizes, chunk, &found.lists, found.is_on_gpu(), fragments)?;
                 finished.absorb(chunk, fragments, part);
                 Ok(failures)
             })

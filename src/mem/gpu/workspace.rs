@@ -6,11 +6,13 @@ use anyhow::Result;
 
 use super::kernels::*;
 use super::reference::GpuReference;
+use super::store::{self, RegionStore, StoredRegions};
 use crate::gpu::interface::{THREADS, WARP};
 use crate::gpu::watchdog::KernelClock;
 use crate::gpu::{Buffer, Grid, Stream};
 use crate::mem::alignment::{Alignment, Finished, Pairing};
 use crate::mem::chunk::{Fragment, Lists, NO_MATE, ReadChunk, Span};
+use crate::mem::estimate::UniqueHit;
 use crate::mem::insert_size::InsertSizes;
 use crate::mem::options::MemParameters;
 use crate::mem::region::Region;
@@ -50,6 +52,7 @@ impl Capacity {
             + 1
             + 2 * size_of::<u32>()
             + size_of::<ReadState>()
+            + size_of::<UniqueHit>()
             + CLASSES * size_of::<u32>()
             + size_of::<RegionList>()
             + size_of::<Fragment>()
@@ -76,10 +79,20 @@ impl Capacity {
     }
 }
 
+/// What a launch of `find` gives for each read. A `failure` is 0 if the read was finished.
+pub struct FoundInLaunch {
+    pub spans: Vec<Span>,
+    pub hits: Vec<UniqueHit>,
+    pub failures: Vec<u8>,
+    /// The number of regions, which stay in the workspace until its next launch.
+    pub regions: usize,
+}
+
 pub struct MemWorkspace {
     stream: Stream,
     clock: KernelClock,
     reference: Arc<GpuReference>,
+    pub store: Arc<RegionStore>,
     parameters: MemParameters,
     monitor: Arc<Monitor>,
     capacity: Capacity,
@@ -97,6 +110,7 @@ pub struct MemWorkspace {
     jobs: Buffer<ChainTask>,
     scratch: Buffer<u8>,
     regions: Buffer<Region>,
+    hits: Buffer<UniqueHit>,
     bonuses: Buffer<f64>,
     mates: Buffer<u32>,
     lists: Buffer<RegionList>,
@@ -137,6 +151,7 @@ fn upload_lists<'a, T: bytemuck::Pod>(
 impl MemWorkspace {
     pub fn new(
         reference: &Arc<GpuReference>,
+        store: &Arc<RegionStore>,
         parameters: MemParameters,
         monitor: &Arc<Monitor>,
         bytes: u64,
@@ -149,6 +164,7 @@ impl MemWorkspace {
             stream: Stream::new(gpu)?.staging_in(staging_bytes)?,
             clock: KernelClock::new(gpu)?,
             reference: Arc::clone(reference),
+            store: Arc::clone(store),
             parameters,
             monitor: Arc::clone(monitor),
             capacity,
@@ -164,6 +180,7 @@ impl MemWorkspace {
             jobs: gpu.allocate(slots)?,
             scratch: gpu.allocate(capacity.arena_bytes + slots * SLOT_BYTES)?,
             regions: gpu.allocate(capacity.regions)?,
+            hits: gpu.allocate(reads)?,
             bonuses: gpu.allocate(MOST_DISTANCES)?,
             mates: gpu.allocate(reads)?,
             lists: gpu.allocate(reads)?,
@@ -229,8 +246,7 @@ impl MemWorkspace {
         })
     }
 
-    /// The regions of each of `reads`, and each read's `failure`, which is 0 if it was finished.
-    pub fn find(&mut self, chunk: &ReadChunk, reads: &[u32], is_first_try: bool) -> Result<(Lists<Region>, Vec<u8>)> {
+    pub fn find(&mut self, chunk: &ReadChunk, reads: &[u32], is_first_try: bool) -> Result<FoundInLaunch> {
         let monitor = Arc::clone(&self.monitor);
         let reference = Arc::clone(&self.reference);
         let GpuReference { index, kmers, .. } = &*reference;
@@ -240,6 +256,7 @@ impl MemWorkspace {
             self.start(chunk, reads, self.capacity.arena_bytes)
         })?;
         self.stream.fill(&self.spans[1], 0..reads.len(), 0)?;
+        self.stream.fill(&self.hits, 0..reads.len(), 0)?;
         let count = reads.len() as u64;
         let slots = SeedSlots {
             states: self.states.pointer(),
@@ -253,6 +270,7 @@ impl MemWorkspace {
         let output = RegionLists {
             regions: self.regions.pointer(),
             spans: self.spans[1].pointer(),
+            hits: self.hits.pointer(),
             capacity: self.regions.len() as u64,
         };
         let seed = |own: &MemWorkspace| {
@@ -293,10 +311,29 @@ impl MemWorkspace {
             self.note_demand(reads.len(), &counters);
         }
         monitor.time(Stage::Download, || {
-            let items = self.stream.download(&self.regions, 0..counters.regions.min(output.capacity) as usize)?;
-            let spans = self.stream.download(&self.spans[1], 0..reads.len())?;
-            Ok((Lists { items, spans }, self.stream.download(&self.failures, 0..reads.len())?))
+            Ok(FoundInLaunch {
+                spans: self.stream.download(&self.spans[1], 0..reads.len())?,
+                hits: self.stream.download(&self.hits, 0..reads.len())?,
+                failures: self.stream.download(&self.failures, 0..reads.len())?,
+                regions: counters.regions.min(output.capacity) as usize,
+            })
         })
+    }
+
+    /// Moves the `count` regions of the last launch to the store, if that has room.
+    pub fn store_regions(&self, count: usize) -> Result<Option<StoredRegions>> {
+        let Some(stored) = self.store.take(count) else { return Ok(None) };
+        self.stream.copy(&self.regions, &self.store.regions, stored.range.clone())?;
+        // Another stream may be the next to read them.
+        self.stream.sleep().map(|()| Some(stored))
+    }
+
+    pub fn download_regions(&mut self, count: usize) -> Result<Vec<Region>> {
+        self.monitor.time(Stage::Download, || self.stream.download(&self.regions, 0..count))
+    }
+
+    pub fn fetch(&mut self, stored: &[StoredRegions], spans: &[Span]) -> Result<Lists<Region>> {
+        self.monitor.time(Stage::Download, || store::fetch(&mut self.stream, stored, spans))
     }
 
     /// Uploads the bonus of every proper distance, because the GPU's `erfc` and logarithm may round differently from
@@ -340,6 +377,7 @@ impl MemWorkspace {
         sizes: &InsertSizes,
         chunk: &ReadChunk,
         found: &Lists<Region>,
+        is_stored: bool,
         fragments: &[u32],
     ) -> Result<(Finished, Vec<u8>)> {
         let monitor = Arc::clone(&self.monitor);
@@ -355,14 +393,24 @@ impl MemWorkspace {
         };
         let fragments: Vec<_> = fragments.iter().map(renumber).collect();
         let (launch, sizes) = monitor.time(Stage::Upload, || {
-            upload_lists(&mut self.stream, &self.regions, &self.spans[1], reads.iter().map(|&read| found.of(read)))?;
+            if is_stored {
+                let spans: Vec<_> = reads.iter().map(|&read| found.spans[read as usize]).collect();
+                self.stream.upload(&self.spans[1], &spans)?;
+            } else {
+                upload_lists(
+                    &mut self.stream,
+                    &self.regions,
+                    &self.spans[1],
+                    reads.iter().map(|&read| found.of(read)),
+                )?;
+            }
             self.stream.upload(&self.mates, &mates)?;
             self.stream.upload(&self.fragments, &fragments)?;
             let sizes = self.upload_sizes(sizes)?;
             anyhow::Ok((self.start(chunk, &reads, self.scratch.len())?, sizes))
         })?;
         let input = FoundRegions {
-            regions: self.regions.pointer(),
+            regions: if is_stored { &self.store.regions } else { &self.regions }.pointer(),
             spans: self.spans[1].pointer(),
             mates: self.mates.pointer(),
             lists: self.lists.pointer(),
