@@ -1,18 +1,18 @@
 //! A stable sort of any number of entries: sorted runs, of which all but the last are spilled, and their merge.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
+mod merge;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
+use self::merge::merge;
 use super::figures::{Count, Stage};
 use super::helpers::{prefetch, prefetch_behind};
 use super::monitor::Monitor;
-use super::pipeline::{TryIter, ahead, generate, map_on_cores};
+use super::pipeline::{TryIter, ahead, map_on_cores};
 use super::spill::{Spill, Spilled};
 
 pub trait SortKey: Copy + Ord + Default + Send + Sync + 'static {}
@@ -33,7 +33,7 @@ pub trait EntryFormat: 'static {
 pub struct SortSizes {
     /// The sort holds two runs: one is spilled while the next is filled.
     pub run: usize,
-    /// A merge holds one segment of each of its runs.
+    /// A merge holds one segment of each of its runs, and the one before that until its entries have been copied.
     pub segment: usize,
     pub runs_in_merge: usize,
     pub output_block: usize,
@@ -43,7 +43,7 @@ impl SortSizes {
     /// Sizes with which a merge takes no more memory than a run.
     pub fn new(run: usize, output_block: usize) -> SortSizes {
         let segment = output_block.min(256 << 10);
-        SortSizes { run, segment, runs_in_merge: (run / segment).max(2), output_block }
+        SortSizes { run, segment, runs_in_merge: (run / segment / 3).max(2), output_block }
     }
 }
 
@@ -56,9 +56,21 @@ struct EntryHandle<K> {
     bytes: u32,
 }
 
+/// The handles of the entries in `block`, which has this `number`.
+fn handles_of<F: EntryFormat>(block: &[u8], number: usize) -> impl Iterator<Item = Result<EntryHandle<F::Key>>> {
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let (offset, (key, bytes)) = (end < block.len()).then(|| (end, F::key_and_length(&block[end..])))?;
+        end += bytes;
+        prefetch_behind(&block[offset..end]);
+        Some(offset.try_into().map(|offset| EntryHandle { key, block: number, offset, bytes: bytes as u32 }))
+    })
+    .map(|handle| Ok(handle?))
+}
+
 #[derive(Default)]
 struct MemoryRun<K> {
-    blocks: Vec<Vec<u8>>,
+    blocks: Vec<Arc<Vec<u8>>>,
     handles: Vec<EntryHandle<K>>,
     block_bytes: usize,
 }
@@ -122,48 +134,6 @@ impl<K: SortKey> Segment<K> {
     }
 }
 
-/// What is left of a segment, which sorts by its next key and then by its place among all segments.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct MergeCursor<K> {
-    order: (K, usize),
-    offset: usize,
-    bytes: Vec<u8>,
-}
-
-/// Segments are needed in the order of their first keys, so all cores can load them ahead.
-fn merge<F: EntryFormat>(runs: Vec<Vec<Segment<F::Key>>>, segment_bytes: usize) -> TryIter<Vec<u8>> {
-    let mut segments: Vec<_> = runs.into_iter().flatten().enumerate().collect();
-    segments.sort_by_key(|(_, segment)| segment.first_key);
-    let mut loaded = map_on_cores(Box::new(segments.into_iter().map(Ok)), |(number, segment)| {
-        Ok(MergeCursor { order: (segment.first_key, number), offset: 0, bytes: segment.load()? })
-    });
-    let mut open = BinaryHeap::<Reverse<MergeCursor<F::Key>>>::new();
-    let mut next: Option<MergeCursor<F::Key>> = None;
-    let merged = generate(move || {
-        let mut merged = Vec::with_capacity(segment_bytes + segment_bytes / 16);
-        while merged.len() < segment_bytes {
-            if next.is_none() {
-                next = loaded.next().transpose()?;
-            }
-            if let Some(due) = next.take_if(|next| open.peek().is_none_or(|least| next.order < least.0.order)) {
-                open.push(Reverse(due));
-                continue;
-            }
-            let Some(mut least) = open.peek_mut() else { break };
-            let MergeCursor { order, offset, bytes } = &mut least.0;
-            let (_, length) = F::key_and_length(&bytes[*offset..]);
-            merged.extend_from_slice(&bytes[*offset..][..length]);
-            *offset += length;
-            match *offset < bytes.len() {
-                true => order.0 = F::key_and_length(&bytes[*offset..]).0,
-                false => drop(PeekMut::pop(least)),
-            }
-        }
-        Ok(Some(merged).filter(|merged| !merged.is_empty()))
-    });
-    ahead(merged, 1)
-}
-
 /// A run's memory counts the capacity of its blocks, so one that is far from full is copied. The sorter has one thread for
 /// that, so whoever makes blocks on many should call this first.
 pub fn without_slack(block: Vec<u8>) -> Vec<u8> {
@@ -200,22 +170,13 @@ impl<F: EntryFormat> ExternalSorter<F> {
             self.start_spilling()?;
         }
         let run = &mut self.filling;
-        let mut offset = 0;
-        while offset < block.len() {
-            let (key, bytes) = F::key_and_length(&block[offset..]);
-            prefetch_behind(&block[offset..][..bytes]);
-            run.handles.push(EntryHandle {
-                key,
-                block: run.blocks.len(),
-                offset: offset.try_into()?,
-                bytes: bytes as u32,
-            });
-            offset += bytes;
+        for handle in handles_of::<F>(&block, run.blocks.len()) {
+            run.handles.push(handle?);
             self.entries += 1;
         }
         let block = without_slack(block);
         run.block_bytes += block.capacity();
-        run.blocks.push(block);
+        run.blocks.push(block.into());
         Ok(())
     }
 
