@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{EntryFormat, EntryHandle, MemoryRun, Segment, handles_of};
+use super::runs::{EntryFormat, EntryHandle, MemoryRun, Segment, handles_of};
+use crate::support::helpers::prefetch;
 use crate::support::pipeline::{TryIter, generate, map_on_cores};
-use crate::support::prefetch;
 
 /// A loaded segment, and how many of its entries have been merged.
 struct MergeCursor<K> {
@@ -25,7 +25,7 @@ type MergeOrder<K> = (K, usize);
 
 /// Segments are needed in the order of their first keys, so all cores can load them ahead. The one thread that merges
 /// reads only their keys, and the cores then copy the entries.
-pub(super) fn merge<F: EntryFormat>(runs: Vec<Vec<Segment<F::Key>>>, block_bytes: usize) -> TryIter<Vec<u8>> {
+pub fn merge<F: EntryFormat>(runs: Vec<Vec<Segment<F::Key>>>, block_bytes: usize) -> TryIter<Vec<u8>> {
     let mut segments: Vec<_> = runs.into_iter().flatten().enumerate().collect();
     segments.sort_by_key(|(_, segment)| segment.first_key);
     let mut loaded = map_on_cores(Box::new(segments.into_iter().map(Ok)), |(number, segment)| {
