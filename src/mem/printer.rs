@@ -403,23 +403,29 @@ impl<'a> AlignedFragments<'a> {
     }
 }
 
+/// A prefetch that misses the TLB stalls the core, and several in a row share that wait.
+const PREFETCHED_FRAGMENTS: usize = 16;
+
+/// A GPU writes alignments in no order, so reading them misses the cache. This fetches those of the fragments from two
+/// groups after `first`, and the reference's bases for the group before that.
+fn prefetch_after(&AlignedFragments { context, chunk, finished, .. }: &AlignedFragments, first: usize) {
+    let group = |distance: usize| {
+        let fragments = chunk.fragments.iter().skip(first + distance * PREFETCHED_FRAGMENTS).take(PREFETCHED_FRAGMENTS);
+        fragments.flat_map(|fragment| fragment.members()).flat_map(|&read| finished.alignments.of(read))
+    };
+    group(2).for_each(|own| [&raw const own.region.start, &raw const own.cigar as _].into_iter().for_each(prefetch));
+    group(1).flat_map(|own| [own.region.start, own.region.end - 1]).for_each(|end| context.genome.prefetch_bases(end));
+}
+
 fn print(aligned: &AlignedFragments, target: &mut dyn RecordTarget) -> Result<()> {
     let AlignedFragments { context, settings, chunk, finished, ref fragments } = *aligned;
     let mut printer = MemPrinter { context, settings, chunk, finished, buffers: PrintBuffers::default(), target };
     let mut lines = [Vec::new(), Vec::new()];
     let [mut reads, mut mapped, mut rescued, mut paired, mut properly_paired] = [0; 5];
     for number in fragments.clone() {
-        // A GPU writes alignments in no order, so reading them misses the cache. Prefetch those of the fragment four
-        // ahead, and the reference bases of the one two ahead.
-        let later = |distance: usize| {
-            let reads = chunk.fragments.get(number + distance).into_iter().flat_map(|later| later.members());
-            reads.flat_map(|&read| finished.alignments.of(read))
-        };
-        later(4)
-            .for_each(|own| [&raw const own.region.start, &raw const own.cigar as _].into_iter().for_each(prefetch));
-        later(2)
-            .flat_map(|own| [own.region.start, own.region.end - 1])
-            .for_each(|end| context.genome.prefetch_bases(end));
+        if (number - fragments.start).is_multiple_of(PREFETCHED_FRAGMENTS) {
+            prefetch_after(aligned, number);
+        }
         let members = chunk.fragments[number].members();
         let pairing = &finished.pairings[number];
         let are_all_placed =
