@@ -133,16 +133,20 @@ fn free_disk_bytes() -> Result<u64> {
     Ok(str::from_utf8(&output)?.lines().last().unwrap_or_default().trim().parse()?)
 }
 
-/// A 30x genome. Its 30 lanes are copies of the same 10 M pairs, so the size of its file means nothing.
+/// A 30x genome in six lanes. Each is the same 10 M pairs five times, so the size of the file means nothing.
 pub fn whole_genome(bench: &Bench) -> Result<()> {
     inputs::indexed_with_reads(bench)?;
     ["wgs_1.fq", "wgs_2.fq"].into_iter().try_for_each(compress::gzip)?;
+    // The lanes are pipes, because as files they would take 50 GB. A writer that is never read gives up in the end.
     shell(
-        r"mkdir -p lanes; printf 'sample\tlibrary\treads1\treads2\n' >lanes/sheet.tsv
-        for lane in {1..30}; do
-            for m in 1 2; do cp --reflink=auto wgs_$m.fq.gz lanes/${lane}_$m.fq.gz; done
+        r"rm -rf lanes; mkdir lanes; printf 'sample\tlibrary\treads1\treads2\n' >lanes/sheet.tsv
+        for lane in {1..6}; do
+            for m in 1 2; do
+                mkfifo lanes/${lane}_$m.fq.gz
+                timeout 2h sh -c 'exec cat $0 $0 $0 $0 $0 >$1' wgs_$m.fq.gz lanes/${lane}_$m.fq.gz &>/dev/null &
+            done
             printf 's\t%s\t%s_1.fq.gz\t%s_2.fq.gz\n' $lane $lane $lane >>lanes/sheet.tsv
-        done; sync",
+        done",
     )?;
     let runs = FinishedRuns::start("From gzip to marked CRAM in `--host-memory 64GiB`", bench, None);
     let line = format!(

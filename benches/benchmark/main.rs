@@ -101,7 +101,7 @@ enum Suite {
     Large,
     /// A marked BAM file of 50 million pairs, in 8 GiB
     LargeFinished,
-    /// A marked CRAM file of 300 million pairs from gzip; needs about 200 GB of disk
+    /// A marked CRAM file of 300 million pairs from gzip; needs about 110 GB of disk
     Genome,
     /// build-set on 100 million reads, in small budgets
     LargeSet,
