@@ -11,7 +11,6 @@ use super::options::{AlnOptions, mode};
 use super::rules::{SearchRules, SearchSettings};
 use super::searcher::{Searcher, batch_size};
 use super::{cpu, filter, gpu};
-use crate::cli::run_on;
 use crate::fm::genome::Genome;
 use crate::fm::gpu_index::GpuIndex;
 use crate::fm::rank::Ranks;
@@ -37,7 +36,7 @@ impl SearchCase {
         let folder = tempfile::tempdir().unwrap();
         let prefix = folder.path().join("text");
         std::fs::write(&prefix, format!(">text\n{}\n", letters(text))).unwrap();
-        run_on(machine, &format!("build --format {format} {}", prefix.display())).unwrap();
+        run_on_cpu(&format!("build --format {format} {}", prefix.display()));
         let fasta: String = reads.iter().map(|read| format!(">read\n{}\n", letters(read))).collect();
         let reader = Reader::new(input_in_chunks(fasta.as_bytes(), 1000), ReadOptions::default(), machine);
         let batch = reader.unwrap().batches(batch_size(&AlnOptions::default()), Shard::ALL).next().unwrap().unwrap();

@@ -161,7 +161,7 @@ fn run(given: Vec<OsString>, subcommand: Option<&str>) -> Result<()> {
 }
 
 /// Runs a command line on a machine that is already open. Tests that run thousands of commands use this.
-#[cfg(any(test, feature = "testing"))]
+#[cfg(all(feature = "testing", not(test)))]
 pub fn run_on(machine: &Arc<Machine>, line: &str) -> Result<()> {
     let matches = usage::parser().try_get_matches_from(["bwtsw-gpu"].into_iter().chain(line.split_whitespace()))?;
     let Arguments { command, shared } = Arguments::from_arg_matches(&matches)?;

@@ -24,7 +24,7 @@ mod search_flags;
 mod set_flags;
 mod usage;
 
-#[cfg(any(test, feature = "testing"))]
+#[cfg(all(feature = "testing", not(test)))]
 pub use main::run_on;
 pub use main::{main, main_with};
 pub use process::Allocator;

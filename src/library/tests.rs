@@ -1,9 +1,6 @@
 //! The public interface against libsais and against a scan of the text.
 
 use super::*;
-use crate::cli::run_on;
-use crate::machine::{Machine, Resources};
-use crate::support::figures::Fact;
 use crate::testing::*;
 
 fn texts_sort_as_libsais_sorts_them(device: &Device) {
@@ -128,7 +125,7 @@ fn an_index_counts_and_locates_what_a_scan_finds() {
     std::fs::write(&prefix, format!(">a\n{}\n>b\n{}\n", &text[..250], &text[250..])).unwrap();
     let both_strands = [codes.clone(), reverse_complement(&codes)].concat();
     for format in ["classic", "bwa"] {
-        run_on(&machine(&Device::Cpu), &format!("build --force --format {format} {}", prefix.display())).unwrap();
+        run_on_cpu(&format!("build --force --format {format} {}", prefix.display()));
         let index = Index::open(&prefix).unwrap();
         for start in 0..1180 {
             let pattern = &both_strands[start..][..1 + random.below(20)];
@@ -152,58 +149,6 @@ fn an_index_counts_and_locates_what_a_scan_finds() {
     }
 }
 
-fn an_aligner_gives_the_commands_records_in_every_run(device: &Device) {
-    let folder = tempfile::tempdir().unwrap();
-    let path = |name| folder.path().join(name).display().to_string();
-    // Two aligners share the card.
-    let resources = || Resources { device: device.clone(), gpu_memory: Some(1280 << 20), ..Resources::default() };
-    let mut random = Random(24);
-    let codes = repeat_rich(&mut random, 20_000);
-    std::fs::write(path("text"), format!(">text\n{}\n", letters(&codes))).unwrap();
-    assert!(!build([path("text")], ["--format", "bwa"], resources()).unwrap().was_up_to_date);
-    let pair = |number| {
-        let fragment = &codes[random.below(19_000)..][..200 + random.below(30)];
-        let mates = [fragment, &reverse_complement(fragment)];
-        (format!("p{number}"), mates.map(|mate| letters(&mutate(&mut random, &mate[..60], 20, Changes::WithIndels))))
-    };
-    let pairs: Vec<_> = (0..60).map(pair).collect();
-    let record = |(name, mates): &(String, [String; 2])| format!(">{name}\n{}\n>{name}\n{}\n", mates[0], mates[1]);
-    std::fs::write(path("reads"), pairs.iter().map(record).collect::<String>()).unwrap();
-    let reads: Vec<_> =
-        pairs.iter().map(|(name, mates)| mates.each_ref().map(|bases| Read::new(name, bases))).collect();
-
-    // `mem` sorts the BWT that a classic index lacks.
-    build([path("text")], ["-p", &path("classic")], resources()).unwrap();
-    let mem = Aligner::mem(path("classic"), ["-k", "15"], resources()).unwrap();
-    let aln = Aligner::aln(path("text"), ["-n", "2"], resources()).unwrap();
-    for (line, records) in [
-        ("mem -k 15", mem.align(reads.as_flattened())),
-        ("mem -k 15 -p", mem.align_pairs(&reads)),
-        ("map -n 2", aln.align(reads.as_flattened())),
-        ("map -n 2 --interleaved", aln.align_pairs(&reads)),
-    ] {
-        let records: Vec<_> = records.unwrap().map(Result::unwrap).collect();
-        run_on(&machine(&Device::Cpu), &format!("{line} {} {} -f {}", path("text"), path("reads"), path("out")))
-            .unwrap();
-        let expected = std::fs::read_to_string(path("out")).unwrap();
-        assert_eq!(records, expected.lines().filter(|line| !line.starts_with('@')).collect::<Vec<_>>(), "{line}");
-    }
-}
-
-on_both_devices!(an_aligner_gives_the_commands_records_in_every_run);
-
-#[test]
-fn a_stopped_job_is_an_error_and_leaves_no_file() {
-    let folder = tempfile::tempdir().unwrap();
-    let resources = Resources { device: Device::Cpu, ..Resources::default() };
-    resources.stop.request();
-    let is_stopped = |error: Error| error.to_string().contains("stopped") && error.io_kind().is_none();
-    let flags = ["-p".into(), folder.path().join("index")];
-    assert!(build(["data/bee_viruses.fa"], flags, resources.clone()).is_err_and(is_stopped));
-    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
-    assert!(Sorter::new(resources).suffix_array(&Dna::from_ascii(b"GATTACA").unwrap()).is_err_and(is_stopped));
-}
-
 /// It takes nearly all of the card's memory, so scripts/gpu-tests runs it alone.
 #[test]
 #[ignore = "needs a GPU"]
@@ -213,23 +158,23 @@ fn alone_on_a_crowded_card_a_job_shrinks_moves_to_the_cpu_or_says_what_it_needs(
     let codes = repeat_rich(&mut Random(23), 3_000_000);
     std::fs::write(path("text"), format!(">text\n{}\n", letters(&codes))).unwrap();
     let run = |device| {
-        let machine = Machine::new(Resources { device, ..Resources::default() }, silent());
-        run_on(&machine, &format!("index --force {}", path("text")))?;
-        run_on(&machine, &format!("align {} data/reads_1.fq.gz -f {}", path("text"), path("hits")))?;
-        anyhow::Ok((
+        let runner = Runner::new(device);
+        runner.run(&format!("index --force {}", path("text")))?;
+        runner.run(&format!("align {} data/reads_1.fq.gz -f {}", path("text"), path("hits")))?;
+        Ok::<_, String>((
             ["text.bwt", "text.sa", "hits"].map(|name| std::fs::read(path(name)).unwrap()),
-            machine.monitor.figures().facts,
+            runner.report(),
         ))
     };
-    let (expected, roomy) = run(Device::Cpu).unwrap();
+    let (expected, roomy) = run("cpu").unwrap();
     let crowd = crowd_gpu(200 << 20);
-    let (files, crowded) = run(Device::Gpu).unwrap();
+    let (files, crowded) = run("gpu").unwrap();
     assert!(files == expected);
-    assert!(crowded[&Fact::BlockCapacity].as_u64() < roomy[&Fact::BlockCapacity].as_u64());
+    assert!(crowded["block_capacity"].as_u64() < roomy["block_capacity"].as_u64());
     // Worker threads may still be letting go of the last run's memory.
     std::thread::sleep(std::time::Duration::from_millis(300));
     let _crowds = (crowd, crowd_gpu(0));
-    let (files, full) = run(Device::Auto).unwrap();
-    assert!(files == expected && full[&Fact::Device] == "CPU");
-    assert!(run(Device::Gpu).is_err_and(|error| error.to_string().contains("of GPU memory")));
+    let (files, full) = run("auto").unwrap();
+    assert!(files == expected && full["device"] == "CPU");
+    assert!(run("gpu").is_err_and(|error| error.contains("of GPU memory")));
 }

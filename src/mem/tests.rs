@@ -15,7 +15,6 @@ use super::insert_size::{InsertSize, InsertSizes};
 use super::options::{MemParameters, switch};
 use super::region::{MemContext, Region};
 use super::seeds::Seeder;
-use crate::cli::run_on;
 use crate::dp::scores::{Gap, Scoring};
 use crate::fm::bi_interval::KmerTable;
 use crate::fm::genome::Genome;
@@ -77,7 +76,7 @@ impl RandomPairs {
         let copies = (0..100).flat_map(|_| mutate(random, &repeat, 2, Changes::WithIndels));
         let text = [copies.collect(), repeat_rich(random, 3000)].concat();
         std::fs::write(&prefix, format!(">text\n{}\n", letters(&text))).unwrap();
-        run_on(&machine, &format!("index {}", prefix.display())).unwrap();
+        run_on_cpu(&format!("index {}", prefix.display()));
         let mut fasta = String::new();
         for _ in 0..PAIRS {
             let insert = &text[random.below(7000)..][..250 + random.below(200)];

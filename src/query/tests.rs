@@ -13,7 +13,6 @@ use super::suspects::Suspects;
 use super::sweep::Sweeper;
 use super::sweep_device::SweepDevice;
 use super::sweep_limits::SweepLimits;
-use crate::cli::run_on;
 use crate::fm::rank::{Rank, Ranks};
 use crate::formats::bwa::reader::IndexFiles;
 use crate::machine::Machine;
@@ -182,10 +181,10 @@ fn check_sweeps(
     }
 }
 
-fn indexed(machine: &Arc<Machine>, prefix: &Path, contigs: &[Vec<u8>], format: &str) -> (IndexFiles, Vec<u8>) {
+fn indexed(prefix: &Path, contigs: &[Vec<u8>], format: &str) -> (IndexFiles, Vec<u8>) {
     let record = |(number, bases): (usize, &Vec<u8>)| [format!(">c{number}\n").as_bytes(), bases, b"\n"].concat();
     std::fs::write(prefix, contigs.iter().enumerate().flat_map(record).collect::<Vec<_>>()).unwrap();
-    run_on(machine, &format!("build --force --format {format} {}", prefix.display())).unwrap();
+    run_on_cpu(&format!("build --force --format {format} {}", prefix.display()));
     let files = IndexFiles::open(prefix).unwrap();
     let packed = files.pac("pac").unwrap().bases(0, u64::MAX).collect();
     (files, packed)
@@ -245,7 +244,7 @@ fn counts_and_sites_are_those_of_a_naive_search(device: &Device) {
         |(seed, most, format)| {
             let mut random = Random(seed);
             let contigs = random_contigs(&mut random);
-            let (files, packed) = indexed(&machine, &prefix, &contigs, format);
+            let (files, packed) = indexed(&prefix, &contigs, format);
             let words = random_patterns(&mut random, &packed);
             let patterns = patterns_of(&words);
             let nuclease = Nuclease { most, ..Nuclease::default() };
@@ -316,7 +315,7 @@ fn random_guides(random: &mut Random, packed: &[u8], nuclease: &Nuclease) -> Vec
 
 fn sites_with_pams_and_bulges_are_those_of_a_naive_search(device: &Device) {
     let folder = tempfile::tempdir().unwrap();
-    let (builder, machine) = (machine(&Device::Cpu), machine(device));
+    let machine = machine(device);
     let mut kinds = std::collections::BTreeSet::new();
     for seed in seeds(28) {
         let mut random = Random(seed);
@@ -329,8 +328,7 @@ fn sites_with_pams_and_bulges_are_those_of_a_naive_search(device: &Device) {
         if pam.len() < 3 && bulges != [0, 0] {
             contigs.iter_mut().for_each(|bases| bases.truncate(100));
         }
-        let (files, packed) =
-            indexed(&builder, &folder.path().join("text"), &contigs, random.pick(&["classic", "bwa"]));
+        let (files, packed) = indexed(&folder.path().join("text"), &contigs, random.pick(&["classic", "bwa"]));
         let guides = random_guides(&mut random, &packed, &nuclease);
         let expected = nuclease.naive(&contigs, &guides);
         println!("seed {seed}");
@@ -356,7 +354,7 @@ fn few_rows_are_suspect_and_sparse_samples_give_none_rather_than_too_few(device:
     for (flags, is_found) in
         [("--format bwa", true), ("--format classic", true), ("--format bwa --sa-interval 65536", false)]
     {
-        run_on(&machine(&Device::Cpu), &format!("build --force {flags} {}", prefix.display())).unwrap();
+        run_on_cpu(&format!("build --force {flags} {}", prefix.display()));
         let finder = SiteFinder::load(&planned_index(&machine(device), &prefix), Thresholds::new(0, 0)).unwrap();
         let suspects =
             Suspects::find(&finder.bwts, &finder.samples, &finder.annotations, 64, finder.locator.as_ref()).unwrap();

@@ -127,7 +127,6 @@ pub fn rescue(genome: &Genome, inserts: &InsertDistribution, reads: &[Read; 2], 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::run_on;
     use crate::dp::cigar::Cigar;
     use crate::testing::*;
 
@@ -140,7 +139,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let prefix = folder.path().join("text");
         std::fs::write(&prefix, format!(">text\n{}\n", letters(text))).unwrap();
-        run_on(&machine, &format!("index {}", prefix.display())).unwrap();
+        run_on_cpu(&format!("index {}", prefix.display()));
         let genome = genome_at(&machine, &prefix);
         let mate = reverse_complement(mate);
         let reads = [&text[100..150], &mate].map(|codes| Read {

@@ -67,14 +67,13 @@ fn qualities_on_gpu(LocateStream { stream, buffer, .. }: &mut LocateStream, evid
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::run_on;
     use crate::testing::*;
 
     fn the_quality_falls_with_the_suboptimal_hits(device: &Device) {
         let machine = machine(device);
         let folder = tempfile::tempdir().unwrap();
         let prefix = folder.path().join("index");
-        run_on(&machine, &format!("index -p {} tests/fixtures/v1/ref.fa", prefix.display())).unwrap();
+        run_on_cpu(&format!("index -p {} tests/fixtures/v1/ref.fa", prefix.display()));
         let genome = genome_at(&machine, &prefix);
         // The best hits, the second best and whether the budget is spent; and bwa's MAPQ.
         let cases = [

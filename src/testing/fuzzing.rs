@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
 
-use crate::cli::run_on;
+use super::Runner;
 use crate::machine::{Device, Machine, Resources};
 use crate::seq::input::Input;
 use crate::seq::layout::Detail;
@@ -18,6 +18,8 @@ use crate::support::monitor::{Monitor, Verbosity};
 static MACHINE: LazyLock<Arc<Machine>> = LazyLock::new(|| {
     Machine::new(Resources { device: Device::Cpu, ..Resources::default() }, Monitor::new(Verbosity::Silent))
 });
+
+static RUNNER: LazyLock<Runner> = LazyLock::new(|| Runner::new("cpu"));
 
 /// An input that yields `bytes` in chunks of `size`.
 pub(crate) fn input_in_chunks(bytes: &[u8], size: usize) -> Input {
@@ -145,7 +147,7 @@ pub fn stored(data: &[u8]) -> bool {
         ],
         _ => vec![format!("verify {index}"), format!("map {index} {reads} -f /dev/null")],
     };
-    commands.iter().filter(|command| run_on(&MACHINE, command).is_ok()).count() > 0
+    commands.iter().filter(|command| RUNNER.run(command).is_ok()).count() > 0
 }
 
 #[cfg(test)]

@@ -5,11 +5,19 @@ pub mod fuzzing;
 mod generators;
 #[cfg(test)]
 mod limits;
+mod machines;
+#[cfg(not(test))]
 mod runner;
 #[cfg(test)]
 mod unit;
 
+// Unit tests run commands in the library that is already built, which spares compiling every command a second time.
+#[cfg(test)]
+pub use bwtsw_gpu::testing::Runner;
 pub use generators::*;
-pub use runner::*;
+#[cfg(test)]
+pub(crate) use machines::*;
+#[cfg(not(test))]
+pub use runner::Runner;
 #[cfg(test)]
 pub(crate) use unit::*;

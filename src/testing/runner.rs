@@ -1,26 +1,9 @@
 //! Runs commands inside the test's process, since opening a GPU takes far longer than a small command.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use crate::gpu::{self, Gpu};
+use super::machines::{machine, silent};
 use crate::machine::{Device, Machine, Resources};
-use crate::support::monitor::{Monitor, Verbosity};
-
-pub(crate) fn silent() -> Monitor {
-    Monitor::new(Verbosity::Silent)
-}
-
-/// Opened once for all tests, since that is slow.
-pub(crate) fn first_gpu() -> Arc<Gpu> {
-    static GPU: OnceLock<Arc<Gpu>> = OnceLock::new();
-    Arc::clone(GPU.get_or_init(|| Gpu::open(&gpu::devices().unwrap()[0], None).unwrap()))
-}
-
-pub(crate) fn machine(device: &Device) -> Arc<Machine> {
-    let device =
-        if *device == Device::Cpu { Device::Cpu } else { Device::Numbered(vec![first_gpu().description.number]) };
-    Machine::new(Resources { device, ..Resources::default() }, silent())
-}
 
 /// Runs many command lines on one device.
 pub struct Runner(Arc<Machine>);
@@ -28,7 +11,10 @@ pub struct Runner(Arc<Machine>);
 impl Runner {
     /// `device` is as `--device` takes it.
     pub fn new(device: &str) -> Runner {
-        Runner(machine(&device.parse().unwrap()))
+        match device.parse().unwrap() {
+            Device::Auto => Runner(Machine::new(Resources::default(), silent())),
+            device => Runner(machine(&device)),
+        }
     }
 
     /// With a budget for the memory of that device.

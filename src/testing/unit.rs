@@ -7,7 +7,7 @@ use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 pub(crate) use super::fuzzing::input_in_chunks;
-use super::runner::first_gpu;
+use super::machines::first_gpu;
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
@@ -44,6 +44,10 @@ pub fn check_property<S: Strategy>(cases: u32, values: S, property: impl Fn(S::V
             Ok(())
         });
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+pub fn run_on_cpu(line: &str) {
+    super::Runner::new("cpu").run(line).unwrap_or_else(|error| panic!("{line}: {error}"));
 }
 
 pub fn codes_of(letters: &str) -> Vec<u8> {

@@ -28,6 +28,7 @@ mod formats;
 mod headers;
 mod hisat2_graph;
 mod identity;
+mod library;
 mod links;
 mod mem;
 mod mem_differential;

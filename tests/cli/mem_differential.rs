@@ -14,6 +14,8 @@ use crate::trial::{Trial, cut_into_contigs};
 const CASES_PER_REFERENCE: u64 = 10;
 /// Always run on the CPU: rescues whose way back runs past their start, off their contig, and off the genome.
 const RARE_CASES: [u64; 5] = [5065, 103_652, 107_581, 113_702, 502_361];
+/// Always run in the emulator: a rescue that ties with a region, and reads with so many seeds that a warp chains them.
+const HEAVY_CASES: [u64; 3] = [735, 847, 938];
 
 struct Reference {
     text: Vec<u8>,
@@ -209,7 +211,9 @@ fn random_mem_flags_give_bwas_bytes(device: &str) {
     let mut text = Vec::new();
     let mut indexed = None;
     let mut expected_crashes = 0;
-    for seed in seeds.map(|seed| seed * stride).chain(RARE_CASES.into_iter().filter(|_| device == "cpu")) {
+    let chosen =
+        RARE_CASES.into_iter().filter(|_| device == "cpu").chain(HEAVY_CASES.into_iter().filter(|_| is_emulated));
+    for seed in seeds.map(|seed| seed * stride).chain(chosen) {
         trial.seed = seed;
         if indexed.replace(seed / CASES_PER_REFERENCE) != Some(seed / CASES_PER_REFERENCE) {
             let reference = reference(&mut Random(!(seed / CASES_PER_REFERENCE)), Aim::of(seed));
