@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::fd::IntoRawFd;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -22,12 +22,6 @@ pub fn flush(file: &File) -> io::Result<()> {
     // Closing any descriptor of a file reports its late errors, and this one leaves the lock in place.
     // SAFETY: the descriptor is a copy that nothing else owns.
     if unsafe { libc::close(file.try_clone()?.into_raw_fd()) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-}
-
-/// Has the disk start on what was written to `file`. Unlike repeated flushes, this never lets it run out of work.
-pub fn start_flushing(file: &File) {
-    // SAFETY: the descriptor is open, and no memory is passed. A failed write is reported by `flush`.
-    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }
 
 /// Refuses a write-protected file, as the shell does. Renaming would replace it.

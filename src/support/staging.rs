@@ -16,7 +16,7 @@ use super::helpers::lock;
 use super::memory::Size;
 use super::monitor::Monitor;
 use super::paths::{Place, folder_of, free_space};
-use super::pending_file::{PendingFile, flush, start_flushing};
+use super::pending_file::{PendingFile, flush};
 use super::threads;
 
 /// The outcome of preallocating a file.
@@ -62,10 +62,7 @@ impl StagedFile {
         // The disk is the slowest stage, so it starts on the first bytes instead of after the last.
         let (written, wake) = sync_channel(1);
         let file = pending.file.try_clone()?;
-        let flusher = threads::spawn(move || {
-            wake.iter().for_each(|()| start_flushing(&file));
-            flush(&file)
-        })?;
+        let flusher = threads::spawn(move || wake.iter().try_for_each(|()| flush(&file)))?;
         Ok(StagedFile {
             name: name.into(),
             pending,
@@ -115,6 +112,7 @@ impl StagedFile {
     pub fn flush(self) -> Result<PendingFile> {
         if self.is_size_estimated {
             self.pending.file.set_len(self.digest().size).with_context(|| failure(&self.pending.target))?;
+            let _ = self.written.try_send(());
         }
         drop(self.written);
         self.flusher.join().expect("flushing does not panic").with_context(|| failure(&self.pending.target))?;
