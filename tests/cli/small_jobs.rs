@@ -1,4 +1,4 @@
-//! With `auto`, a small job starts on the CPU, and a GPU joins if it lasts.
+//! With `auto`, a small job starts on the CPU, and a GPU joins if it lasts. A GPU budget asks for a GPU, so none is inherited.
 
 use crate::commands::*;
 use crate::common::*;
@@ -8,7 +8,7 @@ use crate::common::*;
 fn a_small_job_starts_on_the_cpu_unless_a_gpu_is_asked_for() {
     let scratch = prepared();
     let device = |line: &str| {
-        scratch.run(&format!("BWTSW_DEVICE=auto bwtsw-gpu --report report.json {line}"));
+        scratch.run(&format!("env -u BWTSW_GPU_MEMORY BWTSW_DEVICE=auto bwtsw-gpu --report report.json {line}"));
         scratch.report("report.json")["device"].as_str().unwrap().to_owned()
     };
     for usage in USAGES.iter().filter(|usage| usage.uses_a_device()) {
@@ -30,7 +30,7 @@ fn a_gpu_joins_a_small_job_that_lasts() {
         // Nothing reads the output until the GPU is there, which holds the job up.
         scratch.run(&format!(
             "bwtsw-gpu {line} -t 1 | sed /^@PG/d >expected; : >log
-            bwtsw-gpu {line} -t 1 --device auto --report report.json 2>log |
+            env -u BWTSW_GPU_MEMORY bwtsw-gpu {line} -t 1 --device auto --report report.json 2>log |
                 {{ timeout 60 bash -c 'until grep -q \"on GPU\" log; do sleep 0.05; done'; sed /^@PG/d; }} | cmp - expected"
         ));
         let report = scratch.report("report.json");
