@@ -12,6 +12,7 @@ use crate::support::helpers::prefetch;
 use crate::support::pipeline::{TryIter, generate, map_on_cores};
 
 /// A loaded segment, and how many of its entries have been merged.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct MergeCursor<K> {
     bytes: Arc<Vec<u8>>,
     handles: Vec<EntryHandle<K>>,
@@ -20,8 +21,14 @@ struct MergeCursor<K> {
     last_use: Option<(u64, usize)>,
 }
 
-/// The order of a segment's next entry: its key, and then the segment's place among all segments.
-type MergeOrder<K> = (K, usize);
+/// A segment in the heap, which sorts by its next key and then by its place among all segments. No two have the same
+/// place, so cursors are never compared. They are boxed so that the heap moves few bytes.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct OpenSegment<K> {
+    key: K,
+    number: usize,
+    cursor: Box<MergeCursor<K>>,
+}
 
 /// Segments are needed in the order of their first keys, so all cores can load them ahead. The one thread that merges
 /// reads only their keys, and the cores then copy the entries.
@@ -29,15 +36,12 @@ pub fn merge<F: EntryFormat>(runs: Vec<Vec<Segment<F::Key>>>, block_bytes: usize
     let mut segments: Vec<_> = runs.into_iter().flatten().enumerate().collect();
     segments.sort_by_key(|(_, segment)| segment.first_key);
     let mut loaded = map_on_cores(Box::new(segments.into_iter().map(Ok)), |(number, segment)| {
-        let order = (segment.first_key, number);
+        let key = segment.first_key;
         let bytes = Arc::new(segment.load()?);
         let handles = handles_of::<F>(&bytes, 0).collect::<Result<_>>()?;
-        Ok((order, Box::new(MergeCursor { bytes, handles, taken: 0, last_use: None })))
+        Ok(OpenSegment { key, number, cursor: Box::new(MergeCursor { bytes, handles, taken: 0, last_use: None }) })
     });
-    // The heap holds each open cursor's place in `cursors`.
-    let mut open = BinaryHeap::<Reverse<(MergeOrder<F::Key>, usize)>>::new();
-    let mut cursors: Vec<Option<Box<MergeCursor<F::Key>>>> = Vec::new();
-    let mut free_places = Vec::new();
+    let mut open = BinaryHeap::<Reverse<OpenSegment<F::Key>>>::new();
     let mut next = None;
     let mut blocks = 0;
     let merged = generate(move || {
@@ -47,16 +51,12 @@ pub fn merge<F: EntryFormat>(runs: Vec<Vec<Segment<F::Key>>>, block_bytes: usize
             if next.is_none() {
                 next = loaded.next().transpose()?;
             }
-            if let Some((order, due)) = next.take_if(|next| open.peek().is_none_or(|least| next.0 < least.0.0)) {
-                let place = free_places.pop().unwrap_or(cursors.len());
-                cursors.resize_with(cursors.len().max(place + 1), || None);
-                cursors[place] = Some(due);
-                open.push(Reverse((order, place)));
+            if let Some(due) = next.take_if(|next| open.peek().is_none_or(|least| *next < least.0)) {
+                open.push(Reverse(due));
                 continue;
             }
             let Some(mut least) = open.peek_mut() else { break };
-            let place = least.0.1;
-            let cursor = cursors[place].as_mut().expect("it is open");
+            let OpenSegment { key, cursor, .. } = &mut least.0;
             let block = cursor.last_use.filter(|last| last.0 == blocks).map_or(merged.blocks.len(), |last| last.1);
             if block == merged.blocks.len() {
                 merged.blocks.push(Arc::clone(&cursor.bytes));
@@ -67,12 +67,9 @@ pub fn merge<F: EntryFormat>(runs: Vec<Vec<Segment<F::Key>>>, block_bytes: usize
             merged.block_bytes += handle.bytes as usize;
             merged.handles.push(EntryHandle { block, ..handle });
             cursor.taken += 1;
-            if let Some(following) = cursor.handles.get(cursor.taken) {
-                least.0.0.0 = following.key;
-            } else {
-                PeekMut::pop(least);
-                cursors[place] = None;
-                free_places.push(place);
+            match cursor.handles.get(cursor.taken) {
+                Some(following) => *key = following.key,
+                None => drop(PeekMut::pop(least)),
             }
         }
         Ok(Some(merged).filter(|merged| !merged.handles.is_empty()))
