@@ -170,7 +170,7 @@ fn alone_on_a_crowded_card_a_job_shrinks_moves_to_the_cpu_or_says_what_it_needs(
     let crowd = crowd_gpu(200 << 20);
     let (files, crowded) = run("gpu").unwrap();
     assert!(files == expected);
-    assert!(crowded["block_capacity"].as_u64() < roomy["block_capacity"].as_u64());
+    assert!(crowded["block_capacity"].as_u64().unwrap() < roomy["block_capacity"].as_u64().unwrap());
     // Worker threads may still be letting go of the last run's memory.
     std::thread::sleep(std::time::Duration::from_millis(300));
     let _crowds = (crowd, crowd_gpu(0));

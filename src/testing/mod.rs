@@ -5,7 +5,6 @@ pub mod fuzzing;
 mod generators;
 #[cfg(test)]
 mod limits;
-mod machines;
 #[cfg(not(test))]
 mod runner;
 #[cfg(test)]
@@ -15,8 +14,6 @@ mod unit;
 #[cfg(test)]
 pub use bwtsw_gpu::testing::Runner;
 pub use generators::*;
-#[cfg(test)]
-pub(crate) use machines::*;
 #[cfg(not(test))]
 pub use runner::Runner;
 #[cfg(test)]

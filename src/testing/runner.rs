@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::machines::{machine, silent};
 use crate::machine::{Device, Machine, Resources};
+use crate::support::monitor::{Monitor, Verbosity};
 
 /// Runs many command lines on one device.
 pub struct Runner(Arc<Machine>);
@@ -11,10 +11,7 @@ pub struct Runner(Arc<Machine>);
 impl Runner {
     /// `device` is as `--device` takes it.
     pub fn new(device: &str) -> Runner {
-        match device.parse().unwrap() {
-            Device::Auto => Runner(Machine::new(Resources::default(), silent())),
-            device => Runner(machine(&device)),
-        }
+        Runner::with(Resources { device: device.parse().unwrap(), ..Resources::default() })
     }
 
     /// With a budget for the memory of that device.
@@ -23,7 +20,11 @@ impl Runner {
             Device::Cpu => Resources { device: Device::Cpu, host_memory: Some(bytes), ..Resources::default() },
             device => Resources { device, gpu_memory: Some(bytes), ..Resources::default() },
         };
-        Runner(Machine::new(resources, silent()))
+        Runner::with(resources)
+    }
+
+    fn with(resources: Resources) -> Runner {
+        Runner(Machine::new(resources, Monitor::new(Verbosity::Silent)))
     }
 
     /// The words of `line` hold no white space.

@@ -1,19 +1,35 @@
 //! What only the unit tests need.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 pub(crate) use super::fuzzing::input_in_chunks;
-use super::machines::first_gpu;
 use crate::fm::genome::Genome;
 use crate::fm::load::PlannedIndex;
 use crate::formats::bwa::reader::IndexFiles;
-use crate::gpu::Buffer;
+use crate::gpu::{self, Buffer, Gpu};
 pub(crate) use crate::machine::Device;
-use crate::machine::Machine;
+use crate::machine::{Machine, Resources};
+use crate::support::monitor::{Monitor, Verbosity};
+
+pub fn silent() -> Monitor {
+    Monitor::new(Verbosity::Silent)
+}
+
+/// Opened once for all tests, since that is slow.
+pub fn first_gpu() -> Arc<Gpu> {
+    static GPU: OnceLock<Arc<Gpu>> = OnceLock::new();
+    Arc::clone(GPU.get_or_init(|| Gpu::open(&gpu::devices().unwrap()[0], None).unwrap()))
+}
+
+pub fn machine(device: &Device) -> Arc<Machine> {
+    let device =
+        if *device == Device::Cpu { Device::Cpu } else { Device::Numbered(vec![first_gpu().description.number]) };
+    Machine::new(Resources { device, ..Resources::default() }, silent())
+}
 
 /// Runs test bodies, which take a `Device`, on each device. The GPU's are ignored unless asked for.
 macro_rules! on_both_devices {
