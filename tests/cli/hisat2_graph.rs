@@ -250,7 +250,7 @@ fn write_annotations(scratch: &Scratch) {
 }
 
 #[test]
-#[ignore = "needs hisat2-build, hisat2"]
+#[ignore = "needs hisat2-build, hisat2, hisat2_extract_splice_sites.py, hisat2_extract_exons.py"]
 fn an_annotation_gives_the_index_of_the_extraction_scripts_and_spliced_reads_map() {
     let (scratch, bases) = with_variants("cpu", 500);
     write_annotations(&scratch);
