@@ -43,6 +43,15 @@ impl FixedFields {
         self.bin = level.map_or(0, |level| (((1 << (15 - 3 * level)) - 1) / 7 + (start >> (14 + 3 * level))) as u16);
     }
 
+    /// The bytes of the name, the CIGAR, the bases, the qualities and the optional fields.
+    #[inline(always)]
+    pub fn part_lengths(&self) -> [usize; 5] {
+        let [name, cigar] = [self.name_length.into(), 4 * usize::from(self.operations)];
+        let [nibbles, qualities] = [self.bases.div_ceil(2) as usize, self.bases as usize];
+        let before_fields = size_of::<FixedFields>() + name + cigar + nibbles + qualities;
+        [name, cigar, nibbles, qualities, (4 + self.size as usize).wrapping_sub(before_fields)]
+    }
+
     pub fn write_over(&self, record: &mut [u8]) {
         record[..size_of::<FixedFields>()].copy_from_slice(bytemuck::bytes_of(self));
     }
@@ -70,6 +79,27 @@ pub struct BamView<'a> {
     pub bytes: &'a [u8],
 }
 
+/// A record's optional fields. As a chain of adapters this is not inlined, and takes three times as long.
+pub struct Fields<'a> {
+    bytes: &'a [u8],
+    /// Leaves out the CG tag.
+    skips_cigar: bool,
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Field<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Field<'a>> {
+        loop {
+            let field = Field::take(&mut self.bytes)?;
+            if !self.skips_cigar || field.name != *b"CG" {
+                return Some(field);
+            }
+        }
+    }
+}
+
 /// The records that `bytes` consist of.
 pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = BamView<'_>> {
     std::iter::from_fn(move || {
@@ -89,12 +119,12 @@ impl<'a> BamView<'a> {
 
     /// The name, the CIGAR, the bases, the qualities and the optional fields.
     #[inline(always)]
-    fn parts(&self) -> [&'a [u8]; 5] {
-        let FixedFields { name_length, operations, bases, .. } = self.fixed;
-        let (name, rest) = self.bytes[size_of::<FixedFields>()..].split_at(name_length.into());
-        let (cigar, rest) = rest.split_at(4 * usize::from(operations));
-        let (nibbles, rest) = rest.split_at(bases.div_ceil(2) as usize);
-        let (qualities, fields) = rest.split_at(bases as usize);
+    pub fn parts(&self) -> [&'a [u8]; 5] {
+        let [name, cigar, nibbles, qualities, _] = self.fixed.part_lengths();
+        let (name, rest) = self.bytes[size_of::<FixedFields>()..].split_at(name);
+        let (cigar, rest) = rest.split_at(cigar);
+        let (nibbles, rest) = rest.split_at(nibbles);
+        let (qualities, fields) = rest.split_at(qualities);
         [name, cigar, nibbles, qualities, fields]
     }
 
@@ -135,14 +165,14 @@ impl<'a> BamView<'a> {
             && matches!(self.parts()[1], [first, _, _, _, second, ..] if first & 15 == 4 && u32::from(second & 15) == SKIP)
     }
 
-    fn all_fields(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
-        let mut bytes = self.parts()[4];
-        std::iter::from_fn(move || Field::take(&mut bytes))
+    #[inline(always)]
+    fn all_fields(&self) -> Fields<'a> {
+        Fields { bytes: self.parts()[4], skips_cigar: false }
     }
 
-    pub fn fields(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
-        let has_long_cigar = self.has_long_cigar();
-        self.all_fields().filter(move |field| !has_long_cigar || field.name != *b"CG")
+    #[inline(always)]
+    pub fn fields(&self) -> Fields<'a> {
+        Fields { skips_cigar: self.has_long_cigar(), ..self.all_fields() }
     }
 
     /// The value of the first tag with that `name`, if it is text.
@@ -164,6 +194,7 @@ impl<'a> BamView<'a> {
         packed.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes))
     }
 
+    #[inline(always)]
     pub fn operations(&self) -> impl DoubleEndedIterator<Item = (Operation, u32)> + use<'a> {
         self.packed_operations().map(|packed| (Operation::ALL[packed as usize & 15], packed >> 4))
     }

@@ -5,8 +5,6 @@ use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 use super::bam_view::{BamView, FixedFields};
 use super::barcodes::BarcodeCounts;
 use super::ends::EndList;
-use super::record::flag;
-use crate::support::external_sort::EntryFormat;
 use crate::support::prefetch_behind;
 
 /// What a duplicate rule learns from a whole fragment, and can no longer see once the sort has parted the mates.
@@ -62,21 +60,6 @@ impl<'a> SortEntry<'a> {
 
 /// The least `SortEntry::coordinate` of a record without a contig.
 pub const UNPLACED: u64 = (u32::MAX as u64) << 31;
-
-/// Entries in the order of `samtools sort`: by contig, position and strand, and then as in the input.
-pub struct ByCoordinate;
-
-impl EntryFormat for ByCoordinate {
-    type Key = (u64, u64);
-
-    #[inline(always)]
-    fn key_and_length(bytes: &[u8]) -> (Self::Key, usize) {
-        let entry = SortEntry::first_of(bytes);
-        let Signature { follows_mate, input_number, .. } = entry.signature();
-        let strand = if follows_mate == 0 { flag::REVERSE } else { flag::MATE_REVERSE };
-        ((entry.coordinate() << 1 | u64::from(entry.record.fixed.has(strand)), input_number), entry.bytes.len())
-    }
-}
 
 /// The entries of some fragments, in the order of the reads.
 #[derive(Default)]

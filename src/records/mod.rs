@@ -15,6 +15,7 @@ mod duplicates;
 mod encoder;
 mod ends;
 mod entry;
+mod entry_order;
 mod fields;
 mod file;
 mod fixmate;
@@ -32,6 +33,7 @@ mod sam;
 mod sam_header;
 mod sink;
 mod sorting;
+mod spill_columns;
 mod tally;
 #[cfg(test)]
 mod tests;

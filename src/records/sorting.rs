@@ -13,7 +13,8 @@ use super::duplicates::{
     with_verdicts, with_verdicts_of_slots,
 };
 use super::encoder::{EncodedBlock, Encoder};
-use super::entry::{ByCoordinate, SortEntry, UnsortedEntries, entries};
+use super::entry::{SortEntry, UnsortedEntries, entries};
+use super::entry_order::ByCoordinate;
 use super::options::RecordOptions;
 use super::record::flag::*;
 use super::tally::{LibraryCounts, add_each};

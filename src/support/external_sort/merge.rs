@@ -37,7 +37,7 @@ pub fn merge<F: EntryFormat>(runs: Vec<Vec<Segment<F::Key>>>, block_bytes: usize
     segments.sort_by_key(|(_, segment)| segment.first_key);
     let mut loaded = map_on_cores(Box::new(segments.into_iter().map(Ok)), |(number, segment)| {
         let key = segment.first_key;
-        let bytes = Arc::new(segment.load()?);
+        let bytes = Arc::new(segment.load::<F>()?);
         let handles = handles_of::<F>(&bytes, 0).collect::<Result<_>>()?;
         Ok(OpenSegment { key, number, cursor: Box::new(MergeCursor { bytes, handles, taken: 0, last_use: None }) })
     });

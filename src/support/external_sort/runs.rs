@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use crate::support::figures::Stage;
 use crate::support::helpers::{prefetch, prefetch_behind};
 use crate::support::monitor::Monitor;
-use crate::support::spill::{Spill, Spilled};
+use crate::support::spill::{Column, Spill, Spilled};
 
 pub trait SortKey: Copy + Ord + Default + Send + Sync + 'static {}
 
@@ -22,6 +22,16 @@ pub trait EntryFormat: 'static {
 
     /// The key and the length of the entry that `bytes` start with.
     fn key_and_length(bytes: &[u8]) -> (Self::Key, usize);
+
+    /// Some entries as they are spilled.
+    fn split(entries: &[u8]) -> Vec<Column<'_>> {
+        vec![Column::of_rows(entries)]
+    }
+
+    /// The entries from what `split` gave, joined.
+    fn join(columns: Vec<u8>) -> Vec<u8> {
+        columns
+    }
 }
 
 /// An entry's key, and where it is in its run.
@@ -99,14 +109,15 @@ pub struct Segment<K> {
 }
 
 impl<K: SortKey> Segment<K> {
-    pub fn load(self) -> Result<Vec<u8>> {
+    pub fn load<F: EntryFormat<Key = K>>(self) -> Result<Vec<u8>> {
         match self.storage {
             SegmentStorage::Memory(run, range) => Ok(run.gather(range)),
-            SegmentStorage::File(spilled) => spilled.load(),
+            SegmentStorage::File(spilled) => spilled.load().map(F::join),
         }
     }
 
     pub fn spilled<F: EntryFormat<Key = K>>(bytes: &[u8], spill: &Arc<Spill>) -> Result<Self> {
-        Ok(Segment { first_key: F::key_and_length(bytes).0, storage: SegmentStorage::File(spill.store(bytes)?) })
+        let storage = SegmentStorage::File(spill.store_columns(&F::split(bytes))?);
+        Ok(Segment { first_key: F::key_and_length(bytes).0, storage })
     }
 }

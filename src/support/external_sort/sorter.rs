@@ -90,7 +90,7 @@ impl<F: EntryFormat> ExternalSorter<F> {
         let work = move || {
             let segments = Box::new(run.into_segments(segment_bytes, &monitor).into_iter().map(Ok));
             map_on_cores(segments, move |segment| {
-                monitor.time(Stage::Spill, || Segment::spilled::<F>(&segment.load()?, &spill))
+                monitor.time(Stage::Spill, || Segment::spilled::<F>(&segment.load::<F>()?, &spill))
             })
             .collect()
         };
@@ -104,7 +104,7 @@ impl<F: EntryFormat> ExternalSorter<F> {
         let ExternalSorter { sizes, spill, filling, spilled: mut runs, monitor, .. } = self;
         if runs.is_empty() {
             let segments = filling.into_segments(sizes.output_block, &monitor);
-            return Ok(map_on_cores(Box::new(segments.into_iter().map(Ok)), Segment::load));
+            return Ok(map_on_cores(Box::new(segments.into_iter().map(Ok)), Segment::load::<F>));
         }
         let folder = spill.folder.clone();
         drop(spill);
