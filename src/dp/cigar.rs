@@ -1,6 +1,7 @@
 //! CIGARs, and the MD tags that go with them.
 
-use crate::seq::decode;
+use crate::seq::{AMBIGUOUS, decode};
+use crate::support::next_difference;
 
 /// Numbered as in BAM.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,11 +97,11 @@ impl Cigar {
         if self.0[0].0 == Operation::Deletion { self.0.remove(0).1.into() } else { 0 }
     }
 
-    /// Appends the MD tag's text, and returns the number of mismatches. `reference` is in upper-case letters,
-    /// and may end early.
+    /// Appends the MD tag's text, and returns the number of mismatches. `reference` may end early. It is in codes,
+    /// except that an ambiguous base may be its letter in upper case.
     pub fn describe(&self, mut read: &[u8], mut reference: &[u8], text: &mut Vec<u8>) -> u32 {
         // MD cannot hold the signs for a gap or a stop.
-        let shown = |letter: u8| if letter.is_ascii_uppercase() { letter } else { b'N' };
+        let shown = |base: u8| if base.is_ascii_uppercase() { base } else { decode(base.min(AMBIGUOUS)) };
         let mut run = 0;
         let mut mismatches = 0;
         let end_run = |run: &mut usize, text: &mut Vec<u8>| {
@@ -110,26 +111,19 @@ impl Cigar {
             let length = length as usize;
             match operation {
                 Operation::Match | Operation::Equal | Operation::Different => {
-                    let bases = take(&mut reference, length);
-                    // Most stretches of 16 have no difference, which one vector comparison shows.
-                    for (bases, codes) in bases.chunks(16).zip(take(&mut read, length).chunks(16)) {
-                        if let (Ok(bases), Ok(codes)) = (<&[u8; 16]>::try_from(bases), <&[u8; 16]>::try_from(codes))
-                            && (0..16).fold(0, |differences, place| differences | bases[place] ^ decode(codes[place]))
-                                == 0
-                        {
-                            run += bases.len();
-                            continue;
-                        }
-                        for (&base, &code) in bases.iter().zip(codes) {
-                            if shown(base) == decode(code) {
-                                run += 1;
-                            } else {
-                                end_run(&mut run, text);
-                                text.push(shown(base));
-                                mismatches += 1;
-                            }
+                    let (bases, codes) = (take(&mut reference, length), take(&mut read, length));
+                    let length = bases.len().min(codes.len());
+                    let [mut next, mut counted] = [0; 2];
+                    while let Some(place) = next_difference(&bases[..length], &codes[..length], next) {
+                        next = place + 1;
+                        if shown(bases[place]) != decode(codes[place]) {
+                            run += place - std::mem::replace(&mut counted, next);
+                            end_run(&mut run, text);
+                            text.push(shown(bases[place]));
+                            mismatches += 1;
                         }
                     }
+                    run += length - counted;
                 }
                 Operation::Deletion => {
                     end_run(&mut run, text);
@@ -156,9 +150,16 @@ mod tests {
     fn the_md_tag_has_a_number_between_any_two_differences() {
         let cigar = Cigar(vec![(Clip, 1), (Match, 4), (Deletion, 2), (Match, 2), (Insertion, 1), (Match, 2)]);
         let mut text = Vec::new();
-        let mismatches = cigar.describe(&codes_of("GTTGTNAGCA"), b"ACGTGGCACT", &mut text);
+        let mismatches = cigar.describe(&codes_of("GTTGTNAGCA"), &codes_of("ACGTGGCACT"), &mut text);
         assert_eq!((mismatches, &text[..]), (4, &b"0A0C2^GG0C2T0"[..]));
         assert_eq!(cigar.reference_length(), 10);
+    }
+
+    #[test]
+    fn only_n_matches_an_ambiguous_base_and_md_shows_only_letters() {
+        let mut text = Vec::new();
+        let mismatches = Cigar::matching(11).describe(&codes_of("ANNANAAAAAN"), b"\0NRN-*\0\0\0\0\0", &mut text);
+        assert_eq!((mismatches, &text[..]), (4, &b"2R0N1N4A0"[..]));
     }
 
     #[test]

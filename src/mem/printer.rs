@@ -11,15 +11,14 @@ use super::chunk::ReadChunk;
 use super::options::MemOptions;
 use super::quality::{paired_quality, single_quality};
 use super::region::MemContext;
-use super::trace::RegionBases;
 use crate::dp::cigar::{Cigar, Operation, reference_length, write_operations};
 use crate::records::RecordOptions;
 use crate::records::block::{BlockFormat, BlockWriter};
 use crate::records::record::flag::*;
 use crate::records::record::{COPIED_TAGS, Locus, Record, TagValue};
 use crate::seq::contigs::{Contigs, restore_holes};
+use crate::seq::oriented_in;
 use crate::seq::tags::{self, ShownBases};
-use crate::seq::{complement, decode};
 use crate::support::figures::Count;
 use crate::support::prefetch;
 
@@ -74,9 +73,8 @@ impl SamLine<'_> {
 
 #[derive(Default)]
 struct PrintBuffers {
-    region_bases: RegionBases,
     cigar: Cigar,
-    letters: Vec<u8>,
+    reference: Vec<u8>,
     /// The CIGARs, the MD tags and the XA tags of all alignments of the current fragment.
     operations: Vec<(Operation, u32)>,
     md_text: Vec<u8>,
@@ -104,7 +102,7 @@ fn put_number(text: &mut Vec<u8>, before: &[u8], number: impl itoa::Integer) {
 
 impl<'a> MemPrinter<'a> {
     fn line(&mut self, read: &[u8], alignment: &'a Alignment) -> SamLine<'a> {
-        let PrintBuffers { region_bases, cigar, letters, operations, md_text, xa_text, .. } = &mut self.buffers;
+        let PrintBuffers { codes, cigar, reference, operations, md_text, xa_text, .. } = &mut self.buffers;
         let genome = &self.context.genome;
         let region = &alignment.region;
         let is_strict = self.settings.records.strict;
@@ -123,12 +121,14 @@ impl<'a> MemPrinter<'a> {
                 xa_text,
             };
         }
-        let mut start = genome.forward(region.start..region.end).start as u64;
-        region_bases.load(self.context, read, region);
-        letters.clear();
-        letters.extend(region_bases.reference().iter().map(|&code| decode(code)));
+        let is_reverse = genome.is_reverse(region.start);
+        let aligned = &read[region.query_start as usize..region.query_end as usize];
+        let aligned = oriented_in(codes, aligned, is_reverse);
+        let span = genome.forward(region.start..region.end);
+        let mut start = span.start as u64;
+        genome.pac.copy_codes(start, span.end as u64, reference);
         if is_strict {
-            restore_holes(&genome.annotations.holes, start, letters);
+            restore_holes(&genome.annotations.holes, start, reference);
         }
         let kind = |packed: u32| [Operation::Match, Operation::Insertion, Operation::Deletion][packed as usize & 3];
         cigar.0.clear();
@@ -136,7 +136,7 @@ impl<'a> MemPrinter<'a> {
             self.finished.operations[alignment.cigar.range()].iter().map(|&packed| (kind(packed), packed >> 4)),
         );
         if cigar.0.is_empty() {
-            cigar.push(Operation::Match, region_bases.read.len());
+            cigar.push(Operation::Match, aligned.len());
         }
         // bwa leaves deletions at either end out of NM and MD. It drops only one of them from the CIGAR, so if both
         // ends have one, the last is still printed.
@@ -145,10 +145,9 @@ impl<'a> MemPrinter<'a> {
         let trailing = cigar.0.pop_if(is_deletion).filter(|_| skipped > 0 && !is_strict);
         start += u64::from(skipped);
         let md_start = md_text.len();
-        let mismatches = cigar.describe(&region_bases.read, &letters[skipped as usize..], md_text);
+        let mismatches = cigar.describe(aligned, &reference[skipped as usize..], md_text);
         let gaps = cigar.total(Operation::Insertion) + cigar.total(Operation::Deletion);
 
-        let is_reverse = genome.is_reverse(region.start);
         let mut clips = [region.query_start as u32, read.len() as u32 - region.query_end as u32];
         if is_reverse {
             clips.reverse();
@@ -296,15 +295,8 @@ impl<'a> MemPrinter<'a> {
             kept_tags,
             ..
         } = &mut self.buffers;
-        for (buffer, source) in [(&mut *codes, read.codes), (&mut *qualities, read.qualities)] {
-            buffer.clear();
-            buffer.extend_from_slice(source);
-        }
-        if is_reverse(own, mate) {
-            qualities.reverse();
-            codes.reverse();
-            codes.iter_mut().for_each(|code| *code = complement(*code));
-        }
+        let codes = oriented_in(codes, read.codes, is_reverse(own, mate));
+        let qualities = oriented_in(qualities, read.qualities, is_reverse(own, mate));
         let cut = |part: Option<&(Operation, u32)>| {
             part.filter(|part| part.0 == Operation::HardClip).map_or(0, |part| part.1 as usize)
         };

@@ -21,6 +21,27 @@ static NIBBLES: [u8; 256] = {
     nibbles
 };
 
+fn put_bases(codes: &[u8], block: &mut Vec<u8>) {
+    let (pairs, last) = codes.as_chunks();
+    let start = block.len();
+    block.resize(start + pairs.len(), 0);
+    // Most reads have only A, C, G and T, and for those a sum gives the nibbles in a loop that vectorises.
+    let mut seen = 0;
+    for (byte, &pair) in block[start..].iter_mut().zip(pairs) {
+        let pair = u16::from_le_bytes(pair);
+        let [low, high] = [pair & 0x101, pair >> 1 & 0x101];
+        let nibbles = 0x101 + low + 3 * high + 3 * (low & high);
+        *byte = (nibbles << 4 | nibbles >> 8) as u8;
+        seen |= pair;
+    }
+    let nibble = |&code: &u8| NIBBLES[usize::from(code)];
+    if seen & !0x303 != 0 {
+        block.truncate(start);
+        block.extend(pairs.iter().map(|[first, second]| nibble(first) << 4 | nibble(second)));
+    }
+    block.extend(last.first().map(|code| nibble(code) << 4));
+}
+
 /// The size is left at 0, for the caller to fill in.
 fn fixed_fields(record: &Record) -> FixedFields {
     let numbers = |locus: Option<Locus>| locus.map_or([-1; 2], |locus| [locus.contig as i32, locus.position as i32]);
@@ -101,11 +122,8 @@ pub fn push(record: &Record, block: &mut Vec<u8>) -> Result<()> {
     } else {
         put_operations(record, block);
     }
-    let nibble = |&code: &u8| NIBBLES[usize::from(code)];
     let codes = record.codes.unwrap_or_default();
-    let (pairs, last) = codes.as_chunks();
-    block.extend(pairs.iter().map(|[first, second]| nibble(first) << 4 | nibble(second)));
-    block.extend(last.first().map(|code| nibble(code) << 4));
+    put_bases(codes, block);
     // In SAM a lone '*' means that there are no qualities, and BAM must say the same.
     match record.qualities {
         None | Some(b"*") => block.resize(block.len() + codes.len(), 0xff),

@@ -28,8 +28,10 @@ fn copy_mate_fields(fixed: &mut FixedFields, mate: FixedFields) {
 
 /// The sum of a read's good qualities, which its mate has in the ms tag.
 pub fn mate_score(read: &BamView) -> u32 {
-    let good = |&quality: &u8| if quality >= LEAST_GOOD_QUALITY { u32::from(quality) } else { 0 };
-    read.qualities().iter().map(good).fold(0, u32::wrapping_add)
+    let good = |&quality: &u8| u16::from(if quality >= LEAST_GOOD_QUALITY { quality } else { 0 });
+    // The sum of 256 fits in 16 bits, of which a vector holds twice as many.
+    let sums = read.qualities().chunks(256).map(|some| some.iter().map(good).fold(0, u16::wrapping_add));
+    sums.map(u32::from).fold(0, u32::wrapping_add)
 }
 
 /// The value of the MC tag of the `record`'s mate, in BAM's encoding.

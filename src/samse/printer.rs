@@ -11,8 +11,8 @@ use crate::records::record::flag::*;
 use crate::records::record::{COPIED_TAGS, Locus, Record, TagValue};
 use crate::seq::batch::Read;
 use crate::seq::contigs::restore_holes;
-use crate::seq::oriented;
 use crate::seq::tags::{self, ShownBases};
+use crate::seq::{oriented, oriented_in};
 use crate::support::figures::Count;
 use crate::support::monitor::Monitor;
 
@@ -54,7 +54,7 @@ pub struct Printer<'a> {
     block: BlockWriter<'a>,
     /// The record's qualities, the reference under it, and the texts of its MD and XA tags.
     qualities: Vec<u8>,
-    letters: Vec<u8>,
+    reference: Vec<u8>,
     md_text: Vec<u8>,
     alternatives: Vec<u8>,
     kept_tags: Vec<u8>,
@@ -69,7 +69,7 @@ impl<'a> Printer<'a> {
         max_best: i32,
         block_bytes: usize,
     ) -> Self {
-        let [qualities, letters, md_text, alternatives, kept_tags] = Default::default();
+        let [qualities, reference, md_text, alternatives, kept_tags] = Default::default();
         let block = BlockWriter::new(format, options, &genome.annotations.contigs, block_bytes);
         Printer {
             genome,
@@ -77,7 +77,7 @@ impl<'a> Printer<'a> {
             max_best,
             block,
             qualities,
-            letters,
+            reference,
             md_text,
             alternatives,
             kept_tags,
@@ -186,14 +186,9 @@ impl<'a> Printer<'a> {
         let same_contig =
             mapped_mate.filter(|mate| own.locus.map(|locus| locus.contig) == mate.locus.map(|locus| locus.contig));
         let codes = oriented(read.codes, reverse);
-        self.qualities.clear();
-        if reverse {
-            self.qualities.extend(read.qualities.iter().rev())
-        } else {
-            self.qualities.extend(read.qualities)
-        }
         let (edits, ambiguous) = self.describe(own, &codes);
         self.list_alternatives(own);
+        let qualities = oriented_in(&mut self.qualities, read.qualities, reverse);
         let bases = ShownBases { read_length: codes.len(), is_reverse: reverse, range: 0..codes.len() };
         let comment = if self.options.keeps_tags {
             tags::for_record(read.comment, bases, &mut self.kept_tags)
@@ -236,7 +231,7 @@ impl<'a> Printer<'a> {
             spells_mate_contig: false,
             template_length: same_contig.map_or(0, |mate| mate.five_prime_end() - own.five_prime_end()),
             codes: Some(&codes[..]).filter(|codes| prints_empty || !codes.is_empty()),
-            qualities: Some(&self.qualities[..]).filter(|qualities| prints_empty || !qualities.is_empty()),
+            qualities: Some(qualities).filter(|qualities| prints_empty || !qualities.is_empty()),
             tags: &tags,
         };
         self.block.push(&record)
@@ -250,11 +245,11 @@ impl<'a> Printer<'a> {
         }
         let start = own.placement.site.position;
         let end = start + own.cigar.reference_length();
-        self.genome.pac.spell(start, end, &mut self.letters);
+        self.genome.pac.copy_codes(start, end, &mut self.reference);
         if self.options.strict {
-            restore_holes(&self.genome.annotations.holes, start, &mut self.letters);
+            restore_holes(&self.genome.annotations.holes, start, &mut self.reference);
         }
-        let mismatches = own.cigar.describe(codes, &self.letters, &mut self.md_text);
+        let mismatches = own.cigar.describe(codes, &self.reference, &mut self.md_text);
         let gaps = own.cigar.total(Operation::Insertion) + own.cigar.total(Operation::Deletion);
         (mismatches + gaps as u32, self.genome.annotations.ambiguous_bases(start, end) as u32)
     }

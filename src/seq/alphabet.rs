@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use anyhow::{Result, anyhow, ensure};
+use multiversion::multiversion;
 
 use crate::support::declined::declined;
 
@@ -33,6 +34,22 @@ pub fn complement(code: u8) -> u8 {
 /// The codes as they lie on the forward strand of the reference.
 pub fn oriented(codes: &[u8], reverse: bool) -> Cow<'_, [u8]> {
     if reverse { codes.iter().rev().map(|&code| complement(code)).collect() } else { codes.into() }
+}
+
+/// The same with a `buffer` that is used again. It serves for qualities too, which are above all codes and so are only reversed.
+#[inline]
+pub fn oriented_in<'a>(buffer: &'a mut Vec<u8>, codes: &'a [u8], reverse: bool) -> &'a [u8] {
+    if !reverse {
+        return codes;
+    }
+    buffer.resize(codes.len(), 0);
+    write_reverse_complement(codes, buffer);
+    buffer
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn write_reverse_complement(codes: &[u8], target: &mut [u8]) {
+    target.iter_mut().zip(codes.iter().rev()).for_each(|(target, &code)| *target = complement(code));
 }
 
 /// Whether a byte can stand for a base: a letter, or one of the signs for a gap or a stop.

@@ -42,6 +42,6 @@ pub mod taxonomy;
 mod zstd;
 
 pub use alphabet::{
-    AMBIGUOUS, any_fails, complement, decode, encode, ensure_not_protein, is_only_in_proteins, oriented,
+    AMBIGUOUS, any_fails, complement, decode, encode, ensure_not_protein, is_only_in_proteins, oriented, oriented_in,
 };
 pub use raw_read::Role;

@@ -247,15 +247,16 @@ impl PackedDna {
     /// Replaces `bytes` by the symbols in `range`, each spelled as `alphabet` says.
     pub fn unpack(&self, range: std::ops::Range<u64>, alphabet: &[u8; 4], bytes: &mut Vec<u8>) {
         let count = (range.end - range.start) as usize;
+        let spell = |packed: u8| [6, 4, 2, 0].map(|shift| alphabet[usize::from(packed) >> shift & 3]);
         // A table for four symbols at a time pays for itself only on a long range.
-        let spell = |packed: usize| [6, 4, 2, 0].map(|shift| alphabet[packed >> shift & 3]);
-        let table: Vec<[u8; 4]> = (0..if count > 4096 { 256 } else { 0 }).map(spell).collect();
-        bytes.clear();
-        for position in range.step_by(32) {
-            let packed = window(&self.words, position).to_be_bytes().map(usize::from);
-            bytes.extend_from_slice(
-                packed.map(|packed| table.get(packed).copied().unwrap_or_else(|| spell(packed))).as_flattened(),
-            );
+        let table = (count > 1024).then(|| std::array::from_fn::<_, 256, _>(|packed| spell(packed as u8)));
+        bytes.resize(count.next_multiple_of(32), 0);
+        for (position, fours) in range.step_by(32).zip(bytes.as_chunks_mut().0.as_chunks_mut::<8>().0) {
+            let packed = fours.iter_mut().zip(window(&self.words, position).to_be_bytes());
+            match &table {
+                Some(table) => packed.for_each(|(four, packed)| *four = table[usize::from(packed)]),
+                None => packed.for_each(|(four, packed)| *four = spell(packed)),
+            }
         }
         bytes.truncate(count);
     }

@@ -30,5 +30,6 @@ pub mod table;
 pub mod threads;
 
 pub use helpers::{
-    bit_length, lock, on_one_line, prefetch, prefetch_behind, prefetch_far, quote, scramble, take_turns,
+    bit_length, lock, next_difference, on_one_line, prefetch, prefetch_behind, prefetch_far, quote, scramble,
+    take_turns,
 };

@@ -6,21 +6,23 @@ use std::sync::Arc;
 use anyhow::Result;
 use memmap2::Mmap;
 
-use crate::seq::decode;
 use crate::seq::packed::{PackedDna, window};
 use crate::support::prefetch;
 use crate::support::staging::StagedFile;
 
-/// The four codes of each byte.
-static CODES: [[u8; 4]; 256] = {
-    let mut codes = [[0; 4]; 256];
+/// The four symbols of each byte.
+const fn table_of(alphabet: [u8; 4]) -> [[u8; 4]; 256] {
+    let mut symbols = [[0; 4]; 256];
     let mut index = 0;
     while index < 1024 {
-        codes[index / 4][index % 4] = ((index / 4) >> (6 - index % 4 * 2) & 3) as u8;
+        symbols[index / 4][index % 4] = alphabet[(index / 4) >> (6 - index % 4 * 2) & 3];
         index += 1;
     }
-    codes
-};
+    symbols
+}
+
+static CODES: [[u8; 4]; 256] = table_of([0, 1, 2, 3]);
+static LETTERS: [[u8; 4]; 256] = table_of(*b"ACGT");
 
 pub fn pac_bytes(length: u64) -> u64 {
     length / 4 + 2
@@ -70,25 +72,34 @@ impl PacFile {
     /// `codes`.
     #[inline]
     pub fn unpack(&self, range: Range<usize>, codes: &mut Vec<u8>) -> Range<usize> {
+        self.unpack_with(&CODES, range, codes)
+    }
+
+    #[inline(always)]
+    fn unpack_with(&self, table: &[[u8; 4]; 256], range: Range<usize>, symbols: &mut Vec<u8>) -> Range<usize> {
         let bytes = &self.bytes[range.start / 4..range.end.div_ceil(4)];
-        let first = codes.len();
-        codes.resize(first + 4 * bytes.len(), 0);
-        codes[first..]
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(bytes)
-            .for_each(|(four, &byte)| *four = CODES[usize::from(byte)]);
+        let first = symbols.len();
+        symbols.resize(first + 4 * bytes.len(), 0);
+        let fours = symbols[first..].as_chunks_mut().0;
+        fours.iter_mut().zip(bytes).for_each(|(four, &byte)| *four = table[usize::from(byte)]);
         let first = first + range.start % 4;
         first..first + range.len()
     }
 
-    /// Replaces `letters` with the bases from `start` to `end` as A, C, G and T.
+    /// Replaces `codes` with those from `start` to `end`, as far as the reference goes.
+    pub fn copy_codes(&self, start: u64, end: u64, codes: &mut Vec<u8>) {
+        self.replace_with(&CODES, start, end, codes);
+    }
+
+    /// The same as A, C, G and T.
     pub fn spell(&self, start: u64, end: u64, letters: &mut Vec<u8>) {
-        letters.clear();
-        let place = self.unpack(start.min(self.length) as usize..end.min(self.length) as usize, letters);
-        letters.truncate(place.end);
-        letters.drain(..place.start);
-        letters.iter_mut().for_each(|code| *code = decode(*code));
+        self.replace_with(&LETTERS, start, end, letters);
+    }
+
+    fn replace_with(&self, table: &[[u8; 4]; 256], start: u64, end: u64, symbols: &mut Vec<u8>) {
+        symbols.clear();
+        let place = self.unpack_with(table, start.min(self.length) as usize..end.min(self.length) as usize, symbols);
+        symbols.truncate(place.end);
+        symbols.drain(..place.start);
     }
 }

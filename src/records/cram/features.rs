@@ -5,19 +5,7 @@ use super::record::operations;
 use super::reference::ReferenceWindow;
 use super::series::{DataSeries, Series};
 use crate::records::bam_view::BamView;
-
-/// The first place from `start` on at which two strings of one length differ.
-#[inline]
-fn next_difference(one: &[u8], other: &[u8], start: usize) -> Option<usize> {
-    let ((words, rest), (other_words, other_rest)) = (one[start..].as_chunks(), other[start..].as_chunks());
-    for (index, (&word, &other_word)) in words.iter().zip(other_words).enumerate() {
-        let difference = u64::from_le_bytes(word) ^ u64::from_le_bytes(other_word);
-        if difference != 0 {
-            return Some(start + 8 * index + difference.trailing_zeros() as usize / 8);
-        }
-    }
-    rest.iter().zip(other_rest).position(|(one, other)| one != other).map(|index| one.len() - rest.len() + index)
-}
+use crate::support::next_difference;
 
 /// The NM and MD tags that a reader restores.
 #[derive(Default)]
