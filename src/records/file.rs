@@ -105,7 +105,7 @@ impl RecordFile {
         let (Some(header), RecordFormat::Cram(reference, version)) = (self.cram_header.take(), &self.format) else {
             return Ok(());
         };
-        self.put(&cram::file_start(reference.with_checksums(header), *version)?)
+        self.put(&cram::file_start(reference.with_checksums(header)?, *version)?)
     }
 
     pub fn write(&mut self, block: EncodedBlock) -> Result<()> {

@@ -38,7 +38,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-pub use cram::{CramReference, CramVersion};
+pub use cram::{CramReference, CramVersion, SourceCheck};
 pub use given_header::GivenHeader;
 pub use index_files::earlier_indexes;
 pub use input::{AlignmentFiles, OpenInput};

@@ -106,6 +106,9 @@ impl Sink {
         let Sink { mut file, qc, mut sorter, format, options, monitor } = self;
         file.start(header, contigs)?;
         for block in blocks {
+            if let RecordFormat::Cram(reference, _) = &format.encoding.format {
+                reference.ensure_not_refused()?;
+            }
             let block = block?;
             monitor.time(Stage::Write, || match block {
                 RecordBlock::Encoded(block) => file.write(block),

@@ -15,18 +15,19 @@ use crate::formats::bwa::pac::PacFile;
 use crate::formats::bwa::reader::IndexFiles;
 use crate::formats::companions::Companion;
 use crate::machine::Machine;
-use crate::records::CramReference;
+use crate::records::{CramReference, SourceCheck};
 use crate::seq::contigs::{Contig, Contigs, restore_holes};
 use crate::seq::input::{Compression, Input};
 use crate::seq::layout::Detail;
 use crate::seq::local_reference::{LocalReference, ReferenceBases, ReferenceLoader, spells_checksum};
 use crate::seq::packed::{MAX_LENGTH, PackedDna};
 use crate::seq::reference::{ParseOptions, Reference};
-use crate::support::budget::Kept;
+use crate::support::budget::{Budget, Kept};
 use crate::support::figures::Stage;
 use crate::support::memory::MIB;
+use crate::support::monitor::Monitor;
 use crate::support::paths::folder_of;
-use crate::support::quote;
+use crate::support::{quote, threads};
 
 pub const INPUT_FLAG: &str = "--input-reference";
 /// Batches of reads later take the memory that the FASTA file had, so a refusal must name enough for them too.
@@ -55,9 +56,10 @@ fn index_bytes(files: &IndexFiles) -> u64 {
     files.annotation_bytes() + files.contig_count() * LocalReference::BYTES_EACH
 }
 
-fn of_index(machine: &Machine, files: &IndexFiles, address: Result<String, String>) -> Result<LocalReference> {
+fn of_index(machine: &Machine, files: &IndexFiles) -> Result<LocalReference> {
     let kept = machine.host.keep(index_bytes(files));
     let bases = IndexBases { annotations: files.annotations()?, pac: files.pac("pac")?, _kept: kept };
+    let address = Err("an index is no FASTA file".into());
     Ok(LocalReference::new(bases, format!("the index {}", files.prefix.display()), address))
 }
 
@@ -104,17 +106,37 @@ fn name_for_readers(fasta: &Reference, path: &Path, compression: Option<Compress
     name.filter(|name| !name.contains(char::is_control)).map(Into::into).context("SAM cannot hold its name")
 }
 
-/// Reads `input`, which is the FASTA file at `path`. The budget must have room for `least_bytes` in its place.
+const PARSING: ParseOptions = ParseOptions { lines: Detail::Contigs, ..ParseOptions::up_to(MAX_LENGTH) };
+
+/// A FASTA file that has been read to its end. It has its bases only if the budget had room for them.
+struct ReadFasta {
+    fasta: Reference,
+    compression: Option<Compression>,
+}
+
+impl ReadFasta {
+    fn new(host: &Budget, monitor: &Monitor, input: Input) -> Result<ReadFasta> {
+        let compression = input.compression;
+        let fasta =
+            monitor.time(Stage::ReadReference, || Reference::read_within([Ok(input)], &PARSING, host, monitor))?;
+        Ok(ReadFasta { fasta, compression })
+    }
+
+    /// The budget must also have room for `least_bytes` in its place.
+    fn keep(self, host: &Arc<Budget>, path: &Path, least_bytes: u64) -> Result<LocalReference> {
+        let ReadFasta { fasta, compression } = self;
+        let lists = fasta.counts.bytes(&PARSING) + fasta.counts.contigs * LocalReference::BYTES_EACH;
+        let bytes = PackedDna::bytes_for(fasta.length) + lists;
+        host.require(least_bytes.max(bytes + 2 * Companion::Fai.bytes_for(&fasta.counts, path)))?;
+        let address = name_for_readers(&fasta, path, compression)
+            .map_err(|reason| format!("samtools cannot open {}: {reason:#}", path.display()));
+        Ok(LocalReference::new(FastaBases { fasta, _kept: host.keep(bytes) }, path.display().to_string(), address))
+    }
+}
+
+/// Reads `input`, which is the FASTA file at `path`.
 fn of_fasta(machine: &Machine, input: Input, path: &Path, least_bytes: u64) -> Result<LocalReference> {
-    let compression = input.compression;
-    let options = ParseOptions { lines: Detail::Contigs, ..ParseOptions::up_to(MAX_LENGTH) };
-    let fasta = machine.monitor.time(Stage::ReadReference, || Reference::read([Ok(input)], &options, machine))?;
-    let lists = fasta.counts.bytes(&options) + fasta.counts.contigs * LocalReference::BYTES_EACH;
-    let bytes = PackedDna::bytes_for(fasta.length) + lists;
-    machine.host.require(least_bytes.max(bytes + 2 * Companion::Fai.bytes_for(&fasta.counts, path)))?;
-    let address = name_for_readers(&fasta, path, compression)
-        .map_err(|reason| format!("samtools cannot open {}: {reason:#}", path.display()));
-    Ok(LocalReference::new(FastaBases { fasta, _kept: machine.host.keep(bytes) }, path.display().to_string(), address))
+    ReadFasta::new(&machine.host, &machine.monitor, input)?.keep(&machine.host, path, least_bytes)
 }
 
 /// The FASTA file at `path`, which the user names with `flag`.
@@ -132,7 +154,7 @@ pub fn input_reference(index: &Arc<PlannedIndex>, given: Option<&Path>) -> Resul
         return loader.get().map(|_| loader);
     }
     let index = Arc::clone(index);
-    let load = move || of_index(&index.machine, &index.files, Err("an index is no FASTA file".into())).map(Some);
+    let load = move || of_index(&index.machine, &index.files).map(Some);
     Ok(ReferenceLoader::new(INPUT_FLAG, false, load))
 }
 
@@ -161,15 +183,25 @@ fn header_bytes(contigs: u64, address_bytes: usize) -> u64 {
     contigs * (2 * size_of::<usize>() + 3 * ("\tM5:\tUR:file://".len() + 32 + address_bytes)) as u64
 }
 
+/// The name of `fasta` for the header. If it has none, this says why.
+fn address_of(fasta: &LocalReference, monitor: &Monitor) -> Option<String> {
+    let explain =
+        |reason: &_| monitor.say(format_args!("the CRAM file gives its reference by checksum alone, since {reason}"));
+    fasta.address.clone().inspect_err(explain).ok()
+}
+
 /// Starts on the checksums of the contigs with those `numbers`, which the header of a CRAM file needs.
-fn for_output(machine: &Machine, local: Arc<LocalReference>, numbers: Vec<usize>) -> CramReference {
-    let kept = machine.host.keep(header_bytes(numbers.len() as u64, local.address.as_ref().map_or(0, String::len)));
-    if let Err(reason) = &local.address {
-        machine.monitor.say(format_args!("the CRAM file gives its reference by checksum alone, since {reason}"));
-    }
-    let reference = CramReference { local, numbers, _kept: kept };
+fn with_checksums(local: Arc<LocalReference>, numbers: Vec<usize>, source: SourceCheck, kept: Kept) -> CramReference {
+    let reference = CramReference { local, numbers, source: source.into(), _kept: kept };
     reference.start_checksums();
     reference
+}
+
+/// The same for a reference that is the FASTA file itself.
+fn for_output(machine: &Machine, fasta: Arc<LocalReference>, numbers: Vec<usize>) -> CramReference {
+    let kept = machine.host.keep(header_bytes(numbers.len() as u64, fasta.address.as_ref().map_or(0, String::len)));
+    let source = SourceCheck::Passed(address_of(&fasta, &machine.monitor));
+    with_checksums(fasta, numbers, source, kept)
 }
 
 fn open_source(machine: &Machine, path: &Path) -> Result<Input> {
@@ -197,20 +229,36 @@ pub fn of_checked_fasta(
     Ok(for_output(machine, fasta.into(), numbers))
 }
 
-/// The index's bases, once they are known to be those of its FASTA file: the one that is `given`, or else the index's prefix.
+/// The index's bases, which must be those of its FASTA file: the one that is `given`, or else the index's prefix. The check
+/// takes a second for a human genome. So where the budget can spare its memory, aligning starts meanwhile.
 pub fn check(machine: &Machine, files: &IndexFiles, given: Option<&Path>) -> Result<CramReference> {
-    let path = given.unwrap_or(&files.prefix);
-    let input = open_source(machine, path)?;
-    // A refusal must name the memory that is taken below too.
-    let later_bytes =
-        index_bytes(files) + header_bytes(files.contig_count(), std::path::absolute(path)?.as_os_str().len());
-    let later = machine.host.keep(later_bytes);
-    let fasta = of_fasta(machine, input, path, LEAST_BYTES)?;
-    drop(later);
-    let index = of_index(machine, files, fasta.address.clone())?;
-    compare(&index, &fasta).with_context(|| not_the_source(path, files))?;
+    let path = given.unwrap_or(&files.prefix).to_path_buf();
+    let input = open_source(machine, &path)?;
+    let host = &machine.host;
+    let kept = host.keep(header_bytes(files.contig_count(), std::path::absolute(&path)?.as_os_str().len()));
+    let index = Arc::new(of_index(machine, files)?);
+    let bases = files.bases();
+    let check_in = {
+        let (index, monitor, remedy) = (Arc::clone(&index), Arc::clone(&machine.monitor), not_the_source(&path, files));
+        move |budget: &Arc<Budget>, least_bytes| {
+            let read = ReadFasta::new(budget, &monitor, input)?;
+            // A far larger file might not fit, and more memory would be no remedy.
+            ensure!(read.fasta.length <= 2 * bases, "{remedy}: it has {} bases and not {bases}", read.fasta.length);
+            let fasta = read.keep(budget, &path, least_bytes)?;
+            compare(&index, &fasta).context(remedy).map(|()| address_of(&fasta, &monitor))
+        }
+    };
+    let share = host.share(1);
+    let spare = Budget::new(Some(share.bytes()));
+    let source = match spare.fits(2 * (PackedDna::bytes_for(bases) + 2 * index_bytes(files))) {
+        true => SourceCheck::Running(threads::spawn(move || (check_in(&spare, 0), share).0)?),
+        false => {
+            drop(share);
+            SourceCheck::Passed(check_in(host, LEAST_BYTES)?)
+        }
+    };
     let numbers = (0..index.contigs().len()).collect();
-    Ok(for_output(machine, index.into(), numbers))
+    Ok(with_checksums(index, numbers, source, kept))
 }
 
 /// The reference for records that were aligned elsewhere. `header` is SAM text, whose @SQ lines are those of the `contigs`.

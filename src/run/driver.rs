@@ -1,4 +1,4 @@
-//! The order of a run. Everything that can be refused is checked before the output is touched, and reading starts before the
+//! The order of a run. Everything that can be refused is checked before any output is written, and reading starts before the
 //! index is loaded.
 
 use std::path::Path;

@@ -195,6 +195,16 @@ impl Reference {
         options: &ParseOptions,
         machine: &Machine,
     ) -> Result<Reference> {
+        Reference::read_within(inputs, options, &machine.host, &machine.monitor)
+    }
+
+    /// The same in a budget of its own.
+    pub fn read_within(
+        inputs: impl IntoIterator<Item = Result<Input>>,
+        options: &ParseOptions,
+        host: &Budget,
+        monitor: &Monitor,
+    ) -> Result<Reference> {
         let mut builder = ReferenceReader {
             reference: Reference::derived(Contigs::default(), Vec::new())?,
             options,
@@ -204,14 +214,14 @@ impl Reference {
             title: Vec::new(),
             start: 0,
             amino_acids: 0,
-            host: &machine.host,
+            host,
             is_storing: true,
         };
         for input in inputs {
             let input = input?;
             let name = input.name.clone();
             builder.names.push(name.clone());
-            builder.read_file(input, &machine.monitor).context(name)?;
+            builder.read_file(input, monitor).context(name)?;
         }
         if builder.is_storing {
             builder.check_names().map_err(declined)?;
@@ -222,7 +232,7 @@ impl Reference {
             reference.length > 0,
             "{names}: there are headers but no bases; put each sequence on the lines after its header"
         );
-        reference.warn_of_oddities(&|message| machine.monitor.warn(format_args!("{names}: {message}")));
+        reference.warn_of_oddities(&|message| monitor.warn(format_args!("{names}: {message}")));
         Ok(reference)
     }
 

@@ -22,7 +22,7 @@ pub struct ParseOptions {
 }
 
 impl ParseOptions {
-    pub fn up_to(bases: u64) -> ParseOptions {
+    pub const fn up_to(bases: u64) -> ParseOptions {
         ParseOptions {
             bases,
             remedy: ", which is the limit; index it in parts",

@@ -60,7 +60,15 @@ fn cram_has_the_fastas_checksums_and_needs_the_same_fasta() {
     );
     let map = "bwtsw-gpu map other 1.fq -f out.cram";
     scratch.refuses(map, &["--reference"]);
-    scratch.refuses(&format!("{map} --reference ref.fa"), &["ref.fa is not what", "other bases"]);
+    // A large budget checks the file beside the aligning, which may end first. A small one checks it before.
+    for budget in ["--host-memory 300MiB", "--host-memory 8GiB"] {
+        for reads in ["1.fq", "/dev/null"] {
+            let line = format!("bwtsw-gpu map other {reads} -t 2 {budget} -f out.cram --reference");
+            scratch.refuses(&format!("{line} ref.fa"), &["ref.fa is not what", "other bases"]);
+            let larger = "<(for copy in a b c; do sed \"s/^>/>$copy/\" ref.fa; done)";
+            scratch.refuses(&format!("{line} {larger}"), &["is not what", "bases and not"]);
+        }
+    }
     scratch.refuses(&format!("{map} --reference <(gzip -dc real.fa.gz | sed 2d)"), &["bases and not"]);
     scratch.refuses(r"bwtsw-gpu mem -H '@SQ\tSN:x\tLN:1' ref.fa 1.fq -o out.cram", &["@SQ", "in order"]);
     assert!(!scratch.path("out.cram").exists());

@@ -14,5 +14,5 @@ mod tags;
 
 pub use codecs::CramVersion;
 pub use framing::{file_end, file_start};
-pub use reference::CramReference;
+pub use reference::{CramReference, SourceCheck};
 pub use slice::{CramEncoder, CramIndex, CramSlice, SliceRule};

@@ -2,18 +2,34 @@
 
 use std::io::Write;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 
+use anyhow::{Result, bail};
 use rayon::prelude::*;
 
 use crate::seq::local_reference::{Checksum, LocalReference};
 use crate::support::budget::Kept;
-use crate::support::threads;
+use crate::support::{lock, threads};
+
+/// One thread for so many cores works out the contigs' checksums. A human genome's take it about eight seconds.
+const CORES_PER_CHECKSUM_THREAD: usize = 8;
+
+/// Whether the FASTA file that the header will name has the reference's bases.
+pub enum SourceCheck {
+    /// It gives what `Passed` holds.
+    Running(JoinHandle<Result<Option<String>>>),
+    /// With the name under which samtools can open the file, if it has one.
+    Passed(Option<String>),
+    Failed,
+}
 
 pub struct CramReference {
     pub local: Arc<LocalReference>,
     /// The number in `local` of each of the file's contigs.
     pub numbers: Vec<usize>,
+    pub source: Mutex<SourceCheck>,
     pub _kept: Kept,
 }
 
@@ -26,13 +42,36 @@ impl CramReference {
         self.local.checksum_of_range(self.numbers[contig as usize], range)
     }
 
-    /// Works out the contigs' checksums on a thread of its own, so that the first reads need not wait for them.
+    /// Waits for the check of the FASTA file, and gives its name for readers.
+    fn address(&self) -> Result<Option<String>> {
+        let mut source = lock(&self.source);
+        let address = match std::mem::replace(&mut *source, SourceCheck::Failed) {
+            SourceCheck::Running(check) => check.join().expect("the check panicked")?,
+            SourceCheck::Passed(address) => address,
+            SourceCheck::Failed => bail!("the FASTA file is not the reference; name the right one with --reference"),
+        };
+        *source = SourceCheck::Passed(address.clone());
+        Ok(address)
+    }
+
+    /// Fails if the check of the FASTA file has, without waiting for it.
+    pub fn ensure_not_refused(&self) -> Result<()> {
+        let has_ended = matches!(&*lock(&self.source), SourceCheck::Running(check) if check.is_finished());
+        if has_ended { self.address().map(drop) } else { Ok(()) }
+    }
+
+    /// Works out the contigs' checksums on threads of their own, so that the first reads need not wait for them.
     pub fn start_checksums(&self) {
-        let (local, numbers) = (Arc::downgrade(&self.local), self.numbers.clone());
-        // The thread ends with the run. If it does not start, `finish_checksums` has more to do.
-        let _ = threads::spawn(move || {
-            numbers.into_iter().try_for_each(|own| local.upgrade().map(|local| _ = local.checksum(own)))
-        });
+        let (numbers, taken) = (Arc::<[usize]>::from(&self.numbers[..]), Arc::new(AtomicUsize::new(0)));
+        for _ in 0..rayon::current_num_threads().div_ceil(CORES_PER_CHECKSUM_THREAD).min(numbers.len()) {
+            let (local, numbers, taken) = (Arc::downgrade(&self.local), Arc::clone(&numbers), Arc::clone(&taken));
+            // The thread ends with the run. If it does not start, `finish_checksums` has more to do.
+            let _ = threads::spawn(move || {
+                while let Some((local, &number)) = local.upgrade().zip(numbers.get(taken.fetch_add(1, Relaxed))) {
+                    local.checksum(number);
+                }
+            });
+        }
     }
 
     /// Works out those that are still missing, on all cores.
@@ -41,9 +80,9 @@ impl CramReference {
     }
 
     /// Gives each @SQ line of `header`, which are those of the contigs in order, the true M5 and UR fields.
-    pub fn with_checksums(&self, header: Vec<u8>) -> Vec<u8> {
+    pub fn with_checksums(&self, header: Vec<u8>) -> Result<Vec<u8>> {
+        let address_field = self.address()?.map_or(String::new(), |name| format!("\tUR:file://{name}"));
         self.finish_checksums();
-        let address_field = self.local.address.as_ref().map_or(String::new(), |name| format!("\tUR:file://{name}"));
         let mut checksums = self.numbers.iter().map(|&number| self.local.checksum(number));
         let mut text = Vec::with_capacity(header.len());
         for line in header.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
@@ -56,7 +95,7 @@ impl CramReference {
             }
             text.push(b'\n');
         }
-        text
+        Ok(text)
     }
 }
 
