@@ -14,7 +14,7 @@ const BLOCK: usize = 0xff00;
 /// The bytes that are compressed in one piece of work.
 pub const GROUP_BYTES: usize = 16 * BLOCK;
 /// So many groups of sorted records share a level. A trial for each group would add a fifth to its time.
-pub const GROUPS_PER_TRIAL: u64 = 8;
+pub const GROUPS_PER_TRIAL: u64 = 32;
 
 /// libdeflate's levels. The thorough one takes nearly twice as long, and mostly gains where reads overlap deeply.
 const FAST_LEVEL: i32 = 1;

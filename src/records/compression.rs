@@ -13,15 +13,18 @@ use super::cram::{CramEncoder, CramSlice, SliceRule};
 use super::encoder::EncodedBlock;
 use super::index::IndexedRecord;
 use super::options::RecordOptions;
-use crate::support::budget::{Budget, Kept, MOST_CORES};
+use crate::support::budget::{Budget, Kept, Loan, MOST_CORES};
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
-use crate::support::pipeline::{TryIter, map_on_cores};
+use crate::support::pipeline::{TryIter, map_in_pool};
 
 /// How many groups are compressed at once, and the memory for them.
 pub struct CompressionMemory {
     groups: usize,
+    group_bytes: usize,
+    host: Arc<Budget>,
     _kept: Kept,
+    _loan: Option<Loan>,
 }
 
 impl CompressionMemory {
@@ -39,7 +42,15 @@ impl CompressionMemory {
         let most = rayon::current_num_threads().min(MOST_CORES) + 2;
         // The smallest chunks hold no group, so there is a reservation for one that is filled and one that is compressed.
         let groups = most.min(1 + most * Self::CHUNKS * host.chunk_bytes() / group_bytes);
-        Some(CompressionMemory { groups, _kept: host.keep(group_bytes as u64 * 4 / 3) })
+        let kept = host.keep(group_bytes as u64 * 4 / 3);
+        Some(CompressionMemory { groups, group_bytes, host: Arc::clone(host), _kept: kept, _loan: None })
+    }
+
+    /// Groups are written in order, so with one for each core the cores would often wait for the slowest.
+    fn borrow_more(&mut self) {
+        let loan = self.host.lend((self.groups * self.group_bytes) as u64);
+        self.groups += loan.bytes() as usize / self.group_bytes;
+        self._loan = Some(loan);
     }
 }
 
@@ -96,7 +107,7 @@ impl RecordCompressor {
     pub fn new(cram: Option<CramEncoder>, is_sorted: bool, memory: CompressionMemory, monitor: Arc<Monitor>) -> Self {
         let slice_rule = cram.as_ref().map(|_| SliceRule::new(is_sorted));
         let (to_cores, groups) = channel();
-        let from_cores = map_on_cores(Box::new(groups.into_iter()), move |group: RecordGroup| {
+        let from_cores = map_in_pool(Box::new(groups.into_iter()), 2 * (MOST_CORES + 2), move |group: RecordGroup| {
             monitor.time(Stage::Compress, || match &cram {
                 Some(encoder) => encoder.encode(group.parts().flat_map(records)).map(CompressedGroup::Cram),
                 None => group.into_bgzf(),
@@ -121,6 +132,10 @@ impl RecordCompressor {
     }
 
     fn end_group(&mut self, write: WriteGroup) -> Result<()> {
+        // Sorted records come only when the input has given its memory back.
+        if self.is_sorted && self.groups == 0 {
+            self.memory.borrow_more();
+        }
         if self.in_flight == self.memory.groups {
             self.write_oldest(write)?;
         }

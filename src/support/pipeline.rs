@@ -102,11 +102,20 @@ pub fn map_on_some_cores<T: Send + 'static, U: Send + 'static>(
     cores: usize,
     work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
 ) -> TryIter<U> {
+    map_in_pool(items, rayon::current_num_threads().min(cores), work)
+}
+
+/// The same with at most `depth + 2` items in flight, however few the cores are.
+pub fn map_in_pool<T: Send + 'static, U: Send + 'static>(
+    items: TryIter<T>,
+    depth: usize,
+    work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
+) -> TryIter<U> {
     let spawn = |closure| {
         rayon::spawn(closure);
         Ok(())
     };
-    map_with(items, rayon::current_num_threads().min(cores), spawn, work)
+    map_with(items, depth, spawn, work)
 }
 
 /// The same for work that mostly waits: each of up to `depth + 2` items gets a thread.
