@@ -1,13 +1,13 @@
 //! A file's bytes in chunks, and reading them by lines.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufRead, Cursor, ErrorKind, Read};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow};
 
 use crate::support::digest::Digest;
 use crate::support::lock;
-use crate::support::pipeline::{TryIter, generate};
+use crate::support::pipeline::{TryIter, ahead, generate};
 
 /// What is known of a file so far.
 #[derive(Default)]
@@ -53,6 +53,47 @@ pub fn chunks_of(
         summary.inflated = [summary.digest.size, summary.inflated[1] + chunk.len() as u64];
         Ok((!chunk.is_empty()).then_some(chunk))
     })
+}
+
+/// Reads a file on a thread of its own, so that the one core that inflates it does not wait for the writer of a pipe.
+pub struct ReadAhead {
+    pieces: TryIter<io::Result<Vec<u8>>>,
+    piece: Cursor<Vec<u8>>,
+}
+
+impl ReadAhead {
+    /// About ten of the `file`'s buffers are held.
+    pub fn new(mut file: impl BufRead + Send + 'static) -> ReadAhead {
+        let pieces = std::iter::from_fn(move || {
+            let piece = file.fill_buf().map(<[u8]>::to_vec);
+            file.consume(piece.as_ref().map_or(0, Vec::len));
+            (!piece.as_ref().is_ok_and(Vec::is_empty)).then_some(Ok(piece))
+        });
+        ReadAhead { pieces: ahead(pieces, 8), piece: Cursor::default() }
+    }
+}
+
+impl BufRead for ReadAhead {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.piece.fill_buf()?.is_empty()
+            && let Some(piece) = self.pieces.next()
+        {
+            // The outer error says that the thread did not start.
+            self.piece = Cursor::new(piece.map_err(|error| io::Error::new(ErrorKind::OutOfMemory, error))??);
+        }
+        self.piece.fill_buf()
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.piece.consume(count);
+    }
+}
+
+impl Read for ReadAhead {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.fill_buf()?;
+        self.piece.read(buffer)
+    }
 }
 
 /// Reads a stream of chunks by lines or by counted bytes.

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::bam::BamHeader;
-use super::chunks::{ChunkReader, Summary, chunks_of};
+use super::chunks::{ChunkReader, ReadAhead, Summary, chunks_of};
 use super::gzip::{Members, Warn};
 use super::local_reference::ReferenceLoader;
 use super::{bgzf, cram, gzip_file, zstd};
@@ -220,6 +220,7 @@ impl Input {
             has_cores && *size >= gzip_file::LEAST_BYTES && (&file).stream_position().is_ok_and(|at| at == 0)
         };
         let large = summary.size.filter(is_large).zip(file.try_clone().ok());
+        let is_pipe = summary.size.is_none();
         let summary = Arc::new(Mutex::new(summary));
         let mut magic = Vec::new();
         let mut file = Digesting(file, Arc::clone(&summary));
@@ -237,6 +238,7 @@ impl Input {
                             gzip_file::ParallelInflater::new(file, size, &machine.host, Arc::clone(&summary), warn)?;
                         chunks_of(inflater, chunk_bytes, shared)
                     }
+                    None if is_pipe => chunks_of(Members::new(ReadAhead::new(raw), warn), chunk_bytes, shared),
                     None => chunks_of(Members::new(raw, warn), chunk_bytes, shared),
                 };
                 (chunks, Some(Compression::Stream))

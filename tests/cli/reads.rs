@@ -76,6 +76,17 @@ fn damage_is_refused_by_every_command_and_leaves_no_output() {
 }
 
 #[test]
+fn gzip_from_a_pipe_gives_the_files_records_unless_it_is_cut() {
+    let scratch = Scratch::indexed("cpu");
+    // This budget reads the pipe in many pieces.
+    let map = |reads: &str| format!("bwtsw-gpu map -t 2 --host-memory 300MiB ref.fa {reads} -f out.sam");
+    let records = |reads| scratch.text(&format!("{}; grep -v ^@ out.sam", map(reads)));
+    scratch.run("cat 1.fq.gz 2.fq.gz >both.fq.gz");
+    assert!(records("<(cat both.fq.gz)") == records("both.fq.gz"));
+    scratch.refuses(&map("<(head -c -9 1.fq.gz)"), &["truncated"]);
+}
+
+#[test]
 fn empty_files_and_empty_reads() {
     let scratch = with_clean_reads();
     assert_eq!(scratch.run("bwtsw-gpu aln ref.fa /dev/null | tee none.sai").len(), 68);
