@@ -154,3 +154,45 @@ impl SuperBlock {
         Some(self.starts.iter().map(|starts| &self.offsets[starts[range]..starts[range + 1]]).collect())
     }
 }
+
+/// The positions of a block's suffixes, by slot. They stay in their chunks' lists, because copying them into one array
+/// would take a ninth of the sort's time.
+pub struct SlotPositions<'a> {
+    chunks: Chunks<'a>,
+    lists: Vec<&'a [u32]>,
+    /// The slots before each chunk's, and then all slots.
+    earlier: Vec<usize>,
+}
+
+impl<'a> SlotPositions<'a> {
+    pub fn new(chunks: Chunks<'a>, lists: Vec<&'a [u32]>) -> Self {
+        let mut earlier = vec![0];
+        lists.iter().for_each(|list| earlier.push(earlier[earlier.len() - 1] + list.len()));
+        SlotPositions { chunks, lists, earlier }
+    }
+
+    pub fn count(&self) -> usize {
+        self.earlier[self.lists.len()]
+    }
+
+    fn chunk_of(&self, slot: usize) -> usize {
+        self.earlier.partition_point(|&earlier| earlier <= slot) - 1
+    }
+
+    pub fn get(&self, slot: usize) -> u64 {
+        let chunk = self.chunk_of(slot);
+        self.chunks.start(chunk) + u64::from(self.lists[chunk][slot - self.earlier[chunk]])
+    }
+
+    /// Replaces `positions` with those of the `slots`, as far as there are any.
+    pub fn copy(&self, slots: Range<usize>, positions: &mut Vec<u64>) {
+        positions.clear();
+        for chunk in (self.chunk_of(slots.start)..self.lists.len()).take_while(|&chunk| self.earlier[chunk] < slots.end)
+        {
+            let (list, start) = (self.lists[chunk], self.chunks.start(chunk));
+            let [first, end] =
+                [slots.start, slots.end].map(|slot| slot.saturating_sub(self.earlier[chunk]).min(list.len()));
+            positions.extend(list[first..end].iter().map(|&offset| start + u64::from(offset)));
+        }
+    }
+}

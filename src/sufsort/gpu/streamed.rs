@@ -13,7 +13,7 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::alphabets::GpuAlphabet;
-use super::bucketer::{BYTES_PER_SUFFIX, Chunks, SuperBlock};
+use super::bucketer::{BYTES_PER_SUFFIX, Chunks, SlotPositions, SuperBlock};
 use super::kernels::{CoverView, TextView, position_of, suffixes};
 use super::workspace::{BYTES_PER_ITEM, BlockWorkspace, Depth, FIXED_BYTES};
 use crate::gpu::pairs::MAX_PAIRS;
@@ -24,7 +24,6 @@ use crate::sufsort::cpu::ties::RankedText;
 use crate::sufsort::plan::{BucketRange, Selection, SortCosts, longest_period};
 use crate::sufsort::text::PackedText;
 use crate::support::figures::{Count, Stage};
-use crate::support::huge_pages::HugePageArray;
 use crate::support::memory::MIB;
 use crate::support::monitor::Monitor;
 use crate::support::prefetch_far;
@@ -33,11 +32,12 @@ use crate::support::prefetch_far;
 const STAGING_BYTES_PER_SUFFIX: u64 = 4;
 /// Ties that the CPU settles take the most beside that: an item, and for a group of two its start and its slice.
 const TIE_BYTES_PER_SUFFIX: usize = size_of::<u64>() + (size_of::<u32>() + size_of::<&mut [u64]>()) / 2;
-/// The host memory for each suffix of a block: those two, and its position.
+/// The host memory for each suffix of a block: those two, and its offset in a list that may be half full.
 pub const HOST_BYTES_PER_BLOCK_SUFFIX: u64 =
     STAGING_BYTES_PER_SUFFIX + (TIE_BYTES_PER_SUFFIX + size_of::<u64>()) as u64;
 /// Windows reach past the last slot, and must find valid codes there.
 const PADDING_WORDS: usize = 2;
+const PREFETCHED_SLOTS: usize = 64;
 
 /// A slot holds the longest suffix and the symbol before it, unless strings are too long for that to pay.
 pub fn slot_words(longest: u64) -> u64 {
@@ -70,26 +70,47 @@ pub struct StreamPlan {
     pub bucketer: Bucketer,
 }
 
+/// Where each chunk's offsets in the current block are.
+enum BlockLists {
+    /// In the super-block's range that starts at this bucket.
+    Listed(u64),
+    Filtered(Vec<Vec<u32>>),
+}
+
+impl BlockLists {
+    fn positions<'a>(&'a self, super_block: &'a SuperBlock, chunks: Chunks<'a>) -> SlotPositions<'a> {
+        let lists = match self {
+            BlockLists::Listed(bucket) => super_block.offsets(*bucket).expect("the range stays until the next block"),
+            BlockLists::Filtered(lists) => lists.iter().map(Vec::as_slice).collect(),
+        };
+        SlotPositions::new(chunks, lists)
+    }
+}
+
 pub struct StreamedSorter<'a> {
     suffixes: &'a RankedText<'a, DnaSet>,
     plan: StreamPlan,
     /// Those that it will be asked for, in order.
     ranges: Vec<BucketRange>,
     super_block: SuperBlock,
-    /// The positions of the current block's suffixes, by slot.
-    positions: HugePageArray<u64>,
+    block: BlockLists,
     work: BlockWorkspace,
     slots: Buffer<u64>,
     monitor: &'a Monitor,
 }
 
-/// Fills the words from `first` on of the slots of `positions`.
+/// Fills the slots of `positions`, but for the `skipped` words of the first.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn fill_slots(set: PackedText<DnaSet>, positions: &[u64], slot_words: usize, first: usize, mut words: &mut [u64]) {
-    let mut slot = first / slot_words;
-    let mut skipped = first % slot_words;
+fn fill_slots(
+    set: PackedText<DnaSet>,
+    positions: &[u64],
+    slot_words: usize,
+    mut skipped: usize,
+    mut words: &mut [u64],
+) {
+    let mut slot = 0;
     while !words.is_empty() {
-        if let Some(&later) = positions.get(slot + 64) {
+        if let Some(&later) = positions.get(slot + PREFETCHED_SLOTS) {
             let start = set.words.as_ptr().wrapping_add((later.saturating_sub(1) / DnaSet::PER_WORD) as usize);
             prefetch_far(start);
             prefetch_far(start.wrapping_add(slot_words));
@@ -129,7 +150,6 @@ impl<'a> StreamedSorter<'a> {
         }
         let slots = gpu.allocate((plan.capacity * plan.slot_words) as usize + PADDING_WORDS)?;
         work.stream.fill(&slots, 0..slots.len(), 0)?;
-        let positions = HugePageArray::zeroed(plan.capacity as usize)?;
         Ok(StreamedSorter {
             suffixes,
             plan,
@@ -137,7 +157,7 @@ impl<'a> StreamedSorter<'a> {
             super_block: SuperBlock::with_room_for(
                 suffixes.text.length.min(plan.super_block_bytes / BYTES_PER_SUFFIX),
             )?,
-            positions,
+            block: BlockLists::Filtered(Vec::new()),
             work,
             slots,
             monitor,
@@ -179,6 +199,11 @@ impl<'a> StreamedSorter<'a> {
     fn list_positions(&mut self, selection: &Selection) -> u64 {
         let chunks = self.chunks();
         let listed = self.super_block.offsets(selection.first_bucket);
+        if let Some(listed) = listed.as_ref().filter(|_| !selection.is_filtered()) {
+            self.block = BlockLists::Listed(selection.first_bucket);
+            return listed.iter().map(|list| list.len() as u64).sum();
+        }
+        self.block = BlockLists::Filtered(Vec::new());
         let total = AtomicU64::new(0);
         let filter_chunk = |chunk| {
             let mut kept = Vec::new();
@@ -192,35 +217,21 @@ impl<'a> StreamedSorter<'a> {
             let fits = total.fetch_add(kept.len() as u64, Relaxed) + kept.len() as u64 <= self.plan.capacity;
             if fits { kept } else { Vec::new() }
         };
-        let filtered: Vec<Vec<u32>>;
-        let lists = match &listed {
-            Some(listed) if !selection.is_filtered() => listed.clone(),
-            _ => {
-                filtered = (0..chunks.count()).into_par_iter().map(filter_chunk).collect();
-                filtered.iter().map(Vec::as_slice).collect()
-            }
-        };
-        let mut rest = &mut self.positions[..];
-        let targets: Vec<_> = lists.iter().filter_map(|list| rest.split_off_mut(..list.len())).collect();
-        targets.into_par_iter().zip(&lists).enumerate().for_each(|(chunk, (target, list))| {
-            target
-                .iter_mut()
-                .zip(*list)
-                .for_each(|(position, &offset)| *position = chunks.start(chunk) + u64::from(offset));
-        });
-        total.into_inner().max(lists.iter().map(|list| list.len() as u64).sum())
+        self.block = BlockLists::Filtered((0..chunks.count()).into_par_iter().map(filter_chunk).collect());
+        total.into_inner()
     }
 
-    fn upload_slots(&mut self, count: usize) -> Result<()> {
+    fn upload_slots(&mut self) -> Result<()> {
         const PART: usize = 1 << 14;
         let set = self.suffixes.text;
-        let positions = &self.positions[..count];
+        let positions = self.block.positions(&self.super_block, self.chunks());
         let slot_words = self.plan.slot_words as usize;
-        self.work.stream.upload_with(&self.slots, 0..count * slot_words, |first, staged| {
-            staged
-                .par_chunks_mut(PART)
-                .enumerate()
-                .for_each(|(part, words)| fill_slots(set, positions, slot_words, first + part * PART, words));
+        self.work.stream.upload_with(&self.slots, 0..positions.count() * slot_words, |first, staged| {
+            staged.par_chunks_mut(PART).enumerate().for_each_init(Vec::new, |own, (part, words)| {
+                let first = first + part * PART;
+                positions.copy(first / slot_words..(first + words.len()).div_ceil(slot_words) + PREFETCHED_SLOTS, own);
+                fill_slots(set, own, slot_words, first % slot_words, words)
+            });
             Ok(())
         })
     }
@@ -236,7 +247,8 @@ impl BlockSorter for StreamedSorter<'_> {
         if count > self.plan.capacity {
             return Ok(count);
         }
-        monitor.time(Stage::SortBlocksUpload, || self.upload_slots(count as usize))?;
+        monitor.time(Stage::SortBlocksUpload, || self.upload_slots())?;
+        let positions = self.block.positions(&self.super_block, self.chunks());
         let work = &mut self.work;
         let symbols = DnaSet::PER_WORD * self.plan.slot_words;
         let view = TextView::whole(self.slots.pointer(), count * symbols);
@@ -247,7 +259,7 @@ impl BlockSorter for StreamedSorter<'_> {
         monitor.time(Stage::SortBlocksTies, || work.break_ties(view, cover, Depth::Symbols(symbols - 1), sampling))?;
         monitor.add(Count::TiesSettledOnCpu, work.ties.count);
         if work.ties.count > 0 {
-            let position = |item: &u64| self.positions[(position_of(*item) / symbols) as usize];
+            let position = |item: &u64| positions.get((position_of(*item) / symbols) as usize);
             let sort = |group: &mut [u64]| {
                 group.par_sort_unstable_by(|left, right| self.suffixes.compare(position(left), position(right)))
             };
@@ -258,9 +270,9 @@ impl BlockSorter for StreamedSorter<'_> {
 
     fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block> {
         let mut block = self.work.emit(range, first_row, interval)?;
-        block.samples.iter_mut().for_each(|sample| {
-            *sample = self.positions[(*sample / (DnaSet::PER_WORD * self.plan.slot_words)) as usize]
-        });
+        let positions = self.block.positions(&self.super_block, self.chunks());
+        let symbols = DnaSet::PER_WORD * self.plan.slot_words;
+        block.samples.iter_mut().for_each(|sample| *sample = positions.get((*sample / symbols) as usize));
         Ok(block)
     }
 }
