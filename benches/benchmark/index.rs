@@ -28,7 +28,8 @@ pub fn watching_the_gpu(work: impl FnOnce() -> Result<()>) -> Result<()> {
     let watch = "--query-gpu=memory.used --format=csv,noheader,nounits --loop-ms=50 --filename=used";
     let mut watcher = std::process::Command::new("nvidia-smi").args(watch.split(' ')).spawn()?;
     let outcome = work();
-    shell(&format!("kill -INT {}", watcher.id()))?;
+    // After a quick failure the watcher may not catch the signal yet, and a background job ignores it until then.
+    shell(&format!("kill -{} {}", if outcome.is_ok() { "INT" } else { "KILL" }, watcher.id()))?;
     watcher.wait()?;
     outcome?;
     let peak = fs::read_to_string("used")?.lines().filter_map(|line| line.parse::<u64>().ok()).max().unwrap_or(0);
