@@ -11,14 +11,14 @@ use crate::support::allowance::Allowance;
 /// The read's and the reference's bases of a region, both in the direction of the forward strand. Gaps are therefore
 /// placed leftmost on that strand.
 #[derive(Default)]
-pub struct RegionBases {
-    pub read: Vec<u8>,
+struct RegionBases {
+    read: Vec<u8>,
     codes: Vec<u8>,
     place: std::ops::Range<usize>,
 }
 
 impl RegionBases {
-    pub fn load(&mut self, context: &MemContext, read: &[u8], region: &Region) {
+    fn load(&mut self, context: &MemContext, read: &[u8], region: &Region) {
         self.read.clear();
         self.read.extend_from_slice(&read[region.query_start as usize..region.query_end as usize]);
         if context.genome.is_reverse(region.start) {
@@ -29,7 +29,7 @@ impl RegionBases {
         self.place = context.genome.unpack(context.genome.forward(region.start..region.end), &mut self.codes);
     }
 
-    pub fn reference(&self) -> &[u8] {
+    fn reference(&self) -> &[u8] {
         &self.codes[self.place.clone()]
     }
 

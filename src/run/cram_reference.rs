@@ -191,7 +191,7 @@ fn address_of(fasta: &LocalReference, monitor: &Monitor) -> Option<String> {
 }
 
 /// Starts on the checksums of the contigs with those `numbers`, which the header of a CRAM file needs.
-fn with_checksums(local: Arc<LocalReference>, numbers: Vec<usize>, source: SourceCheck, kept: Kept) -> CramReference {
+fn start_checksums(local: Arc<LocalReference>, numbers: Vec<usize>, source: SourceCheck, kept: Kept) -> CramReference {
     let reference = CramReference { local, numbers, source: source.into(), _kept: kept };
     reference.start_checksums();
     reference
@@ -201,7 +201,7 @@ fn with_checksums(local: Arc<LocalReference>, numbers: Vec<usize>, source: Sourc
 fn for_output(machine: &Machine, fasta: Arc<LocalReference>, numbers: Vec<usize>) -> CramReference {
     let kept = machine.host.keep(header_bytes(numbers.len() as u64, fasta.address.as_ref().map_or(0, String::len)));
     let source = SourceCheck::Passed(address_of(&fasta, &machine.monitor));
-    with_checksums(fasta, numbers, source, kept)
+    start_checksums(fasta, numbers, source, kept)
 }
 
 fn open_source(machine: &Machine, path: &Path) -> Result<Input> {
@@ -258,7 +258,7 @@ pub fn check(machine: &Machine, files: &IndexFiles, given: Option<&Path>) -> Res
         }
     };
     let numbers = (0..index.contigs().len()).collect();
-    Ok(with_checksums(index, numbers, source, kept))
+    Ok(start_checksums(index, numbers, source, kept))
 }
 
 /// The reference for records that were aligned elsewhere. `header` is SAM text, whose @SQ lines are those of the `contigs`.

@@ -203,6 +203,7 @@ impl<'a> StreamedSorter<'a> {
             self.block = BlockLists::Listed(selection.first_bucket);
             return listed.iter().map(|list| list.len() as u64).sum();
         }
+        // The budget has room for the lists of one block, so the last block's are freed first.
         self.block = BlockLists::Filtered(Vec::new());
         let total = AtomicU64::new(0);
         let filter_chunk = |chunk| {
