@@ -33,7 +33,7 @@ fn sort_suffixes(
 
 /// Sorts `phrases` into `target`, beside `reserved` bytes of host memory.
 pub fn sort_phrases_into(machine: &Machine, phrases: PhraseSet, reserved: u64, target: BwtTarget) -> Result<()> {
-    target.write(machine, WAITING_RUNS, |sink| phrases.sort(reserved, WAITING_RUNS, sink))
+    target.write(machine, WAITING_RUNS, |sink| phrases.sort(reserved, sink))
 }
 
 /// Sorts `set` into `target`. The `reserved` bytes of host memory include the set's.

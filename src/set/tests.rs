@@ -172,7 +172,11 @@ fn the_phrases_of_a_set_give_its_bwt_however_it_is_batched(device: &Device) {
     let machine = machine(device);
     for seed in seeds(if *device == Device::Cpu { 40 } else { 6 }) {
         let random = &mut Random(seed);
-        let strings = random_set(random, 400);
+        let mut strings = random_set(random, 400);
+        // So many copies give weights on both sides of the largest that is listed.
+        if seed % 4 == 0 {
+            strings.extend(vec![random.codes(60); 253 + seed as usize / 4 % 4]);
+        }
         let mut phrases = PhraseSet::new(&machine, 1 + random.below(6) as u32).unwrap();
         for batch in strings.chunks(1 + random.below(strings.len())) {
             assert!(phrases.add(&packed(batch), 0).unwrap());
@@ -183,7 +187,7 @@ fn the_phrases_of_a_set_give_its_bwt_however_it_is_batched(device: &Device) {
             assert!(!phrases.add(&packed(&[random.codes(1 << 20)]), reserved).unwrap());
         }
         let mut bwt = Vec::new();
-        phrases.sort(0, 4, &mut |slice| append_slice(&mut bwt, slice)).unwrap();
+        phrases.sort(0, &mut |slice| append_slice(&mut bwt, slice)).unwrap();
         assert!(bwt == naive_bwt(&strings), "seed {seed}");
     }
 }

@@ -12,6 +12,9 @@ use super::plan::MAX_SYMBOLS;
 use super::text::PackedText;
 use crate::support::huge_pages::HugePageArray;
 
+/// A huge page, so that two threads do not both clear a new one.
+const PART_WORDS: usize = 1 << 18;
+
 pub struct ByteText<A> {
     words: HugePageArray<u64>,
     length: u64,
@@ -46,8 +49,6 @@ impl<A: Alphabet> ByteText<A> {
         zeros: u64,
         encode: impl Fn(&mut [Code], &[u8]) + Sync,
     ) -> Result<()> {
-        // A huge page, so that two threads do not both clear a new one.
-        const PART_WORDS: usize = 1 << 18;
         let mut length = self.length;
         let start_of = |piece: &[u8]| {
             length += piece.len() as u64 + zeros;
@@ -80,6 +81,22 @@ impl ByteText<Bytes> {
     pub fn of_bytes(bytes: &[u8]) -> Result<Self> {
         let mut text = ByteText::new()?;
         text.append_encoded(&[bytes], 0, <[u8]>::copy_from_slice).map(|()| text)
+    }
+
+    /// The bytes that `spell` gives for each of `items`.
+    pub(super) fn spelled<T: Copy + Sync, const WIDTH: usize>(
+        items: &[T],
+        spell: impl Fn(T) -> [u8; WIDTH] + Sync,
+    ) -> Result<Self> {
+        let (length, mut text) = (items.len() * WIDTH, ByteText::new()?);
+        text.words.grow(length.div_ceil(8) + Bytes::PADDING_WORDS)?;
+        let parts = text.words[..length.div_ceil(8)].par_chunks_mut(PART_WORDS * WIDTH);
+        parts.zip(items.par_chunks(PART_WORDS * 8)).for_each(|(words, items)| {
+            let bytes: &mut [u8] = bytemuck::cast_slice_mut(words);
+            bytes.as_chunks_mut().0.iter_mut().zip(items).for_each(|(bytes, &item)| *bytes = spell(item));
+            words.iter_mut().for_each(|word| *word = u64::from_be(*word));
+        });
+        Ok(ByteText { length: length as u64, ..text })
     }
 }
 

@@ -83,7 +83,7 @@ impl<'a> Driver<'a> {
         for name in [Count::SplitBuckets, Count::CoverTies] {
             self.monitor.add(name, 0);
         }
-        self.monitor.expect(self.length);
+        self.monitor.expect(self.ranges.iter().map(|range| range.suffixes).sum());
         self.monitor.begin("suffixes", Count::Suffixes);
     }
 

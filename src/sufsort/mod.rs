@@ -15,6 +15,7 @@ mod large_setup;
 mod large_tests;
 mod lcp;
 mod marks;
+mod numbers;
 mod plan;
 mod scan;
 mod set_setup;
@@ -33,6 +34,7 @@ pub use large_setup::{
     sort_bytes, sort_marked, sort_proteins,
 };
 pub use lcp::lcp_array;
+pub use numbers::NumberText;
 pub use plan::MAX_SYMBOLS;
 pub use set_setup::{Arrangement, SetFit, require_set_memory, set_fit, set_refusal, sort_set};
 pub use setup::{require_memory, sort};

@@ -1,16 +1,17 @@
 //! Puts the distinct phrases in order, and joins them into the set that is sorted.
 
 use std::cmp::Ordering;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::parse::{DistinctPhrases, ParseSize};
-use super::text::PhraseText;
+use super::text::{PhraseText, WINDOW};
 use crate::seq::packed::copy_symbols;
 use crate::seq::string_set::StringSet;
-use crate::support::huge_pages::HugePageArray;
+use crate::support::huge_pages::{HugePageArray, as_atomic_halves};
 use crate::support::prefetch;
 
 /// A phrase of the dictionary.
@@ -24,6 +25,14 @@ pub struct Phrase {
     pub shared: u32,
     /// The occurrences of the phrases before it.
     pub earlier: u32,
+}
+
+impl Phrase {
+    /// Whether the phrase before it ends in the same `bases`.
+    #[inline(always)]
+    pub fn shares(&self, bases: u64) -> bool {
+        u64::from(self.shared) > bases
+    }
 }
 
 /// The distinct phrases, in the order of their reversed texts, so that those with a common suffix are neighbours.
@@ -57,12 +66,11 @@ impl DistinctPhrases {
         let own = |text: PhraseText| &self.words[(text.start / 16) as usize..][..text.bases.div_ceil(16) as usize];
         let order =
             self.sorted(&|text| own(text).first().copied().unwrap_or(0), &|left, right| own(left).cmp(own(right)));
+        let mut rows: Vec<_> = order.par_iter().map(|&number| counts[number as usize]).collect();
+        rows.iter_mut().fold(0, |earlier, own| earlier + std::mem::replace(own, earlier));
         let mut first_rows = vec![0; counts.len()];
-        let mut row = 0;
-        for number in order {
-            first_rows[number as usize] = row;
-            row += counts[number as usize];
-        }
+        let shared = as_atomic_halves(&mut first_rows);
+        order.par_iter().zip(rows).for_each(|(&number, row)| shared[number as usize].store(row, Relaxed));
         first_rows
     }
 
@@ -85,6 +93,13 @@ impl Dictionary {
     /// What making it takes beside that: the caller's counts and first rows, and an order. The keys of a sort are freed
     /// before the records are made.
     pub const MAKING_BYTES_PER_PHRASE: u64 = 4 + 4 + 4;
+
+    /// The bases of the shortest suffix of a `phrase` that has rows. Equal suffixes are those of neighbouring phrases, and
+    /// the first stands for all. The last window of a phrase has its rows as the start of the next, if there is one.
+    #[inline(always)]
+    pub fn shortest_suffix(&self, phrase: usize) -> u64 {
+        u64::from(self.phrases[phrase].shared).max(if phrase < self.first_ending { WINDOW + 1 } else { 0 })
+    }
 
     /// `counts` and `first_rows` go by the numbers of `distinct`.
     pub fn new(distinct: DistinctPhrases, size: ParseSize, counts: &[u32], first_rows: &[u32]) -> Result<Dictionary> {

@@ -6,16 +6,18 @@ mod occurrences;
 mod parse;
 mod rows;
 mod text;
+mod weights;
 
+use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
 
 use anyhow::{Result, anyhow};
-use rayon::prelude::*;
 
 use self::dictionary::Dictionary;
 use self::occurrences::Occurrences;
 use self::parse::{ParseSize, PhraseParse};
 use self::rows::PhraseRows;
+use self::weights::SuffixWeights;
 use super::slices::{BwtSlice, SliceSink};
 use crate::machine::Machine;
 use crate::seq::packed::MAX_LENGTH;
@@ -24,6 +26,7 @@ use crate::sufsort::{Block, Rows, SetFit, set_fit, sort_set};
 use crate::support::budget::MOST_CORES;
 use crate::support::figures::{Count, Stage};
 use crate::support::memory::return_freed;
+use crate::support::pipeline::map_on_cores;
 use crate::support::threads;
 
 /// One window in 2 to this power starts a phrase. Longer phrases make the sequence shorter, but a variant then adds more
@@ -58,9 +61,9 @@ impl ParseSize {
     /// While the dictionary is sorted. The runs of one suffix, at four bytes each, may be as many as the phrases.
     fn sorting_bytes(self) -> u64 {
         self.dictionary_bytes()
-            + PhraseRows::lookup_bytes(self.dictionary_symbols)
+            + SuffixWeights::bytes_for(self.dictionary_symbols)
             + (Occurrences::BYTES_PER_ROW + 4) * self.phrases
-            + Block::most_bytes(2, self.dictionary_symbols, 4, 1)
+            + Block::most_bytes(3, self.dictionary_symbols, 4, 1)
     }
 }
 
@@ -139,8 +142,8 @@ impl<'a> PhraseSet<'a> {
         Ok(is_added)
     }
 
-    fn into_rows(self) -> Result<PhraseRows> {
-        let monitor = &self.machine.monitor;
+    fn into_rows(self, reserved: u64) -> Result<PhraseRows> {
+        let (machine, monitor) = (self.machine, &self.machine.monitor);
         let (distinct, sequence) = self.parse.finish_at(self.size)?;
         let (dictionary, first_rows) = monitor.time(Stage::OrderPhrases, || {
             let counts = sequence.counts(distinct.texts.len());
@@ -149,27 +152,28 @@ impl<'a> PhraseSet<'a> {
             anyhow::Ok((Dictionary::new(distinct, self.size, &counts, &first_rows)?, first_rows))
         })?;
         return_freed();
-        PhraseRows::new(dictionary, monitor.time(Stage::SortPhrases, || Occurrences::new(sequence, &first_rows))?)
+        let reserved =
+            reserved + self.size.dictionary_bytes() + Dictionary::MAKING_BYTES_PER_PHRASE * self.size.distinct;
+        let sort = || Occurrences::new(machine, sequence, first_rows, reserved);
+        PhraseRows::new(dictionary, monitor.time(Stage::SortPhrases, sort)?)
     }
 
-    /// Gives `sink` the BWT of the strings, in batches of so many slices `at_once`.
-    pub fn sort(self, reserved: u64, at_once: usize, sink: &mut SliceSink) -> Result<()> {
+    /// Gives `sink` the BWT of the strings.
+    pub fn sort(self, reserved: u64, sink: &mut SliceSink) -> Result<()> {
         let PhraseSet { machine, size, .. } = self;
         machine.monitor.add(Count::Phrases, size.phrases);
         machine.monitor.add(Count::DictionarySymbols, size.dictionary_symbols);
-        let rows = &self.into_rows()?;
+        let rows = &Arc::new(self.into_rows(reserved)?);
         return_freed();
         // The runs of so many rows take an eighth of a chunk or less, unless their occurrences are mixed.
         let (step, most_rows) = (machine.host.chunk_bytes() / 32, machine.host.chunk_bytes() as u32);
-        let mut expand = |block: Block| {
-            let firsts: Vec<_> = (0..block.samples.len()).step_by(step).collect();
-            firsts.chunks(at_once).try_for_each(|firsts| {
-                let runs = |&first: &usize| rows.runs(&block, first..block.samples.len().min(first + step), most_rows);
-                let slices: Vec<_> = machine
-                    .monitor
-                    .time(Stage::ExpandPhrases, || firsts.par_iter().with_max_len(1).map(runs).collect());
-                slices.into_iter().flatten().try_for_each(|ends| sink(BwtSlice::RunEnds(ends)))
-            })
+        let stretches = move |block: Block| {
+            let (count, block) = (block.samples.len(), Arc::new(block));
+            (0..count).step_by(step).map(move |first| Ok((Arc::clone(&block), first..count.min(first + step))))
+        };
+        let (shared, monitor) = (Arc::clone(rows), Arc::clone(&machine.monitor));
+        let expand = move |(block, own): (Arc<Block>, _)| {
+            Ok(monitor.time(Stage::ExpandPhrases, || shared.runs(&block, own, most_rows)))
         };
         // A GPU hands over the next block while the cores expand this one.
         std::thread::scope(|scope| {
@@ -180,7 +184,9 @@ impl<'a> PhraseSet<'a> {
                 let send = &mut |block| sender.send(block).map_err(|_| anyhow!("the writer stopped"));
                 sort_set(machine, &rows.dictionary.text, None, all, 1, reserved + size.sorting_bytes(), send)
             })?;
-            blocks.into_iter().try_for_each(&mut expand).and(sorter.join().expect("the sorter panicked"))
+            let written = map_on_cores(Box::new(blocks.into_iter().flat_map(stretches)), expand)
+                .try_for_each(|slices| slices?.into_iter().try_for_each(|ends| sink(BwtSlice::RunEnds(ends))));
+            written.and(sorter.join().expect("the sorter panicked"))
         })
     }
 }

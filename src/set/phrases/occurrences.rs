@@ -1,7 +1,7 @@
 //! Sorts the occurrences of each phrase by the text that follows them. That is a suffix sort of the sequence of phrases.
 //!
-//! It is prefix doubling (Larsson and Sadakane), in which the rank of a place is the first row of its group. Near copies
-//! share tens of phrases, so the first round compares that many at once.
+//! A GPU does it if the sequence fits there. The cores use prefix doubling (Larsson and Sadakane), in which the rank of a
+//! place is the first row of its group. Near copies share tens of phrases, so the first round compares that many at once.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,8 +9,10 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::parse::PhraseSequence;
+use crate::machine::Machine;
+use crate::sufsort::NumberText;
 use crate::support::huge_pages::{HugePageArray, as_atomic_halves};
-use crate::support::prefetch;
+use crate::support::{prefetch, prefetch_far};
 
 /// The phrases that the first round compares.
 const FIRST_WIDTH: usize = 31;
@@ -18,6 +20,7 @@ const FIRST_WIDTH: usize = 31;
 const STRETCH_ROWS: usize = if cfg!(test) { 1 << 4 } else { 1 << 10 };
 /// A larger group is sorted on all cores.
 const LARGE_GROUP: usize = if cfg!(test) { 1 << 5 } else { 1 << 15 };
+const HUGE_PAGE_ROWS: usize = 1 << 19;
 
 /// A row's mark tells whether it is in the group of the row before, or leads a group, or has led one only since this round.
 const TIED: u8 = 0;
@@ -107,18 +110,22 @@ impl PhraseSequence {
         counts
     }
 
-    /// Groups the places by their phrases, and replaces the numbers by ranks. The last phrase of each string is a group
-    /// of its own, because end markers sort in the order of their strings.
-    fn group_by_phrase(&mut self, first_rows: &[u32], places: &mut [u32], marks: &mut [u8]) {
-        first_rows.iter().for_each(|&row| marks[row as usize] = LEADS);
-        let mut next_rows = first_rows.to_vec();
-        let last_places = memchr::memchr_iter(0, &self.before[1..]).chain([self.before.len() - 1]);
-        for place in last_places {
+    /// Replaces the number of the last phrase of each string by its row, which it takes from `next_rows`, and tells `taken`
+    /// the row and the place. These rows are final, because end markers sort in the order of their strings.
+    fn rank_last_phrases(&mut self, next_rows: &mut [u32], mut taken: impl FnMut(usize, u32)) {
+        for place in memchr::memchr_iter(0, &self.before[1..]).chain([self.before.len() - 1]) {
             let next_row = &mut next_rows[self.numbers[place] as usize];
-            (places[*next_row as usize], marks[*next_row as usize]) = (place as u32, LEADS);
+            taken(*next_row as usize, place as u32);
             self.numbers[place] = *next_row;
             *next_row += 1;
         }
+    }
+
+    /// Groups the places by their phrases, and replaces the numbers by ranks.
+    fn group_by_phrase(&mut self, first_rows: &[u32], places: &mut [u32], marks: &mut [u8]) {
+        first_rows.iter().for_each(|&row| marks[row as usize] = LEADS);
+        let mut next_rows = first_rows.to_vec();
+        self.rank_last_phrases(&mut next_rows, |row, place| (places[row], marks[row]) = (place, LEADS));
         let (next_rows, places) = (as_atomic_halves(&mut next_rows), as_atomic_halves(places));
         let after = &self.before[1..];
         let stretches = self.numbers.par_chunks_mut(STRETCH_ROWS).zip(after.par_chunks(STRETCH_ROWS));
@@ -134,6 +141,54 @@ impl PhraseSequence {
             taken.drain(..).for_each(|(row, place)| places[row].store(place, Relaxed));
         });
     }
+
+    /// Fills `places` with the place of each row, and replaces the numbers by rows.
+    fn sort_by_doubling(&mut self, first_rows: &[u32], places: &mut [u32]) -> Result<()> {
+        let mut marks = HugePageArray::<u8>::zeroed(places.len())?;
+        self.group_by_phrase(first_rows, places, &mut marks);
+        let mut stretches = GroupStretch::cut(places, &mut marks);
+        let (mut depth, mut width) = (1, FIRST_WIDTH);
+        while !stretches.is_empty() {
+            // All groups are split before any rank changes, since an old rank does not compare with a new one.
+            let later = self.numbers.get(depth..).unwrap_or_default();
+            stretches.par_iter_mut().for_each(|stretch| stretch.split_groups(later, width));
+            let ranks = as_atomic_halves(&mut self.numbers);
+            let rank = |place: u32, row| ranks[place as usize].store(row, Relaxed);
+            stretches.par_iter_mut().for_each(|stretch| stretch.rank_new_groups(rank));
+            stretches.retain(|stretch| stretch.marks.contains(&TIED));
+            (depth, width) = (depth + if width > 1 { width } else { depth }, 1);
+        }
+        Ok(())
+    }
+
+    /// The same on the GPUs, beside `reserved` bytes of host memory.
+    fn sort_on_gpus(
+        &mut self,
+        machine: &Machine,
+        mut first_rows: Vec<u32>,
+        reserved: u64,
+        places: &mut [u32],
+    ) -> Result<()> {
+        // A phrase that ends one string ends all in which it occurs, so no other first row changes.
+        self.rank_last_phrases(&mut first_rows, |_, _| ());
+        let inner = self.numbers.par_iter_mut().zip(&self.before[1..]).filter(|(_, after)| **after != 0);
+        inner.for_each(|(number, _)| *number = first_rows[*number as usize]);
+        let text = NumberText::new(&self.numbers, places.len() as u32 - 1)?;
+        self.numbers.resize(0)?;
+        text.sort(machine, reserved, places)?;
+        drop(text);
+
+        self.numbers.resize(places.len())?;
+        // Otherwise all cores would wait for the same few pages.
+        self.numbers.par_chunks_mut(HUGE_PAGE_ROWS).for_each(|rows| rows.fill(0));
+        let rows = as_atomic_halves(&mut self.numbers);
+        places.par_chunks(STRETCH_ROWS).enumerate().for_each(|(index, places)| {
+            places.iter().for_each(|&place| prefetch_far(&rows[place as usize]));
+            let own = places.iter().zip((index * STRETCH_ROWS) as u32..);
+            own.for_each(|(&place, row)| rows[place as usize].store(row, Relaxed));
+        });
+        Ok(())
+    }
 }
 
 impl Occurrences {
@@ -144,28 +199,28 @@ impl Occurrences {
         4 * distinct + 2 * size_of::<GroupStretch>() as u64 * phrases.div_ceil(STRETCH_ROWS as u64)
     }
 
-    /// `first_rows` are those of the phrases in lexicographic order, by their numbers.
-    pub fn new(mut sequence: PhraseSequence, first_rows: &[u32]) -> Result<Occurrences> {
-        let mut places = HugePageArray::<u32>::zeroed(sequence.numbers.len())?;
-        let mut marks = HugePageArray::<u8>::zeroed(places.len())?;
-        sequence.group_by_phrase(first_rows, &mut places, &mut marks);
-        let mut stretches = GroupStretch::cut(&mut places, &mut marks);
-        let (mut depth, mut width) = (1, FIRST_WIDTH);
-        while !stretches.is_empty() {
-            // All groups are split before any rank changes, since an old rank does not compare with a new one.
-            let later = sequence.numbers.get(depth..).unwrap_or_default();
-            stretches.par_iter_mut().for_each(|stretch| stretch.split_groups(later, width));
-            let ranks = as_atomic_halves(&mut sequence.numbers);
-            let rank = |place: u32, row| ranks[place as usize].store(row, Relaxed);
-            stretches.par_iter_mut().for_each(|stretch| stretch.rank_new_groups(rank));
-            stretches.retain(|stretch| stretch.marks.contains(&TIED));
-            (depth, width) = (depth + if width > 1 { width } else { depth }, 1);
+    /// `first_rows` are those of the phrases in lexicographic order, by their numbers. `reserved` is the host memory
+    /// beside the sequence.
+    pub fn new(
+        machine: &Machine,
+        mut sequence: PhraseSequence,
+        first_rows: Vec<u32>,
+        reserved: u64,
+    ) -> Result<Occurrences> {
+        let count = sequence.numbers.len();
+        let mut places = HugePageArray::<u32>::zeroed(count)?;
+        let reserved = reserved + Occurrences::BYTES_PER_ROW * count as u64 + NumberText::bytes_for(count as u64);
+        if machine.host.fits(reserved) && NumberText::fits_on_gpus(machine, count as u64)? {
+            sequence.sort_on_gpus(machine, first_rows, reserved, &mut places)?;
+        } else {
+            sequence.sort_by_doubling(&first_rows, &mut places)?;
         }
 
-        places.par_chunks_mut(STRETCH_ROWS).zip(marks.par_chunks_mut(STRETCH_ROWS)).for_each(|(places, before)| {
+        let mut before = HugePageArray::<u8>::zeroed(count)?;
+        places.par_chunks_mut(STRETCH_ROWS).zip(before.par_chunks_mut(STRETCH_ROWS)).for_each(|(places, before)| {
             for &place in &*places {
-                prefetch(&sequence.numbers[place as usize]);
-                prefetch(&sequence.before[place as usize]);
+                prefetch_far(&sequence.numbers[place as usize]);
+                prefetch_far(&sequence.before[place as usize]);
             }
             for (place, before) in places.iter_mut().zip(before) {
                 let own = *place as usize;
@@ -173,6 +228,6 @@ impl Occurrences {
                 *place = if sequence.ends_string(own) { *place } else { sequence.numbers[own + 1] };
             }
         });
-        Ok(Occurrences { following: places, before: marks })
+        Ok(Occurrences { following: places, before })
     }
 }

@@ -13,7 +13,8 @@ use crate::support::{prefetch, scramble};
 const LOOKED_UP: usize = 256;
 /// The words that a core scans at a time.
 const SCANNED_WORDS: usize = 1 << 12;
-const UNKNOWN: u32 = u32::MAX;
+/// The new phrases that a core copies at a time.
+const COPIED: usize = if cfg!(test) { 1 << 2 } else { 1 << 10 };
 
 #[derive(Clone, Copy, Default)]
 pub struct ParseSize {
@@ -38,12 +39,12 @@ impl ParseSize {
     }
 }
 
-/// A phrase of the text, with its number if it was known when it was looked up.
-#[derive(Clone, Copy)]
-struct FoundPhrase {
+/// A phrase of the text that was not known when it was looked up.
+struct UnknownPhrase {
+    text: PhraseText,
     hash: u32,
-    number: u32,
-    before: u8,
+    /// In the sequence.
+    place: u32,
 }
 
 /// The distinct phrases, numbered as they first occur.
@@ -79,6 +80,8 @@ impl PhraseTable {
 
     fn doubled(&self) -> Result<PhraseTable> {
         let mut larger = PhraseTable { slots: HugePageArray::zeroed(2 * self.slots.len())? };
+        // Waiting for new pages would take one core longer than filling them.
+        larger.slots.par_chunks_mut(1 << 18).for_each(|slots| slots.fill(0));
         for &slot in self.slots.iter().filter(|&&slot| slot != 0) {
             let index = larger.find((slot >> 32) as u32, |_| false).expect_err("nothing is accepted");
             larger.slots[index] = slot;
@@ -95,30 +98,79 @@ impl DistinctPhrases {
             let known = &self.words[(known.start / 16) as usize..];
             phrase.words(words).zip(known).fold(0, |differences, (own, known)| differences | own ^ known)
         };
-        (known.bases, known.ends_string) == (phrase.bases, phrase.ends_string) && differences() == 0
+        known.has_shape_of(phrase) && differences() == 0
     }
 
-    fn push(&mut self, phrase: PhraseText, words: &[u64]) -> Result<()> {
-        let first = self.words.len() - 1;
-        self.words.resize(first + phrase.bases.div_ceil(16) as usize + 1)?;
-        self.words[first..].iter_mut().zip(phrase.words(words)).for_each(|(copy, word)| *copy = word);
-        self.texts.push(PhraseText { start: 16 * first as u64, ..phrase })
+    /// Copies `phrases` out of a text's `words`, on all cores.
+    fn extend(&mut self, phrases: &[PhraseText], words: &[u64]) -> Result<()> {
+        let length = |phrase: &PhraseText| phrase.bases.div_ceil(16) as usize;
+        let (first_word, first) = (self.words.len() - 1, self.texts.len());
+        let lengths: Vec<usize> = phrases.chunks(COPIED).map(|phrases| phrases.iter().map(length).sum()).collect();
+        self.words.resize(self.words.len() + lengths.iter().sum::<usize>())?;
+        self.texts.resize(first + phrases.len())?;
+        let (mut end, mut rest) = (first_word, &mut self.words[first_word..]);
+        let room = |length| {
+            end += length;
+            (end - length, rest.split_off_mut(..length).expect("the lengths were added up"))
+        };
+        let rooms: Vec<_> = lengths.into_iter().map(room).collect();
+        let groups = phrases.par_chunks(COPIED).zip(self.texts[first..].par_chunks_mut(COPIED));
+        groups.zip(rooms).for_each(|((phrases, texts), (start, room))| {
+            let mut used = 0;
+            for (phrase, text) in phrases.iter().zip(texts) {
+                *text = PhraseText { start: 16 * (start + used) as u64, ..*phrase };
+                room[used..].iter_mut().zip(phrase.words(words)).for_each(|(copy, word)| *copy = word);
+                used += length(phrase);
+            }
+        });
+        Ok(())
     }
 }
 
-/// Looks up the phrases between neighbouring `starts`.
+/// Neighbouring phrases of a text, and their part of the sequence.
+struct PhraseStretch<'a> {
+    /// One more than there are phrases.
+    starts: &'a [u64],
+    first_place: usize,
+    numbers: &'a mut [u32],
+    before: &'a mut [u8],
+}
+
+/// Fills the `stretch`, but for the numbers of the phrases that it gives.
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn look_up(table: &PhraseTable, distinct: &DistinctPhrases, words: &[u64], starts: &[u64], found: &mut [FoundPhrase]) {
-    let phrases = || starts.windows(2).map(|pair| PhraseText::between(words, pair[0], pair[1]));
-    for (found, phrase) in found.iter_mut().zip(phrases()) {
-        let mix = |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        found.hash = scramble(phrase.words(words).fold(phrase.ends_string.into(), mix)) as u32;
-        found.before = symbol_before(words, phrase.start);
-        prefetch(&table.slots[table.home(found.hash)]);
+fn look_up(
+    table: &PhraseTable,
+    distinct: &DistinctPhrases,
+    words: &[u64],
+    stretch: PhraseStretch,
+) -> Vec<UnknownPhrase> {
+    let PhraseStretch { starts, first_place, numbers, before } = stretch;
+    let mut unknown = Vec::new();
+    for (numbers, first) in numbers.chunks_mut(LOOKED_UP).zip((0..).step_by(LOOKED_UP)) {
+        let phrases = || starts[first..].windows(2).map(|pair| PhraseText::between(words, pair[0], pair[1]));
+        let mut hashes = [0; LOOKED_UP];
+        for ((hash, before), phrase) in hashes.iter_mut().zip(&mut before[first..]).zip(phrases()) {
+            let mix = |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            *hash = scramble(phrase.words(words).fold(phrase.ends_string.into(), mix)) as u32;
+            *before = symbol_before(words, phrase.start);
+            prefetch(&table.slots[table.home(*hash)]);
+        }
+        // A phrase with the same hash is nearly always the same, so its record is fetched, and then its words.
+        let likely = || hashes[..numbers.len()].iter().filter_map(|&hash| table.find(hash, |_| true).ok());
+        likely().for_each(|number| prefetch(&distinct.texts[number as usize]));
+        for known in likely().map(|number| distinct.texts[number as usize]) {
+            prefetch(&distinct.words[(known.start / 16) as usize]);
+            prefetch(&distinct.words[((known.start + u64::from(known.bases)) / 16) as usize]);
+        }
+        for (((number, hash), text), place) in numbers.iter_mut().zip(hashes).zip(phrases()).zip(first_place + first..)
+        {
+            match table.find(hash, |number| distinct.is_equal(number, text, words)) {
+                Ok(known) => *number = known,
+                Err(_) => unknown.push(UnknownPhrase { text, hash, place: place as u32 }),
+            }
+        }
     }
-    for (found, phrase) in found.iter_mut().zip(phrases()) {
-        found.number = table.find(found.hash, |number| distinct.is_equal(number, phrase, words)).unwrap_or(UNKNOWN);
-    }
+    unknown
 }
 
 /// A set as a sequence of phrases.
@@ -165,51 +217,52 @@ impl PhraseParse {
     pub fn add(&mut self, set: &StringSet, round_words: usize, allowed: impl Fn(ParseSize) -> bool) -> Result<bool> {
         let (words, count) = (set.words(), set.symbols().div_ceil(16) as usize);
         self.size.symbols += set.symbols();
-        let mut starts = vec![0];
-        let mut found = Vec::new();
+        let mut open_start = 0;
         for round in (0..count).step_by(round_words).map(|first| first..count.min(first + round_words)) {
             let scan = |first| phrase_starts(words, first..round.end.min(first + SCANNED_WORDS), self.trigger_bits);
-            let pieces: Vec<_> = round.clone().into_par_iter().step_by(SCANNED_WORDS).map(scan).collect();
-            pieces.into_iter().for_each(|piece| starts.extend(piece));
-            starts.truncate(starts.partition_point(|&start| start <= set.symbols()));
-
-            found.resize(starts.len() - 1, FoundPhrase { hash: 0, number: UNKNOWN, before: 0 });
-            found.par_chunks_mut(LOOKED_UP).enumerate().for_each(|(index, found)| {
-                look_up(&self.table, &self.distinct, words, &starts[index * LOOKED_UP..], found)
-            });
-            self.size.phrases += found.len() as u64;
-            if !(allowed(self.size) && self.number_new(words, &starts, &mut found, &allowed)?) {
+            let mut pieces: Vec<_> = round.clone().into_par_iter().step_by(SCANNED_WORDS).map(scan).collect();
+            for starts in &mut pieces {
+                // A piece has the phrases that end in it.
+                starts.truncate(starts.partition_point(|&start| start <= set.symbols()));
+                starts.insert(0, open_start);
+                open_start = starts[starts.len() - 1];
+                self.size.phrases += starts.len() as u64 - 1;
+            }
+            if !allowed(self.size) {
                 return Ok(false);
             }
-            self.sequence.append(&found)?;
-            starts.drain(..found.len());
+            let stretches = self.sequence.extended_for(&pieces)?.into_par_iter();
+            let unknown: Vec<_> = stretches.map(|own| look_up(&self.table, &self.distinct, words, own)).collect();
+            let Some(new) = self.number_new(words, &unknown, &allowed)? else { return Ok(false) };
+            self.distinct.extend(&new, words)?;
         }
         Ok(true)
     }
 
-    /// Gives a number to each phrase that has none. This is the only step that one core does alone.
+    /// Numbers the `unknown` phrases, and gives the distinct ones if those are `allowed`. This is the only step that one
+    /// core does alone.
     fn number_new(
         &mut self,
         words: &[u64],
-        starts: &[u64],
-        found: &mut [FoundPhrase],
+        unknown: &[Vec<UnknownPhrase>],
         allowed: impl Fn(ParseSize) -> bool,
-    ) -> Result<bool> {
-        let PhraseParse { table, distinct, size, .. } = self;
-        for index in 0..found.len() {
-            if let Some(ahead) = found.get(index + 16).filter(|ahead| ahead.number == UNKNOWN) {
-                prefetch(&table.slots[table.home(ahead.hash)]);
-                prefetch(&words[(starts[index + 16] / 16) as usize]);
-            }
-            let FoundPhrase { hash, number: number @ UNKNOWN, .. } = &mut found[index] else { continue };
-            let phrase = PhraseText::between(words, starts[index], starts[index + 1]);
-            *number = match table.find(*hash, |number| distinct.is_equal(number, phrase, words)) {
-                Ok(known) => known,
-                Err(_) if !allowed(size.with_distinct(phrase)) => return Ok(false),
+    ) -> Result<Option<Vec<PhraseText>>> {
+        let PhraseParse { table, sequence, size, .. } = self;
+        let (known, mut new) = (size.distinct as u32, Vec::<PhraseText>::new());
+        let mut later = unknown.iter().flatten().skip(16);
+        for &UnknownPhrase { text, hash, place } in unknown.iter().flatten() {
+            later.next().inspect(|ahead| prefetch(&table.slots[table.home(ahead.hash)]));
+            let is_equal = |number: u32| {
+                let other = number.checked_sub(known).map(|index| new[index as usize]);
+                other.is_some_and(|other| other.has_shape_of(text) && other.words(words).eq(text.words(words)))
+            };
+            sequence.numbers[place as usize] = match table.find(hash, is_equal) {
+                Ok(number) => number,
+                Err(_) if !allowed(size.with_distinct(text)) => return Ok(None),
                 Err(slot) => {
-                    *size = size.with_distinct(phrase);
-                    distinct.push(phrase, words)?;
-                    table.slots[slot] = u64::from(*hash) << 32 | size.distinct;
+                    *size = size.with_distinct(text);
+                    new.push(text);
+                    table.slots[slot] = u64::from(hash) << 32 | size.distinct;
                     if 3 * size.distinct > 2 * table.slots.len() as u64 {
                         *table = table.doubled()?;
                     }
@@ -217,7 +270,7 @@ impl PhraseParse {
                 }
             };
         }
-        Ok(true)
+        Ok(Some(new))
     }
 
     /// The parse as it was when it had this `size`, which must be one that `add` ended with.
@@ -231,13 +284,19 @@ impl PhraseParse {
 }
 
 impl PhraseSequence {
-    fn append(&mut self, found: &[FoundPhrase]) -> Result<()> {
-        let first = self.numbers.len();
-        self.numbers.resize(first + found.len())?;
-        self.before.resize(first + found.len())?;
-        for ((number, before), found) in self.numbers[first..].iter_mut().zip(&mut self.before[first..]).zip(found) {
-            (*number, *before) = (found.number, found.before);
-        }
-        Ok(())
+    /// Makes room for the phrases between the starts of each of `pieces`.
+    fn extended_for<'a>(&'a mut self, pieces: &'a [Vec<u64>]) -> Result<Vec<PhraseStretch<'a>>> {
+        let mut end = self.numbers.len();
+        let length = end + pieces.iter().map(|starts| starts.len() - 1).sum::<usize>();
+        self.numbers.resize(length)?;
+        self.before.resize(length)?;
+        let (mut numbers, mut before) = (&mut self.numbers[end..], &mut self.before[end..]);
+        let stretch = |starts: &'a Vec<u64>| {
+            let (first_place, count) = (end, starts.len() - 1);
+            end += count;
+            let (numbers, before) = numbers.split_off_mut(..count).zip(before.split_off_mut(..count))?;
+            Some(PhraseStretch { starts, first_place, numbers, before })
+        };
+        Ok(pieces.iter().map(stretch).collect::<Option<_>>().expect("the counts were added up"))
     }
 }

@@ -9,17 +9,20 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use anyhow::Result;
-use rayon::prelude::*;
+use multiversion::multiversion;
 
-use super::dictionary::{Dictionary, Phrase};
+use super::dictionary::Dictionary;
 use super::occurrences::Occurrences;
-use super::text::{WINDOW, symbol_before};
+use super::text::symbol_before;
+use super::weights::{SuffixWeights, UNLISTED};
 use crate::sufsort::Block;
-use crate::support::huge_pages::HugePageArray;
-use crate::support::prefetch;
+use crate::support::{prefetch, prefetch_far};
 
-/// A table has the phrase of one position of the dictionary in so many.
-const LOOKUP_SPACING: u64 = 32;
+/// The rows of the dictionary whose reads of memory are made to overlap.
+const ROWS_AT_ONCE: usize = if cfg!(test) { 1 << 6 } else { 1 << 11 };
+const PREFETCHED_ROWS: usize = 48;
+/// Of the phrases that end in one suffix.
+const PREFETCHED_PHRASES: usize = 8;
 
 /// Runs in slices of a bounded number of rows, as `BwtSlice::RunEnds` has them.
 struct RunSlices {
@@ -55,71 +58,108 @@ struct WaitingOccurrences {
     inner: u8,
 }
 
+/// A suffix of so many `bases` that some `phrases` end in.
+struct SharedSuffix {
+    phrases: Range<usize>,
+    bases: u64,
+    /// Whether its occurrences may follow different symbols.
+    is_mixed: bool,
+}
+
+/// Lists those of the `rows` of a block whose weight is not 0, each as `row << 8 | weight`, and counts them.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
+fn weigh_rows(weights: &SuffixWeights, positions: &[u64], rows: Range<usize>, weighed: &mut [u32]) -> usize {
+    let mut count = 0;
+    for row in rows {
+        if let Some(&ahead) = positions.get(row + PREFETCHED_ROWS) {
+            prefetch_far(weights.line_of(ahead));
+        }
+        // The CPU could not predict a branch on the weight.
+        let weight = weights.line_of(positions[row]).weight(positions[row]);
+        weighed[count] = (row as u32) << 8 | u32::from(weight);
+        count += usize::from(weight != 0);
+    }
+    count
+}
+
 pub struct PhraseRows {
     pub dictionary: Dictionary,
     occurrences: Occurrences,
-    lookup: HugePageArray<u32>,
+    weights: SuffixWeights,
 }
 
 impl PhraseRows {
-    pub fn lookup_bytes(dictionary_symbols: u64) -> u64 {
-        4 * (dictionary_symbols / LOOKUP_SPACING + 1)
-    }
-
     pub fn new(dictionary: Dictionary, occurrences: Occurrences) -> Result<PhraseRows> {
-        const ENTRIES_AT_ONCE: usize = 1 << 14;
-        let phrases = &dictionary.phrases[..];
-        let mut lookup = HugePageArray::zeroed(dictionary.text.symbols().div_ceil(LOOKUP_SPACING) as usize)?;
-        lookup.par_chunks_mut(ENTRIES_AT_ONCE).enumerate().for_each(|(index, entries)| {
-            let first = (index * ENTRIES_AT_ONCE) as u64 * LOOKUP_SPACING;
-            let mut number = phrases.partition_point(|phrase| phrase.end < first);
-            for (entry, position) in entries.iter_mut().zip((first..).step_by(LOOKUP_SPACING as usize)) {
-                number += phrases[number..].iter().take_while(|phrase| phrase.end < position).count();
-                *entry = number as u32;
-            }
-        });
-        Ok(PhraseRows { dictionary, occurrences, lookup })
+        Ok(PhraseRows { weights: SuffixWeights::new(&dictionary)?, dictionary, occurrences })
     }
 
     /// The set's runs for some `rows` of a block of the dictionary, which has every row's position.
     pub fn runs(&self, block: &Block, rows: Range<usize>, most_rows: u32) -> Vec<Vec<u32>> {
-        let (phrases, lookup) = (&self.dictionary.phrases[..], &self.lookup[..]);
-        let entry_of = |position: u64| &lookup[(position / LOOKUP_SPACING) as usize];
+        assert!(rows.end <= 1 << 24, "a row must leave room for its weight");
         let mut runs = RunSlices { full: Vec::new(), ends: Vec::new(), most_rows };
+        let (mut weighed, mut unlisted, mut suffixes) = ([0; ROWS_AT_ONCE], Vec::new(), Vec::new());
         let mut waiting = BinaryHeap::new();
-        for row in rows {
-            if let Some(ahead) = block.samples.get(row + 16..=row + 32) {
-                prefetch(&phrases[*entry_of(ahead[0]) as usize]);
-                prefetch(&phrases[*entry_of(ahead[0]) as usize + 1]);
-                prefetch(entry_of(ahead[16]));
-            }
-            let position = block.samples[row];
-            let mut first = *entry_of(position) as usize;
-            first += usize::from(phrases[first].end < position);
-            while phrases[first].end < position {
-                first += 1;
-            }
-            // Equal suffixes are those of neighbouring phrases, and the first stands for all.
-            let bases = phrases[first].end - position;
-            let shares = |phrase: &Phrase, bases: u64| u64::from(phrase.shared) > bases;
-            if shares(&phrases[first], bases) || (bases <= WINDOW && first < self.dictionary.first_ending) {
-                continue;
-            }
-            let symbol = symbol_before(&block.symbols, row as u64 + 1);
-            let mut is_mixed = symbol == 0;
-            let mut end = first + 1;
-            while shares(&phrases[end], bases) {
-                is_mixed |= !shares(&phrases[end], bases + 1);
-                end += 1;
-            }
-            if is_mixed {
-                self.merge_occurrences(first..end, bases, &mut waiting, &mut runs);
-            } else {
-                runs.push(symbol, phrases[end].earlier - phrases[first].earlier);
+        let symbol_of = |row: u32| symbol_before(&block.symbols, u64::from(row) + 1);
+        for first in rows.clone().step_by(ROWS_AT_ONCE) {
+            let own = first..rows.end.min(first + ROWS_AT_ONCE);
+            let count = weigh_rows(&self.weights, &block.samples, own, &mut weighed);
+            let weighed = weighed[..count].iter().map(|&both| (both >> 8, both as u8));
+            unlisted.extend(weighed.clone().filter(|&(_, weight)| weight == UNLISTED).map(|(row, _)| row));
+            let position = |row: u32| block.samples[row as usize];
+            unlisted.iter().for_each(|&row| self.prefetch_phrase(position(row)));
+            suffixes.extend(unlisted.drain(..).map(|row| self.suffix_at(position(row), symbol_of(row))));
+            suffixes.iter().for_each(|suffix| self.prefetch_occurrences(suffix));
+            let mut suffixes = suffixes.drain(..);
+            for (row, weight) in weighed {
+                match weight {
+                    UNLISTED => match suffixes.next().expect("each unlisted row has a suffix") {
+                        SharedSuffix { phrases, bases, is_mixed: true } => {
+                            self.merge_occurrences(phrases, bases, &mut waiting, &mut runs)
+                        }
+                        SharedSuffix { phrases, .. } => {
+                            let [first, end] = [phrases.start, phrases.end].map(|at| self.dictionary.phrases[at]);
+                            runs.push(symbol_of(row), end.earlier - first.earlier)
+                        }
+                    },
+                    _ => runs.push(symbol_of(row), weight.into()),
+                }
             }
         }
         runs.full.extend(Some(runs.ends).filter(|ends| !ends.is_empty()));
         runs.full
+    }
+
+    fn prefetch_phrase(&self, position: u64) {
+        let first = self.weights.line_of(position).first_phrase as usize;
+        [first, first + 4].into_iter().for_each(|at| prefetch(self.dictionary.phrases.as_ptr().wrapping_add(at)));
+        prefetch(&self.dictionary.first_rows[first]);
+    }
+
+    /// The suffix at a `position` of the dictionary, which follows `symbol`. It has no phrases if it has no rows.
+    fn suffix_at(&self, position: u64, symbol: u8) -> SharedSuffix {
+        let phrases = &self.dictionary.phrases[..];
+        let mut first = self.weights.line_of(position).first_phrase as usize;
+        first += phrases[first..].iter().take_while(|phrase| phrase.end < position).count();
+        let bases = phrases[first].end - position;
+        if bases < self.dictionary.shortest_suffix(first) {
+            return SharedSuffix { phrases: first..first, bases, is_mixed: false };
+        }
+        let (mut end, mut is_mixed) = (first + 1, symbol == 0);
+        while phrases[end].shares(bases) {
+            is_mixed |= !phrases[end].shares(bases + 1);
+            end += 1;
+        }
+        SharedSuffix { phrases: first..end, bases, is_mixed }
+    }
+
+    fn prefetch_occurrences(&self, suffix: &SharedSuffix) {
+        let Dictionary { text, phrases, first_rows, .. } = &self.dictionary;
+        for phrase in suffix.phrases.clone().take(if suffix.is_mixed { PREFETCHED_PHRASES } else { 0 }) {
+            let (row, position) = (first_rows[phrase] as usize, phrases[phrase].end - suffix.bases);
+            prefetch_far(&self.occurrences.following[row]);
+            prefetch_far(&self.occurrences.before[row]);
+            prefetch_far(&text.words()[position.saturating_sub(1) as usize / 16]);
+        }
     }
 
     /// Adds the rows of the suffix of so many `bases` that some `phrases` end in, in the order of what follows them.

@@ -102,6 +102,12 @@ impl PhraseText {
         PhraseText { start, bases: bases as u32, ends_string: ends_string.into() }
     }
 
+    /// Whether the two are equal if their `words` are.
+    #[inline(always)]
+    pub fn has_shape_of(self, other: PhraseText) -> bool {
+        (self.bases, self.ends_string) == (other.bases, other.ends_string)
+    }
+
     /// Its symbols, with zeros after the last.
     #[inline(always)]
     pub fn words(self, words: &[u64]) -> impl Iterator<Item = u64> {

@@ -383,9 +383,10 @@ impl BlockWorkspace {
             counters.pointer(),
         )?;
         // With a byte or more for each row, one core copies more slowly than the GPU sorts.
-        let download = if alphabet.bits < 8 { Stream::download } else { Stream::download_large };
-        let symbols = download(stream, symbols, 0..rows.div_ceil(alphabet.per_word) as usize)?;
-        let samples = download(stream, samples, 0..rows.saturating_sub(first_sampled).div_ceil(interval) as usize)?;
+        let download = |is_large| if is_large { Stream::download_large } else { Stream::download };
+        let symbols = download(alphabet.bits >= 8)(stream, symbols, 0..rows.div_ceil(alphabet.per_word) as usize)?;
+        let sampled = rows.saturating_sub(first_sampled).div_ceil(interval) as usize;
+        let samples = download(alphabet.bits >= 8 || interval == 1)(stream, samples, 0..sampled)?;
         let primary = self.take_counters()?[0];
         Ok(Block {
             first_row,
