@@ -83,7 +83,15 @@ fn in_blocks(random: &mut Random, bwt: &[u8]) -> RankIndex {
         while first < bwt.len() {
             let own = &bwt[first..bwt.len().min(first + 1 + random.below(bwt.len()))];
             let (first_row, rows, symbols) = (first as u64, own.len() as u64, own.chunks(16).map(word).collect());
-            sink(Block { first_row, rows, symbols, primary: None, samples: Vec::new(), marked: Vec::new() })?;
+            sink(Block {
+                first_row,
+                rows,
+                symbols,
+                primary: None,
+                samples: Vec::new(),
+                marked: Vec::new(),
+                weights: None,
+            })?;
             first += own.len();
         }
         Ok(())

@@ -91,6 +91,7 @@ impl AllRows<'_> {
             primary: self.primary.get().filter(|row| rows.contains(row)).map(|row| first_row + row),
             samples: copy(&self.samples[samples_before(rows.start)..samples_before(rows.end)]),
             marked: marked[marked_before(rows.start)..marked_before(rows.end)].to_vec(),
+            weights: None,
         }
     }
 }

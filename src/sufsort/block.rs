@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::marks::MarkedRow;
 use super::plan::{Selection, wanted_capacity};
+use super::weights::RowWeights;
 use crate::seq::packed::copy_symbols;
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
@@ -22,6 +23,8 @@ pub struct Block {
     pub samples: Vec<u64>,
     /// The rows of marked positions, in order.
     pub marked: Vec<MarkedRow>,
+    /// From a GPU that holds the text's weights. It then gives no samples.
+    pub weights: Option<RowWeights>,
 }
 
 impl Block {
@@ -40,10 +43,10 @@ impl Block {
     pub(super) fn of_empty_suffix(length: u64, symbol: u64, row: u64, interval: u64) -> Block {
         let samples = row.is_multiple_of(interval).then_some(length).into_iter().collect();
         let primary = (length == 0).then_some(row);
-        Block { first_row: row, rows: 1, symbols: vec![symbol], primary, samples, marked: Vec::new() }
+        Block { first_row: row, rows: 1, symbols: vec![symbol], primary, samples, marked: Vec::new(), weights: None }
     }
 
-    /// The block from `row` on, if it reaches that far. Its symbols have `bits` bits.
+    /// The block from `row` on, if it reaches that far. Its symbols have `bits` bits, and it has no weights.
     pub(super) fn starting_at(self, row: u64, bits: u64, interval: u64) -> Option<Block> {
         let skipped = row.saturating_sub(self.first_row);
         let rows = self.rows.checked_sub(skipped).filter(|&rows| rows > 0)?;
@@ -55,7 +58,7 @@ impl Block {
         let samples = self.samples[(row.div_ceil(interval) - self.first_row.div_ceil(interval)) as usize..].to_vec();
         let primary = self.primary.filter(|&primary| primary >= row);
         let marked = self.marked.into_iter().filter(|marked| marked.row >= row).collect();
-        Some(Block { first_row: row, rows, symbols, primary, samples, marked })
+        Some(Block { first_row: row, rows, symbols, primary, samples, marked, weights: None })
     }
 
     /// The symbols before the primary row and those after it, each as a start and a count.
@@ -113,6 +116,10 @@ pub trait BlockSorter: Send {
     fn sort(&mut self, selection: Selection, sampling: RowSampling) -> Result<u64>;
     /// A range of the suffixes sorted last, as the rows from `first_row` on.
     fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block>;
+    /// The positions of the first `count` of them.
+    fn positions(&mut self, count: u64) -> Result<Vec<u64>> {
+        Ok(self.emit(0..count, 0, 1)?.samples)
+    }
 }
 
 /// Cuts `count` rows into ranges of at most `most_rows`, and gives `sink` the block that `emit` makes of each.

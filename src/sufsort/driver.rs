@@ -176,7 +176,7 @@ impl<'a> Driver<'a> {
             match self.monitor.time(Stage::SplitBuckets, || sorter.sort(thinned, RowSampling::EVERY_ROW))? {
                 ..2 => share *= 1.5,
                 drawn if drawn > capacity => share /= 2.0,
-                drawn => break sorter.emit(0..drawn, 0, 1)?.samples,
+                drawn => break sorter.positions(drawn)?,
             }
         };
         // The least drawn suffix is never a splitter, so every part is smaller than the whole.

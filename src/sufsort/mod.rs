@@ -24,6 +24,7 @@ mod small;
 #[cfg(test)]
 mod tests;
 mod text;
+pub mod weights;
 
 pub use alphabet::{ByteSet, Bytes};
 pub use block::{Block, NO_SAMPLES, Rows};
@@ -36,6 +37,6 @@ pub use large_setup::{
 pub use lcp::lcp_array;
 pub use numbers::NumberText;
 pub use plan::MAX_SYMBOLS;
-pub use set_setup::{Arrangement, SetFit, require_set_memory, set_fit, set_refusal, sort_set};
+pub use set_setup::{Arrangement, SetFit, require_set_memory, set_fit, set_refusal, sort_set, sort_weighed};
 pub use setup::{require_memory, sort};
 pub use small::SmallSorter;

@@ -14,6 +14,7 @@ use super::gpu::streamed::{self, Bucketer, HOST_BYTES_PER_BLOCK_SUFFIX, StreamPl
 use super::plan::{MemoryNeed, Plan, wanted_capacity};
 use super::setup::{SortInput, allowed_on_host, require_on_gpu, require_on_host};
 use super::text::PackedText;
+use super::weights::{WeighedBlock, WeightLine};
 use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
 use crate::seq::packed::MAX_LENGTH;
@@ -216,8 +217,33 @@ pub fn sort_set(
     reserved: u64,
     sink: &mut BlockSink,
 ) -> Result<()> {
-    let text = PackedText::of_set(set);
-    let input = SortInput::<DnaSet> { machine, text, longest: set.longest(), reserved, rows };
+    let input = SortInput { machine, text: PackedText::of_set(set), longest: set.longest(), reserved, rows };
+    sort_arranged(&input, set.strands, arrangement, interval, sink)
+}
+
+/// Sorts a set whose positions have the weights in `lines`. Rows may be in any order where `Rows::is_loose` lets them.
+pub fn sort_weighed(
+    machine: &Machine,
+    set: &StringSet,
+    lines: &[WeightLine],
+    reserved: u64,
+    sink: &mut dyn FnMut(WeighedBlock) -> Result<()>,
+) -> Result<()> {
+    let mut text = PackedText::of_set(set);
+    text.weights = lines;
+    let input =
+        SortInput { machine, text, longest: set.longest(), reserved, rows: Rows { is_loose: true, ..Rows::ALL } };
+    sort_arranged(&input, set.strands, None, 1, &mut |block| sink(WeighedBlock::of(block, lines)))
+}
+
+fn sort_arranged(
+    input: &SortInput<DnaSet>,
+    strands: u64,
+    arrangement: Option<Arrangement>,
+    interval: u64,
+    sink: &mut BlockSink,
+) -> Result<()> {
+    let SortInput { machine, text, .. } = *input;
     ensure!(text.length <= MAX_LENGTH, "the set has more than {MAX_LENGTH} symbols, which is the limit of one sort");
     let chosen = input.choose(arrangement)?;
     let record = |bucketer: &str| machine.monitor.record(Fact::Bucketer, bucketer);
@@ -228,7 +254,7 @@ pub fn sort_set(
             return input.sort_resident(input.resident_sorters(&gpus)?, interval, sink).map(|()| true);
         }
         record("device");
-        if arrangement != Some(Arrangement::Host) && input.run_stored(&gpus, set.strands, interval, sink)? {
+        if arrangement != Some(Arrangement::Host) && input.run_stored(&gpus, strands, interval, sink)? {
             return Ok(true);
         }
         let on_device = arrangement.map_or(rayon::current_num_threads() < 4, |asked| asked == Arrangement::Device);

@@ -84,9 +84,14 @@ impl<'a, A: GpuAlphabet> SortInput<'a, A> {
 
     pub fn resident_sorters(&self, gpus: &[Arc<Gpu>]) -> Result<(Plan, Vec<ResidentSorter<'a>>)> {
         with_available_memory(gpus, |available| {
-            let available = available.saturating_sub(marks::gpu_bytes(self.text.marks.len() as u64));
+            let mut text = self.text;
+            let mut available = available.saturating_sub(marks::gpu_bytes(text.marks.len() as u64));
+            match size_of_val(text.weights) as u64 {
+                bytes @ 1.. if bytes + self.resident_need().practical <= available => available -= bytes,
+                _ => text.weights = &[],
+            }
             let plan = self.resident_plan(available).map_err(|_| gpus[0].shortage(self.resident_need().practical))?;
-            let sorter = |gpu| ResidentSorter::new(gpu, self.text, plan, &self.machine.monitor);
+            let sorter = |gpu| ResidentSorter::new(gpu, text, plan, &self.machine.monitor);
             Ok((plan, gpus.iter().map(sorter).collect::<Result<_>>()?))
         })
     }

@@ -141,6 +141,7 @@ impl SmallSorter {
             primary: Some(first_row + self.ranks.first().map_or(0, |&rank| u64::from(rank) + 1)),
             samples: sampled.step_by(interval as usize).map(|&item| position_of(item) as u64).collect(),
             marked: Vec::new(),
+            weights: None,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use super::alphabet::{Alphabet, Dna, DnaSet};
 use super::gap_fills::{self, GapFill};
+use super::weights::WeightLine;
 use crate::seq::packed::{PackedDna, window};
 use crate::seq::string_set::StringSet;
 use crate::support::prefetch;
@@ -19,6 +20,8 @@ pub struct PackedText<'a, A> {
     pub gap_fills: &'a [GapFill],
     /// The positions whose rows are reported, in ascending order.
     pub marks: &'a [u64],
+    /// A GPU that has room for these beside the text looks them up.
+    pub weights: &'a [WeightLine],
     alphabet: PhantomData<A>,
 }
 
@@ -37,7 +40,15 @@ impl<'a> PackedText<'a, DnaSet> {
 impl<'a, A: Alphabet> PackedText<'a, A> {
     pub fn new(words: &'a [u64], length: u64) -> Self {
         const { assert!(32 % A::BITS == 0 && A::CODE_BITS <= A::BITS && A::BUCKET_BITS < 32) };
-        PackedText { words, length, is_mirrored: false, gap_fills: &[], marks: &[], alphabet: PhantomData }
+        PackedText {
+            words,
+            length,
+            is_mirrored: false,
+            gap_fills: &[],
+            marks: &[],
+            weights: &[],
+            alphabet: PhantomData,
+        }
     }
 
     /// The position of the first end marker from `position` on.

@@ -22,11 +22,12 @@ use super::slices::{BwtSlice, SliceSink};
 use crate::machine::Machine;
 use crate::seq::packed::MAX_LENGTH;
 use crate::seq::string_set::StringSet;
-use crate::sufsort::{Block, Rows, SetFit, set_fit, sort_set};
+use crate::sufsort::weights::WeighedBlock;
+use crate::sufsort::{SetFit, set_fit, sort_weighed};
 use crate::support::budget::MOST_CORES;
 use crate::support::figures::{Count, Stage};
 use crate::support::memory::return_freed;
-use crate::support::pipeline::map_on_cores;
+use crate::support::pipeline::map_in_pool;
 use crate::support::threads;
 
 /// One window in 2 to this power starts a phrase. Longer phrases make the sequence shorter, but a variant then adds more
@@ -34,6 +35,10 @@ use crate::support::threads;
 const TRIGGER_BITS: u32 = 7;
 /// Shorter strings have few phrases but their first and last, which others rarely share.
 const LEAST_MEAN_LENGTH: u64 = 1 << 10;
+/// Stretches of a block that are turned into runs at once. A few take far longer than the others.
+const EXPANDED_STRETCHES: usize = 64;
+/// The blocks that keep the cores busy while a GPU sorts the next ones, if the host has room.
+const WAITING_BLOCKS: u64 = 32;
 
 pub fn has_long_strings(set: &StringSet) -> bool {
     set.strings > 0 && set.symbols() >= LEAST_MEAN_LENGTH * set.strings
@@ -63,7 +68,7 @@ impl ParseSize {
         self.dictionary_bytes()
             + SuffixWeights::bytes_for(self.dictionary_symbols)
             + (Occurrences::BYTES_PER_ROW + 4) * self.phrases
-            + Block::most_bytes(3, self.dictionary_symbols, 4, 1)
+            + WeighedBlock::most_bytes(3, self.dictionary_symbols)
     }
 }
 
@@ -163,28 +168,30 @@ impl<'a> PhraseSet<'a> {
         let PhraseSet { machine, size, .. } = self;
         machine.monitor.add(Count::Phrases, size.phrases);
         machine.monitor.add(Count::DictionarySymbols, size.dictionary_symbols);
+        let waiting_bytes = WeighedBlock::most_bytes(WAITING_BLOCKS, size.dictionary_symbols);
+        let is_ample = self.is_sorted_fast(size, reserved + waiting_bytes)?;
+        let (waiting, waiting_bytes) = if is_ample { (WAITING_BLOCKS, waiting_bytes) } else { (0, 0) };
         let rows = &Arc::new(self.into_rows(reserved)?);
         return_freed();
         // The runs of so many rows take an eighth of a chunk or less, unless their occurrences are mixed.
         let (step, most_rows) = (machine.host.chunk_bytes() / 32, machine.host.chunk_bytes() as u32);
-        let stretches = move |block: Block| {
-            let (count, block) = (block.samples.len(), Arc::new(block));
+        let stretches = move |block: WeighedBlock| {
+            let (count, block) = (block.rows.weights.len(), Arc::new(block));
             (0..count).step_by(step).map(move |first| Ok((Arc::clone(&block), first..count.min(first + step))))
         };
         let (shared, monitor) = (Arc::clone(rows), Arc::clone(&machine.monitor));
-        let expand = move |(block, own): (Arc<Block>, _)| {
+        let expand = move |(block, own): (Arc<WeighedBlock>, _)| {
             Ok(monitor.time(Stage::ExpandPhrases, || shared.runs(&block, own, most_rows)))
         };
-        // A GPU hands over the next block while the cores expand this one.
         std::thread::scope(|scope| {
-            let (sender, blocks) = sync_channel(0);
+            let (sender, blocks) = sync_channel(waiting as usize);
             let sorter = threads::spawn_in(scope, move || {
-                // Suffixes that all follow one base give one run, whatever their order.
-                let all = Rows { is_loose: true, ..Rows::ALL };
                 let send = &mut |block| sender.send(block).map_err(|_| anyhow!("the writer stopped"));
-                sort_set(machine, &rows.dictionary.text, None, all, 1, reserved + size.sorting_bytes(), send)
+                let reserved = reserved + size.sorting_bytes() + waiting_bytes;
+                // Suffixes that all follow one base give one run, whatever their order.
+                sort_weighed(machine, &rows.dictionary.text, &rows.weights.0, reserved, send)
             })?;
-            let written = map_on_cores(Box::new(blocks.into_iter().flat_map(stretches)), expand)
+            let written = map_in_pool(Box::new(blocks.into_iter().flat_map(stretches)), EXPANDED_STRETCHES, expand)
                 .try_for_each(|slices| slices?.into_iter().try_for_each(|ends| sink(BwtSlice::RunEnds(ends))));
             written.and(sorter.join().expect("the sorter panicked"))
         })

@@ -6,21 +6,22 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use anyhow::Result;
-use multiversion::multiversion;
 
 use super::dictionary::Dictionary;
 use super::occurrences::Occurrences;
 use super::text::symbol_before;
-use super::weights::{SuffixWeights, UNLISTED};
-use crate::sufsort::Block;
+use super::weights::SuffixWeights;
+use crate::sufsort::weights::{UnlistedRow, WeighedBlock};
 use crate::support::{prefetch, prefetch_far};
 
-/// The rows of the dictionary whose reads of memory are made to overlap.
-const ROWS_AT_ONCE: usize = if cfg!(test) { 1 << 6 } else { 1 << 11 };
-const PREFETCHED_ROWS: usize = 48;
+/// The unlisted rows whose reads of memory are made to overlap.
+const UNLISTED_AT_ONCE: usize = if cfg!(test) { 3 } else { 32 };
+/// The listed rows whose runs are made without a check for the end of a slice.
+const LISTED_AT_ONCE: usize = 1 << 8;
 /// Of the phrases that end in one suffix.
 const PREFETCHED_PHRASES: usize = 8;
 
@@ -46,6 +47,35 @@ impl RunSlices {
             }
         }
     }
+
+    /// Pushes some `rows` of a block whose weights are all listed.
+    fn push_listed(&mut self, block: &WeighedBlock, rows: Range<usize>) {
+        for first in rows.clone().step_by(LISTED_AT_ONCE) {
+            let weights = &block.rows.weights[first..rows.end.min(first + LISTED_AT_ONCE)];
+            let total: u32 = weights.iter().map(|&weight| u32::from(weight)).sum();
+            let runs = (first..).zip(weights).map(|(row, &weight)| (symbol_of(block, row), u32::from(weight)));
+            let Some(mut last) = self.ends.pop_if(|last| (*last >> 3) + total < self.most_rows) else {
+                runs.for_each(|(symbol, weight)| self.push(symbol, weight));
+                continue;
+            };
+            let mut count = self.ends.len();
+            self.ends.resize(count + weights.len() + 1, 0);
+            // The loop has no branch on the rows, because the CPU could not predict one.
+            for (symbol, weight) in runs {
+                let symbol = select_unpredictable(weight == 0, last & 7, symbol.into());
+                self.ends[count] = last;
+                count += usize::from(symbol != last & 7);
+                last = (last & !7) + (weight << 3 | symbol);
+            }
+            self.ends[count] = last;
+            self.ends.truncate(count + 1);
+        }
+    }
+}
+
+#[inline(always)]
+fn symbol_of(block: &WeighedBlock, row: usize) -> u8 {
+    symbol_before(&block.symbols, row as u64 + 1)
 }
 
 /// The occurrences of a phrase that a merge has yet to take. They compare by the first of them.
@@ -66,26 +96,10 @@ struct SharedSuffix {
     is_mixed: bool,
 }
 
-/// Lists those of the `rows` of a block whose weight is not 0, each as `row << 8 | weight`, and counts them.
-#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt+popcnt"))]
-fn weigh_rows(weights: &SuffixWeights, positions: &[u64], rows: Range<usize>, weighed: &mut [u32]) -> usize {
-    let mut count = 0;
-    for row in rows {
-        if let Some(&ahead) = positions.get(row + PREFETCHED_ROWS) {
-            prefetch_far(weights.line_of(ahead));
-        }
-        // The CPU could not predict a branch on the weight.
-        let weight = weights.line_of(positions[row]).weight(positions[row]);
-        weighed[count] = (row as u32) << 8 | u32::from(weight);
-        count += usize::from(weight != 0);
-    }
-    count
-}
-
 pub struct PhraseRows {
     pub dictionary: Dictionary,
     occurrences: Occurrences,
-    weights: SuffixWeights,
+    pub weights: SuffixWeights,
 }
 
 impl PhraseRows {
@@ -93,44 +107,35 @@ impl PhraseRows {
         Ok(PhraseRows { weights: SuffixWeights::new(&dictionary)?, dictionary, occurrences })
     }
 
-    /// The set's runs for some `rows` of a block of the dictionary, which has every row's position.
-    pub fn runs(&self, block: &Block, rows: Range<usize>, most_rows: u32) -> Vec<Vec<u32>> {
-        assert!(rows.end <= 1 << 24, "a row must leave room for its weight");
+    /// The set's runs for some `rows` of a block of the dictionary.
+    pub fn runs(&self, block: &WeighedBlock, rows: Range<usize>, most_rows: u32) -> Vec<Vec<u32>> {
         let mut runs = RunSlices { full: Vec::new(), ends: Vec::new(), most_rows };
-        let (mut weighed, mut unlisted, mut suffixes) = ([0; ROWS_AT_ONCE], Vec::new(), Vec::new());
-        let mut waiting = BinaryHeap::new();
-        let symbol_of = |row: u32| symbol_before(&block.symbols, u64::from(row) + 1);
-        for first in rows.clone().step_by(ROWS_AT_ONCE) {
-            let own = first..rows.end.min(first + ROWS_AT_ONCE);
-            let count = weigh_rows(&self.weights, &block.samples, own, &mut weighed);
-            let weighed = weighed[..count].iter().map(|&both| (both >> 8, both as u8));
-            unlisted.extend(weighed.clone().filter(|&(_, weight)| weight == UNLISTED).map(|(row, _)| row));
-            let position = |row: u32| block.samples[row as usize];
-            unlisted.iter().for_each(|&row| self.prefetch_phrase(position(row)));
-            suffixes.extend(unlisted.drain(..).map(|row| self.suffix_at(position(row), symbol_of(row))));
+        let (mut suffixes, mut waiting, mut next_row) = (Vec::new(), BinaryHeap::new(), rows.start);
+        let unlisted = &block.rows.unlisted;
+        let [first, end] = [rows.start, rows.end].map(|row| unlisted.partition_point(|own| own.row() < row));
+        for unlisted in unlisted[first..end].chunks(UNLISTED_AT_ONCE) {
+            unlisted.iter().for_each(|own| prefetch(self.weights.line_of(own.position())));
+            unlisted.iter().for_each(|own| self.prefetch_phrase(own.position()));
+            let suffix = |own: &UnlistedRow| self.suffix_at(own.position(), symbol_of(block, own.row()));
+            suffixes.extend(unlisted.iter().map(suffix));
             suffixes.iter().for_each(|suffix| self.prefetch_occurrences(suffix));
-            let mut suffixes = suffixes.drain(..);
-            for (row, weight) in weighed {
-                match weight {
-                    UNLISTED => match suffixes.next().expect("each unlisted row has a suffix") {
-                        SharedSuffix { phrases, bases, is_mixed: true } => {
-                            self.merge_occurrences(phrases, bases, &mut waiting, &mut runs)
-                        }
-                        SharedSuffix { phrases, .. } => {
-                            let [first, end] = [phrases.start, phrases.end].map(|at| self.dictionary.phrases[at]);
-                            runs.push(symbol_of(row), end.earlier - first.earlier)
-                        }
-                    },
-                    _ => runs.push(symbol_of(row), weight.into()),
+            for (own, SharedSuffix { phrases, bases, is_mixed }) in unlisted.iter().zip(suffixes.drain(..)) {
+                runs.push_listed(block, std::mem::replace(&mut next_row, own.row() + 1)..own.row());
+                if is_mixed {
+                    self.merge_occurrences(phrases, bases, &mut waiting, &mut runs);
+                } else {
+                    let [first, end] = [phrases.start, phrases.end].map(|at| self.dictionary.phrases[at].earlier);
+                    runs.push(symbol_of(block, own.row()), end - first);
                 }
             }
         }
+        runs.push_listed(block, next_row..rows.end);
         runs.full.extend(Some(runs.ends).filter(|ends| !ends.is_empty()));
         runs.full
     }
 
     fn prefetch_phrase(&self, position: u64) {
-        let first = self.weights.line_of(position).first_phrase as usize;
+        let first = self.weights.phrase_near(position);
         [first, first + 4].into_iter().for_each(|at| prefetch(self.dictionary.phrases.as_ptr().wrapping_add(at)));
         prefetch(&self.dictionary.first_rows[first]);
     }
@@ -138,7 +143,7 @@ impl PhraseRows {
     /// The suffix at a `position` of the dictionary, which follows `symbol`. It has no phrases if it has no rows.
     fn suffix_at(&self, position: u64, symbol: u8) -> SharedSuffix {
         let phrases = &self.dictionary.phrases[..];
-        let mut first = self.weights.line_of(position).first_phrase as usize;
+        let mut first = self.weights.phrase_near(position);
         first += phrases[first..].iter().take_while(|phrase| phrase.end < position).count();
         let bases = phrases[first].end - position;
         if bases < self.dictionary.shortest_suffix(first) {

@@ -1,69 +1,20 @@
 //! The weight of a suffix of the dictionary is the number of the set's rows that it stands for. It changes only a few
-//! times along a phrase, so one read of memory tells it for nearly every position.
+//! times along a phrase, so one read of memory tells it for nearly every position. The phrases must tell a large
+//! weight, and the rows of a suffix that may follow different symbols, so those are `UNLISTED`.
 
 use std::ops::Range;
 
 use anyhow::Result;
-use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::dictionary::Dictionary;
+use crate::sufsort::weights::{LINE_POSITIONS, UNLISTED, WeightLine};
 use crate::support::huge_pages::HugePageArray;
 
-/// Stands for a weight that the phrases must tell: a large one, one that its line has no room for, or that of a suffix
-/// which may follow different symbols.
-pub const UNLISTED: u8 = u8::MAX;
-const LINE_POSITIONS: usize = 256;
-const LISTED_WEIGHTS: usize = 23;
 /// The lines that a core fills at a time.
 const LINES_AT_ONCE: usize = if cfg!(test) { 3 } else { 1 << 8 };
 /// A huge page of them, so that two threads do not both clear a new one.
 const LINES_FOR_A_CORE: usize = 1 << 15;
-
-/// The weights of some positions, in a line of the cache.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct WeightLine {
-    /// A bit for each position but the first, set where the weight is not that of the position before.
-    changes: [u64; 4],
-    /// For each of those words, the bits in the words before it.
-    earlier: [u8; 4],
-    /// The last is `UNLISTED`, and stands for all that follow.
-    weights: [u8; LISTED_WEIGHTS + 1],
-    /// The phrase of the first position.
-    pub first_phrase: u32,
-}
-
-impl WeightLine {
-    fn new(weights: &[u8; LINE_POSITIONS], first_phrase: usize) -> WeightLine {
-        let mut differs = [0; LINE_POSITIONS];
-        differs[1..].iter_mut().zip(weights.windows(2)).for_each(|(own, pair)| *own = u8::from(pair[0] != pair[1]));
-        let mut line = WeightLine { first_phrase: first_phrase as u32, ..WeightLine::zeroed() };
-        line.weights[0] = weights[0];
-        let mut count = 0;
-        for (word, differs) in differs.as_chunks::<64>().0.iter().enumerate() {
-            // The product gathers the lowest bits of eight bytes in its top byte.
-            let gather = |bytes| (u64::from_le_bytes(bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
-            let mut changes = u64::from_le_bytes(std::array::from_fn(|byte| gather(differs.as_chunks().0[byte])));
-            (line.changes[word], line.earlier[word]) = (changes, count as u8);
-            while changes != 0 {
-                count += 1;
-                line.weights[count.min(LISTED_WEIGHTS)] = weights[64 * word + changes.trailing_zeros() as usize];
-                changes &= changes - 1;
-            }
-        }
-        line.weights[LISTED_WEIGHTS] = UNLISTED;
-        line
-    }
-
-    /// The weight of a `position` of the dictionary that is in this line.
-    #[inline(always)]
-    pub fn weight(&self, position: u64) -> u8 {
-        let word = position as usize % LINE_POSITIONS / 64;
-        let changes = u32::from(self.earlier[word]) + (self.changes[word] << (63 - position % 64)).count_ones();
-        self.weights[(changes as usize).min(LISTED_WEIGHTS)]
-    }
-}
 
 impl Dictionary {
     /// Gives `weigh` the positions in a `phrase` whose weight is not 0, with that weight.
@@ -101,12 +52,13 @@ impl Dictionary {
         let starts = (first..).step_by(LINE_POSITIONS);
         for ((line, weights), start) in lines.iter_mut().zip(weights.as_chunks().0).zip(starts) {
             phrase += phrases[phrase..].iter().take_while(|phrase| phrase.end < start).count();
-            *line = WeightLine::new(weights, phrase);
+            *line = WeightLine::new(weights, phrase as u32);
         }
     }
 }
 
-pub struct SuffixWeights(HugePageArray<WeightLine>);
+/// A line's tag is the phrase of its first position.
+pub struct SuffixWeights(pub HugePageArray<WeightLine>);
 
 impl SuffixWeights {
     pub fn bytes_for(dictionary_symbols: u64) -> u64 {
@@ -122,7 +74,11 @@ impl SuffixWeights {
         Ok(SuffixWeights(lines))
     }
 
-    #[inline(always)]
+    /// The phrase of a position shortly before `position`.
+    pub fn phrase_near(&self, position: u64) -> usize {
+        self.line_of(position).tag as usize
+    }
+
     pub fn line_of(&self, position: u64) -> &WeightLine {
         &self.0[position as usize / LINE_POSITIONS]
     }

@@ -219,6 +219,7 @@ impl<A: Alphabet> BlockSorter for CpuSorter<'_, A> {
             primary: items.par_iter().position_any(|item| item.position() == 0).map(|row| first_row + row as u64),
             samples: sampled.step_by(interval as usize).map(SuffixItem::position).collect(),
             marked: searched.par_iter().enumerate().filter_map(marked_row).collect(),
+            weights: None,
         })
     }
 }

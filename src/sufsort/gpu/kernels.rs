@@ -5,6 +5,7 @@ use crate::gpu::{Pointer, kernel_module, shared_struct};
 use crate::sufsort::alphabet::{Alphabet, ByteSet, Bytes, Dna, DnaSet, Protein};
 use crate::sufsort::gap_fills::GapFill;
 use crate::sufsort::plan::Selection;
+use crate::sufsort::weights::WeightLine;
 
 /// The keys that a warp regroups.
 pub const TILE: u64 = 512;
@@ -204,5 +205,17 @@ kernel_module! {
             marks: MarksView, items: WordPointer, groups: Pointer<u32>, count: u64, significant: Pointer<u8>,
         );
         fn list_marked_rows(marks: MarksView, order: WordPointer, count: u64, marked: WordPointer, total: WordPointer);
+    }
+}
+
+kernel_module! {
+    pub mod weights = "sufsort/weights" {
+        const "LINE_POSITIONS" = crate::sufsort::weights::LINE_POSITIONS;
+        const "LISTED_WEIGHTS" = crate::sufsort::weights::LISTED_WEIGHTS;
+        const "UNLISTED" = crate::sufsort::weights::UNLISTED;
+        fn weigh_rows(
+            lines: Pointer<WeightLine>, order: WordPointer, count: u64, weights: Pointer<u8>, unlisted: WordPointer,
+            total: WordPointer,
+        );
     }
 }

@@ -15,13 +15,14 @@ use super::workspace::{BYTES_PER_ITEM, BlockWorkspace, FIXED_BYTES, deepest_peri
 use crate::gpu::pairs::MAX_PAIRS;
 use crate::gpu::{Buffer, Gpu};
 use crate::sufsort::alphabet::{Alphabet, Dna};
-use crate::sufsort::block::{Block, BlockSorter, RowSampling};
+use crate::sufsort::block::{Block, BlockSorter, NO_SAMPLES, RowSampling};
 use crate::sufsort::cover::sample_count;
 use crate::sufsort::cpu::ties::RankedText;
 use crate::sufsort::gap_fills::{GapFill, MOST_GAP_FILLS};
 use crate::sufsort::plan::{BucketCounts, Plan, Selection, SortCosts};
 use crate::sufsort::scan::count_buckets;
 use crate::sufsort::text::PackedText;
+use crate::sufsort::weights::WeightLine;
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
 use crate::support::threads;
@@ -44,6 +45,7 @@ pub struct ResidentSorter<'a> {
     view: TextView,
     cover: GpuCover,
     monitor: &'a Monitor,
+    weights: Option<Buffer<WeightLine>>,
     /// What `view` points into.
     _words: Buffer<u64>,
     /// It is dropped after `work`, whose stream waits for the kernels that read it.
@@ -137,11 +139,13 @@ impl<'a> ResidentSorter<'a> {
         let stream = &mut work.stream;
         let cover = GpuCover::new(stream, plan.period, samples, text.gap_fills)?;
         let words = monitor.time(Stage::UploadText, || stream.buffer_of(held))?;
+        let weights = (!text.weights.is_empty()).then(|| stream.buffer_of(text.weights)).transpose()?;
         Ok(ResidentSorter {
             work,
             view: TextView { is_mirrored: text.is_mirrored.into(), ..TextView::whole(words.pointer(), text.length) },
             cover,
             monitor,
+            weights,
             _words: words,
             _on_host: None,
         })
@@ -170,6 +174,12 @@ impl BlockSorter for ResidentSorter<'_> {
     }
 
     fn emit(&mut self, range: Range<u64>, first_row: u64, interval: u64) -> Result<Block> {
-        self.work.emit(range, first_row, interval)
+        let Some(lines) = &self.weights else { return self.work.emit(range, first_row, interval) };
+        let block = self.work.emit(range.clone(), first_row, NO_SAMPLES)?;
+        Ok(Block { samples: Vec::new(), weights: Some(self.work.weigh(lines, range)?), ..block })
+    }
+
+    fn positions(&mut self, count: u64) -> Result<Vec<u64>> {
+        Ok(self.work.emit(0..count, 0, 1)?.samples)
     }
 }

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::alphabets::{AlphabetKernels, CollectKernel};
 use super::kernels::{
-    CoverView, POSITION_BITS, Pivoting, TILE, TILE_WORDS, TextView, Ties, marks, regroup, sets, suffixes, ties,
+    CoverView, POSITION_BITS, Pivoting, TILE, TILE_WORDS, TextView, Ties, marks, regroup, sets, suffixes, ties, weights,
 };
 use super::marks::GpuMarks;
 use super::watchdog::in_launches;
@@ -18,6 +18,7 @@ use crate::sufsort::alphabet::Alphabet;
 use crate::sufsort::block::{Block, RowSampling};
 use crate::sufsort::marks::MarkedRow;
 use crate::sufsort::plan::{Selection, longest_period};
+use crate::sufsort::weights::{RowWeights, WeightLine};
 use crate::support::bit_length;
 use crate::support::figures::{Count, Stage};
 use crate::support::monitor::Monitor;
@@ -383,10 +384,9 @@ impl BlockWorkspace {
             counters.pointer(),
         )?;
         // With a byte or more for each row, one core copies more slowly than the GPU sorts.
-        let download = |is_large| if is_large { Stream::download_large } else { Stream::download };
-        let symbols = download(alphabet.bits >= 8)(stream, symbols, 0..rows.div_ceil(alphabet.per_word) as usize)?;
-        let sampled = rows.saturating_sub(first_sampled).div_ceil(interval) as usize;
-        let samples = download(alphabet.bits >= 8 || interval == 1)(stream, samples, 0..sampled)?;
+        let download = if alphabet.bits < 8 { Stream::download } else { Stream::download_large };
+        let symbols = download(stream, symbols, 0..rows.div_ceil(alphabet.per_word) as usize)?;
+        let samples = download(stream, samples, 0..rows.saturating_sub(first_sampled).div_ceil(interval) as usize)?;
         let primary = self.take_counters()?[0];
         Ok(Block {
             first_row,
@@ -395,6 +395,27 @@ impl BlockWorkspace {
             primary: (primary != u64::MAX).then(|| first_row + primary),
             samples,
             marked,
+            weights: None,
         })
+    }
+
+    /// The weights of a range of the suffixes sorted last.
+    pub fn weigh(&mut self, lines: &Buffer<WeightLine>, range: Range<u64>) -> Result<RowWeights> {
+        let (order, rows) = (self.order.at(range.start as usize), range.end - range.start);
+        let [unlisted, bytes, total] = [&self.pairs.keys[0], &self.pairs.keys[1], &self.counters].map(Buffer::pointer);
+        let grid = Grid::of_threads(rows);
+        weights::weigh_rows(&self.stream, grid, lines.pointer(), order, rows, bytes.cast(), unlisted, total)?;
+        let count = self.take_counters()?[0];
+        let mut weights = Vec::with_capacity(rows.next_multiple_of(8) as usize);
+        let keep = |words: &[u64]| weights.extend_from_slice(bytemuck::cast_slice(words));
+        self.stream.download_with(&self.pairs.keys[1], 0..rows.div_ceil(8) as usize, keep)?;
+        weights.truncate(rows as usize);
+        if count > 1 {
+            self.pairs.sort_by_bytes(&self.stream, count, u64::from(POSITION_BITS / 8)..8)?;
+        }
+        let mut unlisted = Vec::with_capacity(count as usize);
+        let keep = |words: &[u64]| unlisted.extend_from_slice(bytemuck::cast_slice(words));
+        self.stream.download_with(&self.pairs.keys[0], 0..count as usize, keep)?;
+        Ok(RowWeights { weights, unlisted })
     }
 }
