@@ -19,6 +19,7 @@ use super::gpu::streamed::{Bucketer, StreamPlan, StreamedSorter};
 use super::gpu::watchdog::blocks_per_launch;
 use super::plan::{BucketCounts, Plan};
 use super::text::PackedText;
+use super::weights::{LINE_POSITIONS, LISTED_WEIGHTS, RowWeights, UNLISTED, WeighedBlock, WeightLine};
 use super::*;
 use crate::gpu::{Description, Gpu};
 use crate::machine::Machine;
@@ -282,6 +283,44 @@ fn any_arrangement_sorts_a_set_naively(device: &Device) {
     }
 }
 
+fn rows_get_the_weights_of_their_positions(device: &Device) {
+    let (random, monitor) = (&mut Random(12), silent());
+    for strings in hard_sets(random) {
+        let set = set_of(&strings, Strands::Forward);
+        let mut given = Vec::new();
+        while given.len() < set.symbols() as usize + LINE_POSITIONS {
+            let longest = random.pick(&[2, 20, 100]);
+            given.extend(vec![random.pick(&[0, 1, 2, 254, UNLISTED]); 1 + random.below(longest)]);
+        }
+        let lines: Vec<_> = given.as_chunks().0.iter().map(|weights| WeightLine::new(weights, 0)).collect();
+        let weight_at = |position: usize| {
+            let earlier = &given[position / LINE_POSITIONS * LINE_POSITIONS..=position];
+            if earlier.chunk_by(u8::eq).count() > LISTED_WEIGHTS { UNLISTED } else { given[position] }
+        };
+        let mut text = PackedText::of_set(&set);
+        text.weights = &lines;
+        let codes = unpack(text.words, text.length);
+        let mut positions: Vec<_> = (0..codes.len()).collect();
+        positions.sort_by_key(|&position| &codes[position..text.next_end(position as u64) as usize]);
+
+        let plan = Plan { period: 256, covered: true, capacity: sample_count(256, text.length).max(64) };
+        let (counts, sorters) = resident_sorters(&gpu_of(device), 1 + random.below(2), text, plan, &monitor);
+        let mut rest = &positions[..];
+        let mut sink = |block: Block| {
+            assert_eq!(block.weights.is_some(), *device == Device::Gpu);
+            let own = rest.split_off(..block.rows as usize).unwrap();
+            let RowWeights { weights, unlisted } = WeighedBlock::of(block, &lines).rows;
+            assert!(weights.into_iter().eq(own.iter().map(|&position| weight_at(position))));
+            let expected = own.iter().copied().enumerate().filter(|&(_, position)| weight_at(position) == UNLISTED);
+            assert!(unlisted.iter().map(|own| (own.row(), own.position() as usize)).eq(expected));
+            Ok(())
+        };
+        Driver::new(text, &counts, plan, &Rows::ALL, 1, &monitor).run(sorters, &mut sink).unwrap();
+        assert!(rest.is_empty());
+    }
+    assert!(monitor.count(Count::SplitBuckets) > 0);
+}
+
 /// Sorts a set on `count` stored sorters and compares it with a naive sort. False if a bucket is too large for the store.
 fn check_stored(
     gpu: &Arc<Gpu>,
@@ -393,5 +432,6 @@ on_both_devices!(
     knowing_the_drawn_holes_changes_no_row,
     any_small_text_sorts_naively,
     skew_splits_buckets_and_repeats_reach_the_cover,
-    any_arrangement_sorts_a_set_naively
+    any_arrangement_sorts_a_set_naively,
+    rows_get_the_weights_of_their_positions
 );

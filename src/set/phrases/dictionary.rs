@@ -14,6 +14,9 @@ use crate::seq::string_set::StringSet;
 use crate::support::huge_pages::{HugePageArray, as_atomic_halves};
 use crate::support::prefetch;
 
+/// Of the phrases that have one key.
+const PREFETCHED_TIES: usize = 1 << 10;
+
 /// A phrase of the dictionary.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -55,8 +58,13 @@ impl DistinctPhrases {
         compare: &(dyn Fn(PhraseText, PhraseText) -> Ordering + Sync),
     ) -> Vec<u32> {
         let mut keyed: Vec<_> = self.texts.par_iter().zip(0..u32::MAX).map(|(&text, id)| (key(text), id)).collect();
-        keyed.par_sort_unstable_by(|left, right| {
-            left.0.cmp(&right.0).then_with(|| compare(self.texts[left.1 as usize], self.texts[right.1 as usize]))
+        keyed.par_sort_unstable_by_key(|keyed| keyed.0);
+        keyed.par_chunk_by_mut(|left, right| left.0 == right.0).filter(|tied| tied.len() > 1).for_each(|tied| {
+            let text_of = |keyed: &(u64, u32)| &self.texts[keyed.1 as usize];
+            let first = &tied[..tied.len().min(PREFETCHED_TIES)];
+            first.iter().for_each(|keyed| prefetch(text_of(keyed)));
+            first.iter().for_each(|keyed| self.prefetch_words(*text_of(keyed)));
+            tied.par_sort_unstable_by(|left, right| compare(*text_of(left), *text_of(right)));
         });
         keyed.par_iter().map(|keyed| keyed.1).collect()
     }
@@ -108,10 +116,7 @@ impl Dictionary {
         let text_of = |index: usize| distinct.texts[order[index] as usize];
         let read_ahead = |index: usize| {
             if let Some(ahead) = order.get(index + 8..=index + 16) {
-                let text = distinct.texts[ahead[0] as usize];
-                [text.start, text.start + u64::from(text.bases)]
-                    .iter()
-                    .for_each(|at| prefetch(&words[(at / 16) as usize]));
+                distinct.prefetch_words(distinct.texts[ahead[0] as usize]);
                 prefetch(&distinct.texts[ahead[8] as usize]);
             }
         };

@@ -91,6 +91,13 @@ impl PhraseTable {
 }
 
 impl DistinctPhrases {
+    /// Starts loading both ends of one of the `texts`.
+    #[inline(always)]
+    pub fn prefetch_words(&self, text: PhraseText) {
+        prefetch(&self.words[(text.start / 16) as usize]);
+        prefetch(&self.words[((text.start + u64::from(text.bases)) / 16) as usize]);
+    }
+
     #[inline(always)]
     fn is_equal(&self, number: u32, phrase: PhraseText, words: &[u64]) -> bool {
         let known = self.texts[number as usize];
@@ -158,10 +165,7 @@ fn look_up(
         // A phrase with the same hash is nearly always the same, so its record is fetched, and then its words.
         let likely = || hashes[..numbers.len()].iter().filter_map(|&hash| table.find(hash, |_| true).ok());
         likely().for_each(|number| prefetch(&distinct.texts[number as usize]));
-        for known in likely().map(|number| distinct.texts[number as usize]) {
-            prefetch(&distinct.words[(known.start / 16) as usize]);
-            prefetch(&distinct.words[((known.start + u64::from(known.bases)) / 16) as usize]);
-        }
+        likely().for_each(|number| distinct.prefetch_words(distinct.texts[number as usize]));
         for (((number, hash), text), place) in numbers.iter_mut().zip(hashes).zip(phrases()).zip(first_place + first..)
         {
             match table.find(hash, |number| distinct.is_equal(number, text, words)) {
