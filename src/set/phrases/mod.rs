@@ -23,7 +23,7 @@ use crate::machine::Machine;
 use crate::seq::packed::MAX_LENGTH;
 use crate::seq::string_set::StringSet;
 use crate::sufsort::weights::WeighedBlock;
-use crate::sufsort::{SetFit, set_fit, sort_weighed};
+use crate::sufsort::{Block, SetFit, set_fit, sort_weighed};
 use crate::support::budget::MOST_CORES;
 use crate::support::figures::{Count, Stage};
 use crate::support::memory::return_freed;
@@ -35,10 +35,11 @@ use crate::support::threads;
 const TRIGGER_BITS: u32 = 7;
 /// Shorter strings have few phrases but their first and last, which others rarely share.
 const LEAST_MEAN_LENGTH: u64 = 1 << 10;
-/// Stretches of a block that are turned into runs at once. A few take far longer than the others.
+/// The stretches of rows that are turned into runs at once, if the host has no room to spare.
 const EXPANDED_STRETCHES: usize = 64;
-/// The blocks that keep the cores busy while a GPU sorts the next ones, if the host has room.
-const WAITING_BLOCKS: u64 = 32;
+/// Otherwise so many blocks are, since a stretch with a common repeat takes hundreds of times as long as the others. As
+/// many again keep the cores busy while a GPU sorts the next ones.
+const SPARE_BLOCKS: usize = 32;
 
 pub fn has_long_strings(set: &StringSet) -> bool {
     set.strings > 0 && set.symbols() >= LEAST_MEAN_LENGTH * set.strings
@@ -168,13 +169,14 @@ impl<'a> PhraseSet<'a> {
         let PhraseSet { machine, size, .. } = self;
         machine.monitor.add(Count::Phrases, size.phrases);
         machine.monitor.add(Count::DictionarySymbols, size.dictionary_symbols);
-        let waiting_bytes = WeighedBlock::most_bytes(WAITING_BLOCKS, size.dictionary_symbols);
-        let is_ample = self.is_sorted_fast(size, reserved + waiting_bytes)?;
-        let (waiting, waiting_bytes) = if is_ample { (WAITING_BLOCKS, waiting_bytes) } else { (0, 0) };
+        let spare_bytes = WeighedBlock::most_bytes(2 * SPARE_BLOCKS as u64, size.dictionary_symbols);
+        let is_ample = self.is_sorted_fast(size, reserved + spare_bytes)?;
+        let (spare_blocks, spare_bytes) = if is_ample { (SPARE_BLOCKS, spare_bytes) } else { (0, 0) };
         let rows = &Arc::new(self.into_rows(reserved)?);
         return_freed();
         // The runs of so many rows take an eighth of a chunk or less, unless their occurrences are mixed.
         let (step, most_rows) = (machine.host.chunk_bytes() / 32, machine.host.chunk_bytes() as u32);
+        let at_once = EXPANDED_STRETCHES.max(spare_blocks * Block::most_rows(1) as usize / step);
         let stretches = move |block: WeighedBlock| {
             let (count, block) = (block.rows.weights.len(), Arc::new(block));
             (0..count).step_by(step).map(move |first| Ok((Arc::clone(&block), first..count.min(first + step))))
@@ -184,14 +186,14 @@ impl<'a> PhraseSet<'a> {
             Ok(monitor.time(Stage::ExpandPhrases, || shared.runs(&block, own, most_rows)))
         };
         std::thread::scope(|scope| {
-            let (sender, blocks) = sync_channel(waiting as usize);
+            let (sender, blocks) = sync_channel(spare_blocks);
             let sorter = threads::spawn_in(scope, move || {
                 let send = &mut |block| sender.send(block).map_err(|_| anyhow!("the writer stopped"));
-                let reserved = reserved + size.sorting_bytes() + waiting_bytes;
+                let reserved = reserved + size.sorting_bytes() + spare_bytes;
                 // Suffixes that all follow one base give one run, whatever their order.
                 sort_weighed(machine, &rows.dictionary.text, &rows.weights.0, reserved, send)
             })?;
-            let written = map_in_pool(Box::new(blocks.into_iter().flat_map(stretches)), EXPANDED_STRETCHES, expand)
+            let written = map_in_pool(Box::new(blocks.into_iter().flat_map(stretches)), at_once, expand)
                 .try_for_each(|slices| slices?.into_iter().try_for_each(|ends| sink(BwtSlice::RunEnds(ends))));
             written.and(sorter.join().expect("the sorter panicked"))
         })

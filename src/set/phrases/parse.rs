@@ -101,11 +101,14 @@ impl DistinctPhrases {
     #[inline(always)]
     fn is_equal(&self, number: u32, phrase: PhraseText, words: &[u64]) -> bool {
         let known = self.texts[number as usize];
-        let differences = || {
-            let known = &self.words[(known.start / 16) as usize..];
-            phrase.words(words).zip(known).fold(0, |differences, (own, known)| differences | own ^ known)
-        };
-        known.has_shape_of(phrase) && differences() == 0
+        if !known.has_shape_of(phrase) {
+            return false;
+        }
+        let mut differences = 0;
+        for (own, known) in phrase.words(words).zip(&self.words[(known.start / 16) as usize..]) {
+            differences |= own ^ known;
+        }
+        differences == 0
     }
 
     /// Copies `phrases` out of a text's `words`, on all cores.
