@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use super::alphabet::{Alphabet, DnaSet};
 use super::marks::MarkedRow;
 use super::plan::{Selection, wanted_capacity};
-use super::weights::RowWeights;
+use super::weights::{POSITION_BITS, RowWeights, WeightLine};
 use crate::seq::packed::copy_symbols;
 use crate::support::figures::Stage;
 use crate::support::monitor::Monitor;
@@ -71,6 +72,27 @@ impl Block {
     pub fn thinned_samples(&self, sampled: u64, interval: u64) -> impl Iterator<Item = u64> {
         let skipped = (self.first_row.next_multiple_of(interval) - self.first_row) / sampled;
         self.samples.iter().skip(skipped as usize).step_by((interval / sampled) as usize).copied()
+    }
+}
+
+/// Consecutive rows of a set, with their weights.
+pub struct WeighedBlock {
+    /// As in `Block`.
+    pub symbols: Vec<u64>,
+    pub rows: RowWeights,
+}
+
+impl WeighedBlock {
+    /// The most memory that `count` consecutive blocks take, of a set of `length` symbols.
+    pub fn most_bytes(count: u64, length: u64) -> u64 {
+        Block::most_bytes(count, length, DnaSet::BITS + u64::from(u8::BITS), 1)
+    }
+
+    /// `block` must have its weights, or the position of every row.
+    pub(super) fn of(block: Block, lines: &[WeightLine]) -> WeighedBlock {
+        assert!(block.rows <= 1 << (u64::BITS - POSITION_BITS), "a row must fit above its position");
+        let Block { symbols, samples, weights, .. } = block;
+        WeighedBlock { symbols, rows: weights.unwrap_or_else(|| RowWeights::of(lines, samples)) }
     }
 }
 

@@ -27,7 +27,7 @@ mod text;
 pub mod weights;
 
 pub use alphabet::{ByteSet, Bytes};
-pub use block::{Block, NO_SAMPLES, Rows};
+pub use block::{Block, NO_SAMPLES, Rows, WeighedBlock};
 pub use byte_text::{ByteText, ProteinSet};
 pub use gpu::kernels::TextView;
 pub use large_setup::{

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::alphabet::DnaSet;
-use super::block::{BlockSink, NO_SAMPLES, Rows};
+use super::block::{BlockSink, NO_SAMPLES, Rows, WeighedBlock};
 use super::cpu::sorter::{self, CpuSorter};
 use super::driver::Sorters;
 use super::gpu::compact::{self, CompactPlan};
@@ -14,7 +14,7 @@ use super::gpu::streamed::{self, Bucketer, HOST_BYTES_PER_BLOCK_SUFFIX, StreamPl
 use super::plan::{MemoryNeed, Plan, wanted_capacity};
 use super::setup::{SortInput, allowed_on_host, require_on_gpu, require_on_host};
 use super::text::PackedText;
-use super::weights::{WeighedBlock, WeightLine};
+use super::weights::WeightLine;
 use crate::gpu::Gpu;
 use crate::machine::{Machine, with_available_memory};
 use crate::seq::packed::MAX_LENGTH;

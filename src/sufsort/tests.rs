@@ -19,7 +19,7 @@ use super::gpu::streamed::{Bucketer, StreamPlan, StreamedSorter};
 use super::gpu::watchdog::blocks_per_launch;
 use super::plan::{BucketCounts, Plan};
 use super::text::PackedText;
-use super::weights::{LINE_POSITIONS, LISTED_WEIGHTS, RowWeights, UNLISTED, WeighedBlock, WeightLine};
+use super::weights::{LINE_POSITIONS, LISTED_WEIGHTS, RowWeights, UNLISTED, WeightLine};
 use super::*;
 use crate::gpu::{Description, Gpu};
 use crate::machine::Machine;

@@ -6,9 +6,6 @@ use bytemuck::{Pod, Zeroable};
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::alphabet::{Alphabet, DnaSet};
-use super::block::Block;
-use super::gpu::kernels::{POSITION_BITS, position_of};
 use crate::gpu::shared_struct;
 use crate::support::prefetch_far;
 
@@ -16,6 +13,8 @@ use crate::support::prefetch_far;
 pub const UNLISTED: u8 = u8::MAX;
 pub const LINE_POSITIONS: usize = 256;
 pub const LISTED_WEIGHTS: usize = 23;
+/// Those of an `UnlistedRow`.
+pub const POSITION_BITS: u32 = 40;
 const PREFETCHED_ROWS: usize = 48;
 /// The rows that a core weighs at a time.
 const WEIGHED_ROWS: usize = 1 << 14;
@@ -88,7 +87,7 @@ impl UnlistedRow {
     }
 
     pub fn position(self) -> u64 {
-        position_of(self.0)
+        self.0 % (1 << POSITION_BITS)
     }
 }
 
@@ -100,7 +99,7 @@ pub struct RowWeights {
 
 impl RowWeights {
     /// On the cores, for the rows at `positions`.
-    fn of(lines: &[WeightLine], mut positions: Vec<u64>) -> RowWeights {
+    pub(super) fn of(lines: &[WeightLine], mut positions: Vec<u64>) -> RowWeights {
         let mut weights = vec![0; positions.len()];
         let stretches = weights.par_chunks_mut(WEIGHED_ROWS).zip(positions.par_chunks(WEIGHED_ROWS));
         stretches.for_each(|(weights, positions)| look_up(lines, positions, weights));
@@ -112,26 +111,5 @@ impl RowWeights {
         positions.truncate(count);
         positions.shrink_to_fit();
         RowWeights { weights, unlisted: positions.into_iter().map(UnlistedRow).collect() }
-    }
-}
-
-/// Consecutive rows of a set.
-pub struct WeighedBlock {
-    /// As in `Block`.
-    pub symbols: Vec<u64>,
-    pub rows: RowWeights,
-}
-
-impl WeighedBlock {
-    /// The most memory that `count` consecutive blocks take, of a set of `length` symbols.
-    pub fn most_bytes(count: u64, length: u64) -> u64 {
-        Block::most_bytes(count, length, DnaSet::BITS + u64::from(u8::BITS), 1)
-    }
-
-    /// `block` must have its weights, or the position of every row.
-    pub(super) fn of(block: Block, lines: &[WeightLine]) -> WeighedBlock {
-        assert!(block.rows <= 1 << (u64::BITS - POSITION_BITS), "a row must fit above its position");
-        let Block { symbols, samples, weights, .. } = block;
-        WeighedBlock { symbols, rows: weights.unwrap_or_else(|| RowWeights::of(lines, samples)) }
     }
 }

@@ -15,7 +15,8 @@ use super::dictionary::Dictionary;
 use super::occurrences::Occurrences;
 use super::text::symbol_before;
 use super::weights::SuffixWeights;
-use crate::sufsort::weights::{UnlistedRow, WeighedBlock};
+use crate::sufsort::WeighedBlock;
+use crate::sufsort::weights::UnlistedRow;
 use crate::support::{prefetch, prefetch_far};
 
 /// The unlisted rows whose reads of memory are made to overlap.

@@ -212,6 +212,7 @@ kernel_module! {
     pub mod weights = "sufsort/weights" {
         const "LINE_POSITIONS" = crate::sufsort::weights::LINE_POSITIONS;
         const "LISTED_WEIGHTS" = crate::sufsort::weights::LISTED_WEIGHTS;
+        const "POSITION_BITS" = crate::sufsort::weights::POSITION_BITS;
         const "UNLISTED" = crate::sufsort::weights::UNLISTED;
         fn weigh_rows(
             lines: Pointer<WeightLine>, order: WordPointer, count: u64, weights: Pointer<u8>, unlisted: WordPointer,
