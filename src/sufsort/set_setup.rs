@@ -246,6 +246,9 @@ fn sort_arranged(
     let SortInput { machine, text, .. } = *input;
     ensure!(text.length <= MAX_LENGTH, "the set has more than {MAX_LENGTH} symbols, which is the limit of one sort");
     let chosen = input.choose(arrangement)?;
+    // The CPU may have to go on from any row at which a GPU fails, so it must keep the GPU's order.
+    let rows = Rows { is_loose: input.rows.is_loose && chosen.is_none(), ..input.rows.clone() };
+    let input = SortInput { rows, ..*input };
     let record = |bucketer: &str| machine.monitor.record(Fact::Bucketer, bucketer);
     let on_gpus = |sink: &mut BlockSink| {
         let Some((gpus, is_resident)) = chosen else { return Ok(false) };

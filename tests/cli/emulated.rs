@@ -69,6 +69,30 @@ fn a_sort_goes_on_from_the_block_at_which_the_card_failed() {
 
 #[test]
 #[ignore = "needs the emulator"]
+fn the_sort_of_phrases_goes_on_from_inside_a_group_of_ties() {
+    let scratch = Scratch::new("cpu");
+    // Most suffixes are in one bucket, which the card cuts among tied ones that stand for different numbers of rows.
+    let repeat = format!("C{}", "A".repeat(15)).repeat(70);
+    let copies = |number: u64| {
+        let [left, right] = [number, number + 400].map(|seed| random_bases(seed, 30));
+        format!(">s\n{left}{repeat}{right}\n").repeat(1 + number as usize * 7 % 13)
+    };
+    scratch.write("in.fa", (0..400).map(copies).collect::<String>());
+    let build = "bwtsw-gpu build-set --forward-only in.fa -o -";
+    let script = format!("{build} --device auto --gpu-memory 656MiB --report report.json | cmp - expected");
+    scratch.run(&format!("{build} >expected; {} {script}", failing("launch", NEVER)));
+    let counts = &scratch.report("report.json")["counts"];
+    assert!(counts["phrases"].as_u64() > Some(0) && counts["split_buckets"] == 1, "{counts}");
+    let launches = calls(&scratch, "done");
+    // The tenth launch is one for the sequence of phrases.
+    for nth in [10, launches / 2, launches * 5 / 8] {
+        scratch.run(&format!("{} {script}", failing("launch", nth)));
+        assert!(calls(&scratch, "failed") > 0);
+    }
+}
+
+#[test]
+#[ignore = "needs the emulator"]
 fn a_second_card_is_tried_and_a_stub_is_named_or_passed_over() {
     let scratch = prepared();
     let device = |settings: &str| {
