@@ -13,6 +13,7 @@ use super::gpu::resident;
 use super::plan::MemoryNeed;
 use super::setup::SortInput;
 use crate::machine::{Machine, with_available_memory};
+use crate::support::bit_length;
 
 const DIGIT_BITS: u64 = 7;
 const DIGITS: u64 = 32_u64.div_ceil(DIGIT_BITS);
@@ -36,7 +37,7 @@ impl NumberText {
     /// No number may exceed `largest`.
     pub fn new(numbers: &[u32], largest: u32) -> Result<NumberText> {
         // The numbers fill the first digits, which choose the buckets.
-        let shift = DIGITS * DIGIT_BITS - u64::from(u32::BITS - largest.leading_zeros());
+        let shift = DIGITS * DIGIT_BITS - bit_length(largest.into());
         let spell = |number: u32| -> [u8; DIGITS as usize] {
             let digit = |later: u64| (u64::from(number) << shift >> (later * DIGIT_BITS)) as u8;
             std::array::from_fn(|index| digit(DIGITS - 1 - index as u64) | if index > 0 { LATER_DIGIT } else { 0 })

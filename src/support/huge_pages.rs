@@ -11,6 +11,8 @@ use rayon::prelude::*;
 
 use super::memory::{MIB, Size};
 
+const HUGE_PAGE: usize = 2 << 20;
+
 pub struct HugePageArray<T> {
     map: MmapMut,
     element: PhantomData<T>,
@@ -22,7 +24,6 @@ fn shortage(bytes: usize) -> String {
 
 /// An empty `Vec` whose room is in huge pages, for a result that must be a `Vec`.
 pub fn huge_vec<T>(capacity: usize) -> Vec<T> {
-    const HUGE_PAGE: usize = 2 << 20;
     let mut values = Vec::<T>::with_capacity(capacity);
     let start = values.as_mut_ptr().cast::<u8>();
     let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
@@ -40,6 +41,11 @@ pub fn touched_vec(capacity: usize) -> Vec<u64> {
     let pages = words.spare_capacity_mut()[..capacity].par_chunks_mut(PAGE_WORDS).with_min_len(512);
     pages.for_each(|page| _ = std::hint::black_box(page[0].write(0)));
     words
+}
+
+/// Zeroes `values` on all cores, so that later writes to new memory need not wait for its pages.
+pub fn clear_on_cores<T: Pod + Send>(values: &mut [T]) {
+    values.par_chunks_mut(HUGE_PAGE / size_of::<T>()).for_each(bytemuck::fill_zeroes);
 }
 
 /// Zeros, whose pages cost memory only once they are touched.
@@ -67,13 +73,12 @@ impl<T: Pod> HugePageArray<T> {
 
     /// Zeroes a range, and gives its whole huge pages back to the system.
     pub fn discard(&mut self, range: Range<usize>) {
-        const PAGE_BYTES: usize = 2 << 20;
         let [start, end] = [range.start, range.end].map(|index| index * size_of::<T>());
-        let first = start.next_multiple_of(PAGE_BYTES).min(end);
+        let first = start.next_multiple_of(HUGE_PAGE).min(end);
         // The rest of the last page goes too if it is zero, so that ranges discarded from the back leave no pages behind.
-        let page_end = end.next_multiple_of(PAGE_BYTES).min(self.map.len());
+        let page_end = end.next_multiple_of(HUGE_PAGE).min(self.map.len());
         let is_rest_zero = first < end && self.map[end..page_end].iter().all(|&byte| byte == 0);
-        let last = if is_rest_zero { page_end } else { (end / PAGE_BYTES * PAGE_BYTES).max(first) };
+        let last = if is_rest_zero { page_end } else { (end / HUGE_PAGE * HUGE_PAGE).max(first) };
         // SAFETY: the map is private and anonymous, so its pages come back as zeros, and `&mut self` rules out borrows.
         let discard = || unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, first, last - first) };
         if first < last && discard().is_ok() {

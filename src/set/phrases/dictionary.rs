@@ -102,6 +102,13 @@ impl Dictionary {
     /// before the records are made.
     pub const MAKING_BYTES_PER_PHRASE: u64 = 4 + 4 + 4;
 
+    /// The phrase that holds `position`, searched for from an `earlier` one on. Past the text, it is the one with the totals.
+    #[inline(always)]
+    pub fn phrase_at(&self, position: u64, earlier: usize) -> usize {
+        let phrases = &self.phrases[earlier..self.phrases.len() - 1];
+        earlier + phrases.iter().take_while(|phrase| phrase.end < position).count()
+    }
+
     /// The bases of the shortest suffix of a `phrase` that has rows. Equal suffixes are those of neighbouring phrases, and
     /// the first stands for all. The last window of a phrase has its rows as the start of the next, if there is one.
     #[inline(always)]

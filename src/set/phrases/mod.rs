@@ -36,7 +36,7 @@ const TRIGGER_BITS: u32 = 7;
 const LEAST_MEAN_LENGTH: u64 = 1 << 10;
 /// The stretches of rows that are turned into runs at once, if the host has no room to spare.
 const EXPANDED_STRETCHES: usize = 64;
-/// Otherwise so many blocks are, since a stretch with a common repeat takes hundreds of times as long as the others. As
+/// Otherwise so many blocks are, since a stretch with a common repeat takes far longer than the others. As
 /// many again keep the cores busy while a GPU sorts the next ones.
 const SPARE_BLOCKS: usize = 32;
 

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::parse::PhraseSequence;
 use crate::machine::Machine;
 use crate::sufsort::NumberText;
-use crate::support::huge_pages::{HugePageArray, as_atomic_halves};
+use crate::support::huge_pages::{HugePageArray, as_atomic_halves, clear_on_cores};
 use crate::support::{prefetch, prefetch_far};
 
 /// The phrases that the first round compares.
@@ -20,7 +20,6 @@ const FIRST_WIDTH: usize = 31;
 const STRETCH_ROWS: usize = if cfg!(test) { 1 << 4 } else { 1 << 10 };
 /// A larger group is sorted on all cores.
 const LARGE_GROUP: usize = if cfg!(test) { 1 << 5 } else { 1 << 15 };
-const HUGE_PAGE_ROWS: usize = 1 << 19;
 
 /// A row's mark tells whether it is in the group of the row before, or leads a group, or has led one only since this round.
 const TIED: u8 = 0;
@@ -179,8 +178,7 @@ impl PhraseSequence {
         drop(text);
 
         self.numbers.resize(places.len())?;
-        // Otherwise all cores would wait for the same few pages.
-        self.numbers.par_chunks_mut(HUGE_PAGE_ROWS).for_each(|rows| rows.fill(0));
+        clear_on_cores(&mut self.numbers);
         let rows = as_atomic_halves(&mut self.numbers);
         places.par_chunks(STRETCH_ROWS).enumerate().for_each(|(index, places)| {
             places.iter().for_each(|&place| prefetch_far(&rows[place as usize]));

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::text::{PhraseText, phrase_starts, symbol_before};
 use crate::seq::string_set::StringSet;
-use crate::support::huge_pages::{GrowingList, HugePageArray};
+use crate::support::huge_pages::{GrowingList, HugePageArray, clear_on_cores};
 use crate::support::{prefetch, scramble};
 
 /// The phrases that a core looks up together, so that their reads of memory overlap.
@@ -80,8 +80,7 @@ impl PhraseTable {
 
     fn doubled(&self) -> Result<PhraseTable> {
         let mut larger = PhraseTable { slots: HugePageArray::zeroed(2 * self.slots.len())? };
-        // Waiting for new pages would take one core longer than filling them.
-        larger.slots.par_chunks_mut(1 << 18).for_each(|slots| slots.fill(0));
+        clear_on_cores(&mut larger.slots);
         for &slot in self.slots.iter().filter(|&&slot| slot != 0) {
             let index = larger.find((slot >> 32) as u32, |_| false).expect_err("nothing is accepted");
             larger.slots[index] = slot;

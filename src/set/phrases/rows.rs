@@ -144,8 +144,7 @@ impl PhraseRows {
     /// The suffix at a `position` of the dictionary, which follows `symbol`. It has no phrases if it has no rows.
     fn suffix_at(&self, position: u64, symbol: u8) -> SharedSuffix {
         let phrases = &self.dictionary.phrases[..];
-        let mut first = self.weights.phrase_near(position);
-        first += phrases[first..].iter().take_while(|phrase| phrase.end < position).count();
+        let first = self.dictionary.phrase_at(position, self.weights.phrase_near(position));
         let bases = phrases[first].end - position;
         if bases < self.dictionary.shortest_suffix(first) {
             return SharedSuffix { phrases: first..first, bases, is_mixed: false };

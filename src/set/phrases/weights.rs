@@ -42,8 +42,7 @@ impl Dictionary {
         weights.resize(lines.len() * LINE_POSITIONS, 0);
         let end = first + weights.len() as u64;
         let mut phrase = phrases.partition_point(|phrase| phrase.end < first);
-        let ended = phrases[phrase..].iter().take_while(|phrase| phrase.end < end).count();
-        for own in phrase..phrases.len().min(phrase + ended + 1) {
+        for own in phrase..phrases.len().min(self.phrase_at(end, phrase) + 1) {
             self.weigh_suffixes(own, |positions, weight| {
                 let [from, to] = [positions.start, positions.end].map(|at| (at.clamp(first, end) - first) as usize);
                 weights[from..to].fill(weight);
@@ -51,7 +50,7 @@ impl Dictionary {
         }
         let starts = (first..).step_by(LINE_POSITIONS);
         for ((line, weights), start) in lines.iter_mut().zip(weights.as_chunks().0).zip(starts) {
-            phrase += phrases[phrase..].iter().take_while(|phrase| phrase.end < start).count();
+            phrase = self.phrase_at(start, phrase);
             *line = WeightLine::new(weights, phrase as u32);
         }
     }
